@@ -1,0 +1,13 @@
+"""Set-up that bitparity's own tests and its shipped suite share."""
+
+import os
+
+import hypothesis
+
+# Workers are the parallelism; a thread pool in each would only make them fight.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+hypothesis.settings.register_profile(
+    "bitparity", derandomize=True, database=None, deadline=None, max_examples=40
+)
+hypothesis.settings.load_profile("bitparity")

@@ -1,0 +1,33 @@
+"""What is right: bit-exact NumPy references of formats, recipes and layouts."""
+
+from bitparity.reference import trtllm
+from bitparity.reference.casts import decode, encode
+from bitparity.reference.errors import BitparityError, InputError, SetupError
+from bitparity.reference.fused import scaled_cast
+from bitparity.reference.layout_record import Layout
+from bitparity.reference.layouts import register_layout
+from bitparity.reference.packing import pack, unpack
+from bitparity.reference.quantized import Quantized, dequantize
+from bitparity.reference.quantizer import quantize
+from bitparity.reference.recipe_record import Recipe
+from bitparity.reference.recipes import recipe, register_recipe
+
+__all__ = [
+    "BitparityError",
+    "InputError",
+    "Layout",
+    "Quantized",
+    "Recipe",
+    "SetupError",
+    "decode",
+    "dequantize",
+    "encode",
+    "pack",
+    "quantize",
+    "recipe",
+    "register_layout",
+    "register_recipe",
+    "scaled_cast",
+    "trtllm",
+    "unpack",
+]

@@ -1,0 +1,51 @@
+"""The per-block values from which a recipe derives its scale."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bitparity.reference.arrays import Array, bits_of
+
+
+def amax_of_rows(blocks: Array, nonfinite: str) -> Array:
+    """A column of each row's largest magnitude, with NaN treated by the recipe's rule."""
+    magnitudes = np.abs(blocks)
+    amax = _largest_by_bits(magnitudes)
+    if nonfinite.startswith("skip") and np.isnan(amax).any():
+        is_nan = np.isnan(magnitudes)
+        amax = _largest_by_bits(np.where(is_nan, 0, magnitudes))
+        if nonfinite == "skip_unless_all":
+            amax[is_nan.all(axis=1)] = np.nan
+    return amax
+
+
+def _largest_by_bits(magnitudes: Array) -> Array:
+    # NumPy reduces short rows slowly, so fold neighbours instead. As integers, NaN is largest.
+    rows, width = magnitudes.shape
+    bits = bits_of(magnitudes).reshape(-1)
+    while 0 < width <= 128 and width % 2 == 0:
+        bits, width = np.maximum(bits[0::2], bits[1::2]), width // 2
+    bits = bits.reshape(rows, width)
+    largest = bits.copy() if width == 1 else bits.max(axis=1, keepdims=True, initial=0)
+    return np.asarray(largest).view(magnitudes.dtype)
+
+
+def _extreme(dropping: np.ufunc, propagating: np.ufunc) -> Callable[[Array, str], Array]:
+    def reduce(blocks: Array, nonfinite: str) -> Array:
+        chosen = dropping if nonfinite.startswith("skip") else propagating
+        return np.asarray(chosen.reduce(blocks, axis=1, keepdims=True))
+
+    return reduce
+
+
+def _peak(blocks: Array, nonfinite: str) -> Array:
+    magnitudes = np.fmax(np.abs(blocks), 0) if nonfinite.startswith("skip") else np.abs(blocks)
+    return np.take_along_axis(blocks, magnitudes.argmax(axis=1, keepdims=True), axis=1)
+
+
+STATISTICS: dict[str, Callable[[Array, str], Array]] = {
+    "amax": amax_of_rows,
+    "lowest": _extreme(np.fmin, np.minimum),
+    "highest": _extreme(np.fmax, np.maximum),
+    "peak": _peak,
+}

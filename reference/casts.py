@@ -1,0 +1,144 @@
+"""Values to codes and back."""
+
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bitparity.reference.arrays import Array, as_array, as_floats, as_integers, bits_of, chunks
+from bitparity.reference.errors import InputError, one_of, whole_number
+from bitparity.reference.formats import OVERFLOWS, ROUNDINGS, Format, get_format
+from bitparity.reference.rounding import round_to_codes
+
+
+def encode(
+    x: ArrayLike,
+    format: object,
+    *,
+    rounding: str = "nearest_even",
+    overflow: str | None = None,
+    random_bits: ArrayLike | None = None,
+    random_width: int | None = None,
+) -> Array:
+    """One code per element of `x`, rounded once.
+
+    `overflow="saturate"` sends large values and infinities to the largest finite value, and
+    "nonfinite" to infinity, or to NaN in a format without one. NaN into a format without one
+    gives what PTX gives: the largest positive value, or 0 for integers. E8M0 ignores the sign,
+    gives code 0 for zero, and sends "nearest_even" ties up, since its significand is always 1.
+
+    Stochastic rounding adds `random_bits / 2**random_width` of a step to the magnitude and
+    truncates. `random_width` defaults to the size of an unsigned `random_bits` dtype.
+    """
+    target = get_format(format)
+    values = as_floats("x", x)
+    rounding = one_of("rounding", rounding, ROUNDINGS)
+    overflow = overflow_rule(target, overflow)
+    dither = dither_from(random_bits, random_width, rounding, values.shape)
+    flat = values.reshape(-1)
+    codes = np.empty(flat.shape, target.code_dtype)
+    for part in chunks(flat.size):
+        part_dither = None if dither is None else dither[part]
+        codes[part] = encode_chunk(flat[part], target, rounding, overflow, part_dither)
+    return codes.reshape(values.shape)
+
+
+def decode(codes: ArrayLike, format: object) -> Array:
+    """The float32 value of each code. Arrays of the format's own dtype are read as codes."""
+    source = get_format(format)
+    checked = as_codes("codes", codes, source)
+    if source.bits == 32:
+        return checked.copy().view(np.float32)
+    # A negative integer code counts from the end of the table, which is where it belongs.
+    return np.asarray(_values_of_codes(source).take(checked))
+
+
+def as_codes(argument: str, codes: ArrayLike, source: Format) -> Array:
+    array = as_array(argument, codes)
+    if source.dtype is not None and array.dtype == source.dtype:
+        array = array.astype(source.code_dtype) if source.kind == "integer" else bits_of(array)
+    array = as_integers(argument, array, *source.code_range, f"{source.name} codes")
+    return array.astype(source.code_dtype, copy=False)
+
+
+def overflow_rule(target: Format, overflow: object) -> str:
+    if overflow is None:
+        return target.default_overflow
+    if one_of("overflow", overflow, OVERFLOWS) == "nonfinite" and target.nan_code is None:
+        raise InputError(
+            f"overflow is 'nonfinite', but {target.name} has no infinity or NaN; use 'saturate'."
+        )
+    return str(overflow)
+
+
+def dither_from(
+    random_bits: ArrayLike | None, random_width: int | None, rounding: str, shape: tuple[int, ...]
+) -> Array | None:
+    """Random bits as flat fractions of a step, or None for a deterministic rounding."""
+    if rounding != "stochastic":
+        if random_bits is not None:
+            raise InputError(
+                f"random_bits is given, but rounding is {rounding!r}: use 'stochastic'."
+            )
+        return None
+    if random_bits is None:
+        raise InputError("rounding is 'stochastic'; pass random_bits, one integer per element.")
+    bits = as_array("random_bits", random_bits)
+    if random_width is None and bits.dtype.kind == "u" and bits.itemsize <= 4:
+        random_width = 8 * bits.itemsize
+    width = whole_number("random_width", random_width, 1, 32)
+    bits = as_integers("random_bits", bits, 0, (1 << width) - 1, f"{width} random bits")
+    try:
+        return np.asarray(np.broadcast_to(bits, shape).reshape(-1) / 2.0**width)
+    except ValueError:
+        raise InputError(
+            f"random_bits has shape {bits.shape}; give it x's shape {shape}."
+        ) from None
+
+
+def encode_chunk(
+    x: Array, target: Format, rounding: str, overflow: str, dither: Array | None = None
+) -> Array:
+    """`encode` without its checks, for an array small enough to stay in cache."""
+    if dither is not None or x.dtype == np.float64 or not steps_are_bfloat16(target):
+        with np.errstate(invalid="ignore"):
+            return round_to_codes(x.astype(np.float64), target, rounding, overflow, dither)
+    bits = bits_of(x.astype(np.float32, copy=False))
+    index = bits & 0x7FFF
+    index += 0x7FFF
+    index |= bits
+    index >>= 15
+    return np.asarray(_codes_of_float32_classes(target, rounding, overflow).take(index))
+
+
+def steps_are_bfloat16(target: Format) -> bool:
+    """Whether every value of the format, and every midpoint between two, is a bfloat16."""
+    return target.bits - (target.signed or target.kind != "integer") <= 7
+
+
+@cache
+def _codes_of_float32_classes(target: Format, rounding: str, overflow: str) -> Array:
+    """Entry 2h is the code of bfloat16 pattern h; 2h + 1 that of each float32 just beyond it."""
+    members = (np.arange(1 << 17, dtype=np.uint32) << 15).view(np.float32)
+    with np.errstate(invalid="ignore"):
+        return round_to_codes(members.astype(np.float64), target, rounding, overflow)
+
+
+@cache
+def _values_of_codes(source: Format) -> Array:
+    codes = np.arange(1 << source.bits)
+    if source.kind == "integer":
+        signed = np.where(codes > source.max_code, codes - (1 << source.bits), codes)
+        return np.asarray(np.ldexp(signed, -source.mantissa_bits), np.float32)
+    magnitude_codes = codes & ~source.sign_bit
+    exponent, mantissa = np.divmod(magnitude_codes, 1 << source.mantissa_bits)
+    normal = (exponent > 0) | (source.kind == "exponent")
+    significand = mantissa + (normal << source.mantissa_bits)
+    values = np.ldexp(significand, exponent + ~normal - source.bias - source.mantissa_bits)
+    values[magnitude_codes > source.max_code] = np.nan
+    if source.specials == "ieee":
+        values[magnitude_codes == source.max_code + 1] = np.inf
+    values[codes != magnitude_codes] *= -1
+    if source.specials == "fnuz":
+        values[source.sign_bit] = np.nan
+    return np.asarray(values, np.float32)

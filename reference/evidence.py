@@ -1,0 +1,10 @@
+"""How far a table entry has been checked against the thing that it describes."""
+
+from enum import StrEnum
+
+
+class Evidence(StrEnum):
+    REAL_CODE = "matched against the real code"
+    HARDWARE = "matched on hardware"
+    SOURCE = "read from source only"
+    DECLARED = "declared by its user"

@@ -1,0 +1,154 @@
+"""The record of everything that decides a quantiser's bits."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bitparity.reference.casts import overflow_rule
+from bitparity.reference.errors import InputError, flag, one_of, unknown_name, whole_number
+from bitparity.reference.evidence import Evidence
+from bitparity.reference.formats import (
+    DETERMINISTIC_ROUNDINGS,
+    OVERFLOWS,
+    ROUNDINGS,
+    Format,
+    get_format,
+)
+from bitparity.reference.formulas import check_formula, names_in
+from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
+
+Block = int | tuple[int, int] | Literal["axis", "tensor"]
+
+NONFINITE_RULES = {
+    "poison": "a block with NaN or inf gets a NaN scale and zero codes",
+    "propagate": "a NaN makes the block's amax NaN; inf counts as a magnitude",
+    "skip": "amax ignores NaN, and is 0 if all are NaN; inf counts as a magnitude",
+    "skip_unless_all": "amax ignores NaN, and is NaN if all are; inf counts as a magnitude",
+    "refuse": "NaN and inf are refused with an error",
+}
+OPEN_CASES = {
+    "zero_block": "an all-zero block may have any finite scale",
+    "nonfinite": "a NaN must decode to NaN and an inf to a non-finite or saturated value, "
+    "and the rest of such a block is free",
+    "zero_tensor": "with a computed tensor scale, an all-zero tensor need only decode to zeros",
+}
+TENSOR_SCALES = ("encode_scale", "decode_scale")
+TENSOR_VARIABLES = (*TENSOR_SCALES, "tensor_amax")
+# `peak` is the block's first element of largest magnitude, with its sign.
+BLOCK_STATISTICS = ("amax", "lowest", "highest", "peak")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """A quantiser and its decoder. docs/reference.md describes each field.
+
+    For each block, in this order, each step seeing the values of those before it:
+
+        raw_scale  = max(scale_rule, scale_min)
+        scale      = raw_scale rounded to scale_format; scale_code is its code
+        zero_point = zero_point_rule rounded to zero_point_format
+        factor     = factor
+        code       = scaled, rounded to element
+    """
+
+    name: str
+    element: str
+    scale_format: str
+    block: Block
+    axis: int = -1
+    ragged: bool = False
+
+    scale_rule: str
+    scale_min: float = 0.0
+    scale_rounding: str = "nearest_even"
+    zero_point_rule: str | None = None
+    zero_point_format: str | None = None
+    factor: str = "1 / scale"
+    scaled: str = "x * factor"
+    rounding: str = "nearest_even"
+    overflow: str = "saturate"
+    negative_zero: bool = True
+    exact: bool = False
+
+    tensor_scale: str | None = None
+    tensor_scale_rule: str | None = None
+    decoder: str = "element * scale"
+
+    nonfinite: str = "propagate"
+    amax_limit: float | None = None
+    open_cases: tuple[str, ...] = ()
+
+    source: str = "declared by its user"
+    evidence: Evidence = Evidence.DECLARED
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        self._check_block()
+        one_of("rounding", self.rounding, ROUNDINGS)
+        one_of("scale_rounding", self.scale_rounding, DETERMINISTIC_ROUNDINGS)
+        overflow_rule(self.element_type, one_of("overflow", self.overflow, OVERFLOWS))
+        one_of("nonfinite", self.nonfinite, NONFINITE_RULES)
+        flag("negative_zero", self.negative_zero)
+        get_format(self.scale_format)
+        for case in self.open_cases:
+            one_of("open case", case, OPEN_CASES)
+        if not isinstance(self.scale_min, int | float) or not 0 <= self.scale_min < float("inf"):
+            raise InputError(f"scale_min is {self.scale_min!r}; give a finite number, 0 or more.")
+        self._check_formulas()
+
+    def _check_block(self) -> None:
+        whole_number("axis", self.axis, -64, 63)
+        if isinstance(self.block, str):
+            one_of("block", self.block, ("axis", "tensor"))
+        elif isinstance(self.block, tuple) and len(self.block) == 2:
+            for size in self.block:
+                whole_number("block", size, 1)
+        else:
+            whole_number("block", self.block, 1)
+
+    def _check_formulas(self) -> None:
+        known = ["element_max"]
+        if self.tensor_scale is not None:
+            check_formula("tensor_scale_rule", self.tensor_scale_rule, [*known, "tensor_amax"])
+            known.append(one_of("tensor_scale", self.tensor_scale, TENSOR_SCALES))
+        stored = ["scale", "scale_code"]
+        known += BLOCK_STATISTICS
+        if self.scale_rule not in POWER_OF_TWO_RULES:
+            if str(self.scale_rule).isidentifier() and self.scale_rule not in known:
+                raise unknown_name("scale_rule", self.scale_rule, POWER_OF_TWO_RULES)
+            check_formula("scale_rule", self.scale_rule, known)
+        known += ["raw_scale", *stored]
+        if self.zero_point_rule is not None:
+            get_format(self.zero_point_format)
+            check_formula("zero_point_rule", self.zero_point_rule, known)
+            known.append("zero_point")
+            stored.append("zero_point")
+        check_formula("factor", self.factor, known)
+        check_formula("scaled", self.scaled, [*known, "factor", "x"])
+        tensor_wide = TENSOR_VARIABLES if self.tensor_scale else ()
+        check_formula("decoder", self.decoder, ["element", "element_max", *stored, *tensor_wide])
+        for field in ("tensor_scale_rule", "zero_point_rule", "scaled", "decoder"):
+            if "rcp" in names_in(getattr(self, field) or "0"):
+                raise InputError(f"{field} uses rcp, which only scale_rule and factor may use.")
+
+    @property
+    def element_type(self) -> Format:
+        return get_format(self.element)
+
+    @property
+    def scale_type(self) -> Format:
+        return get_format(self.scale_format)
+
+    @property
+    def quantizer_names(self) -> frozenset[str]:
+        """The variables and functions that quantising uses."""
+        formulas = (self.scale_rule, self.zero_point_rule or "0", self.factor, self.scaled)
+        return frozenset().union(*map(names_in, formulas))
+
+    @property
+    def approximate(self) -> bool:
+        return "rcp" in self.quantizer_names
+
+    @property
+    def decoder_argument(self) -> str | None:
+        """The tensor-wide value that the decoder takes, if any."""
+        return next((name for name in TENSOR_VARIABLES if name in names_in(self.decoder)), None)
