@@ -1,0 +1,25 @@
+// Round `count` values to a format, one code per element. Both arrays are 16-byte aligned.
+//
+// Stochastic rounding reads `random_width` bits per element from `random_bits`.
+#include "pieces.cuh"
+
+template <class Input, class Target, Rounding kRounding, bool kSaturate, int kPiece>
+__global__ void __launch_bounds__(kThreads) cast(
+    const typename Input::Code* __restrict__ x, typename Target::Code* __restrict__ codes,
+    const uint32* __restrict__ random_bits, int64 random_width, int64 count) {
+  const int64 piece = piece_index();
+  if (piece * kPiece >= count) return;
+  const auto values = load_piece<kPiece>(x, piece, count);
+  Piece<uint32, kPiece> random = {};
+  if (kRounding == Rounding::stochastic) random = load_piece<kPiece>(random_bits, piece, count);
+  const auto dither = [&](int i) { return uint32(uint64(random[i]) << (32 - random_width)); };
+
+  Piece<typename Target::Code, kPiece> rounded = {};
+#pragma unroll
+  for (int i = 0; i < kPiece; i += 2) {
+    rounded.put(i / 2, encode_pair<Target, kRounding, kSaturate>(decode<Input>(values[i]),
+                                                                 decode<Input>(values[i + 1]),
+                                                                 dither(i), dither(i + 1)));
+  }
+  store_piece(codes, piece, count, rounded);
+}

@@ -1,0 +1,104 @@
+// Number formats as template parameters, and their values.
+#pragma once
+
+#include "instructions.cuh"
+
+enum class Kind { floating, exponent, integer };
+enum class Specials { ieee, fn, fnuz, none };
+
+template <class A, class B> constexpr bool same = false;
+template <class A> constexpr bool same<A, A> = true;
+
+template <int kBytes> struct UnsignedOfSize;
+template <> struct UnsignedOfSize<1> { using type = uint8; };
+template <> struct UnsignedOfSize<2> { using type = uint16; };
+template <> struct UnsignedOfSize<4> { using type = uint32; };
+template <> struct UnsignedOfSize<8> { using type = uint64; };
+template <int kBytes> using Unsigned = typename UnsignedOfSize<kBytes>::type;
+
+template <Kind kKind, int kBits, int kMantissa, int kBias, bool kSigned, Specials kSpecials>
+struct Format {
+  static constexpr Kind kind = kKind;
+  static constexpr Specials specials = kSpecials;
+  static constexpr int bits = kBits;
+  static constexpr int mantissa = kMantissa;
+  static constexpr int bias = kBias;
+  static constexpr bool is_signed = kSigned;
+
+  using Code = Unsigned<(kBits + 7) / 8>;
+  static constexpr uint32 magnitude_mask = uint32((1ull << (kBits - kSigned)) - 1);
+  static constexpr uint32 sign_bit = kSigned ? magnitude_mask + 1 : 0;
+  static constexpr uint32 largest =
+      magnitude_mask - (kSpecials == Specials::ieee ? 1u << kMantissa : kSpecials == Specials::fn);
+  static constexpr uint32 nan = kSpecials == Specials::fnuz ? sign_bit : magnitude_mask;
+  static constexpr int lowest_exponent = kKind == Kind::exponent ? -kBias : 1 - kBias;
+  static constexpr int highest_exponent = kKind == Kind::integer
+                                              ? kBits - kSigned - 1 - kMantissa
+                                              : int(largest >> kMantissa) - kBias;
+};
+
+using E4M3 = Format<Kind::floating, 8, 3, 7, true, Specials::fn>;
+using E5M2 = Format<Kind::floating, 8, 2, 15, true, Specials::ieee>;
+using E2M1 = Format<Kind::floating, 4, 1, 1, true, Specials::none>;
+using E2M3 = Format<Kind::floating, 6, 3, 1, true, Specials::none>;
+using E3M2 = Format<Kind::floating, 6, 2, 3, true, Specials::none>;
+using E8M0 = Format<Kind::exponent, 8, 0, 127, false, Specials::fn>;
+using BF16 = Format<Kind::floating, 16, 7, 127, true, Specials::ieee>;
+using FP16 = Format<Kind::floating, 16, 10, 15, true, Specials::ieee>;
+using FP32 = Format<Kind::floating, 32, 23, 127, true, Specials::ieee>;
+struct FP64 {
+  using Code = uint64;
+};
+
+// 2**exponent for exponents from -149 to 127.
+BITPARITY_INLINE float power_of_two(int exponent) {
+  return __uint_as_float(exponent >= -126 ? uint32(exponent + 127) << 23 : 1u << (exponent + 149));
+}
+
+template <class F>
+BITPARITY_INLINE float decode_in_software(uint32 code) {
+  if constexpr (F::kind == Kind::integer) {
+    const uint32 aligned = code << (32 - F::bits);
+    const int steps = F::is_signed ? int(aligned) >> (32 - F::bits) : aligned >> (32 - F::bits);
+    return float(steps) * power_of_two(-F::mantissa);
+  } else if constexpr (F::kind == Kind::exponent) {
+    return code == F::nan ? quiet_nan() : power_of_two(int(code) - F::bias);
+  } else {
+    const uint32 magnitude = code & F::magnitude_mask;
+    const uint32 sign = (code & F::sign_bit) << (32 - F::bits);
+    if (F::specials == Specials::fnuz && code == F::nan) return quiet_nan();
+    if (magnitude > F::largest) {
+      const bool infinite = F::specials == Specials::ieee && magnitude == F::largest + 1;
+      return infinite ? __uint_as_float(sign | 0x7F800000u) : quiet_nan();
+    }
+    // Read as a float32, the fields have the wrong bias; subnormals line up with subnormals.
+    const float misbiased = __uint_as_float(sign | magnitude << (23 - F::mantissa));
+    return __fmul_rn(misbiased, power_of_two(127 - F::bias));
+  }
+}
+
+// The value of a code: a float, or a double for FP64.
+template <class F>
+BITPARITY_INLINE auto decode(typename F::Code code) {
+  if constexpr (same<F, FP64>) return __longlong_as_double(int64(code));
+  else if constexpr (same<F, FP32>) return __uint_as_float(code);
+  else if constexpr (same<F, BF16>) return __uint_as_float(uint32(code) << 16);
+#if BITPARITY_HAS_PTX
+  else if constexpr (same<F, FP16>) return cvt_from_fp16(code);
+#endif
+#if BITPARITY_HAS_FP8
+  else if constexpr (same<F, E4M3>) return cvt_from_fp16(cvt_from_e4m3x2(code));
+  else if constexpr (same<F, E5M2>) return cvt_from_fp16(cvt_from_e5m2x2(code));
+#endif
+#if BITPARITY_HAS_MX
+  else if constexpr (same<F, E2M1>) return cvt_from_fp16(cvt_from_e2m1x2(code));
+  else if constexpr (same<F, E2M3>) return cvt_from_fp16(cvt_from_e2m3x2(code));
+  else if constexpr (same<F, E3M2>) return cvt_from_fp16(cvt_from_e3m2x2(code));
+#endif
+  else return decode_in_software<F>(code);
+}
+
+template <class F>
+BITPARITY_INLINE float largest_value() {
+  return decode_in_software<F>(F::largest);
+}

@@ -1,0 +1,119 @@
+// Every PTX instruction that the kernels name, one wrapper each.
+//
+// The conversions exist only where the chip has them: callers test the BITPARITY_HAS_* macros.
+// In a pair conversion the first argument lands in the low half.
+#pragma once
+
+using int8 = signed char;
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using uint32 = unsigned int;
+using int64 = long long;
+using uint64 = unsigned long long;
+
+#define BITPARITY_INLINE __device__ __forceinline__
+
+#ifdef __CUDA_ARCH__
+#define BITPARITY_HAS_PTX 1
+#define BITPARITY_HAS_FP8 (__CUDA_ARCH__ >= 890)
+#else
+#define BITPARITY_HAS_PTX 0
+#define BITPARITY_HAS_FP8 0
+#endif
+#if defined(__CUDA_ARCH_FAMILY_SPECIFIC__) && __CUDA_ARCH__ >= 1000
+#define BITPARITY_HAS_MX 1
+#else
+#define BITPARITY_HAS_MX 0
+#endif
+
+BITPARITY_INLINE bool is_nan(float x) { return x != x; }
+BITPARITY_INLINE float quiet_nan() { return __uint_as_float(0x7FFFFFFFu); }
+
+BITPARITY_INLINE float flush_subnormal(float x) {
+  const uint32 bits = __float_as_uint(x);
+  return __uint_as_float((bits & 0x7F800000u) ? bits : bits & 0x80000000u);
+}
+
+// Within 1 ulp on a GPU; the host target rounds correctly, which is one of the allowed results.
+BITPARITY_INLINE float approximate_reciprocal(float x) {
+#if BITPARITY_HAS_PTX
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+#else
+  return flush_subnormal(1.0f / flush_subnormal(x));
+#endif
+}
+
+BITPARITY_INLINE float max_keeping_nan(float a, float b) {
+#if BITPARITY_HAS_PTX && __CUDA_ARCH__ >= 800
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+#else
+  return is_nan(a) || is_nan(b) ? quiet_nan() : fmaxf(a, b);
+#endif
+}
+
+#define BITPARITY_NARROW_PAIR(name, instruction, result_type, constraint)            \
+  BITPARITY_INLINE uint32 name(float low, float high) {                              \
+    result_type pair;                                                                \
+    asm(instruction " %0, %2, %1;" : "=" constraint(pair) : "f"(low), "f"(high));    \
+    return pair;                                                                     \
+  }
+
+#define BITPARITY_WIDEN_PAIR(name, instruction)                                      \
+  BITPARITY_INLINE uint32 name(uint32 pair) {                                        \
+    uint32 halves;                                                                   \
+    asm(instruction " %0, %1;" : "=r"(halves) : "h"(uint16(pair)));                  \
+    return halves;                                                                   \
+  }
+
+#if BITPARITY_HAS_PTX
+BITPARITY_INLINE float cvt_from_fp16(uint32 half) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(uint16(half)));
+  return result;
+}
+#endif
+
+#if BITPARITY_HAS_PTX && __CUDA_ARCH__ >= 800
+#define BITPARITY_HAS_16_BIT_PAIRS 1
+BITPARITY_NARROW_PAIR(cvt_to_fp16x2, "cvt.rn.f16x2.f32", uint32, "r")
+BITPARITY_NARROW_PAIR(cvt_to_bf16x2, "cvt.rn.bf16x2.f32", uint32, "r")
+#else
+#define BITPARITY_HAS_16_BIT_PAIRS 0
+#endif
+
+#if BITPARITY_HAS_FP8
+BITPARITY_NARROW_PAIR(cvt_to_e4m3x2, "cvt.rn.satfinite.e4m3x2.f32", uint16, "h")
+BITPARITY_NARROW_PAIR(cvt_to_e5m2x2, "cvt.rn.satfinite.e5m2x2.f32", uint16, "h")
+BITPARITY_WIDEN_PAIR(cvt_from_e4m3x2, "cvt.rn.f16x2.e4m3x2")
+BITPARITY_WIDEN_PAIR(cvt_from_e5m2x2, "cvt.rn.f16x2.e5m2x2")
+#endif
+
+#if BITPARITY_HAS_MX
+BITPARITY_NARROW_PAIR(cvt_to_e2m3x2, "cvt.rn.satfinite.e2m3x2.f32", uint16, "h")
+BITPARITY_NARROW_PAIR(cvt_to_e3m2x2, "cvt.rn.satfinite.e3m2x2.f32", uint16, "h")
+BITPARITY_NARROW_PAIR(cvt_up_to_e8m0x2, "cvt.rp.satfinite.ue8m0x2.f32", uint16, "h")
+BITPARITY_NARROW_PAIR(cvt_down_to_e8m0x2, "cvt.rz.satfinite.ue8m0x2.f32", uint16, "h")
+BITPARITY_WIDEN_PAIR(cvt_from_e2m3x2, "cvt.rn.f16x2.e2m3x2")
+BITPARITY_WIDEN_PAIR(cvt_from_e3m2x2, "cvt.rn.f16x2.e3m2x2")
+
+// An E2M1 pair is one byte, and inline PTX has no constraint for byte registers.
+BITPARITY_INLINE uint32 cvt_to_e2m1x2(float low, float high) {
+  uint32 pair;
+  asm("{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, %2, %1; cvt.u32.u8 %0, pair; }"
+      : "=r"(pair)
+      : "f"(low), "f"(high));
+  return pair;
+}
+
+BITPARITY_INLINE uint32 cvt_from_e2m1x2(uint32 pair) {
+  uint32 halves;
+  asm("{ .reg .b8 pair; cvt.u8.u32 pair, %1; cvt.rn.f16x2.e2m1x2 %0, pair; }"
+      : "=r"(halves)
+      : "r"(pair));
+  return halves;
+}
+#endif

@@ -1,0 +1,126 @@
+// What a recipe's fields mean on the device. A generated struct supplies the fields, with each
+// formula as a function of `Variables` built from the `formula` operations below.
+#pragma once
+
+#include "encode.cuh"
+
+enum class ScaleRule { formula, floor, ceil, rceil, even };
+enum class Nonfinite { poison, propagate, skip, skip_unless_all, refuse };
+
+struct Variables {
+  float element_max, tensor_amax, encode_scale, decode_scale;
+  float amax, lowest, highest, peak;
+  float raw_scale, scale, scale_code, zero_point, factor;
+  float x, element;
+};
+
+namespace formula {
+BITPARITY_INLINE float abs(float x) { return fabsf(x); }
+BITPARITY_INLINE float min(float a, float b) { return fminf(a, b); }
+BITPARITY_INLINE float max(float a, float b) { return fmaxf(a, b); }
+BITPARITY_INLINE float clamp(float x, float least, float most) {
+  return x < least ? least : x > most ? most : x;
+}
+BITPARITY_INLINE float floor(float x) { return floorf(x); }
+BITPARITY_INLINE float ceil(float x) { return ceilf(x); }
+BITPARITY_INLINE float pow2(float n) {
+  if (is_nan(n)) return n;
+  return n > 127 ? __uint_as_float(0x7F800000u) : n < -149 ? 0.0f : power_of_two(int(n));
+}
+BITPARITY_INLINE float log2(float x) { return float(::log2(double(x))); }
+BITPARITY_INLINE float rcp(float x) { return approximate_reciprocal(x); }
+BITPARITY_INLINE float flush(float x) { return flush_subnormal(x); }
+BITPARITY_INLINE float fp16(float x) {
+  return decode<FP16>(encode<FP16, Rounding::nearest_even, false>(x));
+}
+BITPARITY_INLINE float bf16(float x) {
+  return decode<BF16>(encode<BF16, Rounding::nearest_even, false>(x));
+}
+}  // namespace formula
+
+template <class Recipe>
+BITPARITY_INLINE Variables starting_variables(float tensor_wide) {
+  Variables v = {};
+  v.element_max = largest_value<typename Recipe::Element>();
+  // A formula can name only the one that its kernel is given.
+  v.tensor_amax = v.encode_scale = v.decode_scale = tensor_wide;
+  return v;
+}
+
+template <class Recipe>
+BITPARITY_INLINE float empty_amax() {
+  return Recipe::nonfinite == Nonfinite::skip_unless_all ? quiet_nan() : 0.0f;
+}
+
+template <class Recipe>
+BITPARITY_INLINE float widen_amax(float amax, float x) {
+  constexpr bool kSkipsNan =
+      Recipe::nonfinite == Nonfinite::skip || Recipe::nonfinite == Nonfinite::skip_unless_all;
+  return kSkipsNan ? fmaxf(amax, fabsf(x)) : max_keeping_nan(amax, fabsf(x));
+}
+
+BITPARITY_INLINE bool is_finite_magnitude(float amax) {
+  return __float_as_uint(amax) < 0x7F800000u;
+}
+
+template <class Recipe>
+BITPARITY_INLINE bool is_refused(float amax) {
+  return (Recipe::nonfinite == Nonfinite::refuse && !is_finite_magnitude(amax)) ||
+         (Recipe::amax_limit > 0 && amax >= Recipe::amax_limit);
+}
+
+// The exponent of an MX scale. Each rule is a constant that carries into amax's exponent field
+// exactly when the scale must double.
+template <ScaleRule kRule, class Element>
+BITPARITY_INLINE int mx_exponent(float amax) {
+  constexpr uint32 kMantissa = 0x7FFFFF;
+  uint32 carry = 0;
+  if (kRule == ScaleRule::ceil) carry = kMantissa;
+  if (kRule == ScaleRule::rceil) carry = ~__float_as_uint(largest_value<Element>()) & kMantissa;
+  if (kRule == ScaleRule::even) carry = 1u << (22 - Element::mantissa);
+  // Only with an emax of 0 can a subnormal amax be above the lowest scale; normalise it then.
+  const bool lifted = Element::highest_exponent == 0 && amax < power_of_two(-126);
+  const uint32 bits = __float_as_uint(lifted ? __fmul_rn(amax, 4.0f) : amax);
+  return int((bits + carry) >> 23) - (lifted ? 129 : 127) - Element::highest_exponent;
+}
+
+// Turns the block's statistics in `v` into its scale, and returns the code to store.
+template <class Recipe>
+BITPARITY_INLINE typename Recipe::Scale::Code choose_scale(Variables& v) {
+  using Scale = typename Recipe::Scale;
+  constexpr bool kPoisons = Recipe::nonfinite == Nonfinite::poison;
+  const bool finite = is_finite_magnitude(v.amax);
+  typename Scale::Code code;
+  if constexpr (Recipe::scale_rule == ScaleRule::formula) {
+    v.raw_scale = Recipe::raw_scale(v);
+  } else {
+    const int exponent = mx_exponent<Recipe::scale_rule, typename Recipe::Element>(v.amax);
+    code = min(max(exponent + 127, 0), 254);
+    v.raw_scale = finite && v.amax != 0 ? power_of_two(code - 127) : v.amax;
+  }
+  if (Recipe::scale_min > 0) v.raw_scale = max_keeping_nan(v.raw_scale, Recipe::scale_min);
+  if (kPoisons && !finite) v.raw_scale = quiet_nan();
+
+  if constexpr (Recipe::scale_rule != ScaleRule::formula && same<Scale, E8M0> && kPoisons &&
+                Recipe::scale_min == 0) {
+    if (!finite) code = Scale::nan;
+  } else {
+    code = encode<Scale, Recipe::scale_rounding, Scale::bits <= 8>(v.raw_scale);
+  }
+  v.scale = decode<Scale>(code);
+  v.scale_code = code;
+  return code;
+}
+
+// The value that is rounded to the element format.
+template <class Recipe>
+BITPARITY_INLINE float scaled_element(Variables v, float x) {
+  v.x = x;
+  const float scaled = Recipe::scaled(v);
+  constexpr bool kDirected = Recipe::rounding == Rounding::up || Recipe::rounding == Rounding::down;
+  // In exact arithmetic a product never underflows to zero.
+  if (Recipe::exact && kDirected && scaled == 0 && x != 0) {
+    return __uint_as_float(__float_as_uint(scaled) | 1);
+  }
+  return scaled;
+}
