@@ -1,0 +1,80 @@
+"""Which codes are accepted. There is no tolerance and no quota of mismatches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bitparity.reference.arrays import Array
+from bitparity.reference.casts import decode
+from bitparity.reference.formats import Format
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """One output against its reference, as codes in logical order.
+
+    `open` counts the elements with more than one accepted code. `ends` are the two ends of an
+    interval. `counted` is the number of elements compared, if that is not all of them.
+    """
+
+    output: str
+    format: Format
+    expected: Array
+    actual: Array
+    wrong: Array
+    open: int = 0
+    ends: tuple[Array, Array] | None = None
+    counted: int | None = None
+
+    @property
+    def elements(self) -> int:
+        return self.wrong.size if self.counted is None else self.counted
+
+    @property
+    def mismatches(self) -> int:
+        return int(np.count_nonzero(self.wrong))
+
+
+def exact(output: str, format: Format, expected: Array, actual: Array) -> Comparison:
+    return Comparison(output, format, expected, actual, differs(format, expected, actual))
+
+
+def differs(format: Format, expected: Array, actual: Array) -> Array:
+    """Unequal codes, the sign of zero included. Any NaN equals any NaN."""
+    unequal = np.asarray(expected != actual)
+    if unequal.any():
+        unequal &= ~(is_nan(format, expected) & is_nan(format, actual))
+    return unequal
+
+
+def outside(format: Format, ends: tuple[Array, Array], actual: Array) -> Array:
+    """Where `actual` is neither end of the interval, nor a code between them."""
+    wrong = differs(format, ends[0], actual) & differs(format, ends[1], actual)
+    if wrong.any():
+        first, second, got = (_rank(format, codes) for codes in (*ends, actual))
+        between = (np.minimum(first, second) < got) & (got < np.maximum(first, second))
+        wrong &= ~(between & is_code(format, actual) & ~is_nan(format, actual))
+    return np.asarray(wrong)
+
+
+def is_nan(format: Format, codes: Array) -> Array:
+    if format.specials in ("none", "fnuz"):
+        return np.asarray(codes == format.nan_code, bool)
+    magnitudes = codes & ((1 << (format.bits - format.signed)) - 1)
+    return np.asarray(magnitudes > format.max_code + (format.specials == "ieee"))
+
+
+def is_code(format: Format, codes: Array) -> Array:
+    least, most = format.code_range
+    return np.asarray((codes >= least) & (codes <= most))
+
+
+def values_of(format: Format, codes: Array) -> Array:
+    """Like `decode`, for a kernel's output: a byte with stray bits reads as zero."""
+    return decode(np.where(is_code(format, codes), codes, 0).astype(format.code_dtype), format)
+
+
+def _rank(format: Format, codes: Array) -> Array:
+    """Integers in the order of the codes' values, with -0 just below +0."""
+    wide = codes.astype(np.int64)
+    return np.where(wide & format.sign_bit, format.sign_bit - 1 - wide, wide)

@@ -1,0 +1,136 @@
+"""One call of a kernel: arguments onto the device, the call, and named outputs back."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+
+import torch
+
+from bitparity.conformance.calling.frameworks import (
+    FRAMEWORKS,
+    any_tensor,
+    array_from,
+    as_integers,
+    tensor_from,
+)
+from bitparity.conformance.calling.poison import GuardingMode
+from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.inputs.plan import Inputs
+from bitparity.conformance.kernel import Kernel
+from bitparity.device.targets import require_gpu
+from bitparity.reference.arrays import Array, Shape
+
+Argument = torch.Tensor | Shape
+Tensors = dict[str, torch.Tensor]
+
+
+class Misbehaviour(Exception):
+    """The kernel did something wrong that no comparison of its outputs would show."""
+
+    def __init__(self, cause: str, text: str) -> None:
+        super().__init__(text)
+        self.cause = cause
+
+
+def require_setup(kernel: Kernel) -> None:
+    device = torch.device(kernel.device)
+    if device.type == "cuda":
+        require_gpu("device", kernel.device, device.index, "cpu")
+    FRAMEWORKS[kernel.framework].require()
+
+
+class Caller:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.device = torch.device(kernel.device)
+        self.framework = FRAMEWORKS[kernel.framework]
+        self.on_gpu = self.device.type == "cuda"
+        self.poison = 0xA5
+
+    def check_arity(self) -> None:
+        count = len(self.kernel.contract.input_ports)
+        count += len(self.kernel.output_names) if self.kernel.fills_outputs else 0
+        try:
+            signature = inspect.signature(self.kernel.function, follow_wrapped=False)
+        except (TypeError, ValueError):
+            return
+        try:
+            signature.bind(*range(count))
+        except TypeError:
+            raise WrongSignature(
+                f"it takes {signature}, and is given {count} argument(s)"
+            ) from None
+
+    def arguments(self, inputs: Inputs) -> list[Argument]:
+        """Fresh copies, so that a kernel that writes to them spoils nothing."""
+        return [
+            given if isinstance(given, tuple) else tensor_from(given).to(self.device)
+            for given in self.kernel.contract.arguments(inputs)
+        ]
+
+    def invoke(self, arguments: Sequence[Argument], inputs: Inputs) -> Tensors:
+        """Calls the kernel and does not wait for it. Of `inputs`, only the shapes are read."""
+        kernel = self.kernel
+        buffers = self._buffers(inputs) if kernel.fills_outputs else {}
+        with (
+            torch.cuda.device(self.device) if self.on_gpu else nullcontext(),
+            self.framework.scope(),
+        ):
+            given = (*arguments, *buffers.values())
+            returned = kernel.function(
+                *(a if isinstance(a, tuple) else self.framework.wrap(a) for a in given)
+            )
+            return buffers if kernel.fills_outputs else name_outputs(returned, kernel.output_names)
+
+    def fetch(self, outputs: Tensors) -> dict[str, Array]:
+        if self.on_gpu:
+            # Waiting for every stream leaves a wrong one to the `streams` check alone.
+            torch.cuda.synchronize(self.device)
+        return {name: array_from(tensor) for name, tensor in outputs.items()}
+
+    def plainly(self, inputs: Inputs) -> dict[str, Array]:
+        arguments = self.arguments(inputs)
+        # Raw pointers on a CPU can corrupt this process, so give their stray writes room.
+        uses_pointers = self.kernel.is_cuda_source or self.kernel.fills_outputs
+        with GuardingMode(self.poison) if uses_pointers and not self.on_gpu else nullcontext():
+            outputs = self.invoke(arguments, inputs)
+        return self.fetch(outputs)
+
+    def context_error(self) -> str | None:
+        """The error that has made the CUDA context unusable, if one has."""
+        if not self.on_gpu:
+            return None
+        try:
+            torch.cuda.synchronize(self.device)
+        except RuntimeError as error:
+            # An error that is not sticky is cleared by being reported.
+            try:
+                torch.cuda.synchronize(self.device)
+            except RuntimeError:
+                return str(error).splitlines()[0]
+        return None
+
+    def _buffers(self, inputs: Inputs) -> Tensors:
+        storage = self.kernel.contract.storage(inputs)
+        buffers = {}
+        for name in self.kernel.output_names:
+            dtype = getattr(torch, storage[name].dtype.name)
+            buffers[name] = torch.empty(storage[name].buffer_shape, dtype=dtype, device=self.device)
+            fill_bytes(buffers[name], self.poison)
+        return buffers
+
+
+def fill_bytes(tensor: torch.Tensor, byte: int) -> None:
+    size = tensor.element_size()
+    as_integers(tensor).fill_(int.from_bytes([byte] * size, "little", signed=size > 1))
+
+
+def name_outputs(returned: object, names: Sequence[str]) -> Tensors:
+    if isinstance(returned, Mapping):
+        if missing := [name for name in names if name not in returned]:
+            raise WrongSignature(f"it returned a dict without {', '.join(missing)}")
+        returned = [returned[name] for name in names]
+    values = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if len(values) != len(names):
+        raise WrongSignature(f"it returned {len(values)} output(s), not {len(names)}")
+    return {name: any_tensor(value) for name, value in zip(names, values, strict=True)}

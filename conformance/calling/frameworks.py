@@ -1,0 +1,114 @@
+"""Arrays between NumPy, torch and the kernel's framework.
+
+Every argument is first a torch tensor, so that views, guard bands and streams are built once.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+
+from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.reference.arrays import Array
+from bitparity.reference.errors import SetupError
+
+_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def as_integers(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory in a dtype that every torch operation supports."""
+    return tensor.view(_INTEGERS[tensor.element_size()])
+
+
+def tensor_from(array: Array) -> torch.Tensor:
+    """A CPU copy. Codes of a type that torch lacks become plain bytes."""
+    if array.dtype == ml_dtypes.int4:
+        array = array.astype(np.int8)
+    dtype = getattr(torch, array.dtype.name, None)
+    if dtype is None or array.dtype == ml_dtypes.uint4:
+        dtype = torch.uint8
+    copied = torch.empty(array.shape, dtype=dtype)
+    integers = as_integers(copied).numpy()
+    integers[...] = array.view(integers.dtype)
+    return copied
+
+
+def array_view(tensor: torch.Tensor) -> Array:
+    """A CPU tensor's memory and strides, in the NumPy or ml_dtypes type of the same name."""
+    name = str(tensor.dtype).removeprefix("torch.")
+    dtype = np.dtype(np.uint8 if name == "float4_e2m1fn_x2" else getattr(ml_dtypes, name, name))
+    return as_integers(tensor.detach().resolve_neg()).numpy().view(dtype)
+
+
+def array_from(tensor: torch.Tensor) -> Array:
+    return array_view(as_integers(tensor.detach().resolve_neg()).cpu().view(tensor.dtype)).copy()
+
+
+def any_tensor(value: object) -> torch.Tensor:
+    """What a kernel of any framework returned, sharing its memory where that is possible."""
+    if isinstance(value, torch.Tensor):
+        return value
+    if hasattr(value, "__cuda_array_interface__") and type(value).__module__.startswith("cupy"):
+        array: Any = value
+        dtype = getattr(torch, array.dtype.name, torch.uint8)
+        return torch.from_dlpack(array.view(f"i{array.dtype.itemsize}")).view(dtype)
+    if isinstance(value, float):
+        return torch.tensor(value, dtype=torch.float32)
+    if not hasattr(value, "__array__"):
+        raise WrongSignature(f"it returned {type(value).__name__} where an array belongs")
+    host = np.asarray(value)
+    if host.dtype.kind not in "iufV" or host.itemsize not in _INTEGERS:
+        raise WrongSignature(f"it returned an array of {host.dtype}")
+    shareable = host.flags.writeable and min(host.strides, default=0) >= 0
+    return torch.from_numpy(host) if shareable and host.dtype.isbuiltin == 1 else tensor_from(host)
+
+
+def _to_jax(tensor: torch.Tensor) -> Any:
+    import jax
+
+    platform = "gpu" if tensor.is_cuda else "cpu"
+    return jax.device_put(array_from(tensor), jax.devices(platform)[tensor.device.index or 0])
+
+
+def _to_cupy(tensor: torch.Tensor) -> Any:
+    import cupy
+
+    dtype = array_view(torch.empty(0, dtype=tensor.dtype)).dtype
+    return cupy.from_dlpack(as_integers(tensor)).view(dtype)
+
+
+def _cupy_on_torch_stream() -> AbstractContextManager[Any]:
+    import cupy
+
+    stream: AbstractContextManager[Any] = cupy.cuda.ExternalStream(
+        torch.cuda.current_stream().cuda_stream
+    )
+    return stream
+
+
+@dataclass(frozen=True)
+class Framework:
+    """`sees_memory` is false if the kernel gets copies, and so never meets our views or streams."""
+
+    module: str
+    wrap: Callable[[torch.Tensor], Any]
+    sees_memory: bool = True
+    scope: Callable[[], AbstractContextManager[Any]] = nullcontext
+
+    def require(self) -> None:
+        try:
+            __import__(self.module)
+        except ImportError as error:
+            raise SetupError(f"framework is {self.module!r}, but {error}; install it.") from None
+
+
+FRAMEWORKS = {
+    "torch": Framework("torch", lambda tensor: tensor),
+    "numpy": Framework("numpy", array_view, scope=lambda: np.errstate(all="ignore")),
+    "jax": Framework("jax", _to_jax, sees_memory=False),
+    "cupy": Framework("cupy", _to_cupy, scope=_cupy_on_torch_stream),
+}

@@ -1,0 +1,75 @@
+"""The table of ways in which a kernel is called."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bitparity.conformance.calling import huge, memory, streams, views
+from bitparity.conformance.calling.caller import Caller
+from bitparity.conformance.inputs.plan import Inputs
+from bitparity.reference.arrays import Array
+
+
+@dataclass(frozen=True)
+class Manner:
+    """`cause` and `blame` name the fault when inputs fail this way and pass when called plainly."""
+
+    name: str
+    call: Callable[[Caller, Inputs], dict[str, Array]]
+    cause: str = ""
+    blame: str = ""
+    declare: tuple[str, object] | None = None
+    shrinks: bool = True
+
+
+PLAIN = Manner("plain", Caller.plainly)
+POISONED = Manner("poisoned memory", memory.poisoned)
+MISALIGNED = Manner(
+    "misaligned",
+    views.viewed(views.PLACEMENTS["misaligned"]),
+    "misaligned",
+    "it assumes that its input is aligned; the same values pass at an aligned address",
+    ("alignment", 16),
+)
+STRIDED = tuple(
+    Manner(
+        name,
+        views.viewed(placement),
+        "strides-ignored",
+        "it misreads a strided view; the same values pass when contiguous",
+        ("contiguous", True),
+    )
+    for name, placement in views.PLACEMENTS.items()
+    if name != MISALIGNED.name
+)
+READ_LATE = Manner(
+    "read after another call",
+    memory.before_another_call,
+    "shared-output",
+    "its outputs share memory between calls, so the next call overwrites them",
+)
+SIDE_STREAM = Manner(
+    "on a side stream",
+    streams.on_a_side_stream,
+    "wrong-stream",
+    "it does not run on the current stream; the same input passes on the default stream",
+    shrinks=False,
+)
+GRAPH = Manner(
+    "replayed from a graph",
+    streams.in_a_graph,
+    "not-captured",
+    "a graph does not capture all of its work, as when it launches on another stream",
+    shrinks=False,
+)
+LARGE = Manner(
+    "repeated past 2**31 elements",
+    huge.stacked_past_2_to_31,
+    "index-limit",
+    "an index or the grid overflows on a huge tensor; the same values pass in a small one",
+    shrinks=False,
+)
+
+MANNERS = {
+    manner.name: manner
+    for manner in (PLAIN, POISONED, MISALIGNED, *STRIDED, READ_LATE, SIDE_STREAM, GRAPH, LARGE)
+}

@@ -1,0 +1,74 @@
+"""Calls that watch what a kernel does to memory."""
+
+import itertools
+
+import numpy as np
+import torch
+
+from bitparity.conformance.calling.caller import Argument, Caller, Misbehaviour
+from bitparity.conformance.calling.frameworks import as_integers
+from bitparity.conformance.calling.poison import Guarded, poisoned_allocations
+from bitparity.conformance.inputs.plan import Inputs
+from bitparity.reference.arrays import Array
+
+# A new byte for every call: with few, recycled memory looks like fresh poison. Read as floats,
+# they are all large, so a value read from beyond an input changes the amax.
+_POISONS = itertools.cycle(
+    [byte for byte in (*range(0x58, 0x7B), *range(0xD8, 0xFB)) if byte % 16 and byte % 17]
+)
+
+
+def poisoned(caller: Caller, inputs: Inputs) -> dict[str, Array]:
+    """Every allocation starts as poison and, like every input, lies between guard bands."""
+    # The first call compiles and fills caches, which should not happen under the guard.
+    caller.plainly(inputs)
+    caller.poison = poison = next(_POISONS)
+    contract = caller.kernel.contract
+    originals = dict(
+        zip((port.name for port in contract.input_ports), caller.arguments(inputs), strict=True)
+    )
+    guarded = {
+        name: Guarded(argument, poison, copy=True)
+        for name, argument in originals.items()
+        if isinstance(argument, torch.Tensor)
+    }
+    arguments: list[Argument] = [
+        guarded[name].tensor if name in guarded else a for name, a in originals.items()
+    ]
+    with poisoned_allocations(caller.device, caller.kernel.framework, poison) as allocations:
+        outputs = caller.invoke(arguments, inputs)
+    fetched = caller.fetch(outputs)
+
+    names = {
+        tensor.untyped_storage().data_ptr(): name
+        for name, tensor in outputs.items()
+        if tensor.numel()
+    }
+    for allocation in allocations:
+        if where := allocation.damage():
+            what = names.get(allocation.tensor.data_ptr(), f"a buffer of {allocation.size} bytes")
+            raise Misbehaviour("out-of-bounds-write", f"it writes {where} of {what}")
+    updatable = {port.name for port in contract.output_ports}
+    for name, argument in guarded.items():
+        if where := argument.damage():
+            raise Misbehaviour("out-of-bounds-write", f"it writes {where} of its input {name}")
+        before = originals[name]
+        if (
+            name not in updatable
+            and isinstance(before, torch.Tensor)
+            and not torch.equal(as_integers(argument.tensor), as_integers(before))
+        ):
+            raise Misbehaviour("input-modified", f"it changes its input {name}")
+    return fetched
+
+
+def before_another_call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
+    """The outputs are read only after a second call on other data."""
+    outputs = caller.invoke(caller.arguments(inputs), inputs)
+    caller.plainly(reversed_inputs(inputs))
+    return caller.fetch(outputs)
+
+
+def reversed_inputs(inputs: Inputs) -> Inputs:
+    """Other valid inputs of the same shapes."""
+    return {name: np.flip(array).copy() for name, array in inputs.items()}

@@ -1,0 +1,165 @@
+"""Poisoning and guarding the memory that a kernel allocates for itself.
+
+Two layers. Allocations that pass through torch's dispatcher get poison and guard bands. Below
+that, the allocators hand out poisoned memory, which reaches Inductor, NumPy and CuPy too.
+"""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from bitparity.conformance.calling.frameworks import as_integers
+
+GUARD_BYTES = 4096
+_M_PERTURB = -6
+_UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_INITIALISED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones"}
+
+
+class Guarded:
+    """A tensor like `model`, whose storage is a slice of a larger one filled with `poison`."""
+
+    def __init__(self, model: torch.Tensor, poison: int, copy: bool) -> None:
+        self.size, self.poison = model.untyped_storage().nbytes(), poison
+        self.whole = torch.full(
+            (self.size + 2 * GUARD_BYTES,), poison, dtype=torch.uint8, device=model.device
+        )
+        inner = self.whole.untyped_storage()[GUARD_BYTES : GUARD_BYTES + self.size]
+        self.tensor = torch.empty(0, dtype=model.dtype, device=model.device)
+        self.tensor.set_(inner, 0, model.shape, model.stride())
+        if copy:
+            as_integers(self.tensor).copy_(as_integers(model))
+
+    def damage(self) -> str | None:
+        """Where the guard bands were written to, if they were."""
+        after = (self.whole[GUARD_BYTES + self.size :] != self.poison).nonzero()
+        if len(after):
+            return f"up to {int(after[-1]) + 1} byte(s) past the end"
+        before = (self.whole[:GUARD_BYTES] != self.poison).nonzero()
+        return (
+            f"up to {GUARD_BYTES - int(before[0])} byte(s) before the start"
+            if len(before)
+            else None
+        )
+
+
+class GuardingMode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, poison: int) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.poison = poison
+        self.guarded: list[Guarded] = []
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        # Without this, any dispatch mode silently turns torch.compile into eager.
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        # The default wraps the hook in a way that imports all of Dynamo, which takes seconds.
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "namespace", "aten") != "aten" and (keys := _backend_keys(func, args)):
+            # A custom operator allocates inside; calling it plainly would hide that from us.
+            with self:
+                return func.redispatch(keys, *args, **kwargs)
+        result = func(*args, **kwargs)
+        name = str(getattr(func, "__name__", "")).partition(".")[0]
+        allocates = name in _UNINITIALISED or name in _INITIALISED
+        # An empty tensor is left alone, since `out=` must be able to grow it.
+        if (
+            not allocates
+            or "out" in kwargs
+            or type(result) is not torch.Tensor
+            or not result.numel()
+        ):
+            return result
+        if (
+            result.device.type not in ("cpu", "cuda")
+            or result.is_complex()
+            or kwargs.get("pin_memory")
+        ):
+            return result
+        self.guarded.append(Guarded(result, self.poison, copy=name in _INITIALISED))
+        return self.guarded[-1].tensor
+
+
+def _backend_keys(func: Any, args: Any) -> Any:
+    tensors = [argument for argument in args if type(argument) is torch.Tensor]
+    if not tensors or not hasattr(func, "redispatch"):
+        return None
+    keys = torch._C.DispatchKey
+    return torch._C.DispatchKeySet(keys.CUDA if any(t.is_cuda for t in tensors) else keys.CPU)
+
+
+@contextmanager
+def _poisoned_malloc(poison: int) -> Iterator[None]:
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if mallopt is None:
+        yield
+        return
+    # glibc fills new memory with the complement of the byte that it is given.
+    mallopt(_M_PERTURB, 0x100 | (poison ^ 0xFF))
+    try:
+        yield
+    finally:
+        mallopt(_M_PERTURB, 0)
+
+
+def _poison_cached_gpu_blocks(device: torch.device, poison: int) -> None:
+    from cuda.bindings import driver
+
+    torch.cuda.synchronize(device)
+    with torch.cuda.device(device):
+        for segment in torch.cuda.memory_snapshot():  # type: ignore[no-untyped-call]
+            # A graph's private pool counts as free while the graph still relies on it.
+            if segment["device"] != device.index or any(segment["segment_pool_id"]):
+                continue
+            address = segment["address"]
+            for block in segment["blocks"]:
+                if block["state"] == "inactive":
+                    driver.cuMemsetD8(address, poison, block["size"])
+                address += block["size"]
+    torch.cuda.synchronize(device)
+
+
+@contextmanager
+def _poisoned_cupy(poison: int) -> Iterator[None]:
+    import cupy
+
+    pool = cupy.get_default_memory_pool()
+
+    def allocate(size: int) -> Any:
+        memory = pool.malloc(size)
+        memory.memset_async(poison, size)
+        return memory
+
+    with cupy.cuda.using_allocator(allocate):
+        yield
+
+
+@contextmanager
+def poisoned_allocations(
+    device: torch.device, framework: str, poison: int
+) -> Iterator[list[Guarded]]:
+    """Yields the list that collects guarded allocations.
+
+    On a GPU, make the same call once beforehand, so that the blocks it needs are in torch's cache.
+    """
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            _poison_cached_gpu_blocks(device, poison)
+        if framework == "cupy":
+            stack.enter_context(_poisoned_cupy(poison))
+        stack.enter_context(_poisoned_malloc(poison))
+        mode = GuardingMode(poison)
+        stack.enter_context(mode)
+        yield mode.guarded

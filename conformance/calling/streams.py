@@ -1,0 +1,56 @@
+"""Calls on a side stream, and in a captured graph."""
+
+from collections.abc import Sequence
+
+import torch
+
+from bitparity.conformance.calling.caller import Argument, Caller
+from bitparity.conformance.calling.frameworks import as_integers
+from bitparity.conformance.calling.memory import reversed_inputs
+from bitparity.conformance.inputs.plan import Inputs
+from bitparity.reference.arrays import Array
+
+# About 25 ms: far longer than it takes Python to reach the kernel's launch.
+_DELAY_CYCLES = 50_000_000
+
+
+def on_a_side_stream(caller: Caller, inputs: Inputs) -> dict[str, Array]:
+    """A slow producer writes the inputs, and a consumer reads the outputs, on one side stream."""
+    real, arguments = caller.arguments(inputs), caller.arguments(reversed_inputs(inputs))
+    side = torch.cuda.Stream(caller.device)  # type: ignore[no-untyped-call]
+    torch.cuda.synchronize(caller.device)
+    with torch.cuda.stream(side):
+        # Allocating from the driver would wait for the delay, so fill this stream's cache first.
+        caller.fetch(caller.invoke(arguments, inputs))
+        torch.cuda._sleep(_DELAY_CYCLES)  # type: ignore[no-untyped-call]
+        _overwrite(arguments, real)
+        outputs = caller.invoke(arguments, inputs)
+        consumed = {name: as_integers(t).clone().view(t.dtype) for name, t in outputs.items()}
+    return caller.fetch(consumed)
+
+
+def in_a_graph(caller: Caller, inputs: Inputs) -> dict[str, Array]:
+    """The call is captured on other data, and replayed on this."""
+    real, arguments = caller.arguments(inputs), caller.arguments(reversed_inputs(inputs))
+    caller.fetch(caller.invoke(arguments, inputs))
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(caller.device)  # type: ignore[no-untyped-call]
+    # A call that waits for the GPU would break the capture and leave torch's allocator in it.
+    mode = torch.cuda.get_sync_debug_mode()
+    with torch.cuda.stream(side):
+        graph.capture_begin()
+        try:
+            torch.cuda.set_sync_debug_mode("error")
+            outputs = caller.invoke(arguments, inputs)
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+            graph.capture_end()
+    torch.cuda.synchronize(caller.device)
+    _overwrite(arguments, real)
+    graph.replay()
+    return caller.fetch(outputs)
+
+
+def _overwrite(arguments: Sequence[Argument], sources: Sequence[Argument]) -> None:
+    for argument, source in zip(arguments, sources, strict=True):
+        if isinstance(argument, torch.Tensor) and isinstance(source, torch.Tensor):
+            as_integers(argument).copy_(as_integers(source))

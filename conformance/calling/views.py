@@ -1,0 +1,53 @@
+"""Calls whose matrices are views: the same values, elsewhere in memory."""
+
+from collections.abc import Callable
+
+import torch
+
+from bitparity.conformance.calling.caller import Caller, fill_bytes
+from bitparity.conformance.calling.frameworks import as_integers
+from bitparity.conformance.inputs.plan import Inputs
+from bitparity.reference.arrays import Array
+
+# From rows, columns and the elements in one unit of declared alignment, to the view's
+# row stride, column stride and offset.
+Placement = Callable[[int, int, int], tuple[int, int, int]]
+
+PLACEMENTS: dict[str, Placement] = {
+    "transposed": lambda rows, columns, unit: (1, rows, 0),
+    "a slice of wider rows": lambda rows, columns, unit: (columns + 256, 1, 0),
+    "every other row": lambda rows, columns, unit: (2 * columns, 1, 0),
+    "every other column": lambda rows, columns, unit: (2 * columns, 2, 0),
+    "misaligned": lambda rows, columns, unit: (columns, 1, unit),
+}
+_FILLER = 0x6B
+
+
+def viewed(placement: Placement) -> Callable[[Caller, Inputs], dict[str, Array]]:
+    def call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
+        arguments = [
+            _place(argument, placement, caller.kernel.alignment)
+            if isinstance(argument, torch.Tensor) and argument.ndim >= 2
+            else argument
+            for argument in caller.arguments(inputs)
+        ]
+        return caller.fetch(caller.invoke(arguments, inputs))
+
+    return call
+
+
+def _place(tensor: torch.Tensor, placement: Placement, alignment: int) -> torch.Tensor:
+    rows, columns = tensor.shape[-2:]
+    row_stride, column_stride, offset = placement(
+        rows, columns, max(alignment // tensor.element_size(), 1)
+    )
+    # Twice the room, so that a kernel that ignores the strides reads filler and does not fault.
+    matrix = max(rows * row_stride, columns * column_stride)
+    leading = [matrix * stride // max(rows * columns, 1) for stride in tensor.stride()[:-2]]
+    backing = torch.empty(
+        2 * matrix * tensor.shape[:-2].numel() + offset, dtype=tensor.dtype, device=tensor.device
+    )
+    fill_bytes(backing, _FILLER)
+    view = backing.as_strided(tensor.shape, (*leading, row_stride, column_stride), offset)
+    as_integers(view).copy_(as_integers(tensor))
+    return view

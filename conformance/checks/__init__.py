@@ -1,0 +1,1 @@
+"""The kinds of question that are put to a kernel."""

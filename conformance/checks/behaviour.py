@@ -1,0 +1,133 @@
+"""The checks that keep the values ordinary and vary how the kernel is called."""
+
+import torch
+
+from bitparity.conformance.acceptance import differs
+from bitparity.conformance.calling import huge, manners
+from bitparity.conformance.examination import Ended, Examination, Observation
+from bitparity.conformance.inputs.plan import Case, Plan
+from bitparity.conformance.inputs.shapes import awkward_shapes
+from bitparity.conformance.shrinking import cropped
+from bitparity.reference.arrays import Shape
+
+_REPEATS = {"quick": 4, "standard": 25, "exhaustive": 200}
+# The input, two outputs' worth of float32, and room for a kernel's temporaries.
+_LARGE_BYTES = 10 * huge.LARGE_ELEMENTS
+
+
+def strides(examination: Examination) -> None:
+    _require_memory_access(examination)
+    views = (manners.MISALIGNED, *(() if examination.kernel.contiguous else manners.STRIDED))
+    for plan in examination.plans():
+        case = examination.ordinary(plan.plain_shape(), plan.dtype)
+        for manner in views:
+            examination.run(case, manner)
+
+
+def memory(examination: Examination) -> None:
+    plans = list(examination.plans())
+    for number, plan in enumerate(plans):
+        plain = examination.ordinary(plan.plain_shape(), plan.dtype)
+        examination.run(plain, manners.POISONED)
+        examination.run(plain, manners.READ_LATE)
+        awkward = awkward_shapes(plan, any_rank=False)
+        for shape in awkward[number :: len(plans)] if plan.profile.name == "quick" else awkward:
+            examination.run(examination.ordinary(shape, plan.dtype), manners.POISONED, quietly=True)
+    # A kernel may skip the stores for a block of zeros, trusting memory that it never cleared.
+    for case in examination.contract.cases("tiny", plans[0]):
+        if "zero" in case.label:
+            examination.run(case, manners.POISONED)
+
+
+def repeat(examination: Examination) -> None:
+    kernel, plan = examination.kernel, next(examination.plans())
+    # A race needs enough work to fill the GPU.
+    elements = 1 << 21 if examination.caller.on_gpu and plan.profile.name != "quick" else 1 << 16
+    case = examination.ordinary(plan.plain_shape(elements), plan.dtype)
+    first = examination.run(case)
+    if first is None:
+        return
+    for _ in range(_REPEATS[plan.profile.name] - 1):
+        again = examination.guarded(
+            case, manners.PLAIN, lambda: examination.caller.plainly(case.inputs)
+        )
+        if all(again[name].tobytes() == first.outputs[name].tobytes() for name in again):
+            examination.count(first)
+            continue
+        observation = examination.judged(case, manners.PLAIN, again)
+        examination.count(observation)
+        if kernel.deterministic and _accepted_but_unequal(first, observation):
+            text = "the same input gave different bits, each of them allowed; declare deterministic=False if so"
+            raise Ended("fail", text, case, cause="nondeterministic")
+    if (
+        kernel.batch_invariant
+        and kernel.deterministic
+        and examination.contract.rows_are_independent
+    ):
+        _first_rows_alone(examination, plan)
+
+
+def _first_rows_alone(examination: Examination, plan: Plan) -> None:
+    *experts, rows, columns = plan.plain_shape()
+    batch = examination.ordinary((*experts, 3 * rows, columns), plan.dtype)
+    part = Case("the first rows alone", cropped(batch.inputs, len(experts), slice(rows)))
+    together, alone = examination.run(batch), examination.run(part)
+    if together and alone and _accepted_but_unequal(alone, together):
+        text = "a row's bits depend on the rest of the batch; declare batch_invariant=False if so"
+        raise Ended("fail", text, batch, cause="batch-dependent")
+
+
+def _accepted_but_unequal(first: Observation, second: Observation) -> bool:
+    """Whether two accepted answers differ where their matrices overlap."""
+    if first.mismatches or second.mismatches:
+        return False
+    others = {comparison.output: comparison.actual for comparison in second.comparisons}
+    return any(
+        differs(
+            each.format, each.actual, others[each.output][tuple(map(slice, each.actual.shape))]
+        ).any()
+        for each in first.comparisons
+        if each.output in first.outputs and each.actual.ndim >= 2
+    )
+
+
+def streams(examination: Examination) -> None:
+    _require_gpu(examination)
+    plan = next(examination.plans())
+    case = examination.ordinary(plan.plain_shape(), plan.dtype)
+    examination.run(case, manners.SIDE_STREAM)
+    # A kernel that must refuse some values has to wait for the GPU, which a graph cannot hold.
+    if not examination.contract.may_refuse and examination.kernel.framework == "torch":
+        examination.run(case, manners.GRAPH)
+
+
+def large(examination: Examination) -> None:
+    _require_gpu(examination)
+    if examination.settings.profile.name == "quick":
+        raise Ended("skip", "it runs from the standard profile")
+    if not examination.contract.stacks:
+        raise Ended("skip", "this contract's outputs cannot be checked piece by piece")
+    plan = min(examination.plans(), key=lambda plan: plan.dtype.itemsize)
+    *experts, rows, columns = plan.plain_shape()
+    # With three tiles of rows, an index that wraps at a power of two lands on other values.
+    shape: Shape = (*experts, 3 * rows, columns)
+    case = examination.ordinary(shape, plan.dtype)
+    with huge.gpu_to_ourselves(examination.caller.device):
+        if torch.cuda.mem_get_info(examination.caller.device)[0] < _LARGE_BYTES:
+            raise Ended("skip", f"it needs {_LARGE_BYTES / 2**30:.0f} GiB of free GPU memory")
+        observation = examination.run(case, manners.LARGE)
+    if observation and not observation.mismatches:
+        for each in observation.comparisons:
+            others = huge.copies_needed(case.inputs) - 1 if each.actual.ndim else 0
+            examination.credit(each.output, each.elements * others, 0, each.open * others)
+
+
+def _require_memory_access(examination: Examination) -> None:
+    if not examination.caller.framework.sees_memory:
+        raise Ended("skip", f"a {examination.kernel.framework} kernel gets copies of its inputs")
+
+
+def _require_gpu(examination: Examination) -> None:
+    if not examination.caller.on_gpu:
+        raise Ended("skip", "it needs a GPU")
+    _require_memory_access(examination)

@@ -1,0 +1,92 @@
+"""The checks that vary a kernel's values and shapes."""
+
+import zlib
+from collections.abc import Callable
+
+import hypothesis
+import numpy as np
+
+from bitparity.conformance.examination import Ended, Examination
+from bitparity.conformance.inputs import tensors
+from bitparity.conformance.inputs.plan import Case, Plan, narrow
+from bitparity.conformance.inputs.shapes import awkward_shapes
+from bitparity.conformance.strategies import matrices
+from bitparity.reference.arrays import Array
+
+
+def fixed(check: str) -> Callable[[Examination], None]:
+    def run(examination: Examination) -> None:
+        for plan in examination.plans():
+            for case in examination.contract.cases(check, plan):
+                examination.run(case)
+
+    return run
+
+
+def values(examination: Examination) -> None:
+    for plan in examination.plans():
+        examination.run(examination.ordinary(plan.plain_shape(), plan.dtype))
+        for number, x in enumerate(_examples(examination, plan)):
+            _run_in_any_shape(examination, f"random example {number}", x, plan)
+
+
+def _examples(examination: Examination, plan: Plan) -> list[Array]:
+    """Draws from seeded bytes. Hypothesis's own generator also uses constants that it finds in
+    whichever modules are imported, so its seed alone would not reproduce a run."""
+    drawn: list[Array] = []
+
+    @hypothesis.settings(database=None, deadline=None)
+    @hypothesis.given(matrices(examination.contract, plan.dtype, plan.grain))
+    def collect(x: Array) -> None:
+        drawn.append(x)
+
+    subject = f"{examination.contract.id} {plan.dtype}"
+    generator = np.random.default_rng([examination.settings.seed, zlib.crc32(subject.encode())])
+    while len(drawn) < plan.profile.examples:
+        collect.hypothesis.fuzz_one_input(generator.bytes(1024))  # type: ignore[attr-defined]
+        # All zeros is what the strategy shrinks to, and belongs to `tiny`.
+        if drawn and np.count_nonzero(drawn[-1]) < drawn[-1].size // 2:
+            drawn.pop()
+    return drawn
+
+
+def _run_in_any_shape(examination: Examination, label: str, x: Array, plan: Plan) -> None:
+    """A refused shape is for `shapes` to report; here the values are tried again in a plain one."""
+    contract = examination.contract
+    if examination.run(Case(label, contract.from_values(x)), quietly=True) is None:
+        examination.run(Case(label, contract.from_values(plan.matrix_of(x))))
+
+
+def shapes(examination: Examination) -> None:
+    plans = list(examination.plans())
+    contract = examination.contract
+    for number, plan in enumerate(plans):
+        awkward = awkward_shapes(plan, contract.elementwise)
+        for shape in (
+            plan.plain_shape(),
+            *awkward,
+            *examination.kernel.shapes[number :: len(plans)],
+        ):
+            examination.run(examination.ordinary(shape, plan.dtype))
+
+
+def real_tensors(examination: Examination) -> None:
+    settings = examination.settings
+    if settings.tensors is None:
+        raise Ended("skip", "no tensors were given")
+    used = 0
+    for label, matrix in tensors.pieces(
+        settings.tensors, settings.profile.tensor_elements, settings.seed
+    ):
+        used += matrix.size
+        for plan in examination.plans():
+            x = narrow(matrix, plan.dtype)
+            if x.shape[0] % plan.grain[0] or x.shape[1] % plan.grain[1]:
+                x = plan.matrix_of(x)
+            elif plan.experts:
+                x = np.stack([x, x[::-1] * x.dtype.type(0.5)])
+            _run_in_any_shape(examination, label, x, plan)
+    stored = tensors.stored_tensors(settings.tensors)
+    total = sum(tensor.size for tensor in stored)
+    how_many = "all" if used == total else f"a sample of {used:,} of the"
+    examination.notes.append(f"Tried {how_many} {total:,} elements in {len(stored)} tensors.")

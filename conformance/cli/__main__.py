@@ -1,0 +1,3 @@
+from bitparity.conformance.cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""`bitparity list` and `bitparity explain`."""
+
+import textwrap
+from collections.abc import Callable, Sequence
+
+from bitparity.conformance.contracts.catalogue import contract_names, get_contract
+from bitparity.conformance.contracts.wording import format_facts
+from bitparity.conformance.key_values import parse_settings
+from bitparity.reference.errors import one_of
+from bitparity.reference.formats import FORMATS
+from bitparity.reference.layouts import LAYOUTS
+from bitparity.reference.recipes import RECIPES
+from bitparity.reports.text import options_text, printable
+
+Rows = list[tuple[str, ...]]
+
+_WIDTH = 100
+
+
+def _checks() -> Rows:
+    from bitparity.conformance.checks.table import CHECKS
+
+    return [(name, check.summary) for name, check in CHECKS.items()]
+
+
+def _libraries() -> Rows:
+    from bitparity.conformance.libraries.discovery import library_names
+
+    return [(name,) for name in library_names()]
+
+
+_TABLES: dict[str, Callable[[], Rows]] = {
+    "formats": lambda: [tuple(format_facts(entry).split(": ", 1)) for entry in FORMATS.values()],
+    "recipes": lambda: [
+        (name, f"{entry.element} under {entry.scale_format}, block {entry.block}", entry.evidence)
+        for name, entry in RECIPES.items()
+    ],
+    "layouts": lambda: [(name, entry.summary, entry.evidence) for name, entry in LAYOUTS.items()],
+    "contracts": lambda: [(name, get_contract(name).signature()) for name in contract_names()],
+    "checks": _checks,
+    "libraries": _libraries,
+}
+
+
+def listing(kind: str) -> str:
+    if one_of("kind", kind, [*_TABLES, "all"]) != "all":
+        return _columns(_TABLES[kind]())
+    return "\n\n".join(
+        f"{name}\n{textwrap.indent(_columns(rows()), '  ')}" for name, rows in _TABLES.items()
+    )
+
+
+def _columns(rows: Rows) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+
+
+def explanation(name: str, settings: Sequence[str]) -> str:
+    """A recipe's, layout's or format's bare name stands for its first contract."""
+    for family, table in (("quantize", RECIPES), ("pack", LAYOUTS), ("cast", FORMATS)):
+        if name in table:
+            name = f"{family}/{name}"
+    contract = get_contract(name, parse_settings(settings))
+    sections = [
+        ("Signature", [contract.signature(), *contract.describe_ports()]),
+        *contract.explain(),
+        ("Options", [options_text({**contract.defaults, **contract.options})]),
+    ]
+    parts = [contract.name]
+    for heading, lines in sections:
+        wrapped = [
+            textwrap.fill(
+                line,
+                _WIDTH,
+                initial_indent="  ",
+                subsequent_indent="      ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+            for line in lines
+            if line
+        ]
+        if wrapped:
+            parts.append("\n".join([heading, *wrapped]))
+    return printable("\n\n".join(parts))

@@ -1,0 +1,1 @@
+"""Operations, each with a signature, a reference, inputs and an acceptance rule."""

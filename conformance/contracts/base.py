@@ -1,0 +1,185 @@
+"""What every contract provides."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bitparity.conformance.acceptance import Comparison, exact
+from bitparity.conformance.contracts.options import VALUE_DTYPES
+from bitparity.conformance.contracts.ports import Port, Storage, WrongSignature
+from bitparity.conformance.inputs.plan import Case, Inputs, Plan
+from bitparity.reference.arrays import Array, DType, Shape
+from bitparity.reports.record import Line
+
+Outputs = Mapping[str, Array]
+Section = tuple[str, list[str]]
+
+VALUE_CHECKS = ("boundaries", "tiny", "nonfinite", "exhaustive")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contract(ABC):
+    """An operation with its options chosen: a signature, inputs, a reference and an acceptance rule.
+
+    Inputs are held in logical form, unpacked and row-major, and the first has the shape of the
+    whole problem. That lets one shrinker cut down the inputs of every contract.
+    """
+
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    defaults: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    experts: bool = False
+
+    # Whether the first input holds values, so that a kernel is tried on each dtype it declares.
+    takes_values: ClassVar[bool] = True
+    # Whether each element is handled alone, so that any rank will do.
+    elementwise: ClassVar[bool] = False
+
+    @property
+    def id(self) -> str:
+        """The name and the options, in characters that `pytest -k` accepts."""
+        options = sorted(self.options.items())
+        return self.name + "".join(
+            f"+{name}" if value is True else f"+{name}-{id_text(value)}" for name, value in options
+        )
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        """Those that a kernel may declare."""
+        return VALUE_DTYPES
+
+    @property
+    def value_checks(self) -> tuple[str, ...]:
+        """Those of `VALUE_CHECKS` for which it has fixed inputs."""
+        return VALUE_CHECKS
+
+    @property
+    def grain(self) -> tuple[int, int]:
+        """The rows and columns of the first input are multiples of these."""
+        return 1, 1
+
+    @property
+    def rows_are_independent(self) -> bool:
+        """Whether a row's outputs are the same whatever other rows there are."""
+        return True
+
+    @property
+    def stacks(self) -> bool:
+        """Whether repeating every argument along its first axis repeats every output likewise."""
+        return True
+
+    @property
+    def may_refuse(self) -> bool:
+        """Whether `refuses` holds for some inputs, so that a kernel must look at its results."""
+        return False
+
+    @property
+    @abstractmethod
+    def input_ports(self) -> tuple[Port, ...]: ...
+
+    @property
+    @abstractmethod
+    def output_ports(self) -> tuple[Port, ...]: ...
+
+    def signature(self) -> str:
+        def listed(ports: tuple[Port, ...]) -> str:
+            return ", ".join(port.name for port in ports)
+
+        returned = listed(self.output_ports)
+        many = len(self.output_ports) > 1
+        return f"({listed(self.input_ports)}) -> {f'({returned})' if many else returned}"
+
+    def describe_ports(self) -> list[str]:
+        ports = {port.name: port for port in (*self.input_ports, *self.output_ports)}
+        width = max(map(len, ports))
+        return [f"{name:<{width}}  {port.description}" for name, port in ports.items()]
+
+    @abstractmethod
+    def explain(self) -> list[Section]:
+        """The arithmetic, the edge rules, the source and the evidence."""
+
+    def magnitudes(self, dtype: DType) -> tuple[float, float]:
+        """The range over which random inputs spread."""
+        return 2.0**-8, 2.0**8
+
+    @abstractmethod
+    def from_values(self, x: Array) -> Inputs:
+        """Valid inputs made from any float array of a valid shape."""
+
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
+        """The fixed inputs of one of `value_checks`."""
+        return iter(())
+
+    def refuses(self, inputs: Inputs) -> bool:
+        """Whether a kernel must raise an error instead of answering."""
+        return False
+
+    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
+        """What the kernel is given."""
+        return tuple(inputs[port.name] for port in self.input_ports)
+
+    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
+        """The inverse of `arguments`, for a call that somebody else made."""
+        inputs = {
+            port.name: np.asarray(a) for port, a in zip(self.input_ports, arguments, strict=True)
+        }
+        name, main = next(iter(inputs.items()))
+        if self.takes_values and main.dtype.name not in self.dtypes:
+            raise WrongSignature(
+                f"{name} has dtype {main.dtype}, not one of {', '.join(self.dtypes)}"
+            )
+        self.require_rank(name, main.shape)
+        return inputs
+
+    def require_rank(self, name: str, shape: Shape) -> None:
+        if not self.elementwise and len(shape) != 2 + self.experts:
+            hint = "; pass experts=True for three dimensions" if len(shape) == 3 else ""
+            raise WrongSignature(f"{name} has shape {list(shape)}{hint}")
+
+    @abstractmethod
+    def storage(self, inputs: Inputs) -> dict[str, Storage]: ...
+
+    @abstractmethod
+    def expected(self, inputs: Inputs) -> dict[str, Array]:
+        """Each output's logical codes."""
+
+    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+        """The acceptance rule, on logical codes. `actual` may lack some outputs."""
+        expected, storage = self.expected(inputs), self.storage(inputs)
+        return [exact(name, storage[name].format, expected[name], actual[name]) for name in actual]
+
+    def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
+        """Compare what a kernel returned, padding included."""
+        storage = self.storage(inputs)
+        read = {name: storage[name].read(name, array) for name, array in returned.items()}
+        paddings = [padding for _, found in read.values() for padding in found]
+        return self.compare(inputs, {name: codes for name, (codes, _) in read.items()}) + paddings
+
+    def answer(self, inputs: Inputs) -> dict[str, Array]:
+        """What a correct kernel returns."""
+        storage = self.storage(inputs)
+        return {name: storage[name].write(codes) for name, codes in self.expected(inputs).items()}
+
+    def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
+        """The numbers that lead to one element of an output."""
+        return []
+
+
+def id_text(value: object) -> str:
+    if isinstance(value, tuple | list):
+        return "x".join(map(id_text, value))
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    # Operators keep distinct spellings, so that two formulas never share an id.
+    for symbol, word in {
+        "*": "_mul_",
+        "/": "_div_",
+        "+": "_add_",
+        "<": "_lt_",
+        ">": "_gt_",
+    }.items():
+        text = text.replace(symbol, word)
+    return re.sub(r"[^\w.\[\]-]", "_", text.replace("(", "[").replace(")", "]").replace(" ", ""))

@@ -1,0 +1,187 @@
+"""What `quantize/<recipe>` and `dequantize/<recipe>` have in common."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bitparity.conformance.contracts import wording
+from bitparity.conformance.contracts.base import Contract, Section
+from bitparity.conformance.contracts.options import Options
+from bitparity.conformance.contracts.ports import Port, Storage
+from bitparity.conformance.inputs.blocks import amax_span
+from bitparity.conformance.inputs.plan import Inputs, narrow
+from bitparity.reference.arrays import Array, DType, Shape
+from bitparity.reference.blocking import Blocking
+from bitparity.reference.errors import InputError
+from bitparity.reference.formats import get_format
+from bitparity.reference.formulas import FUNCTIONS, names_in
+from bitparity.reference.layout_record import Layout
+from bitparity.reference.quantized import as_tensor_wide
+from bitparity.reference.quantizer import computed_tensor_scale, out_of_range
+from bitparity.reference.recipe_record import Recipe
+from bitparity.reference.recipes import PUBLIC_FIELDS
+from bitparity.reference.recipes import recipe as get_recipe
+
+# Beyond this, the libraries' own reciprocals overflow; no calibration gives such a scale.
+_GIVEN_SCALE_LIMIT = 2.0**100
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockScaled(Contract):
+    recipe: Recipe
+    code_layout: Layout
+    scale_layout: Layout
+    padding: str
+
+    @staticmethod
+    def fields_from(subject: str, options: Options) -> dict[str, Any]:
+        base = get_recipe(subject)
+
+        def take(field: str) -> Any:
+            return options.take(
+                field,
+                getattr(base, field),
+                lambda value: getattr(get_recipe(base, **{field: value}), field),
+            )
+
+        recipe = get_recipe(base, **{field: take(field) for field in PUBLIC_FIELDS})
+        element = recipe.element_type
+        fields = {
+            "recipe": recipe,
+            "code_layout": options.layout(
+                "code_layout", "nibbles" if element.bits == 4 else "row_major"
+            ),
+            "scale_layout": options.layout("scale_layout", "row_major"),
+            "padding": options.padding(),
+            "experts": options.flag("experts"),
+        }
+        for option, format in (("code_layout", element), ("scale_layout", recipe.scale_type)):
+            layout = fields[option]
+            if isinstance(layout, Layout) and layout.bits not in (None, format.bits):
+                raise InputError(
+                    f"{option} is {layout.name!r}, which holds {layout.bits}-bit fields, but "
+                    f"{format.name} has {format.bits} bits; choose another layout."
+                )
+        if recipe.axis not in (-2, -1, 0, 1):
+            raise InputError(f"axis is {recipe.axis}; a contract's matrices have axes 0 and 1.")
+        return fields
+
+    @property
+    def rule(self) -> Recipe:
+        """The recipe with its axis counted from the end, so that experts do not shift it."""
+        return (
+            self.recipe
+            if self.recipe.axis < 0
+            else get_recipe(self.recipe, axis=self.recipe.axis - 2)
+        )
+
+    @property
+    def grain(self) -> tuple[int, int]:
+        block = self.recipe.block
+        cell = [1, 1]
+        if isinstance(block, tuple):
+            cell = list(block)
+        elif isinstance(block, int):
+            cell[self.rule.axis] = block
+        grain = [1, 1] if self.recipe.ragged else cell
+        for layout, unit in ((self.code_layout, [1, 1]), (self.scale_layout, cell)):
+            if not layout.pads and layout.tile != (1, 1):
+                grain = [
+                    math.lcm(g, t * u) for g, t, u in zip(grain, layout.tile, unit, strict=True)
+                ]
+        return grain[0], grain[1]
+
+    @property
+    def rows_are_independent(self) -> bool:
+        return self.recipe.block != "tensor" and (self.recipe.block, self.rule.axis) != ("axis", -2)
+
+    @property
+    def stacks(self) -> bool:
+        layouts_stack = self.code_layout.rows_lead and self.scale_layout.rows_lead
+        return self.experts or (self.rows_are_independent and layouts_stack)
+
+    def magnitudes(self, dtype: DType) -> tuple[float, float]:
+        return amax_span(self.recipe, dtype)
+
+    def shape_text(self, inner: str = "rows, cols") -> str:
+        return f"[experts, {inner}]" if self.experts else f"[{inner}]"
+
+    def stored_ports(self) -> tuple[Port, ...]:
+        recipe, block = self.rule, self.recipe.block
+        extents = ["rows", "cols"]
+        if isinstance(block, tuple):
+            extents = [f"{name} / {size}" for name, size in zip(extents, block, strict=True)]
+        elif block == "tensor":
+            extents = ["1", "1"]
+        else:
+            extents[recipe.axis] = "1" if block == "axis" else f"{extents[recipe.axis]} / {block}"
+        grid = self.shape_text(", ".join(extents))
+        ports = [
+            Port(
+                "codes",
+                wording.stored_text(recipe.element_type, self.shape_text(), self.code_layout),
+            ),
+            Port("scales", wording.stored_text(recipe.scale_type, grid, self.scale_layout)),
+        ]
+        if recipe.zero_point_format:
+            stored = wording.stored_text(
+                get_format(recipe.zero_point_format), grid, self.scale_layout
+            )
+            ports.append(Port("zero_points", stored))
+        return tuple(ports)
+
+    def tensor_wide_port(self, name: str) -> Port:
+        return Port(name, "float32 [experts]" if self.experts else "0-d float32")
+
+    def read_tensor_wide(self, name: str, given: Array, shape: Shape) -> Inputs:
+        return {name: np.broadcast_to(as_tensor_wide(name, given, shape), shape[:-2]).copy()}
+
+    def stored(self, shape: Shape) -> dict[str, Storage]:
+        recipe = self.rule
+        grid = Blocking.of(recipe, shape).grid
+        per_block = {"scales": recipe.scale_type}
+        if recipe.zero_point_format:
+            per_block["zero_points"] = get_format(recipe.zero_point_format)
+        return {
+            "codes": Storage(recipe.element_type, shape, self.code_layout, self.padding),
+            **{
+                name: Storage(
+                    format, grid, self.scale_layout, self.padding, of_values=format.bits > 8
+                )
+                for name, format in per_block.items()
+            },
+        }
+
+    def admissible(self, x: Array) -> Array:
+        """`x` with the values that the recipe refuses replaced by small ones."""
+        refused = out_of_range(x, self.recipe)
+        return np.where(refused, narrow(0.75, x.dtype), x) if refused.any() else x
+
+    def calibrated_scale(self, x: Array) -> Array:
+        """The tensor-wide scale that a calibration on `x` would give."""
+        finite = np.where(np.isfinite(x), x, np.zeros((), x.dtype))
+        scale = computed_tensor_scale(finite, self.rule)[1]
+        return np.asarray(np.clip(scale, 1 / _GIVEN_SCALE_LIMIT, _GIVEN_SCALE_LIMIT), np.float32)
+
+    def closing_sections(self, *formulas: str) -> list[Section]:
+        used = set().union(*map(names_in, formulas))
+        functions = [
+            f"{name}: {meaning}" for name, (_, meaning) in FUNCTIONS.items() if name in used
+        ]
+        layouts = dict.fromkeys((self.code_layout, self.scale_layout))
+        return [
+            ("Functions", functions),
+            (
+                "Formats",
+                [
+                    wording.format_facts(f)
+                    for f in (self.recipe.element_type, self.recipe.scale_type)
+                ],
+            ),
+            ("Layouts", [fact for layout in layouts for fact in wording.layout_facts(layout)]),
+            ("Oddities", list(self.recipe.notes)),
+            ("Source", [self.recipe.source]),
+            ("Evidence", [self.recipe.evidence]),
+        ]

@@ -1,0 +1,112 @@
+"""`dequantize/<recipe>`: codes and scales to values."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bitparity.conformance.contracts.base import Section
+from bitparity.conformance.contracts.block_scaled import BlockScaled
+from bitparity.conformance.contracts.decode import narrowed_codes, narrowing_text
+from bitparity.conformance.contracts.options import Options
+from bitparity.conformance.contracts.ports import Port, Storage
+from bitparity.conformance.contracts.staged import codes_of
+from bitparity.conformance.display import code_line, value_line
+from bitparity.conformance.inputs import codes as code_inputs
+from bitparity.conformance.inputs.plan import Case, Inputs, Plan
+from bitparity.reference.arrays import Array, Shape
+from bitparity.reference.blocking import Blocking
+from bitparity.reference.formats import get_format
+from bitparity.reference.quantized import Quantized, decoder_argument, dequantize
+from bitparity.reference.quantizer import run_recipe
+from bitparity.reports.record import Line
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dequantize(BlockScaled):
+    out_dtype: str
+
+    takes_values: ClassVar[bool] = False
+
+    @staticmethod
+    def fields_from(subject: str, options: Options) -> dict[str, Any]:
+        return BlockScaled.fields_from(subject, options) | {"out_dtype": options.out_dtype()}
+
+    @property
+    def input_ports(self) -> tuple[Port, ...]:
+        name = self.recipe.decoder_argument
+        return (*self.stored_ports(), *([self.tensor_wide_port(name)] if name else []))
+
+    @property
+    def output_ports(self) -> tuple[Port, ...]:
+        return (Port("values", f"{self.out_dtype} {self.shape_text()}"),)
+
+    def explain(self) -> list[Section]:
+        arithmetic = [
+            f"value = {self.recipe.decoder}",
+            "element and scale are what their codes stand for, and scale_code is the stored byte.",
+            "Each operation is float32, in the order written.",
+        ]
+        return [
+            ("Arithmetic", arithmetic),
+            ("Edge rules", [narrowing_text(self.out_dtype), "Any NaN equals any NaN."]),
+            *self.closing_sections(self.recipe.decoder),
+        ]
+
+    def from_values(self, x: Array) -> Inputs:
+        x = self.admissible(x)
+        scale = self.calibrated_scale(x) if self.recipe.tensor_scale else None
+        dither = np.full(x.shape, 0.5) if self.recipe.rounding == "stochastic" else None
+        q = run_recipe(x, self.rule, scale, dither=dither)
+        inputs = codes_of(q)
+        if name := self.recipe.decoder_argument:
+            inputs[name] = np.asarray(decoder_argument(q, self.rule, name), np.float32)
+        return inputs
+
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
+        name = self.recipe.decoder_argument
+        for label, inputs in code_inputs.pairs(check, self.rule, plan):
+            if name is None:
+                yield Case(label, inputs)
+                continue
+            for value in (1.0, 0.0123):
+                wide = plan.per_expert(value, inputs["codes"].shape)
+                yield Case(f"{label}, {name} {value}", inputs | {name: wide})
+
+    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
+        stored = self.stored(inputs["codes"].shape)
+        return tuple(
+            stored[port.name].write(inputs[port.name]) if port.name in stored else inputs[port.name]
+            for port in self.input_ports
+        )
+
+    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
+        given = super().inputs_from(arguments)
+        *leading, width = given["codes"].shape
+        shape = (*leading, width * 8 // (self.code_layout.bits or 8))
+        inputs = {
+            name: stored.read(name, given[name])[0] for name, stored in self.stored(shape).items()
+        }
+        name = self.recipe.decoder_argument
+        return inputs | (self.read_tensor_wide(name, given[name], shape) if name else {})
+
+    def storage(self, inputs: Inputs) -> dict[str, Storage]:
+        return {
+            "values": Storage(get_format(self.out_dtype), inputs["codes"].shape, of_values=True)
+        }
+
+    def expected(self, inputs: Inputs) -> dict[str, Array]:
+        values = dequantize(Quantized(recipe=self.rule, **inputs))
+        return {"values": narrowed_codes(values, self.out_dtype)}
+
+    def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
+        cell = Blocking.of(self.rule, inputs["codes"].shape).cell
+        block = tuple(i // extent for i, extent in zip(index, cell, strict=True))
+        lines = [
+            code_line("element", self.recipe.element_type, inputs["codes"][index]),
+            code_line("scale", self.recipe.scale_type, inputs["scales"][block]),
+        ]
+        if name := self.recipe.decoder_argument:
+            lines.append(value_line(name, inputs[name][index[:-2]]))
+        return lines

@@ -1,0 +1,130 @@
+"""`fused/cast`: TransformerEngine's scaled FP8 cast with a running amax."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bitparity.conformance.contracts import wording
+from bitparity.conformance.contracts.base import Contract, Section
+from bitparity.conformance.contracts.options import Options
+from bitparity.conformance.contracts.ports import Port, Storage
+from bitparity.conformance.display import place_on_grid, value_line
+from bitparity.conformance.inputs import elementwise
+from bitparity.conformance.inputs.plan import Case, Inputs, Plan, fixed_generator, narrow
+from bitparity.reference.arrays import Array, DType, Shape, bits_of
+from bitparity.reference.errors import one_of
+from bitparity.reference.evidence import Evidence
+from bitparity.reference.formats import FORMATS, Format, get_format
+from bitparity.reference.fused import scaled_cast
+from bitparity.reference.quantized import as_tensor_wide
+from bitparity.reports.record import Line
+
+_FP8 = [name for name, entry in FORMATS.items() if entry.bits == 8 and entry.kind == "float"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FusedCast(Contract):
+    format: Format
+    # Only the diagnosis changes these, to model a fault.
+    rounding: str = "nearest_even"
+    overflow: str = "saturate"
+
+    elementwise: ClassVar[bool] = True
+
+    @staticmethod
+    def fields_from(subject: str, options: Options) -> dict[str, Any]:
+        name = options.take(
+            "format", "e4m3fn", lambda value: one_of("format", get_format(value).name, _FP8)
+        )
+        return {"format": get_format(name)}
+
+    @property
+    def input_ports(self) -> tuple[Port, ...]:
+        return (
+            Port("x", "values of any shape"),
+            Port("scale", "0-d float32"),
+            Port("amax", "0-d float32"),
+        )
+
+    @property
+    def output_ports(self) -> tuple[Port, ...]:
+        return (
+            Port("codes", wording.stored_text(self.format, "of x's shape")),
+            Port("amax", "0-d float32, the running value; a kernel may update it in place"),
+            Port("scale_inv", "0-d float32"),
+        )
+
+    def explain(self) -> list[Section]:
+        arithmetic = [
+            "codes     = x * scale in float32, rounded to nearest, ties to even",
+            "amax      = max(amax, |x|), taken before scaling",
+            "scale_inv = 1 / scale",
+            wording.format_facts(self.format),
+        ]
+        source = "NVIDIA/TransformerEngine transformer_engine/common/util/vectorized_pointwise.h @d0067d0"
+        return [
+            ("Arithmetic", arithmetic),
+            (
+                "Edge rules",
+                ["Overflow and infinities saturate.", "amax ignores NaN and keeps inf."],
+            ),
+            ("Source", [source]),
+            ("Evidence", [Evidence.SOURCE]),
+        ]
+
+    def magnitudes(self, dtype: DType) -> tuple[float, float]:
+        return 2.0**-14, 2.0**14
+
+    def from_values(self, x: Array) -> Inputs:
+        # As in delayed scaling, the scale comes from an amax that is close but not current.
+        earlier = float(np.abs(x.reshape(-1)[::7].astype(np.float64)).max(initial=0))
+        earlier = earlier if 2.0**-60 < earlier < 2.0**60 else 1.0
+        return _inputs(x, self.format.max_value / earlier, earlier)
+
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
+        for scale, amax in ((1.0, 0.0), (3.3, 2.0**20)):
+            for label, x in elementwise.CASES[check](self.format, plan, scale):
+                yield Case(f"{label}, scale {scale}", _inputs(x, scale, amax))
+        if check == "boundaries":
+            noise = fixed_generator().uniform(-1, 1, plan.matrix_of(np.zeros(1)).shape)
+            last = noise.size - 1
+            for position in (0, 1, 7, 31, 255, 256 * 8 - 1, last // 2, last):
+                x = noise.copy()
+                x.flat[position] = -3.3
+                yield Case(f"amax at element {position}", _inputs(narrow(x, plan.dtype), 64.0, 0.5))
+
+    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
+        inputs = super().inputs_from(arguments)
+        return inputs | {name: as_tensor_wide(name, inputs[name], ()) for name in ("scale", "amax")}
+
+    def storage(self, inputs: Inputs) -> dict[str, Storage]:
+        scalar = Storage(get_format("fp32"), (), of_values=True)
+        return {
+            "codes": Storage(self.format, inputs["x"].shape),
+            "amax": scalar,
+            "scale_inv": scalar,
+        }
+
+    def expected(self, inputs: Inputs) -> dict[str, Array]:
+        codes, amax, scale_inv = scaled_cast(
+            *(inputs[name] for name in ("x", "scale", "amax")),
+            format=self.format,
+            rounding=self.rounding,
+            overflow=self.overflow,
+        )
+        return {"codes": codes, "amax": bits_of(amax), "scale_inv": bits_of(scale_inv)}
+
+    def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
+        scale = value_line("scale", inputs["scale"])
+        if output != "codes":
+            return [scale, value_line("running amax", inputs["amax"])]
+        with np.errstate(all="ignore"):
+            scaled = inputs["x"][index].astype(np.float32) * inputs["scale"]
+        place = place_on_grid(scaled, self.format)
+        return [value_line("input", inputs["x"][index]), scale, value_line("scaled", scaled, place)]
+
+
+def _inputs(x: Array, scale: float, amax: float) -> Inputs:
+    return {"x": x, "scale": np.asarray(scale, np.float32), "amax": np.asarray(amax, np.float32)}

@@ -1,0 +1,223 @@
+"""`quantize/<recipe>`: values to codes and scales."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bitparity.conformance.acceptance import Comparison
+from bitparity.conformance.contracts import wording
+from bitparity.conformance.contracts.base import Outputs, Section
+from bitparity.conformance.contracts.block_scaled import BlockScaled
+from bitparity.conformance.contracts.cast import random_bits_ports, random_width_option
+from bitparity.conformance.contracts.options import VALUE_DTYPES, Options
+from bitparity.conformance.contracts.ports import Port, Storage
+from bitparity.conformance.contracts.staged import StagedJudge, codes_of
+from bitparity.conformance.display import code_line, place_on_grid, value_line
+from bitparity.conformance.inputs import blocks
+from bitparity.conformance.inputs.plan import Case, Inputs, Plan, narrow, random_bits_like
+from bitparity.reference.arrays import Array, Shape, bits_of
+from bitparity.reference.blocking import Blocking
+from bitparity.reference.formats import get_format
+from bitparity.reference.quantizer import (
+    computed_tensor_scale,
+    intermediates,
+    out_of_range,
+    run_recipe,
+)
+from bitparity.reference.recipe_record import NONFINITE_RULES, OPEN_CASES
+from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
+from bitparity.reports.record import Line
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quantize(BlockScaled):
+    computed: bool = False
+    random_width: int | None = None
+
+    @staticmethod
+    def fields_from(subject: str, options: Options) -> dict[str, Any]:
+        fields = BlockScaled.fields_from(subject, options)
+        recipe = fields["recipe"]
+        if recipe.tensor_scale:
+            fields["computed"] = (
+                options.choice("tensor_scale", "given", ("given", "computed")) == "computed"
+            )
+        return fields | {"random_width": random_width_option(options, recipe.rounding)}
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return (*VALUE_DTYPES, "float64") if self.recipe.exact else VALUE_DTYPES
+
+    @property
+    def rows_are_independent(self) -> bool:
+        return super().rows_are_independent and not self.computed
+
+    @property
+    def stacks(self) -> bool:
+        # Repeating the rows leaves a computed tensor scale as it is.
+        return replace(self, computed=False).stacks if self.computed else super().stacks
+
+    @property
+    def may_refuse(self) -> bool:
+        return self.recipe.nonfinite == "refuse" or self.recipe.amax_limit is not None
+
+    @property
+    def given_scale(self) -> str | None:
+        return None if self.computed else self.recipe.tensor_scale
+
+    @property
+    def input_ports(self) -> tuple[Port, ...]:
+        given = (self.tensor_wide_port(self.given_scale),) if self.given_scale else ()
+        return (
+            Port("x", f"values {self.shape_text()}"),
+            *given,
+            *random_bits_ports(self.random_width),
+        )
+
+    @property
+    def output_ports(self) -> tuple[Port, ...]:
+        computed = (self.tensor_wide_port(str(self.recipe.tensor_scale)),) if self.computed else ()
+        return (*self.stored_ports(), *computed)
+
+    def explain(self) -> list[Section]:
+        recipe = self.recipe
+        named = POWER_OF_TWO_RULES.get(recipe.scale_rule)
+        raw = named.summary if named else recipe.scale_rule
+        steps = {
+            str(recipe.tensor_scale): recipe.tensor_scale_rule if self.computed else None,
+            "amax": f"the largest magnitude in the block (block={recipe.block}, axis={recipe.axis})",
+            "raw_scale": f"{raw}, at least {recipe.scale_min!r}" if recipe.scale_min else raw,
+            "scale": f"raw_scale as {recipe.scale_format}"
+            + ("" if named else f", rounded {wording.ROUNDING_WORDS[recipe.scale_rounding]}"),
+            "zero_point": recipe.zero_point_rule,
+            "factor": recipe.factor,
+            "scaled": recipe.scaled,
+            "code": f"scaled as {recipe.element}, rounded {wording.ROUNDING_WORDS[recipe.rounding]}",
+        }
+        arithmetic = [f"{name:<12} = {rule}" for name, rule in steps.items() if rule]
+        arithmetic.append(
+            "Each step is exact."
+            if recipe.exact
+            else "Each operation is float32, in the order written."
+        )
+        edges = [
+            wording.overflow_rule_text(recipe.element_type, recipe.overflow),
+            f"NaN and inf: {NONFINITE_RULES[recipe.nonfinite]}.",
+            "-0 keeps its sign." if recipe.negative_zero else "-0 is never written.",
+        ]
+        if recipe.amax_limit:
+            edges.append(f"A magnitude of {recipe.amax_limit:g} or more is refused with an error.")
+        acceptance = [
+            "Interval: each rcp may be 1 ulp off, unless its operand has an E4M3 mantissa."
+            if recipe.approximate
+            else "Exact.",
+            "Scales are judged first, then the codes given the kernel's own scales.",
+            "Codes are free under a NaN scale, and for a NaN that the format cannot hold.",
+            *(f"Left open: {OPEN_CASES[case]}." for case in recipe.open_cases),
+        ]
+        formulas = (
+            (recipe.scale_rule, recipe.factor, recipe.scaled)
+            if not named
+            else (recipe.factor, recipe.scaled)
+        )
+        return [
+            ("Arithmetic", arithmetic),
+            ("Edge rules", edges),
+            ("Acceptance", acceptance),
+            *self.closing_sections(*formulas),
+        ]
+
+    def from_values(self, x: Array) -> Inputs:
+        x = self.admissible(x)
+        return self._inputs(x, self.calibrated_scale(x) if self.given_scale else None)
+
+    def _inputs(self, x: Array, scale: Array | None) -> Inputs:
+        inputs = {"x": x}
+        if self.given_scale and scale is not None:
+            inputs[self.given_scale] = scale
+        return inputs | random_bits_like(x, self.random_width)
+
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
+        if check == "nonfinite" and self.may_refuse:
+            yield from self._refused_cases(plan)
+        for label, x, scale in blocks.matrices(check, self.rule, plan, self.computed):
+            yield Case(label, self._inputs(self.admissible(x), scale))
+
+    def _refused_cases(self, plan: Plan) -> Iterator[Case]:
+        limit = self.recipe.amax_limit
+        for value in (np.nan, np.inf, -np.inf, *((limit, -limit) if limit else ())):
+            x = narrow(plan.matrix_of(np.ones(1)), plan.dtype)
+            x.flat[x.size // 3] = value
+            yield Case(f"one {value}", self._inputs(x, np.ones(x.shape[:-2], np.float32)))
+
+    def refuses(self, inputs: Inputs) -> bool:
+        return bool(out_of_range(inputs["x"], self.recipe).any())
+
+    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
+        inputs = super().inputs_from(arguments)
+        if name := self.given_scale:
+            inputs |= self.read_tensor_wide(name, inputs[name], inputs["x"].shape)
+        return inputs
+
+    def storage(self, inputs: Inputs) -> dict[str, Storage]:
+        shape = inputs["x"].shape
+        stored = self.stored(shape)
+        if self.computed:
+            stored[str(self.recipe.tensor_scale)] = Storage(
+                get_format("fp32"), shape[:-2], of_values=True
+            )
+        return stored
+
+    def _tensor_scale(self, inputs: Inputs) -> Array | None:
+        if self.computed:
+            return computed_tensor_scale(inputs["x"], self.rule)[1]
+        return inputs[self.given_scale] if self.given_scale else None
+
+    def _dither(self, inputs: Inputs) -> Array | None:
+        return inputs["random_bits"] / 2.0**self.random_width if self.random_width else None
+
+    def expected(self, inputs: Inputs) -> dict[str, Array]:
+        scale = self._tensor_scale(inputs)
+        outputs = codes_of(run_recipe(inputs["x"], self.rule, scale, dither=self._dither(inputs)))
+        if self.computed and scale is not None:
+            outputs[str(self.recipe.tensor_scale)] = bits_of(scale)
+        return outputs
+
+    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+        judge = StagedJudge(
+            inputs["x"], self.rule, self._tensor_scale(inputs), self._dither(inputs)
+        )
+        return judge.compare(actual)
+
+    def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
+        x, recipe = inputs["x"], self.rule
+        if output == recipe.tensor_scale:
+            return [value_line("tensor_amax", computed_tensor_scale(x, recipe)[0][index])]
+        if output not in ("codes", "scales", "zero_points"):
+            return []
+        cell = Blocking.of(recipe, x.shape).cell
+        at = index if output == "codes" else tuple(i * n for i, n in zip(index, cell, strict=True))
+        block = x[tuple(slice(i - i % n, i - i % n + n) for i, n in zip(at, cell, strict=True))]
+        scale = self._tensor_scale(inputs)
+        scale = None if scale is None else np.asarray(scale[index[:-2]])
+        named = intermediates(block.reshape(1, -1), recipe, scale)
+        lines = [] if scale is None else [value_line(str(recipe.tensor_scale), scale)]
+        if output != "codes":
+            raw = named["raw_scale"][0, 0]
+            place = place_on_grid(raw, recipe.scale_type)
+            return [
+                *lines,
+                value_line("amax", named["amax"][0, 0]),
+                value_line("raw scale", raw, place),
+            ]
+        scaled = named["scaled"].reshape(block.shape)[
+            tuple(i % n for i, n in zip(at, cell, strict=True))
+        ]
+        return [
+            value_line("input", x[index]),
+            *lines,
+            code_line("scale", recipe.scale_type, named["stored_scale"][0, 0]),
+            value_line("scaled", scaled, place_on_grid(scaled, recipe.element_type)),
+        ]

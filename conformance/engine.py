@@ -1,0 +1,250 @@
+"""Running one check on one kernel. Every kernel, ours or anybody's, goes through here."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from bitparity.conformance import saved
+from bitparity.conformance.calling.caller import Misbehaviour
+from bitparity.conformance.calling.manners import PLAIN, Manner
+from bitparity.conformance.checks.table import CHECKS
+from bitparity.conformance.contracts.base import Outputs
+from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.diagnosis.diagnose import Diagnosis, diagnose
+from bitparity.conformance.display import code_line, input_failure
+from bitparity.conformance.examination import Ended, Examination, Observation, Raised, Watch
+from bitparity.conformance.inputs.plan import Case, Inputs
+from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.settings import Settings
+from bitparity.conformance.shrinking import shrink
+from bitparity.reference.arrays import first_index
+from bitparity.reports.record import Cause, Failure, Result, Status
+
+_REFUSALS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`saved_input` is the contents of the file that replays a failure."""
+
+    result: Result
+    saved_input: bytes | None = None
+
+
+def blank_result(kernel: Kernel, check: str, status: Status, reason: str = "") -> Result:
+    return Result(
+        id=f"{kernel.id}:{check}",
+        contract=kernel.contract.name,
+        options=dict(kernel.contract.options),
+        kernel=kernel.name,
+        target=kernel.target,
+        check=check,
+        status=status,
+        declarations=dict(kernel.declared),
+        reason=reason,
+    )
+
+
+def run_check(
+    kernel: Kernel,
+    check: str,
+    settings: Settings,
+    watch: Watch | None = None,
+    procedure: Callable[[Examination], object] | None = None,
+) -> Outcome:
+    """`procedure` takes the place of the check's own, as when replaying one input."""
+    if check in (*settings.skip, *kernel.skip):
+        return Outcome(blank_result(kernel, check, "skip", "skipped on request"))
+    started = time.perf_counter()
+    examination = Examination(kernel, settings, watch)
+    try:
+        ended = _run(examination, procedure or CHECKS[check].run)
+        outcome = _conclude(examination, check, ended)
+    except Ended as fatal:
+        # The kernel took the context down while a failure was being shrunk or explained.
+        outcome = _ended(examination, check, fatal)
+    _add_counts(outcome.result, examination)
+    outcome.result.seconds = round(time.perf_counter() - started, 4)
+    return outcome
+
+
+def judge_recorded(kernel: Kernel, case: Case, outputs: Outputs) -> Result:
+    """The result for one call that has been made already, by a kernel that cannot be called."""
+    examination = Examination(kernel, Settings(), can_call=False)
+    examination.count(examination.judged(case, PLAIN, outputs))
+    result = _conclude(examination, "values", None).result
+    _add_counts(result, examination)
+    return result
+
+
+def _add_counts(result: Result, examination: Examination) -> None:
+    kernel = examination.kernel
+    result.cases, result.outputs = examination.cases, list(examination.counts.values())
+    result.elements = sum(count.elements for count in result.outputs)
+    result.mismatches = sum(count.mismatches for count in result.outputs)
+    result.notes = examination.notes
+    if untested := [
+        p.name for p in kernel.contract.output_ports if p.name not in kernel.output_names
+    ]:
+        result.notes.append(f"Not returned, so not tested: {', '.join(untested)}.")
+
+
+def _run(examination: Examination, procedure: Callable[[Examination], object]) -> Ended | None:
+    try:
+        examination.caller.check_arity()
+        procedure(examination)
+    except Ended as ended:
+        return ended
+    except WrongSignature as error:
+        return Ended(
+            "error", f"Wrong signature: {error}.\n{examination.kernel.expected_signature()}"
+        )
+    except Misbehaviour as error:
+        return Ended("fail", str(error), cause=error.cause)
+    except Raised as error:
+        return Ended("error", f"It raises on an input that it took before: {error}")
+    return None
+
+
+def _conclude(examination: Examination, check: str, ended: Ended | None) -> Outcome:
+    kernel, refusals = examination.kernel, examination.refusals
+    if examination.failing and not (ended and ended.status in ("fail", "crash")):
+        outcome = _mismatch(examination, check)
+        if ended:
+            # Two things went wrong, so no known failure may cover the result by naming one.
+            outcome.result.reason = f"The check then stopped. {ended}"
+            outcome.result.pin = f"{outcome.result.pin}+{_digest(str(ended).encode())}"
+        return outcome
+    if ended:
+        return _ended(examination, check, ended)
+    if refusals:
+        more = len(refusals) - _REFUSALS_SHOWN
+        reason = (
+            "It refuses "
+            + "; ".join(refusals[:_REFUSALS_SHOWN])
+            + (f"; and {more} more" if more > 0 else "")
+        )
+        return Outcome(blank_result(kernel, check, "unsupported", reason))
+    if not any(count.elements for count in examination.counts.values()):
+        return Outcome(blank_result(kernel, check, "skip", "there was nothing to compare"))
+    return Outcome(blank_result(kernel, check, "pass"))
+
+
+def _ended(examination: Examination, check: str, ended: Ended) -> Outcome:
+    misbehaved = ended.status == "fail"
+    result = blank_result(
+        examination.kernel, check, ended.status, "" if misbehaved and ended.case else str(ended)
+    )
+    if result.failed:
+        result.pin = ended.cause or ended.status
+        if examination.failing:
+            result.pin += f"+{_digest_of_mismatches(examination)}"
+    if ended.case is None:
+        return Outcome(result)
+    case = ended.case
+    if ended.cause in ("raises", "out-of-bounds-write", "input-modified", "missing-refusal"):
+        inputs = shrink(
+            case.inputs, examination.plan_for(case).grain, lambda i: _recurs(examination, ended, i)
+        )
+        case = replace(case, inputs=inputs)
+    result.failure = input_failure(case, ended.manner.name)
+    result.failure.shrunk = case is not ended.case
+    if misbehaved:
+        result.failure.cause = Cause(id=str(ended.cause), kind="fault", text=str(ended))
+    return _with_saved_input(examination.kernel, result, case, ended.manner)
+
+
+def _recurs(examination: Examination, ended: Ended, inputs: Inputs) -> bool:
+    case = Case("a smaller input", inputs)
+    try:
+        examination.observe(case, ended.manner)
+    except Misbehaviour as error:
+        return error.cause == ended.cause and str(error) == str(ended)
+    except Raised:
+        ordinary = examination.ordinary(case.main.shape, examination.plan_for(case).dtype)
+        return ended.cause == "raises" and not examination.raises(ordinary)
+    except WrongSignature:
+        return False
+    return ended.cause == "missing-refusal" and examination.contract.refuses(inputs)
+
+
+def _mismatch(examination: Examination, check: str) -> Outcome:
+    diagnosis = diagnose(examination)
+    smallest = _smallest(examination, diagnosis)
+    result = blank_result(examination.kernel, check, "fail")
+    result.failure = describe_mismatch(examination, smallest)
+    result.failure.shrunk = smallest is not diagnosis.example
+    cause = result.failure.cause = diagnosis.cause
+    explained = cause.kind != "unexplained" and cause.explained == cause.examined
+    result.pin = cause.id if explained else _digest_of_mismatches(examination)
+    if not examination.can_call:
+        return Outcome(result)
+    return _with_saved_input(examination.kernel, result, smallest.case, smallest.manner)
+
+
+def _smallest(examination: Examination, diagnosis: Diagnosis) -> Observation:
+    smallest = start = diagnosis.example
+    if not (start.manner.shrinks and examination.can_call):
+        return start
+    output = next(each.output for each in start.comparisons if each.mismatches)
+
+    def still_fails(inputs: Inputs) -> bool:
+        nonlocal smallest
+        try:
+            observation = examination.observe(Case(start.case.label, inputs), start.manner)
+        except (Raised, WrongSignature, Misbehaviour):
+            return False
+        # Shrinking must not wander off to another fault.
+        first_wrong = next(
+            (each.output for each in observation.comparisons if each.mismatches), None
+        )
+        if first_wrong != output or not diagnosis.covers(observation):
+            return False
+        smallest = observation
+        return True
+
+    shrink(start.case.inputs, examination.plan_for(start.case).grain, still_fails)
+    return smallest
+
+
+def describe_mismatch(examination: Examination, observation: Observation) -> Failure:
+    """The observation's inputs, and the numbers that lead to its first wrong element."""
+    comparison = next(each for each in observation.comparisons if each.mismatches)
+    index, format = first_index(comparison.wrong), comparison.format
+    failure = input_failure(observation.case, observation.manner.name)
+    failure.output, failure.index = comparison.output, list(index)
+    if comparison.output in observation.outputs:
+        failure.lines = examination.contract.trace(
+            observation.case.inputs, comparison.output, index
+        )
+    expected = code_line("expected", format, comparison.expected[index])
+    ends = {code_line("", format, end[index]).value for end in comparison.ends or ()} - {
+        expected.value
+    }
+    if ends:
+        expected.note = f"or {' or '.join(sorted(ends))}"
+    failure.lines += [expected, code_line("actual", format, comparison.actual[index])]
+    return failure
+
+
+def _with_saved_input(kernel: Kernel, result: Result, case: Case, manner: Manner) -> Outcome:
+    header = saved.header_for(kernel, result.check, case, manner.name)
+    return Outcome(result, saved.dump(header, case.inputs))
+
+
+def _digest_of_mismatches(examination: Examination) -> str:
+    """Where the kernel was wrong and what it gave there."""
+    wrong = (
+        each.wrong.tobytes() + each.actual[each.wrong].tobytes()
+        for observation in examination.failing
+        for each in observation.comparisons
+    )
+    return _digest(*wrong)
+
+
+def _digest(*parts: bytes) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return f"bits-{digest.hexdigest()[:12]}"

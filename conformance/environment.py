@@ -1,0 +1,67 @@
+"""What a run ran on."""
+
+import platform
+import sys
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+
+import torch
+
+from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.settings import Settings
+from bitparity.device.targets import describe_gpu, get_target
+from bitparity.reports.record import Environment
+
+_ALWAYS = ("bitparity", "torch", "numpy", "ml_dtypes")
+# Distributions by the module whose presence shows that a kernel may have used them.
+_IF_IMPORTED = {
+    name.replace("-", "_"): name
+    for name in (
+        "triton",
+        "torchao",
+        "gguf",
+        "compressed-tensors",
+        "bitsandbytes",
+        "jax",
+        "vllm",
+        "transformer-engine",
+    )
+}
+
+
+def machine_of(kernel: Kernel) -> dict[str, str]:
+    return _machine(kernel.target, kernel.is_cuda_source)
+
+
+@cache
+def _machine(target: str, is_cuda_source: bool) -> dict[str, str]:
+    if is_cuda_source:
+        return get_target(target).describe()
+    device = torch.device(target)
+    return (
+        describe_gpu(device.index) if device.type == "cuda" else {"processor": platform.machine()}
+    )
+
+
+@cache
+def _version(distribution: str) -> str:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return "unknown"
+
+
+def environment_of(kernel: Kernel, settings: Settings) -> Environment:
+    used = [*_ALWAYS, *(name for module, name in _IF_IMPORTED.items() if module in sys.modules)]
+    is_ours = kernel.origin.startswith("in-tree:")
+    caveat = get_target(kernel.target).caveat() if is_ours or kernel.target == "host" else None
+    return Environment(
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        target=kernel.target,
+        profile=settings.profile.name,
+        seed=settings.seed,
+        machine=machine_of(kernel),
+        versions={"python": platform.python_version(), **{name: _version(name) for name in used}},
+        caveats=[caveat] if caveat else [],
+    )

@@ -1,0 +1,160 @@
+"""The in-tree CUDA kernels, claiming their contracts as anybody's kernel would."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bitparity import device
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.cast import Cast
+from bitparity.conformance.contracts.catalogue import contract_names, get_contract
+from bitparity.conformance.contracts.decode import Decode
+from bitparity.conformance.contracts.dequantize import Dequantize
+from bitparity.conformance.contracts.fused_cast import FusedCast
+from bitparity.conformance.contracts.packing import Pack, Unpack
+from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.kernel import Kernel, make_kernel
+from bitparity.device.program import KERNEL_FOLDER
+from bitparity.device.targets import Target
+from bitparity.reference.errors import InputError
+from bitparity.reference.formats import FORMATS, ROUNDINGS
+
+NAME = "bitparity"
+
+_SWIZZLED = {"scale_layout": "scale_128x4"}
+_SWIZZLED_EXPERTS = _SWIZZLED | {"experts": True}
+
+# Every contract runs with its default options, and also with these.
+_MORE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
+    ("cast/e4m3fn", {"overflow": "nonfinite"}),
+    ("cast/e5m2", {"overflow": "saturate"}),
+    *(("cast/e5m2", {"rounding": rounding}) for rounding in ROUNDINGS[1:]),
+    ("cast/e8m0", {"rounding": "up", "overflow": "saturate"}),
+    ("cast/e8m0", {"rounding": "toward_zero", "overflow": "saturate"}),
+    ("decode/e4m3fn", {"out_dtype": "bfloat16"}),
+    ("fused/cast", {"format": "e5m2"}),
+    *(
+        (f"quantize/{name}", _SWIZZLED)
+        for name in ("mxfp8_e4m3.rceil", "mxfp4.floor", "nvfp4.torchao")
+    ),
+    *((f"quantize/{name}", _SWIZZLED) for name in ("fp4_ue8m0.trtllm_cpu", "fp4_ue4m3.trtllm_cpu")),
+    *((f"quantize/{name}", _SWIZZLED_EXPERTS) for name in ("nvfp4.trtllm", "mxfp4.trtllm")),
+    ("quantize/nvfp4.te", {"tensor_scale": "computed"}),
+    ("quantize/nvfp4.torchao", {"tensor_scale": "computed", "experts": True}),
+    ("dequantize/fp4_ue4m3.trtllm_cpu", _SWIZZLED),
+    ("dequantize/mxfp4.floor", _SWIZZLED | {"out_dtype": "bfloat16"}),
+    ("dequantize/nvfp4.trtllm", _SWIZZLED_EXPERTS | {"out_dtype": "float16"}),
+    ("pack/scale_128x4", {"experts": True}),
+    ("unpack/scale_128x4", {"experts": True}),
+]
+
+
+# Higher profiles add every rounding and overflow rule of every format, and every recipe interleaved.
+def _thorough_options() -> Iterator[tuple[str, dict[str, Any]]]:
+    for name in contract_names():
+        family, _, subject = name.partition("/")
+        if family == "cast":
+            yield from ((name, {"rounding": rounding}) for rounding in ROUNDINGS[1:])
+            if FORMATS[subject].nan_code is not None:
+                yield from (
+                    (name, {"overflow": overflow}) for overflow in ("saturate", "nonfinite")
+                )
+        elif family == "quantize":
+            yield name, _SWIZZLED_EXPERTS
+    for rounding in ROUNDINGS[1:-1]:
+        yield "quantize/mxfp4.floor", {"rounding": rounding}
+    yield "quantize/mxfp4.floor", {"code_layout": "nibbles_high_first", "negative_zero": False}
+    yield "quantize/mxfp8_e4m3.floor", {"overflow": "nonfinite", "scale_layout": "scale_8x4"}
+
+
+def in_tree_kernels(target: Target, thorough: bool, sources: Path | None = None) -> list[Kernel]:
+    """`sources` is a folder of `.cu` files to use in place of the shipped ones."""
+    claims = [
+        *((name, {}) for name in contract_names()),
+        *_MORE_OPTIONS,
+        *(_thorough_options() if thorough else ()),
+    ]
+    kernels = (in_tree_kernel(name, options, target, sources) for name, options in claims)
+    order = {name: place for place, name in enumerate(contract_names())}
+    distinct = {kernel.id: kernel for kernel in kernels if kernel is not None}
+    return sorted(distinct.values(), key=lambda kernel: order[kernel.contract.name])
+
+
+def in_tree_kernel(
+    name: str, options: dict[str, Any], target: Target, sources: Path | None
+) -> Kernel | None:
+    """None for a contract that a user registered, which we have no kernel for."""
+    if sources is not None and not (sources / "cast.cu").is_file():
+        raise InputError(
+            f"kernels is {str(sources)!r}, which has no cast.cu; give a copy of {KERNEL_FOLDER}."
+        )
+    contract = get_contract(name, options)
+    function: Any = _launcher(contract, sources or KERNEL_FOLDER)
+    if function is None:
+        return None
+    function.__bitparity_cuda_source__ = True
+    declared = {"dtypes": contract.dtypes} if isinstance(contract, Cast) else {}
+    origin = f"in-tree:{sources or ''}"
+    return make_kernel(
+        function, name, name=NAME, device=target.device, origin=origin, **options, **declared
+    )
+
+
+def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+    match contract:
+        case Cast(format=format, rounding=rounding, overflow=overflow, random_width=width):
+            return lambda x, random_bits=None: device.cast(
+                x,
+                format,
+                rounding=rounding,
+                overflow=overflow,
+                random_bits=random_bits,
+                random_width=width or 1,
+                sources=sources,
+            )
+        case Decode(format=format, out_dtype=dtype):
+            return lambda codes: device.decode(
+                codes, format, out_dtype=getattr(torch, dtype), sources=sources
+            )
+        case FusedCast(format=format):
+            return lambda x, scale, amax: device.scaled_cast(
+                x, scale, amax, format=format, sources=sources
+            )
+        case Pack(layout=layout):
+            return lambda array: device.pack(array, layout, sources=sources)
+        case Unpack(layout=layout):
+            return lambda buffer, shape: device.unpack(buffer, layout, shape, sources=sources)
+        case Quantize():
+            return _quantizer(contract, sources)
+        case Dequantize():
+            return lambda codes, scales, tensor_wide=None: device.dequantize(
+                codes,
+                scales,
+                contract.rule,
+                tensor_wide,
+                code_layout=contract.code_layout,
+                scale_layout=contract.scale_layout,
+                out_dtype=getattr(torch, contract.out_dtype),
+                sources=sources,
+            )
+    return None
+
+
+def _quantizer(contract: Quantize, sources: Path) -> Callable[..., Any]:
+    def given(x: torch.Tensor, scale: torch.Tensor | float = 1.0) -> tuple[torch.Tensor, ...]:
+        return device.quantize(
+            x,
+            contract.rule,
+            scale,
+            code_layout=contract.code_layout,
+            scale_layout=contract.scale_layout,
+            sources=sources,
+        )
+
+    def computed(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        scale = device.tensor_scale(x, contract.rule, sources=sources)
+        return (*given(x, scale), scale)
+
+    return computed if contract.computed else given

@@ -1,0 +1,133 @@
+"""The user's own tensors, from safetensors files."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+
+from bitparity.reference.arrays import Array, Shape
+from bitparity.reference.errors import InputError, SetupError
+
+_FLOAT_TYPES = ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2")
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_LEAST_FROM_A_TENSOR = 1 << 13
+_MOST_AT_ONCE = 1 << 22
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    path: Path
+    name: str
+    shape: Shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@cache
+def locate(source: str) -> Path:
+    """A file or folder as it is; a hub name is downloaded, or found in the hub's cache."""
+    if source and Path(source).expanduser().exists():
+        return Path(source).expanduser().absolute()
+    wanted = "give a .safetensors file, a folder of them, or a Hugging Face model name"
+    if not _HUB_NAME.fullmatch(source) or source.endswith(".safetensors"):
+        raise InputError(f"tensors is {source!r}, which does not exist; {wanted}.")
+    try:
+        import huggingface_hub
+    except ImportError:
+        raise SetupError(
+            f"tensors is {source!r}, which is no local path; to fetch it as a model name, "
+            "pip install huggingface_hub."
+        ) from None
+    try:
+        return Path(huggingface_hub.snapshot_download(source, allow_patterns=["*.safetensors"]))
+    except Exception as error:
+        why = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise InputError(
+            f"tensors is {source!r}, which is no local path, and the hub did not give it ({why}); {wanted}."
+        ) from None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safetensors.safe_open(path, framework="pt") as opened:  # type: ignore[no-untyped-call]
+            yield opened
+    except (safetensors.SafetensorError, OSError) as error:
+        raise InputError(
+            f"tensors: {path} is damaged or is no safetensors file ({error}); download or save it again."
+        ) from None
+
+
+@cache
+def stored_tensors(source: str) -> tuple[StoredTensor, ...]:
+    """Every floating-point tensor that is not empty."""
+    place = locate(source)
+    found = []
+    for path in sorted(place.rglob("*.safetensors")) if place.is_dir() else [place]:
+        with _opened(path) as opened:
+            for name in sorted(opened.keys()):
+                piece = opened.get_slice(name)
+                if piece.get_dtype() in _FLOAT_TYPES and math.prod(piece.get_shape()):
+                    found.append(StoredTensor(path, name, tuple(piece.get_shape())))
+    if not found:
+        raise InputError(
+            f"tensors is {source!r}, which holds no floating-point tensor in a .safetensors file; "
+            "save some with safetensors.torch.save_file."
+        )
+    return tuple(found)
+
+
+def pieces(source: str, most: int | None, seed: int) -> Iterator[tuple[str, Array]]:
+    """Labelled float32 matrices of whole rows: all there are, or a sample of about `most` elements."""
+    if most is not None:
+        yield from _sample(source, most, seed)
+        return
+    for tensor in stored_tensors(source):
+        step = _leading_count(tensor, _MOST_AT_ONCE)
+        for start in range(0, (tensor.shape or (1,))[0], step):
+            yield _read(tensor, start, step)
+
+
+@lru_cache(maxsize=2)
+def _sample(source: str, most: int, seed: int) -> list[tuple[str, Array]]:
+    tensors = stored_tensors(source)
+    generator = np.random.default_rng(seed)
+    count = min(len(tensors), most // _LEAST_FROM_A_TENSOR)
+    # Large tensors are likelier, but a few biases and norm weights get in too.
+    weights = np.sqrt([tensor.size for tensor in tensors])
+    sample = []
+    for chosen in sorted(
+        generator.choice(len(tensors), count, replace=False, p=weights / weights.sum())
+    ):
+        tensor = tensors[chosen]
+        step = _leading_count(tensor, most // count)
+        start = int(generator.integers(max((tensor.shape or (1,))[0] - step, 0) + 1))
+        label, matrix = _read(tensor, start, step)
+        # One slice of a stack of matrices can still be far too much.
+        rows = max(1, most // count // matrix.shape[1])
+        first = int(generator.integers(max(len(matrix) - rows, 0) + 1))
+        sample.append((label, matrix[first : first + rows].copy()))
+    return sample
+
+
+def _leading_count(tensor: StoredTensor, elements: int) -> int:
+    return max(1, elements // math.prod(tensor.shape[1:]))
+
+
+def _read(tensor: StoredTensor, start: int, count: int) -> tuple[str, Array]:
+    if not tensor.shape:
+        with _opened(tensor.path) as opened:
+            return tensor.name, opened.get_tensor(tensor.name).float().numpy().reshape(1, 1)
+    stop = min(start + count, tensor.shape[0])
+    with _opened(tensor.path) as opened:
+        values = opened.get_slice(tensor.name)[start:stop].float().numpy()
+    return f"{tensor.name}[{start}:{stop}]", values.reshape(-1, values.shape[-1])

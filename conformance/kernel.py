@@ -1,0 +1,238 @@
+"""A kernel: any callable that claims a contract, with what it declares about itself."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bitparity.conformance.contracts.base import Contract, id_text
+from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.conformance.contracts.options import VALUE_DTYPES, dtype_name
+from bitparity.conformance.marker import KERNELS_ATTRIBUTE
+from bitparity.reference.arrays import Shape
+from bitparity.reference.errors import InputError, flag, one_of, whole_number
+
+FRAMEWORKS = ("torch", "numpy", "jax", "cupy")
+_MOST_DECLARED_ELEMENTS = 1 << 30
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Kernel:
+    """`origin` says where `bitparity replay` finds the function again."""
+
+    function: Callable[..., Any]
+    contract: Contract
+    name: str
+    device: str = "cpu"
+    origin: str = ""
+    # Whether this is CUDA source, which on a CPU runs on the host target.
+    is_cuda_source: bool = False
+    declared: Mapping[str, Any] = field(default_factory=dict)
+
+    framework: str = "torch"
+    fills_outputs: bool = False
+    dtypes: tuple[str, ...] = VALUE_DTYPES
+    outputs: tuple[str, ...] = ()
+    multiple_of: tuple[int, int] = (1, 1)
+    shapes: tuple[Shape, ...] = ()
+    contiguous: bool = False
+    alignment: int = 1
+    deterministic: bool = True
+    batch_invariant: bool = True
+    skip: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return f"{self.contract.id}:{id_text(self.name)}"
+
+    @property
+    def target(self) -> str:
+        return "host" if self.is_cuda_source and self.device == "cpu" else self.device
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.outputs or tuple(port.name for port in self.contract.output_ports)
+
+    def expected_signature(self) -> str:
+        inputs = [port.name for port in self.contract.input_ports]
+        if self.fills_outputs:
+            line = f"({', '.join([*inputs, *self.output_names])}) -> None"
+        else:
+            returned = ", ".join(self.output_names)
+            line = f"({', '.join(inputs)}) -> {f'({returned})' if ',' in returned else returned}"
+        ports = (f"  {port}" for port in self.contract.describe_ports())
+        return "\n".join([f"{self.contract.name} expects {line}", *ports])
+
+
+def _listed(argument: str, value: object) -> list[Any]:
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    if not items:
+        raise InputError(f"{argument} is empty; name at least one, or leave it out.")
+    return items
+
+
+def _multiple_of(value: object, contract: Contract) -> tuple[int, int]:
+    sizes = [
+        whole_number("multiple_of", size, 1, 1 << 14) for size in _listed("multiple_of", value)
+    ]
+    if len(sizes) > 2:
+        raise InputError(
+            f"multiple_of is {value!r}; give the columns' multiple, or (rows, columns)."
+        )
+    return (1, sizes[0]) if len(sizes) == 1 else (sizes[0], sizes[1])
+
+
+def _shapes(value: object, contract: Contract) -> tuple[Shape, ...]:
+    shapes = []
+    for shape in _listed("shapes", value):
+        sizes = tuple(whole_number("each size in shapes", n, 1) for n in _listed("shapes", shape))
+        rows, columns = contract.grain
+        if len(sizes) != 2 + contract.experts or sizes[-2] % rows or sizes[-1] % columns:
+            form = "(experts, rows, cols)" if contract.experts else "(rows, cols)"
+            raise InputError(
+                f"shapes holds {shape!r}; give a list of {form}, in multiples of {rows} x {columns}."
+            )
+        if sizes[0] * sizes[1] * (*sizes, 1)[2] > _MOST_DECLARED_ELEMENTS:
+            raise InputError(f"shapes holds {shape!r}; the limit is 2**30 elements.")
+        shapes.append(sizes)
+    return tuple(shapes)
+
+
+def _alignment(value: object, contract: Contract) -> int:
+    alignment = whole_number("alignment", value, 1, 256)
+    if alignment & (alignment - 1):
+        raise InputError(f"alignment is {value!r}; give a power of two, in bytes.")
+    return alignment
+
+
+def check_names(argument: str, value: object) -> tuple[str, ...]:
+    from bitparity.conformance.checks.table import CHECKS
+
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, Sequence):
+        raise InputError(f"{argument} is {value!r}; give a list of checks.")
+    return tuple(one_of("check", name, CHECKS) for name in names)
+
+
+def _switch(name: str) -> Callable[[object, Contract], bool]:
+    return lambda value, contract: flag(name, value)
+
+
+DECLARATIONS: dict[str, Callable[[Any, Contract], Any]] = {
+    "framework": lambda value, contract: one_of("framework", value, FRAMEWORKS),
+    "dtypes": lambda value, contract: tuple(
+        one_of("dtype", dtype_name(dtype), contract.dtypes) for dtype in _listed("dtypes", value)
+    ),
+    "outputs": lambda value, contract: tuple(
+        one_of("output", name, [port.name for port in contract.output_ports])
+        for name in _listed("outputs", value)
+    ),
+    "multiple_of": _multiple_of,
+    "shapes": _shapes,
+    "alignment": _alignment,
+    "skip": lambda value, contract: check_names("skip", value),
+    **{
+        name: _switch(name)
+        for name in ("fills_outputs", "contiguous", "deterministic", "batch_invariant")
+    },
+}
+
+
+def make_kernel(
+    function: Callable[..., Any],
+    contract: str,
+    *,
+    name: str | None = None,
+    device: object = None,
+    origin: str | None = None,
+    **keywords: Any,
+) -> Kernel:
+    """`keywords` are the contract's options and the kernel's declarations, mixed."""
+    if not callable(function):
+        raise InputError(f"the kernel is {function!r}, which cannot be called; pass a function.")
+    keywords = {**getattr(function, "__bitparity_declares__", {}), **keywords}
+    options = {key: value for key, value in keywords.items() if key not in DECLARATIONS}
+    chosen = get_contract(contract, options, [*DECLARATIONS, "name", "device"])
+    declared = {
+        key: DECLARATIONS[key](value, chosen)
+        for key, value in keywords.items()
+        if key in DECLARATIONS
+    }
+    is_cuda_source = getattr(function, "__bitparity_cuda_source__", False)
+    framework = declared.get("framework", "torch")
+    if framework == "jax" and declared.get("fills_outputs"):
+        raise InputError("fills_outputs is True, but JAX arrays cannot be written to; return them.")
+    return Kernel(
+        function=function,
+        contract=chosen,
+        name=str(name or getattr(function, "__name__", type(function).__name__)),
+        device=_device(device, framework, is_cuda_source),
+        origin=_origin(function) if origin is None else origin,
+        is_cuda_source=is_cuda_source,
+        declared=declared,
+        **declared,
+    )
+
+
+def _device(device: object, framework: str, is_cuda_source: bool) -> str:
+    import torch
+
+    if device is None:
+        device = "auto" if is_cuda_source else "cuda" if framework == "cupy" else "cpu"
+    name = {"host": "cpu", "auto": "cuda" if torch.cuda.is_available() else "cpu"}.get(
+        str(device), str(device)
+    )
+    try:
+        parsed = torch.device(name)
+    except RuntimeError:
+        raise InputError(
+            f"device is {device!r}; give a torch device, such as 'cpu' or 'cuda:0'."
+        ) from None
+    if parsed.type != {"numpy": "cpu", "cupy": "cuda"}.get(framework, parsed.type):
+        raise InputError(f"device is {device!r}, where {framework} has no arrays; leave it out.")
+    return f"cuda:{parsed.index or 0}" if parsed.type == "cuda" else name
+
+
+def _origin(function: Callable[..., Any]) -> str:
+    """`FILE.py:name` or `module:name`, or nothing for a function that cannot be imported."""
+    own: str | None = getattr(function, "__bitparity_origin__", None)
+    if own is not None:
+        return own
+    plain = inspect.unwrap(function)
+    name = getattr(plain, "__qualname__", "")
+    path = getattr(plain, "__globals__", {}).get("__file__")
+    if not name.isidentifier() or not path:
+        return ""
+    module = getattr(plain, "__module__", "")
+    if "." in module and module in sys.modules and Path(path).with_name("__init__.py").exists():
+        return f"{module}:{name}"
+    file = Path(path).absolute()
+    return f"{file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file}:{name}"
+
+
+def implements(contract: str, **keywords: Any) -> Callable[[Function], Function]:
+    """Declare that a function claims `contract`, so that pytest and `bitparity check` collect it.
+
+    `keywords` are `device`, `name`, the contract's options and the kernel's declarations.
+    The function is returned as it is, and may be decorated several times.
+    """
+    if not isinstance(contract, str):
+        raise InputError('implements needs a contract: write @implements("cast/e4m3fn").')
+
+    def declare(function: Function) -> Function:
+        kernel = make_kernel(function, contract, **keywords)
+        # A wrapper inherits the attribute of the function that it wraps, but not its claims.
+        earlier = [k for k in getattr(function, KERNELS_ATTRIBUTE, ()) if k.function is function]
+        try:
+            setattr(function, KERNELS_ATTRIBUTE, (kernel, *earlier))
+        except AttributeError:
+            raise InputError(
+                f"{function!r} takes no attributes; wrap it in a def or a lambda."
+            ) from None
+        return function
+
+    return declare

@@ -1,0 +1,58 @@
+"""`assert_matches`: judging one call that a test has already made."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from bitparity.conformance.calling.caller import name_outputs
+from bitparity.conformance.calling.frameworks import any_tensor, array_from
+from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.engine import judge_recorded
+from bitparity.conformance.inputs.plan import Case
+from bitparity.conformance.kernel import make_kernel
+from bitparity.reference.errors import InputError
+from bitparity.reports.text import describe
+
+
+def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> None:
+    """Raise AssertionError, naming the cause, unless `outputs` are right for `inputs`.
+
+    Both are tuples in the contract's order, of any framework's arrays on any device. `outputs`
+    may also be a dict of some of them by name. `options` are the contract's.
+    """
+    __tracebackhide__ = True
+    given = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
+    subset = {"outputs": list(outputs)} if isinstance(outputs, Mapping) else {}
+    kernel = make_kernel(_recorded, contract, name="the kernel", origin="", **subset, **options)
+    try:
+        ports = kernel.contract.input_ports
+        if len(given) != len(ports):
+            raise WrongSignature(f"inputs holds {len(given)} argument(s), not {len(ports)}")
+        logical = kernel.contract.inputs_from([_as_argument(argument) for argument in given])
+        tensors = name_outputs(outputs, kernel.output_names)
+        returned = {name: array_from(tensor) for name, tensor in tensors.items()}
+        if kernel.contract.refuses(logical):
+            raise AssertionError(
+                f"{kernel.contract.name} refuses these inputs, and the kernel answered."
+            )
+        devices = ", ".join(dict.fromkeys(str(tensor.device) for tensor in tensors.values()))
+        result = judge_recorded(kernel, Case("as given", logical), returned)
+    except WrongSignature as error:
+        raise InputError(f"Wrong signature: {error}.\n{kernel.expected_signature()}") from None
+    if result.failed:
+        result.target = devices
+        raise AssertionError(describe(result))
+
+
+def _recorded() -> None:
+    """Stands for a kernel that cannot be called again."""
+
+
+def _as_argument(argument: object) -> Any:
+    if isinstance(argument, Sequence | torch.Size) and all(
+        isinstance(size, int) for size in argument
+    ):
+        return tuple(argument)
+    is_number = isinstance(argument, int) and not isinstance(argument, bool)
+    return array_from(any_tensor(float(argument) if is_number else argument))  # type: ignore[arg-type]

@@ -1,0 +1,133 @@
+"""The pytest plugin.
+
+It is loaded into every project of its users, so this module imports next to nothing, and the
+rest is imported only once a kernel turns up.
+"""
+
+import inspect
+import re
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from bitparity.conformance.marker import KERNELS_ATTRIBUTE, SUITE_ATTRIBUTE
+
+RECORDER = "bitparity-recorder"
+DEFAULT_TIMEOUT = 120.0
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "target": {
+        "default": "auto",
+        "help": "where the in-tree kernels run: auto, cuda, cuda:N or host",
+    },
+    "profile": {"default": "quick", "help": "quick, standard or exhaustive"},
+    "seed": {"default": 0, "type": int, "help": "the seed of the random inputs"},
+    "tensors": {"help": "a safetensors file, a folder of them, or a Hugging Face model"},
+    "out": {"help": "write the record and its views into this folder"},
+    "skip": {"action": "append", "default": [], "help": "a check to skip"},
+    "known-failures": {"action": "append", "default": [], "help": "a TOML file of known failures"},
+    "timeout": {
+        "default": DEFAULT_TIMEOUT,
+        "type": float,
+        "help": "seconds for one call in a worker",
+    },
+    "kernels": {"help": "a folder of .cu files to use in place of the shipped ones"},
+    "library": {
+        "action": "append",
+        "default": [],
+        "help": "have the shipped suite check this library",
+    },
+    "check": {
+        "action": "append",
+        "default": [],
+        "help": "have the shipped suite check this kernel",
+    },
+    "contract": {"help": "the contract for --parity-check"},
+    "set": {"action": "append", "default": [], "help": "KEY=VALUE for --parity-check"},
+    "device": {"help": "the device for --parity-check"},
+}
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("bitparity")
+    for name, keywords in _OPTIONS.items():
+        group.addoption(f"--parity-{name}", **keywords)
+
+
+class _UntilNeeded:
+    """Starts the recorder when the first result arrives, or when a worker dies."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.config = config
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if hasattr(report, "parity"):
+            recorder_of(self.config).receive(report)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_handlecrashitem(self, report: pytest.TestReport) -> None:
+        if is_check(report):
+            from bitparity.conformance.plugin.isolation import rewrite_crash_report
+
+            rewrite_crash_report(report, self.config)
+
+
+def is_check(report: pytest.TestReport) -> bool:
+    """Whether the report's node is named by a canonical id."""
+    return re.search(r"::\w+/[^:]+:[^:]+:\w+$", report.nodeid) is not None
+
+
+def recorder_of(config: pytest.Config) -> Any:
+    from bitparity.conformance.plugin.recorder import Recorder
+
+    if not config.pluginmanager.has_plugin(RECORDER):
+        config.pluginmanager.register(Recorder(config), RECORDER)
+    return config.pluginmanager.get_plugin(RECORDER)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if hasattr(config, "workerinput"):
+        return
+    config.pluginmanager.register(_UntilNeeded(config))
+    if any(
+        argument.startswith("--parity-") for argument in map(str, config.invocation_params.args)
+    ):
+        from bitparity.conformance.plugin.options import check_options
+
+        check_options(config)
+    if config.option.parity_out:
+        recorder_of(config)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: object) -> Any:
+    # A static look-up, since a mock or a lazy proxy answers to any attribute, or objects to it.
+    kernels = inspect.getattr_static(obj, KERNELS_ATTRIBUTE, None)
+    if name != SUITE_ATTRIBUTE and not isinstance(kernels, tuple):
+        return None
+    from bitparity.conformance.plugin.items import items_for
+
+    return items_for(collector, obj, kernels)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    # As a substring, the id of a quantiser's check would also select the dequantiser's.
+    exact = [
+        item for item in items if hasattr(item, "kernel") and item.name == config.option.keyword
+    ]
+    if exact:
+        config.hook.pytest_deselected(items=[item for item in items if item not in exact])
+        items[:] = exact
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, Any, Any]:
+    report = yield
+    if call.when == "call" and (message := getattr(item, "parity_message", None)):
+        report.parity = message
+    return report

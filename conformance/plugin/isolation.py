@@ -1,0 +1,151 @@
+"""Surviving a kernel that takes its xdist worker down.
+
+Before each call, the worker writes the input to a file. If the worker dies, the controller
+finds it there, and xdist starts a new worker for the remaining items.
+"""
+
+import faulthandler
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+from bitparity.conformance import saved
+from bitparity.conformance.calling.manners import Manner
+from bitparity.conformance.display import input_failure
+from bitparity.conformance.inputs.plan import Case
+from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.known import apply_known_failures
+from bitparity.conformance.plugin.message import Message
+from bitparity.conformance.plugin.options import known_failures_of
+from bitparity.conformance.plugin.sanitizer_log import SanitizerLog
+from bitparity.reports.text import describe
+
+_SPOOL = pytest.StashKey["Spool"]()
+_MOST_SPOOLED_BYTES = 1 << 26
+
+
+class _Call(saved.Header):
+    shapes: dict[str, list[int]]
+
+
+def _folder_of(worker: Mapping[str, Any]) -> Path:
+    return Path(tempfile.gettempdir()) / f"bitparity-{worker['testrunuid']}-{worker['workerid']}"
+
+
+class Spool:
+    """Outside a worker it does nothing, since nobody would be left to read it."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        worker = getattr(config, "workerinput", None)
+        self.folder = None if worker is None else _folder_of(worker)
+        self.timeout = config.option.parity_timeout
+        self.sanitizer = SanitizerLog()
+        if self.folder is not None:
+            self.folder.mkdir(mode=0o700)
+            config.add_cleanup(lambda: shutil.rmtree(_folder_of(worker or {}), ignore_errors=True))
+            self.item, self.call, self.fault = (
+                os.open(self.folder / name, os.O_CREAT | os.O_WRONLY)
+                for name in ("item", "call", "fault")
+            )
+            faulthandler.enable(self.fault, all_threads=False)
+
+    @classmethod
+    def of(cls, config: pytest.Config) -> "Spool":
+        if _SPOOL not in config.stash:
+            config.stash[_SPOOL] = cls(config)
+        return config.stash[_SPOOL]
+
+    @contextmanager
+    def watching(self, kernel: Kernel, if_it_dies: Message) -> Iterator["Spool"]:
+        self.kernel, self.check = kernel, if_it_dies.result.check
+        if self.folder is not None:
+            os.pwrite(self.item, if_it_dies.model_dump_json().encode(), 0)
+            os.pwrite(self.call, b"\n", 0)
+        try:
+            yield self
+        finally:
+            if self.folder is not None:
+                os.ftruncate(self.item, 0)
+
+    @contextmanager
+    def around_call(self, case: Case, manner: Manner) -> Iterator[None]:
+        if self.folder is None:
+            yield
+            return
+        header = saved.header_for(self.kernel, self.check, case, manner.name)
+        call = _Call(
+            **vars(header), shapes={name: list(array.shape) for name, array in case.inputs.items()}
+        )
+        fits = sum(array.nbytes for array in case.inputs.values()) <= _MOST_SPOOLED_BYTES
+        parts = [
+            call.model_dump_json().encode() + b"\n",
+            *(a.tobytes() for a in case.inputs.values()),
+        ]
+        os.pwritev(self.call, parts if fits else [b"\n"], 0)
+        # Unlike a signal, this watchdog also stops C code that holds the GIL.
+        faulthandler.dump_traceback_later(self.timeout, exit=True, file=self.fault)
+        try:
+            yield
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            self.sanitizer.raise_for_news()
+
+    def retire_worker(self, reason: str) -> None:
+        """A poisoned CUDA context lasts as long as its process."""
+        if self.folder is not None:
+            os.write(self.fault, reason.encode())
+            os._exit(1)
+
+
+def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> None:
+    """In the controller: turns xdist's notice of a dead worker into a result, if a kernel was running."""
+    folder = _folder_of(report.node.workerinput)  # type: ignore[attr-defined]
+    try:
+        item, call, fault = ((folder / name).read_bytes() for name in ("item", "call", "fault"))
+    except OSError:
+        return
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    if not item:
+        return
+    message = Message.model_validate_json(item)
+    result, last_words = message.result, fault.decode(errors="replace").partition("\n")[0]
+    if last_words.startswith("Timeout"):
+        result.status = "timeout"
+        result.reason = f"One call ran past the timeout of {config.option.parity_timeout:g} s."
+    elif last_words.startswith("Fatal Python error: "):
+        result.reason = f"The process died: {last_words.removeprefix('Fatal Python error: ')}."
+    else:
+        result.reason = last_words or "The process exited, or was killed."
+    result.pin = result.status
+    with suppress(ValueError):
+        header, case = _read_call(call)
+        result.failure = input_failure(case, header.manner)
+        message.saved_input = saved.dump(header, case.inputs)
+    apply_known_failures(
+        result,
+        known_failures_of(config),
+        message.environment.machine if message.environment else {},
+    )
+    report.when, report.longrepr = "call", describe(result)
+    if not result.failed:
+        report.outcome, report.wasxfail = "skipped", result.reason
+    report.parity = message.model_dump_json()  # type: ignore[attr-defined]
+
+
+def _read_call(stored: bytes) -> tuple[saved.Header, Case]:
+    line, _, data = stored.partition(b"\n")
+    call = _Call.model_validate_json(line)
+    inputs, offset = {}, 0
+    for name, shape in call.shapes.items():
+        dtype = saved.dtype_named(call.dtypes[name])
+        inputs[name] = np.frombuffer(data, dtype, int(np.prod(shape)), offset).reshape(shape)
+        offset += inputs[name].nbytes
+    return saved.Header.model_validate_json(line), Case(call.case, inputs)

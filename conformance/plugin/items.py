@@ -1,0 +1,123 @@
+"""One pytest item for each kernel and check."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from bitparity.conformance.calling.caller import require_setup
+from bitparity.conformance.checks.table import checks_for
+from bitparity.conformance.engine import Outcome, blank_result, run_check
+from bitparity.conformance.environment import environment_of
+from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.known import apply_known_failures
+from bitparity.conformance.plugin.isolation import Spool
+from bitparity.conformance.plugin.message import Message
+from bitparity.conformance.plugin.options import known_failures_of, settings_of
+from bitparity.reference.errors import BitparityError, SetupError
+from bitparity.reports.text import describe
+
+_COLLECTED = pytest.StashKey[dict[str, Kernel]]()
+
+
+class CheckItem(pytest.Item):
+    def __init__(self, *, kernel: Kernel, check: str, place: int, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.kernel, self.check, self.place = kernel, check, place
+        self.parity_message: str | None = None
+
+    def runtest(self) -> None:
+        message = self._run()
+        self.parity_message = message.model_dump_json()
+        result = message.result
+        if result.failed:
+            pytest.fail(describe(result), pytrace=False)
+        if result.status == "xfail":
+            pytest.xfail(result.reason)
+        if result.status in ("skip", "unsupported"):
+            pytest.skip(f"{result.status}: {result.reason}")
+
+    def _run(self) -> Message:
+        kernel, settings = self.kernel, settings_of(self.config)
+        try:
+            require_setup(kernel)
+        except SetupError as error:
+            return Message(
+                place=self.place, result=blank_result(kernel, self.check, "skip", str(error))
+            )
+        try:
+            environment = environment_of(kernel, settings)
+            if_it_dies = Message(
+                place=self.place,
+                result=blank_result(kernel, self.check, "crash"),
+                environment=environment,
+            )
+            with Spool.of(self.config).watching(kernel, if_it_dies) as spool:
+                outcome = run_check(kernel, self.check, settings, spool.around_call)
+                if outcome.result.status == "crash":
+                    spool.retire_worker(outcome.result.reason)
+            environment = environment_of(kernel, settings)
+        except BitparityError as error:
+            environment, outcome = (
+                None,
+                Outcome(blank_result(kernel, self.check, "error", str(error))),
+            )
+        apply_known_failures(
+            outcome.result,
+            known_failures_of(self.config),
+            environment.machine if environment else {},
+        )
+        return Message(
+            place=self.place,
+            result=outcome.result,
+            environment=environment,
+            saved_input=outcome.saved_input,
+        )
+
+    def reportinfo(self) -> tuple[Any, int, str]:
+        return self.path, 0, self.name
+
+
+def items_for(
+    collector: pytest.Collector, source: Any, claimed: Iterable[Kernel] | None
+) -> list[CheckItem]:
+    """`source` is a function with the `claimed` kernels, or else a suite's function of the config."""
+    try:
+        kernels = (
+            source(collector.config)
+            if claimed is None
+            else [k for k in claimed if k.function is source]
+        )
+    except BitparityError as error:
+        raise collector.CollectError(str(error)) from None
+    collected = collector.config.stash.setdefault(_COLLECTED, {})
+    items = []
+    for kernel in kernels:
+        unique = _with_unique_id(kernel, collected)
+        if unique is None:
+            continue
+        collected[unique.id] = unique
+        for number, check in enumerate(checks_for(unique.contract)):
+            place = 100 * len(collected) + number
+            item = CheckItem.from_parent(
+                collector, name=f"{unique.id}:{check}", kernel=unique, check=check, place=place
+            )
+            item.own_markers += getattr(kernel.function, "pytestmark", [])
+            items.append(item)
+    return items
+
+
+def _with_unique_id(kernel: Kernel, collected: dict[str, Kernel]) -> Kernel | None:
+    """None for a kernel that another module imported. A namesake gets a number."""
+    candidate, number = kernel, 1
+    while earlier := collected.get(candidate.id):
+        if (earlier.function, earlier.device, earlier.declared) == (
+            kernel.function,
+            kernel.device,
+            kernel.declared,
+        ):
+            return None
+        number += 1
+        candidate = replace(kernel, name=f"{kernel.name}-{number}")
+    return candidate

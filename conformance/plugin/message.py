@@ -1,0 +1,12 @@
+"""What a worker sends back for one item. It travels as JSON text, so any gateway can carry it."""
+
+import pydantic
+
+from bitparity.reports.record import Environment, Result
+
+
+class Message(pydantic.BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    place: int
+    result: Result
+    environment: Environment | None = None
+    saved_input: bytes | None = None

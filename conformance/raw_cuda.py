@@ -1,0 +1,138 @@
+"""A user's own `.cu` kernel, launched as one line of CUDA describes."""
+
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bitparity.conformance.kernel import Kernel, make_kernel
+from bitparity.conformance.launch_line import LaunchLine
+from bitparity.conformance.marker import KERNELS_ATTRIBUTE
+from bitparity.device.launching import launch as launch_program
+from bitparity.device.program import Program
+from bitparity.reference.errors import InputError, unknown_name
+
+_ANNOTATION = re.compile(r"\s*//\s*bitparity:(.*)")
+_CPP_TYPES = {
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.float16: "__half",
+    torch.bfloat16: "__nv_bfloat16",
+}
+# A wrong number of arguments would otherwise be a wild read at launch.
+_ARITY_CHECK = """
+template <class> constexpr int bitparity_arity = -1;
+template <class... Parameters>
+constexpr int bitparity_arity<void (*)(Parameters...)> = sizeof...(Parameters);
+static_assert(bitparity_arity<decltype(&{entry})> == {count},
+              "the launch line passes {count} arguments, and the kernel takes another number");
+"""
+
+
+def cuda_kernel(
+    path: str | Path, contract: str, launch: str, **keywords: Any
+) -> Callable[..., None]:
+    """A `__global__` function as a kernel that `check` takes and pytest collects.
+
+    `launch` is its launch as CUDA spells it, such as
+    `cast<T><<<ceil_div(numel, 256), 256>>>(x, codes, numel)`. `keywords` are as for `implements`.
+    """
+    kernel = _kernel(Path(path), contract, launch, keywords)
+    setattr(kernel.function, KERNELS_ATTRIBUTE, (kernel,))
+    return kernel.function
+
+
+def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) -> Kernel:
+    source = path.absolute()
+    Program(source, ()).source()
+    line = LaunchLine.parse(launch)
+
+    def function(*arguments: Any) -> None:
+        named = dict(zip(names, arguments, strict=True))
+        floats = [
+            a.dtype for a in arguments if getattr(a, "dtype", None) in _CPP_TYPES and a.ndim > 1
+        ]
+        floats = floats or [getattr(arguments[0], "dtype", None)]
+        entry = re.sub(r"\bT\b", _CPP_TYPES.get(floats[0], "float"), line.kernel)
+        appendix = _ARITY_CHECK.format(entry=entry, count=len(line.arguments))
+        grid, block, shared_bytes, values = line.evaluate(named, _problem_shape(named))
+        program = Program(source, (entry,), appendix, foreign=True)
+        launch_program(program, entry, grid, values, block=block, shared_bytes=shared_bytes)
+
+    # A pointer says nothing of strides or alignment, so by default the kernel is not asked about them.
+    declares = {"fills_outputs": True, "contiguous": True, "alignment": 16}
+    vars(function).update(
+        __bitparity_cuda_source__=True,
+        __bitparity_declares__=declares,
+        __bitparity_origin__=f"{path}:{launch}",
+    )
+    function.__name__ = line.kernel.partition("<")[0].strip()
+    kernel = make_kernel(function, contract, **keywords)
+    if (
+        kernel.contract.takes_values
+        and len(kernel.dtypes) > 1
+        and not re.search(r"\bT\b", line.kernel)
+    ):
+        raise InputError(
+            f'{line.kernel} reads one type of value; declare it, as in dtypes = ["bfloat16"], or '
+            f"launch {line.kernel}<T> to have T set for each dtype."
+        )
+    inputs = [port.name for port in kernel.contract.input_ports]
+    names = [*inputs, *(f"{name}_out" if name in inputs else name for name in kernel.output_names)]
+    line.check_names(names)
+    return kernel
+
+
+def _problem_shape(named: dict[str, Any]) -> tuple[int, ...]:
+    """The logical shape, which a packed argument does not have."""
+    return tuple(next(named[name] for name in ("x", "values", "array") if name in named).shape)
+
+
+def kernels_in_file(
+    path: Path, name: str, contract: str | None, keywords: dict[str, Any]
+) -> list[Kernel]:
+    """The kernels that runs of `// bitparity: key = value` lines describe. `name` may be a launch line."""
+    if "<<<" in name:
+        keywords, name = {"launch": name, **keywords}, ""
+    described = _annotations(path) if "launch" not in keywords else []
+    launched = [
+        LaunchLine.parse(str(table.get("launch"))).kernel.partition("<")[0].strip()
+        for table in described
+    ]
+    if name and described and name not in launched:
+        raise unknown_name(f"kernel in {path}:", name, launched)
+    kernels = []
+    for table in [t for t, each in zip(described, launched, strict=True) if name in ("", each)] or [
+        {}
+    ]:
+        settings = table | keywords | ({"contract": contract} if contract else {})
+        if "contract" not in settings or "launch" not in settings:
+            raise InputError(
+                f"{path} does not say how to check {name or 'a kernel'}; add above it:\n"
+                '// bitparity: contract = "cast/e4m3fn"\n'
+                f'// bitparity: launch = "{name or "cast"}<T><<<ceil_div(numel, 256), 256>>>(x, codes, numel)"'
+            )
+        kernels.append(
+            _kernel(path, settings.pop("contract"), str(settings.pop("launch")), settings)
+        )
+    return kernels
+
+
+def _annotations(path: Path) -> list[dict[str, Any]]:
+    tables: list[dict[str, Any]] = []
+    previous = -2
+    for number, text in enumerate(Program(path, ()).text().splitlines(), 1):
+        if found := _ANNOTATION.match(text):
+            if number != previous + 1:
+                tables.append({})
+            previous = number
+            try:
+                tables[-1] |= tomllib.loads(found[1])
+            except tomllib.TOMLDecodeError as error:
+                raise InputError(
+                    f'{path}:{number}: write `// bitparity: key = "value"` in TOML ({error}).'
+                ) from None
+    return tables

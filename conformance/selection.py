@@ -1,0 +1,44 @@
+"""Which kernels a run is about: ours, a library's, or those that a user names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bitparity.conformance.in_tree import in_tree_kernels
+from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.key_values import parse_settings
+from bitparity.conformance.libraries.discovery import library_kernels
+from bitparity.conformance.loading import load_kernels
+from bitparity.device.targets import get_target
+
+
+@dataclass(frozen=True)
+class Selection:
+    target: str = "auto"
+    profile: str = "quick"
+    sources: str | None = None
+    libraries: Sequence[str] = ()
+    specs: Sequence[str] = ()
+    contract: str | None = None
+    settings: Sequence[str] = ()
+    device: str | None = None
+
+    def kernels(self) -> list[Kernel]:
+        if self.specs:
+            keywords = parse_settings(self.settings) | (
+                {"device": self.device} if self.device else {}
+            )
+            return [
+                kernel
+                for spec in self.specs
+                for kernel in load_kernels(spec, self.contract, keywords)
+            ]
+        target = get_target(self.target)
+        if self.libraries:
+            return [
+                kernel
+                for name in self.libraries
+                for kernel in library_kernels(name, str(target.device))
+            ]
+        sources = None if self.sources is None else Path(self.sources).absolute()
+        return in_tree_kernels(target, self.profile != "quick", sources)

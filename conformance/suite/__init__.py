@@ -1,0 +1,1 @@
+"""The shipped tests: `pytest --pyargs bitparity.conformance.suite`."""

@@ -1,0 +1,20 @@
+"""The in-tree kernels under every check, or whichever kernels the `--parity-*` options select."""
+
+import pytest
+
+from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.selection import Selection
+
+
+def bitparity_kernels(config: pytest.Config) -> list[Kernel]:
+    option = config.option
+    return Selection(
+        target=option.parity_target,
+        profile=option.parity_profile,
+        sources=option.parity_kernels,
+        libraries=option.parity_library,
+        specs=option.parity_check,
+        contract=option.parity_contract,
+        settings=option.parity_set,
+        device=option.parity_device,
+    ).kernels()
