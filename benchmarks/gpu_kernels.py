@@ -31,18 +31,28 @@ class Job:
 
 
 def milliseconds(call: Callable[[], object]) -> float:
-    """Calls are replayed from a graph, so that Python's launch cost is left out on both sides."""
-    for _ in range(3):
-        call()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    """The better of plain calls and a replayed graph.
+
+    A graph leaves out Python's launch cost, but it slows a device copy down.
+    """
+
+    def one_round() -> None:
         for _ in range(_CALLS_PER_ROUND):
             call()
+
+    one_round()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        one_round()
+    return min(_median_time(one_round), _median_time(graph.replay))
+
+
+def _median_time(one_round: Callable[[], None]) -> float:
     times = []
     for _ in range(_ROUNDS):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
         start.record()
-        graph.replay()
+        one_round()
         end.record()
         end.synchronize()
         times.append(start.elapsed_time(end) / _CALLS_PER_ROUND)
@@ -100,7 +110,10 @@ def measure(job: Job, copy_speed: float) -> str:
     check_output(job)
     moved = sum(tensor.nbytes for tensor in (*job.arguments, *job.ours(*job.arguments)))
     ours = milliseconds(lambda: job.ours(*job.arguments))
-    line = f"{job.contract:27} {' '.join(job.options.values()):12} {ours:7.3f} ms {moved / ours / copy_speed:7.1%}"
+    line = (
+        f"{job.contract:27} {' '.join(job.options.values()):12} {ours:7.3f} ms "
+        f"{moved / ours / copy_speed:7.1%}"
+    )
     if job.peer is None:
         return line
     compiled = torch.compile(job.peer, fullgraph=True, dynamic=False)

@@ -94,7 +94,9 @@ class Examination:
         x *= 2.0 ** generator.integers(-3, 4, (*shape[:-1], 1))
         x *= np.repeat(2.0 ** generator.integers(-2, 3, -(-shape[-1] // 16)), 16)[: shape[-1]]
         return Case(
-            f"ordinary values of shape {list(shape)}", self.contract.from_values(narrow(x, dtype))
+            f"ordinary values of shape {list(shape)}",
+            self.contract.from_values(narrow(x, dtype)),
+            is_ordinary=True,
         )
 
     def guarded(self, case: Case, manner: Manner, call: Callable[[], Outputs]) -> Outputs:
@@ -130,7 +132,7 @@ class Examination:
     def run(
         self, case: Case, manner: Manner = PLAIN, *, quietly: bool = False
     ) -> Observation | None:
-        """One counted call. None if the kernel refused it, which `quietly` does not hold against it."""
+        """One counted call. None if the kernel refused it, which `quietly` leaves unreported."""
         try:
             observation = self.observe(case, manner)
         except Misbehaviour as error:
@@ -180,7 +182,10 @@ class Examination:
         if self.raises(self.ordinary(shape, plan.dtype)):
             plain = self.ordinary(plan.plain_shape(), plan.dtype)
             if self.raises(plain):
-                hint = "If it needs another device, dtype or size, declare device, dtypes or multiple_of."
+                hint = (
+                    "If it needs another device, dtype or size, declare device, dtypes or "
+                    "multiple_of."
+                )
                 reason = f"It raises on {plan.dtype} even in a plain shape: {error}\n{hint}"
                 raise Ended("error", reason, plain)
             refused = f"shape {list(shape)}"

@@ -51,7 +51,8 @@ _MORE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
 ]
 
 
-# Higher profiles add every rounding and overflow rule of every format, and every recipe interleaved.
+# Higher profiles add every rounding and overflow rule of every format, and every recipe
+# interleaved.
 def _thorough_options() -> Iterator[tuple[str, dict[str, Any]]]:
     for name in contract_names():
         family, _, subject = name.partition("/")

@@ -94,7 +94,8 @@ def _shapes(value: object, contract: Contract) -> tuple[Shape, ...]:
         if len(sizes) != 2 + contract.experts or sizes[-2] % rows or sizes[-1] % columns:
             form = "(experts, rows, cols)" if contract.experts else "(rows, cols)"
             raise InputError(
-                f"shapes holds {shape!r}; give a list of {form}, in multiples of {rows} x {columns}."
+                f"shapes holds {shape!r}; give a list of {form}, in multiples of {rows} "
+                f"x {columns}."
             )
         if sizes[0] * sizes[1] * (*sizes, 1)[2] > _MOST_DECLARED_ELEMENTS:
             raise InputError(f"shapes holds {shape!r}; the limit is 2**30 elements.")

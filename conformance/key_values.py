@@ -8,7 +8,7 @@ from bitparity.reference.errors import InputError
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
-    """`KEY=VALUE` pairs. A value is a Python literal, true or false, a list with commas, or text."""
+    """A value is a Python literal, true or false, a list with commas, or text."""
     parsed = {}
     for setting in settings:
         key, equals, text = setting.partition("=")

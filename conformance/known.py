@@ -118,7 +118,8 @@ def _explained(path: str | Path, error: pydantic.ValidationError) -> InputError:
     key = place[2] if len(place) > 2 else place[0]
     if first["type"] == "extra_forbidden":
         return InputError(
-            f"{where}: {unknown_name('key', key, (KnownFailure if len(place) > 1 else _File).model_fields)}"
+            f"{where}: "
+            f"{unknown_name('key', key, (KnownFailure if len(place) > 1 else _File).model_fields)}"
         )
     hint = " A failed result shows its pin." if key == "pin" else ""
     return InputError(f"{where}: {key}: {first['msg']}.{hint}")

@@ -62,7 +62,8 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
         program = Program(source, (entry,), appendix, foreign=True)
         launch_program(program, entry, grid, values, block=block, shared_bytes=shared_bytes)
 
-    # A pointer says nothing of strides or alignment, so by default the kernel is not asked about them.
+    # A pointer says nothing of strides or alignment, so by default the kernel is not asked about
+    # them.
     declares = {"fills_outputs": True, "contiguous": True, "alignment": 16}
     vars(function).update(
         __bitparity_cuda_source__=True,
@@ -94,7 +95,7 @@ def _problem_shape(named: dict[str, Any]) -> tuple[int, ...]:
 def kernels_in_file(
     path: Path, name: str, contract: str | None, keywords: dict[str, Any]
 ) -> list[Kernel]:
-    """The kernels that runs of `// bitparity: key = value` lines describe. `name` may be a launch line."""
+    """One for each run of `// bitparity: key = value` lines. `name` may be a launch line."""
     if "<<<" in name:
         keywords, name = {"launch": name, **keywords}, ""
     described = _annotations(path) if "launch" not in keywords else []
@@ -113,7 +114,8 @@ def kernels_in_file(
             raise InputError(
                 f"{path} does not say how to check {name or 'a kernel'}; add above it:\n"
                 '// bitparity: contract = "cast/e4m3fn"\n'
-                f'// bitparity: launch = "{name or "cast"}<T><<<ceil_div(numel, 256), 256>>>(x, codes, numel)"'
+                f'// bitparity: launch = "{name or "cast"}<T><<<ceil_div(numel, 256), '
+                f'256>>>(x, codes, numel)"'
             )
         kernels.append(
             _kernel(path, settings.pop("contract"), str(settings.pop("launch")), settings)

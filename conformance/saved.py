@@ -82,7 +82,8 @@ def load(path: Path) -> tuple[Header, Inputs]:
             version = pydantic.TypeAdapter(dict[str, Any]).validate_json(text).get("version")
             if version != VERSION:
                 raise InputError(
-                    f"{path} has version {version!r}, and this release reads {VERSION}; upgrade bitparity."
+                    f"{path} has version {version!r}, and this release reads {VERSION}; "
+                    f"upgrade bitparity."
                 )
             header = Header.model_validate_json(text)
             return header, {
@@ -93,5 +94,6 @@ def load(path: Path) -> tuple[Header, Inputs]:
     except Exception as error:
         why = str(error).partition("\n")[0]
         raise InputError(
-            f"{path} cannot be read as a saved failure ({why}); give a file from a report's failures folder."
+            f"{path} cannot be read as a saved failure ({why}); give a file from a report's "
+            f"failures folder."
         ) from None

@@ -20,7 +20,7 @@ _TRAILER_BYTES = len(_TAG) + hashlib.sha256().digest_size
 
 
 def cached_build(key: Iterable[str], build: Callable[[], bytes]) -> tuple[Path, bytes]:
-    """The entry's file and contents. One worker builds a missing or damaged entry; the rest wait."""
+    """The entry's file and contents. One worker builds a missing or damaged entry; others wait."""
     name = hashlib.sha256(repr([_TAG, *key]).encode()).hexdigest()
     try:
         return _entry(cache_folder() / name, build)

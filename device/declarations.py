@@ -57,6 +57,7 @@ def recipe_struct(recipe: Recipe) -> str:
     }
     formulas = {
         "tensor_scale": recipe.tensor_scale_rule,
+        "amax": recipe.amax_rule,
         "raw_scale": None if named_rule else recipe.scale_rule,
         "factor": recipe.factor,
         "scaled": recipe.scaled,

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from bitparity.device.declarations import layout_type
-from bitparity.device.launching import blocks_for, launch
+from bitparity.device.launching import Argument, blocks_for, launch
 from bitparity.device.program import KERNEL_FOLDER, Program
 from bitparity.device.tensors import dense, dense_items
 from bitparity.reference.layout_record import Layout
@@ -22,7 +22,7 @@ def pack(
     array = _items("array", array, layout)
     buffer = empty_buffer(layout, array.shape, array.dtype, array.device)
     program = _program(layout, array.element_size(), sources)
-    arguments = [array, buffer, *(1, *array.shape)[-2:], buffer.numel()]
+    arguments: list[Argument] = [array, buffer, *(1, *array.shape)[-2:], buffer.numel()]
     launch(program, program.entries[0], blocks_for(buffer.numel()), arguments)
     return buffer
 
@@ -38,7 +38,7 @@ def unpack(
     buffer = _items("buffer", buffer, layout, math.prod(buffer_shape(layout, shape)))
     array = torch.empty(tuple(shape), dtype=buffer.dtype, device=buffer.device)
     program = _program(layout, buffer.element_size(), sources)
-    arguments = [buffer, array, *(1, *shape)[-2:], array.numel()]
+    arguments: list[Argument] = [buffer, array, *(1, *shape)[-2:], array.numel()]
     launch(program, program.entries[1], blocks_for(array.numel()), arguments)
     return array
 

@@ -25,8 +25,8 @@ def _largest_by_bits(magnitudes: Array) -> Array:
     bits = bits_of(magnitudes).reshape(-1)
     while 0 < width <= 128 and width % 2 == 0:
         bits, width = np.maximum(bits[0::2], bits[1::2]), width // 2
-    bits = bits.reshape(rows, width)
-    largest = bits.copy() if width == 1 else bits.max(axis=1, keepdims=True, initial=0)
+    folded = bits.reshape(rows, width)
+    largest = folded.copy() if width == 1 else folded.max(axis=1, keepdims=True, initial=0)
     return np.asarray(largest).view(magnitudes.dtype)
 
 

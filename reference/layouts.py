@@ -15,6 +15,13 @@ LAYOUTS: dict[str, Layout] = {
             evidence=Evidence.REAL_CODE,
         ),
         Layout(
+            name="column_major",
+            order="C R",
+            summary="one element after another, column by column, with no padding",
+            source="NumPy's Fortran order",
+            evidence=Evidence.REAL_CODE,
+        ),
+        Layout(
             name="nibbles",
             columns="C c:2",
             order="R | C c",

@@ -39,7 +39,7 @@ def pack(array: ArrayLike, layout: str | Layout) -> Array:
 def unpack(
     buffer: ArrayLike, layout: str | Layout, shape: Sequence[int], *, signed: bool = False
 ) -> Array:
-    """The array of `shape` that `buffer` holds. The buffer may have any shape, and slack at its end.
+    """The array of `shape` that `buffer` holds. The buffer may have any shape, and be longer.
 
     `signed` reads bit fields as two's complement.
     """

@@ -182,7 +182,9 @@ def _scale_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Arra
     """The blocks' scale codes. Adds their statistics and scale to `variables`."""
     for name in recipe.quantizer_names & set(STATISTICS) | {"amax"}:
         variables[name] = STATISTICS[name](variables["x"], recipe.nonfinite)
-    amax, scale_type = variables["amax"], recipe.scale_type
+    variables["finite"] = np.isfinite(variables["amax"])
+    amax = variables["amax"] = evaluate(recipe.amax_rule, variables)
+    scale_type = recipe.scale_type
     if recipe.scale_rule in POWER_OF_TWO_RULES:
         raw = power_of_two_scale(recipe.scale_rule, amax, recipe.element_type)
     else:
@@ -190,7 +192,7 @@ def _scale_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Arra
     if recipe.scale_min:
         raw = np.maximum(raw, np.float32(recipe.scale_min))
     if recipe.nonfinite == "poison":
-        raw = np.where(np.isfinite(amax), raw, np.float32("nan"))
+        raw = np.where(variables["finite"], raw, np.float32("nan"))
     codes = variables.get("stored_scale")
     if codes is None:
         overflow = "saturate" if scale_type.bits <= 8 else "nonfinite"
@@ -225,5 +227,5 @@ def _element_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Ar
     if not recipe.negative_zero and element.sign_bit and element.specials != "fnuz":
         codes[bits_of(codes) == element.sign_bit] = 0
     if recipe.nonfinite == "poison":
-        codes[~np.isfinite(variables["amax"][:, 0])] = 0
+        codes[~variables["finite"][:, 0]] = 0
     return codes

@@ -43,6 +43,7 @@ class Recipe:
 
     For each block, in this order, each step seeing the values of those before it:
 
+        amax       = amax_rule, from the block's own amax
         raw_scale  = max(scale_rule, scale_min)
         scale      = raw_scale rounded to scale_format; scale_code is its code
         zero_point = zero_point_rule rounded to zero_point_format
@@ -57,6 +58,7 @@ class Recipe:
     axis: int = -1
     ragged: bool = False
 
+    amax_rule: str = "amax"
     scale_rule: str
     scale_min: float = 0.0
     scale_rounding: str = "nearest_even"
@@ -112,6 +114,7 @@ class Recipe:
             known.append(one_of("tensor_scale", self.tensor_scale, TENSOR_SCALES))
         stored = ["scale", "scale_code"]
         known += BLOCK_STATISTICS
+        check_formula("amax_rule", self.amax_rule, known)
         if self.scale_rule not in POWER_OF_TWO_RULES:
             if str(self.scale_rule).isidentifier() and self.scale_rule not in known:
                 raise unknown_name("scale_rule", self.scale_rule, POWER_OF_TWO_RULES)
@@ -126,7 +129,7 @@ class Recipe:
         check_formula("scaled", self.scaled, [*known, "factor", "x"])
         tensor_wide = TENSOR_VARIABLES if self.tensor_scale else ()
         check_formula("decoder", self.decoder, ["element", "element_max", *stored, *tensor_wide])
-        for field in ("tensor_scale_rule", "zero_point_rule", "scaled", "decoder"):
+        for field in ("tensor_scale_rule", "amax_rule", "zero_point_rule", "scaled", "decoder"):
             if "rcp" in names_in(getattr(self, field) or "0"):
                 raise InputError(f"{field} uses rcp, which only scale_rule and factor may use.")
 
@@ -142,7 +145,7 @@ class Recipe:
     def quantizer_names(self) -> frozenset[str]:
         """The variables and functions that quantising uses."""
         formulas = (self.scale_rule, self.zero_point_rule or "0", self.factor, self.scaled)
-        return frozenset().union(*map(names_in, formulas))
+        return frozenset().union(*map(names_in, (self.amax_rule, *formulas)))
 
     @property
     def approximate(self) -> bool:

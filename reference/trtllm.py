@@ -62,12 +62,12 @@ def e2m1_and_ufp8sf_scale_to_float_v2(
     sf_type: int,
     is_sf_swizzled_layout: bool = True,
 ) -> Array:
-    """The v2 dequantiser. UE4M3 needs a decode scale and reads its first entry; UE8M0 ignores it."""
+    """The v2 dequantiser. UE4M3 reads the first entry of a decode scale; UE8M0 ignores it."""
     chosen = _recipe(_GPU_RECIPES, sf_vec_size, sf_type)
     decode_scale = None
     if sf_type:
         if global_scale is None or np.size(global_scale) == 0:
-            raise InputError(f"global_scale is {global_scale}; UE4M3 needs 1 / the encode scale.")
+            raise InputError(f"global_scale is {global_scale!r}; UE4M3 needs 1 / the encode scale.")
         decode_scale = as_array("global_scale", global_scale).reshape(-1)[:1]
     layout = "scale_128x4" if is_sf_swizzled_layout else "row_major"
     return _dequantize(packed, scales, chosen, layout, decode_scale)

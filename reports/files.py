@@ -23,7 +23,8 @@ def prepare_folder(folder: Path) -> None:
             pass
     except OSError as error:
         raise InputError(
-            f"out is {str(folder)!r}, which cannot be written ({error.strerror}); choose another folder."
+            f"out is {str(folder)!r}, which cannot be written ({error.strerror}); choose "
+            f"another folder."
         ) from None
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.reference.arrays import Array
@@ -55,7 +56,7 @@ def any_tensor(value: object) -> torch.Tensor:
     if hasattr(value, "__cuda_array_interface__") and type(value).__module__.startswith("cupy"):
         array: Any = value
         dtype = getattr(torch, array.dtype.name, torch.uint8)
-        return torch.from_dlpack(array.view(f"i{array.dtype.itemsize}")).view(dtype)
+        return from_dlpack(array.view(f"i{array.dtype.itemsize}")).view(dtype)
     if isinstance(value, float):
         return torch.tensor(value, dtype=torch.float32)
     if not hasattr(value, "__array__"):

@@ -1,6 +1,7 @@
 """Calls that watch what a kernel does to memory."""
 
 import itertools
+import operator
 
 import numpy as np
 import torch
@@ -11,18 +12,20 @@ from bitparity.conformance.calling.poison import Guarded, poisoned_allocations
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array
 
-# A new byte for every call: with few, recycled memory looks like fresh poison. Read as floats,
-# they are all large, so a value read from beyond an input changes the amax.
-_POISONS = itertools.cycle(
-    [byte for byte in (*range(0x58, 0x7B), *range(0xD8, 0xFB)) if byte % 16 and byte % 17]
+# A new byte for every call: with few, recycled memory looks like fresh poison. Both nibbles change
+# each time. Read as floats they are all large, so a value from beyond an input changes the amax.
+POISONS = map(
+    operator.or_,
+    itertools.cycle((0x60, 0x70, 0xE0, 0xF0)),
+    itertools.cycle((1, 2, 3, 4, 5, 8, 9, 10, 11)),
 )
 
 
-def poisoned(caller: Caller, inputs: Inputs) -> dict[str, Array]:
+def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[str, Array]:
     """Every allocation starts as poison and, like every input, lies between guard bands."""
     # The first call compiles and fills caches, which should not happen under the guard.
     caller.plainly(inputs)
-    caller.poison = poison = next(_POISONS)
+    caller.poison = poison = byte or next(POISONS)
     contract = caller.kernel.contract
     originals = dict(
         zip((port.name for port in contract.input_ports), caller.arguments(inputs), strict=True)

@@ -57,7 +57,10 @@ def repeat(examination: Examination) -> None:
         observation = examination.judged(case, manners.PLAIN, again)
         examination.count(observation)
         if kernel.deterministic and _accepted_but_unequal(first, observation):
-            text = "the same input gave different bits, each of them allowed; declare deterministic=False if so"
+            text = (
+                "the same input gave different bits, each of them allowed; declare "
+                "deterministic=False if so"
+            )
             raise Ended("fail", text, case, cause="nondeterministic")
     if (
         kernel.batch_invariant

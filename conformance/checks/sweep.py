@@ -40,9 +40,7 @@ def can_sweep(examination: Examination) -> bool:
 
 
 def patterns(rows: Array, columns: Array) -> Array:
-    return (rows.astype(np.uint32)[:, None] * np.uint32(ROW) + columns.astype(np.uint32)).view(
-        np.float32
-    )
+    return np.asarray(rows[:, None] * ROW + columns, np.uint32).view(np.float32)
 
 
 def sweep(examination: Examination) -> bool:

@@ -7,7 +7,10 @@ from typing import Annotated
 import typer
 
 app = typer.Typer(
-    help="Check low-precision kernels bit for bit. Exit status: 0 conforms, 1 does not, 2 wrong call or set-up.",
+    help=(
+        "Check low-precision kernels bit for bit. Exit status: 0 conforms, 1 does not, 2 wrong "
+        "call or set-up."
+    ),
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

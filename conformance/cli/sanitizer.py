@@ -31,17 +31,21 @@ def sanitized_workers(
     program = shutil.which("compute-sanitizer")
     if program is None:
         raise SetupError(
-            f"sanitize is {tool!r}, but compute-sanitizer is not on PATH; it comes with the CUDA toolkit."
+            f"sanitize is {tool!r}, but compute-sanitizer is not on PATH; it comes with the "
+            f"CUDA toolkit."
         )
     with tempfile.TemporaryDirectory(prefix="bitparity-sanitizer-") as folder:
         command = [program, f"--tool={tool}", "--report-api-errors=no"]
         _require_that_it_works(command)
-        # Without torch's cache each tensor is an allocation of its own, whose bounds the tool knows.
+        # Without torch's cache each tensor is an allocation of its own, whose bounds the tool
+        # knows.
         launcher = Path(folder, "python")
         launcher.write_text(
             "#!/bin/sh\n"
-            f"export PYTORCH_NO_CUDA_MEMORY_CACHING=1 BITPARITY_SANITIZER_LOG={shlex.quote(folder)}/$$.log\n"
-            f'exec {shlex.join(command)} --log-file "$BITPARITY_SANITIZER_LOG" {shlex.quote(sys.executable)} "$@"\n'
+            f"export PYTORCH_NO_CUDA_MEMORY_CACHING=1 "
+            f"BITPARITY_SANITIZER_LOG={shlex.quote(folder)}/$$.log\n"
+            f'exec {shlex.join(command)} --log-file "$BITPARITY_SANITIZER_LOG" '
+            f'{shlex.quote(sys.executable)} "$@"\n'
         )
         launcher.chmod(0o700)
         # Neither a graph capture nor a tensor of gigabytes goes with that.

@@ -23,7 +23,7 @@ VALUE_CHECKS = ("boundaries", "tiny", "nonfinite", "exhaustive")
 
 @dataclass(frozen=True, kw_only=True)
 class Contract(ABC):
-    """An operation with its options chosen: a signature, inputs, a reference and an acceptance rule.
+    """An operation with its options chosen: a signature, inputs, a reference and its acceptance.
 
     Inputs are held in logical form, unpacked and row-major, and the first has the shape of the
     whole problem. That lets one shrinker cut down the inputs of every contract.

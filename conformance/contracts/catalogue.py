@@ -20,7 +20,7 @@ from bitparity.reference.recipes import RECIPES
 
 @dataclass(frozen=True)
 class Family:
-    """The contracts `<family>/<subject>`. `fields` reads the options into the constructor's fields."""
+    """The contracts `<family>/<subject>`. `fields` turns options into arguments of `make`."""
 
     make: Callable[..., Contract]
     fields: Callable[[str, Options], dict[str, Any]]
@@ -40,12 +40,15 @@ FAMILIES = {
     "pack": Family(Pack, Pack.fields_from, LAYOUTS.keys),
     "unpack": Family(Unpack, Unpack.fields_from, LAYOUTS.keys),
 }
+# Users' own contracts, by their full names.
+REGISTERED: dict[str, Family] = {}
 
 
 def contract_names() -> list[str]:
-    return [
+    shipped = [
         f"{name}/{subject}" for name, family in FAMILIES.items() for subject in family.subjects()
     ]
+    return [*shipped, *REGISTERED]
 
 
 def get_contract(
@@ -58,7 +61,7 @@ def get_contract(
             subject = get_format(subject).name
         except InputError:
             raise unknown_name("contract", name, contract_names()) from None
-    family = FAMILIES.get(prefix)
+    family = FAMILIES.get(prefix) or REGISTERED.get(str(name))
     if family is None or subject not in family.subjects():
         raise unknown_name("contract", name, contract_names())
     name = f"{prefix}/{subject}"

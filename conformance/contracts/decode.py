@@ -85,8 +85,10 @@ class Decode(Contract):
         return [code_line("code", self.format, inputs["codes"][index])]
 
 
-def narrowed_codes(values: Array, out_dtype: str) -> Array:
-    return bits_of(values) if out_dtype == "float32" else encode(values, out_dtype)
+def narrowed_codes(values: Array, out_dtype: str, rounding: str = "nearest_even") -> Array:
+    return (
+        bits_of(values) if out_dtype == "float32" else encode(values, out_dtype, rounding=rounding)
+    )
 
 
 def narrowing_text(out_dtype: str) -> str:

@@ -26,6 +26,8 @@ from bitparity.reports.record import Line
 @dataclass(frozen=True, kw_only=True)
 class Dequantize(BlockScaled):
     out_dtype: str
+    # Only the diagnosis changes this, to model a fault.
+    narrowing: str = "nearest_even"
 
     takes_values: ClassVar[bool] = False
 
@@ -98,7 +100,7 @@ class Dequantize(BlockScaled):
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         values = dequantize(Quantized(recipe=self.rule, **inputs))
-        return {"values": narrowed_codes(values, self.out_dtype)}
+        return {"values": narrowed_codes(values, self.out_dtype, self.narrowing)}
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         cell = Blocking.of(self.rule, inputs["codes"].shape).cell

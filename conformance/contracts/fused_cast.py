@@ -13,6 +13,7 @@ from bitparity.conformance.contracts.ports import Port, Storage
 from bitparity.conformance.display import place_on_grid, value_line
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.inputs.plan import Case, Inputs, Plan, fixed_generator, narrow
+from bitparity.reference.arithmetic import evaluate
 from bitparity.reference.arrays import Array, DType, Shape, bits_of
 from bitparity.reference.errors import one_of
 from bitparity.reference.evidence import Evidence
@@ -30,6 +31,7 @@ class FusedCast(Contract):
     # Only the diagnosis changes these, to model a fault.
     rounding: str = "nearest_even"
     overflow: str = "saturate"
+    amax_of: str | None = None
 
     elementwise: ClassVar[bool] = True
 
@@ -63,7 +65,10 @@ class FusedCast(Contract):
             "scale_inv = 1 / scale",
             wording.format_facts(self.format),
         ]
-        source = "NVIDIA/TransformerEngine transformer_engine/common/util/vectorized_pointwise.h @d0067d0"
+        source = (
+            "NVIDIA/TransformerEngine "
+            "transformer_engine/common/util/vectorized_pointwise.h @d0067d0"
+        )
         return [
             ("Arithmetic", arithmetic),
             (
@@ -114,6 +119,9 @@ class FusedCast(Contract):
             rounding=self.rounding,
             overflow=self.overflow,
         )
+        if self.amax_of is not None:
+            seen = evaluate(self.amax_of, inputs | {"x": inputs["x"].astype(np.float32)})
+            amax = scaled_cast(seen, inputs["scale"], inputs["amax"])[1]
         return {"codes": codes, "amax": bits_of(amax), "scale_inv": bits_of(scale_inv)}
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:

@@ -87,14 +87,17 @@ class Quantize(BlockScaled):
         raw = named.summary if named else recipe.scale_rule
         steps = {
             str(recipe.tensor_scale): recipe.tensor_scale_rule if self.computed else None,
-            "amax": f"the largest magnitude in the block (block={recipe.block}, axis={recipe.axis})",
+            "amax": f"the largest magnitude in the block (block={recipe.block}, axis={recipe.axis})"
+            + ("" if recipe.amax_rule == "amax" else f", and then {recipe.amax_rule}"),
             "raw_scale": f"{raw}, at least {recipe.scale_min!r}" if recipe.scale_min else raw,
             "scale": f"raw_scale as {recipe.scale_format}"
             + ("" if named else f", rounded {wording.ROUNDING_WORDS[recipe.scale_rounding]}"),
             "zero_point": recipe.zero_point_rule,
             "factor": recipe.factor,
             "scaled": recipe.scaled,
-            "code": f"scaled as {recipe.element}, rounded {wording.ROUNDING_WORDS[recipe.rounding]}",
+            "code": (
+                f"scaled as {recipe.element}, rounded {wording.ROUNDING_WORDS[recipe.rounding]}"
+            ),
         }
         arithmetic = [f"{name:<12} = {rule}" for name, rule in steps.items() if rule]
         arithmetic.append(
@@ -170,7 +173,7 @@ class Quantize(BlockScaled):
             )
         return stored
 
-    def _tensor_scale(self, inputs: Inputs) -> Array | None:
+    def tensor_scale_of(self, inputs: Inputs) -> Array | None:
         if self.computed:
             return computed_tensor_scale(inputs["x"], self.rule)[1]
         return inputs[self.given_scale] if self.given_scale else None
@@ -179,7 +182,7 @@ class Quantize(BlockScaled):
         return inputs["random_bits"] / 2.0**self.random_width if self.random_width else None
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
-        scale = self._tensor_scale(inputs)
+        scale = self.tensor_scale_of(inputs)
         outputs = codes_of(run_recipe(inputs["x"], self.rule, scale, dither=self._dither(inputs)))
         if self.computed and scale is not None:
             outputs[str(self.recipe.tensor_scale)] = bits_of(scale)
@@ -187,7 +190,7 @@ class Quantize(BlockScaled):
 
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
         judge = StagedJudge(
-            inputs["x"], self.rule, self._tensor_scale(inputs), self._dither(inputs)
+            inputs["x"], self.rule, self.tensor_scale_of(inputs), self._dither(inputs)
         )
         return judge.compare(actual)
 
@@ -200,7 +203,7 @@ class Quantize(BlockScaled):
         cell = Blocking.of(recipe, x.shape).cell
         at = index if output == "codes" else tuple(i * n for i, n in zip(index, cell, strict=True))
         block = x[tuple(slice(i - i % n, i - i % n + n) for i, n in zip(at, cell, strict=True))]
-        scale = self._tensor_scale(inputs)
+        scale = self.tensor_scale_of(inputs)
         scale = None if scale is None else np.asarray(scale[index[:-2]])
         named = intermediates(block.reshape(1, -1), recipe, scale)
         lines = [] if scale is None else [value_line(str(recipe.tensor_scale), scale)]

@@ -50,7 +50,7 @@ class StagedJudge:
 
     def compare(self, actual: Outputs) -> list[Comparison]:
         comparisons = []
-        if self.recipe.tensor_scale in actual:
+        if self.recipe.tensor_scale and self.recipe.tensor_scale in actual:
             comparisons.append(self._tensor_scale_stage(actual[self.recipe.tensor_scale]))
         expected = self._run()
         ends = (

@@ -11,7 +11,9 @@ ROUNDING_WORDS = {
     "toward_zero": "toward zero",
     "up": "up",
     "down": "down",
-    "stochastic": "by adding random_bits / 2**random_width of a step to the magnitude and truncating",
+    "stochastic": (
+        "by adding random_bits / 2**random_width of a step to the magnitude and truncating"
+    ),
 }
 
 

@@ -1,16 +1,144 @@
+"""From a check's mismatches to their cause, or to "unexplained".
+
+First come experiments on the kernel's conduct, then changes to the reference, then patterns in
+whatever is left. A part is reported only if it accounts for some of the check's own mismatches.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
+from bitparity.conformance.diagnosis.conduct import catch_rate, explain_conduct
+from bitparity.conformance.diagnosis.evidence import Exhibit, battery, total
+from bitparity.conformance.diagnosis.finding import Finding
+from bitparity.conformance.diagnosis.patterns import Leftover, find_patterns
+from bitparity.conformance.diagnosis.search import Found, Theory, search
+from bitparity.conformance.examination import Examination, Observation, Raised
 from bitparity.reports.record import Cause
 
+# A cause that leaves more than half unexplained is likelier a coincidence than a lead.
+_LEAST_SHARE = 0.5
+_ALTERNATIVES_SHOWN = 3
 
-@dataclass
+
+@dataclass(frozen=True)
 class Diagnosis:
+    """`example` is the call to shrink. `theory` is set if it reproduces that call's outputs."""
+
     cause: Cause
-    example: object
+    example: Observation
+    theory: Theory | None = None
 
-    def covers(self, o):
-        return True
+    def covers(self, observation: Observation) -> bool:
+        return self.theory is None or not self.theory.wrong(Exhibit(observation))
 
 
-def diagnose(e):
-    return Diagnosis(Cause(id="unexplained", kind="unexplained", text="unexplained"), e.failing[0])
+def diagnose(examination: Examination) -> Diagnosis:
+    own = [Exhibit(each) for each in sorted(examination.failing, key=_plainest_first)]
+    examined = sum(each.observation.mismatches for each in own)
+    example = own[0].observation
+    findings = _excuse_conduct(examination, own) if examination.can_call else []
+    if any(finding.id == "nondeterministic" for finding in findings):
+        with suppress(Raised):
+            examination.notes.append(catch_rate(examination, example))
+    left = sum(total(each.unexcused()) for each in own)
+    if not left:
+        return Diagnosis(_cause(findings, examined, examined), example)
+
+    exhibits = [*own, *(Exhibit(each) for each in examination.passing[:8])]
+    if examination.can_call:
+        unexcused = next(each for each in own if each.unexcused())
+        extra = battery(examination, examination.plan_for(unexcused.observation.case))
+        exhibits += [Exhibit(each, own=False) for each in extra]
+    found = search(examination.kernel, exhibits)
+    theory = found.theory
+    findings += _suspects_needed(theory, own)
+    left = sum(total(theory.wrong(each)) for each in own)
+    if left and (patterns := find_patterns([_leftover(theory, each) for each in exhibits])):
+        findings, left = findings + patterns, 0
+    cause = _cause(findings, examined - left, examined, found)
+    reproduced = next((each for each in own if not each.excused and not theory.wrong(each)), None)
+    if reproduced and cause.kind != "unexplained":
+        return Diagnosis(cause, reproduced.observation, theory)
+    return Diagnosis(cause, example)
+
+
+def _plainest_first(observation: Observation) -> tuple[bool, bool]:
+    return not observation.manner.shrinks, observation.case.main.size > 1 << 17
+
+
+def _excuse_conduct(examination: Examination, own: Sequence[Exhibit]) -> list[Finding]:
+    findings: dict[str, Finding] = {}
+    clean_by_manner: dict[str, int] = {}
+    for exhibit in own:
+        observation = exhibit.observation
+        # If several calls show nothing of the kind, the fault is in the arithmetic.
+        if clean_by_manner.get(observation.manner.name, 0) >= 3 and not findings:
+            continue
+        explanation = explain_conduct(examination, observation)
+        if explanation is None:
+            clean_by_manner[observation.manner.name] = (
+                clean_by_manner.get(observation.manner.name, 0) + 1
+            )
+            continue
+        findings.setdefault(explanation.finding.id, explanation.finding)
+        everything = {
+            each.output: np.ones(each.wrong.shape, bool) for each in observation.comparisons
+        }
+        exhibit.excused = explanation.excused or everything
+    if "nondeterministic" in findings:
+        # An unsteady kernel can repeat a wrong answer, so no call says anything about arithmetic.
+        for exhibit in own:
+            exhibit.excused = {each.output: each.wrong for each in exhibit.observation.comparisons}
+        return [findings["nondeterministic"]]
+    return list(findings.values())
+
+
+def _suspects_needed(theory: Theory, own: Sequence[Exhibit]) -> list[Finding]:
+    """Those without which the check's own calls would keep more mismatches."""
+    if not theory.suspects:
+        return []
+    first = Theory(theory.suspects[0].contract, theory.suspects[:1])
+    with_none = sum(total(each.unexcused()) for each in own)
+    with_first, with_all = (sum(total(t.wrong(each)) for each in own) for t in (first, theory))
+    helps = (
+        with_first != with_none and with_all < with_none,
+        with_all < min(with_first, with_none),
+    )
+    return [
+        Finding(s.id, s.kind, s.text, s.declare)
+        for s, needed in zip(theory.suspects, helps, strict=False)
+        if needed
+    ]
+
+
+def _leftover(theory: Theory, exhibit: Exhibit) -> Leftover:
+    case, comparisons = exhibit.observation.case, theory.compare(exhibit)
+    by_name = {each.output: each for each in comparisons}
+    wrong = exhibit.unexcused(comparisons)
+    return Leftover(
+        theory.contract, theory.prepared(case.inputs), by_name, wrong, exhibit.own, case.is_ordinary
+    )
+
+
+def _cause(
+    findings: Sequence[Finding], explained: int, examined: int, found: Found | None = None
+) -> Cause:
+    if not findings or explained < _LEAST_SHARE * examined:
+        text = "unexplained; no other convention and no known fault gives this output"
+        return Cause(id="unexplained", kind="unexplained", text=text, examined=examined)
+    alternatives = [
+        ", and ".join(s.text for s in each.suspects)
+        for each in (found.alternatives if found else ())
+    ]
+    return Cause(
+        id="+".join(finding.id for finding in findings),
+        kind="convention" if all(finding.kind == "convention" for finding in findings) else "fault",
+        text="; and ".join(finding.text for finding in findings),
+        explained=explained,
+        examined=examined,
+        declare={key: value for finding in findings for key, value in finding.declare.items()},
+        alternatives=alternatives[:_ALTERNATIVES_SHOWN],
+    )

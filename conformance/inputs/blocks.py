@@ -119,7 +119,7 @@ def _find_scale_steps(recipe: Recipe, dtype: DType, tensor_scale: float | None) 
 
 
 def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
-    """Blocks whose elements land on, and beside, the element format's turning points once scaled."""
+    """Blocks whose elements land on and beside the format's turning points once scaled."""
     element = aim.recipe.element_type
     targets = both_signs(elementwise.turning_points(element)[1:])
     ulps = 1 if aim.plan.dtype.itemsize == 2 else 2
@@ -136,7 +136,7 @@ def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
     with np.errstate(all="ignore"):
         slope = (named["scaled"][:, :1].astype(np.float64) - at_zero) / named["x"][:, :1]
         aimed = np.nan_to_num((targets - at_zero) / slope)
-    blocks = []
+    blocks: list[Array] = []
     for amax, row in zip(maxima, aimed, strict=True):
         magnitudes = with_neighbours(aim.narrow(np.abs(row)), ulps)
         values = np.where(np.repeat(row < 0, 2 * ulps + 1), -magnitudes, magnitudes)[

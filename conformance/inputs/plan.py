@@ -21,6 +21,8 @@ _PLAIN_EXPERTS = 2
 class Case:
     label: str
     inputs: Inputs
+    # Plain random data, in which a mismatch owes nothing to where a crafted value was put.
+    is_ordinary: bool = False
 
     @property
     def main(self) -> Array:
@@ -83,9 +85,8 @@ def with_neighbours(magnitudes: Array, ulps: int) -> Array:
     """Each finite magnitude and the `ulps` values of its dtype on either side of it."""
     top = int(bits_of(narrow(np.finfo(np.float64).max, magnitudes.dtype)))
     patterns = bits_of(magnitudes).astype(np.int64).reshape(-1, 1) + np.arange(-ulps, ulps + 1)
-    return (
-        np.clip(patterns, 0, top).astype(f"u{magnitudes.itemsize}").view(magnitudes.dtype).ravel()
-    )
+    kept: Array = np.clip(patterns, 0, top).astype(f"u{magnitudes.itemsize}")
+    return kept.view(magnitudes.dtype).ravel()
 
 
 def both_signs(values: Array) -> Array:
@@ -99,14 +100,14 @@ def thinned(rows: Array, most: int) -> Array:
 
 def scrambled(x: Array, width: int) -> Array:
     """`width` bits per element that look random, but follow from the values and their places."""
-    mixed = bits_of(x).astype(np.uint64).reshape(-1) + np.arange(x.size, dtype=np.uint64)
+    mixed: Array = bits_of(x).astype(np.uint64).reshape(-1) + np.arange(x.size, dtype=np.uint64)
     for _ in range(2):
         mixed = (mixed ^ mixed >> 29) * np.uint64(0x9E3779B97F4A7C15)
     return (mixed >> (64 - width)).reshape(x.shape)
 
 
 def random_bits_like(x: Array, width: int | None) -> Inputs:
-    """The `random_bits` input of a stochastic contract. A quarter are the values at which it turns."""
+    """A stochastic contract's `random_bits`. A quarter are values at which the rounding turns."""
     if not width:
         return {}
     top, half = (1 << width) - 1, 1 << (width - 1)

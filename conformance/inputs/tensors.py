@@ -52,18 +52,20 @@ def locate(source: str) -> Path:
     except Exception as error:
         why = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(
-            f"tensors is {source!r}, which is no local path, and the hub did not give it ({why}); {wanted}."
+            f"tensors is {source!r}, which is no local path, and the hub did not give it "
+            f"({why}); {wanted}."
         ) from None
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
     try:
-        with safetensors.safe_open(path, framework="pt") as opened:  # type: ignore[no-untyped-call]
+        with safetensors.safe_open(path, framework="pt") as opened:
             yield opened
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(
-            f"tensors: {path} is damaged or is no safetensors file ({error}); download or save it again."
+            f"tensors: {path} is damaged or is no safetensors file ({error}); download or "
+            f"save it again."
         ) from None
 
 
@@ -87,7 +89,7 @@ def stored_tensors(source: str) -> tuple[StoredTensor, ...]:
 
 
 def pieces(source: str, most: int | None, seed: int) -> Iterator[tuple[str, Array]]:
-    """Labelled float32 matrices of whole rows: all there are, or a sample of about `most` elements."""
+    """Labelled float32 matrices of whole rows: all of them, or about `most` elements."""
     if most is not None:
         yield from _sample(source, most, seed)
         return

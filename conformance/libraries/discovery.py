@@ -50,9 +50,9 @@ def library_kernels(name: str, device: str) -> list[Kernel]:
 
 
 def _adapter(name: str) -> Adapter:
-    adapter: Adapter
-    if name in _SHIPPED:
-        adapter = importlib.import_module(f"{__package__}.for_{name.replace('-', '_')}").kernels
-    else:
-        adapter = metadata.entry_points(group=ENTRY_POINT_GROUP)[name].load()
+    adapter: Adapter = (
+        importlib.import_module(f"{__package__}.for_{name.replace('-', '_')}").kernels
+        if name in _SHIPPED
+        else metadata.entry_points(group=ENTRY_POINT_GROUP)[name].load()
+    )
     return adapter

@@ -105,8 +105,8 @@ class Spool:
 
 
 def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> None:
-    """In the controller: turns xdist's notice of a dead worker into a result, if a kernel was running."""
-    folder = _folder_of(report.node.workerinput)  # type: ignore[attr-defined]
+    """In the controller: turns xdist's notice of a dead worker into a result."""
+    folder = _folder_of(report.node.workerinput)
     try:
         item, call, fault = ((folder / name).read_bytes() for name in ("item", "call", "fault"))
     except OSError:

@@ -82,7 +82,7 @@ class CheckItem(pytest.Item):
 def items_for(
     collector: pytest.Collector, source: Any, claimed: Iterable[Kernel] | None
 ) -> list[CheckItem]:
-    """`source` is a function with the `claimed` kernels, or else a suite's function of the config."""
+    """`source` is a function with the `claimed` kernels, or a suite's function of the config."""
     try:
         kernels = (
             source(collector.config)

@@ -31,7 +31,7 @@ class Recorder:
         self._lost_a_result = False
 
     def receive(self, report: pytest.TestReport) -> None:
-        message = Message.model_validate_json(report.parity)  # type: ignore[attr-defined]
+        message = Message.model_validate_json(report.parity)
         if seen := message.environment:
             self.environment.machine |= seen.machine
             self.environment.versions |= seen.versions

@@ -75,17 +75,18 @@ __global__ void __launch_bounds__(kThreads) quantize(
       v.amax = widen_amax<Recipe>(v.amax, __shfl_xor_sync(kWholeWarp, v.amax, distance));
     }
 
+    const float block_amax = v.amax;
     const auto scale_code = choose_scale<Recipe>(v);
     v.factor = Recipe::factor(v);
 #pragma unroll
     for (int i = 0; i < kPiece; ++i) values[i] = scaled_element<Recipe>(v, values[i]);
     auto encoded = encode_elements<Recipe, kNibbles>(values);
-    if (Recipe::nonfinite == Nonfinite::poison && !is_finite_magnitude(v.amax)) encoded = {};
+    if (Recipe::nonfinite == Nonfinite::poison && !is_finite_magnitude(block_amax)) encoded = {};
 
     if (piece_index<kTurns>(turn) < pieces) {
       reinterpret_cast<decltype(encoded)*>(codes)[piece] = encoded;
       if (piece % kLanes == 0) scales[matrix.template offset_of<kExperts>(block)] = scale_code;
-      if (is_refused<Recipe>(v.amax)) *refused = 1;
+      if (is_refused<Recipe>(block_amax)) *refused = 1;
     }
   }
   matrix.clear_padding(scales, experts);

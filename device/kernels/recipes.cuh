@@ -90,6 +90,7 @@ BITPARITY_INLINE typename Recipe::Scale::Code choose_scale(Variables& v) {
   using Scale = typename Recipe::Scale;
   constexpr bool kPoisons = Recipe::nonfinite == Nonfinite::poison;
   const bool finite = is_finite_magnitude(v.amax);
+  v.amax = Recipe::amax(v);
   typename Scale::Code code;
   if constexpr (Recipe::scale_rule == ScaleRule::formula) {
     v.raw_scale = Recipe::raw_scale(v);

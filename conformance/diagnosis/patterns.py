@@ -1,0 +1,220 @@
+"""Naming mismatches that no suspect reproduces, by what they all have in common.
+
+A pattern counts only if it holds every such mismatch, and chance could not have put them there.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bitparity.conformance.acceptance import Comparison
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.diagnosis.finding import Finding
+from bitparity.conformance.diagnosis.places import Spots, places
+from bitparity.conformance.diagnosis.value_classes import CLASS_TEXTS, value_classes
+from bitparity.conformance.inputs.plan import Inputs
+from bitparity.reference.arrays import Array, Shape
+from bitparity.reference.blocking import Blocking
+
+_CHANCE = 1e-6
+_NEARLY_ALL = 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Leftover:
+    """One call under the best theory. `wrong` holds only outputs that still have mismatches."""
+
+    contract: Contract
+    inputs: Inputs
+    comparisons: dict[str, Comparison]
+    wrong: dict[str, Array]
+    own: bool
+    is_ordinary: bool
+
+    @property
+    def shape(self) -> Shape:
+        return next(iter(self.inputs.values())).shape
+
+    @cached_property
+    def classes(self) -> dict[str, Array]:
+        return value_classes(self.contract, self.inputs)
+
+    def over(self, output: str, mask: Array) -> Array:
+        """A mask over the first input, over an output: a scale is in it if any of its block is."""
+        shape = self.wrong[output].shape
+        if shape == mask.shape:
+            return mask
+        if (
+            isinstance(self.contract, Quantize)
+            and len(shape) == mask.ndim
+            and not output.startswith("padding")
+        ):
+            return np.asarray(
+                Blocking.of(self.contract.rule, mask.shape).split(mask).any(axis=1)
+            ).reshape(shape)
+        if len(shape) < mask.ndim:
+            return np.asarray(mask.any(axis=tuple(range(len(shape), mask.ndim))))
+        return np.zeros(shape, bool)
+
+
+def find_patterns(calls: Sequence[Leftover]) -> list[Finding]:
+    """The findings that hold the check's own mismatches; nothing unless all mismatches are held."""
+    failing = [call for call in calls if call.wrong]
+    for find in (_misplaced, _scale_offset, _amax_position, _in_one_place):
+        if finding := find(calls, failing):
+            return [finding]
+    return _in_value_classes(calls, failing)
+
+
+def _only_output(failing: Sequence[Leftover]) -> str | None:
+    names = {name.removeprefix("padding of ") for call in failing for name in call.wrong}
+    return names.pop() if len(names) == 1 else None
+
+
+def _misplaced(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Finding | None:
+    name = _only_output(failing)
+    # With padding, a misplaced element may have gone into it.
+    whole = [
+        c
+        for c in failing
+        if c.is_ordinary and name in c.wrong and f"padding of {name}" not in c.comparisons
+    ]
+    compared = [call.comparisons[str(name)] for call in whole if call.wrong[str(name)].sum() >= 32]
+    if compared and all(
+        np.array_equal(np.sort(c.actual, None), np.sort(c.expected, None)) for c in compared
+    ):
+        text = (
+            f"the {name} hold the right values in the wrong places, in no layout that "
+            f"bitparity knows"
+        )
+        return Finding("unknown-layout", "fault", text)
+    return None
+
+
+def _scale_offset(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Finding | None:
+    if _only_output(failing) != "scales" or any("scales" not in call.wrong for call in failing):
+        return None
+    ordinary = [call.comparisons["scales"] for call in failing if call.is_ordinary]
+    if not ordinary or ordinary[0].format.bits != 8 or ordinary[0].wrong.size < 8:
+        return None
+    offsets = np.concatenate([(c.actual.astype(int) - c.expected).ravel() for c in ordinary])
+    offset = int(np.median(offsets))
+    if offset == 0 or (offsets == offset).mean() < _NEARLY_ALL:
+        return None
+    for call in failing:
+        scales = call.comparisons["scales"]
+        shifted = scales.expected.astype(int) + offset
+        at_a_limit = (np.minimum(shifted, scales.expected) <= 0) | (
+            shifted >= scales.format.max_code
+        )
+        if (call.wrong["scales"] & (scales.actual != shifted) & ~at_a_limit).any():
+            return None
+    text = (
+        f"every scale code is off by {offset:+d}, as when an exponent offset is applied "
+        f"twice or left out"
+    )
+    return Finding("scale-offset", "fault", text)
+
+
+def _amax_position(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Finding | None:
+    contract = failing[0].contract
+    if not isinstance(contract, Quantize) or any(set(call.wrong) != {"scales"} for call in failing):
+        return None
+    positions, ordinary_count, size = set(), 0, 1
+    for call in failing:
+        blocks = Blocking.of(contract.rule, call.shape).split(call.inputs["x"])[
+            call.wrong["scales"].ravel()
+        ]
+        with np.errstate(invalid="ignore"):
+            positions |= set(np.abs(blocks.astype(np.float64)).argmax(axis=1).tolist())
+        ordinary_count, size = ordinary_count + len(blocks) * call.is_ordinary, blocks.shape[1]
+    if (
+        not positions
+        or math.comb(size, len(positions)) * (len(positions) / size) ** min(ordinary_count, 2000)
+        > _CHANCE
+    ):
+        return None
+    first, last = min(positions), max(positions)
+    is_a_run = len(positions) == last - first + 1 > 2
+    listed = f"{first} to {last}" if is_a_run else ", ".join(map(str, sorted(positions)))
+    return Finding("partial-amax", "fault", f"amax overlooks position {listed} of each block")
+
+
+def _spots(call: Leftover) -> Spots | None:
+    """The last element that each mismatch stands for; None if some output has no place."""
+    flat = []
+    for name, wrong in call.wrong.items():
+        if name.startswith("padding"):
+            continue
+        if wrong.ndim != len(call.shape):
+            return None
+        at = np.nonzero(wrong)
+        ends = [
+            np.minimum((i + 1) * -(-n // m), n) - 1
+            for i, n, m in zip(at, call.shape, wrong.shape, strict=True)
+        ]
+        flat.append(np.ravel_multi_index(ends, call.shape))
+    return Spots(call.shape, np.concatenate(flat)) if flat else None
+
+
+def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Finding | None:
+    located = [(call, spots) for call in failing if (spots := _spots(call))]
+    if len(located) < len(failing) or not any(call.is_ordinary for call in failing):
+        return None
+    ordinary = [call.shape for call in calls if call.is_ordinary]
+    best, least = None, math.inf
+    for place in places(located[0][1]):
+        if not all(place.contains(spots).all() for _, spots in located):
+            continue
+        log_chance = sum(
+            spots.flat.size * math.log(place.share_of(call.shape))
+            for call, spots in located
+            if call.is_ordinary
+        )
+        size = sum(place.share_of(shape) * math.prod(shape) for shape in ordinary)
+        wrong = sum(spots.flat.size for call, spots in located if call.is_ordinary)
+        # A place that is mostly right does not say where the fault is.
+        if log_chance < math.log(_CHANCE) and size < least and 200 * wrong >= size:
+            best, least = place.finding, size
+    return best
+
+
+def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> list[Finding]:
+    """One class, or two or three together: the fewest, and of those the smallest."""
+    names = list(failing[0].classes)
+    # Each mismatch as a bit set of the classes that it is in.
+    memberships: dict[bool, set[int]] = {True: set(), False: set()}
+    count = 0
+    for call in failing:
+        for output, wrong in call.wrong.items():
+            bits = sum(
+                call.over(output, call.classes[n])[wrong].astype(np.int64) << i
+                for i, n in enumerate(names)
+            )
+            memberships[call.own] |= set(np.unique(bits).tolist())
+            count += int(np.count_nonzero(wrong))
+    every = memberships[True] | memberships[False]
+    if not names or 0 in every:
+        return []
+    elements = sum(math.prod(call.shape) for call in calls)
+    shares = [
+        sum(np.count_nonzero(call.classes[name]) for call in calls) / elements for name in names
+    ]
+    for how_many in (1, 2, 3):
+        covers = [
+            chosen
+            for chosen in itertools.combinations(range(len(names)), how_many)
+            if all(any(bits >> i & 1 for i in chosen) for bits in every)
+        ]
+        if covers:
+            chosen = min(covers, key=lambda each: sum(shares[i] for i in each))
+            if min(sum(shares[i] for i in chosen), 1) ** min(count, 2000) > _CHANCE:
+                return []
+            needed = [i for i in chosen if any(bits >> i & 1 for bits in memberships[True])]
+            return [Finding(names[i], "fault", CLASS_TEXTS[names[i]]) for i in needed]
+    return []

@@ -1,0 +1,266 @@
+"""Suspects for quantisers and dequantisers: another field, recipe or layout, or a known fault."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from bitparity.conformance.contracts.block_scaled import BlockScaled
+from bitparity.conformance.contracts.dequantize import Dequantize
+from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.contracts.wording import ROUNDING_WORDS
+from bitparity.conformance.diagnosis.suspect import (
+    Suspect,
+    convention,
+    input_suspects,
+    misread,
+    other_layouts,
+    overflow_suspects,
+    rounding_suspects,
+    tensor_wide_suspects,
+)
+from bitparity.reference.formats import FORMATS
+from bitparity.reference.recipe_record import NONFINITE_RULES, Recipe
+from bitparity.reference.recipes import RECIPES
+from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
+
+Scaled = TypeVar("Scaled", bound=BlockScaled)
+
+_SIXTEEN_BITS = {"fp16": "float16", "bf16": "bfloat16"}
+
+
+def _with(contract: Scaled, **fields: Any) -> Scaled:
+    return replace(contract, recipe=replace(contract.recipe, **fields))
+
+
+def _substitute(formula: str, name: str, replacement: str) -> str:
+    return re.sub(rf"\b{name}\b", replacement, formula)
+
+
+def _siblings(recipe: Recipe) -> Iterator[Recipe]:
+    """The other recipes whose outputs have the same shapes and types."""
+
+    def outputs(each: Recipe) -> tuple[object, ...]:
+        return each.element, each.scale_format, each.block, each.axis, each.zero_point_format
+
+    return (r for r in RECIPES.values() if r.name != recipe.name and outputs(r) == outputs(recipe))
+
+
+def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
+    recipe = contract.recipe
+    yield from rounding_suspects(recipe.rounding, lambda value: _with(contract, rounding=value))
+    yield from overflow_suspects(
+        recipe.element_type, recipe.overflow, lambda value: _with(contract, overflow=value)
+    )
+    kept = not recipe.negative_zero
+    text = "it keeps the sign of zero" if kept else "it never writes -0"
+    yield convention("negative_zero", kept, text, _with(contract, negative_zero=kept))
+    yield from _scale_suspects(contract)
+    for option, format in (
+        ("code_layout", recipe.element_type),
+        ("scale_layout", recipe.scale_type),
+    ):
+        for layout in other_layouts(getattr(contract, option), format):
+            text = f"the {option.partition('_')[0]}s are laid out as {layout.name}"
+            changes: dict[str, Any] = {option: layout}
+            yield convention(option, layout.name, text, replace(contract, **changes))
+    yield convention("padding", "any", "the padding is not zero", replace(contract, padding="any"))
+    for other in _siblings(recipe):
+        if other.tensor_scale == recipe.tensor_scale and recipe.rounding != "stochastic":
+            declare = {"contract": f"quantize/{other.name}"}
+            yield Suspect(
+                f"recipe={other.name}",
+                "recipe",
+                f"it follows {other.name}",
+                replace(contract, recipe=other),
+                declare=declare,
+            )
+    yield from input_suspects(contract)
+    if contract.given_scale:
+        yield from tensor_wide_suspects(contract, contract.given_scale)
+    for cause, (aspect, text, fields) in _faults(recipe).items():
+        yield Suspect(cause, aspect, text, _with(contract, **fields))
+
+
+def _scale_suspects(contract: Quantize) -> Iterator[Suspect]:
+    recipe = contract.recipe
+    if recipe.scale_format == "e8m0" or recipe.scale_rule in POWER_OF_TWO_RULES:
+        for name, rule in POWER_OF_TWO_RULES.items():
+            text = f"the scale follows the {name} rule, {rule.summary}"
+            yield convention("scale_rule", name, text, _with(contract, scale_rule=name))
+    for exponent in {"e8m0": (-126,), "e4m3fn": (-6, -9)}.get(recipe.scale_format, ()):
+        text = f"the scale is never below 2**{exponent}"
+        floor = convention(
+            "scale_min", 2.0**exponent, text, _with(contract, scale_min=2.0**exponent)
+        )
+        yield replace(floor, id=f"scale_min=2**{exponent}")
+    if recipe.scale_min:
+        yield convention("scale_min", 0.0, "the scale has no floor", _with(contract, scale_min=0.0))
+
+
+def _faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
+    """By id: the aspect, the sentence, and the fields that change."""
+    faults: dict[str, tuple[str, str, dict[str, Any]]] = {}
+    for function, dtype in _SIXTEEN_BITS.items():
+        faults[f"scaled-through-{dtype}"] = (
+            "scaled",
+            f"it rounds twice: the scaled value is first rounded to {dtype}",
+            {"scaled": f"{function}({recipe.scaled})"},
+        )
+        faults[f"factor-in-{dtype}"] = (
+            "factor",
+            f"the factor that scales the elements is rounded to {dtype}",
+            {"factor": f"{function}({recipe.factor})"},
+        )
+        faults[f"amax-in-{dtype}"] = (
+            "amax",
+            f"amax is rounded to {dtype}",
+            {"amax_rule": _substitute(recipe.amax_rule, "amax", f"{function}(amax)")},
+        )
+    faults["signed-amax"] = (
+        "amax",
+        "amax is the largest value, not the largest magnitude",
+        {"amax_rule": _substitute(recipe.amax_rule, "amax", "max(highest, 0)")},
+    )
+    faults["unrounded-scale"] = (
+        "factor",
+        "the elements are scaled by the scale before it is rounded, not by the stored one",
+        {
+            field: _substitute(getattr(recipe, field), "scale", "raw_scale")
+            for field in ("factor", "scaled")
+        },
+    )
+    if recipe.scale_format == "e8m0":
+        faults |= _power_of_two_faults(recipe)
+    else:
+        for rounding in ("toward_zero", "up", "ties_away"):
+            text = f"the scale is rounded {ROUNDING_WORDS[rounding]}"
+            faults[f"scale-rounded-{rounding}"] = ("scale_rule", text, {"scale_rounding": rounding})
+    if recipe.factor == "1 / scale":
+        other, text = (
+            ("x * factor", "multiplies by the reciprocal of")
+            if "/" in recipe.scaled
+            else ("x / scale", "divides by")
+        )
+        faults["operation-order"] = (
+            "scaled",
+            f"it {text} the scale, which moves near-ties",
+            {"scaled": other},
+        )
+    if "nonfinite" not in recipe.open_cases:
+        for rule in ("propagate", "skip", "skip_unless_all"):
+            faults[f"nonfinite-{rule}"] = ("nonfinite", NONFINITE_RULES[rule], {"nonfinite": rule})
+    element = recipe.element_type
+    for other_format in FORMATS.values():
+        if other_format != element and (other_format.bits, other_format.kind) == (
+            element.bits,
+            "float" if element.sign_bit else None,
+        ):
+            text = f"its elements are {other_format.name}, not {element.name}"
+            faults[f"element={other_format.name}"] = (
+                "element",
+                text,
+                {"element": other_format.name},
+            )
+    return faults
+
+
+def _power_of_two_faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
+    emax = recipe.element_type.emax
+    by_logarithm = {
+        "floor": f"pow2(floor(log2(amax)) - {emax})",
+        "ceil": f"pow2(ceil(log2(amax)) - {emax})",
+        "rceil": "pow2(ceil(log2(amax / element_max)))",
+    }
+    faults: dict[str, tuple[str, str, dict[str, Any]]] = {
+        "nearest-power-of-two": (
+            "scale_rule",
+            (
+                "the scale is the power of two whose logarithm is nearest to that of amax "
+                "/ element_max"
+            ),
+            {"scale_rule": "pow2(floor(log2(amax / element_max) + 0.5))"},
+        ),
+        "nearest-scale": (
+            "scale_rule",
+            "the scale is amax / element_max rounded to the nearest power of two",
+            {"scale_rule": "amax / element_max", "scale_rounding": "nearest_even"},
+        ),
+        "lowest-scale-halves": (
+            "factor",
+            (
+                "under the lowest scale, 2**-127, it divides by 2**-126, so those values "
+                "decode to half"
+            ),
+            {"factor": f"pow2(126) if scale_code == 0 else ({recipe.factor})"},
+        ),
+        "lowest-scale-zeroes": (
+            "factor",
+            (
+                "under the lowest scale, 2**-127, it does not scale the elements up, so they "
+                "become zeros"
+            ),
+            {"factor": f"1 if scale_code == 0 else ({recipe.factor})"},
+        ),
+    }
+    if formula := by_logarithm.get(recipe.scale_rule):
+        text = (
+            "the scale comes from a float32 log2, which rounds to an integer next to a power of two"
+        )
+        faults["float-log2"] = ("logarithm", text, {"scale_rule": formula})
+    return faults
+
+
+def dequantize_suspects(contract: Dequantize) -> Iterator[Suspect]:
+    recipe = contract.recipe
+    for name, option, format in (
+        ("codes", "code_layout", recipe.element_type),
+        ("scales", "scale_layout", recipe.scale_type),
+    ):
+
+        def stored(inputs: dict[str, Any], name: str = name) -> Any:
+            return contract.stored(inputs["codes"].shape)[name]
+
+        for layout in other_layouts(getattr(contract, option), format):
+            suspect = convention(
+                option, layout.name, f"it reads the {name} as {layout.name}", contract
+            )
+            yield replace(suspect, prepare=misread(name, stored, layout))
+    seen = {recipe.decoder}
+    for other in _siblings(recipe):
+        if other.decoder not in seen and other.decoder_argument == recipe.decoder_argument:
+            seen.add(other.decoder)
+            text = f"it decodes as {other.name} does, {other.decoder}"
+            declare = {"contract": f"dequantize/{other.name}"}
+            yield Suspect(
+                f"recipe={other.name}",
+                "recipe",
+                text,
+                replace(contract, recipe=other),
+                declare=declare,
+            )
+    if recipe.decoder_argument:
+        yield from tensor_wide_suspects(contract, recipe.decoder_argument)
+    decoders = {
+        "flushed-results": (
+            "subnormal float32 results are flushed to zero",
+            f"flush({recipe.decoder})",
+        )
+    }
+    for function, dtype in _SIXTEEN_BITS.items():
+        narrowed = _substitute(recipe.decoder, "scale", f"{function}(scale)")
+        decoders[f"scale-in-{dtype}"] = (f"the scale is rounded to {dtype}", narrowed)
+        decoders[f"result-through-{dtype}"] = (
+            f"the result passes through {dtype}",
+            f"{function}({recipe.decoder})",
+        )
+    for power in (-2, -1, 1, 2):
+        shifted = _substitute(recipe.decoder, "element", f"(element * {2.0**power})")
+        decoders[f"gain={2.0**power:g}"] = (
+            f"every value is {2.0**power:g} times the right one",
+            shifted,
+        )
+    for cause, (text, decoder) in decoders.items():
+        yield Suspect(cause, "decoder", text, _with(contract, decoder=decoder))
+    text = f"the result is truncated to {contract.out_dtype}, not rounded"
+    yield Suspect("result-truncated", "narrowing", text, replace(contract, narrowing="toward_zero"))

@@ -1,0 +1,158 @@
+"""Finding the one or two suspects under which the reference gives what the kernel gave."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from bitparity.conformance.acceptance import Comparison
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, total
+from bitparity.conformance.diagnosis.suspect import Suspect
+from bitparity.conformance.diagnosis.suspects import suspects_for
+from bitparity.conformance.inputs.plan import Inputs
+from bitparity.conformance.kernel import Kernel
+from bitparity.reference.errors import InputError
+
+_PROBES = 4
+_FIRST_OF_A_PAIR = 3
+_FINALISTS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Theory:
+    """Suspects taken together. Each one was made from the contract of the one before it."""
+
+    contract: Contract
+    suspects: tuple[Suspect, ...] = ()
+
+    def extensions(self) -> Iterator["Theory"]:
+        taken = {suspect.aspect for suspect in self.suspects}
+        for suspect in suspects_for(self.contract):
+            # Another recipe would undo the field that was changed before it.
+            if suspect.aspect not in taken and not (self.suspects and suspect.aspect == "recipe"):
+                yield Theory(suspect.contract, (*self.suspects, suspect))
+
+    def prepared(self, inputs: Inputs) -> Inputs:
+        for suspect in self.suspects:
+            inputs = suspect.prepare(inputs)
+        return inputs
+
+    def compare(self, exhibit: Exhibit) -> list[Comparison]:
+        observation = exhibit.observation
+        if self.suspects:
+            try:
+                with np.errstate(all="ignore"):
+                    return self.contract.judge(
+                        self.prepared(observation.case.inputs), observation.outputs
+                    )
+            except (WrongSignature, InputError):
+                pass  # These arrays do not fit the theory, so it explains nothing of them.
+        return observation.comparisons
+
+    def wrong(self, exhibit: Exhibit) -> Masks:
+        return exhibit.unexcused(self.compare(exhibit))
+
+
+@dataclass(frozen=True)
+class Found:
+    theory: Theory
+    left: int
+    alternatives: tuple[Theory, ...] = ()
+
+
+_LAST_FOUND: WeakKeyDictionary[Kernel, Found] = WeakKeyDictionary()
+
+
+def search(kernel: Kernel, exhibits: Sequence[Exhibit]) -> Found:
+    """The theory that leaves the fewest mismatches, of those that contradict no match."""
+    earlier = _LAST_FOUND.get(kernel)
+    if (
+        earlier
+        and not earlier.alternatives
+        and _left_if_consistent(earlier.theory, exhibits, 1) == 0
+    ):
+        return earlier
+    nothing = Theory(kernel.contract)
+    best = Found(nothing, sum(total(exhibit.unexcused()) for exhibit in exhibits))
+    probes = _probes(exhibits)
+    singles = _ranked(list(nothing.extensions()), probes)
+    best = _best(singles, exhibits, best)
+    if best.left:
+        firsts = dict.fromkeys([best.theory, *singles[:_FIRST_OF_A_PAIR]])
+        for first in (theory for theory in firsts if theory.suspects):
+            # What the first suspect leaves over may not show in the same calls.
+            leftovers = _probes(exhibits, first)
+            pairs = _ranked(list(first.extensions()), leftovers, first)
+            best = _best(pairs, exhibits, best)
+            if not best.left:
+                break
+    if not best.left:
+        _LAST_FOUND[kernel] = best
+    return best
+
+
+def _probes(exhibits: Sequence[Exhibit], theory: Theory | None = None) -> list[Exhibit]:
+    """A few small failing calls of different kinds, the check's own first."""
+    by_size = sorted(
+        exhibits, key=lambda each: (not each.own, max(each.observation.case.main.size, 1 << 14))
+    )
+    probes: dict[str, Exhibit] = {}
+    for exhibit in by_size:
+        label = exhibit.observation.case.label.rstrip("0123456789[], ")
+        if label not in probes and (theory.wrong(exhibit) if theory else exhibit.unexcused()):
+            probes[label] = exhibit
+            if len(probes) == _PROBES:
+                break
+    return list(probes.values())
+
+
+def _ranked(
+    theories: list[Theory], probes: Sequence[Exhibit], base: Theory | None = None
+) -> list[Theory]:
+    """Those that help on the probes, best first."""
+    before = [total(base.wrong(probe) if base else probe.unexcused()) for probe in probes]
+    scores = {}
+    for theory in theories:
+        shares = []
+        for probe, count in zip(probes, before, strict=True):
+            shares.append(total(theory.wrong(probe)) / count)
+            if shares[-1] > 1.5:
+                break
+        else:
+            if min(shares, default=1) < 1:
+                scores[theory] = sum(shares)
+    return sorted(scores, key=scores.__getitem__)
+
+
+def _best(theories: Sequence[Theory], exhibits: Sequence[Exhibit], best: Found) -> Found:
+    for theory in theories[:_FINALISTS]:
+        is_as_simple = len(theory.suspects) == len(best.theory.suspects)
+        left = _left_if_consistent(theory, exhibits, best.left + is_as_simple)
+        if left is None:
+            continue
+        if left < best.left:
+            best = Found(theory, left)
+        elif {s.id for s in theory.suspects} != {s.id for s in best.theory.suspects}:
+            best = Found(best.theory, left, (*best.alternatives, theory))
+    return best
+
+
+def _left_if_consistent(theory: Theory, exhibits: Sequence[Exhibit], fewer_than: int) -> int | None:
+    """None if the theory calls something wrong that matched, or leaves too much."""
+    left = 0
+    for exhibit in exhibits:
+        before, after = exhibit.unexcused(), theory.wrong(exhibit)
+        left += total(after)
+        if left >= fewer_than:
+            return None
+        for name, mask in after.items():
+            if (
+                name not in before
+                or before[name].shape != mask.shape
+                or (mask & ~before[name]).any()
+            ):
+                return None
+    return left

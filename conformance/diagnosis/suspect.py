@@ -1,0 +1,127 @@
+"""A suspect: one thing that a kernel may do differently, as a change to the reference."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.ports import Storage
+from bitparity.conformance.contracts.wording import ROUNDING_WORDS
+from bitparity.conformance.inputs.plan import Inputs
+from bitparity.reference.arithmetic import flush
+from bitparity.reference.arrays import Array
+from bitparity.reference.casts import decode, encode
+from bitparity.reference.formats import DETERMINISTIC_ROUNDINGS, Format
+from bitparity.reference.layout_record import Layout
+from bitparity.reference.layouts import LAYOUTS
+
+AnyContract = TypeVar("AnyContract", bound=Contract)
+
+
+@dataclass(frozen=True, eq=False)
+class Suspect:
+    """The kernel would follow `contract`, on inputs changed by `prepare`.
+
+    Suspects of one `aspect` exclude each other. One that can be declared is a convention.
+    """
+
+    id: str
+    aspect: str
+    text: str
+    contract: Contract
+    prepare: Callable[[Inputs], Inputs] = lambda inputs: inputs
+    declare: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> Literal["convention", "fault"]:
+        return "convention" if self.declare else "fault"
+
+
+def convention(option: str, value: object, text: str, contract: Contract) -> Suspect:
+    shown = str(value).lower().replace("+", "").replace(" ", "")
+    return Suspect(f"{option}={shown}", option, text, contract, declare={option: value})
+
+
+_ROUNDING_TEXTS = {
+    "nearest_even": "ties round to even",
+    "ties_away": "ties round away from zero",
+    "ties_toward_zero": "ties round toward zero",
+}
+
+
+def rounding_suspects(current: str, changed: Callable[[str], Contract]) -> Iterator[Suspect]:
+    for rounding in DETERMINISTIC_ROUNDINGS:
+        if rounding != current and current != "stochastic":
+            text = _ROUNDING_TEXTS.get(rounding, f"values round {ROUNDING_WORDS[rounding]}")
+            yield convention("rounding", rounding, text, changed(rounding))
+
+
+def overflow_suspects(
+    format: Format, current: str, changed: Callable[[str], Contract]
+) -> Iterator[Suspect]:
+    if current == "nonfinite":
+        yield convention("overflow", "saturate", "overflow saturates", changed("saturate"))
+    elif format.nan_code is not None:
+        result = "infinity" if format.specials == "ieee" else "NaN"
+        text = f"overflow gives {result} instead of saturating"
+        yield convention("overflow", "nonfinite", text, changed("nonfinite"))
+
+
+def changing(name: str, change: Callable[[Array], Array]) -> Callable[[Inputs], Inputs]:
+    def prepare(inputs: Inputs) -> Inputs:
+        with np.errstate(all="ignore"):
+            return inputs | {name: np.asarray(change(inputs[name]))}
+
+    return prepare
+
+
+def input_suspects(contract: Contract) -> Iterator[Suspect]:
+    """What can happen to `x` before any arithmetic."""
+
+    def through(format: str, rounding: str) -> Callable[[Inputs], Inputs]:
+        return changing("x", lambda x: decode(encode(x, format, rounding=rounding), format))
+
+    for format, dtype in (("fp32", "float32"), ("fp16", "float16"), ("bf16", "bfloat16")):
+        for rounding, verb in (("nearest_even", "rounded"), ("toward_zero", "truncated")):
+            text = f"it rounds twice: the input is first {verb} to {dtype}"
+            yield Suspect(
+                f"input-{verb}-to-{dtype}", "input", text, contract, through(format, rounding)
+            )
+    text = "subnormal float32 inputs are flushed to zero, as under fast math"
+    flushed = changing("x", lambda x: flush(x.astype(np.result_type(x, np.float32))))
+    yield Suspect("flushed-inputs", "input", text, contract, flushed)
+
+
+def other_layouts(current: Layout, format: Format) -> Iterator[Layout]:
+    for layout in LAYOUTS.values():
+        if layout != current and layout.bits in (None, format.bits):
+            yield layout
+
+
+def misread(
+    name: str, storage: Callable[[Inputs], Storage], layout: Layout
+) -> Callable[[Inputs], Inputs]:
+    """An input as it looks to a kernel that takes its buffer for another layout."""
+
+    def prepare(inputs: Inputs) -> Inputs:
+        written = storage(inputs)
+        buffer = written.write(inputs[name]).reshape(-1)
+        return inputs | {name: replace(written, layout=layout).read(name, buffer)[0]}
+
+    return prepare
+
+
+def tensor_wide_suspects(contract: Contract, name: str) -> Iterator[Suspect]:
+    changes: dict[str, tuple[str, Callable[[Array], Array]]] = {
+        "tensor-scale-inverted": (f"it takes {name} for its reciprocal", lambda scale: 1 / scale),
+        "tensor-scale-ignored": (f"it ignores {name}", np.ones_like),
+    }
+    if contract.experts:
+        changes["first-expert-scale"] = (
+            f"it uses the first expert's {name} for every expert",
+            lambda scale: np.broadcast_to(scale[:1], scale.shape),
+        )
+    for cause, (text, change) in changes.items():
+        yield Suspect(cause, "tensor scale", text, contract, changing(name, change))

@@ -1,0 +1,127 @@
+"""The suspects for each kind of contract, likeliest first."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.cast import Cast
+from bitparity.conformance.contracts.decode import Decode
+from bitparity.conformance.contracts.dequantize import Dequantize
+from bitparity.conformance.contracts.fused_cast import FusedCast
+from bitparity.conformance.contracts.packing import Pack, Unpack
+from bitparity.conformance.contracts.ports import Storage
+from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.diagnosis.recipe_suspects import dequantize_suspects, quantize_suspects
+from bitparity.conformance.diagnosis.suspect import (
+    Suspect,
+    changing,
+    convention,
+    input_suspects,
+    misread,
+    other_layouts,
+    overflow_suspects,
+    rounding_suspects,
+)
+from bitparity.reference.formats import FORMATS, Format
+
+
+def suspects_for(contract: Contract) -> Iterator[Suspect]:
+    match contract:
+        case Cast():
+            yield from _cast_suspects(contract)
+        case Decode():
+            for other in _same_size(contract.format):
+                yield _other_contract(
+                    "decode",
+                    other.name,
+                    f"it reads the codes as {other.name}",
+                    replace(contract, format=other),
+                )
+        case FusedCast():
+            yield from _fused_cast_suspects(contract)
+        case Quantize():
+            yield from quantize_suspects(contract)
+        case Dequantize():
+            yield from dequantize_suspects(contract)
+        case Pack():
+            for layout in other_layouts(contract.layout, contract.item):
+                yield _other_contract(
+                    "pack",
+                    layout.name,
+                    f"it writes {layout.name}",
+                    replace(contract, layout=layout),
+                )
+            yield convention(
+                "padding", "any", "the padding is not zero", replace(contract, padding="any")
+            )
+        case Unpack(item=item, layout=written):
+            for layout in other_layouts(written, item):
+                prepare = misread(
+                    "array", lambda inputs: Storage(item, inputs["array"].shape, written), layout
+                )
+                yield replace(
+                    _other_contract("unpack", layout.name, f"it reads {layout.name}", contract),
+                    prepare=prepare,
+                )
+
+
+def _other_contract(family: str, subject: str, text: str, contract: Contract) -> Suspect:
+    aspect = "layout" if "pack" in family else "format"
+    return Suspect(
+        f"{aspect}={subject}", aspect, text, contract, declare={"contract": f"{family}/{subject}"}
+    )
+
+
+def _same_size(format: Format) -> Iterator[Format]:
+    for other in FORMATS.values():
+        if other != format and (other.bits, other.code_dtype) == (format.bits, format.code_dtype):
+            yield other
+
+
+def _cast_suspects(contract: Cast) -> Iterator[Suspect]:
+    format = contract.format
+    yield from rounding_suspects(contract.rounding, lambda value: replace(contract, rounding=value))
+    yield from overflow_suspects(
+        format, contract.overflow, lambda value: replace(contract, overflow=value)
+    )
+    for other in _same_size(format):
+        changed = replace(contract, format=other, overflow=other.default_overflow)
+        yield _other_contract("cast", other.name, f"it writes {other.name}", changed)
+    yield from input_suspects(contract)
+    if format.kind == "float":
+        text = f"values below {format.name}'s smallest normal are flushed to zero"
+        flushed = changing(
+            "x",
+            lambda x: np.where(np.abs(x) < np.float32(2.0**format.emin), x * x.dtype.type(0), x),
+        )
+        yield Suspect("flushed-results", "subnormals", text, contract, flushed)
+
+
+def _fused_cast_suspects(contract: FusedCast) -> Iterator[Suspect]:
+    # This contract has no such options, so they are faults here.
+    for suspect in (
+        *rounding_suspects(contract.rounding, lambda value: replace(contract, rounding=value)),
+        *overflow_suspects(
+            contract.format, contract.overflow, lambda value: replace(contract, overflow=value)
+        ),
+    ):
+        yield replace(suspect, declare={})
+    for other in _same_size(contract.format):
+        if other.kind == "float":
+            yield convention(
+                "format", other.name, f"it writes {other.name}", replace(contract, format=other)
+            )
+    yield from input_suspects(contract)
+    text = "it overwrites the running amax instead of merging into it"
+    yield Suspect(
+        "amax-overwritten", "running amax", text, contract, changing("amax", np.zeros_like)
+    )
+    for cause, text, formula in (
+        ("amax-after-scaling", "amax is taken after scaling", "x * scale"),
+        ("signed-amax", "amax is the largest value, not the largest magnitude", "max(x, 0)"),
+        ("amax-in-bfloat16", "amax is rounded to bfloat16", "bf16(x)"),
+        ("amax-in-float16", "amax is rounded to float16", "fp16(x)"),
+    ):
+        yield Suspect(cause, "amax", text, replace(contract, amax_of=formula))

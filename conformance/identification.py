@@ -1,0 +1,228 @@
+"""Which recipe and layout does a kernel follow?"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from bitparity.conformance.calling.caller import require_setup
+from bitparity.conformance.calling.manners import PLAIN
+from bitparity.conformance.contracts.catalogue import FAMILIES, get_contract
+from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.diagnosis.suspect import other_layouts
+from bitparity.conformance.engine import run_check
+from bitparity.conformance.examination import Ended, Examination, Observation, Raised
+from bitparity.conformance.inputs.plan import Case
+from bitparity.conformance.kernel import Kernel, make_kernel
+from bitparity.conformance.settings import Settings
+from bitparity.reference.errors import InputError, one_of
+from bitparity.reference.recipes import RECIPES
+from bitparity.reports.record import Result
+from bitparity.reports.text import cause_sentences, options_text, printable
+
+_OPERATIONS = ("quantize", "cast", "decode", "pack", "unpack")
+_SEPARATING_CHECKS = ("boundaries", "tiny", "nonfinite")
+# A candidate this wrong on ordinary data is not a near miss.
+_HOPELESS_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Match:
+    contract: str
+    options: dict[str, Any]
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [self.contract, options_text(self.options)]))
+
+
+@dataclass(frozen=True)
+class Identification:
+    """`matches` fit every output; if there are several, no input that was tried separates them.
+
+    If there are none, `nearest` is the closest contract and `why_not` says how the kernel departs.
+    """
+
+    matches: list[Match]
+    nearest: Match | None = None
+    why_not: str = ""
+
+    def __str__(self) -> str:
+        if len(self.matches) == 1:
+            return f"It follows {self.matches[0]}."
+        if self.matches:
+            listed = (f"  {match}" for match in self.matches)
+            return "\n".join(
+                ["It follows one of these, which no input that it takes separates:", *listed]
+            )
+        nearest = f" The nearest is {self.nearest}." if self.nearest else ""
+        return printable(f"It follows no known contract.{nearest}\n{self.why_not}")
+
+    __repr__ = __str__
+
+
+def identify(
+    function: Callable[..., Any], operation: str = "quantize", **keywords: Any
+) -> Identification:
+    """Try every recipe, format or layout of `operation`. `keywords` are as for `check`."""
+    one_of("operation", operation, _OPERATIONS)
+
+    def kernel_for(match: Match) -> Kernel:
+        return make_kernel(function, match.contract, **{**match.options, **keywords})
+
+    candidates = list(_candidates(operation, kernel_for))
+    require_setup(candidates[0])
+    shares, problem = _first_look(candidates)
+    if not shares:
+        return Identification([], why_not=problem)
+    plausible = [kernel for kernel, share in shares.items() if share == 0]
+    if survivors := _survivors(plausible):
+        return Identification([_match_of(kernel) for kernel in survivors])
+    nearest = plausible[:3] or [min(shares, key=shares.__getitem__)]
+    explained = [_by_diagnosis(kernel, kernel_for) for kernel in nearest]
+    return next((each for each in explained if each.matches), explained[0])
+
+
+def _match_of(kernel: Kernel) -> Match:
+    return Match(kernel.contract.name, dict(kernel.contract.options))
+
+
+def _candidates(operation: str, kernel_for: Callable[[Match], Kernel]) -> Iterator[Kernel]:
+    made, refusal = 0, None
+    for subject in FAMILIES[operation].subjects():
+        name = f"{operation}/{subject}"
+        for options in _variations(name):
+            try:
+                yield kernel_for(Match(name, options))
+                made += 1
+            except InputError as error:
+                refusal = refusal or error
+    if refusal and not made:
+        raise refusal
+
+
+def _variations(name: str) -> Iterator[dict[str, Any]]:
+    contract = get_contract(name)
+    if not isinstance(contract, Quantize):
+        yield {}
+        return
+    recipe = RECIPES[name.partition("/")[2]]
+    code_layouts = [contract.code_layout, *other_layouts(contract.code_layout, recipe.element_type)]
+    scale_layouts = [
+        contract.scale_layout,
+        *other_layouts(contract.scale_layout, recipe.scale_type),
+    ]
+    modes = [{}, {"tensor_scale": "computed"}] if recipe.tensor_scale else [{}]
+    for codes, scales, mode in itertools.product(code_layouts, scale_layouts, modes):
+        # Layouts that pad are for scales.
+        if not codes.pads and codes.rows_lead:
+            yield {"code_layout": codes.name, "scale_layout": scales.name, **mode}
+
+
+def _first_look(candidates: Sequence[Kernel]) -> tuple[dict[Kernel, float], str]:
+    """The share of ordinary outputs that is wrong under each candidate whose signature fits."""
+    shares, problem = {}, "Its signature fits none of them."
+    answers: dict[tuple[object, ...], tuple[Case, Any]] = {}
+    for kernel in candidates:
+        examination = Examination(kernel, Settings())
+        plan = next(examination.plans())
+        # A quantiser's arguments do not depend on its layouts, so one call serves them all.
+        key = kernel.contract.name, plan.plain_shape(), kernel.output_names
+        try:
+            if key not in answers:
+                examination.caller.check_arity()
+                case = examination.ordinary(plan.plain_shape(), plan.dtype)
+                answers[key] = (
+                    case,
+                    examination.guarded(
+                        case, PLAIN, partial(examination.caller.plainly, case.inputs)
+                    ),
+                )
+            comparisons = kernel.contract.judge(answers[key][0].inputs, answers[key][1])
+        except (WrongSignature, InputError):
+            continue
+        except (Raised, Ended) as error:
+            problem = f"It raises {error}"
+            continue
+        shares[kernel] = sum(each.mismatches / each.elements for each in comparisons) / len(
+            comparisons
+        )
+    return {
+        kernel: share for kernel, share in shares.items() if share < _HOPELESS_SHARE
+    } or shares, problem
+
+
+def _survivors(candidates: Sequence[Kernel]) -> list[Kernel]:
+    """Those that fit the kernel on the hard inputs of every candidate."""
+    alive = list(candidates)
+    for author in candidates:
+        if author not in alive:
+            continue
+        for observation in _hard_calls(author):
+            alive = [kernel for kernel in alive if _fits(kernel, observation)]
+            if author not in alive:
+                break
+    return alive
+
+
+def _hard_calls(kernel: Kernel) -> Iterator[Observation]:
+    examination = Examination(kernel, Settings())
+    for check in _SEPARATING_CHECKS:
+        if check in kernel.contract.value_checks and check not in kernel.skip:
+            for plan in examination.plans():
+                for case in kernel.contract.cases(check, plan):
+                    with suppress(Raised, WrongSignature):
+                        yield examination.observe(case)
+
+
+def _fits(kernel: Kernel, observation: Observation) -> bool:
+    contract = kernel.contract
+    # An encode scale and a decode scale go by other names, in the same position.
+    inputs = dict(
+        zip(
+            (port.name for port in contract.input_ports),
+            observation.case.inputs.values(),
+            strict=False,
+        )
+    )
+    outputs = dict(zip(kernel.output_names, observation.outputs.values(), strict=True))
+    try:
+        return not contract.refuses(inputs) and not any(
+            each.mismatches for each in contract.judge(inputs, outputs)
+        )
+    except (WrongSignature, InputError):
+        return False
+
+
+def _by_diagnosis(kernel: Kernel, kernel_for: Callable[[Match], Kernel]) -> Identification:
+    """Follows the conventions that the diagnosis names, for as long as it names any."""
+    match = _match_of(kernel)
+    for _ in range(4):
+        failed = _first_failure(kernel)
+        if failed is None:
+            return Identification([match])
+        cause = failed.failure and failed.failure.cause
+        if not cause or cause.kind != "convention":
+            break
+        options = {**match.options, **cause.declare}
+        kernel = kernel_for(Match(options.pop("contract", match.contract), options))
+        match = _match_of(kernel)
+    why_not = (
+        " ".join(cause_sentences(cause, failed))
+        if cause and failed
+        else failed.reason
+        if failed
+        else ""
+    )
+    return Identification([], match, why_not)
+
+
+def _first_failure(kernel: Kernel) -> Result | None:
+    checks = [
+        "values",
+        *(check for check in _SEPARATING_CHECKS if check in kernel.contract.value_checks),
+    ]
+    results = (run_check(kernel, check, Settings()).result for check in checks)
+    return next((result for result in results if result.failed), None)
