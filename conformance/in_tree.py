@@ -15,6 +15,7 @@ from bitparity.conformance.contracts.dequantize import Dequantize
 from bitparity.conformance.contracts.fused_cast import FusedCast
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.in_tree_recipes import dequantizer, quantizer, quick_declarations
 from bitparity.conformance.kernel import Kernel, make_kernel
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.device.targets import Target
@@ -43,6 +44,7 @@ _MORE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
     *((f"quantize/{name}", _SWIZZLED_EXPERTS) for name in ("nvfp4.trtllm", "mxfp4.trtllm")),
     ("quantize/nvfp4.te", {"tensor_scale": "computed"}),
     ("quantize/nvfp4.torchao", {"tensor_scale": "computed", "experts": True}),
+    ("quantize/nvfp4.ct", {"tensor_scale": "computed"} | _SWIZZLED_EXPERTS),
     ("dequantize/fp4_ue4m3.trtllm_cpu", _SWIZZLED),
     ("dequantize/mxfp4.floor", _SWIZZLED | {"out_dtype": "bfloat16"}),
     ("dequantize/nvfp4.trtllm", _SWIZZLED_EXPERTS | {"out_dtype": "float16"}),
@@ -77,14 +79,14 @@ def in_tree_kernels(target: Target, thorough: bool, sources: Path | None = None)
         *_MORE_OPTIONS,
         *(_thorough_options() if thorough else ()),
     ]
-    kernels = (in_tree_kernel(name, options, target, sources) for name, options in claims)
+    kernels = (in_tree_kernel(name, options, target, sources, thorough) for name, options in claims)
     order = {name: place for place, name in enumerate(contract_names())}
     distinct = {kernel.id: kernel for kernel in kernels if kernel is not None}
     return sorted(distinct.values(), key=lambda kernel: order[kernel.contract.name])
 
 
 def in_tree_kernel(
-    name: str, options: dict[str, Any], target: Target, sources: Path | None
+    name: str, options: dict[str, Any], target: Target, sources: Path | None, thorough: bool = True
 ) -> Kernel | None:
     """None for a contract that a user registered, which we have no kernel for."""
     if sources is not None and not (sources / "cast.cu").is_file():
@@ -97,6 +99,8 @@ def in_tree_kernel(
         return None
     function.__bitparity_cuda_source__ = True
     declared = {"dtypes": contract.dtypes} if isinstance(contract, Cast) else {}
+    if not thorough:
+        declared |= quick_declarations(contract)
     origin = f"in-tree:{sources or ''}"
     return make_kernel(
         function, name, name=NAME, device=target.device, origin=origin, **options, **declared
@@ -128,34 +132,7 @@ def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
         case Unpack(layout=layout):
             return lambda buffer, shape: device.unpack(buffer, layout, shape, sources=sources)
         case Quantize():
-            return _quantizer(contract, sources)
+            return quantizer(contract, sources)
         case Dequantize():
-            return lambda codes, scales, tensor_wide=None: device.dequantize(
-                codes,
-                scales,
-                contract.rule,
-                tensor_wide,
-                code_layout=contract.code_layout,
-                scale_layout=contract.scale_layout,
-                out_dtype=getattr(torch, contract.out_dtype),
-                sources=sources,
-            )
+            return dequantizer(contract, sources)
     return None
-
-
-def _quantizer(contract: Quantize, sources: Path) -> Callable[..., Any]:
-    def given(x: torch.Tensor, scale: torch.Tensor | float = 1.0) -> tuple[torch.Tensor, ...]:
-        return device.quantize(
-            x,
-            contract.rule,
-            scale,
-            code_layout=contract.code_layout,
-            scale_layout=contract.scale_layout,
-            sources=sources,
-        )
-
-    def computed(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        scale = device.tensor_scale(x, contract.rule, sources=sources)
-        return (*given(x, scale), scale)
-
-    return computed if contract.computed else given

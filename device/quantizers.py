@@ -1,98 +1,35 @@
-"""Launchers of the block-scaling kernels."""
+"""Quantising and dequantising, by a tuned kernel or by the general one."""
 
 import math
-from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import torch
 
-from bitparity.device.declarations import cpp_bool, layout_type, recipe_struct
-from bitparity.device.launching import blocks_for, launch
-from bitparity.device.packing import buffer_shape, empty_buffer, pack, unpack
-from bitparity.device.program import KERNEL_FOLDER, Program, for_each_type
-from bitparity.device.tensors import (
-    VALUE_TYPES,
-    code_dtype,
-    dense,
-    dense_items,
-    per_expert,
-    value_type,
-)
-from bitparity.reference.errors import InputError
+from bitparity.device import any_recipe, tuned_recipes
+from bitparity.device.any_recipe import Geometry
+from bitparity.device.packing import buffer_shape, pack, unpack
+from bitparity.device.program import KERNEL_FOLDER
+from bitparity.device.tensors import dense, dense_items, per_expert
+from bitparity.reference.errors import InputError, whole_number
+from bitparity.reference.formats import get_format
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout as get_layout
 from bitparity.reference.recipe_record import Recipe
 from bitparity.reference.recipes import recipe as get_recipe
 
-_QUANTIZE_PIECE, _QUANTIZE_TURNS = 16, 2
-_DEQUANTIZE_PIECE = 8
-_AMAX_TURNS = 64
-_BLOCKS = (16, 32, 64, 128, 256, 512)
+
+def _code_layout(recipe: Recipe, chosen: str | Layout | None) -> Layout:
+    return get_layout(chosen or ("nibbles" if recipe.element_type.bits == 4 else "row_major"))
 
 
-@dataclass(frozen=True)
-class _Job:
-    """The compile-time choices of one call."""
-
-    recipe: Recipe
-    code_layout: Layout
-    scale_layout: Layout
-    experts: bool
-
-    @classmethod
-    def of(
-        cls,
-        recipe: str | Recipe,
-        code_layout: str | Layout | None,
-        scale_layout: str | Layout,
-        rank: int,
-    ) -> "_Job":
-        chosen = get_recipe(recipe)
-        if chosen.block not in _BLOCKS or chosen.axis not in (-1, rank - 1):
-            raise InputError(
-                f"recipe has block={chosen.block} and axis={chosen.axis}; the in-tree kernels take "
-                f"blocks of {', '.join(map(str, _BLOCKS))} along the last axis."
-            )
-        if rank not in (2, 3):
-            raise InputError(
-                f"the data has {rank} dimension(s); reshape it to 2, or 3 with experts."
-            )
-        default = "nibbles" if chosen.element_type.bits == 4 else "row_major"
-        return cls(chosen, get_layout(code_layout or default), get_layout(scale_layout), rank == 3)
-
-    @property
-    def fused_layout(self) -> Layout:
-        """The code layout that the kernel handles itself. Any other takes a second pass."""
-        return get_layout("nibbles" if self.code_layout.name == "nibbles" else "row_major")
-
-    def scale_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        block = int(self.recipe.block)  # type: ignore[arg-type]
-        if shape[-1] % block:
-            raise InputError(
-                f"the data has shape {shape}: {shape[-1]} is no multiple of {self.recipe.name}'s "
-                f"block of {block}; pad it to {shape[-1] + -shape[-1] % block}."
-            )
-        return (*shape[:-1], shape[-1] // block)
+def _packed(array: torch.Tensor, layout: Layout, sources: Path) -> torch.Tensor:
+    return array if layout.name == "row_major" else pack(array, layout, sources=sources)
 
 
-@cache
-def _program(job: _Job, kernel: str, tuning: str, sources: Path) -> Program:
-    nibbles, experts = cpp_bool(job.fused_layout.bits), cpp_bool(job.experts)
-    template = (
-        f"{kernel}<{{}}, Chosen, {layout_type(job.scale_layout)}, {nibbles}, {experts}, {tuning}>"
-    )
-    return for_each_type(sources / f"{kernel}.cu", template, recipe_struct(job.recipe))
-
-
-def _entry(program: Program, argument: str, dtype: torch.dtype) -> str:
-    return program.entries[list(VALUE_TYPES.values()).index(value_type(argument, dtype))]
-
-
-def _scale_matrix(scale_shape: tuple[int, ...]) -> list[int]:
-    """The trailing arguments of both kernels. `divide` in layouts.cuh takes the inverses."""
-    experts, rows, columns = (1, *scale_shape)[-3:]
-    return [experts, rows, columns, 2**63 // max(rows, 1) + 1, 2**63 // max(columns, 1) + 1]
+def _unpacked(
+    buffer: torch.Tensor, layout: Layout, shape: tuple[int, ...], sources: Path
+) -> torch.Tensor:
+    return buffer if layout.name == "row_major" else unpack(buffer, layout, shape, sources=sources)
 
 
 def quantize(
@@ -100,41 +37,52 @@ def quantize(
     recipe: str | Recipe,
     tensor_scale: torch.Tensor | float = 1.0,
     *,
+    random_bits: torch.Tensor | None = None,
+    random_width: int = 16,
     code_layout: str | Layout | None = None,
     scale_layout: str | Layout = "row_major",
     sources: Path = KERNEL_FOLDER,
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Codes and scales of `[rows, columns]` or `[experts, rows, columns]`.
+) -> tuple[torch.Tensor, ...]:
+    """Codes, scales and any zero points of `[rows, columns]` or `[experts, rows, columns]`.
 
-    `tensor_scale` is the encode or decode scale of a recipe that has one.
+    `tensor_scale` is the encode or decode scale of a recipe that has one; a static recipe gives
+    codes alone. Stochastic rounding takes int32 `random_bits` of x's shape.
     """
-    x = dense("x", x)
-    job = _Job.of(recipe, code_layout, scale_layout, x.ndim)
-    recipe, scale_shape = job.recipe, job.scale_shape(tuple(x.shape))
-    if recipe.rounding == "stochastic":
-        raise InputError("recipe has rounding='stochastic', which the in-tree kernels do not take.")
-    codes = empty_buffer(job.fused_layout, x.shape, code_dtype(recipe.element_type), x.device)
-    scales = empty_buffer(job.scale_layout, scale_shape, code_dtype(recipe.scale_type), x.device)
+    x, recipe = dense("x", x), get_recipe(recipe)
+    code_layout, scale_layout = _code_layout(recipe, code_layout), get_layout(scale_layout)
+    grid = Geometry.of(recipe, tuple(x.shape)).grid
+    if (recipe.rounding == "stochastic") != (random_bits is not None):
+        raise InputError(
+            f"recipe has rounding={recipe.rounding!r}; pass random_bits, one int32 per "
+            f"element, with 'stochastic' and only then."
+        )
+    if random_bits is not None:
+        random_bits = dense_items("random_bits", random_bits, 4, x.numel())
+    random_width = whole_number("random_width", random_width, 1, 31)
     tensor_scales = refused = None
     if recipe.tensor_scale:
         tensor_scales = per_expert("tensor_scale", tensor_scale, x, x.shape[:-2])
     if recipe.nonfinite == "refuse" or recipe.amax_limit:
         refused = torch.zeros((), dtype=torch.int32, device=x.device)
-    program = _program(job, "quantize", f"{_QUANTIZE_PIECE}, {_QUANTIZE_TURNS}", sources)
-    launch(
-        program,
-        _entry(program, "x", x.dtype),
-        blocks_for(x.numel(), _QUANTIZE_PIECE * _QUANTIZE_TURNS),
-        [x, tensor_scales, codes, scales, refused, *_scale_matrix(scale_shape)],
-    )
+
+    x = any_recipe.transformed(x, recipe, sources)
+    nibbles = False
+    if tuned_recipes.takes(recipe, tuple(x.shape)):
+        nibbles = code_layout.name == "nibbles"
+        codes, *per_block = tuned_recipes.quantize(
+            x, recipe, tensor_scales, refused, grid, nibbles, scale_layout, sources
+        )
+    else:
+        codes, *per_block = any_recipe.quantize(
+            x, recipe, tensor_scales, random_bits, random_width, refused, sources
+        )
+        per_block = [_packed(array, scale_layout, sources) for array in per_block]
     if refused is not None and refused.item():
         large = f" or a magnitude of {recipe.amax_limit:g} or more" if recipe.amax_limit else ""
         raise InputError(
             f"x holds NaN, inf{large}, which {recipe.name} refuses; clean or rescale x."
         )
-    if job.code_layout != job.fused_layout:
-        codes = pack(codes, job.code_layout, sources=sources)
-    return codes, scales
+    return codes if nibbles else _packed(codes, code_layout, sources), *per_block
 
 
 def tensor_scale(
@@ -144,50 +92,61 @@ def tensor_scale(
     x, recipe = dense("x", x), get_recipe(recipe)
     if recipe.tensor_scale is None:
         raise InputError(f"recipe is {recipe.name!r}, which has no tensor-wide scale.")
-    experts, count = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
-    reductions = (f"tensor_amax<{name}, Chosen, {_AMAX_TURNS}>" for name in VALUE_TYPES.values())
-    entries = (*reductions, "tensor_scale<Chosen>")
-    program = Program(sources / "tensor_scale.cu", entries, recipe_struct(recipe))
-    values = torch.full(x.shape[:-2], -1, dtype=torch.int32, device=x.device).view(torch.float32)
-    blocks_each = blocks_for(count, _AMAX_TURNS)
-    launch(
-        program,
-        _entry(program, "x", x.dtype),
-        experts * blocks_each,
-        [x, values, count, blocks_each],
+    kernels = (
+        tuned_recipes if x.ndim and tuned_recipes.takes(recipe, tuple(x.shape)) else any_recipe
     )
-    launch(program, entries[-1], blocks_for(experts), [values, experts, count])
-    return values
+    scales: torch.Tensor = kernels.tensor_scale(
+        any_recipe.transformed(x, recipe, sources), recipe, sources
+    )
+    return scales
 
 
 def dequantize(
     codes: torch.Tensor,
-    scales: torch.Tensor,
+    scales: torch.Tensor | None,
     recipe: str | Recipe,
     tensor_wide: torch.Tensor | float | None = None,
     *,
+    zero_points: torch.Tensor | None = None,
     code_layout: str | Layout | None = None,
     scale_layout: str | Layout = "row_major",
     out_dtype: torch.dtype = torch.float32,
     sources: Path = KERNEL_FOLDER,
 ) -> torch.Tensor:
     """The values of what `quantize` returned. `tensor_wide` is what the recipe's decoder takes."""
-    codes = dense_items("codes", codes, 1)
-    job = _Job.of(recipe, code_layout, scale_layout, codes.ndim)
-    shape = (*codes.shape[:-1], codes.shape[-1] * 8 // (job.code_layout.bits or 8))
-    scale_shape = job.scale_shape(shape)
-    scale_count = math.prod(buffer_shape(job.scale_layout, scale_shape))
-    scales = dense_items("scales", scales, job.recipe.scale_type.code_dtype.itemsize, scale_count)
-    if job.code_layout != job.fused_layout:
-        codes = unpack(codes, job.code_layout, shape, sources=sources)
+    codes, recipe = dense_items("codes", codes, 1), get_recipe(recipe)
+    code_layout, scale_layout = _code_layout(recipe, code_layout), get_layout(scale_layout)
+    shape = (*codes.shape[:-1], *(n * 8 // (code_layout.bits or 8) for n in codes.shape[-1:]))
+    grid = Geometry.of(recipe, shape).grid
+    count = math.prod(buffer_shape(scale_layout, grid))
+
+    def per_block(
+        argument: str, buffer: torch.Tensor | None, format: str | None
+    ) -> torch.Tensor | None:
+        if format is None:
+            return None
+        if buffer is None:
+            raise InputError(f"{argument} is missing; {recipe.name} decodes with them.")
+        return dense_items(argument, buffer, get_format(format).code_dtype.itemsize, count)
+
+    scales = per_block("scales", scales, None if recipe.static else recipe.scale_format)
+    zero_points = per_block("zero_points", zero_points, recipe.zero_point_format)
     per_matrix = None
-    if name := job.recipe.decoder_argument:
+    if name := recipe.decoder_argument:
         if tensor_wide is None:
-            raise InputError(f"tensor_wide is missing; {job.recipe.name} decodes with {name}.")
+            raise InputError(f"tensor_wide is missing; {recipe.name} decodes with {name}.")
         per_matrix = per_expert(name, tensor_wide, codes, shape[:-2])
-    program = _program(job, "dequantize", str(_DEQUANTIZE_PIECE), sources)
-    entry = _entry(program, "out_dtype", out_dtype)
-    values = torch.empty(shape, dtype=out_dtype, device=codes.device)
-    arguments = [codes, scales, per_matrix, values, *_scale_matrix(scale_shape)]
-    launch(program, entry, blocks_for(values.numel(), _DEQUANTIZE_PIECE), arguments)
-    return values
+
+    tuned = tuned_recipes.takes(recipe, shape)
+    nibbles = tuned and code_layout.name == "nibbles"
+    if not nibbles:
+        codes = _unpacked(codes, code_layout, shape, sources)
+    if tuned:
+        return tuned_recipes.dequantize(
+            codes, scales, recipe, per_matrix, out_dtype, grid, nibbles, scale_layout, sources
+        )
+    scales, zero_points = (
+        None if buffer is None else _unpacked(buffer, scale_layout, grid, sources)
+        for buffer in (scales, zero_points)
+    )
+    return any_recipe.dequantize(codes, scales, zero_points, recipe, per_matrix, out_dtype, sources)

@@ -22,6 +22,14 @@ def code_dtype(format: Format) -> torch.dtype:
     return dtype
 
 
+def stored_dtype(format: Format) -> torch.dtype:
+    """A scale or zero point of up to 8 bits is its code, and a wider one a float."""
+    dtype: torch.dtype = (
+        code_dtype(format) if format.bits <= 8 else getattr(torch, str(format.dtype))
+    )
+    return dtype
+
+
 def dense(argument: str, tensor: torch.Tensor) -> torch.Tensor:
     """The tensor, or a copy of it, contiguous and aligned to 16 bytes."""
     if not isinstance(tensor, torch.Tensor):

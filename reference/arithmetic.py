@@ -1,4 +1,4 @@
-"""The value of a recipe's formula in NumPy, with the range that `rcp` leaves open."""
+"""The value of a recipe's formula in NumPy, with the range that approximate steps leave open."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bitparity.reference.arrays import FLOAT_DTYPES, Array, bits_of
-from bitparity.reference.formulas import Operation, Term, names_in, parse
+from bitparity.reference.formulas import APPROXIMATE_FUNCTIONS, Operation, Term, names_in, parse
 
 # Which value an approximate step takes: the lowest allowed, the correctly rounded, the highest.
 Side = Literal[-1, 0, 1]
@@ -21,6 +21,14 @@ def flush(value: Array) -> Array:
 
 def _through(dtype: str) -> Callable[[Array], Array]:
     return lambda value: value.astype(FLOAT_DTYPES[dtype]).astype(value.dtype)
+
+
+def _without_mantissa(carry: int) -> Callable[[Array], Array]:
+    def clear(value: Array) -> Array:
+        bits = (bits_of(value.astype(np.float32)) + np.uint32(carry)) & np.uint32(0xFF800000)
+        return np.where(np.isnan(value), value, np.asarray(bits).view(np.float32))
+
+    return clear
 
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
@@ -41,6 +49,9 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "clamp": lambda value, least, most: np.minimum(np.maximum(value, least), most),
     "floor": np.floor,
     "ceil": np.ceil,
+    "round": np.rint,
+    "pow2_down": _without_mantissa(0),
+    "pow2_up": _without_mantissa(0x7FFFFF),
     "pow2": lambda power: np.exp2(power.astype(np.float64)).astype(power.dtype),
     "log2": lambda value: np.log2(value.astype(np.float64)).astype(value.dtype),
     "flush": flush,
@@ -50,8 +61,11 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(formula: str, variables: Mapping[str, Array], side: Side = 0) -> Array:
-    """The formula's value. It is float32 unless a variable is float64."""
-    # Each `rcp` spreads its candidates along a new leading axis, so broadcasting tries them all.
+    """The formula's value. It is float32 unless a variable is float64.
+
+    `narrow` rounds to the dtype of the variable of that name.
+    """
+    # Each approximate step puts its candidates on a new leading axis: broadcasting tries them all.
     rank = max((np.ndim(variables[name]) for name in names_in(formula) & set(variables)), default=0)
     candidate_axes = 0
 
@@ -66,13 +80,18 @@ def evaluate(formula: str, variables: Mapping[str, Array], side: Side = 0) -> Ar
                 return value_of(chosen)
             return np.where(holds, value_of(chosen), value_of(other))
         operands = [value_of(operand) for operand in term.operands]
-        if term.name != "rcp":
+        if term.name == "narrow":
+            return _through(variables["narrow"].dtype.name)(operands[0])
+        if term.name not in APPROXIMATE_FUNCTIONS:
             return np.asarray(_OPERATIONS[term.name](*operands))
-        if side == 0:
-            return _approximate_reciprocal(operands[0], np.zeros((), np.int32))
-        ulps = np.array([-1, 0, 1], np.int32).reshape(3, *[1] * (rank + candidate_axes))
-        candidate_axes += 1
-        return _approximate_reciprocal(operands[0], ulps)
+        choices = np.zeros((), np.int32)
+        if side:
+            choices = np.array([-1, 0, 1], np.int32).reshape(3, *[1] * (rank + candidate_axes))
+            candidate_axes += 1
+        if term.name == "rcp":
+            return _approximate_reciprocal(operands[0], choices)
+        dividend, divisor = operands
+        return np.where(choices == 0, dividend / divisor, dividend * (1 / divisor))
 
     with np.errstate(all="ignore"):
         result = value_of(parse(formula))

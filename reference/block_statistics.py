@@ -30,10 +30,18 @@ def _largest_by_bits(magnitudes: Array) -> Array:
     return np.asarray(largest).view(magnitudes.dtype)
 
 
-def _extreme(dropping: np.ufunc, propagating: np.ufunc) -> Callable[[Array, str], Array]:
+def _extreme(
+    dropping: np.ufunc, propagating: np.ufunc, zero: float
+) -> Callable[[Array, str], Array]:
     def reduce(blocks: Array, nonfinite: str) -> Array:
         chosen = dropping if nonfinite.startswith("skip") else propagating
-        return np.asarray(chosen.reduce(blocks, axis=1, keepdims=True))
+        # fmin and fmax drop only a quiet NaN, and any arithmetic makes a NaN quiet.
+        extreme = np.asarray(chosen.reduce(blocks * 1, axis=1, keepdims=True))
+        if (extreme == 0).any():
+            # NumPy leaves the order of the two zeros open; here -0 is the lower.
+            winners = (blocks == 0) & (np.signbit(blocks) == np.signbit(zero))
+            extreme[(extreme == 0) & winners.any(axis=1, keepdims=True)] = zero
+        return extreme
 
     return reduce
 
@@ -45,7 +53,7 @@ def _peak(blocks: Array, nonfinite: str) -> Array:
 
 STATISTICS: dict[str, Callable[[Array, str], Array]] = {
     "amax": amax_of_rows,
-    "lowest": _extreme(np.fmin, np.minimum),
-    "highest": _extreme(np.fmax, np.maximum),
+    "lowest": _extreme(np.fmin, np.minimum, -0.0),
+    "highest": _extreme(np.fmax, np.maximum, 0.0),
     "peak": _peak,
 }

@@ -100,6 +100,8 @@ def encode_chunk(
     x: Array, target: Format, rounding: str, overflow: str, dither: Array | None = None
 ) -> Array:
     """`encode` without its checks, for an array small enough to stay in cache."""
+    if target.bits == 32 and x.dtype == np.float32 and overflow == "nonfinite":
+        return np.where(np.isnan(x), np.uint32(target.nan_code or 0), bits_of(x))
     if dither is not None or x.dtype == np.float64 or not steps_are_bfloat16(target):
         with np.errstate(invalid="ignore"):
             return round_to_codes(x.astype(np.float64), target, rounding, overflow, dither)
@@ -113,6 +115,8 @@ def encode_chunk(
 
 def steps_are_bfloat16(target: Format) -> bool:
     """Whether every value of the format, and every midpoint between two, is a bfloat16."""
+    if target.kind == "table":
+        return False
     return target.bits - (target.signed or target.kind != "integer") <= 7
 
 
@@ -126,6 +130,8 @@ def _codes_of_float32_classes(target: Format, rounding: str, overflow: str) -> A
 
 @cache
 def _values_of_codes(source: Format) -> Array:
+    if source.kind == "table":
+        return np.array([value for _, value in sorted(source.levels)], np.float32)
     codes = np.arange(1 << source.bits)
     if source.kind == "integer":
         signed = np.where(codes > source.max_code, codes - (1 << source.bits), codes)

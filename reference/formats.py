@@ -1,13 +1,14 @@
 """Number formats as data: how one value is encoded."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import ml_dtypes
 import numpy as np
 
+from bitparity.reference import level_tables
 from bitparity.reference.arrays import DType
 from bitparity.reference.errors import unknown_name
 
@@ -30,22 +31,27 @@ class Format:
     `specials` says which patterns are not numbers: "ieee" keeps the top exponent for infinities
     and NaN, "fn" keeps only the all-ones magnitude for NaN, and "fnuz" has NaN in place of -0.
     An "exponent" format has no sign, no mantissa and no zero. An "integer" counts steps of
-    2**-mantissa_bits.
+    2**-mantissa_bits. A "table" lists its `levels` as (code, value), lowest first; the nearest
+    level is the one that has as many levels below it as there are `thresholds` below the value.
     """
 
     name: str
     bits: int
-    kind: Literal["float", "exponent", "integer"] = "float"
+    kind: Literal["float", "exponent", "integer", "table"] = "float"
     mantissa_bits: int = 0
     bias: int = 0
     signed: bool = True
     specials: Literal["ieee", "fn", "fnuz", "none"] = "none"
     dtype_name: str | None = None
+    levels: tuple[tuple[int, float], ...] = field(default=(), repr=False, hash=False)
+    thresholds: tuple[float, ...] = field(default=(), repr=False, hash=False)
     source: str
 
     @property
     def exponent_bits(self) -> int:
-        return 0 if self.kind == "integer" else self.bits - self.signed - self.mantissa_bits
+        return (
+            0 if self.kind in ("integer", "table") else self.bits - self.signed - self.mantissa_bits
+        )
 
     @property
     def sign_bit(self) -> int:
@@ -76,6 +82,8 @@ class Format:
 
     @cached_property
     def max_value(self) -> float:
+        if self.kind == "table":
+            return self.levels[-1][1]
         if self.kind == "integer":
             return math.ldexp(self.max_code, -self.mantissa_bits)
         exponent, mantissa = divmod(self.max_code, 1 << self.mantissa_bits)
@@ -166,8 +174,34 @@ FORMATS: dict[str, Format] = {
     )
 }
 
+
+def _table(name: str, table: level_tables.Table, source: str) -> Format:
+    levels, thresholds = table
+    bits = len(levels).bit_length() - 1
+    return Format(
+        name=name,
+        bits=bits,
+        kind="table",
+        signed=False,
+        levels=levels,
+        thresholds=thresholds,
+        source=source,
+    )
+
+
+# These exist only under a block scale, so they have no cast contracts of their own.
+TABLE_FORMATS: dict[str, Format] = {
+    entry.name: entry
+    for entry in (
+        _table("nf4", level_tables.NF4, "bitsandbytes csrc/kernels.cu"),
+        _table("fp4_bnb", level_tables.FP4_CUDA, "bitsandbytes csrc/kernels.cu"),
+        _table("fp4_bnb_cpu", level_tables.FP4_CPU, "bitsandbytes backends/default/ops.py"),
+    )
+}
+
 _BY_ANY_NAME = {
     **FORMATS,
+    **TABLE_FORMATS,
     **{entry.dtype_name: entry for entry in FORMATS.values() if entry.dtype_name},
     "float4_e2m1fn_x2": FORMATS["e2m1"],
     "half": FORMATS["fp16"],

@@ -20,13 +20,20 @@ FUNCTIONS = {
     "clamp": (3, "limits a value to a range; NaN stays NaN"),
     "floor": (1, "rounds down to an integer"),
     "ceil": (1, "rounds up to an integer"),
+    "round": (1, "rounds to the nearest integer, ties to even"),
+    "pow2_down": (1, "clears the mantissa bits; NaN stays NaN"),
+    "pow2_up": (1, "clears the mantissa bits, and raises the exponent field if any was set"),
     "pow2": (1, "2 to an integer power, exactly"),
     "log2": (1, "correctly rounded base-2 logarithm"),
     "rcp": (1, "rcp.approx.ftz.f32: within 1 ulp, subnormals flushed"),
+    "scalar_div": (2, "torch's tensor / number: a / b on a CPU, a * (1 / b) on CUDA"),
     "flush": (1, "a subnormal becomes a zero of the same sign"),
     "fp16": (1, "rounds to float16"),
     "bf16": (1, "rounds to bfloat16"),
+    "narrow": (1, "rounds to x's dtype"),
 }
+# These have more than one allowed result.
+APPROXIMATE_FUNCTIONS = frozenset({"rcp", "scalar_div"})
 CONSTANTS = {"inf": float("inf"), "float32_max": (2 - 2.0**-23) * 2.0**127}
 LONGEST_FORMULA = 500
 

@@ -38,12 +38,11 @@ def dequantize(q: Quantized) -> Array:
     recipe = get_recipe(q.recipe)
     codes = as_codes("codes", q.codes, recipe.element_type)
     blocking = Blocking.of(recipe, codes.shape, "codes")
-    scale_codes = _per_block_codes("scales", q.scales, recipe.scale_format, blocking)
-    variables = {
-        "element_max": np.asarray(recipe.element_type.max_value, np.float32),
-        "scale": decode(scale_codes, recipe.scale_format),
-        "scale_code": scale_codes.astype(np.float32),
-    }
+    variables = {"element_max": np.asarray(recipe.element_type.max_value, np.float32)}
+    if not recipe.static:
+        scale_codes = _per_block_codes("scales", q.scales, recipe.scale_format, blocking)
+        variables["scale"] = decode(scale_codes, recipe.scale_format)
+        variables["scale_code"] = scale_codes.astype(np.float32)
     if recipe.zero_point_format:
         stored = _per_block_codes("zero_points", q.zero_points, recipe.zero_point_format, blocking)
         variables["zero_point"] = decode(stored, recipe.zero_point_format)
@@ -96,7 +95,7 @@ def decoder_argument(q: Quantized, recipe: Recipe, name: str) -> ArrayLike:
     stored: Array | None = getattr(q, name)
     if stored is not None:
         return stored
-    full_range = np.float32(recipe.element_type.max_value * recipe.scale_type.max_value)
+    full_range = np.float32(recipe.full_range)
     product = full_range if name == "tensor_amax" else np.float32(1)
     with np.errstate(all="ignore"):
         if q.encode_scale is not None:

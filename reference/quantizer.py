@@ -3,16 +3,26 @@
 import math
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bitparity.reference.arithmetic import Side, evaluate
-from bitparity.reference.arrays import Array, as_floats, bits_of, chunks, first_index, subscript
+from bitparity.reference.arrays import (
+    Array,
+    DType,
+    as_floats,
+    bits_of,
+    chunks,
+    first_index,
+    subscript,
+)
 from bitparity.reference.block_statistics import STATISTICS, amax_of_rows
 from bitparity.reference.blocking import Blocking
 from bitparity.reference.casts import decode, dither_from, encode_chunk
 from bitparity.reference.errors import InputError, one_of
 from bitparity.reference.formats import Format, get_format
+from bitparity.reference.hadamard import transformed
 from bitparity.reference.quantized import Quantized, as_tensor_wide, select_rows
 from bitparity.reference.recipe_record import Recipe
 from bitparity.reference.recipes import recipe as get_recipe
@@ -74,9 +84,10 @@ def quantize(
 def computed_tensor_scale(x: Array, recipe: Recipe) -> tuple[Array, Array]:
     """Each matrix's amax, and the tensor-wide scale that the recipe derives from it."""
     experts = x.shape[:-2]
-    matrices = x.astype(np.float32, copy=False).reshape(math.prod(experts), math.prod(x.shape[-2:]))
-    amax = amax_of_rows(matrices, recipe.nonfinite).reshape(experts)
-    variables = _constants(recipe) | {"tensor_amax": amax}
+    x = transformed(x, recipe)
+    matrices = x.reshape(math.prod(experts), math.prod(x.shape[-2:]))
+    amax = amax_of_rows(matrices, recipe.nonfinite).astype(np.float32).reshape(experts)
+    variables = _constants(recipe, x.dtype) | {"tensor_amax": amax}
     return amax, np.broadcast_to(evaluate(str(recipe.tensor_scale_rule), variables), experts).copy()
 
 
@@ -116,8 +127,9 @@ def run_recipe(
     `scales` replaces the recipe's own, and `side` picks an end of each approximate step's range.
     """
     blocking = Blocking.of(recipe, x.shape)
+    x = transformed(x, recipe)
     blocks = blocking.split(x)
-    fixed = _constants(recipe)
+    fixed = _constants(recipe, x.dtype)
     tensor_wide = {}
     if recipe.tensor_scale and tensor_scale is not None:
         tensor_wide[recipe.tensor_scale] = tensor_scale
@@ -149,22 +161,31 @@ def run_recipe(
     )
 
 
-def intermediates(blocks: Array, recipe: Recipe, tensor_scale: Array | None) -> dict[str, Array]:
+def intermediates(
+    blocks: Array, recipe: Recipe, tensor_scale: Array | None, scales: Array | None = None
+) -> dict[str, Array]:
     """Every named value that the recipe computes for `blocks`, which holds a block to a row."""
-    variables = _constants(recipe) | {"x": blocks.astype(_working_dtype(blocks, recipe))}
+    variables = _constants(recipe, blocks.dtype)
     if recipe.tensor_scale and tensor_scale is not None:
         variables[recipe.tensor_scale] = tensor_scale
-    if recipe.rounding == "stochastic":
-        variables["dither"] = np.zeros(())
+    if scales is not None:
+        variables["stored_scale"] = scales.view(recipe.scale_type.code_dtype).reshape(-1, 1)
     with np.errstate(all="ignore"):
+        variables["x"] = blocks.astype(_working_dtype(blocks, recipe))
         _scale_step(recipe, variables, 0)
         _zero_point_step(recipe, variables)
-        _element_step(recipe, variables, 0)
+        _scaling_step(recipe, variables, 0)
     return variables
 
 
-def _constants(recipe: Recipe) -> dict[str, Array]:
-    return {"element_max": np.asarray(recipe.element_type.max_value, np.float32)}
+def _constants(recipe: Recipe, dtype: DType) -> dict[str, Array]:
+    limits = ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype)
+    return {
+        "element_max": np.asarray(recipe.element_type.max_value, np.float32),
+        "input_max": np.asarray(limits.max, np.float32),
+        "input_epsilon": np.asarray(limits.eps, np.float32),
+        "narrow": np.zeros((), dtype),
+    }
 
 
 def _working_dtype(x: Array, recipe: Recipe) -> type[np.floating]:
@@ -215,14 +236,19 @@ def _zero_point_step(recipe: Recipe, variables: dict[str, Array]) -> Array | int
     return codes
 
 
-def _element_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Array:
-    x, element = variables["x"], recipe.element_type
+def _scaling_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Array:
+    x = variables["x"]
     variables["factor"] = evaluate(recipe.factor, variables, side)
     scaled = np.broadcast_to(evaluate(recipe.scaled, variables), x.shape)
     if scaled.dtype == np.float64:
         # A float64 input can underflow even float64; keep it on its side of zero.
         scaled = np.where((scaled == 0) & (x != 0), np.copysign(5e-324, x), scaled)
     variables["scaled"] = scaled
+    return scaled
+
+
+def _element_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Array:
+    scaled, element = _scaling_step(recipe, variables, side), recipe.element_type
     codes = encode_chunk(scaled, element, recipe.rounding, recipe.overflow, variables.get("dither"))
     if not recipe.negative_zero and element.sign_bit and element.specials != "fnuz":
         codes[bits_of(codes) == element.sign_bit] = 0

@@ -13,7 +13,7 @@ from bitparity.reference.formats import (
     Format,
     get_format,
 )
-from bitparity.reference.formulas import check_formula, names_in
+from bitparity.reference.formulas import APPROXIMATE_FUNCTIONS, check_formula, names_in
 from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
 
 Block = int | tuple[int, int] | Literal["axis", "tensor"]
@@ -30,7 +30,11 @@ OPEN_CASES = {
     "nonfinite": "a NaN must decode to NaN and an inf to a non-finite or saturated value, "
     "and the rest of such a block is free",
     "zero_tensor": "with a computed tensor scale, an all-zero tensor need only decode to zeros",
+    "zero_scale": "under a scale of zero, the codes and the zero point are free",
+    "undefined_cast": "where the scaled value is NaN or inf, the code is free",
 }
+# The largest finite value of x's dtype, and its step at 1.
+INPUT_CONSTANTS = ("input_max", "input_epsilon")
 TENSOR_SCALES = ("encode_scale", "decode_scale")
 TENSOR_VARIABLES = (*TENSOR_SCALES, "tensor_amax")
 # `peak` is the block's first element of largest magnitude, with its sign.
@@ -39,7 +43,7 @@ BLOCK_STATISTICS = ("amax", "lowest", "highest", "peak")
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """A quantiser and its decoder. docs/reference.md describes each field.
+    """A quantiser and its decoder. docs/recipes.md describes each field.
 
     For each block, in this order, each step seeing the values of those before it:
 
@@ -57,6 +61,7 @@ class Recipe:
     block: Block
     axis: int = -1
     ragged: bool = False
+    hadamard_signs: int | None = None
 
     amax_rule: str = "amax"
     scale_rule: str
@@ -73,6 +78,7 @@ class Recipe:
 
     tensor_scale: str | None = None
     tensor_scale_rule: str | None = None
+    static: bool = False
     decoder: str = "element * scale"
 
     nonfinite: str = "propagate"
@@ -95,6 +101,13 @@ class Recipe:
             one_of("open case", case, OPEN_CASES)
         if not isinstance(self.scale_min, int | float) or not 0 <= self.scale_min < float("inf"):
             raise InputError(f"scale_min is {self.scale_min!r}; give a finite number, 0 or more.")
+        if self.hadamard_signs is not None:
+            whole_number("hadamard_signs", self.hadamard_signs, 0, 0xFFFF)
+        if flag("static", self.static) and (self.tensor_scale is None or self.block != "tensor"):
+            raise InputError(
+                f"block is {self.block!r} and tensor_scale is {self.tensor_scale!r}, but a static "
+                "recipe needs block='tensor' and a tensor_scale."
+            )
         self._check_formulas()
 
     def _check_block(self) -> None:
@@ -108,7 +121,7 @@ class Recipe:
             whole_number("block", self.block, 1)
 
     def _check_formulas(self) -> None:
-        known = ["element_max"]
+        known = ["element_max", *INPUT_CONSTANTS]
         if self.tensor_scale is not None:
             check_formula("tensor_scale_rule", self.tensor_scale_rule, [*known, "tensor_amax"])
             known.append(one_of("tensor_scale", self.tensor_scale, TENSOR_SCALES))
@@ -127,11 +140,16 @@ class Recipe:
             stored.append("zero_point")
         check_formula("factor", self.factor, known)
         check_formula("scaled", self.scaled, [*known, "factor", "x"])
-        tensor_wide = TENSOR_VARIABLES if self.tensor_scale else ()
-        check_formula("decoder", self.decoder, ["element", "element_max", *stored, *tensor_wide])
+        decodes_with = [
+            *([] if self.static else stored),
+            *(TENSOR_VARIABLES if self.tensor_scale else ()),
+        ]
+        check_formula("decoder", self.decoder, ["element", "element_max", *decodes_with])
+        if "narrow" in names_in(self.decoder):
+            raise InputError("decoder uses narrow, but a decoder has no x; use fp16 or bf16.")
         for field in ("tensor_scale_rule", "amax_rule", "zero_point_rule", "scaled", "decoder"):
-            if "rcp" in names_in(getattr(self, field) or "0"):
-                raise InputError(f"{field} uses rcp, which only scale_rule and factor may use.")
+            for name in names_in(getattr(self, field) or "0") & APPROXIMATE_FUNCTIONS:
+                raise InputError(f"{field} uses {name}, which only scale_rule and factor may use.")
 
     @property
     def element_type(self) -> Format:
@@ -149,7 +167,18 @@ class Recipe:
 
     @property
     def approximate(self) -> bool:
-        return "rcp" in self.quantizer_names
+        return bool(APPROXIMATE_FUNCTIONS & self.quantizer_names)
+
+    @property
+    def depends_on_dtype(self) -> bool:
+        """Whether the same values may give other bits when they come in another dtype."""
+        names = self.quantizer_names | names_in(self.tensor_scale_rule or "0")
+        return not names.isdisjoint({"narrow", *INPUT_CONSTANTS})
+
+    @property
+    def full_range(self) -> float:
+        """The largest magnitude that it holds under a tensor-wide scale of 1."""
+        return self.element_type.max_value * (1 if self.static else self.scale_type.max_value)
 
     @property
     def decoder_argument(self) -> str | None:

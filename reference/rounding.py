@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bitparity.reference.arrays import Array
+from bitparity.reference.errors import InputError
 from bitparity.reference.formats import Format
 
 # Whether the magnitude moves away from zero, given the part of a step that was cut off,
@@ -26,6 +27,8 @@ def round_to_codes(
     x: Array, target: Format, rounding: str, overflow: str, dither: Array | None = None
 ) -> Array:
     """Codes of float64 `x`. Stochastic rounding adds `dither` of a step, then truncates."""
+    if target.kind == "table":
+        return _codes_in_table(x, target, rounding, dither)
     is_nan = np.isnan(x)
     negative = np.signbit(x) & (target.kind != "exponent")
     magnitude = np.minimum(np.abs(np.where(is_nan, 0.0, x)), _HUGE)
@@ -65,3 +68,17 @@ def round_to_codes(
     codes |= negative * target.sign_bit
     codes[is_nan] = target.max_code if target.nan_code is None else target.nan_code
     return np.asarray(codes, target.code_dtype)
+
+
+def _codes_in_table(x: Array, target: Format, rounding: str, dither: Array | None) -> Array:
+    """The table's own thresholds settle every rounding to nearest. NaN gives the highest level."""
+    codes, values = map(np.array, zip(*target.levels, strict=True))
+    if rounding in ("nearest_even", "ties_away", "ties_toward_zero"):
+        return np.asarray(codes[np.searchsorted(target.thresholds, x)], target.code_dtype)
+    if dither is not None:
+        raise InputError(
+            f"rounding is 'stochastic', but {target.name} has no uniform steps; round to nearest."
+        )
+    goes_up = {"up": True, "down": False}.get(rounding, x < 0)
+    place = np.where(goes_up, np.searchsorted(values, x), np.searchsorted(values, x, "right") - 1)
+    return np.asarray(codes[np.clip(place, 0, len(codes) - 1)], target.code_dtype)

@@ -17,6 +17,7 @@ from bitparity.reference.blocking import Blocking
 from bitparity.reference.errors import InputError
 from bitparity.reference.formats import get_format
 from bitparity.reference.formulas import FUNCTIONS, names_in
+from bitparity.reference.hadamard import POINTS, with_exact_sums
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.quantized import as_tensor_wide
 from bitparity.reference.quantizer import computed_tensor_scale, out_of_range
@@ -85,7 +86,9 @@ class BlockScaled(Contract):
             cell = list(block)
         elif isinstance(block, int):
             cell[self.rule.axis] = block
-        grain = [1, 1] if self.recipe.ragged else cell
+        grain = [1, 1] if self.recipe.ragged else list(cell)
+        if self.recipe.hadamard_signs is not None:
+            grain[1] = math.lcm(grain[1], POINTS)
         for layout, unit in ((self.code_layout, [1, 1]), (self.scale_layout, cell)):
             if not layout.pads and layout.tile != (1, 1):
                 grain = [
@@ -95,6 +98,8 @@ class BlockScaled(Contract):
 
     @property
     def rows_are_independent(self) -> bool:
+        if self.recipe.static:
+            return True
         return self.recipe.block != "tensor" and (self.recipe.block, self.rule.axis) != ("axis", -2)
 
     @property
@@ -123,8 +128,11 @@ class BlockScaled(Contract):
                 "codes",
                 wording.stored_text(recipe.element_type, self.shape_text(), self.code_layout),
             ),
-            Port("scales", wording.stored_text(recipe.scale_type, grid, self.scale_layout)),
         ]
+        if not recipe.static:
+            ports.append(
+                Port("scales", wording.stored_text(recipe.scale_type, grid, self.scale_layout))
+            )
         if recipe.zero_point_format:
             stored = wording.stored_text(
                 get_format(recipe.zero_point_format), grid, self.scale_layout
@@ -141,7 +149,7 @@ class BlockScaled(Contract):
     def stored(self, shape: Shape) -> dict[str, Storage]:
         recipe = self.rule
         grid = Blocking.of(recipe, shape).grid
-        per_block = {"scales": recipe.scale_type}
+        per_block = {} if recipe.static else {"scales": recipe.scale_type}
         if recipe.zero_point_format:
             per_block["zero_points"] = get_format(recipe.zero_point_format)
         return {
@@ -155,7 +163,12 @@ class BlockScaled(Contract):
         }
 
     def admissible(self, x: Array) -> Array:
-        """`x` with the values that the recipe refuses replaced by small ones."""
+        """`x` with the values that the recipe refuses replaced by small ones.
+
+        Ahead of a Hadamard transform it also drops the bits that would show the order of the sum.
+        """
+        if self.recipe.hadamard_signs is not None:
+            x = with_exact_sums(x)
         refused = out_of_range(x, self.recipe)
         return np.where(refused, narrow(0.75, x.dtype), x) if refused.any() else x
 

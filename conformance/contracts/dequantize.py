@@ -22,6 +22,8 @@ from bitparity.reference.quantized import Quantized, decoder_argument, dequantiz
 from bitparity.reference.quantizer import run_recipe
 from bitparity.reports.record import Line
 
+_SINGULAR = {"codes": "element", "scales": "scale", "zero_points": "zero point"}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Dequantize(BlockScaled):
@@ -99,15 +101,17 @@ class Dequantize(BlockScaled):
         }
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
-        values = dequantize(Quantized(recipe=self.rule, **inputs))
+        values = dequantize(Quantized(recipe=self.rule, **{"scales": np.ones(())} | inputs))
         return {"values": narrowed_codes(values, self.out_dtype, self.narrowing)}
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         cell = Blocking.of(self.rule, inputs["codes"].shape).cell
         block = tuple(i // extent for i, extent in zip(index, cell, strict=True))
         lines = [
-            code_line("element", self.recipe.element_type, inputs["codes"][index]),
-            code_line("scale", self.recipe.scale_type, inputs["scales"][block]),
+            code_line(
+                _SINGULAR[name], stored.format, inputs[name][index if name == "codes" else block]
+            )
+            for name, stored in self.stored(inputs["codes"].shape).items()
         ]
         if name := self.recipe.decoder_argument:
             lines.append(value_line(name, inputs[name][index[:-2]]))

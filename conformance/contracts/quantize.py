@@ -12,6 +12,7 @@ from bitparity.conformance.contracts.base import Outputs, Section
 from bitparity.conformance.contracts.block_scaled import BlockScaled
 from bitparity.conformance.contracts.cast import random_bits_ports, random_width_option
 from bitparity.conformance.contracts.options import VALUE_DTYPES, Options
+from bitparity.conformance.contracts.own_bits import FALSE_ALARM_RATE
 from bitparity.conformance.contracts.ports import Port, Storage
 from bitparity.conformance.contracts.staged import StagedJudge, codes_of
 from bitparity.conformance.display import code_line, place_on_grid, value_line
@@ -20,6 +21,7 @@ from bitparity.conformance.inputs.plan import Case, Inputs, Plan, narrow, random
 from bitparity.reference.arrays import Array, Shape, bits_of
 from bitparity.reference.blocking import Blocking
 from bitparity.reference.formats import get_format
+from bitparity.reference.hadamard import transformed
 from bitparity.reference.quantizer import (
     computed_tensor_scale,
     intermediates,
@@ -35,12 +37,15 @@ from bitparity.reports.record import Line
 class Quantize(BlockScaled):
     computed: bool = False
     random_width: int | None = None
+    own_bits: bool = False
 
     @staticmethod
     def fields_from(subject: str, options: Options) -> dict[str, Any]:
         fields = BlockScaled.fields_from(subject, options)
         recipe = fields["recipe"]
-        if recipe.tensor_scale:
+        if recipe.rounding == "stochastic":
+            fields["own_bits"] = options.choice("random_bits", "given", ("given", "own")) == "own"
+        if recipe.tensor_scale and not recipe.static:
             fields["computed"] = (
                 options.choice("tensor_scale", "given", ("given", "computed")) == "computed"
             )
@@ -52,7 +57,7 @@ class Quantize(BlockScaled):
 
     @property
     def rows_are_independent(self) -> bool:
-        return super().rows_are_independent and not self.computed
+        return super().rows_are_independent and not self.computed and not self.own_bits
 
     @property
     def stacks(self) -> bool:
@@ -68,12 +73,17 @@ class Quantize(BlockScaled):
         return None if self.computed else self.recipe.tensor_scale
 
     @property
+    def given_width(self) -> int | None:
+        """The number of random bits that the kernel is given for each element."""
+        return None if self.own_bits else self.random_width
+
+    @property
     def input_ports(self) -> tuple[Port, ...]:
         given = (self.tensor_wide_port(self.given_scale),) if self.given_scale else ()
         return (
             Port("x", f"values {self.shape_text()}"),
             *given,
-            *random_bits_ports(self.random_width),
+            *random_bits_ports(self.given_width),
         )
 
     @property
@@ -86,6 +96,12 @@ class Quantize(BlockScaled):
         named = POWER_OF_TWO_RULES.get(recipe.scale_rule)
         raw = named.summary if named else recipe.scale_rule
         steps = {
+            "x": None
+            if recipe.hadamard_signs is None
+            else (
+                f"each run of 16 times diag(signs) H / 4, as bfloat16; the signs are the bits "
+                f"of {recipe.hadamard_signs:#06x}"
+            ),
             str(recipe.tensor_scale): recipe.tensor_scale_rule if self.computed else None,
             "amax": f"the largest magnitude in the block (block={recipe.block}, axis={recipe.axis})"
             + ("" if recipe.amax_rule == "amax" else f", and then {recipe.amax_rule}"),
@@ -113,24 +129,31 @@ class Quantize(BlockScaled):
         if recipe.amax_limit:
             edges.append(f"A magnitude of {recipe.amax_limit:g} or more is refused with an error.")
         acceptance = [
-            "Interval: each rcp may be 1 ulp off, unless its operand has an E4M3 mantissa."
-            if recipe.approximate
-            else "Exact.",
+            *(self._open_steps() or ["Exact."]),
             "Scales are judged first, then the codes given the kernel's own scales.",
             "Codes are free under a NaN scale, and for a NaN that the format cannot hold.",
             *(f"Left open: {OPEN_CASES[case]}." for case in recipe.open_cases),
         ]
-        formulas = (
-            (recipe.scale_rule, recipe.factor, recipe.scaled)
-            if not named
-            else (recipe.factor, recipe.scaled)
-        )
+        formulas = (recipe.amax_rule, recipe.zero_point_rule or "0", recipe.factor, recipe.scaled)
         return [
             ("Arithmetic", arithmetic),
             ("Edge rules", edges),
             ("Acceptance", acceptance),
-            *self.closing_sections(*formulas),
+            *self.closing_sections(*formulas, "0" if named else recipe.scale_rule),
         ]
+
+    def _open_steps(self) -> list[str]:
+        names = self.recipe.quantizer_names
+        sentences = {
+            "Interval: each rcp may be 1 ulp off, unless its operand has an E4M3 mantissa.": "rcp"
+            in names,
+            "Interval: scalar_div may give either of its two results.": "scalar_div" in names,
+            (
+                f"Each code is one of the two neighbours, and each call is tested for bias with "
+                f"a false-alarm rate of {FALSE_ALARM_RATE:g}."
+            ): self.own_bits,
+        }
+        return [sentence for sentence, holds in sentences.items() if holds]
 
     def from_values(self, x: Array) -> Inputs:
         x = self.admissible(x)
@@ -140,7 +163,7 @@ class Quantize(BlockScaled):
         inputs = {"x": x}
         if self.given_scale and scale is not None:
             inputs[self.given_scale] = scale
-        return inputs | random_bits_like(x, self.random_width)
+        return inputs | random_bits_like(x, self.given_width)
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         if check == "nonfinite" and self.may_refuse:
@@ -179,6 +202,8 @@ class Quantize(BlockScaled):
         return inputs[self.given_scale] if self.given_scale else None
 
     def _dither(self, inputs: Inputs) -> Array | None:
+        if self.own_bits:
+            return np.full(inputs["x"].shape, 0.5)
         return inputs["random_bits"] / 2.0**self.random_width if self.random_width else None
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
@@ -189,10 +214,19 @@ class Quantize(BlockScaled):
         return outputs
 
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+        own_width = self.random_width if self.own_bits else None
         judge = StagedJudge(
-            inputs["x"], self.rule, self.tensor_scale_of(inputs), self._dither(inputs)
+            inputs["x"], self.rule, self.tensor_scale_of(inputs), self._dither(inputs), own_width
         )
         return judge.compare(actual)
+
+    def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
+        # A library that computes its scales in x's dtype also returns them in it.
+        dtype, scales = inputs["x"].dtype, returned.get("scales")
+        narrows = self.recipe.scale_format == "fp32" and "narrow" in self.recipe.quantizer_names
+        if narrows and scales is not None and scales.dtype == dtype:
+            returned = {**returned, "scales": scales.astype(np.float32)}
+        return super().judge(inputs, returned)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         x, recipe = inputs["x"], self.rule
@@ -200,6 +234,7 @@ class Quantize(BlockScaled):
             return [value_line("tensor_amax", computed_tensor_scale(x, recipe)[0][index])]
         if output not in ("codes", "scales", "zero_points"):
             return []
+        x = transformed(x, recipe)
         cell = Blocking.of(recipe, x.shape).cell
         at = index if output == "codes" else tuple(i * n for i, n in zip(index, cell, strict=True))
         block = x[tuple(slice(i - i % n, i - i % n + n) for i, n in zip(at, cell, strict=True))]
@@ -207,6 +242,15 @@ class Quantize(BlockScaled):
         scale = None if scale is None else np.asarray(scale[index[:-2]])
         named = intermediates(block.reshape(1, -1), recipe, scale)
         lines = [] if scale is None else [value_line(str(recipe.tensor_scale), scale)]
+        if output == "zero_points":
+            return [
+                *lines,
+                *(
+                    value_line(name, named[name][0, 0])
+                    for name in ("lowest", "scale")
+                    if name in named
+                ),
+            ]
         if output != "codes":
             raw = named["raw_scale"][0, 0]
             place = place_on_grid(raw, recipe.scale_type)

@@ -4,6 +4,7 @@ Each stage is judged given the kernel's own earlier ones, so one wrong scale cou
 """
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -17,29 +18,53 @@ from bitparity.conformance.acceptance import (
     values_of,
 )
 from bitparity.conformance.contracts.base import Outputs
+from bitparity.conformance.contracts.own_bits import biased
 from bitparity.reference.arithmetic import Side
 from bitparity.reference.arrays import Array, bits_of
 from bitparity.reference.block_statistics import amax_of_rows
 from bitparity.reference.blocking import Blocking
-from bitparity.reference.formats import get_format
+from bitparity.reference.formats import Format, get_format
+from bitparity.reference.formulas import APPROXIMATE_FUNCTIONS, names_in
+from bitparity.reference.hadamard import transformed
 from bitparity.reference.quantized import Quantized
-from bitparity.reference.quantizer import run_recipe
+from bitparity.reference.quantizer import intermediates, run_recipe
 from bitparity.reference.recipe_record import Recipe
+
+_ALMOST_ONE = 1 - 2.0**-53
 
 
 def codes_of(q: Quantized) -> dict[str, Array]:
     """The outputs of a quantiser as codes, by name."""
     recipe = q.recipe
-    outputs = {"codes": q.codes, "scales": q.scales.view(recipe.scale_type.code_dtype)}
+    outputs = {"codes": q.codes}
+    if not recipe.static:
+        outputs["scales"] = q.scales.view(recipe.scale_type.code_dtype)
     if q.zero_points is not None:
         outputs["zero_points"] = q.zero_points.view(get_format(recipe.zero_point_format).code_dtype)
     return outputs
 
 
+def _outside(format: Format, ends: tuple[Array, Array], actual: Array) -> Array:
+    if format.kind == "table":
+        # Its codes are not in the order of their values, and an interval's ends are neighbours.
+        return np.asarray((actual != ends[0]) & (actual != ends[1]))
+    return outside(format, ends, actual)
+
+
 class StagedJudge:
+    """`own_width` is the number of random bits of a kernel that draws them itself."""
+
     def __init__(
-        self, x: Array, recipe: Recipe, tensor_scale: Array | None, dither: Array | None
+        self,
+        x: Array,
+        recipe: Recipe,
+        tensor_scale: Array | None,
+        dither: Array | None,
+        own_width: int | None = None,
     ) -> None:
+        if recipe.hadamard_signs is not None:
+            x, recipe = transformed(x, recipe), replace(recipe, hadamard_signs=None)
+        self.own_width = own_width
         self.x, self.recipe, self.tensor_scale, self.dither = x, recipe, tensor_scale, dither
         self.blocking = Blocking.of(recipe, x.shape)
         with np.errstate(invalid="ignore"):
@@ -53,32 +78,93 @@ class StagedJudge:
         if self.recipe.tensor_scale and self.recipe.tensor_scale in actual:
             comparisons.append(self._tensor_scale_stage(actual[self.recipe.tensor_scale]))
         expected = self._run()
-        ends = (
-            (self._run(side=-1), self._run(side=1))
-            if self.recipe.approximate
-            else (expected, expected)
-        )
+        ends = self._ends(expected, None)
         scales = actual.get("scales")
         scale_is_wrong = np.zeros(self.blocking.grid, bool)
         if scales is not None:
             comparisons.append(self._scale_stage(expected, ends, scales))
             scale_is_wrong = comparisons[-1].wrong
+        own = expected
+        if scales is not None and any((scales != each["scales"]).any() for each in (own, *ends)):
+            own = self._run(scales)
+            ends = self._ends(own, scales)
         if "zero_points" in actual:
-            stored_as = get_format(self.recipe.zero_point_format)
-            comparisons.append(
-                exact("zero_points", stored_as, expected["zero_points"], actual["zero_points"])
-            )
+            comparisons.append(self._zero_point_stage(own, actual["zero_points"]))
         if "codes" in actual:
-            comparisons.append(
-                self._code_stage(expected, ends, scales, scale_is_wrong, actual["codes"])
-            )
+            codes = actual["codes"]
+            comparisons.append(self._code_stage(expected, own, ends, scales, scale_is_wrong, codes))
+            if self.own_width:
+                comparisons.append(self._bias_stage(own, codes, self.own_width))
         return comparisons
 
-    def _run(self, scales: Array | None = None, side: Side = 0) -> dict[str, Array]:
+    def _run(
+        self, scales: Array | None = None, side: Side = 0, dither: float | None = None
+    ) -> dict[str, Array]:
+        dithers = self.dither if dither is None else np.full(self.x.shape, dither)
         q = run_recipe(
-            self.x, self.recipe, self.tensor_scale, dither=self.dither, scales=scales, side=side
+            self.x, self.recipe, self.tensor_scale, dither=dithers, scales=scales, side=side
         )
-        return codes_of(q)
+        return codes_of(q) | {"scales": q.scales.view(self.recipe.scale_type.code_dtype)}
+
+    def _ends(self, middle: Outputs, scales: Array | None) -> tuple[Outputs, Outputs]:
+        """The outputs at either end of what the approximate steps and own random bits allow."""
+        if self.own_width:
+            return self._run(scales, -1, 0.0), self._run(scales, 1, _ALMOST_ONE)
+        steps = (
+            (self.recipe.factor,)
+            if scales is not None
+            else (self.recipe.factor, self.recipe.scale_rule)
+        )
+        if any(names_in(step) & APPROXIMATE_FUNCTIONS for step in steps):
+            return self._run(scales, -1), self._run(scales, 1)
+        return middle, middle
+
+    def _scaled(self, scales: Array) -> Array:
+        """The values that are rounded to the element format, under these scales."""
+        wide = None if self.tensor_scale is None else self.blocking.per_block(self.tensor_scale)
+        named = intermediates(self.blocking.split(self.x), self.recipe, wide, scales)
+        return self.blocking.join(named["scaled"])
+
+    @cached_property
+    def _zero_has_either_sign(self) -> Array:
+        """The blocks whose lowest or highest element is -0 or +0, by the order of the search."""
+        if self.recipe.quantizer_names.isdisjoint({"lowest", "highest"}):
+            return np.zeros(self.blocking.grid, bool)
+        zeros, negative = self.blocks == 0, np.signbit(self.blocks)
+        both = (zeros & negative).any(axis=1) & (zeros & ~negative).any(axis=1)
+        return np.asarray(both.reshape(self.blocking.grid))
+
+    def _same_zero(self, format: Format, expected: Array, actual: Array) -> Array:
+        if not self._zero_has_either_sign.any():
+            return self._zero_has_either_sign
+        both = (values_of(format, expected) == 0) & (values_of(format, actual) == 0)
+        return np.asarray(self._zero_has_either_sign & both & is_code(format, actual))
+
+    def _under_free_scale(self, own: Outputs) -> Array:
+        """The blocks whose scale leaves their codes and their zero point free."""
+        free = is_nan(self.recipe.scale_type, own["scales"])
+        if "zero_scale" in self.recipe.open_cases:
+            free = free | (values_of(self.recipe.scale_type, own["scales"]) == 0)
+        return free
+
+    def _zero_point_stage(self, own: Outputs, actual: Array) -> Comparison:
+        format = get_format(self.recipe.zero_point_format)
+        comparison = exact("zero_points", format, own["zero_points"], actual)
+        free = self._under_free_scale(own) | self._same_zero(format, own["zero_points"], actual)
+        if "undefined_cast" in self.recipe.open_cases and format.kind == "integer":
+            # With inf in the block, the zero point is inf / inf cast to an integer.
+            free |= ~np.isfinite(self.amax)
+        wrong = np.where(free, ~is_code(format, actual), comparison.wrong)
+        return replace(comparison, wrong=wrong, open=int(np.count_nonzero(free)))
+
+    def _bias_stage(self, own: Outputs, actual: Array, width: int) -> Comparison:
+        format = self.recipe.element_type
+        inner, outer = (
+            values_of(format, self._run(own["scales"], 0, dither)["codes"])
+            for dither in (0.0, _ALMOST_ONE)
+        )
+        wrong = biased(self._scaled(own["scales"]), inner, outer, values_of(format, actual), width)
+        return Comparison("bias of codes", format, own["codes"], actual, wrong)
 
     def _tensor_scale_stage(self, actual: Array) -> Comparison:
         expected = bits_of(np.asarray(self.tensor_scale))
@@ -106,6 +192,7 @@ class StagedJudge:
         # A block with NaN or inf is judged by what its elements decode to.
         anything = ~np.isfinite(self.amax) & ("nonfinite" in self.recipe.open_cases)
         wrong = outside(format, interval, actual) & ~anything
+        wrong &= ~self._same_zero(format, expected["scales"], actual)
         wrong = np.where(any_finite, ~np.isfinite(values_of(format, actual)), wrong)
         left_open = np.count_nonzero(any_finite | anything | (interval[0] != interval[1]))
         return Comparison(
@@ -115,24 +202,15 @@ class StagedJudge:
     def _code_stage(
         self,
         expected: Outputs,
+        own: Outputs,
         ends: tuple[Outputs, Outputs],
         scales: Array | None,
         scale_is_wrong: Array,
         actual: Array,
     ) -> Comparison:
         format, spread = self.recipe.element_type, self.blocking.spread
-        scales_differ = scales is not None and bool((scales != expected["scales"]).any())
-        if scales is not None and (scales_differ or (ends[0]["scales"] != ends[1]["scales"]).any()):
-            own = self._run(scales)
-            ends = (
-                (self._run(scales, -1), self._run(scales, 1))
-                if self.recipe.approximate
-                else (own, own)
-            )
-        else:
-            own = dict(expected)
         interval = ends[0]["codes"], ends[1]["codes"]
-        wrong = outside(format, interval, actual)
+        wrong = _outside(format, interval, actual)
         if scale_is_wrong.any():
             # A scale that was only stored wrongly leaves the codes as the right scale made them.
             wrong &= ~spread(scale_is_wrong) | differs(format, expected["codes"], actual)
@@ -145,6 +223,10 @@ class StagedJudge:
             )
             wrong = np.where(free, required_but_missing | ~is_code(format, actual), wrong)
             left_open |= free
+        if {"zero_scale", "undefined_cast"} & set(self.recipe.open_cases):
+            undefined = self._undefined(own)
+            wrong = np.where(undefined, ~is_code(format, actual), wrong)
+            left_open |= undefined
         if self.in_zero_tensor.any():
             zero_scale = values_of(self.recipe.scale_type, own["scales"]) == 0
             decodes_to_zero = (values_of(format, actual) == 0) | spread(zero_scale)
@@ -153,6 +235,13 @@ class StagedJudge:
         return Comparison(
             "codes", format, own["codes"], actual, wrong, int(np.count_nonzero(left_open)), interval
         )
+
+    def _undefined(self, own: Outputs) -> Array:
+        """Where the library's own code is undefined, or depends on which of its kernels ran."""
+        free = self.blocking.spread(self._under_free_scale(own))
+        if "undefined_cast" in self.recipe.open_cases:
+            free |= ~np.isfinite(self._scaled(own["scales"]))
+        return free
 
     def _nonfinite_rules(
         self, nan_scale: Array, has_scales: bool, actual: Array

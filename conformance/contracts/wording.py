@@ -19,6 +19,8 @@ ROUNDING_WORDS = {
 
 def format_facts(format: Format) -> str:
     largest = value_text(format.max_value)
+    if format.kind == "table":
+        return f"{format.name}: a table of {len(format.levels)} levels, up to {largest}"
     if format.kind == "integer":
         step = f" in steps of 2**-{format.mantissa_bits}" if format.mantissa_bits else ""
         return f"{format.name}: {format.bits}-bit integer{step}, up to {largest}"

@@ -41,7 +41,8 @@ def _siblings(recipe: Recipe) -> Iterator[Recipe]:
     """The other recipes whose outputs have the same shapes and types."""
 
     def outputs(each: Recipe) -> tuple[object, ...]:
-        return each.element, each.scale_format, each.block, each.axis, each.zero_point_format
+        formats = each.element, each.scale_format, each.zero_point_format
+        return formats, each.block, each.axis, each.static, each.rounding == "stochastic"
 
     return (r for r in RECIPES.values() if r.name != recipe.name and outputs(r) == outputs(recipe))
 

@@ -1,8 +1,9 @@
 """Fixed inputs for a quantiser, aimed at its recipe's own ties and scale steps."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -28,6 +29,9 @@ from bitparity.reference.recipe_record import Recipe
 # Exact in bfloat16, and not a simple fraction of any format's range.
 _AWKWARD_AMAX = 3.703125
 _TIE_ELEMENTS = 1 << 15
+_PLACE_ELEMENTS = 1 << 16
+# Under a static scale no element depends on another, so any small block will do to aim with.
+_STATIC_BLOCK = 64
 
 
 def block_size(recipe: Recipe, plan: Plan) -> int:
@@ -49,6 +53,8 @@ def amax_span(recipe: Recipe, dtype: DType) -> tuple[float, float]:
     largest = recipe.element_type.max_value
     lowest_scale = max(2.0**recipe.scale_type.emin, 2.0**-60)
     highest_scale = min(recipe.scale_type.max_value, 2.0**60)
+    if recipe.scale_rule == recipe.tensor_scale:
+        lowest_scale, highest_scale = 2.0**-6, 2.0
     _, smallest_normal, dtype_top = limits(dtype)
     highest = min(largest * highest_scale, dtype_top, (recipe.amax_limit or np.inf) * 0.99)
     return max(largest * lowest_scale, smallest_normal * 16), highest
@@ -74,6 +80,11 @@ class _Aim:
 
     def narrow(self, values: Array) -> Array:
         return narrow(values, self.plan.dtype)
+
+    def places(self, most: int) -> Array:
+        """Positions in a block, the first and the last among them; fewer if blocks are large."""
+        count = min(self.size, most, max(2, _PLACE_ELEMENTS // self.size))
+        return np.unique(np.linspace(0, self.size - 1, count).astype(int))
 
     def noise(self, count: int) -> Array:
         return fixed_generator().uniform(-1, 1, (count, self.size))
@@ -121,9 +132,10 @@ def _find_scale_steps(recipe: Recipe, dtype: DType, tensor_scale: float | None) 
 def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
     """Blocks whose elements land on and beside the format's turning points once scaled."""
     element = aim.recipe.element_type
-    targets = both_signs(elementwise.turning_points(element)[1:])
+    targets = np.array(element.thresholds or both_signs(elementwise.turning_points(element)[1:]))
     ulps = 1 if aim.plan.dtype.itemsize == 2 else 2
     count = min(max(_TIE_ELEMENTS // (targets.size * (2 * ulps + 1)), 9), 120)
+    count = min(count, max(3, 2 * _PLACE_ELEMENTS // aim.size))
     maxima = np.geomspace(lowest, highest, count)
     # A third sit exactly at the element's maximum and a third just under a power of two.
     maxima[0::3] = element.max_value * 2.0 ** np.floor(np.log2(maxima[0::3] / element.max_value))
@@ -132,9 +144,12 @@ def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
     maxima = maxima[maxima > 0]
 
     named = intermediates(np.stack([maxima, -maxima], axis=1), aim.recipe, aim.tensor_scale)
-    at_zero = evaluate(aim.recipe.scaled, named | {"x": np.zeros_like(named["x"])})[:, :1]
+    # Without its roundings the formula is a straight line, which half of amax keeps unclamped.
+    line = re.sub(r"\b(round|narrow)\(", "(", aim.recipe.scaled)
+    half = named["x"][:, :1] / 2
+    at_zero, at_half = (evaluate(line, named | {"x": x})[:, :1] for x in (0 * half, half))
     with np.errstate(all="ignore"):
-        slope = (named["scaled"][:, :1].astype(np.float64) - at_zero) / named["x"][:, :1]
+        slope = (at_half.astype(np.float64) - at_zero) / half
         aimed = np.nan_to_num((targets - at_zero) / slope)
     blocks: list[Array] = []
     for amax, row in zip(maxima, aimed, strict=True):
@@ -143,9 +158,10 @@ def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
             magnitudes <= amax
         ]
         values = np.concatenate([values, [amax]])
-        others = max(aim.size - 1, 1)
+        ends = [amax, -amax] if "lowest" in aim.recipe.quantizer_names else [amax]
+        others = max(aim.size - len(ends), 1)
         filled = repeated(values, (-(-values.size // others), others))
-        led = np.concatenate([np.full((len(filled), 1), amax), filled], axis=1)[:, -aim.size :]
+        led = np.concatenate([np.tile(ends, (len(filled), 1)), filled], axis=1)[:, -aim.size :]
         blocks.append(np.roll(led, len(blocks), axis=1))
     return np.concatenate(blocks)
 
@@ -155,7 +171,7 @@ def _boundaries(aim: _Aim) -> Labelled:
     yield "ties after scaling, with neighbours", _ties(aim, 2 * lowest, highest)
     steps = _scale_steps(aim)
     yield "amax around each scale step", aim.under(with_neighbours(steps[steps >= lowest], 2))
-    places = np.unique(np.linspace(0, aim.size - 1, min(aim.size, 256)).astype(int))
+    places = aim.places(256)
     peaked = aim.noise(len(places)) / 16
     peaked[np.arange(len(places)), places] = 1.75
     mixed = np.concatenate([peaked, -peaked, np.abs(peaked) + 0.25, -np.abs(peaked) - 0.25])
@@ -185,7 +201,7 @@ def _tiny(aim: _Aim) -> Labelled:
 
 
 def _nonfinite(aim: _Aim) -> Labelled:
-    places = np.unique(np.linspace(0, aim.size - 1, min(aim.size, 32)).astype(int))
+    places = aim.places(32)
     for label, special in (("NaN", np.nan), ("infinities", np.inf)):
         blocks = aim.ordinary(2 * len(places) + 5)
         blocks[np.arange(2 * len(places)), np.tile(places, 2)] = np.repeat(
@@ -231,7 +247,9 @@ def _aims(recipe: Recipe, plan: Plan) -> Iterator[tuple[_Aim, Array | None]]:
     if recipe.tensor_scale is None:
         yield _Aim(recipe, plan), None
         return
-    full_range = recipe.element_type.max_value * recipe.scale_type.max_value
+    full_range = recipe.full_range
+    if recipe.static:
+        recipe = replace(recipe, static=False, block=_STATIC_BLOCK)
     for amax in (full_range, _AWKWARD_AMAX):
         top = narrow([[amax]], plan.dtype)
         yield _Aim(recipe, plan, computed_tensor_scale(top, recipe)[1], amax / full_range), top
@@ -241,6 +259,7 @@ def matrices(
     check: str, recipe: Recipe, plan: Plan, computed: bool
 ) -> Iterator[tuple[str, Array, Array | None]]:
     """A label, the values, and the tensor-wide scale if the recipe has one."""
+    recipe = replace(recipe, hadamard_signs=None)
     for aim, top in _aims(recipe, plan):
         for label, blocks in _BLOCKS[check](aim):
             if computed and top is not None and check in ("boundaries", "tiny"):
@@ -248,9 +267,9 @@ def matrices(
                 blocks = np.concatenate(
                     [aim.under(top[0]), np.clip(blocks, -top, top).astype(plan.dtype)]
                 )
-            parts = blocks[:, None] if recipe.block == "tensor" else [blocks]
+            parts = blocks[:, None] if aim.recipe.block == "tensor" else [blocks]
             for part in parts:
-                x = arrange(part, recipe, plan)
+                x = arrange(part, aim.recipe, plan)
                 scale = aim.tensor_scale
                 yield label, x, None if scale is None else plan.per_expert(scale, x.shape)
     if check == "tiny":

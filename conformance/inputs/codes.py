@@ -41,16 +41,26 @@ def codes_for(check: str, format: Format, plan: Plan) -> Array:
     return np.asarray(codes[chosen[check]])
 
 
+def _finite_codes(format: Format, plan: Plan) -> Array:
+    return np.concatenate([codes_for(part, format, plan) for part in ("tiny", "boundaries")])
+
+
 def pairs(check: str, recipe: Recipe, plan: Plan) -> Iterator[tuple[str, Inputs]]:
     """Each chosen element code under each chosen scale."""
     element, scale = recipe.element_type, recipe.scale_type
-    finite = np.concatenate([codes_for(part, element, plan) for part in ("tiny", "boundaries")])
+    if recipe.static:
+        if (chosen := codes_for(check, element, plan)).size:
+            yield f"elements: {LABELS[check]}", {"codes": plan.matrix_of(chosen)}
+        return
+    finite = _finite_codes(element, plan)
     scales = codes_for(check, scale, plan)
-    if check != "exhaustive":
-        # No quantiser of these recipes writes a negative scale.
+    if check != "exhaustive" and "peak" not in recipe.quantizer_names:
+        # Only a scale that comes from a signed peak can be negative.
         scales = scales[bits_of(scales) & scale.sign_bit == 0]
     elements = codes_for(check, element, plan) if check == "exhaustive" else finite
-    yield f"scales: {LABELS[check]}", _under_each(elements, scales, recipe, plan)
+    # A whole-tensor scale takes a call of its own.
+    for part in thinned(scales, 4)[:, None] if recipe.block == "tensor" else [scales]:
+        yield f"scales: {LABELS[check]}", _under_each(elements, part, recipe, plan)
     if check == "nonfinite" and (special := codes_for(check, element, plan)).size:
         ordinary = thinned(codes_for("boundaries", scale, plan), 8)
         yield f"elements: {LABELS[check]}", _under_each(special, ordinary, recipe, plan)
@@ -65,6 +75,6 @@ def _under_each(elements: Array, scales: Array, recipe: Recipe, plan: Plan) -> I
     grid = Blocking.of(recipe, codes.shape).grid
     inputs = {"codes": codes, "scales": repeated(np.repeat(scales, len(blocks)), grid)}
     if recipe.zero_point_format:
-        offsets = codes_for("boundaries", get_format(recipe.zero_point_format), plan)
+        offsets = _finite_codes(get_format(recipe.zero_point_format), plan)
         inputs["zero_points"] = fixed_generator().choice(offsets, grid)
     return inputs

@@ -34,10 +34,10 @@ BITPARITY_INLINE Unpacked unpack(float x) { return unpack_ieee<23, 8>(__float_as
 BITPARITY_INLINE Unpacked unpack(double x) { return unpack_ieee<52, 11>(__double_as_longlong(x)); }
 
 // What to add below the last kept bit, in 2**-32 of a step, so that truncating rounds.
-template <Rounding kRounding>
-BITPARITY_INLINE uint32 rounding_increment(bool odd, bool negative, uint32 dither) {
+BITPARITY_INLINE uint32 rounding_increment(Rounding rounding, bool odd, bool negative,
+                                           uint32 dither) {
   constexpr uint32 kHalf = 0x80000000u, kAlmostOne = 0xFFFFFFFFu;
-  switch (kRounding) {
+  switch (rounding) {
     case Rounding::nearest_even: return kHalf - 1 + odd;
     case Rounding::ties_away: return kHalf;
     case Rounding::ties_toward_zero: return kHalf - 1;
@@ -49,33 +49,34 @@ BITPARITY_INLINE uint32 rounding_increment(bool odd, bool negative, uint32 dithe
 }
 
 // `dither` is a fraction of a step in 32 bits, whose lowest bit must be clear.
-template <class F, Rounding kRounding, bool kSaturate>
-BITPARITY_INLINE uint32 encode_in_software(Unpacked x, uint32 dither) {
-  constexpr bool kInteger = F::kind == Kind::integer;
-  if (x.nan) return kInteger ? 0 : F::nan;
-  const bool negative = x.negative && F::kind != Kind::exponent;
+template <class F>
+BITPARITY_INLINE uint32 encode_in_software(const F& f, Rounding rounding, bool saturate, Unpacked x,
+                                           uint32 dither) {
+  const bool is_integer = f.kind == Kind::integer;
+  if (x.nan) return is_integer ? 0 : f.nan;
+  const bool negative = x.negative && f.kind != Kind::exponent;
 
   // The exponent at which the target holds this value. Anything larger overflows all the same.
-  const int exponent = min(x.exponent, F::highest_exponent + 2);
-  const int held_at = kInteger ? 0 : max(exponent, F::lowest_exponent);
-  const int shift = min(23 - F::mantissa + held_at - exponent, 63);
+  const int exponent = min(x.exponent, f.highest_exponent + 2);
+  const int held_at = is_integer ? 0 : max(exponent, f.lowest_exponent);
+  const int shift = min(23 - f.mantissa + held_at - exponent, 63);
   uint64 steps = x.significand >> shift;  // 32 bits of fraction
   steps |= (steps << shift) != x.significand;
-  steps += rounding_increment<kRounding>(steps >> 32 & 1, negative, dither);
+  steps += rounding_increment(rounding, steps >> 32 & 1, negative, dither);
   const uint32 kept = steps >> 32;
 
-  if constexpr (kInteger) {
-    return negative ? -min(kept, F::sign_bit) : min(kept, F::largest);
+  if (is_integer) {
+    return negative ? -min(kept, f.sign_bit) : min(kept, f.largest);
   } else {
-    uint64 magnitude = kept ? (uint64(held_at - F::lowest_exponent) << F::mantissa) + kept : 0;
-    if (F::kind == Kind::exponent && magnitude) magnitude -= 1;
-    if (magnitude > F::largest || x.infinite) {
-      const bool inward = kRounding != Rounding::stochastic &&
-                          rounding_increment<kRounding>(false, negative, 0) == 0;
-      magnitude = F::largest + !(kSaturate || (inward && !x.infinite));
+    uint64 magnitude = kept ? (uint64(held_at - f.lowest_exponent) << f.mantissa) + kept : 0;
+    if (f.kind == Kind::exponent && magnitude) magnitude -= 1;
+    if (magnitude > f.largest || x.infinite) {
+      const bool inward = rounding != Rounding::stochastic &&
+                          rounding_increment(rounding, false, negative, 0) == 0;
+      magnitude = f.largest + !(saturate || (inward && !x.infinite));
     }
-    const bool drops_sign = F::specials == Specials::fnuz && magnitude == 0;
-    return uint32(magnitude) | (negative && !drops_sign ? F::sign_bit : 0);
+    const bool drops_sign = f.specials == Specials::fnuz && magnitude == 0;
+    return uint32(magnitude) | (negative && !drops_sign ? f.sign_bit : 0);
   }
 }
 
@@ -151,8 +152,8 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
     };
     return side_by_side(code(low), code(high));
   } else {
-    return side_by_side(encode_in_software<F, kRounding, kSaturate>(unpack(low), low_dither),
-                        encode_in_software<F, kRounding, kSaturate>(unpack(high), high_dither));
+    return side_by_side(encode_in_software(F{}, kRounding, kSaturate, unpack(low), low_dither),
+                        encode_in_software(F{}, kRounding, kSaturate, unpack(high), high_dither));
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include "instructions.cuh"
 
-enum class Kind { floating, exponent, integer };
+enum class Kind { floating, exponent, integer, table };
 enum class Specials { ieee, fn, fnuz, none };
 
 template <class A, class B> constexpr bool same = false;
@@ -16,6 +16,19 @@ template <> struct UnsignedOfSize<4> { using type = uint32; };
 template <> struct UnsignedOfSize<8> { using type = uint64; };
 template <int kBytes> using Unsigned = typename UnsignedOfSize<kBytes>::type;
 
+__device__ constexpr uint32 magnitude_mask_of(int bits, bool is_signed) {
+  return uint32((1ull << (bits - is_signed)) - 1);
+}
+
+__device__ constexpr uint32 largest_code_of(uint32 magnitude_mask, int mantissa, Specials specials) {
+  return magnitude_mask - (specials == Specials::ieee ? 1u << mantissa : specials == Specials::fn);
+}
+
+__device__ constexpr int highest_exponent_of(Kind kind, int magnitude_bits, int mantissa, int bias,
+                                             uint32 largest) {
+  return kind == Kind::integer ? magnitude_bits - 1 - mantissa : int(largest >> mantissa) - bias;
+}
+
 template <Kind kKind, int kBits, int kMantissa, int kBias, bool kSigned, Specials kSpecials>
 struct Format {
   static constexpr Kind kind = kKind;
@@ -26,15 +39,13 @@ struct Format {
   static constexpr bool is_signed = kSigned;
 
   using Code = Unsigned<(kBits + 7) / 8>;
-  static constexpr uint32 magnitude_mask = uint32((1ull << (kBits - kSigned)) - 1);
+  static constexpr uint32 magnitude_mask = magnitude_mask_of(kBits, kSigned);
   static constexpr uint32 sign_bit = kSigned ? magnitude_mask + 1 : 0;
-  static constexpr uint32 largest =
-      magnitude_mask - (kSpecials == Specials::ieee ? 1u << kMantissa : kSpecials == Specials::fn);
+  static constexpr uint32 largest = largest_code_of(magnitude_mask, kMantissa, kSpecials);
   static constexpr uint32 nan = kSpecials == Specials::fnuz ? sign_bit : magnitude_mask;
   static constexpr int lowest_exponent = kKind == Kind::exponent ? -kBias : 1 - kBias;
-  static constexpr int highest_exponent = kKind == Kind::integer
-                                              ? kBits - kSigned - 1 - kMantissa
-                                              : int(largest >> kMantissa) - kBias;
+  static constexpr int highest_exponent =
+      highest_exponent_of(kKind, kBits - kSigned, kMantissa, kBias, largest);
 };
 
 using E4M3 = Format<Kind::floating, 8, 3, 7, true, Specials::fn>;
@@ -55,25 +66,26 @@ BITPARITY_INLINE float power_of_two(int exponent) {
   return __uint_as_float(exponent >= -126 ? uint32(exponent + 127) << 23 : 1u << (exponent + 149));
 }
 
+// `f` is a `Format`, or has the same members with values known only at run time.
 template <class F>
-BITPARITY_INLINE float decode_in_software(uint32 code) {
-  if constexpr (F::kind == Kind::integer) {
-    const uint32 aligned = code << (32 - F::bits);
-    const int steps = F::is_signed ? int(aligned) >> (32 - F::bits) : aligned >> (32 - F::bits);
-    return float(steps) * power_of_two(-F::mantissa);
-  } else if constexpr (F::kind == Kind::exponent) {
-    return code == F::nan ? quiet_nan() : power_of_two(int(code) - F::bias);
+BITPARITY_INLINE float decode_in_software(const F& f, uint32 code) {
+  if (f.kind == Kind::integer) {
+    const uint32 aligned = code << (32 - f.bits);
+    const int steps = f.is_signed ? int(aligned) >> (32 - f.bits) : aligned >> (32 - f.bits);
+    return float(steps) * power_of_two(-f.mantissa);
+  } else if (f.kind == Kind::exponent) {
+    return code == f.nan ? quiet_nan() : power_of_two(int(code) - f.bias);
   } else {
-    const uint32 magnitude = code & F::magnitude_mask;
-    const uint32 sign = (code & F::sign_bit) << (32 - F::bits);
-    if (F::specials == Specials::fnuz && code == F::nan) return quiet_nan();
-    if (magnitude > F::largest) {
-      const bool infinite = F::specials == Specials::ieee && magnitude == F::largest + 1;
+    const uint32 magnitude = code & f.magnitude_mask;
+    const uint32 sign = (code & f.sign_bit) << (32 - f.bits);
+    if (f.specials == Specials::fnuz && code == f.nan) return quiet_nan();
+    if (magnitude > f.largest) {
+      const bool infinite = f.specials == Specials::ieee && magnitude == f.largest + 1;
       return infinite ? __uint_as_float(sign | 0x7F800000u) : quiet_nan();
     }
     // Read as a float32, the fields have the wrong bias; subnormals line up with subnormals.
-    const float misbiased = __uint_as_float(sign | magnitude << (23 - F::mantissa));
-    return __fmul_rn(misbiased, power_of_two(127 - F::bias));
+    const float misbiased = __uint_as_float(sign | magnitude << (23 - f.mantissa));
+    return __fmul_rn(misbiased, power_of_two(127 - f.bias));
   }
 }
 
@@ -95,10 +107,10 @@ BITPARITY_INLINE auto decode(typename F::Code code) {
   else if constexpr (same<F, E2M3>) return cvt_from_fp16(cvt_from_e2m3x2(code));
   else if constexpr (same<F, E3M2>) return cvt_from_fp16(cvt_from_e3m2x2(code));
 #endif
-  else return decode_in_software<F>(code);
+  else return decode_in_software(F{}, code);
 }
 
 template <class F>
 BITPARITY_INLINE float largest_value() {
-  return decode_in_software<F>(F::largest);
+  return decode_in_software(F{}, F::largest);
 }

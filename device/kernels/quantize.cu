@@ -86,7 +86,7 @@ __global__ void __launch_bounds__(kThreads) quantize(
     if (piece_index<kTurns>(turn) < pieces) {
       reinterpret_cast<decltype(encoded)*>(codes)[piece] = encoded;
       if (piece % kLanes == 0) scales[matrix.template offset_of<kExperts>(block)] = scale_code;
-      if (is_refused<Recipe>(block_amax)) *refused = 1;
+      if (is_refused(Recipe::nonfinite, Recipe::amax_limit, block_amax)) *refused = 1;
     }
   }
   matrix.clear_padding(scales, experts);

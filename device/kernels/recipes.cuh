@@ -8,7 +8,7 @@ enum class ScaleRule { formula, floor, ceil, rceil, even };
 enum class Nonfinite { poison, propagate, skip, skip_unless_all, refuse };
 
 struct Variables {
-  float element_max, tensor_amax, encode_scale, decode_scale;
+  float element_max, input_max, input_epsilon, tensor_amax, encode_scale, decode_scale;
   float amax, lowest, highest, peak;
   float raw_scale, scale, scale_code, zero_point, factor;
   float x, element;
@@ -23,12 +23,20 @@ BITPARITY_INLINE float clamp(float x, float least, float most) {
 }
 BITPARITY_INLINE float floor(float x) { return floorf(x); }
 BITPARITY_INLINE float ceil(float x) { return ceilf(x); }
+BITPARITY_INLINE float round(float x) { return rintf(x); }
+BITPARITY_INLINE float pow2_down(float x) {
+  return is_nan(x) ? x : __uint_as_float(__float_as_uint(x) >> 23 << 23);
+}
+BITPARITY_INLINE float pow2_up(float x) {
+  return pow2_down(x) == x || is_nan(x) ? x : __uint_as_float((__float_as_uint(x) | 0x7FFFFF) + 1);
+}
 BITPARITY_INLINE float pow2(float n) {
   if (is_nan(n)) return n;
   return n > 127 ? __uint_as_float(0x7F800000u) : n < -149 ? 0.0f : power_of_two(int(n));
 }
 BITPARITY_INLINE float log2(float x) { return float(::log2(double(x))); }
 BITPARITY_INLINE float rcp(float x) { return approximate_reciprocal(x); }
+BITPARITY_INLINE float scalar_div(float a, float b) { return __fdiv_rn(a, b); }
 BITPARITY_INLINE float flush(float x) { return flush_subnormal(x); }
 BITPARITY_INLINE float fp16(float x) {
   return decode<FP16>(encode<FP16, Rounding::nearest_even, false>(x));
@@ -63,25 +71,26 @@ BITPARITY_INLINE bool is_finite_magnitude(float amax) {
   return __float_as_uint(amax) < 0x7F800000u;
 }
 
-template <class Recipe>
-BITPARITY_INLINE bool is_refused(float amax) {
-  return (Recipe::nonfinite == Nonfinite::refuse && !is_finite_magnitude(amax)) ||
-         (Recipe::amax_limit > 0 && amax >= Recipe::amax_limit);
+BITPARITY_INLINE bool is_refused(Nonfinite nonfinite, float amax_limit, float amax) {
+  return (nonfinite == Nonfinite::refuse && !is_finite_magnitude(amax)) ||
+         (amax_limit > 0 && amax >= amax_limit);
 }
 
 // The exponent of an MX scale. Each rule is a constant that carries into amax's exponent field
 // exactly when the scale must double.
-template <ScaleRule kRule, class Element>
-BITPARITY_INLINE int mx_exponent(float amax) {
+template <class Element>
+BITPARITY_INLINE int mx_exponent(ScaleRule rule, const Element& element, float amax) {
   constexpr uint32 kMantissa = 0x7FFFFF;
   uint32 carry = 0;
-  if (kRule == ScaleRule::ceil) carry = kMantissa;
-  if (kRule == ScaleRule::rceil) carry = ~__float_as_uint(largest_value<Element>()) & kMantissa;
-  if (kRule == ScaleRule::even) carry = 1u << (22 - Element::mantissa);
+  if (rule == ScaleRule::ceil) carry = kMantissa;
+  if (rule == ScaleRule::rceil) {
+    carry = ~__float_as_uint(decode_in_software(element, element.largest)) & kMantissa;
+  }
+  if (rule == ScaleRule::even) carry = 1u << (22 - element.mantissa);
   // Only with an emax of 0 can a subnormal amax be above the lowest scale; normalise it then.
-  const bool lifted = Element::highest_exponent == 0 && amax < power_of_two(-126);
+  const bool lifted = element.highest_exponent == 0 && amax < power_of_two(-126);
   const uint32 bits = __float_as_uint(lifted ? __fmul_rn(amax, 4.0f) : amax);
-  return int((bits + carry) >> 23) - (lifted ? 129 : 127) - Element::highest_exponent;
+  return int((bits + carry) >> 23) - (lifted ? 129 : 127) - element.highest_exponent;
 }
 
 // Turns the block's statistics in `v` into its scale, and returns the code to store.
@@ -95,7 +104,7 @@ BITPARITY_INLINE typename Recipe::Scale::Code choose_scale(Variables& v) {
   if constexpr (Recipe::scale_rule == ScaleRule::formula) {
     v.raw_scale = Recipe::raw_scale(v);
   } else {
-    const int exponent = mx_exponent<Recipe::scale_rule, typename Recipe::Element>(v.amax);
+    const int exponent = mx_exponent(Recipe::scale_rule, typename Recipe::Element{}, v.amax);
     code = min(max(exponent + 127, 0), 254);
     v.raw_scale = finite && v.amax != 0 ? power_of_two(code - 127) : v.amax;
   }
@@ -113,15 +122,16 @@ BITPARITY_INLINE typename Recipe::Scale::Code choose_scale(Variables& v) {
   return code;
 }
 
+// In exact arithmetic a product never underflows to zero. Only rounding up or down can tell.
+BITPARITY_INLINE float without_underflow(float scaled, float x, Rounding rounding) {
+  const bool directed = rounding == Rounding::up || rounding == Rounding::down;
+  return directed && scaled == 0 && x != 0 ? __uint_as_float(__float_as_uint(scaled) | 1) : scaled;
+}
+
 // The value that is rounded to the element format.
 template <class Recipe>
 BITPARITY_INLINE float scaled_element(Variables v, float x) {
   v.x = x;
   const float scaled = Recipe::scaled(v);
-  constexpr bool kDirected = Recipe::rounding == Rounding::up || Recipe::rounding == Rounding::down;
-  // In exact arithmetic a product never underflows to zero.
-  if (Recipe::exact && kDirected && scaled == 0 && x != 0) {
-    return __uint_as_float(__float_as_uint(scaled) | 1);
-  }
-  return scaled;
+  return Recipe::exact ? without_underflow(scaled, x, Recipe::rounding) : scaled;
 }

@@ -1,0 +1,66 @@
+"""The in-tree quantisers and dequantisers, with the signatures of their contracts."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bitparity import device
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.dequantize import Dequantize
+from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.device.tuned_recipes import HOT_RECIPES
+
+
+def quick_declarations(contract: Contract) -> dict[str, Any]:
+    """One kernel serves the long tail of recipes, so a quick run gives each of them one dtype."""
+    if not isinstance(contract, Quantize) or contract.recipe.name in HOT_RECIPES:
+        return {}
+    return {"dtypes": ("bfloat16" if contract.recipe.depends_on_dtype else "float32",)}
+
+
+def _by_name(contract: Contract, arguments: tuple[torch.Tensor, ...]) -> dict[str, torch.Tensor]:
+    return dict(zip((port.name for port in contract.input_ports), arguments, strict=True))
+
+
+def quantizer(contract: Quantize, sources: Path) -> Callable[..., Any] | None:
+    """None if the kernel is to draw its own random bits, which ours never do."""
+
+    def quantize(*arguments: torch.Tensor) -> tuple[torch.Tensor, ...] | torch.Tensor:
+        given = _by_name(contract, arguments)
+        x = given["x"]
+        computed = (
+            [device.tensor_scale(x, contract.rule, sources=sources)] if contract.computed else []
+        )
+        outputs = device.quantize(
+            x,
+            contract.rule,
+            computed[0] if computed else given.get(str(contract.given_scale), 1.0),
+            random_bits=given.get("random_bits"),
+            random_width=contract.random_width or 1,
+            code_layout=contract.code_layout,
+            scale_layout=contract.scale_layout,
+            sources=sources,
+        )
+        return outputs[0] if contract.recipe.static else (*outputs, *computed)
+
+    return None if contract.own_bits else quantize
+
+
+def dequantizer(contract: Dequantize, sources: Path) -> Callable[..., Any]:
+    def dequantize(*arguments: torch.Tensor) -> torch.Tensor:
+        given = _by_name(contract, arguments)
+        return device.dequantize(
+            given["codes"],
+            given.get("scales"),
+            contract.rule,
+            given.get(str(contract.recipe.decoder_argument)),
+            zero_points=given.get("zero_points"),
+            code_layout=contract.code_layout,
+            scale_layout=contract.scale_layout,
+            out_dtype=getattr(torch, contract.out_dtype),
+            sources=sources,
+        )
+
+    return dequantize

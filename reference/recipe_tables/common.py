@@ -1,0 +1,41 @@
+"""Fields and formulas that several libraries share."""
+
+from typing import Any
+
+FP8: dict[str, Any] = {"element": "e4m3fn", "scale_format": "fp32"}
+INT8: dict[str, Any] = {"element": "int8", "scale_format": "fp32"}
+MXFP4: dict[str, Any] = {"element": "e2m1", "scale_format": "e8m0", "block": 32}
+MXFP8: dict[str, Any] = {"element": "e4m3fn", "scale_format": "e8m0", "block": 32}
+NVFP4: dict[str, Any] = {"element": "e2m1", "scale_format": "e4m3fn", "block": 16}
+UE8M0: dict[str, Any] = {"scale_format": "e8m0", "scale_rounding": "up"}
+
+ENCODE_SCALE_FROM_AMAX = (
+    "1 if tensor_amax == 0 else 1 if tensor_amax == inf else min(2688 / tensor_amax, float32_max)"
+)
+DECODE_SCALE_FROM_AMAX = "1 if tensor_amax / 2688 == 0 else tensor_amax / 2688"
+
+TIMES_FINITE_FACTOR = "x * factor if factor != inf else x / scale"
+FACTOR_OVERFLOWS = (
+    "Where the factor overflows, the library turns zeros into non-zeros. This recipe divides by "
+    "the scale there."
+)
+MINUS_ZERO_POINT = "(element - zero_point) * scale"
+RANGE_OVERFLOWS = (
+    "Where the range overflows, the library's scale is inf and the block is lost. This recipe "
+    "divides each end first there."
+)
+
+
+def nan_to_highest(value: str, limit: int = 448) -> str:
+    """A clamp by fminf and then fmaxf."""
+    return f"max(min({value}, {limit}), -{limit})"
+
+
+def nan_to_lowest(value: str, limit: int = 448) -> str:
+    """A clamp by fmaxf and then fminf."""
+    return f"min(max({value}, -{limit}), {limit})"
+
+
+def unless_overflowing(step: str, lowest: str, highest: str, steps: int) -> str:
+    """`step`, the library's own (highest - lowest) / steps, wherever that is finite."""
+    return f"{step} if {step} != inf else {highest} / {steps} - {lowest} / {steps}"

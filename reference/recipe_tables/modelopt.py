@@ -1,0 +1,28 @@
+"""NVIDIA Model Optimizer's NVFP4."""
+
+from bitparity.reference.evidence import Evidence
+from bitparity.reference.recipe_record import Recipe
+from bitparity.reference.recipe_tables.common import DECODE_SCALE_FROM_AMAX, NVFP4
+
+ENTRIES = [
+    Recipe(
+        name="nvfp4.modelopt",
+        **NVFP4,
+        tensor_scale="decode_scale",
+        tensor_scale_rule=DECODE_SCALE_FROM_AMAX,
+        scale_rule="1 if amax / (6 * decode_scale) == 0 else amax / (6 * decode_scale)",
+        factor="scale * decode_scale",
+        scaled="x / factor + 0 if x != 0 else 0",
+        decoder="(element + 0) * (scale * decode_scale)",
+        open_cases=("zero_tensor", "zero_scale"),
+        source=(
+            "NVIDIA/TensorRT-Model-Optimizer "
+            "modelopt/torch/quantization/qtensor/nvfp4_tensor.py @5a4242f"
+        ),
+        evidence=Evidence.SOURCE,
+        notes=(
+            "A zero block has scale 1 (0x38).",
+            "An input of -0 gives code 0, and code 8 decodes as +0.",
+        ),
+    ),
+]
