@@ -109,10 +109,13 @@ def _variations(name: str) -> Iterator[dict[str, Any]]:
         yield {}
         return
     recipe = RECIPES[name.partition("/")[2]]
-    code_layouts = [contract.code_layout, *other_layouts(contract.code_layout, recipe.element_type)]
+    code_layouts = [
+        contract.code_layout,
+        *other_layouts(contract.code_layout, recipe.element_type, "code_layout"),
+    ]
     scale_layouts = [
         contract.scale_layout,
-        *other_layouts(contract.scale_layout, recipe.scale_type),
+        *other_layouts(contract.scale_layout, recipe.scale_type, "scale_layout"),
     ]
     modes = [{}, {"tensor_scale": "computed"}] if recipe.tensor_scale else [{}]
     for codes, scales, mode in itertools.product(code_layouts, scale_layouts, modes):
@@ -164,7 +167,20 @@ def _survivors(candidates: Sequence[Kernel]) -> list[Kernel]:
             alive = [kernel for kernel in alive if _fits(kernel, observation)]
             if author not in alive:
                 break
-    return alive
+    return (list(filter(_pads_alike, alive)) or alive) if len(alive) > 1 else alive
+
+
+def _pads_alike(kernel: Kernel) -> bool:
+    """Layouts that differ only in their padding show it only off the edges of their tiles."""
+    examination = Examination(kernel, Settings())
+    plan = next(examination.plans())
+    shape = (*plan.plain_shape()[:-2], 3 * plan.grain[0], 5 * plan.grain[1])
+    try:
+        return not examination.observe(examination.ordinary(shape, plan.dtype)).mismatches
+    except Raised:
+        return True
+    except WrongSignature:
+        return False
 
 
 def _hard_calls(kernel: Kernel) -> Iterator[Observation]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bitparity.reference.errors import InputError
 from bitparity.reference.formats import Format
 from bitparity.reference.formulas import FUNCTIONS, Operation, Term, parse
 from bitparity.reference.layout_record import Layout
@@ -31,6 +32,11 @@ def format_type(format: Format) -> str:
 
 
 def layout_type(layout: Layout) -> str:
+    if layout.offset or layout.transposed or (layout.word_bytes > 1 and layout.bits != 8):
+        raise InputError(
+            f"layout is {layout.name!r}, which this kernel cannot address directly; "
+            "use row_major, and pack or unpack in a second call."
+        )
     digits = (layout.digits[name] for name in layout.memory_order)
     listed = ", ".join(f"Digit<{d.axis}, {d.weight}, {d.size or 0}>" for d in digits)
     rows, columns = layout.tile

@@ -1,12 +1,13 @@
 """What is right: bit-exact NumPy references of formats, recipes and layouts."""
 
-from bitparity.reference import trtllm
+from bitparity.reference import gptq, trtllm
 from bitparity.reference.casts import decode, encode
 from bitparity.reference.errors import BitparityError, InputError, SetupError
 from bitparity.reference.fused import scaled_cast
 from bitparity.reference.layout_record import Layout
-from bitparity.reference.layouts import register_layout
-from bitparity.reference.packing import pack, unpack
+from bitparity.reference.layouts import layout, register_layout
+from bitparity.reference.locating import locate, occupants
+from bitparity.reference.packing import convert, pack, unpack
 from bitparity.reference.quantized import Quantized, dequantize
 from bitparity.reference.quantizer import quantize
 from bitparity.reference.recipe_record import Recipe
@@ -19,9 +20,14 @@ __all__ = [
     "Quantized",
     "Recipe",
     "SetupError",
+    "convert",
     "decode",
     "dequantize",
     "encode",
+    "gptq",
+    "layout",
+    "locate",
+    "occupants",
     "pack",
     "quantize",
     "recipe",

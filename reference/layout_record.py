@@ -4,10 +4,16 @@ import math
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from bitparity.reference.arrays import Shape, round_up
-from bitparity.reference.errors import InputError, whole_number
+from bitparity.reference.errors import InputError, one_of, whole_number
 from bitparity.reference.evidence import Evidence
+from bitparity.reference.formats import Format, get_format
+
+ROLES = ("any", "codes", "scales", "weights", "zero_points")
+
+_WORD_BYTES = {"uint8": 1, "int32": 4}
 
 
 @dataclass(frozen=True)
@@ -28,18 +34,30 @@ class Layout:
 
     `rows` and `columns` name their digits from most to least significant, such as "R a:4 b:32".
     `order` lists them all from the slowest in memory to the fastest, with "|" between the
-    dimensions of the buffer. With `bits`, each element takes that many bits of a stream that
-    fills each byte from its low end, or from its high end if `high_first`.
+    dimensions of the buffer. With `bits`, the last dimension is a *line*: a stream of fields
+    that fills each little-endian `word` from its low end, or from its high end if `high_first`.
+    docs/layouts.md describes each field.
     """
 
     name: str
     rows: str = "R"
     columns: str = "C"
     order: str
+    multiple: tuple[int, int] = (1, 1)
+    pads: bool | Literal["rows", "columns"] = False
+
     bits: int | None = None
     high_first: bool = False
-    pads: bool = False
+    word: str = "uint8"
+    transposed: bool = False
+    signed: bool | None = None
+    offset: int = 0
+
+    role: str = "any"
+    item: str | None = None
+    steps: tuple["Layout", ...] = ()
     summary: str = ""
+    notes: tuple[str, ...] = ()
     source: str = "declared by its user"
     evidence: Evidence = Evidence.DECLARED
 
@@ -48,13 +66,41 @@ class Layout:
             raise InputError(
                 f"order is {self.order!r}; it must name each of {', '.join(self.digits)} once."
             )
+        if not isinstance(self.multiple, tuple) or len(self.multiple) != 2:
+            raise InputError(f"multiple is {self.multiple!r}; give a tuple (rows, columns).")
+        for size in self.multiple:
+            whole_number("each size in multiple", size, 1)
+        if self.pads not in (True, False, "rows", "columns"):
+            raise InputError(f"pads is {self.pads!r}; give True, False, 'rows' or 'columns'.")
+        one_of("role", self.role, ROLES)
+        one_of("word", self.word, _WORD_BYTES)
         if self.bits is not None:
-            fields = math.prod(self.digits[name].size or 1 for name in self.dimensions[-1])
-            if fields * whole_number("bits", self.bits, 1, 8) % 8:
-                raise InputError(
-                    f"bits is {self.bits}, so a tile's {fields} field(s) in the last dimension do "
-                    "not fill whole bytes; split off a digit that does, such as columns='C c:8'."
-                )
+            self._check_fields(whole_number("bits", self.bits, 1, 8))
+        elif self.word != "uint8" or self.transposed or self.offset or self.signed is not None:
+            raise InputError("bits is None, but word, transposed, signed and offset need it set.")
+        elif self.item is not None:
+            one_of("item", self.item, ("fp32", "fp16", "bf16"))
+
+    def _check_fields(self, bits: int) -> None:
+        fields = math.prod(
+            digit.size or self.tile[digit.axis] // digit.weight
+            for digit in map(self.digits.__getitem__, self.dimensions[-1])
+        )
+        if fields * bits % (8 * self.word_bytes) and not self.pads:
+            raise InputError(
+                f"bits is {bits}, so a tile's {fields} field(s) in the last dimension do not fill "
+                f"whole {'bytes' if self.word_bytes == 1 else 'words'}; split off a digit that "
+                "does, such as columns='C c:8'."
+            )
+        if self.high_first and self.word_bytes > 1:
+            raise InputError(f"word is {self.word!r}, but high_first needs 'uint8'.")
+        if self.transposed and len(self.dimensions) != 2:
+            raise InputError(f"order is {self.order!r}, but transposed needs two dimensions.")
+        if self.offset and self.signed is None:
+            raise InputError(f"offset is {self.offset}; say whether the codes are signed too.")
+        if self.item is not None:
+            raise InputError(f"item is {self.item!r}, but bit fields hold codes; leave it out.")
+        whole_number("offset", self.offset, -1, 1 << (bits - 1))
 
     @cached_property
     def digits(self) -> dict[str, Digit]:
@@ -81,19 +127,59 @@ class Layout:
         return sum(self.dimensions, ())
 
     @cached_property
-    def tile(self) -> tuple[int, int]:
+    def period(self) -> tuple[int, int]:
+        """The rows and columns after which the pattern repeats."""
         rows, columns = (digit.weight for digit in self.digits.values() if digit.size is None)
         return rows, columns
+
+    @cached_property
+    def tile(self) -> tuple[int, int]:
+        """A stored matrix is a whole number of these."""
+        rows, columns = map(math.lcm, self.period, self.multiple)
+        return rows, columns
+
+    @property
+    def grain(self) -> tuple[int, int]:
+        """What the rows and columns of a matrix must be multiples of, before any padding."""
+        rows, columns = self.tile
+        return (
+            1 if self.pads in (True, "rows") else rows,
+            1 if self.pads in (True, "columns") else columns,
+        )
+
+    @property
+    def word_bytes(self) -> int:
+        return _WORD_BYTES[self.word]
+
+    @cached_property
+    def format(self) -> Format:
+        """What the layout's own contracts move."""
+        if self.item is not None:
+            return get_format(self.item)
+        bits, signed = self.bits or 8, bool(self.signed)
+        name = f"{'' if signed else 'u'}int{bits}"
+        return Format(name=name, bits=bits, kind="integer", signed=signed, source="")
+
+    @property
+    def code_range(self) -> tuple[int, int]:
+        """The codes of `format` that a field can hold once the offset is added."""
+        least, most = self.format.code_range
+        if not self.offset:
+            return least, most
+        return max(least, -self.offset), min(most, (1 << self.format.bits) - 1 - self.offset)
+
+    def holds(self, format: Format) -> bool:
+        return self.bits in (None, format.bits) and self.signed in (None, format.code_range[0] < 0)
 
     @property
     def keeps_rows(self) -> bool:
         """Whether each row of the matrix is a row of the buffer, so that any rank will do."""
-        return self.tile[0] == 1 and self.dimensions[0] == (self.rows,)
+        return self.tile[0] == 1 and self.dimensions[0] == (self.rows,) and not self.transposed
 
     @property
     def rows_lead(self) -> bool:
         """Whether further tiles of rows go after the earlier ones."""
-        return self.memory_order[0] == self.rows.split()[0]
+        return self.dimensions[self.transposed][0] == self.rows.split()[0]
 
     def padded(self, shape: Shape, argument: str = "array") -> tuple[int, int]:
         """The rows and columns that one matrix of an array of `shape` takes up."""
@@ -104,24 +190,54 @@ class Layout:
                 "[experts, rows, columns]; reshape it."
             )
         rows, columns = (1, *shape)[-2:]
-        full = round_up(rows, self.tile[0]), round_up(columns, self.tile[1])
-        if full != (rows, columns) and not self.pads:
+        wanted = round_up(rows, self.grain[0]), round_up(columns, self.grain[1])
+        if wanted != (rows, columns):
             raise InputError(
                 f"{argument} has shape {shape}, but {self.name} holds only whole tiles of "
-                f"{self.tile[0]} x {self.tile[1]}; pad it to {full[0]} x {full[1]}."
+                f"{self.grain[0]} x {self.grain[1]}; pad it to {wanted[0]} x {wanted[1]}."
             )
-        return full
+        return round_up(rows, self.tile[0]), round_up(columns, self.tile[1])
 
     def digit_sizes(self, shape: Shape) -> dict[str, int]:
         full = self.padded(shape)
         return {name: d.size or full[d.axis] // d.weight for name, d in self.digits.items()}
 
+    def extents(self, shape: Shape) -> list[int]:
+        """The number of elements along each of `dimensions`, for one matrix."""
+        sizes = self.digit_sizes(shape)
+        return [math.prod(sizes[name] for name in names) for names in self.dimensions]
+
+    def words_for(self, fields: int) -> int:
+        """The length in the buffer of a line of so many elements."""
+        return fields if self.bits is None else -(-fields * self.bits // (8 * self.word_bytes))
+
     def buffer_shape(self, shape: Shape) -> Shape:
         """A flat buffer holds its experts end to end; any other keeps their axes."""
-        sizes = self.digit_sizes(shape)
-        extents = [math.prod(sizes[name] for name in names) for names in self.dimensions]
-        if self.bits is not None:
-            extents[-1] = extents[-1] * self.bits // 8
-        if len(extents) == 1:
+        *outer, fields = self.extents(shape)
+        extents = [*outer, self.words_for(fields)]
+        if not outer:
             return (math.prod(shape[:-2]) * extents[0],)
+        if self.transposed:
+            extents.reverse()
         return (*shape[:-2], *extents[len(shape) == 1 :])
+
+    def unpacked_shape(self, buffer_shape: Shape) -> Shape:
+        """The inverse of `buffer_shape`, for a layout whose buffers tell it."""
+        rank = len(self.dimensions)
+        extents = list(buffer_shape[-rank:][:: -1 if self.transposed else 1])
+        sizes = {}
+        if len(extents) == rank and not self.pads:
+            if self.bits is not None:
+                extents[-1] = extents[-1] * 8 * self.word_bytes // self.bits
+            for names, extent in zip(self.dimensions, extents, strict=True):
+                digits = [self.digits[name] for name in names]
+                leading = [digit for digit in digits if digit.size is None]
+                if len(leading) == 1:
+                    inner = math.prod(digit.size or 1 for digit in digits)
+                    sizes[leading[0].axis] = extent // inner * leading[0].weight
+        if len(sizes) < 2:
+            raise InputError(
+                f"a buffer of shape {buffer_shape} in {self.name} does not tell the shape of its "
+                "matrix; unpack it first, giving that shape."
+            )
+        return (*buffer_shape[:-rank], sizes[0], sizes[1])

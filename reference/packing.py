@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitparity.reference.arrays import Array, Shape, as_array, as_integers
-from bitparity.reference.errors import InputError, whole_number
+from bitparity.reference.arrays import Array, Shape, as_array, as_integers, round_up
+from bitparity.reference.errors import InputError, flag, whole_number
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout as get_layout
 
@@ -15,8 +15,8 @@ from bitparity.reference.layouts import layout as get_layout
 def pack(array: ArrayLike, layout: str | Layout) -> Array:
     """`array` in the layout, with zero padding. Each expert (leading axis) is padded alone.
 
-    A layout of bit fields gives uint8 and stores negative integers in two's complement.
-    Any other keeps the dtype.
+    A layout of bit fields gives its own words and, unless it has an offset, stores negative
+    integers in two's complement. Any other keeps the dtype.
     """
     layout = get_layout(layout)
     elements = as_array("array", array)
@@ -25,14 +25,14 @@ def pack(array: ArrayLike, layout: str | Layout) -> Array:
     shape = elements.shape
     full_rows, full_columns = layout.padded(shape)
     if layout.bits is not None:
-        elements = _as_fields(elements, layout.bits)
+        elements = _as_fields(elements, layout, layout.bits)
     experts, (rows, columns) = math.prod(shape[:-2]), (1, *shape)[-2:]
     padded = np.zeros((experts, full_rows, full_columns), elements.dtype)
     padded[:, :rows, :columns] = elements.reshape(experts, rows, columns)
     split = padded.reshape(experts, *layout.digit_sizes(shape).values())
     stored = split.transpose(_permutation(layout)).reshape(-1)
     if layout.bits is not None:
-        stored = _join_fields(stored, layout.bits, layout.high_first)
+        stored = _words_from(stored, layout, layout.bits, shape)
     return stored.reshape(layout.buffer_shape(shape))
 
 
@@ -41,38 +41,118 @@ def unpack(
 ) -> Array:
     """The array of `shape` that `buffer` holds. The buffer may have any shape, and be longer.
 
-    `signed` reads bit fields as two's complement.
+    `signed` reads bit fields as two's complement, in a layout that takes codes of either kind.
     """
     layout = get_layout(layout)
-    if not isinstance(shape, Sequence):
-        raise InputError(f"shape is {shape!r}; give the unpacked shape, such as (rows, columns).")
-    logical = tuple(whole_number("each size in shape", size, 0) for size in shape)
+    logical = as_shape(shape)
     padded = unpack_with_padding(as_array("buffer", buffer), layout, logical)
     rows, columns = (1, *logical)[-2:]
-    elements = padded[..., :rows, :columns].reshape(logical).copy()
-    if signed and layout.bits is not None:
-        spare = 8 - layout.bits
-        return np.asarray((elements << spare).view(np.int8) >> spare)
-    return elements
+    return codes_from(padded[..., :rows, :columns].reshape(logical).copy(), layout, signed)
+
+
+def convert(
+    buffer: ArrayLike,
+    source: str | Layout,
+    target: str | Layout,
+    shape: Sequence[int],
+    *,
+    add: int = 0,
+    transpose: bool = False,
+) -> Array:
+    """The codes that `buffer` holds in `source` with `shape`, packed in `target`.
+
+    `add` goes between signed and unsigned codes, and `transpose` between [K, N] and [N, K].
+    """
+    codes = unpack(buffer, source, shape, signed=bool(get_layout(target).signed) and not add)
+    if whole_number("add", add, -255, 255):
+        codes = as_integers("buffer", codes, -128, 255, "codes").astype(np.int16) + add
+    if flag("transpose", transpose):
+        codes = np.atleast_2d(codes).swapaxes(-1, -2)
+    return pack(codes, target)
+
+
+def as_shape(shape: Sequence[int]) -> Shape:
+    if not isinstance(shape, Sequence):
+        raise InputError(f"shape is {shape!r}; give the unpacked shape, such as (rows, columns).")
+    return tuple(whole_number("each size in shape", size, 0) for size in shape)
 
 
 def unpack_with_padding(buffer: Array, layout: Layout, shape: Shape) -> Array:
-    """The matrices in `buffer`, each at its padded size."""
+    """The matrices in `buffer`, each at its padded size. Bit fields are as stored."""
     full = layout.padded(shape, "the unpacked array")
-    needed = math.prod(layout.buffer_shape(shape))
+    if layout.bits is None:
+        stored = _leading(buffer, math.prod(layout.buffer_shape(shape)), layout, shape)
+    else:
+        lines, fields = _lines(buffer, layout, shape), layout.extents(shape)[-1]
+        period = math.lcm(layout.bits, 8)
+        lines = _widened(lines, round_up(lines.shape[1], period // 8))
+        stored = _split_fields(lines, layout.bits, layout.high_first)
+        stored = stored.reshape(len(lines), lines.shape[1] * 8 // layout.bits)[:, :fields]
+    sizes = layout.digit_sizes(shape)
+    split = stored.reshape(math.prod(shape[:-2]), *(sizes[name] for name in layout.memory_order))
+    return split.transpose(np.argsort(_permutation(layout))).reshape(*shape[:-2], *full)
+
+
+def codes_from(fields: Array, layout: Layout, signed: bool) -> Array:
+    """Stored fields as codes. A field that no code gives wraps around."""
+    if layout.bits is None:
+        return fields
+    if layout.offset:
+        fields = (fields - np.uint8(layout.offset % 256)) & ((1 << layout.bits) - 1)
+    if signed if layout.signed is None else layout.signed:
+        spare = 8 - layout.bits
+        return np.asarray((fields << spare).view(np.int8) >> spare)
+    return fields
+
+
+def spare_bits(buffer: Array, layout: Layout, shape: Shape) -> Array:
+    """For each line, the bits between its last field and the end of its last word."""
+    used = layout.extents(shape)[-1] * (layout.bits or 8)
+    if not used % (8 * layout.word_bytes):
+        return np.zeros((0, 0), np.uint8)
+    tails = _lines(buffer, layout, shape)[:, used // 8 :]
+    bits = np.unpackbits(tails, axis=1, bitorder="big" if layout.high_first else "little")
+    return bits[:, used % 8 :]
+
+
+def _leading(buffer: Array, needed: int, layout: Layout, shape: Shape) -> Array:
     if buffer.size < needed:
         raise InputError(
             f"buffer has {buffer.size} elements, but shape {shape} takes {needed} in "
             f"{layout.name}; check the shape and the layout."
         )
-    stored = buffer.reshape(-1)[:needed]
-    if layout.bits is not None:
-        if stored.itemsize > 1:
-            stored = as_integers("buffer", stored, 0, 255, "bytes").astype(np.uint8)
-        stored = _split_fields(stored.view(np.uint8), layout.bits, layout.high_first)
-    sizes = layout.digit_sizes(shape)
-    split = stored.reshape(math.prod(shape[:-2]), *(sizes[name] for name in layout.memory_order))
-    return split.transpose(np.argsort(_permutation(layout))).reshape(*shape[:-2], *full)
+    return np.ascontiguousarray(buffer.reshape(-1)[:needed])
+
+
+def _lines(buffer: Array, layout: Layout, shape: Shape) -> Array:
+    """The bytes of each line. Words may be given as such, or as their bytes."""
+    *outer, fields = layout.extents(shape)
+    experts, lines, words = math.prod(shape[:-2]), math.prod(outer), layout.words_for(fields)
+    size = layout.word_bytes
+    needed = experts * lines * words * (size if buffer.itemsize == 1 else 1)
+    stored = _leading(buffer, needed, layout, shape)
+    if stored.itemsize > 1:
+        least, most, holder = (0, 255, "bytes") if size == 1 else (-(2**31), 2**32 - 1, "words")
+        stored = as_integers("buffer", stored, least, most, holder).astype(f"<u{size}")
+    stored = stored.view(f"<u{size}")
+    if layout.transposed:
+        stored = np.ascontiguousarray(stored.reshape(experts, words, lines).swapaxes(1, 2))
+    return stored.reshape(-1).view(np.uint8).reshape(experts * lines, words * size)
+
+
+def _words_from(stored: Array, layout: Layout, bits: int, shape: Shape) -> Array:
+    *outer, fields = layout.extents(shape)
+    experts, lines, words = math.prod(shape[:-2]), math.prod(outer), layout.words_for(fields)
+    filled = round_up(fields, math.lcm(bits, 8 * layout.word_bytes) // bits)
+    whole = _widened(stored.reshape(experts * lines, fields), filled)
+    stream = _join_fields(whole, bits, layout.high_first).view(layout.word)
+    joined = stream.reshape(experts, lines, layout.words_for(filled))[..., :words]
+    return np.ascontiguousarray(joined.swapaxes(1, 2) if layout.transposed else joined)
+
+
+def _widened(lines: Array, length: int) -> Array:
+    missing = length - lines.shape[1]
+    return np.pad(lines, ((0, 0), (0, missing))) if missing else lines
 
 
 def _permutation(layout: Layout) -> list[int]:
@@ -80,12 +160,20 @@ def _permutation(layout: Layout) -> list[int]:
     return [0, *(1 + names.index(name) for name in layout.memory_order)]
 
 
-def _as_fields(elements: Array, bits: int) -> Array:
-    signed = elements.dtype.kind == "i" and elements.size and elements.min() < 0
-    least = -(1 << (bits - 1)) if signed else 0
-    holder = f"{'signed ' if signed else ''}{bits}-bit codes"
-    checked = as_integers("array", elements, least, least + (1 << bits) - 1, holder)
-    return checked.astype(np.uint8, copy=False) & ((1 << bits) - 1)
+def _as_fields(elements: Array, layout: Layout, bits: int) -> Array:
+    if layout.signed is None:
+        signed = elements.dtype.kind == "i" and elements.size and elements.min() < 0
+        least = -(1 << (bits - 1)) if signed else 0
+        most = least + (1 << bits) - 1
+        holder = f"{'signed ' if signed else ''}{bits}-bit codes"
+    else:
+        least, most = layout.code_range
+        stored_as = f", which stores code {layout.offset:+d}," if layout.offset else ""
+        holder = f"the codes of {layout.name}{stored_as}"
+    fields = as_integers("array", elements, least, most, holder).astype(np.uint8, copy=False)
+    if layout.offset:
+        fields = fields + np.uint8(layout.offset % 256)
+    return fields & ((1 << bits) - 1)
 
 
 def _overlaps(bits: int, high_first: bool) -> Iterator[tuple[int, int, int]]:

@@ -3,7 +3,9 @@
 import textwrap
 from collections.abc import Callable, Sequence
 
+from bitparity.conformance.cli.drawing import draw_tile
 from bitparity.conformance.contracts.catalogue import contract_names, get_contract
+from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.wording import format_facts
 from bitparity.conformance.key_values import parse_settings
 from bitparity.reference.errors import one_of
@@ -82,4 +84,6 @@ def explanation(name: str, settings: Sequence[str]) -> str:
         ]
         if wrapped:
             parts.append("\n".join([heading, *wrapped]))
+    if isinstance(contract, Pack | Unpack):
+        parts.append("\n  ".join(["One tile", *draw_tile(contract.layout)]))
     return printable("\n\n".join(parts))

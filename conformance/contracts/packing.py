@@ -1,21 +1,21 @@
 """`pack/<layout>` and `unpack/<layout>`: moving codes into a layout and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
+from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.contracts import wording
-from bitparity.conformance.contracts.base import Contract, Section
+from bitparity.conformance.contracts.base import Contract, Outputs, Section
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.ports import Port, Storage, WrongSignature
-from bitparity.conformance.inputs.plan import Inputs, scrambled
+from bitparity.conformance.inputs.plan import Case, Inputs, Plan, scrambled
 from bitparity.reference.arrays import Array, Shape
 from bitparity.reference.formats import Format
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout as get_layout
-from bitparity.reference.packing import pack
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +35,13 @@ class _Moves(Contract):
 
     @property
     def item(self) -> Format:
-        bits = self.layout.bits or 8
-        return Format(name=f"uint{bits}", bits=bits, kind="integer", signed=False, source="")
+        return self.layout.format
+
+    def unpacked(self, shape: Shape) -> Storage:
+        return Storage(self.item, shape, of_values=self.item.bits > 8)
+
+    def packed(self, shape: Shape) -> Storage:
+        return Storage(self.item, shape, self.layout, self.padding, of_values=self.item.bits > 8)
 
     @property
     def value_checks(self) -> tuple[str, ...]:
@@ -44,7 +49,7 @@ class _Moves(Contract):
 
     @property
     def grain(self) -> tuple[int, int]:
-        return (1, 1) if self.layout.pads else self.layout.tile
+        return self.layout.grain
 
     @property
     def stacks(self) -> bool:
@@ -53,11 +58,14 @@ class _Moves(Contract):
     @property
     def array_port(self) -> Port:
         shape = "[experts, rows, cols]" if self.experts else "[rows, cols]"
-        return Port("array", f"uint8 {shape}, one {self.item.bits}-bit code to a byte")
+        if self.layout.role == "weights":
+            shape = shape.replace("rows, cols", "K, N")
+        each = "" if self.item.bits > 8 else f", one {self.item.bits}-bit code to a byte"
+        return Port("array", f"{self.unpacked(()).dtype} {shape}{each}")
 
     @property
     def buffer_port(self) -> Port:
-        return Port("buffer", f"uint8, in {self.layout.name}")
+        return Port("buffer", f"{self.packed(()).dtype}, in {self.layout.name}")
 
     def explain(self) -> list[Section]:
         padding = (
@@ -66,12 +74,21 @@ class _Moves(Contract):
         return [
             ("Layout", wording.layout_facts(self.layout)),
             ("Edge rules", [padding] if self.layout.pads else ["There is no padding."]),
+            ("Steps", [f"{n}. {step.summary}" for n, step in enumerate(self.layout.steps, 1)]),
+            ("Notes", list(self.layout.notes)),
             ("Source", [self.layout.source]),
             ("Evidence", [self.layout.evidence]),
         ]
 
     def from_values(self, x: Array) -> Inputs:
-        return {"array": scrambled(x, self.item.bits).astype(np.uint8)}
+        least, most = self.layout.code_range
+        if self.item.bits > 8:
+            # With the top exponent bit clear, every pattern is a finite number.
+            codes = scrambled(x, self.item.bits) & ~np.uint64(1 << (self.item.bits - 2))
+        else:
+            patterns = scrambled(x, self.item.bits).astype(np.int16)
+            codes = np.clip(patterns + self.item.code_range[0], least, most)
+        return {"array": codes.astype(self.item.code_dtype)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,13 +102,46 @@ class Pack(_Moves):
         return (self.buffer_port,)
 
     def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"buffer": Storage(self.item, inputs["array"].shape, self.layout, self.padding)}
+        return {"buffer": self.packed(inputs["array"].shape)}
+
+    @property
+    def may_refuse(self) -> bool:
+        return self.layout.code_range != self.item.code_range
+
+    @property
+    def value_checks(self) -> tuple[str, ...]:
+        return ("boundaries",) if self.may_refuse else ()
+
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
+        if check not in self.value_checks:
+            return
+        least, most = self.layout.code_range
+        held = plan.matrix_of(np.arange(least, most + 1).astype(self.item.code_dtype))
+        yield Case("every code that it can store", {"array": held})
+        for code in {*self.item.code_range} - {least, most}:
+            array = held.copy()
+            array.flat[-1] = code
+            yield Case(f"code {code}, which it cannot store", {"array": array})
+
+    def refuses(self, inputs: Inputs) -> bool:
+        least, most = self.layout.code_range
+        return self.may_refuse and bool(
+            ((inputs["array"] < least) | (inputs["array"] > most)).any()
+        )
+
+    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+        # Where no buffer is right, the fault is the missing refusal.
+        return [] if self.refuses(inputs) else super().compare(inputs, actual)
+
+    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
+        return (self.unpacked(inputs["array"].shape).write(inputs["array"]),)
 
     def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
         array = super().inputs_from(arguments)["array"]
-        if array.itemsize != 1:
-            raise WrongSignature(f"array has dtype {array.dtype}, not uint8")
-        return {"array": array.view(np.uint8)}
+        wanted = self.unpacked(array.shape).dtype
+        if array.itemsize != wanted.itemsize:
+            raise WrongSignature(f"array has dtype {array.dtype}, not {wanted}")
+        return {"array": array.view(self.item.code_dtype)}
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         return {"buffer": inputs["array"]}
@@ -108,15 +158,15 @@ class Unpack(_Moves):
         return (self.array_port,)
 
     def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
-        return pack(inputs["array"], self.layout), inputs["array"].shape
+        return self.packed(inputs["array"].shape).write(inputs["array"]), inputs["array"].shape
 
     def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
         buffer, shape = arguments
         self.require_rank("array", shape)
-        return {"array": Storage(self.item, shape, self.layout).read("buffer", buffer)[0]}
+        return {"array": self.packed(shape).read("buffer", buffer)[0]}
 
     def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"array": Storage(self.item, inputs["array"].shape)}
+        return {"array": self.unpacked(inputs["array"].shape)}
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         return {"array": inputs["array"]}

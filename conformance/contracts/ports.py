@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitparity.conformance.acceptance import Comparison
+from bitparity.conformance.acceptance import Comparison, exact
 from bitparity.reference.arrays import Array, DType, Shape
-from bitparity.reference.formats import Format
+from bitparity.reference.formats import Format, get_format
 from bitparity.reference.layout_record import Layout
-from bitparity.reference.packing import pack, unpack_with_padding
+from bitparity.reference.packing import codes_from, pack, spare_bits, unpack_with_padding
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Storage:
     @property
     def dtype(self) -> DType:
         if self.layout and self.layout.bits:
-            return np.dtype(np.uint8)
+            return np.dtype(self.layout.word)
         if self.of_values and self.format.dtype is not None:
             return self.format.dtype
         return self.format.code_dtype
@@ -54,32 +54,41 @@ class Storage:
         """The logical codes, and the verdict on any padding."""
         self._check(name, returned)
         size = math.prod(self.buffer_shape)
-        buffer = returned.reshape(-1)[:size].view(self.format.code_dtype)
-        if self.layout is None:
+        buffer, layout = returned.reshape(-1)[:size], self.layout
+        if layout is None or layout.bits is None:
+            buffer = buffer.view(self.format.code_dtype)
+        if layout is None:
             return buffer.reshape(self.shape), []
-        padded = unpack_with_padding(buffer, self.layout, self.shape)
-        if self.layout.bits and self.format.code_range[0] < 0:
-            spare = 8 - self.layout.bits
-            padded = (padded << spare).view(np.int8) >> spare
+        padded = unpack_with_padding(buffer, layout, self.shape)
         inside = (..., slice(self.shape[-2]), slice(self.shape[-1]))
-        codes = padded[inside]
-        if padded.size == codes.size or self.padding == "any":
+        codes = codes_from(padded[inside], layout, self.format.code_range[0] < 0)
+        if self.padding == "any":
             return codes, []
-        wrong = padded != 0
-        wrong[inside] = False
-        padding = Comparison(
-            f"padding of {name}",
-            self.format,
-            np.zeros_like(padded),
-            padded,
-            wrong,
-            counted=padded.size - codes.size,
-        )
-        return codes, [padding]
+        paddings = []
+        if counted := padded.size - codes.size:
+            wrong = padded != 0
+            wrong[inside] = False
+            stored = padded.view(codes.dtype)
+            paddings.append(
+                Comparison(
+                    f"padding of {name}",
+                    self.format,
+                    np.zeros_like(stored),
+                    stored,
+                    wrong,
+                    counted=counted,
+                )
+            )
+        if (spare := spare_bits(buffer, layout, self.shape)).size:
+            paddings.append(
+                exact(f"padding bits of {name}", get_format("uint8"), np.zeros_like(spare), spare)
+            )
+        return codes, paddings
 
     def _check(self, name: str, returned: Array) -> None:
         as_bytes = returned.dtype.kind in "iu" and returned.itemsize == self.dtype.itemsize
-        if returned.dtype != self.format.dtype and (self.of_values or not as_bytes):
+        as_format = returned.dtype == self.format.dtype and returned.itemsize == self.dtype.itemsize
+        if not as_format and (self.of_values or not as_bytes):
             raise WrongSignature(f"{name} has dtype {returned.dtype}, not {self.dtype}")
         wanted, size = self.buffer_shape, math.prod(self.buffer_shape)
         if returned.shape == wanted:

@@ -46,20 +46,33 @@ def stored_text(format: Format, shape: str, layout: Layout | None = None) -> str
     if format.bits > 8 and layout is not None:
         what = f"{format.dtype} {shape}"
     elif layout is not None and layout.bits:
-        what = f"{format.name} codes {shape}, packed into uint8"
+        what = f"{format.name} codes {shape}, packed into {layout.word}"
     else:
         what = f"{format.name} codes {shape}, as {format.code_dtype}"
     return what if layout is None or layout.name == "row_major" else f"{what}, {layout.name}"
 
 
 def layout_facts(layout: Layout) -> list[str]:
-    rows, columns = layout.tile
     facts = [f"{layout.name}: {layout.summary}" if layout.summary else layout.name]
-    if (rows, columns) != (1, 1):
+    if layout.period != (1, 1) or layout.transposed:
         facts.append(
             f"row = [{layout.rows}], column = [{layout.columns}], stored as [{layout.order}], "
-            "slowest digit first"
+            f"slowest digit first{'; the words are then transposed' if layout.transposed else ''}"
         )
-        edge = "Each expert is padded with zeros to" if layout.pads else "The shape must be"
-        facts.append(f"{edge} a multiple of {rows} x {columns}.")
-    return facts
+    if layout.offset:
+        least, most = layout.code_range
+        facts.append(f"A field holds code {layout.offset:+d}, for codes from {least} to {most}.")
+    return facts + shape_rules(layout)
+
+
+def shape_rules(layout: Layout) -> list[str]:
+    rules = []
+    if layout.grain != (1, 1):
+        rules.append("The shape must be a multiple of {} x {}.".format(*layout.grain))
+    if layout.tile != layout.grain:
+        rules.append(
+            "Each expert is padded with zeros to a multiple of {} x {}.".format(*layout.tile)
+        )
+    if layout.bits and layout.extents(layout.tile)[-1] * layout.bits % (8 * layout.word_bytes):
+        rules.append(f"Zero bits fill up the last {layout.word} of each stream.")
+    return rules

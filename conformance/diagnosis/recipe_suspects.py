@@ -61,7 +61,7 @@ def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
         ("code_layout", recipe.element_type),
         ("scale_layout", recipe.scale_type),
     ):
-        for layout in other_layouts(getattr(contract, option), format):
+        for layout in other_layouts(getattr(contract, option), format, option):
             text = f"the {option.partition('_')[0]}s are laid out as {layout.name}"
             changes: dict[str, Any] = {option: layout}
             yield convention(option, layout.name, text, replace(contract, **changes))
@@ -222,7 +222,7 @@ def dequantize_suspects(contract: Dequantize) -> Iterator[Suspect]:
         def stored(inputs: dict[str, Any], name: str = name) -> Any:
             return contract.stored(inputs["codes"].shape)[name]
 
-        for layout in other_layouts(getattr(contract, option), format):
+        for layout in other_layouts(getattr(contract, option), format, option):
             suspect = convention(
                 option, layout.name, f"it reads the {name} as {layout.name}", contract
             )

@@ -14,7 +14,7 @@ from bitparity.reference.arithmetic import flush
 from bitparity.reference.arrays import Array
 from bitparity.reference.casts import decode, encode
 from bitparity.reference.formats import DETERMINISTIC_ROUNDINGS, Format
-from bitparity.reference.layout_record import Layout
+from bitparity.reference.layout_record import ROLES, Layout
 from bitparity.reference.layouts import LAYOUTS
 
 AnyContract = TypeVar("AnyContract", bound=Contract)
@@ -94,9 +94,21 @@ def input_suspects(contract: Contract) -> Iterator[Suspect]:
     yield Suspect("flushed-inputs", "input", text, contract, flushed)
 
 
-def other_layouts(current: Layout, format: Format) -> Iterator[Layout]:
+def other_layouts(current: Layout, format: Format, option: str | None = None) -> Iterator[Layout]:
+    """Those that could be meant instead: as a quantiser's `option`, or else in `current`'s role."""
+    if option == "scale_layout":
+        roles = {"scales"}
+    elif option == "code_layout":
+        roles = {"codes", "weights"} if format.kind == "integer" else {"codes"}
+    else:
+        roles = set(ROLES) if current.role == "any" else {current.role}
     for layout in LAYOUTS.values():
-        if layout != current and layout.bits in (None, format.bits):
+        is_relevant = layout.role in (*roles, "any") and layout.item in (None, format.name)
+        # A layout's own contract says which codes and words it takes, so those must agree too.
+        is_alike = option or (
+            layout.word == current.word and layout.format.code_dtype == current.format.code_dtype
+        )
+        if layout != current and layout.holds(format) and is_relevant and is_alike:
             yield layout
 
 

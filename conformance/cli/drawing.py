@@ -1,0 +1,45 @@
+"""A picture of one tile of a layout, for `bitparity explain`."""
+
+from bitparity.reference.arrays import round_up
+from bitparity.reference.layout_record import Layout
+from bitparity.reference.locating import locate
+
+_WIDTH = 98
+_GAP = "    "
+_LEAST_SHOWN = (4, 8)
+
+
+def draw_tile(layout: Layout) -> list[str]:
+    """The place of each element, in a matrix of one tile, or of a few if they are small."""
+    rows, columns = (
+        round_up(least, period) for period, least in zip(layout.period, _LEAST_SHOWN, strict=True)
+    )
+    if min(layout.period) > 1:
+        rows, columns = layout.period
+    shape = round_up(rows, layout.tile[0]), round_up(columns, layout.tile[1])
+    in_bytes = layout.format.bits % 8 == 0
+
+    def place(row: int, column: int) -> str:
+        lowest = min(locate(layout, shape, (row, column)), key=lambda each: each.shift)
+        return str(lowest.byte) if in_bytes else f"{lowest.byte}.{lowest.bit}"
+
+    cells = [[place(row, column) for column in range(columns)] for row in range(rows)]
+    down, across = "r", "c"
+    if columns * (len(max(cells[-1], key=len)) + 1) > _WIDTH - 6 and rows < columns:
+        cells, down, across = [list(line) for line in zip(*cells, strict=True)], across, down
+    unit = "The byte" if in_bytes else "The byte.bit"
+    caption = f"{unit} at which the element in row r, column c starts, for shape {list(shape)}:"
+    return [caption, *_panels(cells, down, across)]
+
+
+def _panels(cells: list[list[str]], down: str, across: str) -> list[str]:
+    """A tall, narrow table is cut into pieces that stand side by side."""
+    header = ["", *(f"{across}{number}" for number in range(len(cells[0])))]
+    table = [header, *([f"{down}{number}", *line] for number, line in enumerate(cells))]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    heading, *lines = (" ".join(map(str.rjust, line, widths)) for line in table)
+    height = len(lines)
+    while height % 32 == 0 and 2 * len(lines) // height * len(heading + _GAP) <= _WIDTH + len(_GAP):
+        height //= 2
+    panels = [[heading, *lines[start : start + height]] for start in range(0, len(lines), height)]
+    return [_GAP.join(parts) for parts in zip(*panels, strict=True)]

@@ -1,0 +1,60 @@
+"""GPTQ checkpoints, whose `g_idx` may put any row in any group."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bitparity.reference.arrays import Array, as_array, as_floats, as_integers
+from bitparity.reference.errors import InputError, one_of, whole_number
+from bitparity.reference.layouts import layout
+from bitparity.reference.packing import unpack
+
+
+def dequantize(
+    qweight: ArrayLike,
+    qzeros: ArrayLike,
+    scales: ArrayLike,
+    g_idx: ArrayLike | None = None,
+    *,
+    bits: int = 4,
+    version: int = 1,
+) -> Array:
+    """The [K, N] weights `scale * (code - zero_point)`, rounded once to the scales' dtype.
+
+    `g_idx` gives each row's group. Without it, the groups are equal runs of rows.
+    """
+    name = f"gptq.int{one_of('bits', str(bits), ('2', '3', '4', '8'))}"
+    words, steps = as_array("qweight", qweight), as_floats("scales", scales)
+    if words.ndim != 2 or steps.ndim != 2 or words.shape[1] != steps.shape[1] or not len(steps):
+        raise InputError(
+            f"qweight has shape {words.shape} and scales {steps.shape}; give "
+            "[K * bits / 32, N] and [groups, N]."
+        )
+    codes = unpack(words, name, layout(name).unpacked_shape(words.shape))
+    zero_points = unpack(
+        qzeros, f"{name}.zeros_v{whole_number('version', version, 1, 2)}", steps.shape
+    )
+    groups = _groups(g_idx, len(codes), len(steps))
+    with np.errstate(all="ignore"):
+        exact = steps[groups].astype(np.float64) * (codes.astype(np.int16) - zero_points[groups])
+        return np.asarray(exact.astype(steps.dtype))
+
+
+def sort_by_group(codes: ArrayLike, g_idx: ArrayLike) -> tuple[Array, Array]:
+    """[K, N] codes with each group's rows together, as Marlin needs, and the rows' order.
+
+    The activations' columns must be put in the same order: `x[:, order]`.
+    """
+    rows = np.atleast_1d(as_array("codes", codes))
+    order = np.argsort(_groups(as_array("g_idx", g_idx), len(rows), len(rows)), kind="stable")
+    return rows[order], order
+
+
+def _groups(g_idx: ArrayLike | None, rows: int, count: int) -> Array:
+    if g_idx is None:
+        if rows % count:
+            raise InputError(f"{rows} rows do not make {count} equal groups; pass g_idx.")
+        return np.repeat(np.arange(count), rows // count)
+    groups = as_integers("g_idx", g_idx, 0, count - 1, "groups")
+    if groups.shape != (rows,):
+        raise InputError(f"g_idx has shape {groups.shape}; give one group per row: ({rows},).")
+    return groups
