@@ -16,6 +16,7 @@ from bitparity.conformance.contracts.fused_cast import FusedCast
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.in_tree_recipes import dequantizer, quantizer, quick_declarations
+from bitparity.conformance.in_tree_scales import SCALE_OPTIONS, scale_launcher
 from bitparity.conformance.kernel import Kernel, make_kernel
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.device.targets import Target
@@ -50,6 +51,7 @@ _MORE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("dequantize/nvfp4.trtllm", _SWIZZLED_EXPERTS | {"out_dtype": "float16"}),
     ("pack/scale_128x4", {"experts": True}),
     ("unpack/scale_128x4", {"experts": True}),
+    *SCALE_OPTIONS,
 ]
 
 
@@ -135,4 +137,4 @@ def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
             return quantizer(contract, sources)
         case Dequantize():
             return dequantizer(contract, sources)
-    return None
+    return scale_launcher(contract, sources)

@@ -175,7 +175,7 @@ def make_kernel(
         origin=_origin(function) if origin is None else origin,
         is_cuda_source=is_cuda_source,
         declared=declared,
-        **declared,
+        **{"dtypes": tuple(name for name in VALUE_DTYPES if name in chosen.dtypes), **declared},
     )
 
 

@@ -114,9 +114,11 @@ def dequantize(
     sources: Path = KERNEL_FOLDER,
 ) -> torch.Tensor:
     """The values of what `quantize` returned. `tensor_wide` is what the recipe's decoder takes."""
-    codes, recipe = dense_items("codes", codes, 1), get_recipe(recipe)
+    codes, recipe = dense("codes", codes), get_recipe(recipe)
     code_layout, scale_layout = _code_layout(recipe, code_layout), get_layout(scale_layout)
-    shape = (*codes.shape[:-1], *(n * 8 // (code_layout.bits or 8) for n in codes.shape[-1:]))
+    codes, shape = dense_items("codes", codes, code_layout.word_bytes), tuple(codes.shape)
+    if code_layout.name != "row_major":
+        shape = code_layout.unpacked_shape(shape)
     grid = Geometry.of(recipe, shape).grid
     count = math.prod(buffer_shape(scale_layout, grid))
 
@@ -127,7 +129,8 @@ def dequantize(
             return None
         if buffer is None:
             raise InputError(f"{argument} is missing; {recipe.name} decodes with them.")
-        return dense_items(argument, buffer, get_format(format).code_dtype.itemsize, count)
+        item_bytes = max(get_format(format).code_dtype.itemsize, scale_layout.word_bytes)
+        return dense_items(argument, buffer, item_bytes, count)
 
     scales = per_block("scales", scales, None if recipe.static else recipe.scale_format)
     zero_points = per_block("zero_points", zero_points, recipe.zero_point_format)

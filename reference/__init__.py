@@ -1,6 +1,6 @@
 """What is right: bit-exact NumPy references of formats, recipes and layouts."""
 
-from bitparity.reference import gptq, trtllm
+from bitparity.reference import gptq, graphcore, te, trtllm
 from bitparity.reference.casts import decode, encode
 from bitparity.reference.errors import BitparityError, InputError, SetupError
 from bitparity.reference.fused import scaled_cast
@@ -25,6 +25,7 @@ __all__ = [
     "dequantize",
     "encode",
     "gptq",
+    "graphcore",
     "layout",
     "locate",
     "occupants",
@@ -34,6 +35,7 @@ __all__ = [
     "register_layout",
     "register_recipe",
     "scaled_cast",
+    "te",
     "trtllm",
     "unpack",
 ]

@@ -169,6 +169,8 @@ class Layout:
         return max(least, -self.offset), min(most, (1 << self.format.bits) - 1 - self.offset)
 
     def holds(self, format: Format) -> bool:
+        if self.signed is not None and format.kind != "integer":
+            return False
         return self.bits in (None, format.bits) and self.signed in (None, format.code_range[0] < 0)
 
     @property

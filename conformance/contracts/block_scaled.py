@@ -65,6 +65,11 @@ class BlockScaled(Contract):
                     f"{option} is {layout.name!r}, which holds {layout.bits}-bit fields, but "
                     f"{format.name} has {format.bits} bits; choose another layout."
                 )
+            if isinstance(layout, Layout) and not layout.holds(format):
+                raise InputError(
+                    f"{option} is {layout.name!r}, which holds {layout.format.name} codes, not "
+                    f"{format.name}; choose another layout."
+                )
         if recipe.axis not in (-2, -1, 0, 1):
             raise InputError(f"axis is {recipe.axis}; a contract's matrices have axes 0 and 1.")
         return fields
@@ -90,9 +95,9 @@ class BlockScaled(Contract):
         if self.recipe.hadamard_signs is not None:
             grain[1] = math.lcm(grain[1], POINTS)
         for layout, unit in ((self.code_layout, [1, 1]), (self.scale_layout, cell)):
-            if not layout.pads and layout.tile != (1, 1):
+            if layout.grain != (1, 1):
                 grain = [
-                    math.lcm(g, t * u) for g, t, u in zip(grain, layout.tile, unit, strict=True)
+                    math.lcm(g, t * u) for g, t, u in zip(grain, layout.grain, unit, strict=True)
                 ]
         return grain[0], grain[1]
 

@@ -12,6 +12,7 @@ from bitparity.conformance.contracts.fused_cast import FusedCast
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.contracts.scale_rules import SCALE_RULES, scale_contract, scale_fields
 from bitparity.reference.errors import InputError, unknown_name
 from bitparity.reference.formats import FORMATS, get_format
 from bitparity.reference.layouts import LAYOUTS
@@ -37,6 +38,7 @@ FAMILIES = {
     "fused": Family(FusedCast, FusedCast.fields_from, lambda: ["cast"]),
     "quantize": Family(Quantize, Quantize.fields_from, RECIPES.keys),
     "dequantize": Family(Dequantize, Dequantize.fields_from, RECIPES.keys),
+    "scale": Family(scale_contract, scale_fields, SCALE_RULES.keys),
     "pack": Family(Pack, Pack.fields_from, LAYOUTS.keys),
     "unpack": Family(Unpack, Unpack.fields_from, LAYOUTS.keys),
 }

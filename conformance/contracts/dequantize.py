@@ -87,8 +87,7 @@ class Dequantize(BlockScaled):
 
     def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
         given = super().inputs_from(arguments)
-        *leading, width = given["codes"].shape
-        shape = (*leading, width * 8 // (self.code_layout.bits or 8))
+        shape = self.code_layout.unpacked_shape(given["codes"].shape)
         inputs = {
             name: stored.read(name, given[name])[0] for name, stored in self.stored(shape).items()
         }

@@ -14,6 +14,7 @@ from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.ports import Storage
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.diagnosis.recipe_suspects import dequantize_suspects, quantize_suspects
+from bitparity.conformance.diagnosis.scale_suspects import scale_suspects
 from bitparity.conformance.diagnosis.suspect import (
     Suspect,
     changing,
@@ -65,6 +66,8 @@ def suspects_for(contract: Contract) -> Iterator[Suspect]:
                     _other_contract("unpack", layout.name, f"it reads {layout.name}", contract),
                     prepare=prepare,
                 )
+        case _:
+            yield from scale_suspects(contract)
 
 
 def _other_contract(family: str, subject: str, text: str, contract: Contract) -> Suspect:

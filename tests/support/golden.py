@@ -11,7 +11,7 @@ _DATA = Path(__file__).parents[1] / "data"
 @cache
 def _recordings():
     arrays = {}
-    for name in ("peers.npz", "layouts.npz"):
+    for name in ("peers.npz", "layouts.npz", "popxl.npz"):
         with np.load(_DATA / name, allow_pickle=False) as stored:
             arrays |= dict(stored)
     return arrays

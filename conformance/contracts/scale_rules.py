@@ -1,0 +1,29 @@
+"""The table of `scale/<rule>` contracts."""
+
+from typing import Any
+
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.delayed_scaling import DelayedUpdate
+from bitparity.conformance.contracts.graphcore_casts import GraphcoreCast, GraphcoreDecode
+from bitparity.conformance.contracts.options import Options
+from bitparity.conformance.contracts.tensor_scales import AmaxScale, CurrentScale, MseScale
+from bitparity.reference.te import DELAYED_RULES
+
+SCALE_RULES: dict[
+    str, type[DelayedUpdate | CurrentScale | AmaxScale | MseScale | GraphcoreCast | GraphcoreDecode]
+] = {
+    **dict.fromkeys(DELAYED_RULES, DelayedUpdate),
+    "current.te": CurrentScale,
+    "amax.graphcore": AmaxScale,
+    "mse.graphcore": MseScale,
+    "cast.graphcore": GraphcoreCast,
+    "decode.graphcore": GraphcoreDecode,
+}
+
+
+def scale_fields(subject: str, options: Options) -> dict[str, Any]:
+    return SCALE_RULES[subject].fields_from(subject, options)
+
+
+def scale_contract(name: str, **fields: Any) -> Contract:
+    return SCALE_RULES[name.partition("/")[2]](name=name, **fields)

@@ -1,0 +1,47 @@
+"""The in-tree quantisers, writing straight into the libraries' layouts."""
+
+import pytest
+
+from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.conformance.engine import run_check
+from bitparity.conformance.in_tree import in_tree_kernel
+from bitparity.conformance.settings import Settings
+from bitparity.device.targets import get_target
+from bitparity.reference import InputError
+
+
+@pytest.mark.parametrize(
+    ("contract", "options"),
+    [
+        ("quantize/int4.ft", {"code_layout": "ft.sm80.int4"}),
+        ("quantize/int8.ft", {"code_layout": "trtllm.sm90.int8", "experts": True}),
+        (
+            "quantize/mxfp4.floor",
+            {"code_layout": "gpt_oss.blocks", "scale_layout": "trtllm_gen.scales32"},
+        ),
+        (
+            "quantize/mxfp6_e2m3.rceil",
+            {"code_layout": "stream_6bit", "scale_layout": "scale_cdna4"},
+        ),
+        ("quantize/mxfp8_e4m3.rceil", {"scale_layout": "deepgemm.ue8m0"}),
+        ("quantize/fp8_1x128.deepgemm", {"scale_layout": "deepgemm.mn_major"}),
+        (
+            "dequantize/mxfp4.gguf",
+            {"code_layout": "gpt_oss.blocks", "scale_layout": "deepgemm.ue8m0"},
+        ),
+        ("dequantize/q4_0.gguf", {"code_layout": "gptq.int4"}),
+    ],
+)
+def test_every_shape(contract, options):
+    kernel = in_tree_kernel(contract, options, get_target(), None)
+    result = run_check(kernel, "shapes", Settings()).result
+    assert (result.status, result.reason) == ("pass", "")
+
+
+@pytest.mark.parametrize(
+    ("contract", "layout"),
+    [("quantize/int4.ft", "gptq.int4"), ("quantize/mxfp4.floor", "awq.int4")],
+)
+def test_a_layout_for_other_codes_is_refused(contract, layout):
+    with pytest.raises(InputError, match="holds uint4 codes"):
+        get_contract(contract, {"code_layout": layout})
