@@ -10,6 +10,7 @@ from bitparity import device
 from bitparity.conformance.contracts.base import Contract
 from bitparity.conformance.contracts.cast import Cast
 from bitparity.conformance.contracts.catalogue import contract_names, get_contract
+from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
 from bitparity.conformance.contracts.fused_cast import FusedCast
@@ -18,6 +19,7 @@ from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.in_tree_recipes import dequantizer, quantizer, quick_declarations
 from bitparity.conformance.in_tree_scales import SCALE_OPTIONS, scale_launcher
 from bitparity.conformance.kernel import Kernel, make_kernel
+from bitparity.device.containers import pack_blocks, unpack_blocks
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.device.targets import Target
 from bitparity.reference.errors import InputError
@@ -51,6 +53,8 @@ _MORE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("dequantize/nvfp4.trtllm", _SWIZZLED_EXPERTS | {"out_dtype": "float16"}),
     ("pack/scale_128x4", {"experts": True}),
     ("unpack/scale_128x4", {"experts": True}),
+    ("pack/ft.sm80.int4", {"experts": True}),
+    ("unpack/gptq.int3", {"experts": True}),
     *SCALE_OPTIONS,
 ]
 
@@ -66,6 +70,8 @@ def _thorough_options() -> Iterator[tuple[str, dict[str, Any]]]:
                 yield from (
                     (name, {"overflow": overflow}) for overflow in ("saturate", "nonfinite")
                 )
+        elif family in ("pack", "unpack"):
+            yield name, {"experts": True}
         elif family == "quantize":
             yield name, _SWIZZLED_EXPERTS
     for rounding in ROUNDINGS[1:-1]:
@@ -133,6 +139,10 @@ def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
             return lambda array: device.pack(array, layout, sources=sources)
         case Unpack(layout=layout):
             return lambda buffer, shape: device.unpack(buffer, layout, shape, sources=sources)
+        case PackBlocks(container=container):
+            return lambda *parts: pack_blocks(parts, container, sources=sources)
+        case UnpackBlocks(container=container):
+            return lambda buffer, shape: unpack_blocks(buffer, container, shape, sources=sources)
         case Quantize():
             return quantizer(contract, sources)
         case Dequantize():

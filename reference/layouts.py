@@ -1,6 +1,7 @@
 """The table of layouts."""
 
 from bitparity.reference.code_layouts import CODE_LAYOUTS
+from bitparity.reference.containers import CONTAINERS
 from bitparity.reference.errors import InputError, one_of
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.layout_record import Layout
@@ -31,11 +32,18 @@ LAYOUTS: dict[str, Layout] = {
 
 
 def layout(name: str | Layout) -> Layout:
-    return name if isinstance(name, Layout) else LAYOUTS[one_of("layout", name, LAYOUTS)]
+    if isinstance(name, Layout):
+        return name
+    if one_of("layout", name, [*LAYOUTS, *CONTAINERS]) in CONTAINERS:
+        raise InputError(
+            f"layout is {name!r}, which holds codes and scales together; give it to pack() or "
+            "unpack(), and name a layout of one array here."
+        )
+    return LAYOUTS[name]
 
 
 def register_layout(entry: Layout) -> Layout:
     """Add a layout to the table, which also gives it its contracts."""
-    if LAYOUTS.setdefault(entry.name, entry) != entry:
+    if entry.name in CONTAINERS or LAYOUTS.setdefault(entry.name, entry) != entry:
         raise InputError(f"another layout is already named {entry.name!r}; choose a new name.")
     return entry

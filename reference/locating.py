@@ -1,13 +1,16 @@
 """Where an element lands in a layout's buffer, and what a byte of that buffer holds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bitparity.reference.arrays import Shape
-from bitparity.reference.errors import InputError, whole_number
+from bitparity.reference.container_packing import places
+from bitparity.reference.container_record import Container
+from bitparity.reference.containers import CONTAINERS
+from bitparity.reference.errors import InputError, one_of, whole_number
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout as get_layout
 from bitparity.reference.packing import as_shape
@@ -26,25 +29,35 @@ class Fragment:
 
 
 def locate(
-    layout: str | Layout, shape: Sequence[int], index: Sequence[int], *, itemsize: int | None = None
+    layout: str | Layout,
+    shape: Sequence[int],
+    index: Sequence[int],
+    *,
+    itemsize: int | None = None,
+    array: str = "codes",
 ) -> list[Fragment]:
     """Where element `index` of an array of `shape` lands: a fragment for each byte it touches.
 
     `itemsize` is for a layout of whole items, and defaults to that of its usual ones.
+    `array` names the part of a container that `index` counts in; `shape` is that of its codes.
     """
+    if isinstance(layout, str) and layout in CONTAINERS:
+        return _locate_in_block(CONTAINERS[layout], as_shape(shape), array, index)
     layout, shape = get_layout(layout), as_shape(shape)
-    return _fragments(layout, shape, as_index(index, shape), _width(layout, itemsize))
+    return _fragments(layout, shape, _as_index(index, shape), _width(layout, itemsize))
 
 
 def occupants(
     layout: str | Layout, shape: Sequence[int], byte: int, *, itemsize: int | None = None
 ) -> list[Fragment]:
     """What lives at a byte of the buffer, from its low bits up. Padding gives no fragment."""
+    if isinstance(layout, str) and layout in CONTAINERS:
+        return _occupants_of_block(CONTAINERS[layout], as_shape(shape), byte)
     layout, shape = get_layout(layout), as_shape(shape)
     width = _width(layout, itemsize)
     unit = layout.word_bytes if layout.bits else width // 8
     size = math.prod(layout.buffer_shape(shape)) * unit
-    word, within = divmod(as_byte(byte, size), unit)
+    word, within = divmod(_as_byte(byte, size), unit)
     *outer, fields = layout.extents(shape)
     lines, words = math.prod(outer), layout.words_for(fields)
     expert, word = divmod(word, lines * words)
@@ -52,14 +65,14 @@ def occupants(
     start = 8 * (word * unit + within)
     found = []
     for field in range(start // width, min((start + 7) // width + 1, fields)):
-        at = element_at(layout, shape, line * fields + field)
+        at = _element_at(layout, shape, line * fields + field)
         index = (*map(int, np.unravel_index(expert, shape[:-2])), *at)[-len(shape) :]
         if all(i < n for i, n in zip(index, shape, strict=True)):
             found += [each for each in _fragments(layout, shape, index, width) if each.byte == byte]
     return sorted(found, key=lambda each: each.bit)
 
 
-def position_of(layout: Layout, shape: Shape, row: int, column: int) -> int:
+def _position_of(layout: Layout, shape: Shape, row: int, column: int) -> int:
     """How many elements of its matrix, padding included, come before this one in `order`."""
     sizes, position = layout.digit_sizes(shape), 0
     for name in layout.memory_order:
@@ -68,8 +81,8 @@ def position_of(layout: Layout, shape: Shape, row: int, column: int) -> int:
     return position
 
 
-def element_at(layout: Layout, shape: Shape, position: int) -> tuple[int, int]:
-    """The inverse of `position_of`."""
+def _element_at(layout: Layout, shape: Shape, position: int) -> tuple[int, int]:
+    """The inverse of `_position_of`."""
     sizes, along = layout.digit_sizes(shape), [0, 0]
     for name in reversed(layout.memory_order):
         position, value = divmod(position, sizes[name])
@@ -77,7 +90,7 @@ def element_at(layout: Layout, shape: Shape, position: int) -> tuple[int, int]:
     return along[0], along[1]
 
 
-def as_index(index: Sequence[int], shape: Shape) -> Shape:
+def _as_index(index: Sequence[int], shape: Shape) -> Shape:
     if not isinstance(index, Sequence) or len(index) != len(shape) or 0 in shape:
         raise InputError(f"index is {index!r}; name an element of an array of shape {shape}.")
     return tuple(
@@ -86,7 +99,7 @@ def as_index(index: Sequence[int], shape: Shape) -> Shape:
     )
 
 
-def as_byte(byte: int, size: int) -> int:
+def _as_byte(byte: int, size: int) -> int:
     if not size:
         raise InputError(f"byte is {byte!r}, but the buffer is empty; give a shape without a 0.")
     return whole_number("byte", byte, 0, size - 1)
@@ -103,7 +116,7 @@ def _width(layout: Layout, itemsize: int | None) -> int:
 def _fragments(layout: Layout, shape: Shape, index: Shape, width: int) -> list[Fragment]:
     *outer, fields = layout.extents(shape)
     lines, words = math.prod(outer), layout.words_for(fields)
-    line, field = divmod(position_of(layout, shape, *(0, *index)[-2:]), fields)
+    line, field = divmod(_position_of(layout, shape, *(0, *index)[-2:]), fields)
     expert = int(np.ravel_multi_index(index[:-2], shape[:-2])) if len(shape) > 2 else 0
     unit = layout.word_bytes if layout.bits else width // 8
     start, stop = field * width, (field + 1) * width
@@ -116,3 +129,29 @@ def _fragments(layout: Layout, shape: Shape, index: Shape, width: int) -> list[F
         byte = (expert * lines * words + in_matrix) * unit + within
         fragments.append(Fragment(index, byte, bit, high - low, shift))
     return fragments
+
+
+def _locate_in_block(
+    container: Container, shape: Shape, array: str, index: Sequence[int]
+) -> list[Fragment]:
+    part = container.by_name[one_of("array", array, container.by_name)]
+    part_shape = container.part_shape(array, shape)
+    at = _as_index(index, part_shape)
+    found = _in_block(container, shape, int(np.ravel_multi_index(at, part_shape)) // part.count)
+    return [each for each in found if (each.array, each.index) == (array, at)]
+
+
+def _occupants_of_block(container: Container, shape: Shape, byte: int) -> list[Fragment]:
+    block = _as_byte(byte, math.prod(container.buffer_shape(shape))) // container.block_bytes
+    found = (each for each in _in_block(container, shape, block) if each.byte == byte)
+    return sorted(found, key=lambda each: each.bit)
+
+
+def _in_block(container: Container, shape: Shape, block: int) -> Iterator[Fragment]:
+    *leading, in_row = map(int, np.unravel_index(block, container.blocks(shape)))
+    for part in container.parts:
+        for strand in part.strands:
+            for number, (byte, bit) in enumerate(zip(*places(strand), strict=True), strand.first):
+                index = (*leading, in_row * part.count + number)
+                in_buffer = block * container.block_bytes + int(byte)
+                yield Fragment(index, in_buffer, int(bit), strand.width, strand.shift, part.name)

@@ -2,22 +2,34 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from bitparity.reference.arrays import Array, Shape, as_array, as_integers, round_up
+from bitparity.reference.container_packing import pack_blocks, unpack_blocks
+from bitparity.reference.containers import CONTAINERS
 from bitparity.reference.errors import InputError, flag, whole_number
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout as get_layout
+from bitparity.reference.quantized import Quantized
 
 
-def pack(array: ArrayLike, layout: str | Layout) -> Array:
+def pack(array: ArrayLike | Quantized, layout: str | Layout) -> Array:
     """`array` in the layout, with zero padding. Each expert (leading axis) is padded alone.
 
     A layout of bit fields gives its own words and, unless it has an offset, stores negative
-    integers in two's complement. Any other keeps the dtype.
+    integers in two's complement. Any other keeps the dtype. A container, such as "gguf.q8_0",
+    takes a whole Quantized and gives uint8.
     """
+    if isinstance(layout, str) and layout in CONTAINERS:
+        return pack_blocks(array, CONTAINERS[layout])
+    if isinstance(array, Quantized):
+        raise InputError(
+            f"array is a Quantized, but {get_layout(layout).name} holds one array; pack its "
+            f"codes or its scales."
+        )
     layout = get_layout(layout)
     elements = as_array("array", array)
     if elements.dtype.kind in "OUS":
@@ -38,11 +50,14 @@ def pack(array: ArrayLike, layout: str | Layout) -> Array:
 
 def unpack(
     buffer: ArrayLike, layout: str | Layout, shape: Sequence[int], *, signed: bool = False
-) -> Array:
+) -> Any:
     """The array of `shape` that `buffer` holds. The buffer may have any shape, and be longer.
 
     `signed` reads bit fields as two's complement, in a layout that takes codes of either kind.
+    A container gives a Quantized whose codes have that shape.
     """
+    if isinstance(layout, str) and layout in CONTAINERS:
+        return unpack_blocks(as_array("buffer", buffer), CONTAINERS[layout], as_shape(shape))
     layout = get_layout(layout)
     logical = as_shape(shape)
     padded = unpack_with_padding(as_array("buffer", buffer), layout, logical)
@@ -63,7 +78,8 @@ def convert(
 
     `add` goes between signed and unsigned codes, and `transpose` between [K, N] and [N, K].
     """
-    codes = unpack(buffer, source, shape, signed=bool(get_layout(target).signed) and not add)
+    source, target = get_layout(source), get_layout(target)
+    codes = unpack(buffer, source, shape, signed=bool(target.signed) and not add)
     if whole_number("add", add, -255, 255):
         codes = as_integers("buffer", codes, -128, 255, "codes").astype(np.int16) + add
     if flag("transpose", transpose):

@@ -85,7 +85,7 @@ def block_scale_interleave_reverse(scales: ArrayLike) -> Array:
             f"scales has shape {buffer.shape}; reshape it to its padded size, with rows a "
             "multiple of 128 and columns a multiple of 4."
         )
-    return unpack(buffer, "scale_128x4", buffer.shape)
+    return np.asarray(unpack(buffer, "scale_128x4", buffer.shape))
 
 
 def _recipe(names: tuple[str, str], sf_vec_size: int, sf_type: int) -> Recipe:

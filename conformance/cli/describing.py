@@ -3,11 +3,13 @@
 import textwrap
 from collections.abc import Callable, Sequence
 
-from bitparity.conformance.cli.drawing import draw_tile
+from bitparity.conformance.cli.drawing import draw_block, draw_tile
 from bitparity.conformance.contracts.catalogue import contract_names, get_contract
+from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.wording import format_facts
 from bitparity.conformance.key_values import parse_settings
+from bitparity.reference.containers import CONTAINERS
 from bitparity.reference.errors import one_of
 from bitparity.reference.formats import FORMATS
 from bitparity.reference.layouts import LAYOUTS
@@ -37,7 +39,9 @@ _TABLES: dict[str, Callable[[], Rows]] = {
         (name, f"{entry.element} under {entry.scale_format}, block {entry.block}", entry.evidence)
         for name, entry in RECIPES.items()
     ],
-    "layouts": lambda: [(name, entry.summary, entry.evidence) for name, entry in LAYOUTS.items()],
+    "layouts": lambda: [
+        (name, entry.summary, entry.evidence) for name, entry in (LAYOUTS | CONTAINERS).items()
+    ],
     "contracts": lambda: [(name, get_contract(name).signature()) for name in contract_names()],
     "checks": _checks,
     "libraries": _libraries,
@@ -59,7 +63,12 @@ def _columns(rows: Rows) -> str:
 
 def explanation(name: str, settings: Sequence[str]) -> str:
     """A recipe's, layout's or format's bare name stands for its first contract."""
-    for family, table in (("quantize", RECIPES), ("pack", LAYOUTS), ("cast", FORMATS)):
+    for family, table in (
+        ("quantize", RECIPES),
+        ("pack", LAYOUTS),
+        ("unpack", CONTAINERS),
+        ("cast", FORMATS),
+    ):
         if name in table:
             name = f"{family}/{name}"
     contract = get_contract(name, parse_settings(settings))
@@ -86,4 +95,6 @@ def explanation(name: str, settings: Sequence[str]) -> str:
             parts.append("\n".join([heading, *wrapped]))
     if isinstance(contract, Pack | Unpack):
         parts.append("\n  ".join(["One tile", *draw_tile(contract.layout)]))
+    elif isinstance(contract, PackBlocks | UnpackBlocks):
+        parts.append("\n  ".join(["One block", *draw_block(contract.container)]))
     return printable("\n\n".join(parts))

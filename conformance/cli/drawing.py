@@ -1,6 +1,8 @@
 """A picture of one tile of a layout, for `bitparity explain`."""
 
 from bitparity.reference.arrays import round_up
+from bitparity.reference.container_packing import places
+from bitparity.reference.container_record import Container
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.locating import locate
 
@@ -30,6 +32,29 @@ def draw_tile(layout: Layout) -> list[str]:
     unit = "The byte" if in_bytes else "The byte.bit"
     caption = f"{unit} at which the element in row r, column c starts, for shape {list(shape)}:"
     return [caption, *_panels(cells, down, across)]
+
+
+def draw_block(container: Container) -> list[str]:
+    """Each run of bytes that holds consecutive elements, in the order of memory."""
+    runs = []
+    for part in container.parts:
+        for strand in part.strands:
+            byte, bit = places(strand)
+            length = strand.steps[-1][0] if strand.steps else 1
+            for start in range(0, strand.count, length):
+                first = strand.first + start
+                what = f"{part.name}[{first}:{first + length}]" if part.count > 1 else part.name
+                if strand.width < part.bits:
+                    what += f", bits {_span(strand.shift, strand.width)}"
+                where = (
+                    f"bytes {_span(byte[start], length):<7}  bits {_span(bit[start], strand.width)}"
+                )
+                runs.append((byte[start], bit[start], f"{where}  {what}"))
+    return [text for *_, text in sorted(runs)]
+
+
+def _span(first: int, count: int) -> str:
+    return f"{first}-{first + count - 1}" if count > 1 else str(first)
 
 
 def _panels(cells: list[list[str]], down: str, across: str) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from bitparity.conformance.contracts.base import Contract
 from bitparity.conformance.contracts.cast import Cast
+from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
 from bitparity.conformance.contracts.fused_cast import FusedCast
@@ -13,6 +14,7 @@ from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.contracts.scale_rules import SCALE_RULES, scale_contract, scale_fields
+from bitparity.reference.containers import CONTAINERS
 from bitparity.reference.errors import InputError, unknown_name
 from bitparity.reference.formats import FORMATS, get_format
 from bitparity.reference.layouts import LAYOUTS
@@ -32,6 +34,20 @@ def _cast_formats() -> list[str]:
     return [name for name in FORMATS if name != "fp32"]
 
 
+def _layout_family(
+    of_arrays: type[Pack | Unpack],
+    of_blocks: type[PackBlocks | UnpackBlocks],
+    containers: list[str],
+) -> Family:
+    def fields(subject: str, options: Options) -> dict[str, Any]:
+        return (of_blocks if subject in CONTAINERS else of_arrays).fields_from(subject, options)
+
+    def make(**fields: Any) -> Contract:
+        return of_blocks(**fields) if "container" in fields else of_arrays(**fields)
+
+    return Family(make, fields, lambda: [*LAYOUTS, *containers])
+
+
 FAMILIES = {
     "cast": Family(Cast, Cast.fields_from, _cast_formats),
     "decode": Family(Decode, Decode.fields_from, _cast_formats),
@@ -39,8 +55,10 @@ FAMILIES = {
     "quantize": Family(Quantize, Quantize.fields_from, RECIPES.keys),
     "dequantize": Family(Dequantize, Dequantize.fields_from, RECIPES.keys),
     "scale": Family(scale_contract, scale_fields, SCALE_RULES.keys),
-    "pack": Family(Pack, Pack.fields_from, LAYOUTS.keys),
-    "unpack": Family(Unpack, Unpack.fields_from, LAYOUTS.keys),
+    "pack": _layout_family(
+        Pack, PackBlocks, [n for n, c in CONTAINERS.items() if not c.decode_only]
+    ),
+    "unpack": _layout_family(Unpack, UnpackBlocks, list(CONTAINERS)),
 }
 # Users' own contracts, by their full names.
 REGISTERED: dict[str, Family] = {}
