@@ -14,11 +14,13 @@ from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
 from bitparity.conformance.contracts.fused_cast import FusedCast
+from bitparity.conformance.contracts.gptq import GptqCheckpoint
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.in_tree_recipes import dequantizer, quantizer, quick_declarations
 from bitparity.conformance.in_tree_scales import SCALE_OPTIONS, scale_launcher
 from bitparity.conformance.kernel import Kernel, make_kernel
+from bitparity.device import gptq
 from bitparity.device.containers import pack_blocks, unpack_blocks
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.device.targets import Target
@@ -55,6 +57,7 @@ _MORE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("unpack/scale_128x4", {"experts": True}),
     ("pack/ft.sm80.int4", {"experts": True}),
     ("unpack/gptq.int3", {"experts": True}),
+    ("checkpoint/gptq", {"bits": 3, "version": 2}),
     *SCALE_OPTIONS,
 ]
 
@@ -143,6 +146,10 @@ def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
             return lambda *parts: pack_blocks(parts, container, sources=sources)
         case UnpackBlocks(container=container):
             return lambda buffer, shape: unpack_blocks(buffer, container, shape, sources=sources)
+        case GptqCheckpoint(bits=bits, version=version):
+            return lambda *tensors: gptq.dequantize(
+                *tensors, bits=bits, version=version, sources=sources
+            )
         case Quantize():
             return quantizer(contract, sources)
         case Dequantize():

@@ -17,7 +17,7 @@ def _stream(bits: int) -> Layout:
         order="R | C c",
         bits=bits,
         role="codes",
-        summary=f"{count} codes in {count * bits // 8} byte(s), low bits first"
+        summary=f"{bits}-bit codes end to end along each row, low bits first"
         + (": densely packed FP6" if fp6 else ""),
         source=f"NVIDIA/cutlass include/cutlass/subbyte_reference.h{fp6}",
         evidence=Evidence.SOURCE,
@@ -34,7 +34,7 @@ def _compressed_tensors(bits: int) -> Layout:
         signed=True,
         offset=1 << (bits - 1),
         role="codes",
-        summary=f"weight_packed: signed [N, K] codes as a {bits}-bit stream along K",
+        summary=f"weight_packed: signed [N, K] codes, {bits} bits each, streamed along K",
         source=_COMPRESSED_TENSORS,
         evidence=Evidence.REAL_CODE,
     )
@@ -51,7 +51,7 @@ def _compressed_tensors_zeros(bits: int) -> Layout:
         signed=True,
         offset=1 << (bits - 1),
         role="zero_points",
-        summary=f"weight_zero_point: signed [N, groups] codes as a {bits}-bit stream along N",
+        summary=f"weight_zero_point: signed [N, groups] codes, {bits} bits each, streamed along N",
         source=f"{_COMPRESSED_TENSORS} with packed_dim=0",
         evidence=Evidence.REAL_CODE,
     )

@@ -5,8 +5,15 @@ from numpy.typing import ArrayLike
 
 from bitparity.reference.arrays import Array, as_array, as_floats, as_integers
 from bitparity.reference.errors import InputError, one_of, whole_number
+from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout
 from bitparity.reference.packing import unpack
+
+
+def layouts_of(bits: int, version: int) -> tuple[Layout, Layout]:
+    """Those of `qweight` and of `qzeros`."""
+    name = f"gptq.int{one_of('bits', str(bits), ('2', '3', '4', '8'))}"
+    return layout(name), layout(f"{name}.zeros_v{whole_number('version', version, 1, 2)}")
 
 
 def dequantize(
@@ -22,17 +29,15 @@ def dequantize(
 
     `g_idx` gives each row's group. Without it, the groups are equal runs of rows.
     """
-    name = f"gptq.int{one_of('bits', str(bits), ('2', '3', '4', '8'))}"
+    weight_layout, zero_layout = layouts_of(bits, version)
     words, steps = as_array("qweight", qweight), as_floats("scales", scales)
-    if words.ndim != 2 or steps.ndim != 2 or words.shape[1] != steps.shape[1] or not len(steps):
+    if words.ndim != 2 or steps.ndim != 2 or words.shape[1] != steps.shape[1]:
         raise InputError(
             f"qweight has shape {words.shape} and scales {steps.shape}; give "
             "[K * bits / 32, N] and [groups, N]."
         )
-    codes = unpack(words, name, layout(name).unpacked_shape(words.shape))
-    zero_points = unpack(
-        qzeros, f"{name}.zeros_v{whole_number('version', version, 1, 2)}", steps.shape
-    )
+    codes = unpack(words, weight_layout, weight_layout.unpacked_shape(words.shape))
+    zero_points = unpack(qzeros, zero_layout, steps.shape)
     groups = _groups(g_idx, len(codes), len(steps))
     with np.errstate(all="ignore"):
         exact = steps[groups].astype(np.float64) * (codes.astype(np.int16) - zero_points[groups])
@@ -51,7 +56,7 @@ def sort_by_group(codes: ArrayLike, g_idx: ArrayLike) -> tuple[Array, Array]:
 
 def _groups(g_idx: ArrayLike | None, rows: int, count: int) -> Array:
     if g_idx is None:
-        if rows % count:
+        if not count or rows % count:
             raise InputError(f"{rows} rows do not make {count} equal groups; pass g_idx.")
         return np.repeat(np.arange(count), rows // count)
     groups = as_integers("g_idx", g_idx, 0, count - 1, "groups")

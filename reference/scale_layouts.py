@@ -17,7 +17,10 @@ def _shuffled(block: int) -> tuple[Layout, Layout]:
         rows=f"R {digits}",
         order="R j i | C",
         role="weights",
-        summary=f"whole rows of bytes, every {block // 8} of each {block} gathered together",
+        summary=(
+            f"whole rows of bytes, each {block} in the order 0, {block // 8}, "
+            f"{block // 4}, ..., 1, ..."
+        ),
         notes=(when, "It takes [N, K] weights; pack 4-bit codes into nibbles first."),
         source=_FLASHINFER,
         evidence=Evidence.SOURCE,

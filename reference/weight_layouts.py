@@ -89,7 +89,7 @@ def _gptq(bits: int) -> tuple[Layout, ...]:
         rows=f"R r:{whole_words}",
         transposed=True,
         role="weights",
-        summary=f"qweight: a {bits}-bit stream down each column",
+        summary=f"qweight: {bits}-bit codes streamed down each column",
         notes=("Rows keep their order under act-order; g_idx gives each row's group.",),
         source=_GPTQ,
         evidence=Evidence.REAL_CODE,
@@ -100,7 +100,7 @@ def _gptq(bits: int) -> tuple[Layout, ...]:
         "R | C c",
         columns=f"C c:{whole_words}",
         role="zero_points",
-        summary=f"qzeros of gptq_v2: a {bits}-bit stream along each row",
+        summary=f"qzeros of gptq_v2: {bits}-bit codes streamed along each row",
         source=_GPTQ_V2,
         evidence=Evidence.SOURCE,
     )

@@ -10,6 +10,7 @@ from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
 from bitparity.conformance.contracts.fused_cast import FusedCast
+from bitparity.conformance.contracts.gptq import GptqCheckpoint
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.quantize import Quantize
@@ -59,6 +60,7 @@ FAMILIES = {
         Pack, PackBlocks, [n for n, c in CONTAINERS.items() if not c.decode_only]
     ),
     "unpack": _layout_family(Unpack, UnpackBlocks, list(CONTAINERS)),
+    "checkpoint": Family(GptqCheckpoint, GptqCheckpoint.fields_from, lambda: ["gptq"]),
 }
 # Users' own contracts, by their full names.
 REGISTERED: dict[str, Family] = {}

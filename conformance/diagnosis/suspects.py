@@ -10,6 +10,7 @@ from bitparity.conformance.contracts.cast import Cast
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
 from bitparity.conformance.contracts.fused_cast import FusedCast
+from bitparity.conformance.contracts.gptq import GptqCheckpoint
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.ports import Storage
 from bitparity.conformance.contracts.quantize import Quantize
@@ -66,8 +67,22 @@ def suspects_for(contract: Contract) -> Iterator[Suspect]:
                     _other_contract("unpack", layout.name, f"it reads {layout.name}", contract),
                     prepare=prepare,
                 )
+        case GptqCheckpoint():
+            yield from _gptq_suspects(contract)
         case _:
             yield from scale_suspects(contract)
+
+
+def _gptq_suspects(contract: GptqCheckpoint) -> Iterator[Suspect]:
+    in_order = changing("g_idx", lambda g: np.arange(len(g))[:, None] // contract.group)
+    yield Suspect("g-idx-ignored", "groups", "it ignores g_idx", contract, in_order)
+    other, step = (2, -1) if contract.version == 1 else (1, 1)
+    shifted = changing("zero_points", lambda z: (z.astype(np.int16) + step) % (1 << contract.bits))
+    # Version 2 can hold every zero point that either reading gives.
+    suspect = convention(
+        "version", other, f"it reads qzeros as version {other}", replace(contract, version=2)
+    )
+    yield replace(suspect, prepare=shifted)
 
 
 def _other_contract(family: str, subject: str, text: str, contract: Contract) -> Suspect:

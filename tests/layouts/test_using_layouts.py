@@ -10,6 +10,7 @@ from bitparity import reference as ref
 from bitparity.conformance import check, identify
 from bitparity.conformance.cli.describing import explanation
 from bitparity.conformance.cli.drawing import draw_tile
+from bitparity.device import gptq
 from bitparity.reference.layouts import LAYOUTS
 
 
@@ -117,3 +118,24 @@ def test_identify_names_one_layout(layout):
         return device.pack(array, layout)
 
     assert [match.contract for match in identify(kernel, "pack").matches] == [f"pack/{layout}"]
+
+
+@pytest.mark.parametrize("cause", ["g-idx-ignored", "version=2"])
+def test_a_gptq_readers_fault_is_named(cause):
+    def reader(qweight, qzeros, scales, g_idx):
+        if cause == "version=2":
+            return gptq.dequantize(qweight, qzeros, scales, g_idx, version=2)
+        return gptq.dequantize(qweight, qzeros, scales, g_idx.sort().values)
+
+    verdict = check(reader, "checkpoint/gptq", skip=["shapes", "strides", "memory", "repeat"])
+    assert [result.failure.cause.id for result in verdict.results if result.failed] == [cause]
+
+
+def test_no_two_layouts_give_the_same_buffers():
+    def fingerprint(layout):
+        """On a shape that every layout holds, and on one that shows its padding."""
+        codes = 1 + np.random.default_rng(0).integers(0, 255, (256, 256)) % layout.code_range[1]
+        whole = ref.pack(codes.astype(layout.format.code_dtype), layout)
+        return whole.tobytes(), whole.shape, layout.grain, layout.buffer_shape(layout.grain)
+
+    assert len(set(map(fingerprint, LAYOUTS.values()))) == len(LAYOUTS)

@@ -1,0 +1,24 @@
+"""The generated catalogue is current, and the manual's examples run."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_catalogue_is_current():
+    # In a fresh process, since other tests register layouts and recipes of their own.
+    generated = subprocess.check_output([sys.executable, DOCS / "write_catalogue.py"], text=True)
+    fix = "run: python docs/write_catalogue.py > docs/catalogue.md"
+    assert (DOCS / "catalogue.md").read_text() == generated, fix
+
+
+@pytest.mark.parametrize("page", ["layouts.md", "scale-rules.md"])
+def test_the_examples_hold(page):
+    examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    assert examples
+    exec("\n".join(examples), {})
