@@ -1,0 +1,100 @@
+"""Every kernel compiles for every architecture, and uses the conversions that the chip has."""
+
+import re
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from bitparity.conformance.examination import Examination
+from bitparity.conformance.in_tree import in_tree_kernels
+from bitparity.conformance.raw_cuda import kernels_in_file
+from bitparity.conformance.settings import Settings
+from bitparity.device import host
+from bitparity.device.nvrtc import compile_for
+from bitparity.device.program import KERNEL_FOLDER
+from bitparity.device.targets import get_target
+
+ARCHITECTURES = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"]
+FP8, MX = ARCHITECTURES[1:], ARCHITECTURES[3:]
+
+
+def launches_of(kernel):
+    """The programs that one call would launch, each cut down to the entry that it uses."""
+    launched = []
+    examination = Examination(kernel, Settings())
+    plan = list(examination.plans())[-1 if "float64" not in kernel.dtypes else 0]
+    inputs = examination.ordinary(plan.plain_shape(), plan.dtype).inputs
+    with mock.patch.object(
+        host,
+        "launch",
+        lambda program, entry, *_: launched.append(replace(program, entries=(entry,))),
+    ):
+        examination.caller.plainly(inputs)
+    return launched
+
+
+@cache
+def launches_by_contract():
+    return {
+        kernel.contract.id: launches_of(kernel)
+        for kernel in in_tree_kernels(get_target("host"), thorough=False)
+    }
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_every_kernel_compiles(architecture):
+    programs = {program for launched in launches_by_contract().values() for program in launched}
+    assert {program.path for program in programs} == set(KERNEL_FOLDER.glob("*.cu"))
+    # One unit for each file, since starting NVRTC costs more than a kernel does.
+    for path in KERNEL_FOLDER.glob("*.cu"):
+        own = sorted((p for p in programs if p.path == path), key=lambda p: (p.entries, p.appendix))
+        unit = replace(
+            own[0],
+            entries=tuple(p.entries[0].replace("Chosen", f"Chosen{i}") for i, p in enumerate(own)),
+            appendix="".join(p.appendix.replace("Chosen", f"Chosen{i}") for i, p in enumerate(own)),
+        )
+        compiled = compile_for(unit, architecture)
+        assert compiled.code.startswith(b"\x7fELF")
+        assert set(compiled.symbols) == set(unit.entries)
+
+
+@pytest.mark.parametrize(
+    ("contract", "instruction", "architectures"),
+    [
+        ("cast/e4m3fn", "cvt.rn.satfinite.e4m3x2.f32", FP8),
+        ("cast/e5m2", "cvt.rn.satfinite.e5m2x2.f32", FP8),
+        ("cast/e2m1", "cvt.rn.satfinite.e2m1x2.f32", MX),
+        ("cast/e2m3", "cvt.rn.satfinite.e2m3x2.f32", MX),
+        ("cast/e3m2", "cvt.rn.satfinite.e3m2x2.f32", MX),
+        ("cast/e8m0+overflow-saturate+rounding-up", "cvt.rp.satfinite.ue8m0x2.f32", MX),
+        ("cast/bf16", "cvt.rn.bf16x2.f32", ARCHITECTURES),
+        ("cast/fp16", "cvt.rn.f16x2.f32", ARCHITECTURES),
+        ("decode/e4m3fn", "cvt.rn.f16x2.e4m3x2", FP8),
+        ("decode/e2m1", "cvt.rn.f16x2.e2m1x2", MX),
+        ("fused/cast", "cvt.rn.satfinite.e4m3x2.f32", FP8),
+        ("quantize/mxfp4.floor", "cvt.rn.satfinite.e2m1x2.f32", MX),
+        ("quantize/nvfp4.trtllm", "rcp.approx.ftz.f32", ARCHITECTURES),
+    ],
+)
+def test_hardware_conversions_are_used_where_they_exist(contract, instruction, architectures):
+    (program,) = launches_by_contract()[contract]
+    ptx = {
+        architecture: compile_for(program, architecture, "ptx").code.decode()
+        for architecture in ARCHITECTURES
+    }
+    assert [
+        architecture for architecture, text in ptx.items() if instruction in text
+    ] == architectures
+    assert not re.search(r"\.ftz|div\.(approx|full)", ptx["sm_90a"].replace("rcp.approx.ftz", ""))
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_100a"])
+def test_a_users_kernel_compiles_with_cudas_headers(architecture):
+    (kernel,) = kernels_in_file(
+        Path(__file__).parents[2] / "examples/cuda_mxfp8.cu", "", None, {"device": "cpu"}
+    )
+    (program,) = launches_of(kernel)
+    assert compile_for(program, architecture).code.startswith(b"\x7fELF")

@@ -1,0 +1,69 @@
+import multiprocessing
+import time
+
+import pytest
+
+from bitparity.device.cache import cached_build
+from bitparity.device.program import Program
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BITPARITY_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def test_an_entry_is_built_once_for_each_key():
+    assert cached_build(["a"], lambda: b"first")[1] == b"first"
+    assert cached_build(["a"], lambda: b"second")[1] == b"first"
+    assert cached_build(["a", ""], lambda: b"third")[1] == b"third"
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:-1], lambda data: b"X" + data[1:]]
+)
+def test_a_damaged_entry_is_built_again(damage):
+    path, _ = cached_build(["a"], lambda: b"first")
+    path.write_bytes(damage(path.read_bytes()))
+    assert cached_build(["a"], lambda: b"healed")[1] == b"healed"
+    assert cached_build(["a"], lambda: b"unused")[1] == b"healed"
+
+
+def test_a_folder_that_cannot_be_written_does_not_stop_a_build(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("BITPARITY_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    path, contents = cached_build(["unwritable"], lambda: b"built")
+    assert contents == b"built"
+    assert path.read_bytes().startswith(b"built")
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_parallel_workers_share_one_build(tmp_path):
+    def build():
+        with open(tmp_path / "builds", "a") as log:
+            log.write("x")
+        time.sleep(0.2)
+        return b"built" * 100_000
+
+    def work():
+        assert cached_build(["shared"], build)[1] == b"built" * 100_000
+
+    workers = [multiprocessing.get_context("fork").Process(target=work) for _ in range(6)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0] * 6
+    assert (tmp_path / "builds").read_text() == "x"
+
+
+def test_the_key_follows_nested_headers(tmp_path):
+    for name, text in {
+        "a.cu": '#include "b.cuh"',
+        "b.cuh": '#include "c.cuh"',
+        "c.cuh": "// one",
+    }.items():
+        (tmp_path / name).write_text(text)
+    program = Program(tmp_path / "a.cu", ())
+    before = program.fingerprint()
+    (tmp_path / "c.cuh").write_text("// two")
+    assert program.fingerprint() != before

@@ -1,0 +1,96 @@
+"""The shape of the package: its imports, its packaging, and the cost of its plugin."""
+
+import ast
+import subprocess
+import sys
+import tomllib
+from fnmatch import fnmatch
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SETUPTOOLS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]
+MAY_IMPORT = {
+    "reference": {"reference"},
+    "device": {"device", "reference"},
+    "reports": {"reports", "reference"},
+    "conformance": {"conformance", "device", "reports", "reference"},
+}
+
+
+def imports_of(folder):
+    found = set()
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{path} has a relative import"
+                found |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return found
+
+
+@pytest.mark.parametrize("folder", MAY_IMPORT)
+def test_imports_run_one_way(folder):
+    ours = {name.split(".")[1] for name in imports_of(folder) if name.startswith("bitparity.")}
+    assert ours <= MAY_IMPORT[folder]
+
+
+def test_the_reference_needs_only_numpy_and_ml_dtypes():
+    packages = {name.partition(".")[0] for name in imports_of("reference")}
+    assert packages - set(sys.stdlib_module_names) == {"bitparity", "numpy", "ml_dtypes"}
+
+
+def test_kernels_read_the_references_records_and_never_its_arithmetic():
+    used = {
+        name.split(".")[2]
+        for name in imports_of("device")
+        if name.startswith("bitparity.reference.")
+    }
+    assert used <= {
+        "errors",
+        "formats",
+        "formulas",
+        "layout_record",
+        "layouts",
+        "recipe_record",
+        "recipes",
+    }
+
+
+def test_every_package_and_data_file_is_shipped():
+    files = [
+        p.relative_to(ROOT)
+        for f in MAY_IMPORT
+        for p in (ROOT / f).rglob("*")
+        if p.is_file() and "__pycache__" not in p.parts
+    ]
+    packages = {path.parent for path in files if path.name == "__init__.py"}
+    assert sorted(SETUPTOOLS["packages"]) == sorted(
+        ".".join(["bitparity", *p.parts]) for p in packages
+    )
+    for path in files:
+        package = next(parent for parent in path.parents if parent in packages)
+        data = SETUPTOOLS["package-data"]
+        patterns = [*data["*"], *data.get(".".join(["bitparity", *package.parts]), [])]
+        is_module = path.suffix == ".py" and path.parent == package
+        assert is_module or any(
+            fnmatch(str(path.relative_to(package)), pattern) for pattern in patterns
+        ), path
+
+
+def test_the_plugin_is_inert_in_an_unrelated_project(tmp_path):
+    (tmp_path / "test_other.py").write_text(
+        "import sys\n"
+        "from unittest import mock\n"
+        "anything = mock.MagicMock()\n"
+        "def test_nothing_heavy_is_loaded(pytestconfig):\n"
+        "    assert pytestconfig.pluginmanager.has_plugin('bitparity')\n"
+        "    assert not {'torch', 'cuda', 'numpy', 'pydantic'} & set(sys.modules)\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert "1 passed" in done.stdout, done.stdout
+    assert "bitparity" not in done.stdout
