@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import pydantic
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from bitparity.conformance.contracts.catalogue import get_contract
 from bitparity.reference.errors import InputError, unknown_name
 from bitparity.reports.record import Result
 
@@ -55,11 +56,14 @@ class KnownFailure(pydantic.BaseModel, extra="forbid"):
 
     def applies_to(self, result: Result, machine: Mapping[str, str]) -> bool:
         gpu = [machine[key] for key in ("gpu", "architecture") if key in machine]
+        options = (
+            {**get_contract(result.contract).defaults, **result.options} if self.options else {}
+        )
         return (
             _matches(self.contract, [result.contract])
             and _matches(self.kernel, [result.kernel])
             and _matches(self.check, [result.check])
-            and all(result.options.get(name) == value for name, value in self.options.items())
+            and all(options.get(name) == value for name, value in self.options.items())
             and (self.gpu is None or _matches(self.gpu, gpu))
             and all(_installed_in(name, text) for name, text in self.versions.items())
         )

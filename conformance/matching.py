@@ -40,7 +40,7 @@ def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> 
         result = judge_recorded(kernel, Case("as given", logical), returned)
     except WrongSignature as error:
         raise InputError(f"Wrong signature: {error}.\n{kernel.expected_signature()}") from None
-    if result.failed:
+    if result.status != "pass":
         result.target = devices
         raise AssertionError(describe(result))
 

@@ -1,4 +1,4 @@
-"""Hypothesis strategies that know about blocks, and shrink to one block with one value in it.
+"""Hypothesis strategies that know about blocks, and shrink to one.
 
 They draw a shape, a seed and a few special values, and leave the bulk to NumPy: drawing every
 element is slow, and gives arrays with only a handful of distinct values.

@@ -125,6 +125,8 @@ def describe(result: Result, folder: Path | None = None) -> str:
         if command := replay_command(failure, folder):
             parts.append(f"Replay: {command}")
         parts.append(f"Ran on: {result.target}")
+    if result.failed:
+        parts.append(f"Pin: {result.pin}")
     return printable("\n".join(parts))
 
 

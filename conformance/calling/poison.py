@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -114,6 +115,13 @@ def _poisoned_malloc(poison: int) -> Iterator[None]:
         mallopt(_M_PERTURB, 0)
 
 
+def _poison_cached_numpy_buffers(poison: int) -> None:
+    """NumPy keeps up to seven freed buffers of each size below 1 KiB, out of malloc's sight."""
+    for size in range(16, 1024, 16):
+        held = [np.full(size, poison, np.uint8) for _ in range(7)]
+        held.clear()
+
+
 def _poison_cached_gpu_blocks(device: torch.device, poison: int) -> None:
     from cuda.bindings import driver
 
@@ -157,6 +165,8 @@ def poisoned_allocations(
     with ExitStack() as stack:
         if device.type == "cuda":
             _poison_cached_gpu_blocks(device, poison)
+        if framework == "numpy":
+            _poison_cached_numpy_buffers(poison)
         if framework == "cupy":
             stack.enter_context(_poisoned_cupy(poison))
         stack.enter_context(_poisoned_malloc(poison))

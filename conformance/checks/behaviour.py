@@ -43,7 +43,7 @@ def repeat(examination: Examination) -> None:
     kernel, plan = examination.kernel, next(examination.plans())
     # A race needs enough work to fill the GPU.
     elements = 1 << 21 if examination.caller.on_gpu and plan.profile.name != "quick" else 1 << 16
-    case = examination.ordinary(plan.plain_shape(elements), plan.dtype)
+    case = _with_room_to_differ(examination, plan, plan.plain_shape(elements))
     first = examination.run(case)
     if first is None:
         return
@@ -70,9 +70,27 @@ def repeat(examination: Examination) -> None:
         _first_rows_alone(examination, plan)
 
 
+def _with_room_to_differ(examination: Examination, plan: Plan, shape: Shape) -> Case:
+    """Ordinary values, after some for which the contract may accept more than one answer."""
+    contract = examination.contract
+    case = examination.ordinary(shape, plan.dtype)
+    if not contract.takes_values or "boundaries" not in contract.value_checks:
+        return case
+    first_label = next(contract.cases("boundaries", plan)).label
+    *_, ties = (each for each in contract.cases("boundaries", plan) if each.label == first_label)
+    if ties.main.ndim != len(shape) or ties.main.shape[-1] != shape[-1]:
+        return case
+    x = case.main.copy()
+    x[..., :96, :], x[..., 96:104, :] = ties.main[..., :96, :], 0
+    inputs = {
+        name: ties.inputs[name] if array.ndim < 2 else array for name, array in case.inputs.items()
+    }
+    return Case("ties, zeros and ordinary values", inputs | {next(iter(inputs)): x})
+
+
 def _first_rows_alone(examination: Examination, plan: Plan) -> None:
     *experts, rows, columns = plan.plain_shape()
-    batch = examination.ordinary((*experts, 3 * rows, columns), plan.dtype)
+    batch = _with_room_to_differ(examination, plan, (*experts, 3 * rows, columns))
     part = Case("the first rows alone", cropped(batch.inputs, len(experts), slice(rows)))
     together, alone = examination.run(batch), examination.run(part)
     if together and alone and _accepted_but_unequal(alone, together):

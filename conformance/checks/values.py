@@ -58,14 +58,12 @@ def _run_in_any_shape(examination: Examination, label: str, x: Array, plan: Plan
 
 
 def shapes(examination: Examination) -> None:
-    plans = list(examination.plans())
-    contract = examination.contract
-    for number, plan in enumerate(plans):
-        awkward = awkward_shapes(plan, contract.elementwise)
+    for plan in examination.plans():
+        awkward = awkward_shapes(plan, examination.contract.elementwise)
         for shape in (
             plan.plain_shape(),
             *awkward,
-            *examination.kernel.shapes[number :: len(plans)],
+            *examination.kernel.shapes,
         ):
             examination.run(examination.ordinary(shape, plan.dtype))
 

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitparity.conformance.diagnosis.conduct import catch_rate, explain_conduct
-from bitparity.conformance.diagnosis.evidence import Exhibit, battery, total
+from bitparity.conformance.diagnosis.evidence import Exhibit, battery, observe_all, total
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.patterns import Leftover, find_patterns
 from bitparity.conformance.diagnosis.search import Found, Theory, search
 from bitparity.conformance.examination import Examination, Observation, Raised
+from bitparity.conformance.inputs.plan import Plan
 from bitparity.reports.record import Cause
 
 # A cause that leaves more than half unexplained is likelier a coincidence than a lead.
@@ -50,7 +51,8 @@ def diagnose(examination: Examination) -> Diagnosis:
     exhibits = [*own, *(Exhibit(each) for each in examination.passing[:8])]
     if examination.can_call:
         unexcused = next(each for each in own if each.unexcused())
-        extra = battery(examination, examination.plan_for(unexcused.observation.case))
+        plan = examination.plan_for(unexcused.observation.case)
+        extra = [*battery(examination, plan), *_ordinary_twins(examination, own, plan)]
         exhibits += [Exhibit(each, own=False) for each in extra]
     found = search(examination.kernel, exhibits)
     theory = found.theory
@@ -63,6 +65,17 @@ def diagnose(examination: Examination) -> Diagnosis:
     if reproduced and cause.kind != "unexplained":
         return Diagnosis(cause, reproduced.observation, theory)
     return Diagnosis(cause, example)
+
+
+def _ordinary_twins(
+    examination: Examination, own: Sequence[Exhibit], plan: Plan
+) -> list[Observation]:
+    """Ordinary values in the shapes that failed, to tell a fault of place from one of value."""
+    cases = (each.observation.case for each in own if each.unexcused())
+    shapes = dict.fromkeys(case.main.shape for case in cases if not case.is_ordinary)
+    return observe_all(
+        examination, [examination.ordinary(shape, plan.dtype) for shape in list(shapes)[:3]]
+    )
 
 
 def _plainest_first(observation: Observation) -> tuple[bool, bool]:
@@ -92,7 +105,9 @@ def _excuse_conduct(examination: Examination, own: Sequence[Exhibit]) -> list[Fi
         # An unsteady kernel can repeat a wrong answer, so no call says anything about arithmetic.
         for exhibit in own:
             exhibit.excused = {each.output: each.wrong for each in exhibit.observation.comparisons}
-        return [findings["nondeterministic"]]
+        # Stale memory is unsteady too, and is the more exact account.
+        stale = [finding for name, finding in findings.items() if name.startswith("unwritten")]
+        return stale or [findings["nondeterministic"]]
     return list(findings.values())
 
 

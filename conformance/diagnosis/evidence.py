@@ -61,8 +61,9 @@ def battery(examination: Examination, plan: Plan) -> list[Observation]:
         cases = [
             examination.ordinary((*experts, tiles * rows, columns), plan.dtype) for tiles in (1, 2)
         ]
-        for check in ("boundaries", "tiny"):
-            if check in examination.contract.value_checks:
+        skipped = (*examination.settings.skip, *examination.kernel.skip)
+        for check in ("boundaries", "tiny", "nonfinite"):
+            if check in examination.contract.value_checks and check not in skipped:
                 cases += examination.contract.cases(check, plan)
         made[plan.dtype.name] = observe_all(examination, cases)
         # Only the latest kernel's are kept, since its checks run one after another.
@@ -76,5 +77,6 @@ def observe_all(examination: Examination, cases: Iterable[Case]) -> list[Observa
     observations = []
     for case in cases:
         with suppress(Raised, WrongSignature, Misbehaviour):
-            observations.append(examination.observe(case))
+            if not examination.contract.refuses(case.inputs):
+                observations.append(examination.observe(case))
     return observations

@@ -6,7 +6,7 @@ A pattern counts only if it holds every such mismatch, and chance could not have
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,6 +23,7 @@ from bitparity.reference.blocking import Blocking
 
 _CHANCE = 1e-6
 _NEARLY_ALL = 0.9
+_BROAD = 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Leftover:
 
     def over(self, output: str, mask: Array) -> Array:
         """A mask over the first input, over an output: a scale is in it if any of its block is."""
-        shape = self.wrong[output].shape
+        shape = self.comparisons[output].wrong.shape
         if shape == mask.shape:
             return mask
         if (
@@ -65,10 +66,24 @@ class Leftover:
 def find_patterns(calls: Sequence[Leftover]) -> list[Finding]:
     """The findings that hold the check's own mismatches; nothing unless all mismatches are held."""
     failing = [call for call in calls if call.wrong]
-    for find in (_misplaced, _scale_offset, _amax_position, _in_one_place):
-        if finding := find(calls, failing):
+    plain = [each for call in failing if (each := _without_nonfinite_blocks(call)).wrong]
+    for find in (_misplaced, _scale_offset, _amax_position):
+        if plain and (finding := find(calls, plain)):
             return [finding]
+    if finding := _in_one_place(calls, failing):
+        return [finding]
     return _in_value_classes(calls, failing)
+
+
+def _without_nonfinite_blocks(call: Leftover) -> Leftover:
+    """In a block with NaN or inf, a wrong scale shows as wrong codes, hiding its pattern."""
+    if "codes" not in call.wrong or "nan-block" not in call.classes:
+        return call
+    codes = call.wrong["codes"] & ~(call.classes["nan-block"] | call.classes["infinite-block"])
+    return replace(
+        call,
+        wrong={name: mask for name, mask in (call.wrong | {"codes": codes}).items() if mask.any()},
+    )
 
 
 def _only_output(failing: Sequence[Leftover]) -> str | None:
@@ -146,20 +161,18 @@ def _amax_position(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fi
 
 
 def _spots(call: Leftover) -> Spots | None:
-    """The last element that each mismatch stands for; None if some output has no place."""
+    """The first and the last element that each mismatch stands for, if it has a place at all."""
     flat = []
     for name, wrong in call.wrong.items():
         if name.startswith("padding"):
             continue
         if wrong.ndim != len(call.shape):
             return None
-        at = np.nonzero(wrong)
-        ends = [
-            np.minimum((i + 1) * -(-n // m), n) - 1
-            for i, n, m in zip(at, call.shape, wrong.shape, strict=True)
-        ]
-        flat.append(np.ravel_multi_index(ends, call.shape))
-    return Spots(call.shape, np.concatenate(flat)) if flat else None
+        cell = -(-np.array(call.shape) // wrong.shape)[:, None]
+        first = np.array(np.nonzero(wrong)) * cell
+        last = np.minimum(first + cell, np.array(call.shape)[:, None]) - 1
+        flat += [np.ravel_multi_index(tuple(corner), call.shape) for corner in (first, last)]
+    return Spots(call.shape, np.unique(np.concatenate(flat))) if flat else None
 
 
 def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Finding | None:
@@ -189,7 +202,6 @@ def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) ->
     names = list(failing[0].classes)
     # Each mismatch as a bit set of the classes that it is in.
     memberships: dict[bool, set[int]] = {True: set(), False: set()}
-    count = 0
     for call in failing:
         for output, wrong in call.wrong.items():
             bits = sum(
@@ -197,14 +209,10 @@ def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) ->
                 for i, n in enumerate(names)
             )
             memberships[call.own] |= set(np.unique(bits).tolist())
-            count += int(np.count_nonzero(wrong))
     every = memberships[True] | memberships[False]
     if not names or 0 in every:
         return []
-    elements = sum(math.prod(call.shape) for call in calls)
-    shares = [
-        sum(np.count_nonzero(call.classes[name]) for call in calls) / elements for name in names
-    ]
+    sizes = [sum(np.count_nonzero(call.classes[name]) for call in calls) for name in names]
     for how_many in (1, 2, 3):
         covers = [
             chosen
@@ -212,9 +220,33 @@ def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) ->
             if all(any(bits >> i & 1 for i in chosen) for bits in every)
         ]
         if covers:
-            chosen = min(covers, key=lambda each: sum(shares[i] for i in each))
-            if min(sum(shares[i] for i in chosen), 1) ** min(count, 2000) > _CHANCE:
+            chosen = min(covers, key=lambda each: sum(sizes[i] for i in each))
+            if not _is_telling([names[i] for i in chosen], calls, failing):
                 return []
             needed = [i for i in chosen if any(bits >> i & 1 for bits in memberships[True])]
             return [Finding(names[i], "fault", CLASS_TEXTS[names[i]]) for i in needed]
     return []
+
+
+def _is_telling(
+    names: Sequence[str], calls: Sequence[Leftover], failing: Sequence[Leftover]
+) -> bool:
+    """Whether these classes are so narrow that holding every mismatch means something."""
+    log_chance = 0.0
+    for output in {name for call in failing for name in call.wrong}:
+        members = [
+            (call, call.over(output, np.logical_or.reduce([call.classes[name] for name in names])))
+            for call in calls
+            if output in call.comparisons
+        ]
+        if any(
+            call.is_ordinary and mask.size >= 256 and mask.mean() > _BROAD for call, mask in members
+        ):
+            return False
+        share = sum(np.count_nonzero(mask) for _, mask in members) / sum(
+            mask.size for _, mask in members
+        )
+        log_chance += math.log(share) * sum(
+            np.count_nonzero(call.wrong.get(output, 0)) for call in failing
+        )
+    return log_chance < math.log(_CHANCE)

@@ -1,0 +1,54 @@
+"""How many planted faults bitparity catches and names, beside the usual tests.
+
+    python benchmarks/planted_faults.py [NAME ...] [--gpu-only] [--verbose]
+
+Faults that need a GPU are left out where there is none.
+"""
+
+import argparse
+from collections import Counter
+
+import torch
+
+from zoo import FAULTS
+from zoo.baselines import usual_tests
+from zoo.specimen import causes_in
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="only faults whose name holds one of these")
+    parser.add_argument("--gpu-only", action="store_true")
+    parser.add_argument("--verbose", action="store_true", help="print each verdict")
+    options = parser.parse_args()
+    tally: Counter[str] = Counter()
+    print(f"{'fault':31} {'assert_close':13} {'equality':9} bitparity")
+    for fault in FAULTS:
+        runs_here = torch.cuda.is_available() if fault.needs_gpu else not options.gpu_only
+        if not runs_here or not any(name in fault.name for name in options.names or [""]):
+            continue
+        by_closeness, by_equality = usual_tests(fault)
+        verdict = fault.check()
+        score = fault.score(verdict)
+        tally.update({"faults": 1, "close": by_closeness, "equal": by_equality, score: 1})
+        usual = [("missed", "caught")[caught] for caught in (by_closeness, by_equality)]
+        print(
+            (
+                f"{fault.name:31} {usual[0]:13} {usual[1]:9} {score} "
+                f"{' '.join(sorted(causes_in(verdict)))}"
+            ),
+            flush=True,
+        )
+        if options.verbose:
+            print(verdict, end="\n\n")
+    print(f"\nOf {tally['faults']} faults:")
+    print(f"  randn with assert_close catches {tally['close']}")
+    print(f"  randn with exact equality catches {tally['equal']}")
+    print(
+        f"  bitparity catches {tally['faults'] - tally['missed']}, names {tally['named']} "
+        f"and misnames {tally['misnamed']}"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,8 @@
+"""Kernels with planted faults, and correct kernels written in different ways.
+
+None of them uses bitparity's reference, and bitparity knows nothing of them.
+"""
+
+from zoo import cast_faults, cuda_faults, memory_faults, quantize_faults
+
+FAULTS = [*cast_faults.FAULTS, *quantize_faults.FAULTS, *memory_faults.FAULTS, *cuda_faults.FAULTS]

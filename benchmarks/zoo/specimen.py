@@ -1,0 +1,52 @@
+"""One kernel of the zoo, and how its verdict is scored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from bitparity.conformance import Verdict, check
+
+
+@dataclass(frozen=True)
+class Specimen:
+    """`causes` are the cause ids that are true of the fault; a correct kernel has none.
+
+    `build` makes the kernel afresh, since some keep state or need a compiler.
+    """
+
+    name: str
+    kind: str
+    contract: str
+    build: Callable[[], Callable[..., Any]]
+    causes: tuple[str, ...] = ()
+    keywords: dict[str, Any] = field(default_factory=dict)
+    needs_gpu: bool = False
+
+    def check(self, **more: Any) -> Verdict:
+        on_gpu = {"device": "cuda", "profile": "standard"} if self.needs_gpu else {}
+        return check(
+            self.build(), self.contract, **{"name": self.name, **on_gpu, **self.keywords, **more}
+        )
+
+    def score(self, verdict: Verdict) -> str:
+        """ "missed", "caught" (and left unexplained), "named" or "misnamed"."""
+        if verdict.passed:
+            return "missed"
+        named = causes_in(verdict)
+        return "misnamed" if named - set(self.causes) else "named" if named else "caught"
+
+
+def causes_in(verdict: Verdict) -> set[str]:
+    named = set()
+    for result in verdict.results:
+        if result.failure and result.failure.cause:
+            named |= set(result.failure.cause.id.split("+"))
+        elif result.failed and result.pin == "raises":
+            named.add("raises")
+    return named - {"unexplained"}
+
+
+def planted(
+    kind: str, name: str, contract: str, kernel: Callable[..., Any], *causes: str, **keywords: Any
+) -> Specimen:
+    return Specimen(name, kind, contract, lambda: kernel, causes, keywords)

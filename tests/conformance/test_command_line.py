@@ -1,0 +1,208 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from command import ROOT, bitparity, statuses
+from safetensors.torch import save_file
+
+from bitparity.conformance import check, cli
+from bitparity.conformance.contracts.catalogue import contract_names
+from bitparity.conformance.loading import load_kernels
+from bitparity.device.program import KERNEL_FOLDER
+from bitparity.reports import read_record
+from zoo import parts
+
+
+@pytest.fixture
+def call(monkeypatch, capsys, tmp_path):
+    """The command in this process, for what ends before any worker starts."""
+
+    def run(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["bitparity", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        printed = capsys.readouterr()
+        return ended.value.code, printed.out + printed.err
+
+    return run
+
+
+def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(tmp_path):
+    edited = shutil.copytree(KERNEL_FOLDER, tmp_path / "kernels")
+    source = (edited / "quantize.cu").read_text()
+    (edited / "quantize.cu").write_text(source.replace("int distance = 1;", "int distance = 2;"))
+    chosen = "quantize/mxfp4.floor:bitparity:boundaries"
+    done = bitparity(
+        "run", "--target", "host", "--kernels", edited, "-k", chosen, "-n", 1, cwd=tmp_path
+    )
+    assert done.returncode == 1, done.stderr
+    assert "amax overlooks position 16 to 31 of each block" in done.stdout
+    assert "1/1" in done.stderr
+
+    report = tmp_path / "bitparity-report"
+    (result,) = read_record(report).results
+    assert (result.id, result.status, result.target) == (chosen, "fail", "host")
+    assert json.loads((report / "results.json").read_text())["schema"] == 1
+    assert "says nothing about a GPU" in (report / "index.html").read_text()
+    for view in ("index.html", "junit.xml", "summary.md"):
+        assert "amax overlooks" in (report / view).read_text()
+
+    saved = report / result.failure.saved_as
+    with np.load(saved, allow_pickle=False) as arrays:
+        assert arrays["x"].shape == (1, 32)
+    assert bitparity("replay", saved, cwd=tmp_path).returncode == 1
+    (edited / "quantize.cu").write_text(source)
+    fixed = bitparity("replay", saved, cwd=tmp_path)
+    assert fixed.returncode == 0
+    assert "It passes now" in fixed.stdout
+
+
+def test_real_weights_pass_by_their_hub_name(tmp_path):
+    pattern = "tensors and (nvfp4.trtllm or mxfp4.floor or fused)"
+    done = bitparity(
+        "run", "--tensors", "distilbert/distilgpt2", "-k", pattern, "-n", 1, cwd=tmp_path
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    for result in read_record(tmp_path / "bitparity-report").results:
+        assert result.status == "pass"
+        assert "a sample of" in result.notes[0]
+
+
+def test_tensors_come_from_a_file_or_a_folder_in_any_shape(tmp_path):
+    tensors = {
+        "scalar": torch.tensor(1.5),
+        "bias": torch.full((7,), 2.5, dtype=torch.bfloat16),
+        "conv": torch.full((2, 3, 3, 3), 77.0, dtype=torch.float16),
+        "ids": torch.arange(5),
+    }
+    save_file(tensors, tmp_path / "model.safetensors")
+    for source in (tmp_path, tmp_path / "model.safetensors"):
+        verdict = check(
+            parts.Mx(), "quantize/mxfp4.floor", only="tensors", tensors=source, profile="exhaustive"
+        )
+        assert verdict.passed
+        assert verdict.results[0].notes == ["Tried all 62 elements in 3 tensors."]
+    wrong_at_77 = check(
+        lambda x: parts.e4m3(x) + (x == 77), "cast/e4m3fn", only="tensors", tensors=tmp_path
+    )
+    assert wrong_at_77.results[0].failure.case == "conv[0:2]"
+
+
+def test_the_examples_pass_and_the_faulty_one_fails_as_the_readme_shows(tmp_path):
+    good = [f"examples/{name}" for name in ("torch_mxfp4.py", "triton_mxfp4.py", "cuda_mxfp8.cu")]
+    done = bitparity("check", *good, "--out", tmp_path, cwd=ROOT)
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = read_record(tmp_path).results
+    assert sum(result.check == "memory" and result.status == "pass" for result in results) == 3
+
+    done = bitparity("check", "examples/faulty_mxfp4.py", "--out", tmp_path, cwd=ROOT)
+    assert done.returncode == 1
+    shown = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("\nReplay:")[0]
+    assert shown.startswith("FAILED")
+    assert shown in done.stdout
+
+
+def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path):
+    (tmp_path / "mine.py").write_text("import torch\ndef cast(x): return x.to(torch.float8_e5m2)\n")
+    options = ["--contract", "cast/e5m2", "--set", "dtypes=float16,bfloat16", "--skip", "shapes"]
+    done = bitparity("check", "mine:cast", *options, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    results = read_record(tmp_path / "bitparity-report").results
+    assert statuses(results)["shapes"] == "skip"
+    assert results[0].declarations == {"dtypes": ["float16", "bfloat16"]}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "--target", "cuda:99"], "target is 'cuda:99', but"),
+        (["run", "--profile", "quik"], "Did you mean 'quick'"),
+        (["run", "-k", "mxfp4.flor"], "-k selects nothing"),
+        (["run", "-k", "a and"], "no pytest expression"),
+        (["run", "--tensors", "missing.safetensors"], "does not exist"),
+        (["run", "--tensors", "damaged.safetensors"], "damaged.safetensors is damaged"),
+        (["run", "--out", "damaged.safetensors/report"], "cannot be written"),
+        (["run", "--library", "torhcao"], "Did you mean 'torchao'"),
+        (["run", "--known-failures", "missing.toml"], "cannot read missing.toml"),
+        (["run", "--target", "host", "--sanitize", "memcheck"], "no kernel runs on a GPU"),
+        (["check", "missing.py"], "missing.py does not exist"),
+        (["check", "broken.py"], "broken.py cannot be imported at line 1: ZeroDivisionError"),
+        (["check", "plain.py"], "has no function with @implements"),
+        (["check", "plain.py:cats", "--contract", "cast/e5m2"], "Did you mean 'cast'"),
+        (["check", "plain.py:cast", "--set", "rounding"], "write KEY=VALUE"),
+        (["check", "plain.cu:k"], "does not say how to check k"),
+        (
+            [
+                "check",
+                "plain.cu",
+                "--contract",
+                "cast/e5m2",
+                "--set",
+                "launch=k<T><<<1, 32>>>(x, code)",
+            ],
+            "Did you mean 'codes'",
+        ),
+        (
+            [
+                "check",
+                "plain.cu",
+                "--contract",
+                "cast/e5m2",
+                "--set",
+                "launch=k<T><<<1, 32>>>(x.grad)",
+            ],
+            "cannot hold",
+        ),
+        (
+            ["check", "plain.cu", "--contract", "cast/e5m2", "--set", "launch=k<<<1, 32>>>(x)"],
+            "reads one type of value",
+        ),
+        (["replay", "damaged.safetensors"], "cannot be read as a saved failure"),
+        (["explain", "quantize/nvfp4"], "Did you mean 'quantize/nvfp4."),
+        (["list", "recipe"], "Did you mean 'recipes'"),
+    ],
+)
+def test_a_wrong_call_gets_one_message_and_status_2(call, tmp_path, arguments, message):
+    (tmp_path / "damaged.safetensors").write_bytes(b"\x40" + bytes(7) + b"{")
+    (tmp_path / "broken.py").write_text("1 / 0")
+    (tmp_path / "plain.py").write_text("def cast(x): ...")
+    (tmp_path / "plain.cu").write_text("__global__ void k() {}")
+    status, printed = call(*arguments)
+    assert status == 2
+    assert message in printed
+    assert "Traceback" not in printed
+
+
+def test_no_compiler_gets_one_message(tmp_path):
+    done = bitparity("run", "--target", "host", cwd=tmp_path, env={"PATH": ""})
+    assert done.returncode == 2
+    assert done.stderr.startswith("bitparity: target 'host' needs a C++17 compiler")
+
+
+def test_every_contract_is_listed_and_explained(call):
+    listed = call("list", "contracts")[1].split()
+    for name in contract_names():
+        assert name in listed
+        status, printed = call("explain", name)
+        assert status == 0
+        assert {"Signature", "Source", "Evidence"} <= set(printed.splitlines()), name
+    assert "encode_scale * (amax * rcp(6))" in call("explain", "nvfp4.trtllm")[1]
+    assert "drops the scale's mantissa" in call("explain", "dequantize/fp4_ue4m3.trtllm_cpu")[1]
+
+
+@pytest.mark.parametrize(
+    "contract", ["quantize/nvfp4.te", "dequantize/mxfp4.floor", "fused/cast", "unpack/scale_128x4"]
+)
+def test_a_stub_loads_and_fails_until_it_is_filled_in(call, tmp_path, contract):
+    for flags, suffix, reason in (
+        ([], "py", "NotImplementedError"),
+        (["--cuda"], "cu", "never writes"),
+    ):
+        stub = tmp_path / f"stub.{suffix}"
+        stub.write_text(call("new", contract, *flags)[1])
+        (kernel,) = load_kernels(str(stub), None, {})
+        assert reason in str(check(kernel.function, contract, only="values", dtypes="float32"))

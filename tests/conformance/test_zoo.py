@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from zoo import FAULTS
+from zoo.correct import CORRECT
+
+# On the host, threads run in one fixed order, so this race gives one steady wrong answer.
+CAUGHT_BUT_UNEXPLAINED = {"cu-no-barrier-on-host"}
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+def test_a_planted_fault_is_caught_and_named(fault):
+    if fault.needs_gpu and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    verdict = fault.check()
+    wanted = {"named", "caught"} if fault.name in CAUGHT_BUT_UNEXPLAINED else {"named"}
+    assert fault.score(verdict) in wanted, str(verdict)
+
+
+@pytest.mark.parametrize("specimen", CORRECT, ids=lambda specimen: specimen.name)
+def test_a_correct_kernel_raises_no_alarm_under_20_seeds(specimen):
+    # Without tensors, `values` is the only check that the seed reaches.
+    for seed in range(20):
+        verdict = specimen.check(seed=seed, only=None if seed == 0 else "values")
+        assert verdict.passed, str(verdict)
