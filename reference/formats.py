@@ -196,6 +196,7 @@ TABLE_FORMATS: dict[str, Format] = {
         _table("nf4", level_tables.NF4, "bitsandbytes csrc/kernels.cu"),
         _table("fp4_bnb", level_tables.FP4_CUDA, "bitsandbytes csrc/kernels.cu"),
         _table("fp4_bnb_cpu", level_tables.FP4_CPU, "bitsandbytes backends/default/ops.py"),
+        _table("dynamic8", level_tables.DYNAMIC8, "bitsandbytes create_dynamic_map"),
     )
 }
 

@@ -41,3 +41,19 @@ FP4_CUDA = _table(
 # Codes 0 and 8 are both +0 here, and it is the small positive values that get code 8.
 _FP4_CPU_VALUES = np.concatenate([_FP4_MAGNITUDES, 0 - _FP4_MAGNITUDES])
 FP4_CPU = _table(_FP4_CPU_VALUES, np.argsort(_FP4_CPU_VALUES, kind="stable"))
+
+
+def _decade(power: int) -> Array:
+    """The middles of 2**power equal parts of [0.1, 1], times 10**(power - 6)."""
+    parts, start = 2**power, np.float32(0.1)
+    step, place = float((1 - start) / parts), np.arange(parts + 1)
+    # torch.linspace steps inward from both ends, and rounds each point once.
+    edges = np.where(place < (parts + 1) // 2, start + step * place, 1 - step * (parts - place))
+    edges = edges.astype(np.float32)
+    return np.asarray((edges[:-1] + edges[1:]) / 2 * np.float32(10.0 ** (power - 6)))
+
+
+_DECADES = np.concatenate([_decade(power) for power in range(7)])
+DYNAMIC8 = _table(
+    np.concatenate([-_DECADES[::-1], _floats("0"), _DECADES, _floats("1")]), np.arange(256)
+)

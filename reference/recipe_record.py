@@ -32,6 +32,7 @@ OPEN_CASES = {
     "zero_tensor": "with a computed tensor scale, an all-zero tensor need only decode to zeros",
     "zero_scale": "under a scale of zero, the codes and the zero point are free",
     "undefined_cast": "where the scaled value is NaN or inf, the code is free",
+    "zero_sign": "a zero may decode with either sign",
 }
 # The largest finite value of x's dtype, and its step at 1.
 INPUT_CONSTANTS = ("input_max", "input_epsilon")

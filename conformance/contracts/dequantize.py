@@ -1,12 +1,13 @@
 """`dequantize/<recipe>`: codes and scales to values."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from bitparity.conformance.contracts.base import Section
+from bitparity.conformance.acceptance import Comparison, values_of
+from bitparity.conformance.contracts.base import Outputs, Section
 from bitparity.conformance.contracts.block_scaled import BlockScaled
 from bitparity.conformance.contracts.decode import narrowed_codes, narrowing_text
 from bitparity.conformance.contracts.options import Options
@@ -20,6 +21,7 @@ from bitparity.reference.blocking import Blocking
 from bitparity.reference.formats import get_format
 from bitparity.reference.quantized import Quantized, decoder_argument, dequantize
 from bitparity.reference.quantizer import run_recipe
+from bitparity.reference.recipe_record import OPEN_CASES
 from bitparity.reports.record import Line
 
 _SINGULAR = {"codes": "element", "scales": "scale", "zero_points": "zero point"}
@@ -52,9 +54,12 @@ class Dequantize(BlockScaled):
             "element and scale are what their codes stand for, and scale_code is the stored byte.",
             "Each operation is float32, in the order written.",
         ]
+        edges = [narrowing_text(self.out_dtype), "Any NaN equals any NaN."]
+        if "zero_sign" in self.recipe.open_cases:
+            edges.append(f"Left open: {OPEN_CASES['zero_sign']}.")
         return [
             ("Arithmetic", arithmetic),
-            ("Edge rules", [narrowing_text(self.out_dtype), "Any NaN equals any NaN."]),
+            ("Edge rules", edges),
             *self.closing_sections(self.recipe.decoder),
         ]
 
@@ -102,6 +107,14 @@ class Dequantize(BlockScaled):
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         values = dequantize(Quantized(recipe=self.rule, **{"scales": np.ones(())} | inputs))
         return {"values": narrowed_codes(values, self.out_dtype, self.narrowing)}
+
+    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+        (values,) = super().compare(inputs, actual)
+        if "zero_sign" not in self.recipe.open_cases:
+            return [values]
+        is_zero = values_of(values.format, values.expected) == 0
+        wrong = np.where(is_zero, values_of(values.format, values.actual) != 0, values.wrong)
+        return [replace(values, wrong=wrong, open=int(np.count_nonzero(is_zero)))]
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         cell = Blocking.of(self.rule, inputs["codes"].shape).cell

@@ -10,7 +10,7 @@ from bitparity.reference.arrays import Array
 FALSE_ALARM_RATE = 1e-9
 # One hardware conversion rounds four elements from one random word, so these may be dependent.
 _DEPENDENT_ELEMENTS = 4
-_CLASSES = 4
+_QUARTERS = 4
 
 
 def biased(scaled: Array, inner: Array, outer: Array, chosen: Array, random_width: int) -> Array:
@@ -23,16 +23,15 @@ def biased(scaled: Array, inner: Array, outer: Array, chosen: Array, random_widt
     with np.errstate(all="ignore"):
         chance = (scaled.astype(np.float64) - inner) / (outer - inner)
         counted = (chance > 0) & (chance < 1) & ((chosen == inner) | (chosen == outer))
-    went_out = chosen == outer
+    went_out = chosen[counted] == outer[counted]
+    classes = (chance[counted] * _QUARTERS).astype(np.intp) * 2 + (scaled[counted] < 0)
+    counts = np.bincount(classes)
+    excess = np.bincount(classes, went_out - chance[counted])
+    # Each class can stray on either side.
+    odds = 2 * (2 * _QUARTERS) / FALSE_ALARM_RATE
+    noise = np.sqrt(_DEPENDENT_ELEMENTS * counts * math.log(odds) / 2)
+    # A finite number of random bits moves each chance by up to one part in 2**width.
+    strays = np.abs(excess) > noise + counts / 2**random_width
     wrong = np.zeros(scaled.shape, bool)
-    for quarter in range(_CLASSES):
-        in_quarter = counted & (np.floor(chance * _CLASSES) == quarter)
-        for members in (in_quarter & (scaled < 0), in_quarter & (scaled > 0)):
-            count = np.count_nonzero(members)
-            excess = np.sum(went_out[members] - chance[members])
-            odds = 2 * (2 * _CLASSES) / FALSE_ALARM_RATE
-            noise = math.sqrt(_DEPENDENT_ELEMENTS * count * math.log(odds) / 2)
-            # A finite number of random bits moves each chance by up to one part in 2**width.
-            if abs(excess) > noise + count / 2**random_width:
-                wrong |= members & (went_out == (excess > 0))
+    wrong[counted] = strays[classes] & (went_out == (excess > 0)[classes])
     return wrong

@@ -221,12 +221,15 @@ class Quantize(BlockScaled):
         return judge.compare(actual)
 
     def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
-        # A library that computes its scales in x's dtype also returns them in it.
+        return super().judge(inputs, self.widened(inputs, returned))
+
+    def widened(self, inputs: Inputs, returned: Outputs) -> Outputs:
+        """A library that computes its scales in x's dtype may also return them in it."""
         dtype, scales = inputs["x"].dtype, returned.get("scales")
         narrows = self.recipe.scale_format == "fp32" and "narrow" in self.recipe.quantizer_names
         if narrows and scales is not None and scales.dtype == dtype:
             returned = {**returned, "scales": scales.astype(np.float32)}
-        return super().judge(inputs, returned)
+        return returned
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         x, recipe = inputs["x"], self.rule

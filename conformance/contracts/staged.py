@@ -94,7 +94,7 @@ class StagedJudge:
             codes = actual["codes"]
             comparisons.append(self._code_stage(expected, own, ends, scales, scale_is_wrong, codes))
             if self.own_width:
-                comparisons.append(self._bias_stage(own, codes, self.own_width))
+                comparisons.append(self._bias_stage(own, ends, codes, self.own_width))
         return comparisons
 
     def _run(
@@ -157,12 +157,13 @@ class StagedJudge:
         wrong = np.where(free, ~is_code(format, actual), comparison.wrong)
         return replace(comparison, wrong=wrong, open=int(np.count_nonzero(free)))
 
-    def _bias_stage(self, own: Outputs, actual: Array, width: int) -> Comparison:
+    def _bias_stage(
+        self, own: Outputs, ends: tuple[Outputs, Outputs], actual: Array, width: int
+    ) -> Comparison:
         format = self.recipe.element_type
-        inner, outer = (
-            values_of(format, self._run(own["scales"], 0, dither)["codes"])
-            for dither in (0.0, _ALMOST_ONE)
-        )
+        if self.recipe.approximate:
+            ends = self._run(own["scales"], 0, 0.0), self._run(own["scales"], 0, _ALMOST_ONE)
+        inner, outer = (values_of(format, end["codes"]) for end in ends)
         wrong = biased(self._scaled(own["scales"]), inner, outer, values_of(format, actual), width)
         return Comparison("bias of codes", format, own["codes"], actual, wrong)
 

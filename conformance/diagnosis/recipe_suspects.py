@@ -218,6 +218,8 @@ def dequantize_suspects(contract: Dequantize) -> Iterator[Suspect]:
         ("codes", "code_layout", recipe.element_type),
         ("scales", "scale_layout", recipe.scale_type),
     ):
+        if name == "scales" and recipe.static:
+            continue
 
         def stored(inputs: dict[str, Any], name: str = name) -> Any:
             return contract.stored(inputs["codes"].shape)[name]

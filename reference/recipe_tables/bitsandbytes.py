@@ -34,7 +34,7 @@ _NF4_CPU = Recipe(
     scale_rule="amax",
     factor="1 / clamp(amax, 1e-38, inf)",
     open_cases=("undefined_cast",),
-    source="bitsandbytes backends/default/ops.py",
+    source="bitsandbytes 0.50 backends/default/ops.py",
     evidence=Evidence.REAL_CODE,
     notes=(_FLATTENS,),
 )
@@ -49,5 +49,30 @@ ENTRIES = [
     ),
     _FP4_CUDA,
     _NF4_CPU,
-    replace(_NF4_CPU, name="fp4.bnb_cpu", element="fp4_bnb_cpu"),
+    replace(
+        _NF4_CPU,
+        name="fp4.bnb_cpu",
+        element="fp4_bnb_cpu",
+        open_cases=("undefined_cast", "zero_sign"),
+        notes=(
+            _FLATTENS,
+            (
+                "Code 8 decodes as +0 in the PyTorch and AVX-512 decoders, and as -0 in "
+                "the scalar one."
+            ),
+        ),
+    ),
+    replace(
+        _NF4_CPU,
+        name="dynamic8.bnb_torch",
+        element="dynamic8",
+        block=256,
+        notes=(
+            _FLATTENS,
+            (
+                "This is the PyTorch fallback of quantize_blockwise. The native CPU kernel "
+                "looks its codes up in a coarser table."
+            ),
+        ),
+    ),
 ]
