@@ -3,28 +3,33 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from statistics import fmean
 from typing import Any
+
+import numpy as np
 
 from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.calling.manners import PLAIN
+from bitparity.conformance.contracts.base import Contract, Outputs
 from bitparity.conformance.contracts.catalogue import FAMILIES, get_contract
-from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.contracts.ports import Storage, WrongSignature
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.diagnosis.suspect import other_layouts
 from bitparity.conformance.engine import run_check
 from bitparity.conformance.examination import Ended, Examination, Observation, Raised
-from bitparity.conformance.inputs.plan import Case
+from bitparity.conformance.inputs.plan import Case, Inputs
 from bitparity.conformance.kernel import Kernel, make_kernel
 from bitparity.conformance.settings import Settings
+from bitparity.reference.arrays import Array
 from bitparity.reference.errors import InputError, one_of
-from bitparity.reference.recipes import RECIPES
 from bitparity.reports.record import Result
 from bitparity.reports.text import cause_sentences, options_text, printable
 
 _OPERATIONS = ("quantize", "cast", "decode", "pack", "unpack")
 _SEPARATING_CHECKS = ("boundaries", "tiny", "nonfinite")
+_LAYOUT_OPTIONS = {"codes": "code_layout", "scales": "scale_layout"}
 # A candidate this wrong on ordinary data is not a near miss.
 _HOPELESS_SHARE = 0.6
 
@@ -74,7 +79,7 @@ def identify(
 
     candidates = list(_candidates(operation, kernel_for))
     require_setup(candidates[0])
-    shares, problem = _first_look(candidates)
+    shares, problem = _first_look(candidates, kernel_for)
     if not shares:
         return Identification([], why_not=problem)
     plausible = [kernel for kernel, share in shares.items() if share == 0]
@@ -90,10 +95,12 @@ def _match_of(kernel: Kernel) -> Match:
 
 
 def _candidates(operation: str, kernel_for: Callable[[Match], Kernel]) -> Iterator[Kernel]:
+    """One for each subject and signature, in its default layouts."""
     made, refusal = 0, None
     for subject in FAMILIES[operation].subjects():
         name = f"{operation}/{subject}"
-        for options in _variations(name):
+        computes = "tensor_scale" in get_contract(name).defaults
+        for options in [{}, {"tensor_scale": "computed"}] if computes else [{}]:
             try:
                 yield kernel_for(Match(name, options))
                 made += 1
@@ -103,58 +110,98 @@ def _candidates(operation: str, kernel_for: Callable[[Match], Kernel]) -> Iterat
         raise refusal
 
 
-def _variations(name: str) -> Iterator[dict[str, Any]]:
-    contract = get_contract(name)
-    if not isinstance(contract, Quantize):
-        yield {}
-        return
-    recipe = RECIPES[name.partition("/")[2]]
-    code_layouts = [
-        contract.code_layout,
-        *other_layouts(contract.code_layout, recipe.element_type, "code_layout"),
-    ]
-    scale_layouts = [
-        contract.scale_layout,
-        *other_layouts(contract.scale_layout, recipe.scale_type, "scale_layout"),
-    ]
-    modes = [{}, {"tensor_scale": "computed"}] if recipe.tensor_scale else [{}]
-    for codes, scales, mode in itertools.product(code_layouts, scale_layouts, modes):
-        # Layouts that pad are for scales.
-        if not codes.pads and codes.rows_lead:
-            yield {"code_layout": codes.name, "scale_layout": scales.name, **mode}
-
-
-def _first_look(candidates: Sequence[Kernel]) -> tuple[dict[Kernel, float], str]:
+def _first_look(
+    candidates: Sequence[Kernel], kernel_for: Callable[[Match], Kernel]
+) -> tuple[dict[Kernel, float], str]:
     """The share of ordinary outputs that is wrong under each candidate whose signature fits."""
     shares, problem = {}, "Its signature fits none of them."
-    answers: dict[tuple[object, ...], tuple[Case, Any]] = {}
-    for kernel in candidates:
-        examination = Examination(kernel, Settings())
+    calls: dict[object, tuple[Case, Outputs]] = {}
+    for candidate in {kernel.id: kernel for kernel in candidates}.values():
+        examination = Examination(candidate, Settings())
         plan = next(examination.plans())
-        # A quantiser's arguments do not depend on its layouts, so one call serves them all.
-        key = kernel.contract.name, plan.plain_shape(), kernel.output_names
+        key = _arguments_key(candidate), plan.plain_shape(), candidate.output_names
         try:
-            if key not in answers:
+            if key not in calls:
                 examination.caller.check_arity()
                 case = examination.ordinary(plan.plain_shape(), plan.dtype)
-                answers[key] = (
-                    case,
-                    examination.guarded(
-                        case, PLAIN, partial(examination.caller.plainly, case.inputs)
-                    ),
-                )
-            comparisons = kernel.contract.judge(answers[key][0].inputs, answers[key][1])
+                call = partial(examination.caller.plainly, case.inputs)
+                calls[key] = case, examination.guarded(case, PLAIN, call)
+            case, returned = calls[key]
         except (WrongSignature, InputError):
             continue
         except (Raised, Ended) as error:
             problem = f"It raises {error}"
             continue
-        shares[kernel] = sum(each.mismatches / each.elements for each in comparisons) / len(
-            comparisons
-        )
+        judged = set()
+        for layouts in _likely_layouts(candidate.contract, case.inputs, returned):
+            with suppress(WrongSignature, InputError):
+                options = {**candidate.contract.options, **layouts}
+                kernel = kernel_for(Match(candidate.contract.name, options))
+                if kernel.id not in judged:
+                    judged.add(kernel.id)
+                    comparisons = kernel.contract.judge(case.inputs, returned)
+                    shares[kernel] = fmean(each.mismatches / each.elements for each in comparisons)
     return {
         kernel: share for kernel, share in shares.items() if share < _HOPELESS_SHARE
     } or shares, problem
+
+
+def _arguments_key(kernel: Kernel) -> str:
+    """Equal for all quantisers that take ordinary values as they are, and nothing else."""
+    contract = kernel.contract
+    if not isinstance(contract, Quantize) or len(contract.input_ports) > 1:
+        return kernel.id
+    return kernel.id if contract.may_refuse or contract.recipe.hadamard_signs is not None else "x"
+
+
+def _likely_layouts(
+    contract: Contract, inputs: Inputs, returned: Outputs
+) -> Iterator[dict[str, str]]:
+    """The layouts in which a quantiser's outputs come nearest to the recipe's.
+
+    Codes and scales are tried apart, so the cost is the sum of the layouts and not their product.
+    """
+    if not isinstance(contract, Quantize):
+        yield {}
+        return
+    stored = contract.storage(inputs)
+    readings = {
+        name: dict(_readings(name, stored[name], contract.widened(inputs, returned)[name]))
+        for name in _LAYOUT_OPTIONS
+        if name in returned
+    }
+    if not all(readings.values()):
+        return
+    expected = contract.expected(inputs)
+    choices = []
+    for name, by_layout in readings.items():
+        misses = {
+            layout: np.count_nonzero(codes != expected[name]) for layout, codes in by_layout.items()
+        }
+        best = [layout for layout, count in misses.items() if count == min(misses.values())]
+        # One will do where nothing fits, or where a lone row or column makes them all the same.
+        is_hopeless = min(misses.values()) > _HOPELESS_SHARE * expected[name].size
+        is_vector = name == "scales" and isinstance(contract.recipe.block, str)
+        choices.append(
+            [
+                (_LAYOUT_OPTIONS[name], layout)
+                for layout in (best[:1] if is_hopeless or is_vector else best)
+            ]
+        )
+    yield from map(dict, itertools.product(*choices))
+
+
+def _readings(name: str, stored: Storage, returned: Array) -> Iterator[tuple[str, Array]]:
+    """An output's codes in each layout that its size allows."""
+    assert stored.layout is not None
+    for layout in (
+        stored.layout,
+        *other_layouts(stored.layout, stored.format, _LAYOUT_OPTIONS[name]),
+    ):
+        # Layouts that pad are for scales.
+        if name == "scales" or (not layout.pads and layout.rows_lead):
+            with suppress(WrongSignature, InputError):
+                yield layout.name, replace(stored, layout=layout).read(name, returned)[0]
 
 
 def _survivors(candidates: Sequence[Kernel]) -> list[Kernel]:
@@ -185,6 +232,11 @@ def _pads_alike(kernel: Kernel) -> bool:
 
 def _hard_calls(kernel: Kernel) -> Iterator[Observation]:
     examination = Examination(kernel, Settings())
+    # Two layouts can agree on a matrix that is one tile wide.
+    plan = next(examination.plans())
+    *leading, columns = plan.plain_shape()
+    with suppress(Raised, WrongSignature):
+        yield examination.observe(examination.ordinary((*leading, 3 * columns), plan.dtype))
     for check in _SEPARATING_CHECKS:
         if check in kernel.contract.value_checks and check not in kernel.skip:
             for plan in examination.plans():
