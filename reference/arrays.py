@@ -19,7 +19,7 @@ FLOAT_DTYPES: dict[str, DType] = {
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
     "float64": np.dtype(np.float64),
 }
-CHUNK_ELEMENTS = 1 << 16
+CHUNK_ELEMENTS = 1 << 17
 
 
 def as_array(argument: str, value: ArrayLike) -> Array:
@@ -73,8 +73,8 @@ def subscript(name: str, index: Shape) -> str:
     return f"{name}{list(index)}" if index else name
 
 
-def chunks(count: int, elements_each: int = 1) -> Iterator[slice]:
-    step = max(1, CHUNK_ELEMENTS // max(1, elements_each))
+def chunks(count: int, elements_each: int = 1, elements: int = CHUNK_ELEMENTS) -> Iterator[slice]:
+    step = max(1, elements // max(1, elements_each))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 

@@ -4,12 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bitparity.reference.arrays import Array, bits_of
+from bitparity.reference.arrays import Array, bits_of, chunks
 
 
 def amax_of_rows(blocks: Array, nonfinite: str) -> Array:
     """A column of each row's largest magnitude, with NaN treated by the recipe's rule."""
-    magnitudes = np.abs(blocks)
+    amax = np.empty((len(blocks), 1), blocks.dtype)
+    for part in chunks(*blocks.shape):
+        amax[part] = _amax_of_chunk(np.abs(blocks[part]), nonfinite)
+    return amax
+
+
+def _amax_of_chunk(magnitudes: Array, nonfinite: str) -> Array:
     amax = _largest_by_bits(magnitudes)
     if nonfinite.startswith("skip") and np.isnan(amax).any():
         is_nan = np.isnan(magnitudes)

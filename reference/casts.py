@@ -39,7 +39,7 @@ def encode(
     codes = np.empty(flat.shape, target.code_dtype)
     for part in chunks(flat.size):
         part_dither = None if dither is None else dither[part]
-        codes[part] = encode_chunk(flat[part], target, rounding, overflow, part_dither)
+        encode_chunk(flat[part], target, rounding, overflow, part_dither, codes[part])
     return codes.reshape(values.shape)
 
 
@@ -97,20 +97,31 @@ def dither_from(
 
 
 def encode_chunk(
-    x: Array, target: Format, rounding: str, overflow: str, dither: Array | None = None
+    x: Array,
+    target: Format,
+    rounding: str,
+    overflow: str,
+    dither: Array | None = None,
+    out: Array | None = None,
 ) -> Array:
     """`encode` without its checks, for an array small enough to stay in cache."""
+    out = np.empty(x.shape, target.code_dtype) if out is None else out
     if target.bits == 32 and x.dtype == np.float32 and overflow == "nonfinite":
-        return np.where(np.isnan(x), np.uint32(target.nan_code or 0), bits_of(x))
+        out[...] = np.where(np.isnan(x), np.uint32(target.nan_code or 0), bits_of(x))
+        return out
     if dither is not None or x.dtype == np.float64 or not steps_are_bfloat16(target):
         with np.errstate(invalid="ignore"):
-            return round_to_codes(x.astype(np.float64), target, rounding, overflow, dither)
+            out[...] = round_to_codes(x.astype(np.float64), target, rounding, overflow, dither)
+        return out
     bits = bits_of(x.astype(np.float32, copy=False))
-    index = bits & 0x7FFF
-    index += 0x7FFF
+    index = bits & np.uint32(0x7FFF)
+    index += np.uint32(0x7FFF)
     index |= bits
-    index >>= 15
-    return np.asarray(_codes_of_float32_classes(target, rounding, overflow).take(index))
+    index >>= np.uint32(15)
+    # Every index is in range. Converting it here and skipping the check is the fastest lookup.
+    table = _codes_of_float32_classes(target, rounding, overflow)
+    table.take(index.astype(np.intp), out=out, mode="wrap")
+    return out
 
 
 def steps_are_bfloat16(target: Format) -> bool:

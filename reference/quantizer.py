@@ -28,6 +28,9 @@ from bitparity.reference.recipe_record import Recipe
 from bitparity.reference.recipes import recipe as get_recipe
 from bitparity.reference.scale_rules import POWER_OF_TWO_RULES, power_of_two_scale
 
+# Scales are found for several chunks at once, since a step on a few values costs mostly its call.
+_BATCH_ELEMENTS = 1 << 20
+
 
 def quantize(
     x: ArrayLike,
@@ -144,12 +147,14 @@ def run_recipe(
     scale_codes = np.empty((len(blocks), 1), recipe.scale_type.code_dtype)
     zero_points = np.empty((len(blocks), 1), zero_point_type.code_dtype)
     with np.errstate(all="ignore"):
-        for part in chunks(*blocks.shape):
+        for part in chunks(len(blocks), blocking.size, _BATCH_ELEMENTS):
             variables = select_rows(fixed, part)
             variables["x"] = blocks[part].astype(_working_dtype(x, recipe), copy=False)
             scale_codes[part] = _scale_step(recipe, variables, side)
             zero_points[part] = _zero_point_step(recipe, variables)
-            codes[part] = _element_step(recipe, variables, side)
+            variables["factor"] = evaluate(recipe.factor, variables, side)
+            for rows in chunks(len(variables["x"]), blocking.size):
+                codes[part][rows] = _element_step(recipe, select_rows(variables, rows))
     return Quantized(
         blocking.join(codes),
         _as_stored(scale_codes, recipe.scale_type).reshape(blocking.grid),
@@ -174,7 +179,8 @@ def intermediates(
         variables["x"] = blocks.astype(_working_dtype(blocks, recipe))
         _scale_step(recipe, variables, 0)
         _zero_point_step(recipe, variables)
-        _scaling_step(recipe, variables, 0)
+        variables["factor"] = evaluate(recipe.factor, variables)
+        variables["scaled"] = _scaled(recipe, variables)
     return variables
 
 
@@ -236,22 +242,20 @@ def _zero_point_step(recipe: Recipe, variables: dict[str, Array]) -> Array | int
     return codes
 
 
-def _scaling_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Array:
+def _scaled(recipe: Recipe, variables: dict[str, Array]) -> Array:
     x = variables["x"]
-    variables["factor"] = evaluate(recipe.factor, variables, side)
     scaled = np.broadcast_to(evaluate(recipe.scaled, variables), x.shape)
     if scaled.dtype == np.float64:
         # A float64 input can underflow even float64; keep it on its side of zero.
         scaled = np.where((scaled == 0) & (x != 0), np.copysign(5e-324, x), scaled)
-    variables["scaled"] = scaled
     return scaled
 
 
-def _element_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Array:
-    scaled, element = _scaling_step(recipe, variables, side), recipe.element_type
+def _element_step(recipe: Recipe, variables: dict[str, Array]) -> Array:
+    scaled, element = _scaled(recipe, variables), recipe.element_type
     codes = encode_chunk(scaled, element, recipe.rounding, recipe.overflow, variables.get("dither"))
     if not recipe.negative_zero and element.sign_bit and element.specials != "fnuz":
         codes[bits_of(codes) == element.sign_bit] = 0
-    if recipe.nonfinite == "poison":
+    if recipe.nonfinite == "poison" and not variables["finite"].all():
         codes[~variables["finite"][:, 0]] = 0
     return codes
