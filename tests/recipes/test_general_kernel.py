@@ -1,0 +1,155 @@
+"""What the shipped suite does not ask of the kernel that reads its recipe at run time."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from golden import assert_same_bits
+from recipe_inputs import hard_cases, reference_kernel
+from recipe_peers import to_torch
+
+from bitparity import device
+from bitparity import reference as ref
+from bitparity.conformance import check
+from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.device.tuned_recipes import HOT_RECIPES
+from bitparity.reference.formulas import FUNCTIONS
+from bitparity.reference.recipes import RECIPES
+
+CUSTOM = ref.Recipe(name="custom", element="e5m2", scale_format="fp32", block=1, scale_rule="amax")
+
+
+def _mismatches(contract, recipe, dtype):
+    found = 0
+    for case in hard_cases(contract, dtype):
+        if not contract.refuses(case.inputs):
+            x, *scale = map(to_torch, case.inputs.values())
+            outputs = device.quantize(x, recipe, *scale, code_layout="row_major")
+            returned = dict(zip(("codes", "scales"), (t.numpy() for t in outputs), strict=True))
+            found += sum(each.mismatches for each in contract.compare(case.inputs, returned))
+    return found
+
+
+def test_every_hot_recipe_exists():
+    assert set(RECIPES) >= HOT_RECIPES
+
+
+@pytest.mark.parametrize("name", ["mxint8.even", "nvfp4.trtllm", "fp4_ue4m3.trtllm_cpu"])
+def test_it_also_runs_the_recipes_of_the_tuned_kernels(name):
+    renamed = replace(ref.recipe(name), name="not hot")
+    assert _mismatches(get_contract(f"quantize/{name}"), renamed, "float16") == 0
+
+
+@pytest.mark.parametrize(
+    "changes", [{"axis": 0}, {"block": 24}, {"block": (4, 8)}, {"block": "axis", "rounding": "up"}]
+)
+def test_variants_of_a_hot_recipe(changes):
+    contract = get_contract("quantize/mxfp4.floor", changes)
+    assert _mismatches(contract, contract.rule, "float32") == 0
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_each_function_of_the_formula_language(function):
+    arguments = ["floor(peak)" if function == "pow2" else "peak", "3", "5"][
+        : FUNCTIONS[function][0]
+    ]
+    recipe = replace(CUSTOM, scale_rule=f"{function}({', '.join(arguments)})")
+    special = [0, -0.0, 0.5, 1.5, 2.5, 1e-40, 3.3e38, np.inf, -np.inf, np.nan]
+    spread = np.random.default_rng(0).standard_normal(200) * np.geomspace(1e-3, 200, 200)
+    x = np.array([[*special, *spread]], np.float32)
+    assert_same_bits(
+        device.quantize(to_torch(x), recipe)[1].numpy(), ref.quantize(x, recipe).scales
+    )
+
+
+@pytest.mark.parametrize("comparison", ["==", "!=", "<", "<=", ">", ">="])
+def test_each_comparison(comparison):
+    recipe = replace(CUSTOM, scale_rule=f"1 + (2 if peak {comparison} 1 else -peak)")
+    x = np.array([[0, 1, 2, np.nan]], np.float32)
+    assert_same_bits(
+        device.quantize(to_torch(x), recipe)[1].numpy(), ref.quantize(x, recipe).scales
+    )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: device.quantize(x[:, :100], "int4.ct"), "pad it to 128"),
+        (lambda x: device.quantize(x, "nvfp4_stochastic.te"), "pass random_bits"),
+        (lambda x: device.quantize(x[None], "int8.ft"), "give -2"),
+        (lambda x: device.quantize(x, ref.recipe("nf4.bnb", rounding="up")), "only to nearest"),
+        (
+            lambda x: device.quantize(x, replace(CUSTOM, scaled="x + (" * 20 + "x" + ")" * 20)),
+            "nest it less",
+        ),
+        (
+            lambda x: device.dequantize(*device.quantize(x, "q4_1.gguf")[:2], "q4_1.gguf"),
+            "zero_points is missing",
+        ),
+        (lambda x: replace(CUSTOM, static=True), "needs block='tensor'"),
+        (lambda x: replace(CUSTOM, scaled="scalar_div(x, 3)"), "only scale_rule and factor"),
+        (lambda x: replace(CUSTOM, decoder="narrow(element)"), "a decoder has no x"),
+    ],
+)
+def test_bad_input_is_refused_with_the_fix(call, message):
+    with pytest.raises(ref.InputError, match=message):
+        call(torch.ones(2, 128))
+
+
+@pytest.mark.parametrize(
+    ("name", "output"),
+    [
+        ("int4.awq", 2),
+        ("int4.gptq", 0),
+        ("fp8_128x128.deepgemm", 1),
+        ("nf4.bnb", 0),
+        ("nvfp4_hadamard.te", 0),
+        ("fp8_tensor.te", 1),
+    ],
+)
+def test_one_wrong_bit_fails_and_is_reported(name, output):
+    right = reference_kernel(name)
+
+    def kernel(*arguments):
+        outputs = right(*arguments)
+        outputs[output].reshape(-1).view(np.uint8)[:1] ^= 4
+        return outputs
+
+    others = [
+        "boundaries",
+        "tiny",
+        "nonfinite",
+        "exhaustive",
+        "shapes",
+        "strides",
+        "memory",
+        "repeat",
+    ]
+    verdict = check(kernel, f"quantize/{name}", framework="numpy", dtypes=["float32"], skip=others)
+    assert [result.status for result in verdict.results if result.check == "values"] == ["fail"]
+
+
+@pytest.mark.parametrize(
+    "name", ["fp8_1x128.deepgemm", "fp8_128x128.te", "fp8_static.vllm", "int4.gptq", "nf4.bnb"]
+)
+def test_a_wrong_decoder_fails_and_is_reported(name):
+    contract = get_contract(f"dequantize/{name}")
+
+    def kernel(*arguments):
+        values = contract.answer(contract.inputs_from(arguments))["values"]
+        values[:, 200:] *= -1
+        return values
+
+    others = [
+        "boundaries",
+        "tiny",
+        "nonfinite",
+        "exhaustive",
+        "shapes",
+        "strides",
+        "memory",
+        "repeat",
+    ]
+    verdict = check(kernel, contract.name, framework="numpy", skip=others)
+    assert [result.status for result in verdict.results if result.check == "values"] == ["fail"]

@@ -1,0 +1,30 @@
+"""docs/recipes.md names everything that a recipe can hold, and its example runs."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+from unittest.mock import patch
+
+from bitparity.reference import formulas, recipe_record
+from bitparity.reference.recipes import RECIPES
+
+PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+
+
+def test_it_names_every_field_function_and_case():
+    names = {
+        *(field.name for field in fields(recipe_record.Recipe)),
+        *formulas.FUNCTIONS,
+        *formulas.CONSTANTS,
+        *recipe_record.BLOCK_STATISTICS,
+        *recipe_record.INPUT_CONSTANTS,
+        *recipe_record.NONFINITE_RULES,
+        *recipe_record.OPEN_CASES,
+    }
+    assert names - set(re.findall(r"`(\w+)", PAGE)) == {"name"}
+
+
+def test_its_example_runs():
+    with patch.dict(RECIPES):
+        exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
+        assert "fp8_1x64.acme" in RECIPES

@@ -1,0 +1,93 @@
+"""A wrong table entry would pass on both sides, so siblings must be seen to differ."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from recipe_inputs import hard_cases, reference_kernel
+
+from bitparity.conformance import identify
+from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.reference.recipes import RECIPES
+
+
+def _family(recipe):
+    """Recipes of one family can stand in for each other."""
+    formats = (
+        recipe.element_type.bits,
+        recipe.element_type.code_dtype,
+        recipe.scale_format,
+        recipe.zero_point_format,
+    )
+    return (
+        formats,
+        recipe.block,
+        recipe.axis,
+        recipe.tensor_scale is None,
+        recipe.static,
+        recipe.rounding == "stochastic",
+    )
+
+
+FAMILIES = defaultdict(list)
+for entry in RECIPES.values():
+    FAMILIES[_family(entry)].append(entry.name)
+
+
+def _answer(name, inputs):
+    """The recipe's answer to another's inputs, or None if it refuses them."""
+    contract, own = get_contract(f"quantize/{name}"), {"x": inputs["x"]}
+    for given in {"encode_scale", "decode_scale"} & set(inputs):
+        own[contract.given_scale] = np.asarray(
+            inputs[given] if given == contract.given_scale else 1 / inputs[given]
+        )
+    return None if contract.refuses(own) else contract.expected(own)
+
+
+def _accepted_siblings(name):
+    contract = get_contract(f"quantize/{name}")
+    left = set(FAMILIES[_family(RECIPES[name])]) - {name}
+    for dtype in ("float32", "bfloat16"):
+        for case in hard_cases(contract, dtype):
+            if not left:
+                return left
+            if contract.refuses(case.inputs):
+                left = {other for other in left if _answer(other, case.inputs) is None}
+                continue
+            answers = {other: _answer(other, case.inputs) for other in left}
+            left = {
+                other
+                for other, answer in answers.items()
+                if answer
+                and not any(each.mismatches for each in contract.compare(case.inputs, answer))
+            }
+    return left
+
+
+@pytest.mark.parametrize(
+    "name", [name for names in FAMILIES.values() if len(names) > 1 for name in names]
+)
+def test_a_recipes_own_inputs_reject_each_sibling(name):
+    assert _accepted_siblings(name) == set()
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_identify_names_the_recipe(name):
+    dtype = "bfloat16" if RECIPES[name].depends_on_dtype else "float32"
+    found = identify(reference_kernel(name), framework="numpy", dtypes=[dtype])
+    assert str(found) == f"It follows quantize/{name}."
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("nf4.bnb_cpu", {"code_layout": "nibbles_high_first"}),
+        ("fp8_1x128.sglang", {"scale_layout": "column_major"}),
+        ("nvfp4.ct", {"scale_layout": "scale_128x4", "tensor_scale": "computed"}),
+    ],
+)
+def test_identify_finds_the_layouts_too(name, options):
+    found = identify(reference_kernel(name, **options), framework="numpy", dtypes=["bfloat16"])
+    assert (f"quantize/{name}", options) in [
+        (each.contract, each.options) for each in found.matches
+    ]

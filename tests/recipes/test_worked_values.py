@@ -1,0 +1,147 @@
+"""Values worked out from the libraries' sources, above all for those that cannot run here."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from bitparity import reference as ref
+from bitparity.reference.hadamard import transformed, with_exact_sums
+
+NAN, INF, F32 = np.nan, np.inf, np.float32
+
+
+def first_block(name, values, dtype=np.float32, **keywords):
+    """The leading codes and the scale of a block that is `values` and then zeros."""
+    recipe = ref.recipe(name)
+    down = recipe.axis == 0
+    x = np.zeros((128, 256), dtype)
+    (x.T if down else x)[0, : len(values)] = values
+    q = ref.quantize(x, recipe, **keywords)
+    return (q.codes.T if down else q.codes)[0, : len(values)].tolist(), q.scales[0, 0], q
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "codes", "scale"),
+    [
+        # A zero block.
+        ("nvfp4.vllm", [0, -0.0], [0, 8], 0x00),
+        ("nvfp4.modelopt", [0, -0.0], [0, 0], 0x38),
+        ("nvfp4.ct", [0, -0.0], [0, 0], 0x20),
+        ("fp8_tensor.te", [0], [0], 1),
+        ("fp8_tensor.vllm", [0], [0x7E], 0),
+        ("fp8_row.vllm", [0], [0], F32(1) / F32(448 * 512)),
+        ("fp8_tensor.torchao_training", [0], [0], F32(4.48e14)),
+        ("fp8_1x128_ue8m0.deepgemm", [0], [0], 105),
+        ("fp8_1x128_ue8m0.vllm", [0], [0], 94),
+        ("fp8_1x128_ue8m0.sglang", [0], [0], 85),
+        ("int8_row.vllm", [0], [0], 0),
+        ("nf4.bnb", [0], [0], 0),
+        ("nf4.bnb_cpu", [0], [7], 0),
+        ("int4.gptq", [0], [7], F32(2) / F32(15)),
+        # NaN and inf.
+        ("fp8_row.vllm", [NAN, 448], [0x7E, 0x7E], 1),
+        ("fp8_1x128.vllm", [NAN, 448], [0xFE, 0x7E], 1),
+        ("fp8_row.sglang", [NAN, 448], [0x7E, 0x7E], 1),
+        ("int8_1x128.vllm", [NAN, 127], [-128, 127], 1),
+        ("fp8_1x128_ue8m0.deepgemm", [NAN, 1], [0x7F, 0], 254),
+        ("fp8_tensor.te", [INF, 2], [0x7E, 0x40], 1),
+        ("mxfp8_e4m3.te", [INF, 1], [0x7E, 0], 254),
+        ("mxfp8_e4m3.te", [NAN, 448], [0x7F, 0x7E], 127),
+        ("mxfp4.triton", [INF], [0], 255),
+        # Ordinary values, ties and limits.
+        ("nvfp4.vllm", [5, -2.5, 1, 0.2], [7, 0xD, 2, 0], 0x35),
+        ("nvfp4.vllm", [2.0**-9, 0], [0, 0], 0x00),
+        ("int4.ft", [1, -1, 0.5, 0.3125, -0.3125], [7, -8, 4, 3, -3], 0.125),
+        ("int8_row.vllm", [127, 2.5, -2.5, 2.9], [127, 2, -2, 3], 1),
+        ("int8_row.vllm_triton", [127, 2.5, -2.5, 2.9], [127, 3, -3, 3], 1),
+        ("int8_1x128.vllm", [127, 2.5, -2.5, 2.9], [127, 2, -2, 2], 1),
+        ("fp8_fnuz_row.vllm", [448, -448], [0x7E, 0xFE], 2),
+        ("fp8_1x128.te", [3], [0x7C], 2.0**-7),
+        ("fp8_128x1.te", [3.5, 3.75], [0x76, 0x77], 2.0**-6),
+        ("fp8_1x128.deepgemm", [1e-5], [0x63], F32(1e-4) / F32(448)),
+        ("mxfp8_e4m3.ct", [448], [0x76], 128),
+        ("mxfp4.triton", [6 * 2.0**-127], [5], 1),
+        ("mxfp8_e4m3.trtllm", [2.0**-120, 0], [0x70, 0], 0),
+        ("int4.gptq", [12, -3, 0.5, 1.5], [15, 0, 3, 5], 1),
+        ("int4_symmetric.gptq", [7.5, -7.5], [15, 0], 1),
+        ("int4_symmetric.gptq", [15, 3], [15, 11], 1),
+        ("int4.awq", [12, -3, 0.5, 1.5], [15, 0, 3, 5], 1),
+        ("fp4.bnb", [1, -1, 0.583333, -0.583333, 0.5833331, -1e-3], [3, 11, 5, 13, 2, 8], 1),
+    ],
+)
+def test_block(name, values, codes, scale):
+    assert first_block(name, values)[:2] == (codes, scale)
+
+
+def test_scales_that_depend_on_the_dtype():
+    assert first_block("fp8_row.torchao", [3], ml_dtypes.bfloat16)[1] == 0.006683349609375
+    assert first_block("int8.ft", [2.0**-20], np.float16)[:2] == ([127], 0)
+    assert first_block("fp8_1x128.te", [2.0**-130], ml_dtypes.bfloat16)[1] == 2.0**-127
+
+
+def test_zero_points():
+    assert first_block("int4.gptq", [12, -3])[2].zero_points[0, 0] == 3
+    assert first_block("int4_symmetric.gptq", [12, -3])[2].zero_points[0, 0] == 8
+    q = ref.quantize(np.array([[1000, 1255, 1100]], np.float32), "int8_asymmetric_row.vllm")
+    assert (q.codes.tolist(), q.zero_points.tolist()) == ([[-128, 127, -28]], [[-1128]])
+    assert ref.dequantize(q).tolist() == [[1000, 1255, 1100]]
+
+
+def test_a_static_scale_is_given_and_decodes():
+    codes, _, q = first_block("fp8_static.vllm", [1, 1000, NAN], decode_scale=0.5)
+    assert codes == [0x40, 0x7E, 0x7E]
+    assert ref.dequantize(q)[0, :2].tolist() == [1, 224]
+
+
+@pytest.mark.parametrize(
+    ("name", "grid"),
+    [
+        ("fp8_128x128.te", (2, 3)),
+        ("fp8_128x1.te", (2, 300)),
+        ("fp8_1x128.deepgemm", (130, 3)),
+        ("fp8_tensor.te", (1, 1)),
+    ],
+)
+def test_a_ragged_edge_is_quantised_as_if_padded_with_zeros(name, grid):
+    x = np.random.default_rng(0).standard_normal((130, 300), np.float32)
+    q, padded = ref.quantize(x, name), ref.quantize(np.pad(x, ((0, 126), (0, 84))), name)
+    assert q.scales.shape == grid
+    np.testing.assert_array_equal(q.scales, padded.scales[: grid[0], : grid[1]])
+    np.testing.assert_array_equal(q.codes, padded.codes[:130, :300])
+
+
+def test_hadamard_is_sylvesters_matrix_after_the_signs():
+    sylvester = np.ones((1, 1))
+    for _ in range(4):
+        sylvester = np.kron([[1, 1], [1, -1]], sylvester)
+    signs = np.array([1, 1, 1, -1, 1, -1, -1, -1, -1, -1, -1, 1, -1, 1, -1, -1])
+    x = np.random.default_rng(0).integers(-8, 8, (4, 16)).astype(np.float32)
+    rotated = (x * signs @ sylvester / 4).astype(np.float32)
+    q = ref.quantize(x, "nvfp4_hadamard.te", tensor_scale="computed")
+    plain = ref.quantize(rotated, "nvfp4.te", tensor_scale="computed")
+    assert q.tensor_amax == np.abs(rotated).max()
+    np.testing.assert_array_equal(q.codes, plain.codes)
+    np.testing.assert_array_equal(q.scales, plain.scales)
+
+
+def test_a_contracts_hadamard_inputs_sum_exactly_in_float32():
+    generator = np.random.default_rng(0)
+    spread = generator.standard_normal((4096, 16)) * 2.0 ** generator.integers(-20, 20, (4096, 16))
+    x = spread.astype(np.float32)
+
+    def is_exact(values):
+        return (values.cumsum(axis=1) == values.astype(np.float64).cumsum(axis=1)).all()
+
+    assert not is_exact(x)
+    assert is_exact(with_exact_sums(x))
+    assert is_exact(np.abs(with_exact_sums(x))[:, ::-1])
+    assert transformed(x, ref.recipe("nvfp4.te")) is x
+
+
+def test_stochastic_rounding_turns_where_the_bits_fill_the_step():
+    x = np.zeros((1, 16), np.float32)
+    x[0, :5] = 6, 4.5, 4.5, -0.125, -0.125
+    bits = np.zeros(x.shape, np.uint8)
+    bits[0, :5] = 255, 191, 192, 191, 192
+    q = ref.quantize(x, "nvfp4_stochastic.te", random_bits=bits)
+    assert q.codes[0, :5].tolist() == [7, 6, 7, 8, 9]

@@ -1,0 +1,35 @@
+"""The inputs on which recipes are compared with each other and with the real libraries."""
+
+import numpy as np
+
+from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.conformance.inputs.plan import Case, Plan, narrow
+from bitparity.conformance.settings import PROFILES
+from bitparity.reference.arrays import FLOAT_DTYPES
+
+
+def hard_cases(contract, dtype="float32", checks=("boundaries", "tiny", "nonfinite")):
+    """Ordinary values, then the contract's own fixed inputs."""
+    plan = Plan(PROFILES["quick"], FLOAT_DTYPES[dtype], contract.grain)
+    generator = np.random.default_rng(4)
+    shape = plan.plain_shape()
+    x = generator.standard_normal(shape) * 2.0 ** generator.integers(-4, 5, (shape[0], 1))
+    yield Case("ordinary values", contract.from_values(narrow(x, plan.dtype)))
+    for check in checks:
+        yield from contract.cases(check, plan)
+
+
+def reference_kernel(name, **options):
+    """A NumPy kernel that answers as the reference of `quantize/<name>` does."""
+    contract = get_contract(f"quantize/{name}", options)
+
+    def kernel(*arguments):
+        if len(arguments) != len(contract.input_ports):
+            raise TypeError(f"{name} takes {contract.signature()}")
+        inputs = contract.inputs_from(arguments)
+        if contract.refuses(inputs):
+            raise ValueError(f"{name} refuses these values")
+        outputs = tuple(contract.answer(inputs).values())
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    return kernel
