@@ -3,6 +3,12 @@
 None of them uses bitparity's reference, and bitparity knows nothing of them.
 """
 
-from zoo import cast_faults, cuda_faults, memory_faults, quantize_faults
+from zoo import cast_faults, cuda_faults, later_faults, memory_faults, quantize_faults
 
-FAULTS = [*cast_faults.FAULTS, *quantize_faults.FAULTS, *memory_faults.FAULTS, *cuda_faults.FAULTS]
+FAULTS = [
+    *cast_faults.FAULTS,
+    *quantize_faults.FAULTS,
+    *memory_faults.FAULTS,
+    *cuda_faults.FAULTS,
+    *later_faults.FAULTS,
+]

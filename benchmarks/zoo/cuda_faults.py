@@ -204,6 +204,7 @@ FAULTS = [
         "if (index >= count)",
         "if (index + 32 >= count)",
         "unwritten-output",
+        "last-elements",
     ),
     in_example(
         "out of bounds", "no-bounds-check", "if (index >= count) return;", "", "out-of-bounds-write"

@@ -30,8 +30,9 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
     originals = dict(
         zip((port.name for port in contract.input_ports), caller.arguments(inputs), strict=True)
     )
+    # Inputs get another byte, so that a value read from beyond one does not look unwritten.
     guarded = {
-        name: Guarded(argument, poison, copy=True)
+        name: Guarded(argument, poison ^ 0x06, copy=True)
         for name, argument in originals.items()
         if isinstance(argument, torch.Tensor)
     }

@@ -30,8 +30,9 @@ def explain_conduct(examination: Examination, observation: Observation) -> Expla
     try:
         manner = observation.manner
         if manner.cause:
-            if examination.observe(observation.case).mismatches:
-                return None
+            plain = examination.observe(observation.case)
+            if plain.mismatches:
+                return explain_conduct(examination, plain)
             declare = dict([manner.declare]) if manner.declare else {}
             return Explanation(Finding(manner.cause, "fault", manner.blame, declare))
         if examination.caller.framework.sees_memory:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torchao import quantization
 from torchao.prototype.mx_formats import constants, mx_tensor, nvfp4_tensor, utils
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 
@@ -39,6 +40,8 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         dtypes=dtypes,
         tensor_scale="computed",
     )
+    for name, granularity in (("row", quantization.PerRow()), ("tensor", quantization.PerTensor())):
+        yield claim(f"quantize/fp8_{name}.torchao", partial(_to_fp8, granularity=granularity))
     yield claim("pack/scale_128x4", lambda scales: utils.to_blocked(scales))
     yield claim("unpack/scale_128x4", lambda buffer, shape: utils.from_blocked(buffer, *shape))
 
@@ -56,6 +59,11 @@ def _from_mx(element: object) -> Callable[..., Any]:
         )
 
     return dequantize
+
+
+def _to_fp8(x: torch.Tensor, granularity: object) -> Any:
+    quantized = quantization.Float8Tensor.from_hp(x, granularity=granularity)
+    return quantized.qdata, quantized.scale
 
 
 def _to_nvfp4(x: torch.Tensor, decode_scale: torch.Tensor) -> Any:

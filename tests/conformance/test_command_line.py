@@ -34,13 +34,15 @@ def call(monkeypatch, capsys, tmp_path):
 def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(tmp_path):
     edited = shutil.copytree(KERNEL_FOLDER, tmp_path / "kernels")
     source = (edited / "quantize.cu").read_text()
-    (edited / "quantize.cu").write_text(source.replace("int distance = 1;", "int distance = 2;"))
-    chosen = "quantize/mxfp4.floor:bitparity:boundaries"
+    (edited / "quantize.cu").write_text(
+        source.replace("matrix.clear_padding(scales, experts);", "")
+    )
+    chosen = "quantize/mxfp4.floor+scale_layout-scale_128x4:bitparity:shapes"
     done = bitparity(
         "run", "--target", "host", "--kernels", edited, "-k", chosen, "-n", 1, cwd=tmp_path
     )
     assert done.returncode == 1, done.stderr
-    assert "amax overlooks position 16 to 31 of each block" in done.stdout
+    assert "it never writes the padding of scales" in done.stdout
     assert "1/1" in done.stderr
 
     report = tmp_path / "bitparity-report"
@@ -49,7 +51,7 @@ def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(tmp_path):
     assert json.loads((report / "results.json").read_text())["schema"] == 1
     assert "says nothing about a GPU" in (report / "index.html").read_text()
     for view in ("index.html", "junit.xml", "summary.md"):
-        assert "amax overlooks" in (report / view).read_text()
+        assert "never writes the padding" in (report / view).read_text()
 
     saved = report / result.failure.saved_as
     with np.load(saved, allow_pickle=False) as arrays:

@@ -4,8 +4,8 @@ import torch
 from zoo import FAULTS
 from zoo.correct import CORRECT
 
-# On the host, threads run in one fixed order, so this race gives one steady wrong answer.
-CAUGHT_BUT_UNEXPLAINED = {"cu-no-barrier-on-host"}
+# No change to the reference reproduces these, and their mismatches share no place or kind of value.
+CAUGHT_BUT_UNEXPLAINED = {"cu-short-shuffle", "cu-wrong-fp8", "cu-e2m1-unclamped"}
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)

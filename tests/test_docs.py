@@ -1,0 +1,46 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from bitparity.conformance.known import load_known_failures
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE
+    )
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/check-your-kernel.md", "docs/reference.md"])
+def test_examples_run(page, tmp_path):
+    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
+    done = subprocess.run(
+        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_the_wrappers_that_cannot_run_here_make_valid_claims():
+    code = [block for block in blocks("docs/libraries.md", "python")]
+    names = {}
+    exec("\n".join(code), names)
+    assert sum(hasattr(value, "__bitparity_kernels__") for value in names.values()) == 4
+
+
+def test_the_known_failures_example_loads(tmp_path):
+    (tmp_path / "known.toml").write_text(blocks("docs/running.md", "toml")[0])
+    assert [entry.pin for entry in load_known_failures(tmp_path / "known.toml")] == [
+        ["lowest-scale-halves"]
+    ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
