@@ -10,18 +10,18 @@ from bitparity import device
 from bitparity.conformance.contracts.base import Contract
 from bitparity.conformance.contracts.cast import Cast
 from bitparity.conformance.contracts.catalogue import contract_names, get_contract
-from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
 from bitparity.conformance.contracts.fused_cast import FusedCast
-from bitparity.conformance.contracts.gptq import GptqCheckpoint
-from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.in_tree_layouts import (
+    LAYOUT_OPTIONS,
+    layout_launcher,
+    quick_layout_declarations,
+)
 from bitparity.conformance.in_tree_recipes import dequantizer, quantizer, quick_declarations
 from bitparity.conformance.in_tree_scales import SCALE_OPTIONS, scale_launcher
 from bitparity.conformance.kernel import Kernel, make_kernel
-from bitparity.device import gptq
-from bitparity.device.containers import pack_blocks, unpack_blocks
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.device.targets import Target
 from bitparity.reference.errors import InputError
@@ -53,12 +53,7 @@ _MORE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("dequantize/fp4_ue4m3.trtllm_cpu", _SWIZZLED),
     ("dequantize/mxfp4.floor", _SWIZZLED | {"out_dtype": "bfloat16"}),
     ("dequantize/nvfp4.trtllm", _SWIZZLED_EXPERTS | {"out_dtype": "float16"}),
-    ("pack/scale_128x4", {"experts": True}),
-    ("unpack/scale_128x4", {"experts": True}),
-    ("pack/ft.sm80.int4", {"experts": True}),
-    ("unpack/gptq.int3", {"experts": True}),
-    ("checkpoint/gptq", {"bits": 3, "version": 2}),
-    *SCALE_OPTIONS,
+    *LAYOUT_OPTIONS,
 ]
 
 
@@ -77,6 +72,8 @@ def _thorough_options() -> Iterator[tuple[str, dict[str, Any]]]:
             yield name, {"experts": True}
         elif family == "quantize":
             yield name, _SWIZZLED_EXPERTS
+    yield from SCALE_OPTIONS
+    yield "checkpoint/gptq", {"bits": 3, "version": 2}
     for rounding in ROUNDINGS[1:-1]:
         yield "quantize/mxfp4.floor", {"rounding": rounding}
     yield "quantize/mxfp4.floor", {"code_layout": "nibbles_high_first", "negative_zero": False}
@@ -111,7 +108,7 @@ def in_tree_kernel(
     function.__bitparity_cuda_source__ = True
     declared = {"dtypes": contract.dtypes} if isinstance(contract, Cast) else {}
     if not thorough:
-        declared |= quick_declarations(contract)
+        declared |= quick_declarations(contract) | quick_layout_declarations(contract)
     origin = f"in-tree:{sources or ''}"
     return make_kernel(
         function, name, name=NAME, device=target.device, origin=origin, **options, **declared
@@ -138,20 +135,8 @@ def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
             return lambda x, scale, amax: device.scaled_cast(
                 x, scale, amax, format=format, sources=sources
             )
-        case Pack(layout=layout):
-            return lambda array: device.pack(array, layout, sources=sources)
-        case Unpack(layout=layout):
-            return lambda buffer, shape: device.unpack(buffer, layout, shape, sources=sources)
-        case PackBlocks(container=container):
-            return lambda *parts: pack_blocks(parts, container, sources=sources)
-        case UnpackBlocks(container=container):
-            return lambda buffer, shape: unpack_blocks(buffer, container, shape, sources=sources)
-        case GptqCheckpoint(bits=bits, version=version):
-            return lambda *tensors: gptq.dequantize(
-                *tensors, bits=bits, version=version, sources=sources
-            )
         case Quantize():
             return quantizer(contract, sources)
         case Dequantize():
             return dequantizer(contract, sources)
-    return scale_launcher(contract, sources)
+    return layout_launcher(contract, sources) or scale_launcher(contract, sources)

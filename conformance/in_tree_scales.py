@@ -14,7 +14,7 @@ from bitparity.device import graphcore, scaling
 
 _152 = {"format": "e5m2fnuz"}
 
-# Each rule runs with its default options, and with these.
+# Higher profiles run each rule with these options too.
 SCALE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("scale/delayed.te", {"format": "e5m2", "amax_choice": "most_recent", "margin": 3}),
     ("scale/delayed.te_2022", {"amax_choice": "max", "margin": 12}),

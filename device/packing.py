@@ -28,7 +28,7 @@ def pack(
     array = dense_items("array", array, 1) if layout.bits else dense("array", array)
     buffer = empty_buffer(layout, array.shape, array.dtype, array.device)
     _refuse_lost_codes(array, layout)
-    if not _is_tuned(layout):
+    if not is_tuned(layout):
         _move_runs("true", array, buffer, layout, sources)
         return buffer
     program = _program(layout, array.element_size(), sources)
@@ -49,7 +49,7 @@ def unpack(
     buffer = dense_items("buffer", buffer, item_bytes, math.prod(buffer_shape(layout, shape)))
     dtype = code_dtype(layout.format) if layout.bits else buffer.dtype
     array = torch.empty(tuple(shape), dtype=dtype, device=buffer.device)
-    if not _is_tuned(layout):
+    if not is_tuned(layout):
         _move_runs("false", array, buffer, layout, sources)
         return array
     program = _program(layout, buffer.element_size(), sources)
@@ -81,7 +81,7 @@ def _refuse_lost_codes(array: torch.Tensor, layout: Layout) -> None:
             )
 
 
-def _is_tuned(layout: Layout) -> bool:
+def is_tuned(layout: Layout) -> bool:
     return layout.name in _TUNED and layout == get_layout(layout.name)
 
 

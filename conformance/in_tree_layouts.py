@@ -1,0 +1,53 @@
+"""The in-tree kernels of the layouts' contracts."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from bitparity import device
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
+from bitparity.conformance.contracts.gptq import GptqCheckpoint
+from bitparity.conformance.contracts.packing import Pack, Unpack
+from bitparity.device import gptq
+from bitparity.device.containers import pack_blocks, unpack_blocks
+from bitparity.device.packing import is_tuned
+
+# Between them, these take the general kernels' paths: bit fields, transposed words, whole items
+# and containers.
+LAYOUT_OPTIONS: list[tuple[str, dict[str, Any]]] = [
+    (name, {"experts": True})
+    for name in (
+        *("pack/scale_128x4", "unpack/scale_128x4"),
+        *("pack/ft.sm80.int4", "pack/compressed_tensors.int3", "unpack/gptq.int3"),
+        *("pack/deepgemm.mn_major", "pack/gguf.q4_1", "unpack/gguf.q4_1"),
+    )
+]
+
+
+def quick_layout_declarations(contract: Contract) -> dict[str, Any]:
+    """One kernel serves the long tail of layouts, and only shapes tell them apart. So a quick run
+    leaves the other checks to `LAYOUT_OPTIONS`."""
+    is_general = isinstance(contract, PackBlocks | UnpackBlocks) or (
+        isinstance(contract, Pack | Unpack) and not is_tuned(contract.layout)
+    )
+    if is_general and not contract.options:
+        return {"skip": ("values", "strides", "memory", "repeat")}
+    return {}
+
+
+def layout_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+    match contract:
+        case Pack(layout=layout):
+            return lambda array: device.pack(array, layout, sources=sources)
+        case Unpack(layout=layout):
+            return lambda buffer, shape: device.unpack(buffer, layout, shape, sources=sources)
+        case PackBlocks(container=container):
+            return lambda *parts: pack_blocks(parts, container, sources=sources)
+        case UnpackBlocks(container=container):
+            return lambda buffer, shape: unpack_blocks(buffer, container, shape, sources=sources)
+        case GptqCheckpoint(bits=bits, version=version):
+            return lambda *tensors: gptq.dequantize(
+                *tensors, bits=bits, version=version, sources=sources
+            )
+    return None
