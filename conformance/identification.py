@@ -221,7 +221,8 @@ def _pads_alike(kernel: Kernel) -> bool:
     """Layouts that differ only in their padding show it only off the edges of their tiles."""
     examination = Examination(kernel, Settings())
     plan = next(examination.plans())
-    shape = (*plan.plain_shape()[:-2], 3 * plan.grain[0], 5 * plan.grain[1])
+    *experts, _, columns = plan.plain_shape()
+    shape = (*experts, 3 * plan.grain[0], 3 * columns + plan.grain[1])
     try:
         return not examination.observe(examination.ordinary(shape, plan.dtype)).mismatches
     except Raised:

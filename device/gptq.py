@@ -9,7 +9,7 @@ from bitparity.device.packing import unpack
 from bitparity.device.program import KERNEL_FOLDER, Program
 from bitparity.device.tensors import dense, dense_items
 from bitparity.reference.errors import InputError
-from bitparity.reference.gptq import layouts_of
+from bitparity.reference.layouts import gptq_layouts
 
 
 def dequantize(
@@ -23,7 +23,7 @@ def dequantize(
     sources: Path = KERNEL_FOLDER,
 ) -> torch.Tensor:
     """The float16 [K, N] weights. `g_idx` is int32 [K]."""
-    weight_layout, zero_layout = layouts_of(bits, version)
+    weight_layout, zero_layout = gptq_layouts(bits, version)
     scales, shape = (
         dense("scales", scales),
         weight_layout.unpacked_shape(tuple(dense("qweight", qweight).shape)),

@@ -9,7 +9,7 @@ from bitparity.device.launching import Argument, blocks_for, launch
 from bitparity.device.program import KERNEL_FOLDER, Program
 from bitparity.device.tensors import VALUE_TYPES, dense, dense_items, value_type
 from bitparity.reference.errors import InputError, whole_number
-from bitparity.reference.graphcore import LOG2_SCALES, float8
+from bitparity.reference.tensor_scale_rules import LOG2_SCALES, float8
 
 
 def cast(

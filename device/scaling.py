@@ -9,8 +9,14 @@ from bitparity.device.launching import Argument, blocks_for, launch
 from bitparity.device.program import KERNEL_FOLDER, Program
 from bitparity.device.tensors import VALUE_TYPES, dense, value_type
 from bitparity.reference.errors import InputError, one_of, whole_number
-from bitparity.reference.graphcore import float8
-from bitparity.reference.te import AMAX_CHOICES, DELAYED_RULES, MOST_MARGIN, as_epsilon, fp8_format
+from bitparity.reference.tensor_scale_rules import (
+    AMAX_CHOICES,
+    DELAYED_RULES,
+    MOST_MARGIN,
+    as_epsilon,
+    float8,
+    fp8_format,
+)
 
 _FORMULAS = ("quotient", "reciprocal", "power_of_two")  # Formula in delayed_scaling.cu
 _TURNS = 64  # kTurns in choose_scale.cu

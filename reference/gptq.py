@@ -4,16 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitparity.reference.arrays import Array, as_array, as_floats, as_integers
-from bitparity.reference.errors import InputError, one_of, whole_number
-from bitparity.reference.layout_record import Layout
-from bitparity.reference.layouts import layout
+from bitparity.reference.errors import InputError
+from bitparity.reference.layouts import gptq_layouts
 from bitparity.reference.packing import unpack
-
-
-def layouts_of(bits: int, version: int) -> tuple[Layout, Layout]:
-    """Those of `qweight` and of `qzeros`."""
-    name = f"gptq.int{one_of('bits', str(bits), ('2', '3', '4', '8'))}"
-    return layout(name), layout(f"{name}.zeros_v{whole_number('version', version, 1, 2)}")
 
 
 def dequantize(
@@ -29,7 +22,7 @@ def dequantize(
 
     `g_idx` gives each row's group. Without it, the groups are equal runs of rows.
     """
-    weight_layout, zero_layout = layouts_of(bits, version)
+    weight_layout, zero_layout = gptq_layouts(bits, version)
     words, steps = as_array("qweight", qweight), as_floats("scales", scales)
     if words.ndim != 2 or steps.ndim != 2 or words.shape[1] != steps.shape[1]:
         raise InputError(

@@ -7,21 +7,13 @@ from numpy.typing import ArrayLike
 
 from bitparity.reference import casts
 from bitparity.reference.arrays import Array, as_array, as_floats
-from bitparity.reference.errors import InputError, flag, one_of, whole_number
-from bitparity.reference.formats import Format, get_format
+from bitparity.reference.errors import InputError, flag, whole_number
 from bitparity.reference.te import tensor_amax
+from bitparity.reference.tensor_scale_rules import LOG2_SCALES, float8
 
-LOG2_SCALES = (-32, 31)
 CHOSEN_AT_MOST = 31
 
-_OWN_NAMES = {"float8_143": "e4m3fnuz", "float8_152": "e5m2fnuz"}
 _BINS = np.arange(-126, 127)
-
-
-def float8(format: object) -> Format:
-    """Graphcore's names are accepted, beside those of the formats with the same codes."""
-    name = _OWN_NAMES.get(str(format)) or get_format(format).name
-    return get_format(one_of("format", name, [*_OWN_NAMES.values(), *_OWN_NAMES]))
 
 
 def cast(

@@ -2,7 +2,7 @@
 
 from bitparity.reference.code_layouts import CODE_LAYOUTS
 from bitparity.reference.containers import CONTAINERS
-from bitparity.reference.errors import InputError, one_of
+from bitparity.reference.errors import InputError, one_of, whole_number
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.scale_layouts import SCALE_LAYOUTS
@@ -40,6 +40,12 @@ def layout(name: str | Layout) -> Layout:
             "unpack(), and name a layout of one array here."
         )
     return LAYOUTS[name]
+
+
+def gptq_layouts(bits: int, version: int) -> tuple[Layout, Layout]:
+    """Those of `qweight` and of `qzeros`."""
+    name = f"gptq.int{one_of('bits', str(bits), ('2', '3', '4', '8'))}"
+    return layout(name), layout(f"{name}.zeros_v{whole_number('version', version, 1, 2)}")
 
 
 def register_layout(entry: Layout) -> Layout:

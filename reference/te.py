@@ -8,14 +8,16 @@ from numpy.typing import ArrayLike
 
 from bitparity.reference.arrays import Array, as_array, as_floats, bits_of
 from bitparity.reference.errors import InputError, flag, one_of, whole_number
-from bitparity.reference.evidence import Evidence
-from bitparity.reference.formats import Format, get_format
-
-AMAX_CHOICES = ("max", "most_recent")
-MOST_MARGIN = 64
+from bitparity.reference.tensor_scale_rules import (
+    AMAX_CHOICES,
+    DELAYED_RULES,
+    MOST_MARGIN,
+    DelayedRule,
+    as_epsilon,
+    fp8_format,
+)
 
 _FLOAT32_MAX = np.finfo(np.float32).max
-_TE = "NVIDIA/TransformerEngine transformer_engine/"
 
 
 def _quotient(amax: Array, limit: np.float32, margin: int) -> Array:
@@ -38,63 +40,6 @@ FORMULAS: dict[str, tuple[Callable[[Array, np.float32, int], Array], str]] = {
     "quotient": (_quotient, "min((format_max * 2**-margin) / amax, float32_max)"),
     "reciprocal": (_reciprocal, "min(((1 / amax) * format_max) / 2**margin, float32_max)"),
     "power_of_two": (_power_of_two, "2**(floor(log2(format_max / amax)) - margin)"),
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class DelayedRule:
-    """One update of delayed scaling. An amax that is 0, NaN or inf keeps the old scale."""
-
-    name: str
-    formula: str = "quotient"
-    skips_nan: bool = True
-    rests_when_idle: bool = False
-    inf_inverts: bool = False
-    amax_choice: str = "max"
-    summary: str
-    notes: tuple[str, ...] = ()
-    source: str
-    evidence: Evidence = Evidence.SOURCE
-
-
-DELAYED_RULES = {
-    rule.name: rule
-    for rule in (
-        DelayedRule(
-            name="delayed.te",
-            summary="delayed scaling, as the CUDA kernel for one history does it",
-            source=f"{_TE}common/recipe/delayed_scaling.cu @d0067d0",
-        ),
-        DelayedRule(
-            name="delayed.te_bulk",
-            rests_when_idle=True,
-            summary="delayed scaling, as the bulk kernel does it: PyTorch's default",
-            source=f"{_TE}common/recipe/delayed_scaling.cu @d0067d0",
-        ),
-        DelayedRule(
-            name="delayed.te_python",
-            formula="reciprocal",
-            skips_nan=False,
-            summary="delayed scaling, as the Python fallback does it in eager mode",
-            source=f"{_TE}pytorch/quantization.py @d0067d0",
-        ),
-        DelayedRule(
-            name="delayed.te_2022",
-            formula="power_of_two",
-            skips_nan=False,
-            inf_inverts=True,
-            amax_choice="most_recent",
-            summary="delayed scaling with powers of two, as until September 2023",
-            notes=(
-                "A quotient that overflows gives a scale of inf.",
-                (
-                    "The library takes a float32 log2, which can round up just below a power "
-                    "of two and double the scale. This rule reads the exponent."
-                ),
-            ),
-            source=f"{_TE}pytorch/fp8.py @996ea16",
-        ),
-    )
 }
 
 
@@ -189,16 +134,6 @@ def tensor_amax(x: ArrayLike) -> np.float32:
     magnitudes = np.abs(_float32("x", as_floats("x", x)))
     with np.errstate(invalid="ignore"):
         return np.float32(magnitudes.max(initial=0, where=~np.isnan(magnitudes)))
-
-
-def fp8_format(format: object) -> Format:
-    return get_format(one_of("format", get_format(format).name, ("e4m3fn", "e5m2")))
-
-
-def as_epsilon(value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2.0**127:
-        raise InputError(f"epsilon is {value!r}; give a finite number, 0 or more.")
-    return float(value)
 
 
 def _float32(argument: str, value: ArrayLike) -> Array:

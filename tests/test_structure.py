@@ -49,6 +49,8 @@ def test_kernels_read_the_references_records_and_never_its_arithmetic():
         if name.startswith("bitparity.reference.")
     }
     assert used <= {
+        "container_record",
+        "containers",
         "errors",
         "formats",
         "formulas",
@@ -56,6 +58,7 @@ def test_kernels_read_the_references_records_and_never_its_arithmetic():
         "layouts",
         "recipe_record",
         "recipes",
+        "tensor_scale_rules",
     }
 
 

@@ -17,6 +17,13 @@ from bitparity.reference import te
 from bitparity.reference.arrays import Array, DType, Shape, bits_of, round_up
 from bitparity.reference.errors import whole_number
 from bitparity.reference.formats import Format, get_format
+from bitparity.reference.tensor_scale_rules import (
+    AMAX_CHOICES,
+    DELAYED_RULES,
+    MOST_MARGIN,
+    DelayedRule,
+    fp8_format,
+)
 from bitparity.reports.record import Line
 
 _SHORT_HISTORY, _STEPS = 4, 12
@@ -26,7 +33,7 @@ _SHORT_HISTORY, _STEPS = 4, 12
 class DelayedUpdate(Contract):
     """Its logical `scale` is a row, [1, tensors], so that it shrinks along with the history."""
 
-    rule: te.DelayedRule
+    rule: DelayedRule
     format: Format
     amax_choice: str
     margin: int
@@ -35,15 +42,15 @@ class DelayedUpdate(Contract):
 
     @staticmethod
     def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        rule = te.DELAYED_RULES[subject]
+        rule = DELAYED_RULES[subject]
         return {
             "rule": rule,
             "format": get_format(
-                options.take("format", "e4m3fn", lambda value: te.fp8_format(value).name)
+                options.take("format", "e4m3fn", lambda value: fp8_format(value).name)
             ),
-            "amax_choice": options.choice("amax_choice", rule.amax_choice, te.AMAX_CHOICES),
+            "amax_choice": options.choice("amax_choice", rule.amax_choice, AMAX_CHOICES),
             "margin": options.take(
-                "margin", 0, lambda value: whole_number("margin", value, 0, te.MOST_MARGIN)
+                "margin", 0, lambda value: whole_number("margin", value, 0, MOST_MARGIN)
             ),
         }
 

@@ -19,6 +19,7 @@ from bitparity.reference.errors import whole_number
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.formats import get_format
 from bitparity.reference.layout_record import Layout
+from bitparity.reference.layouts import gptq_layouts
 from bitparity.reference.packing import pack, unpack
 from bitparity.reports.record import Line
 
@@ -36,7 +37,7 @@ class GptqCheckpoint(Contract):
     @staticmethod
     def fields_from(subject: str, options: Options) -> dict[str, Any]:
         return {
-            "bits": options.take("bits", 4, lambda value: gptq.layouts_of(value, 1)[0].bits),
+            "bits": options.take("bits", 4, lambda value: gptq_layouts(value, 1)[0].bits),
             "version": options.take(
                 "version", 1, lambda value: whole_number("version", value, 1, 2)
             ),
@@ -45,7 +46,7 @@ class GptqCheckpoint(Contract):
 
     @property
     def layouts(self) -> tuple[Layout, Layout]:
-        return gptq.layouts_of(self.bits, self.version)
+        return gptq_layouts(self.bits, self.version)
 
     @property
     def value_checks(self) -> tuple[str, ...]:

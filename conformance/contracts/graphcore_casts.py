@@ -25,10 +25,11 @@ from bitparity.reference.arrays import Array, DType, Shape
 from bitparity.reference.errors import flag
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.formats import Format, get_format
+from bitparity.reference.tensor_scale_rules import LOG2_SCALES
 from bitparity.reports.record import Line
 
 _LOG2_SCALE = Port("log2_scale", "0-d int32, from -32 to 31")
-_TRIED = (0, -3, 5, *graphcore.LOG2_SCALES)
+_TRIED = (0, -3, 5, *LOG2_SCALES)
 
 
 def _with_scale(name: str, array: Array, log2_scale: int) -> Inputs:

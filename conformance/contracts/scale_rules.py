@@ -7,7 +7,7 @@ from bitparity.conformance.contracts.delayed_scaling import DelayedUpdate
 from bitparity.conformance.contracts.graphcore_casts import GraphcoreCast, GraphcoreDecode
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.tensor_scales import AmaxScale, CurrentScale, MseScale
-from bitparity.reference.te import DELAYED_RULES
+from bitparity.reference.tensor_scale_rules import DELAYED_RULES
 
 SCALE_RULES: dict[
     str, type[DelayedUpdate | CurrentScale | AmaxScale | MseScale | GraphcoreCast | GraphcoreDecode]

@@ -18,6 +18,7 @@ from bitparity.reference import graphcore, te
 from bitparity.reference.arrays import Array, DType, Shape, bits_of, round_up
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.formats import Format, get_format
+from bitparity.reference.tensor_scale_rules import as_epsilon, float8, fp8_format
 from bitparity.reports.record import Line
 
 GRAPHCORE_DTYPES = ("float32", "float16")
@@ -27,9 +28,7 @@ _INT32 = Format(name="int32", bits=32, kind="integer", source="two's complement"
 
 
 def graphcore_format(options: Options) -> Format:
-    return get_format(
-        options.take("format", "e4m3fnuz", lambda value: graphcore.float8(value).name)
-    )
+    return get_format(options.take("format", "e4m3fnuz", lambda value: float8(value).name))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,9 +83,9 @@ class CurrentScale(_OfTensor):
     def fields_from(subject: str, options: Options) -> dict[str, Any]:
         return {
             "format": get_format(
-                options.take("format", "e4m3fn", lambda value: te.fp8_format(value).name)
+                options.take("format", "e4m3fn", lambda value: fp8_format(value).name)
             ),
-            "epsilon": options.take("epsilon", 0.0, te.as_epsilon),
+            "epsilon": options.take("epsilon", 0.0, as_epsilon),
             "power_of_two": options.flag("power_of_two"),
         }
 

@@ -12,8 +12,7 @@ from bitparity.conformance.contracts.graphcore_casts import GraphcoreCast, Graph
 from bitparity.conformance.contracts.scale_rules import SCALE_RULES
 from bitparity.conformance.diagnosis.suspect import Suspect, changing, convention
 from bitparity.reference.formats import get_format
-from bitparity.reference.graphcore import LOG2_SCALES
-from bitparity.reference.te import AMAX_CHOICES, DELAYED_RULES
+from bitparity.reference.tensor_scale_rules import AMAX_CHOICES, DELAYED_RULES, LOG2_SCALES
 
 _ALTERNATIVES: dict[str, tuple[Any, ...]] = {
     "amax_choice": AMAX_CHOICES,

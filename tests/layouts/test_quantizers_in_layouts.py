@@ -2,6 +2,8 @@
 
 import pytest
 
+from bitparity import device
+from bitparity.conformance import identify
 from bitparity.conformance.contracts.catalogue import get_contract
 from bitparity.conformance.engine import run_check
 from bitparity.conformance.in_tree import in_tree_kernel
@@ -45,3 +47,9 @@ def test_every_shape(contract, options):
 def test_a_layout_for_other_codes_is_refused(contract, layout):
     with pytest.raises(InputError, match="holds uint4 codes"):
         get_contract(contract, {"code_layout": layout})
+
+
+@pytest.mark.parametrize("layout", ["column_major", "deepgemm.mn_major", "te.blockwise"])
+def test_identify_tells_layouts_apart_by_their_padding(layout):
+    found = identify(lambda x: device.quantize(x, "fp8_1x128.deepgemm", scale_layout=layout))
+    assert [match.options for match in found.matches] == [{"scale_layout": layout}]
