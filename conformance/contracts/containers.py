@@ -6,8 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from bitparity.conformance.acceptance import Comparison, exact
 from bitparity.conformance.contracts import wording
-from bitparity.conformance.contracts.base import Contract, Section
+from bitparity.conformance.contracts.base import Contract, Outputs, Section
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.ports import Port, Storage
 from bitparity.conformance.inputs.plan import Inputs, scrambled
@@ -130,6 +131,12 @@ class PackBlocks(_MovesBlocks):
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         return {"buffer": write_parts(inputs, self.container)}
+
+    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+        """A mismatch is reported by its block, and its byte within that."""
+        shape = (*self.container.blocks(inputs["codes"].shape), self.container.block_bytes)
+        expected, got = (each["buffer"].reshape(shape) for each in (self.expected(inputs), actual))
+        return [exact("buffer", get_format("uint8"), expected, got)]
 
 
 @dataclass(frozen=True, kw_only=True)
