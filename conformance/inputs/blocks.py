@@ -66,7 +66,7 @@ class _Aim:
 
     recipe: Recipe
     plan: Plan
-    tensor_scale: Array | None = None
+    tensor_scale: float | None = None
     stretch: float = 1.0
 
     @property
@@ -103,8 +103,7 @@ class _Aim:
 
 
 def _scale_steps(aim: _Aim) -> Array:
-    scale = None if aim.tensor_scale is None else float(aim.tensor_scale)
-    return _find_scale_steps(aim.recipe, aim.plan.dtype, scale)
+    return _find_scale_steps(aim.recipe, aim.plan.dtype, aim.tensor_scale)
 
 
 @lru_cache(maxsize=256)
@@ -129,6 +128,7 @@ def _find_scale_steps(recipe: Recipe, dtype: DType, tensor_scale: float | None) 
     return np.unique(bits_of(np.concatenate(steps))).view(dtype)
 
 
+@lru_cache(maxsize=32)
 def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
     """Blocks whose elements land on and beside the format's turning points once scaled."""
     element = aim.recipe.element_type
@@ -143,7 +143,8 @@ def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
     maxima = aim.narrow(maxima)
     maxima = maxima[maxima > 0]
 
-    named = intermediates(np.stack([maxima, -maxima], axis=1), aim.recipe, aim.tensor_scale)
+    scale = None if aim.tensor_scale is None else np.asarray(aim.tensor_scale, np.float32)
+    named = intermediates(np.stack([maxima, -maxima], axis=1), aim.recipe, scale)
     # Without its roundings the formula is a straight line, which half of amax keeps unclamped.
     line = re.sub(r"\b(round|narrow)\(", "(", aim.recipe.scaled)
     half = named["x"][:, :1] / 2
@@ -252,7 +253,10 @@ def _aims(recipe: Recipe, plan: Plan) -> Iterator[tuple[_Aim, Array | None]]:
         recipe = replace(recipe, static=False, block=_STATIC_BLOCK)
     for amax in (full_range, _AWKWARD_AMAX):
         top = narrow([[amax]], plan.dtype)
-        yield _Aim(recipe, plan, computed_tensor_scale(top, recipe)[1], amax / full_range), top
+        yield (
+            _Aim(recipe, plan, float(computed_tensor_scale(top, recipe)[1]), amax / full_range),
+            top,
+        )
 
 
 def matrices(

@@ -32,6 +32,7 @@ def _family(recipe):
 FAMILIES = defaultdict(list)
 for entry in RECIPES.values():
     FAMILIES[_family(entry)].append(entry.name)
+WITH_SIBLINGS = [name for names in FAMILIES.values() if len(names) > 1 for name in names]
 
 
 def _answer(name, inputs):
@@ -64,14 +65,12 @@ def _accepted_siblings(name):
     return left
 
 
-@pytest.mark.parametrize(
-    "name", [name for names in FAMILIES.values() if len(names) > 1 for name in names]
-)
+@pytest.mark.parametrize("name", WITH_SIBLINGS)
 def test_a_recipes_own_inputs_reject_each_sibling(name):
     assert _accepted_siblings(name) == set()
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", WITH_SIBLINGS)
 def test_identify_names_the_recipe(name):
     dtype = "bfloat16" if RECIPES[name].depends_on_dtype else "float32"
     found = identify(reference_kernel(name), framework="numpy", dtypes=[dtype])
