@@ -42,13 +42,15 @@ def exact(output: str, format: Format, expected: Array, actual: Array) -> Compar
 def differs(format: Format, expected: Array, actual: Array) -> Array:
     """Unequal codes, the sign of zero included. Any NaN equals any NaN."""
     unequal = np.asarray(expected != actual)
-    if unequal.any():
+    if format.nan_code is not None and unequal.any():
         unequal &= ~(is_nan(format, expected) & is_nan(format, actual))
     return unequal
 
 
 def outside(format: Format, ends: tuple[Array, Array], actual: Array) -> Array:
     """Where `actual` is neither end of the interval, nor a code between them."""
+    if ends[0] is ends[1]:
+        return differs(format, ends[0], actual)
     wrong = differs(format, ends[0], actual) & differs(format, ends[1], actual)
     if wrong.any():
         first, second, got = (_rank(format, codes) for codes in (*ends, actual))
@@ -58,7 +60,9 @@ def outside(format: Format, ends: tuple[Array, Array], actual: Array) -> Array:
 
 
 def is_nan(format: Format, codes: Array) -> Array:
-    if format.specials in ("none", "fnuz"):
+    if format.nan_code is None:
+        return np.zeros(np.shape(codes), bool)
+    if format.specials == "fnuz":
         return np.asarray(codes == format.nan_code, bool)
     magnitudes = codes & ((1 << (format.bits - format.signed)) - 1)
     return np.asarray(magnitudes > format.max_code + (format.specials == "ieee"))

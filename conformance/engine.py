@@ -224,7 +224,10 @@ def describe_mismatch(examination: Examination, observation: Observation) -> Fai
     }
     if ends:
         expected.note = f"or {' or '.join(sorted(ends))}"
-    failure.lines += [expected, code_line("actual", format, comparison.actual[index])]
+    actual = code_line("actual", format, comparison.actual[index])
+    if actual.code == expected.code:
+        actual.note = "but its own scale is not NaN, so the value is lost"
+    failure.lines += [expected, actual]
     return failure
 
 

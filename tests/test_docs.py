@@ -27,7 +27,7 @@ def test_examples_run(page, tmp_path):
 
 
 def test_the_wrappers_that_cannot_run_here_make_valid_claims():
-    code = [block for block in blocks("docs/libraries.md", "python")]
+    code = blocks("docs/libraries.md", "python")
     names = {}
     exec("\n".join(code), names)
     assert sum(hasattr(value, "__bitparity_kernels__") for value in names.values()) == 4

@@ -46,7 +46,7 @@ FAULTS = [
         "e4m3-clamped-at-240",
         E4M3,
         lambda x: e4m3(x.float().clamp(-240, 240)),
-        "saturates-early",
+        "top-binade",
     ),
     planted(
         "rounding",
@@ -61,7 +61,6 @@ FAULTS = [
         "cast/int8",
         lambda x: x.float().round().clamp(-127, 127).to(torch.int8),
         "overflow",
-        "saturates-early",
     ),
     planted(
         "rounding",
@@ -91,6 +90,7 @@ FAULTS = [
         FP4,
         Mx(amax=lambda b: b.abs().amax(-1, keepdim=True).half().float()),
         "amax-in-float16",
+        "highest-scale",
     ),
     planted(
         "rounding",
@@ -126,7 +126,6 @@ FAULTS = [
         TE,
         Nvfp4(raw_scale=lambda amax, g: (amax / 6) * g),
         "scale-near-ties",
-        "scale-order",
     ),
     planted(
         "tail/shape",

@@ -7,6 +7,7 @@ whatever is left. A part is reported only if it accounts for some of the check's
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -14,14 +15,17 @@ from bitparity.conformance.diagnosis.conduct import catch_rate, explain_conduct
 from bitparity.conformance.diagnosis.evidence import Exhibit, battery, observe_all, total
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.patterns import Leftover, find_patterns
-from bitparity.conformance.diagnosis.search import Found, Theory, search
+from bitparity.conformance.diagnosis.search import Found, Theory, search, still_stands
 from bitparity.conformance.examination import Examination, Observation, Raised
 from bitparity.conformance.inputs.plan import Plan
+from bitparity.conformance.kernel import Kernel
+from bitparity.reference.arrays import DType
 from bitparity.reports.record import Cause
 
 # A cause that leaves more than half unexplained is likelier a coincidence than a lead.
 _LEAST_SHARE = 0.5
 _ALTERNATIVES_SHOWN = 3
+_SEARCHED: WeakKeyDictionary[Kernel, tuple[Found, bool, set[DType]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -54,17 +58,38 @@ def diagnose(examination: Examination) -> Diagnosis:
         plan = examination.plan_for(unexcused.observation.case)
         extra = [*battery(examination, plan), *_ordinary_twins(examination, own, plan)]
         exhibits += [Exhibit(each, own=False) for each in extra]
-    found = search(examination.kernel, exhibits)
+    found, patterns, left = _account(examination.kernel, own, exhibits)
     theory = found.theory
-    findings += _suspects_needed(theory, own)
-    left = sum(total(theory.wrong(each)) for each in own)
-    if left and (patterns := find_patterns([_leftover(theory, each) for each in exhibits])):
-        findings, left = findings + patterns, 0
+    findings += _suspects_needed(theory, own) + patterns
     cause = _cause(findings, examined - left, examined, found)
     reproduced = next((each for each in own if not each.excused and not theory.wrong(each)), None)
     if reproduced and cause.kind != "unexplained":
         return Diagnosis(cause, reproduced.observation, theory)
     return Diagnosis(cause, example)
+
+
+def _account(
+    kernel: Kernel, own: Sequence[Exhibit], exhibits: Sequence[Exhibit]
+) -> tuple[Found, list[Finding], int]:
+    """The best theory, the patterns in what it leaves, and how much neither explains."""
+
+    def under(found: Found) -> tuple[Found, list[Finding], int]:
+        left = sum(total(found.theory.wrong(each)) for each in own)
+        patterns = (
+            find_patterns([_leftover(found.theory, each) for each in exhibits]) if left else []
+        )
+        return found, patterns, 0 if patterns else left
+
+    # One fault usually fails several checks, and they all see the same battery.
+    dtypes = {each.observation.case.main.dtype for each in exhibits if not each.own}
+    earlier, sufficed, searched_with = _SEARCHED.get(kernel, (None, False, None))
+    if earlier and dtypes == searched_with and still_stands(earlier, own):
+        account = under(earlier)
+        if not account[2] or not sufficed:
+            return account
+    account = under(search(kernel.contract, exhibits))
+    _SEARCHED[kernel] = account[0], not account[2], dtypes
+    return account
 
 
 def _ordinary_twins(

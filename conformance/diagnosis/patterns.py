@@ -23,7 +23,8 @@ from bitparity.reference.blocking import Blocking
 
 _CHANCE = 1e-6
 _NEARLY_ALL = 0.9
-_BROAD = 0.6
+_BROAD, _RARE = 0.6, 1e-3
+_MOST_CLASSES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,11 +167,13 @@ def _spots(call: Leftover) -> Spots | None:
     for name, wrong in call.wrong.items():
         if name.startswith("padding"):
             continue
-        if wrong.ndim != len(call.shape):
+        if wrong.ndim != len(call.shape) or any(
+            n % m for n, m in zip(call.shape, wrong.shape, strict=True)
+        ):
             return None
-        cell = -(-np.array(call.shape) // wrong.shape)[:, None]
+        cell = (np.array(call.shape) // wrong.shape)[:, None]
         first = np.array(np.nonzero(wrong)) * cell
-        last = np.minimum(first + cell, np.array(call.shape)[:, None]) - 1
+        last = first + cell - 1
         flat += [np.ravel_multi_index(tuple(corner), call.shape) for corner in (first, last)]
     return Spots(call.shape, np.unique(np.concatenate(flat))) if flat else None
 
@@ -182,6 +185,8 @@ def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fin
     ordinary = [call.shape for call in calls if call.is_ordinary]
     best, least = None, math.inf
     for place in places(located[0][1]):
+        if place.axis == "expert" and not failing[0].contract.experts:
+            continue
         if not all(place.contains(spots).all() for _, spots in located):
             continue
         log_chance = sum(
@@ -198,7 +203,7 @@ def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fin
 
 
 def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> list[Finding]:
-    """One class, or two or three together: the fewest, and of those the smallest."""
+    """The fewest classes that hold every mismatch, and of those the smallest."""
     names = list(failing[0].classes)
     # Each mismatch as a bit set of the classes that it is in.
     memberships: dict[bool, set[int]] = {True: set(), False: set()}
@@ -213,10 +218,18 @@ def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) ->
     if not names or 0 in every:
         return []
     sizes = [sum(np.count_nonzero(call.classes[name]) for call in calls) for name in names]
-    for how_many in (1, 2, 3):
+    # Enough common classes would hold anything, so only rare ones may be many.
+    ordinary = [call for call in calls if call.is_ordinary]
+    rare = [
+        i
+        for i, name in enumerate(names)
+        if all(call.classes[name].mean() < _RARE for call in ordinary if call.classes[name].size)
+    ]
+    for how_many in range(1, _MOST_CLASSES + 1):
+        allowed = range(len(names)) if how_many <= 2 else rare
         covers = [
             chosen
-            for chosen in itertools.combinations(range(len(names)), how_many)
+            for chosen in itertools.combinations(allowed, how_many)
             if all(any(bits >> i & 1 for i in chosen) for bits in every)
         ]
         if covers:

@@ -1,8 +1,8 @@
 """Finding the one or two suspects under which the reference gives what the kernel gave."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, total
 from bitparity.conformance.diagnosis.suspect import Suspect
 from bitparity.conformance.diagnosis.suspects import suspects_for
 from bitparity.conformance.inputs.plan import Inputs
-from bitparity.conformance.kernel import Kernel
 from bitparity.reference.errors import InputError
 
 _PROBES = 4
@@ -63,19 +62,9 @@ class Found:
     alternatives: tuple[Theory, ...] = ()
 
 
-_LAST_FOUND: WeakKeyDictionary[Kernel, Found] = WeakKeyDictionary()
-
-
-def search(kernel: Kernel, exhibits: Sequence[Exhibit]) -> Found:
+def search(contract: Contract, exhibits: Sequence[Exhibit]) -> Found:
     """The theory that leaves the fewest mismatches, of those that contradict no match."""
-    earlier = _LAST_FOUND.get(kernel)
-    if (
-        earlier
-        and not earlier.alternatives
-        and _left_if_consistent(earlier.theory, exhibits, 1) == 0
-    ):
-        return earlier
-    nothing = Theory(kernel.contract)
+    nothing = Theory(contract)
     best = Found(nothing, sum(total(exhibit.unexcused()) for exhibit in exhibits))
     probes = _probes(exhibits)
     singles = _ranked(list(nothing.extensions()), probes)
@@ -89,8 +78,6 @@ def search(kernel: Kernel, exhibits: Sequence[Exhibit]) -> Found:
             best = _best(pairs, exhibits, best)
             if not best.left:
                 break
-    if not best.left:
-        _LAST_FOUND[kernel] = best
     return best
 
 
@@ -156,3 +143,7 @@ def _left_if_consistent(theory: Theory, exhibits: Sequence[Exhibit], fewer_than:
             ):
                 return None
     return left
+
+
+def still_stands(found: Found, exhibits: Sequence[Exhibit]) -> bool:
+    return _left_if_consistent(found.theory, exhibits, sys.maxsize) is not None

@@ -25,6 +25,9 @@ CLASS_TEXTS = {
     "nan": "NaN inputs are mishandled",
     "infinity": "infinite inputs are mishandled",
     "overflow": "values beyond the format's largest are mishandled",
+    "top-binade": (
+        "values at the format's highest exponent or beyond are mishandled, as under a lower limit"
+    ),
     "negative-zero": "negative values that round to zero, or -0 itself, get the wrong code",
     "subnormal-input": "subnormal inputs are mishandled",
     "subnormal-result": "values in the format's subnormal range are mishandled",
@@ -34,6 +37,10 @@ CLASS_TEXTS = {
     "ties": "exact ties are broken by no rule that bitparity knows",
     "near-ties": (
         "values within a few float32 ulps of a tie go the other way, as under another order "
+        "of operations"
+    ),
+    "scale-near-ties": (
+        "scales within a few float32 ulps of a tie go the other way, as under another order "
         "of operations"
     ),
     "zero-tensor": "an all-zero tensor is mishandled, as when a scale of zero is divided by",
@@ -87,6 +94,7 @@ def _rounded(x: Array, scaled: Array, format: Format) -> Classes:
     if format.kind != "integer":
         smallest_normal = 2.0 ** (format.emin + (format.kind == "exponent"))
         yield "subnormal-result", (wide != 0) & (magnitude < smallest_normal)
+        yield "top-binade", magnitude > 2.0**format.emax * (1 - 2.0 ** -(format.mantissa_bits + 2))
         yield "lost-carry", (np.frexp(result)[0] == 0.5) & (magnitude < result)
     midpoints = turning_points(format)[1::2]
     above = np.minimum(np.searchsorted(midpoints, magnitude), len(midpoints) - 1)
@@ -116,6 +124,10 @@ def _quantized(contract: Quantize, inputs: Inputs) -> Classes:
         "highest-scale": np.isfinite(amax)
         & ((amax >= 2.0**126) | (named["raw_scale"] > scale_type.max_value)),
     }
+    if scale_type.kind == "float" and scale_type.bits <= 8:
+        per_block["scale-near-ties"] = dict(_rounded(amax, named["raw_scale"], scale_type))[
+            "near-ties"
+        ]
     yield from ((name, blocking.spread(mask)) for name, mask in per_block.items())
     if contract.computed:
         largest = np.abs(x.astype(np.float32)).max(axis=(-2, -1), keepdims=True, initial=0)
