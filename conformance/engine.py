@@ -55,7 +55,8 @@ def run_check(
 ) -> Outcome:
     """`procedure` takes the place of the check's own, as when replaying one input."""
     if check in (*settings.skip, *kernel.skip):
-        return Outcome(blank_result(kernel, check, "skip", "skipped on request"))
+        by_whom = "on request" if check in settings.skip else "as the kernel declares"
+        return Outcome(blank_result(kernel, check, "skip", f"skipped {by_whom}"))
     started = time.perf_counter()
     examination = Examination(kernel, settings, watch)
     try:

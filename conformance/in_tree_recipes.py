@@ -12,12 +12,21 @@ from bitparity.conformance.contracts.dequantize import Dequantize
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.device.tuned_recipes import HOT_RECIPES
 
+# Between them: blocks along rows, along columns and in tiles, zero points, and a tensor-wide scale.
+_REPRESENTATIVES = ("q4_1.gguf", "int4.ft", "fp8_128x128.te", "nvfp4.ct")
+
 
 def quick_declarations(contract: Contract) -> dict[str, Any]:
-    """One kernel serves the long tail of recipes, so a quick run gives each of them one dtype."""
-    if not isinstance(contract, Quantize) or contract.recipe.name in HOT_RECIPES:
+    """One kernel serves the long tail of recipes. So a quick run gives each of them one dtype, and
+    leaves the checks of memory to a few."""
+    if not isinstance(contract, Quantize | Dequantize) or contract.recipe.name in HOT_RECIPES:
         return {}
-    return {"dtypes": ("bfloat16" if contract.recipe.depends_on_dtype else "float32",)}
+    declared: dict[str, Any] = {}
+    if isinstance(contract, Quantize):
+        declared["dtypes"] = ("bfloat16" if contract.recipe.depends_on_dtype else "float32",)
+    if contract.recipe.name not in _REPRESENTATIVES:
+        declared["skip"] = ("strides", "memory", "repeat")
+    return declared
 
 
 def _by_name(contract: Contract, arguments: tuple[torch.Tensor, ...]) -> dict[str, torch.Tensor]:

@@ -24,7 +24,8 @@ POISONS = map(
 def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[str, Array]:
     """Every allocation starts as poison and, like every input, lies between guard bands."""
     # The first call compiles and fills caches, which should not happen under the guard.
-    caller.plainly(inputs)
+    if caller.kernel.target != "host":
+        caller.plainly(inputs)
     caller.poison = poison = byte or next(POISONS)
     contract = caller.kernel.contract
     originals = dict(
