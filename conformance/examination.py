@@ -7,14 +7,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.calling.caller import Caller, Misbehaviour
 from bitparity.conformance.calling.manners import PLAIN, Manner
 from bitparity.conformance.contracts.base import Outputs
 from bitparity.conformance.contracts.ports import WrongSignature
-from bitparity.conformance.inputs.plan import Case, Plan, fixed_generator, narrow
+from bitparity.conformance.inputs.plan import Case, Plan, ordinary_values
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
 from bitparity.device.program import CompileError
@@ -88,16 +86,8 @@ class Examination:
         return self.plan(case.main.dtype if self.contract.takes_values else FLOAT_DTYPES["float32"])
 
     def ordinary(self, shape: Shape, dtype: DType) -> Case:
-        """Gaussian values whose spread varies from row to row and along each row."""
-        generator = fixed_generator()
-        x = generator.standard_normal(shape, np.float32)
-        x *= 2.0 ** generator.integers(-3, 4, (*shape[:-1], 1))
-        x *= np.repeat(2.0 ** generator.integers(-2, 3, -(-shape[-1] // 16)), 16)[: shape[-1]]
-        return Case(
-            f"ordinary values of shape {list(shape)}",
-            self.contract.from_values(narrow(x, dtype)),
-            is_ordinary=True,
-        )
+        inputs = self.contract.from_values(ordinary_values(shape, dtype))
+        return Case(f"ordinary values of shape {list(shape)}", inputs, is_ordinary=True)
 
     def guarded(self, case: Case, manner: Manner, call: Callable[[], Outputs]) -> Outputs:
         """Runs a call under the watch, and sorts out what it may raise."""

@@ -53,9 +53,10 @@ _FILLERS: dict[str, _Filler] = {
 @st.composite
 def matrices(
     draw: st.DrawFn,
-    contract: Contract,
     dtype: DType,
+    span: tuple[float, float],
     grain: tuple[int, int],
+    experts: bool,
     max_rows: int = 160,
     max_cols: int = 320,
 ) -> Array:
@@ -63,9 +64,8 @@ def matrices(
         return unit * (1 + draw(st.integers(0, max(most // unit - 1, 0))))
 
     shape: Shape = (size(grain[0], max_rows), size(grain[1], max(max_cols, 3 * grain[1])))
-    if contract.experts:
+    if experts:
         shape = (size(1, 4), *shape)
-    span = contract.magnitudes(dtype)
     fill = _FILLERS[draw(st.sampled_from(list(_FILLERS)))]
     generator = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
     x = fill(generator, shape, grain[1], span)
@@ -98,7 +98,7 @@ def arguments(
 ) -> st.SearchStrategy[tuple[Any, ...]]:
     """Tuples of NumPy arguments for a kernel of `contract`, as `assert_matches` takes them."""
     chosen = get_contract(contract, options)
-    drawn = matrices(
-        chosen, _dtype_of(chosen, dtype), chosen.grain, whole_number("max_rows", max_rows, 1)
-    )
+    values = _dtype_of(chosen, dtype)
+    rows = whole_number("max_rows", max_rows, 1)
+    drawn = matrices(values, chosen.magnitudes(values), chosen.grain, chosen.experts, rows)
     return drawn.map(lambda x: chosen.arguments(chosen.from_values(x)))

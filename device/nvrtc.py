@@ -40,8 +40,8 @@ def nvrtc_version() -> str:
     return f"NVRTC {major}.{minor}"
 
 
-def compile_for(program: Program, architecture: str, output: str = "cubin") -> Compiled:
-    """The program as "cubin" or "ptx" for an architecture such as "sm_90a"."""
+def compile_for(program: Program, architecture: str) -> Compiled:
+    """The program as a cubin for an architecture such as "sm_90a"."""
 
     source = foreign.for_gpu(program.source()) if program.foreign else program.source()
 
@@ -52,13 +52,13 @@ def compile_for(program: Program, architecture: str, output: str = "cubin") -> C
         options = core.ProgramOptions(arch=architecture, include_path=folders, **_OPTIONS)
         unit = core.Program(source, "c++", options)
         try:
-            built = unit.compile(output, name_expressions=program.entries)
+            built = unit.compile("cubin", name_expressions=program.entries)
         except Exception as error:
             message = f"{program.path.name} does not compile for {architecture}:\n{error}"
             raise CompileError(message) from None
         symbols = {name: mangled.decode() for name, mangled in built.symbol_mapping.items()}
         return json.dumps(symbols).encode() + b"\n" + bytes(built.code)
 
-    key = [*program.fingerprint(), source, repr(_OPTIONS), nvrtc_version(), architecture, output]
+    key = [*program.fingerprint(), source, repr(_OPTIONS), nvrtc_version(), architecture]
     symbols, _, code = cached_build(key, build)[1].partition(b"\n")
     return Compiled(code, json.loads(symbols))

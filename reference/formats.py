@@ -213,6 +213,8 @@ def get_format(name: object) -> Format:
     """The format with this name, or with this NumPy, ml_dtypes or torch dtype."""
     if isinstance(name, Format):
         return name
+    if isinstance(name, str) and name in FORMATS:
+        return FORMATS[name]
     text = name.__name__ if isinstance(name, type) else str(name)
     found = _BY_ANY_NAME.get(text.removeprefix("torch.").lower())
     if found is None:

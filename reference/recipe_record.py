@@ -1,6 +1,7 @@
 """The record of everything that decides a quantiser's bits."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from bitparity.reference.casts import overflow_rule
@@ -152,15 +153,15 @@ class Recipe:
             for name in names_in(getattr(self, field) or "0") & APPROXIMATE_FUNCTIONS:
                 raise InputError(f"{field} uses {name}, which only scale_rule and factor may use.")
 
-    @property
+    @cached_property
     def element_type(self) -> Format:
         return get_format(self.element)
 
-    @property
+    @cached_property
     def scale_type(self) -> Format:
         return get_format(self.scale_format)
 
-    @property
+    @cached_property
     def quantizer_names(self) -> frozenset[str]:
         """The variables and functions that quantising uses."""
         formulas = (self.scale_rule, self.zero_point_rule or "0", self.factor, self.scaled)

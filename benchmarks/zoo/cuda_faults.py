@@ -114,14 +114,18 @@ FAULTS = [
         "fn vs fnuz",
         "fnuz-nan-decoded",
         "decode/e5m2fnuz",
-        ("formats.cuh", "&& code == F::nan) return", "&& false) return"),
+        ("formats.cuh", "&& code == f.nan) return", "&& false) return"),
         "nan-code",
     ),
     in_tree(
         "scale rule",
         "rceil-as-ceil",
         "quantize/mxfp4.rceil",
-        ("recipes.cuh", "~__float_as_uint(largest_value<Element>()) & kMantissa", "kMantissa"),
+        (
+            "recipes.cuh",
+            "if (rule == ScaleRule::rceil) {",
+            "if (rule == ScaleRule::rceil) carry = kMantissa; else if (false) {",
+        ),
         "scale_rule=ceil",
     ),
     in_tree(

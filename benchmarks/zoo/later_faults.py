@@ -162,7 +162,7 @@ FAULTS = [
         "overflow/NaN",
         "nan-to-largest",
         "cast/e5m2",
-        ("encode.cuh", "return kInteger ? 0 : F::nan;", "return kInteger ? 0 : F::largest;"),
+        ("encode.cuh", "return is_integer ? 0 : f.nan;", "return is_integer ? 0 : f.largest;"),
         "nan",
     ),
     in_tree(

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Callable
+from functools import lru_cache
 
 import hypothesis
 import numpy as np
@@ -26,28 +27,33 @@ def fixed(check: str) -> Callable[[Examination], None]:
 def values(examination: Examination) -> None:
     for plan in examination.plans():
         examination.run(examination.ordinary(plan.plain_shape(), plan.dtype))
-        for number, x in enumerate(_examples(examination, plan)):
+        draw = _kept_examples if plan.profile.name == "quick" else _examples
+        span = examination.contract.magnitudes(plan.dtype)
+        for number, x in enumerate(draw(plan, span, examination.settings.seed)):
             _run_in_any_shape(examination, f"random example {number}", x, plan)
 
 
-def _examples(examination: Examination, plan: Plan) -> list[Array]:
+def _examples(plan: Plan, span: tuple[float, float], seed: int) -> list[Array]:
     """Draws from seeded bytes. Hypothesis's own generator also uses constants that it finds in
     whichever modules are imported, so its seed alone would not reproduce a run."""
     drawn: list[Array] = []
 
     @hypothesis.settings(database=None, deadline=None)
-    @hypothesis.given(matrices(examination.contract, plan.dtype, plan.grain))
+    @hypothesis.given(matrices(plan.dtype, span, plan.grain, plan.experts))
     def collect(x: Array) -> None:
         drawn.append(x)
 
-    subject = f"{examination.contract.id} {plan.dtype}"
-    generator = np.random.default_rng([examination.settings.seed, zlib.crc32(subject.encode())])
+    generator = np.random.default_rng([seed, zlib.crc32(f"{plan.dtype} {span}".encode())])
     while len(drawn) < plan.profile.examples:
         collect.hypothesis.fuzz_one_input(generator.bytes(1024))  # type: ignore[attr-defined]
         # All zeros is what the strategy shrinks to, and belongs to `tiny`.
         if drawn and np.count_nonzero(drawn[-1]) < drawn[-1].size // 2:
             drawn.pop()
     return drawn
+
+
+# Many contracts share their formats and blocks, and a quick run's few examples are cheap to keep.
+_kept_examples = lru_cache(maxsize=64)(_examples)
 
 
 def _run_in_any_shape(examination: Examination, label: str, x: Array, plan: Plan) -> None:

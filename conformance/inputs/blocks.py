@@ -152,14 +152,13 @@ def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
     with np.errstate(all="ignore"):
         slope = (at_half.astype(np.float64) - at_zero) / half
         aimed = np.nan_to_num((targets - at_zero) / slope)
+    magnitudes = with_neighbours(aim.narrow(np.abs(aimed)), ulps).reshape(len(aimed), -1)
+    signed = np.where(np.repeat(aimed < 0, 2 * ulps + 1, axis=1), -magnitudes, magnitudes)
+    has_two_ends = "lowest" in aim.recipe.quantizer_names
     blocks: list[Array] = []
-    for amax, row in zip(maxima, aimed, strict=True):
-        magnitudes = with_neighbours(aim.narrow(np.abs(row)), ulps)
-        values = np.where(np.repeat(row < 0, 2 * ulps + 1), -magnitudes, magnitudes)[
-            magnitudes <= amax
-        ]
-        values = np.concatenate([values, [amax]])
-        ends = [amax, -amax] if "lowest" in aim.recipe.quantizer_names else [amax]
+    for amax, row, fits in zip(maxima, signed, magnitudes <= maxima[:, None], strict=True):
+        values = np.concatenate([row[fits], [amax]])
+        ends = [amax, -amax] if has_two_ends else [amax]
         others = max(aim.size - len(ends), 1)
         filled = repeated(values, (-(-values.size // others), others))
         led = np.concatenate([np.tile(ends, (len(filled), 1)), filled], axis=1)[:, -aim.size :]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache, lru_cache
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +16,7 @@ Inputs = dict[str, Array]
 # Checks of values use shapes that any kernel takes; only `shapes` tries awkward ones.
 _PLAIN_SHAPE = (128, 256)
 _PLAIN_EXPERTS = 2
+_KEPT_ELEMENTS = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +69,7 @@ def fixed_generator() -> np.random.Generator:
     return np.random.default_rng(0xB17)
 
 
+@cache
 def limits(dtype: DType) -> tuple[float, float, float]:
     """The smallest subnormal, the smallest normal and the largest finite value."""
     info = ml_dtypes.finfo(dtype)
@@ -79,6 +82,24 @@ def narrow(values: ArrayLike, dtype: DType) -> Array:
     with np.errstate(invalid="ignore"):
         wide = np.asarray(values, np.float64)
         return np.where(np.isinf(wide), wide, np.clip(wide, -largest, largest)).astype(dtype)
+
+
+def ordinary_values(shape: Shape, dtype: DType) -> Array:
+    """Gaussian values whose spread varies from row to row and along each row. Read-only."""
+    return (_kept_gaussian if math.prod(shape) <= _KEPT_ELEMENTS else _gaussian)(shape, dtype)
+
+
+def _gaussian(shape: Shape, dtype: DType) -> Array:
+    generator = fixed_generator()
+    x = generator.standard_normal(shape, np.float32)
+    x *= 2.0 ** generator.integers(-3, 4, (*shape[:-1], 1))
+    x *= np.repeat(2.0 ** generator.integers(-2, 3, -(-shape[-1] // 16)), 16)[: shape[-1]]
+    values = x.astype(dtype)
+    values.flags.writeable = False
+    return values
+
+
+_kept_gaussian = lru_cache(maxsize=256)(_gaussian)
 
 
 def with_neighbours(magnitudes: Array, ulps: int) -> Array:

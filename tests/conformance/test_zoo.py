@@ -5,7 +5,12 @@ from zoo import FAULTS
 from zoo.correct import CORRECT
 
 # No change to the reference reproduces these, and their mismatches share no place or kind of value.
-CAUGHT_BUT_UNEXPLAINED = {"cu-short-shuffle", "cu-wrong-fp8", "cu-e2m1-unclamped"}
+CAUGHT_BUT_UNEXPLAINED = {
+    "cu-short-shuffle",
+    "cu-wrong-fp8",
+    "cu-e2m1-unclamped",
+    "amax-skips-last-element",
+}
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from cuda.bindings import nvrtc
 
 from bitparity.conformance.examination import Examination
 from bitparity.conformance.in_tree import in_tree_kernels
@@ -34,6 +35,18 @@ def launches_of(kernel):
     ):
         examination.caller.plainly(inputs)
     return launched
+
+
+def ptx_of(program, architecture):
+    """Straight from NVRTC, since cuda.core gives PTX only where there is a driver."""
+    _, unit = nvrtc.nvrtcCreateProgram(program.source().encode(), b"unit.cu", 0, [], [])
+    nvrtc.nvrtcAddNameExpression(unit, program.entries[0].encode())
+    options = [f"-arch={architecture}", "-std=c++17", f"-I{program.path.parent}"]
+    (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), [each.encode() for each in options])
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS
+    ptx = b" " * nvrtc.nvrtcGetPTXSize(unit)[1]
+    nvrtc.nvrtcGetPTX(unit, ptx)
+    return ptx.decode()
 
 
 @cache
@@ -81,10 +94,7 @@ def test_every_kernel_compiles(architecture):
 )
 def test_hardware_conversions_are_used_where_they_exist(contract, instruction, architectures):
     (program,) = launches_by_contract()[contract]
-    ptx = {
-        architecture: compile_for(program, architecture, "ptx").code.decode()
-        for architecture in ARCHITECTURES
-    }
+    ptx = {architecture: ptx_of(program, architecture) for architecture in ARCHITECTURES}
     assert [
         architecture for architecture, text in ptx.items() if instruction in text
     ] == architectures
