@@ -115,7 +115,7 @@ def describe(result: Result, folder: Path | None = None) -> str:
     parts = [f"{status} {title(result)}", counts_sentence(result), result.reason, *result.notes]
     parts = [part for part in parts if part]
     if failure := result.failure:
-        parts += ["", f"{input_heading(failure)} ({failure.case}):"]
+        parts += ["", f"{input_heading(failure)} (from {failure.case}):"]
         parts += [f"  {input_sentence(summary)}" for summary in failure.inputs]
         if failure.output:
             parts += [f"At {failure.output}{failure.index or ''}:", *_aligned(failure.lines)]

@@ -55,7 +55,7 @@ def _replay(path: Path, spec: str | None, device: str | None, timeout: float) ->
 
     try:
         header, inputs = saved.load(path)
-        kernel = _kernel(header, spec or header.origin, device or header.device)
+        kernel = _kernel(header, spec or _located(header.origin, path), device or header.device)
         require_setup(kernel)
         manner = MANNERS[one_of("manner", header.manner, MANNERS)]
         if next(iter(inputs), "") not in (
@@ -81,6 +81,16 @@ def _replay(path: Path, spec: str | None, device: str | None, timeout: float) ->
         return
     print(describe(result))
     sys.exit(_STILL_FAILS)
+
+
+def _located(origin: str, saved_at: Path) -> str:
+    """A kernel's path is relative to where the run began, which is usually above its report."""
+    file = origin.partition(":")[0]
+    if file.endswith((".py", ".cu")) and not Path(file).exists():
+        for folder in saved_at.resolve().parents:
+            if (folder / file).exists():
+                return f"{folder}/{origin}"
+    return origin
 
 
 def _kernel(header: saved.Header, origin: str, device: str) -> Kernel:

@@ -14,7 +14,7 @@ import numpy as np
 from bitparity.conformance.diagnosis.conduct import catch_rate, explain_conduct
 from bitparity.conformance.diagnosis.evidence import Exhibit, battery, observe_all, total
 from bitparity.conformance.diagnosis.finding import Finding
-from bitparity.conformance.diagnosis.patterns import Leftover, find_patterns
+from bitparity.conformance.diagnosis.patterns import WHOLE_PATTERNS, Leftover, find_patterns
 from bitparity.conformance.diagnosis.search import Found, Theory, search, still_stands
 from bitparity.conformance.examination import Examination, Observation, Raised
 from bitparity.conformance.inputs.plan import Plan
@@ -88,6 +88,11 @@ def _account(
         if not account[2] or not sufficed:
             return account
     account = under(search(kernel.contract, exhibits))
+    if account[0].left and account[0].theory.suspects:
+        # One pattern that holds everything beats a suspect that needs help.
+        bare = under(Found(Theory(kernel.contract), 0))
+        if len(bare[1]) == 1 and bare[1][0].id in WHOLE_PATTERNS:
+            account = bare
     _SEARCHED[kernel] = account[0], not account[2], dtypes
     return account
 

@@ -21,6 +21,9 @@ from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array, Shape
 from bitparity.reference.blocking import Blocking
 
+# These predict every wrong output, where the others only say where the wrong ones lie.
+WHOLE_PATTERNS = ("unknown-layout", "scale-offset")
+
 _CHANCE = 1e-6
 _NEARLY_ALL = 0.9
 _BROAD, _RARE = 0.6, 1e-3

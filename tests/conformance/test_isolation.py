@@ -60,7 +60,7 @@ def test_a_crash_and_a_hang_are_reported_with_their_inputs(folder):
     assert (crash.status, crash.failure.inputs[0].shown[0].value) == ("crash", "NaN")
     assert "Segmentation fault" in crash.reason
     assert (hang.status, hang.failure.inputs[0].shape) == ("timeout", [0, 1])
-    replayed = bitparity("replay", f"bitparity-report/{crash.failure.saved_as}", cwd=folder)
+    replayed = bitparity("replay", crash.failure.saved_as, cwd=folder / "bitparity-report")
     assert replayed.returncode == 1
     assert "died of SIGSEGV" in replayed.stdout
 
