@@ -30,7 +30,7 @@ def main() -> None:
         by_closeness, by_equality = usual_tests(fault)
         verdict = fault.check()
         score = fault.score(verdict)
-        tally.update({"faults": 1, "close": by_closeness, "equal": by_equality, score: 1})
+        tally.update({"faults": 1, "close": int(by_closeness), "equal": int(by_equality), score: 1})
         usual = [("missed", "caught")[caught] for caught in (by_closeness, by_equality)]
         print(
             (

@@ -92,7 +92,7 @@ def run_suite(selection: Selection, job: Job) -> int:
     chatter, complaints = io.StringIO(), io.StringIO()
     # pytest redirects the process's own stderr, so the bar draws on a copy of it.
     with (
-        os.fdopen(os.dup(sys.stderr.fileno()), "w") as terminal,
+        os.fdopen(os.dup(2), "w") as terminal,
         Progress(
             *columns, console=Console(file=terminal), redirect_stdout=False, redirect_stderr=False
         ) as progress,

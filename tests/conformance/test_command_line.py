@@ -17,7 +17,7 @@ from zoo import parts
 
 
 @pytest.fixture
-def call(monkeypatch, capsys, tmp_path):
+def call(monkeypatch, capfd, tmp_path):
     """The command in this process, for what ends before any worker starts."""
 
     def run(*arguments):
@@ -25,7 +25,7 @@ def call(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["bitparity", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
             cli.main()
-        printed = capsys.readouterr()
+        printed = capfd.readouterr()
         return ended.value.code, printed.out + printed.err
 
     return run
