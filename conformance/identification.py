@@ -114,9 +114,13 @@ def _first_look(
     candidates: Sequence[Kernel], kernel_for: Callable[[Match], Kernel]
 ) -> tuple[dict[Kernel, float], str]:
     """The share of ordinary outputs that is wrong under each candidate whose signature fits."""
-    shares, problem = {}, "Its signature fits none of them."
+    shares: dict[Kernel, float] = {}
+    problem = "Its signature fits none of them."
     calls: dict[object, tuple[Case, Outputs]] = {}
-    for candidate in {kernel.id: kernel for kernel in candidates}.values():
+    for candidate in sorted({k.id: k for k in candidates}.values(), key=_takes_random_bits):
+        # A matrix of bits where the kernel expects one scale could broadcast to gigabytes.
+        if _takes_random_bits(candidate) and not all(map(_takes_random_bits, shares)):
+            break
         examination = Examination(candidate, Settings())
         plan = next(examination.plans())
         key = _arguments_key(candidate), plan.plain_shape(), candidate.output_names
@@ -144,6 +148,10 @@ def _first_look(
     return {
         kernel: share for kernel, share in shares.items() if share < _HOPELESS_SHARE
     } or shares, problem
+
+
+def _takes_random_bits(kernel: Kernel) -> bool:
+    return any(port.name == "random_bits" for port in kernel.contract.input_ports)
 
 
 def _arguments_key(kernel: Kernel) -> str:

@@ -94,7 +94,7 @@ def _rounded(x: Array, scaled: Array, format: Format) -> Classes:
     if format.kind != "integer":
         smallest_normal = 2.0 ** (format.emin + (format.kind == "exponent"))
         yield "subnormal-result", (wide != 0) & (magnitude < smallest_normal)
-        yield "top-binade", magnitude > 2.0**format.emax * (1 - 2.0 ** -(format.mantissa_bits + 2))
+        yield "top-binade", magnitude >= 2.0**format.emax * (1 - 2.0 ** -(format.mantissa_bits + 2))
         yield "lost-carry", (np.frexp(result)[0] == 0.5) & (magnitude < result)
     midpoints = turning_points(format)[1::2]
     above = np.minimum(np.searchsorted(midpoints, magnitude), len(midpoints) - 1)

@@ -226,6 +226,17 @@ def test_identify_names_the_recipe_and_the_layout():
     assert [match.contract for match in identify(parts.Nvfp4()).matches] == ["quantize/nvfp4.te"]
 
 
+def test_identify_gives_no_matrix_to_a_kernel_that_takes_a_scale():
+    ranks = set()
+
+    def quantize(x, scale):
+        ranks.add(scale.ndim)
+        return parts.Nvfp4()(x, scale.flatten()[0])
+
+    assert identify(quantize, dtypes="float32").matches
+    assert ranks == {0}
+
+
 def test_identify_lists_what_it_cannot_separate():
     found = identify(lambda x: parts.Mx()(x), dtypes=["float16"], skip=["tiny", "nonfinite"])
     assert {FP4, "quantize/fp4_ue8m0.trtllm_cpu"} <= {match.contract for match in found.matches}
