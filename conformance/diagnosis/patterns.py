@@ -21,8 +21,8 @@ from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array, Shape
 from bitparity.reference.blocking import Blocking
 
-# These predict every wrong output, where the others only say where the wrong ones lie.
-WHOLE_PATTERNS = ("unknown-layout", "scale-offset")
+# These predict every wrong output, where the others only describe the wrong ones.
+WHOLE_PATTERNS = ("scale-offset",)
 
 _CHANCE = 1e-6
 _NEARLY_ALL = 0.9

@@ -12,6 +12,7 @@ from zoo import parts
 FINDINGS = [
     ("torch", "cast/e4m3fn:torch", "boundaries", "input-rounded-to-float32"),
     ("torch", "cast/e8m0:torch", "tiny", "subnormal-result"),
+    ("triton", "decode/e4m3fn:triton.interpreter", "nonfinite", "nan-code"),
     ("jax", "cast/e8m0:jax", "tiny", "subnormal-result"),
     ("torchao", "quantize/mxfp8_e4m3.floor:torchao", "tiny", "lowest-scale-halves"),
     ("torchao", "quantize/mxfp8_e4m3.rceil:torchao", "tiny", "lowest-scale-zeroes"),
