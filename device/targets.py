@@ -10,8 +10,8 @@ from bitparity.device import gpu, host
 from bitparity.device.nvrtc import nvrtc_version
 from bitparity.reference.errors import SetupError, unknown_name
 
-# The architectures on which this project has run its kernels. The others have only been compiled.
-RUN_ON_HARDWARE = ("sm_90a",)
+# The architectures on which this project has run all of its kernels.
+RUN_ON_HARDWARE: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Target:
         if architecture in RUN_ON_HARDWARE:
             return None
         return (
-            f"bitparity's own kernels have been compiled but never run for {architecture}, so a "
+            f"bitparity's own kernels have not all been run on {architecture} before, so a "
             "failure may be theirs and not the GPU's."
         )
 
