@@ -1,8 +1,8 @@
 """All 2**32 float32 inputs of a cast, compared on the GPU.
 
-No format of up to 8 bits changes its code strictly between two neighbouring patterns that end
-in 15 zero bits. So the reference judges one member of each such class, and the GPU need only
-look up the verdicts.
+No cast to 8 bits or fewer changes its code strictly between two neighbouring patterns that end in
+15 zero bits. So the reference judges the ends of each such class, and the GPU need only show that
+the class has one code.
 """
 
 import time
@@ -15,7 +15,7 @@ from bitparity.conformance.calling.huge import gpu_to_ourselves
 from bitparity.conformance.calling.manners import PLAIN
 from bitparity.conformance.contracts.cast import Cast
 from bitparity.conformance.examination import Examination, Raised
-from bitparity.conformance.inputs.plan import Case
+from bitparity.conformance.inputs.plan import Case, thinned
 from bitparity.reference.arrays import FLOAT_DTYPES, Array
 
 ROW = 1 << 15
@@ -49,7 +49,7 @@ def sweep(examination: Examination) -> bool:
         started = time.perf_counter()
         try:
             for first in range(0, _ROWS, _ROWS_AT_ONCE):
-                _sweep_rows(examination, np.arange(first, first + _ROWS_AT_ONCE))
+                sweep_rows(examination, np.arange(first, first + _ROWS_AT_ONCE))
         except Raised as error:
             examination.refusals.append(f"shape {[_ROWS_AT_ONCE, ROW]}: {error}")
             return False
@@ -57,7 +57,7 @@ def sweep(examination: Examination) -> bool:
     return True
 
 
-def _sweep_rows(examination: Examination, rows: Array) -> None:
+def sweep_rows(examination: Examination, rows: Array) -> None:
     """Each row holds one pattern that ends in 15 zero bits, then the class that follows it."""
     caller, contract = examination.caller, examination.contract
     members = patterns(rows, np.array([0, 1, ROW - 1]))
@@ -68,8 +68,7 @@ def _sweep_rows(examination: Examination, rows: Array) -> None:
     def call() -> dict[str, Array]:
         shape_only = {"x": np.broadcast_to(np.float32(0), (len(rows), ROW))}
         returned.update(caller.invoke([x.view(torch.float32).view(-1, ROW)], shape_only))
-        torch.cuda.synchronize(caller.device)
-        return {}
+        return caller.fetch({})
 
     examination.guarded(
         Case(f"every float32 from {start % 2**32:#010x}", {"x": members}), PLAIN, call
@@ -90,10 +89,8 @@ def _sweep_rows(examination: Examination, rows: Array) -> None:
 
     elements = int(tested.sum()) * ROW
     failing = np.flatnonzero(mismatches)
-    # A few rows go to the CPU whole, as evidence for the diagnosis.
-    for row in failing[
-        np.unique(np.linspace(0, len(failing) - 1, min(len(failing), _ROWS_SHOWN)).astype(int))
-    ]:
+    # Some failing rows go to the CPU too, as evidence for the diagnosis.
+    for row in thinned(failing, _ROWS_SHOWN):
         whole = patterns(rows[row : row + 1], np.arange(ROW)).reshape(128, -1)
         outputs = {"codes": array_from(codes[row].view(128, -1))}
         examination.count(examination.judged(Case("every float32", {"x": whole}), PLAIN, outputs))

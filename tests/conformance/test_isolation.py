@@ -66,14 +66,17 @@ def test_a_crash_and_a_hang_are_reported_with_their_inputs(folder):
 
 
 def test_ctrl_c_still_writes_the_report(folder):
+    # A shell that runs the tests in the background has them ignore SIGINT.
+    with_sigint = (
+        "import os, signal, sys; signal.signal(2, signal.SIG_DFL); os.execv(sys.argv[1], "
+        "sys.argv[1:])"
+    )
     running = subprocess.Popen(
-        [*COMMAND, "check", "kernels.py:hangs_when_empty"],
+        [sys.executable, "-c", with_sigint, *COMMAND, "check", "kernels.py:hangs_when_empty"],
         cwd=folder,
         start_new_session=True,
         stdout=subprocess.PIPE,
         text=True,
-        # A shell that runs the tests in the background has them ignore SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     )
     while not (folder / "hanging").exists():
         assert running.poll() is None

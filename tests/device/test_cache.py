@@ -1,5 +1,5 @@
-import multiprocessing
-import time
+import subprocess
+import sys
 
 import pytest
 
@@ -36,23 +36,27 @@ def test_a_folder_that_cannot_be_written_does_not_stop_a_build(tmp_path, monkeyp
     assert path.read_bytes().startswith(b"built")
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
+WORKER = """
+import pathlib, time
+from bitparity.device.cache import cached_build
+
+def build():
+    with open("builds", "a") as log:
+        log.write("x")
+    time.sleep(1)
+    return b"built" * 100_000
+
+with open("ready", "a") as ready:
+    ready.write("x")
+while pathlib.Path("ready").read_text() != "xxx":
+    time.sleep(0.01)
+assert cached_build(["shared"], build)[1] == b"built" * 100_000
+"""
+
+
 def test_parallel_workers_share_one_build(tmp_path):
-    def build():
-        with open(tmp_path / "builds", "a") as log:
-            log.write("x")
-        time.sleep(0.2)
-        return b"built" * 100_000
-
-    def work():
-        assert cached_build(["shared"], build)[1] == b"built" * 100_000
-
-    workers = [multiprocessing.get_context("fork").Process(target=work) for _ in range(6)]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
-    assert [worker.exitcode for worker in workers] == [0] * 6
+    workers = [subprocess.Popen([sys.executable, "-c", WORKER], cwd=tmp_path) for _ in range(3)]
+    assert [worker.wait(timeout=300) for worker in workers] == [0] * 3
     assert (tmp_path / "builds").read_text() == "x"
 
 
