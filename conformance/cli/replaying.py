@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from bitparity.conformance import saved
 from bitparity.conformance.inputs.plan import Case
 from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.plugin import DEFAULT_TIMEOUT
 from bitparity.reference.errors import BitparityError, InputError, one_of
 from bitparity.reports.text import counts_sentence, describe, printable, title
 
 if TYPE_CHECKING:
     from bitparity.conformance.examination import Examination
 
-_DEFAULT_TIMEOUT = 120.0
 # A race does not show on every call.
 _CALLS = 20
 _PASSES, _WRONG_CALL, _STILL_FAILS = 0, 2, 3
@@ -26,7 +26,7 @@ def replay_in_a_process(
     path: Path, spec: str | None, device: str | None, timeout: float | None
 ) -> int:
     saved.load(path)
-    seconds = _DEFAULT_TIMEOUT if timeout is None else timeout
+    seconds = DEFAULT_TIMEOUT if timeout is None else timeout
     if not 0 < seconds < 1e6:
         raise InputError(f"timeout is {timeout}; give seconds above 0, up to a week.")
     process = multiprocessing.get_context("spawn").Process(
