@@ -30,43 +30,43 @@ def encode(
     Stochastic rounding adds `random_bits / 2**random_width` of a step to the magnitude and
     truncates. `random_width` defaults to the size of an unsigned `random_bits` dtype.
     """
-    target = get_format(format)
+    chosen = get_format(format)
     values = as_floats("x", x)
     rounding = one_of("rounding", rounding, ROUNDINGS)
-    overflow = overflow_rule(target, overflow)
+    overflow = overflow_rule(chosen, overflow)
     dither = dither_from(random_bits, random_width, rounding, values.shape)
     flat = values.reshape(-1)
-    codes = np.empty(flat.shape, target.code_dtype)
+    codes = np.empty(flat.shape, chosen.code_dtype)
     for part in chunks(flat.size):
         part_dither = None if dither is None else dither[part]
-        encode_chunk(flat[part], target, rounding, overflow, part_dither, codes[part])
+        encode_chunk(flat[part], chosen, rounding, overflow, part_dither, codes[part])
     return codes.reshape(values.shape)
 
 
 def decode(codes: ArrayLike, format: object) -> Array:
     """The float32 value of each code. Arrays of the format's own dtype are read as codes."""
-    source = get_format(format)
-    checked = as_codes("codes", codes, source)
-    if source.bits == 32:
+    chosen = get_format(format)
+    checked = as_codes("codes", codes, chosen)
+    if chosen.bits == 32:
         return checked.copy().view(np.float32)
     # A negative integer code counts from the end of the table, which is where it belongs.
-    return np.asarray(_values_of_codes(source).take(checked))
+    return np.asarray(_values_of_codes(chosen).take(checked))
 
 
-def as_codes(argument: str, codes: ArrayLike, source: Format) -> Array:
+def as_codes(argument: str, codes: ArrayLike, format: Format) -> Array:
     array = as_array(argument, codes)
-    if source.dtype is not None and array.dtype == source.dtype:
-        array = array.astype(source.code_dtype) if source.kind == "integer" else bits_of(array)
-    array = as_integers(argument, array, *source.code_range, f"{source.name} codes")
-    return array.astype(source.code_dtype, copy=False)
+    if format.dtype is not None and array.dtype == format.dtype:
+        array = array.astype(format.code_dtype) if format.kind == "integer" else bits_of(array)
+    array = as_integers(argument, array, *format.code_range, f"{format.name} codes")
+    return array.astype(format.code_dtype, copy=False)
 
 
-def overflow_rule(target: Format, overflow: object) -> str:
+def overflow_rule(format: Format, overflow: object) -> str:
     if overflow is None:
-        return target.default_overflow
-    if one_of("overflow", overflow, OVERFLOWS) == "nonfinite" and target.nan_code is None:
+        return format.default_overflow
+    if one_of("overflow", overflow, OVERFLOWS) == "nonfinite" and format.nan_code is None:
         raise InputError(
-            f"overflow is 'nonfinite', but {target.name} has no infinity or NaN; use 'saturate'."
+            f"overflow is 'nonfinite', but {format.name} has no infinity or NaN; use 'saturate'."
         )
     return str(overflow)
 
@@ -98,20 +98,20 @@ def dither_from(
 
 def encode_chunk(
     x: Array,
-    target: Format,
+    format: Format,
     rounding: str,
     overflow: str,
     dither: Array | None = None,
     out: Array | None = None,
 ) -> Array:
     """`encode` without its checks, for an array small enough to stay in cache."""
-    out = np.empty(x.shape, target.code_dtype) if out is None else out
-    if target.bits == 32 and x.dtype == np.float32 and overflow == "nonfinite":
-        out[...] = np.where(np.isnan(x), np.uint32(target.nan_code or 0), bits_of(x))
+    out = np.empty(x.shape, format.code_dtype) if out is None else out
+    if format.bits == 32 and x.dtype == np.float32 and overflow == "nonfinite":
+        out[...] = np.where(np.isnan(x), np.uint32(format.nan_code or 0), bits_of(x))
         return out
-    if dither is not None or x.dtype == np.float64 or not steps_are_bfloat16(target):
+    if dither is not None or x.dtype == np.float64 or not steps_are_bfloat16(format):
         with np.errstate(invalid="ignore"):
-            out[...] = round_to_codes(x.astype(np.float64), target, rounding, overflow, dither)
+            out[...] = round_to_codes(x.astype(np.float64), format, rounding, overflow, dither)
         return out
     bits = bits_of(x.astype(np.float32, copy=False))
     index = bits & np.uint32(0x7FFF)
@@ -119,43 +119,43 @@ def encode_chunk(
     index |= bits
     index >>= np.uint32(15)
     # Every index is in range. Converting it here and skipping the check is the fastest lookup.
-    table = _codes_of_float32_classes(target, rounding, overflow)
+    table = _codes_of_float32_classes(format, rounding, overflow)
     table.take(index.astype(np.intp), out=out, mode="wrap")
     return out
 
 
-def steps_are_bfloat16(target: Format) -> bool:
+def steps_are_bfloat16(format: Format) -> bool:
     """Whether every value of the format, and every midpoint between two, is a bfloat16."""
-    if target.kind == "table":
+    if format.kind == "table":
         return False
-    return target.bits - (target.signed or target.kind != "integer") <= 7
+    return format.bits - (format.signed or format.kind != "integer") <= 7
 
 
 @cache
-def _codes_of_float32_classes(target: Format, rounding: str, overflow: str) -> Array:
+def _codes_of_float32_classes(format: Format, rounding: str, overflow: str) -> Array:
     """Entry 2h is the code of bfloat16 pattern h; 2h + 1 that of each float32 just beyond it."""
     members = (np.arange(1 << 17, dtype=np.uint32) << 15).view(np.float32)
     with np.errstate(invalid="ignore"):
-        return round_to_codes(members.astype(np.float64), target, rounding, overflow)
+        return round_to_codes(members.astype(np.float64), format, rounding, overflow)
 
 
 @cache
-def _values_of_codes(source: Format) -> Array:
-    if source.kind == "table":
-        return np.array([value for _, value in sorted(source.levels)], np.float32)
-    codes = np.arange(1 << source.bits)
-    if source.kind == "integer":
-        signed = np.where(codes > source.max_code, codes - (1 << source.bits), codes)
-        return np.asarray(np.ldexp(signed, -source.mantissa_bits), np.float32)
-    magnitude_codes = codes & ~source.sign_bit
-    exponent, mantissa = np.divmod(magnitude_codes, 1 << source.mantissa_bits)
-    normal = (exponent > 0) | (source.kind == "exponent")
-    significand = mantissa + (normal << source.mantissa_bits)
-    values = np.ldexp(significand, exponent + ~normal - source.bias - source.mantissa_bits)
-    values[magnitude_codes > source.max_code] = np.nan
-    if source.specials == "ieee":
-        values[magnitude_codes == source.max_code + 1] = np.inf
+def _values_of_codes(format: Format) -> Array:
+    if format.kind == "table":
+        return np.array([value for _, value in sorted(format.levels)], np.float32)
+    codes = np.arange(1 << format.bits)
+    if format.kind == "integer":
+        signed = np.where(codes > format.max_code, codes - (1 << format.bits), codes)
+        return np.asarray(np.ldexp(signed, -format.mantissa_bits), np.float32)
+    magnitude_codes = codes & ~format.sign_bit
+    exponent, mantissa = np.divmod(magnitude_codes, 1 << format.mantissa_bits)
+    normal = (exponent > 0) | (format.kind == "exponent")
+    significand = mantissa + (normal << format.mantissa_bits)
+    values = np.ldexp(significand, exponent + ~normal - format.bias - format.mantissa_bits)
+    values[magnitude_codes > format.max_code] = np.nan
+    if format.specials == "ieee":
+        values[magnitude_codes == format.max_code + 1] = np.inf
     values[codes != magnitude_codes] *= -1
-    if source.specials == "fnuz":
-        values[source.sign_bit] = np.nan
+    if format.specials == "fnuz":
+        values[format.sign_bit] = np.nan
     return np.asarray(values, np.float32)

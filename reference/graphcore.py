@@ -20,11 +20,11 @@ def cast(
     x: ArrayLike, format: object, log2_scale: int = 0, *, nan_on_overflow: bool = True
 ) -> Array:
     """The codes of `x * 2**log2_scale`. An infinity gives NaN under either setting."""
-    target, values = float8(format), as_floats("x", x)
+    chosen, values = float8(format), as_floats("x", x)
     overflow = "nonfinite" if flag("nan_on_overflow", nan_on_overflow) else "saturate"
     with np.errstate(all="ignore"):
         scaled = np.where(np.isinf(values), np.nan, values.astype(np.float64) * _factor(log2_scale))
-    return casts.encode(scaled, target, overflow=overflow)
+    return casts.encode(scaled, chosen, overflow=overflow)
 
 
 def decode(codes: ArrayLike, format: object, log2_scale: int = 0) -> Array:
@@ -44,10 +44,10 @@ def mse_scale(x: ArrayLike, format: object) -> int:
 
     Every scale that covers the data costs the same, so it centres the data in the range.
     """
-    target, values = float8(format), _narrow_floats(x)
-    lowest = target.emin - target.mantissa_bits
-    span = target.emax - lowest + 1
-    rounding_cost = 4.0 ** (target.mantissa_bits - np.finfo(values.dtype).nmant)
+    chosen, values = float8(format), _narrow_floats(x)
+    lowest = chosen.emin - chosen.mantissa_bits
+    span = chosen.emax - lowest + 1
+    rounding_cost = 4.0 ** (chosen.mantissa_bits - np.finfo(values.dtype).nmant)
     shares, levels = _exponent_shares(values), 2.0**_BINS
     biases = np.arange(-CHOSEN_AT_MOST, CHOSEN_AT_MOST + 1)[:, None]
     # PopXL's clipping level lies far below the format's maximum; it is copied as it is.

@@ -9,6 +9,11 @@ from bitparity.reference.recipe_record import Recipe
 POINTS = 16
 
 
+def transform_matrix(signs: int) -> Array:
+    i, j = np.indices((POINTS, POINTS))
+    return np.asarray((-1.0) ** (np.bitwise_count(i & j) + (signs >> i & 1)) / 4)
+
+
 def transformed(x: Array, recipe: Recipe) -> Array:
     """Each run of 16 along the last axis times diag(signs) H / 4, if the recipe has signs.
 
@@ -22,8 +27,7 @@ def transformed(x: Array, recipe: Recipe) -> Array:
             f"x has shape {x.shape}, but {recipe.name} transforms runs of {POINTS} along the last "
             f"axis; pad it to a multiple of {POINTS}."
         )
-    i, j = np.indices((POINTS, POINTS))
-    matrix = (-1.0) ** (np.bitwise_count(i & j) + (recipe.hadamard_signs >> i & 1)) / 4
+    matrix = transform_matrix(recipe.hadamard_signs)
     runs = x.reshape(-1, POINTS)
     result = np.empty(runs.shape, FLOAT_DTYPES["bfloat16"])
     with np.errstate(all="ignore"):

@@ -124,10 +124,12 @@ def run_recipe(
     dither: Array | None = None,
     scales: Array | None = None,
     side: Side = 0,
+    sample: Array | None = None,
 ) -> Quantized:
     """`quantize` without its checks, and with what judging a kernel in stages needs.
 
     `scales` replaces the recipe's own, and `side` picks an end of each approximate step's range.
+    The blocks' statistics are those of `sample`, if it is given.
     """
     blocking = Blocking.of(recipe, x.shape)
     x = transformed(x, recipe)
@@ -139,6 +141,8 @@ def run_recipe(
         fixed[recipe.tensor_scale] = blocking.per_block(tensor_scale)
     if scales is not None:
         fixed["stored_scale"] = scales.view(recipe.scale_type.code_dtype).reshape(-1, 1)
+    if sample is not None:
+        fixed["sample"] = blocking.split(sample).astype(_working_dtype(x, recipe), copy=False)
     if dither is not None:
         fixed["dither"] = blocking.split(dither.reshape(x.shape))
 
@@ -208,7 +212,9 @@ def _as_stored(codes: Array, format: Format) -> Array:
 def _scale_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Array:
     """The blocks' scale codes. Adds their statistics and scale to `variables`."""
     for name in recipe.quantizer_names & set(STATISTICS) | {"amax"}:
-        variables[name] = STATISTICS[name](variables["x"], recipe.nonfinite)
+        variables[name] = STATISTICS[name](
+            variables.get("sample", variables["x"]), recipe.nonfinite
+        )
     variables["finite"] = np.isfinite(variables["amax"])
     amax = variables["amax"] = evaluate(recipe.amax_rule, variables)
     scale_type = recipe.scale_type

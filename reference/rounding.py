@@ -24,21 +24,21 @@ _HUGE = 2.0**200
 
 
 def round_to_codes(
-    x: Array, target: Format, rounding: str, overflow: str, dither: Array | None = None
+    x: Array, format: Format, rounding: str, overflow: str, dither: Array | None = None
 ) -> Array:
     """Codes of float64 `x`. Stochastic rounding adds `dither` of a step, then truncates."""
-    if target.kind == "table":
-        return _codes_in_table(x, target, rounding, dither)
+    if format.kind == "table":
+        return _codes_in_table(x, format, rounding, dither)
     is_nan = np.isnan(x)
-    negative = np.signbit(x) & (target.kind != "exponent")
+    negative = np.signbit(x) & (format.kind != "exponent")
     magnitude = np.minimum(np.abs(np.where(is_nan, 0.0, x)), _HUGE)
 
-    if target.kind == "integer":
+    if format.kind == "integer":
         exponent = np.zeros(x.shape, np.int32)
-        magnitude = np.minimum(magnitude, 2.0**target.bits)
+        magnitude = np.minimum(magnitude, 2.0**format.bits)
     else:
-        exponent = np.frexp(np.maximum(magnitude, 2.0**target.emin))[1] - 1
-    steps = np.ldexp(magnitude, target.mantissa_bits - exponent)
+        exponent = np.frexp(np.maximum(magnitude, 2.0**format.emin))[1] - 1
+    steps = np.ldexp(magnitude, format.mantissa_bits - exponent)
     whole = np.floor(steps)
     kept = whole.astype(np.int64)
     if dither is None:
@@ -46,15 +46,15 @@ def round_to_codes(
     else:
         kept += steps - whole >= 1 - dither
 
-    if target.kind == "integer":
-        codes = np.clip(np.where(negative, -kept, kept), *target.code_range)
-        return np.asarray(codes, target.code_dtype)
+    if format.kind == "integer":
+        codes = np.clip(np.where(negative, -kept, kept), *format.code_range)
+        return np.asarray(codes, format.code_dtype)
 
     # A carry out of the significand lands in the exponent field, as it should.
-    codes = ((exponent.astype(np.int64) - target.emin) << target.mantissa_bits) + kept
-    if target.kind == "exponent":
+    codes = ((exponent.astype(np.int64) - format.emin) << format.mantissa_bits) + kept
+    if format.kind == "exponent":
         codes = np.maximum(codes - 1, 0)
-    overflowed = codes > target.max_code
+    overflowed = codes > format.max_code
     if overflow == "saturate":
         overflowed[...] = False
     elif rounding in ("toward_zero", "up", "down"):
@@ -62,23 +62,23 @@ def round_to_codes(
         outward = _MOVES_AWAY[rounding](np.ones(x.shape), overflowed, negative)
         overflowed &= outward | np.isinf(x)
     # The pattern after the largest finite value is the infinity, or else the NaN.
-    codes = np.minimum(codes, target.max_code) + overflowed
-    if target.specials == "fnuz":
+    codes = np.minimum(codes, format.max_code) + overflowed
+    if format.specials == "fnuz":
         negative &= codes != 0
-    codes |= negative * target.sign_bit
-    codes[is_nan] = target.max_code if target.nan_code is None else target.nan_code
-    return np.asarray(codes, target.code_dtype)
+    codes |= negative * format.sign_bit
+    codes[is_nan] = format.max_code if format.nan_code is None else format.nan_code
+    return np.asarray(codes, format.code_dtype)
 
 
-def _codes_in_table(x: Array, target: Format, rounding: str, dither: Array | None) -> Array:
+def _codes_in_table(x: Array, format: Format, rounding: str, dither: Array | None) -> Array:
     """The table's own thresholds settle every rounding to nearest. NaN gives the highest level."""
-    codes, values = map(np.array, zip(*target.levels, strict=True))
+    codes, values = map(np.array, zip(*format.levels, strict=True))
     if rounding in ("nearest_even", "ties_away", "ties_toward_zero"):
-        return np.asarray(codes[np.searchsorted(target.thresholds, x)], target.code_dtype)
+        return np.asarray(codes[np.searchsorted(format.thresholds, x)], format.code_dtype)
     if dither is not None:
         raise InputError(
-            f"rounding is 'stochastic', but {target.name} has no uniform steps; round to nearest."
+            f"rounding is 'stochastic', but {format.name} has no uniform steps; round to nearest."
         )
     goes_up = {"up": True, "down": False}.get(rounding, x < 0)
     place = np.where(goes_up, np.searchsorted(values, x), np.searchsorted(values, x, "right") - 1)
-    return np.asarray(codes[np.clip(place, 0, len(codes) - 1)], target.code_dtype)
+    return np.asarray(codes[np.clip(place, 0, len(codes) - 1)], format.code_dtype)

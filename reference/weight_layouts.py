@@ -160,7 +160,7 @@ def _tinygemm(inner_k_tiles: int) -> Layout:
         summary=f"torch's int4 weights on CUDA, with innerKTiles = {inner_k_tiles}",
         notes=("torch's packer is given the transposed codes, [N, K], in nibbles_high_first.",),
         source="pytorch/pytorch aten/src/ATen/native/cuda/int4mm.cu @1088f0d",
-        evidence=Evidence.SOURCE,
+        evidence=Evidence.REAL_CODE,
     )
 
 

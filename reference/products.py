@@ -1,0 +1,151 @@
+"""A matrix product, bit for bit as an accumulation model computes it."""
+
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bitparity.reference import accumulations
+from bitparity.reference.accumulations import Accumulation, operand_kind
+from bitparity.reference.arrays import FLOAT_DTYPES, Array, as_array, bits_of
+from bitparity.reference.chains import run_chains
+from bitparity.reference.errors import InputError, one_of, whole_number
+from bitparity.reference.formats import get_format
+
+SPLIT_K_DTYPES = ("float32", "float16", "bfloat16")
+_TF32_BITS = np.uint32(0xFFFFE000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Order:
+    """How a GEMM strings its steps together along K.
+
+    A chain of steps restarts from zero every `promote_every` values of k, and the chains are
+    added in order in float32. K is dealt into `split_k` contiguous runs of whole tiles, each
+    `split_k_tile` wide. The runs are added in order, and the sum so far is held in
+    `split_k_dtype` between them.
+    """
+
+    promote_every: int | None = None
+    split_k: int = 1
+    split_k_tile: int = 128
+    split_k_dtype: str = "float32"
+
+    def __post_init__(self) -> None:
+        if self.promote_every is not None:
+            whole_number("promote_every", self.promote_every, 1)
+        whole_number("split_k", self.split_k, 1)
+        whole_number("split_k_tile", self.split_k_tile, 1)
+        one_of("split_k_dtype", self.split_k_dtype, SPLIT_K_DTYPES)
+
+    def runs(self, depth: int) -> list[slice]:
+        width = max(1, -(-depth // (self.split_k_tile * self.split_k))) * self.split_k_tile
+        return [slice(start, start + width) for start in range(0, max(depth, 1), width)]
+
+    def join(self, sums: list[Array]) -> Array:
+        held = FLOAT_DTYPES[self.split_k_dtype]
+        with np.errstate(all="ignore"):
+            return reduce(lambda total, run: total.astype(held).astype(np.float32) + run, sums)
+
+
+def matmul(
+    a: ArrayLike,
+    b: ArrayLike,
+    accumulation: str | Accumulation = "exact",
+    *,
+    c: ArrayLike | None = None,
+    promote_every: int | None = None,
+    split_k: int = 1,
+    split_k_tile: int = 128,
+    split_k_dtype: str = "float32",
+) -> Array:
+    """c + a @ b.T in float32, for `a` [M, K] and `b` [N, K] of NumPy or ml_dtypes floats.
+
+    `c` is the accumulator that the first step starts from. `Order` explains the other options;
+    `promote_every=0` means never. A tensor core ignores the low 13 bits of a float32 operand.
+    "float32" allows any order, and is computed here from k = 0 up. int8 operands give int32.
+    """
+    left, right = _operands(a, b)
+    order = Order(
+        promote_every=None if promote_every == 0 else promote_every,
+        split_k=split_k,
+        split_k_tile=split_k_tile,
+        split_k_dtype=split_k_dtype,
+    )
+    shape = (len(left), len(right))
+    if left.dtype == right.dtype == np.int8:
+        if accumulation != "exact":
+            raise InputError("int8 operands are summed exactly; leave accumulation as 'exact'.")
+        exact = (left.astype(np.float64) @ right.astype(np.float64).T).astype(np.int64)
+        return np.asarray(exact + (0 if c is None else _start(c, np.int32, shape)), np.int32)
+    if operand_kind(left.dtype) != operand_kind(right.dtype):
+        raise InputError(
+            f"a is {left.dtype} and b is {right.dtype}; no instruction mixes them, so convert one."
+        )
+    model = accumulations.accumulation(accumulation, left.dtype)
+    if (order.promote_every or 0) % model.depth:
+        raise InputError(
+            f"promote_every is {promote_every}; give a multiple of {model.depth}, "
+            f"which one instruction of {model.name} takes."
+        )
+    return product(left, right, model, order, None if c is None else _start(c, np.float32, shape))
+
+
+def product(a: Array, b: Array, model: Accumulation, order: Order, c: Array | None = None) -> Array:
+    """`matmul` without its checks."""
+    sums = []
+    for run in order.runs(a.shape[1]):
+        chains = chain_sums(
+            a[:, run], b[:, run], model, order.promote_every, None if run.start else c
+        )
+        with np.errstate(all="ignore"):
+            sums.append(reduce(np.add, chains))
+    return order.join(sums)
+
+
+def chain_sums(
+    a: Array, b: Array, model: Accumulation, length: int | None, c: Array | None = None
+) -> Array:
+    """The result of each chain of `length` values of k, or of one over them all: [chains, M, N]."""
+    depth = max(a.shape[1], 1)
+    emins = (get_format(a.dtype).emin, get_format(b.dtype).emin)
+    left, right = (_as_read(operand, model) for operand in (a, b))
+    return run_chains(left, right, model, min(length or depth, depth), emins, c)
+
+
+def as_tf32(x: Array) -> Array:
+    """float32 values without the 13 bits that a tensor core ignores. NaN stays NaN."""
+    return np.where(np.isnan(x), x, (bits_of(x) & _TF32_BITS).view(np.float32))
+
+
+def _as_read(operand: Array, model: Accumulation) -> Array:
+    with np.errstate(invalid="ignore"):
+        if model.unit == "tensor_core" and operand.dtype == np.float32:
+            operand = as_tf32(operand)
+        return operand.astype(np.float64)
+
+
+def _operands(a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
+    left, right = as_array("a", a), as_array("b", b)
+    if left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[1]:
+        raise InputError(
+            f"a has shape {left.shape} and b has shape {right.shape}; give [M, K] and [N, K]."
+        )
+    for name, operand in (("a", left), ("b", right)):
+        is_code = operand.dtype.kind in "iub" and not left.dtype == right.dtype == np.int8
+        if is_code or operand.dtype == np.float64:
+            raise InputError(
+                f"{name} has dtype {operand.dtype}; give floats of 32 bits or fewer, or two int8 "
+                f"arrays. View codes as their format: {name}.view(ml_dtypes.float8_e4m3fn)."
+            )
+    return left, right
+
+
+def _start(c: ArrayLike, dtype: type, shape: tuple[int, int]) -> Array:
+    array = as_array("c", c)
+    if array.dtype != dtype or array.shape != shape:
+        raise InputError(
+            f"c is {array.dtype} of shape {array.shape}; give {dtype.__name__} of shape {shape}."
+        )
+    return array
