@@ -1,6 +1,8 @@
 """The cuda target: launching on torch's current stream."""
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -10,12 +12,28 @@ import torch
 from bitparity.device.nvrtc import compile_for
 from bitparity.device.program import Program
 
+_SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
+_TENSOR_MAP_BYTES = 128
+
 
 @cache
 def architecture(index: int) -> str:
     """From Hopper on, the "a" variant, which alone has the chip's special instructions."""
     major, minor = torch.cuda.get_device_capability(index)
     return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
+
+
+def architecture_of(device: torch.device) -> str:
+    return architecture(device.index) if device.type == "cuda" else "host"
+
+
+@cache
+def limits(index: int) -> tuple[int, int]:
+    """How many multiprocessors there are, and the most shared memory that a block may have."""
+    from cuda import core
+
+    properties = core.Device(index).properties
+    return properties.multiprocessor_count, properties.max_shared_memory_per_block_optin
 
 
 def launch(
@@ -27,20 +45,74 @@ def launch(
     shared_bytes: int,
     index: int,
 ) -> None:
+    from cuda.bindings import driver
+
+    # The driver's own launch, since cuda.core passes no structure by value.
+    slots = [ctypes.create_string_buffer(argument.tobytes()) for argument in arguments]
+    pointers = (ctypes.c_void_p * len(slots))(*map(ctypes.addressof, slots))
+    with _made_current(index):
+        kernel = _kernel(program, entry, index, shared_bytes > _SHARED_BYTES_WITHOUT_ASKING)
+        stream = torch.cuda.current_stream().cuda_stream
+        _checked(
+            driver.cuLaunchKernel,
+            *(kernel, *grid, *block, shared_bytes, stream, ctypes.addressof(pointers), 0),
+        )
+
+
+def tensor_map(matrix: torch.Tensor, box_rows: int) -> np.void:
+    """For moving boxes of `box_rows` rows by 128 bytes, swizzled, to or from a dense matrix."""
+    from cuda.bindings import driver
+
+    size, (rows, columns) = matrix.element_size(), matrix.shape
+    with _made_current(matrix.device.index):
+        (encoded,) = _checked(
+            driver.cuTensorMapEncodeTiled,
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * size}"),
+            2,
+            matrix.data_ptr(),
+            [driver.cuuint64_t(columns), driver.cuuint64_t(rows)],
+            [driver.cuuint64_t(columns * size)],
+            [driver.cuuint32_t(128 // size), driver.cuuint32_t(box_rows)],
+            [driver.cuuint32_t(1), driver.cuuint32_t(1)],
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            driver.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+    return np.void(ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES))
+
+
+@contextmanager
+def _made_current(index: int) -> Iterator[None]:
     from cuda import core
 
     with torch.cuda.device(index):
         # torch makes its context current lazily, and the driver API needs it now.
         core.Device(index).set_current()
-        stream = core.Stream.from_handle(torch.cuda.current_stream().cuda_stream)
-        config = core.LaunchConfig(grid=tuple(grid), block=tuple(block), shmem_size=shared_bytes)
-        core.launch(stream, config, _kernel(program, entry, architecture(index)), *arguments)
+        yield
+
+
+def _checked(function: Any, *arguments: object) -> list[Any]:
+    status, *returned = function(*arguments)
+    if status.value:
+        raise RuntimeError(f"{function.__name__} failed with {status.name}.")
+    return list(returned)
 
 
 @cache
-def _kernel(program: Program, entry: str, target_architecture: str) -> Any:
-    library, symbols = _library(program, target_architecture)
-    return library.get_kernel(symbols[entry])
+def _kernel(program: Program, entry: str, index: int, with_all_shared_memory: bool) -> int:
+    from cuda.bindings import driver
+
+    library, symbols = _library(program, architecture(index))
+    kernel = int(library.get_kernel(symbols[entry]).handle)
+    if with_all_shared_memory:
+        names = driver.CUfunction_attribute
+        (static,) = _checked(
+            driver.cuKernelGetAttribute, names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel, index
+        )
+        dynamic = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _checked(driver.cuKernelSetAttribute, dynamic, limits(index)[1] - static, kernel, index)
+    return kernel
 
 
 @cache

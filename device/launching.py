@@ -10,6 +10,7 @@ from bitparity.device.program import Program
 from bitparity.reference.errors import InputError
 
 THREADS = 256  # kThreads in pieces.cuh
+_LARGE = 1 << 22
 
 Argument = torch.Tensor | np.generic | int | None
 Extent = int | Sequence[int]
@@ -25,11 +26,7 @@ def launch(
     shared_bytes: int = 0,
 ) -> None:
     """Tensors go as pointers, None as a null pointer, and Python integers as 64 bits."""
-    devices = {argument.device for argument in arguments if isinstance(argument, torch.Tensor)}
-    if len(devices) != 1:
-        found = ", ".join(sorted(map(str, devices))) or "no device"
-        raise InputError(f"the tensors are on {found}; move them all to one device.")
-    device = devices.pop()
+    device = device_of(arguments)
     grid_sizes, block_sizes = _three_sizes(grid), _three_sizes(block)
     if 0 in grid_sizes:
         return
@@ -42,8 +39,28 @@ def launch(
         raise InputError(f"the tensors are on {device}; move them to 'cuda' or 'cpu'.")
 
 
+def device_of(arguments: Sequence[Argument]) -> torch.device:
+    devices = {argument.device for argument in arguments if isinstance(argument, torch.Tensor)}
+    if len(devices) != 1:
+        found = ", ".join(sorted(map(str, devices))) or "no device"
+        raise InputError(f"the tensors are on {found}; move them all to one device.")
+    return devices.pop()
+
+
+def processors_of(device: torch.device, on_the_host: int) -> int:
+    """The multiprocessors, for a kernel that launches just as many blocks as are resident."""
+    if device.type != "cuda":
+        return on_the_host
+    return int(torch.cuda.get_device_properties(device).multi_processor_count)
+
+
 def blocks_for(count: int, each_thread: int = 1) -> int:
     return -(-count // (THREADS * each_thread))
+
+
+def is_large(elements: int) -> bool:
+    """Whether an array is worth compiling a kernel for, where a general one would also do."""
+    return elements >= _LARGE
 
 
 def _three_sizes(extent: Extent) -> tuple[int, ...]:

@@ -7,16 +7,22 @@ from pathlib import Path
 
 import torch
 
-from bitparity.device.declarations import layout_type
-from bitparity.device.launching import Argument, blocks_for, launch
+from bitparity.device.declarations import cpp_bool
+from bitparity.device.launching import blocks_for, is_large, launch
 from bitparity.device.program import KERNEL_FOLDER, Program
 from bitparity.device.tensors import code_dtype, dense, dense_items
+from bitparity.device.tiles import Tile, tile_of
 from bitparity.reference.errors import InputError
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout as get_layout
 
-# These get a build of their own. Any other is read at run time, by one build for all.
-_TUNED = ("row_major", "column_major", "nibbles", "nibbles_high_first", "scale_128x4", "scale_8x4")
+# These get a build of their own at any size, and others only for a large array.
+_TUNED = (
+    *("column_major", "nibbles", "scale_128x4", "scale_8x4"),
+    *("ft.sm80.int4", "ft.sm80.int8", "marlin.int4", "gptq.int4", "awq.int4"),
+    *("stream_6bit", "gptq.int3"),
+)
+_GROUP = 32  # kGroup in streams.cu
 _RUN, _MOST_DIGITS = 32, 16  # kRun and kMostDigits in any_layout.cu
 
 
@@ -28,12 +34,7 @@ def pack(
     array = dense_items("array", array, 1) if layout.bits else dense("array", array)
     buffer = empty_buffer(layout, array.shape, array.dtype, array.device)
     _refuse_lost_codes(array, layout)
-    if not is_tuned(layout):
-        _move_runs("true", array, buffer, layout, sources)
-        return buffer
-    program = _program(layout, array.element_size(), sources)
-    arguments: list[Argument] = [array, buffer, *(1, *array.shape)[-2:], buffer.numel()]
-    launch(program, program.entries[0], blocks_for(buffer.numel()), arguments)
+    _move(True, array, buffer, layout, sources)
     return buffer
 
 
@@ -49,12 +50,7 @@ def unpack(
     buffer = dense_items("buffer", buffer, item_bytes, math.prod(buffer_shape(layout, shape)))
     dtype = code_dtype(layout.format) if layout.bits else buffer.dtype
     array = torch.empty(tuple(shape), dtype=dtype, device=buffer.device)
-    if not is_tuned(layout):
-        _move_runs("false", array, buffer, layout, sources)
-        return array
-    program = _program(layout, buffer.element_size(), sources)
-    arguments: list[Argument] = [buffer, array, *(1, *shape)[-2:], array.numel()]
-    launch(program, program.entries[1], blocks_for(array.numel()), arguments)
+    _move(False, array, buffer, layout, sources)
     return array
 
 
@@ -85,8 +81,61 @@ def is_tuned(layout: Layout) -> bool:
     return layout.name in _TUNED and layout == get_layout(layout.name)
 
 
+def _move(
+    packs: bool, array: torch.Tensor, buffer: torch.Tensor, layout: Layout, sources: Path
+) -> None:
+    shape = tuple(array.shape)
+    builds = is_tuned(layout) or is_large(array.numel())
+    if builds and (tile := tile_of(layout, array.element_size())) and tile.takes(shape):
+        _move_tiles(packs, array, buffer, tile, sources)
+    elif builds and _is_plain_stream(layout, shape):
+        _move_streams(packs, array, buffer, layout, sources)
+    else:
+        _move_runs(packs, array, buffer, layout, sources)
+
+
+def _move_tiles(
+    packs: bool, array: torch.Tensor, buffer: torch.Tensor, tile: Tile, sources: Path
+) -> None:
+    shape = tuple(array.shape)
+    rows, columns = (1, *shape)[-2:]
+    down, across = tile.counts(shape)
+    entries = ("unpack_tiles<Chosen>", "pack_tiles<Chosen>")
+    launch(
+        Program(sources / "repack.cu", entries, tile.declaration),
+        entries[packs],
+        math.prod(shape[:-2]) * down * across,
+        [array, buffer, rows, columns * tile.item_bytes, down, across],
+    )
+
+
+def _is_plain_stream(layout: Layout, shape: tuple[int, ...]) -> bool:
+    """Whether whole groups of fields follow each other along the rows, or down the columns."""
+    rows, columns = (1, *shape)[-2:]
+    if not layout.bits or layout.high_first or layout.padded(shape) != (rows, columns):
+        return False
+    down, along = (tuple(n for n, d in layout.digits.items() if d.axis == axis) for axis in (0, 1))
+    if layout.transposed:
+        in_order = layout.dimensions == (along, down) and layout.word_bytes == 4
+        return in_order and rows % _GROUP == 0 and columns % 4 == 0
+    return layout.memory_order == down + along and layout.extents(shape)[-1] % _GROUP == 0
+
+
+def _move_streams(
+    packs: bool, array: torch.Tensor, buffer: torch.Tensor, layout: Layout, sources: Path
+) -> None:
+    kernel = "down_columns" if layout.transposed else "along_rows"
+    stream = f"Stream<{layout.bits}, {layout.offset}, {cpp_bool(layout.signed)}>"
+    entries = tuple(f"{kernel}<{stream}, {cpp_bool(way)}>" for way in (False, True))
+    groups = array.numel() // _GROUP
+    sizes = [groups, array.shape[-1] // 4] if layout.transposed else [groups]
+    blocks = blocks_for(groups, 4 if layout.transposed else 1)
+    program = Program(sources / "streams.cu", entries)
+    launch(program, entries[packs], blocks, [array, buffer, *sizes])
+
+
 def _move_runs(
-    packs: str, array: torch.Tensor, buffer: torch.Tensor, layout: Layout, sources: Path
+    packs: bool, array: torch.Tensor, buffer: torch.Tensor, layout: Layout, sources: Path
 ) -> None:
     shape = tuple(array.shape)
     *outer, line_length = layout.extents(shape)
@@ -95,7 +144,8 @@ def _move_runs(
     program = Program(sources / "any_layout.cu", ("move_runs<true>", "move_runs<false>"))
     sizes = [array.element_size(), experts, *(1, *shape)[-2:], *layout.padded(shape), line_length]
     table = _description(layout, array.device)
-    launch(program, f"move_runs<{packs}>", blocks_for(runs), [array, buffer, table, *sizes])
+    entry = f"move_runs<{cpp_bool(packs)}>"
+    launch(program, entry, blocks_for(runs), [array, buffer, table, *sizes])
 
 
 @cache
@@ -110,8 +160,3 @@ def _description(layout: Layout, device: torch.device) -> torch.Tensor:
     table += [bool(layout.signed), layout.offset, len(digits)]
     table += [field for digit in digits for field in (digit.axis, digit.weight, digit.size or 0)]
     return torch.tensor(table, dtype=torch.int64, device=device)
-
-
-def _program(layout: Layout, item_bytes: int, sources: Path) -> Program:
-    parameters = f"<Unsigned<{item_bytes}>, {layout_type(layout)}>"
-    return Program(sources / "pack.cu", (f"pack{parameters}", f"unpack_buffer{parameters}"))

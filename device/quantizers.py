@@ -1,11 +1,13 @@
 """Quantising and dequantising, by a tuned kernel or by the general one."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 
-from bitparity.device import any_recipe, tuned_recipes
+from bitparity.device import any_recipe, column_blocks, tuned_recipes
 from bitparity.device.any_recipe import Geometry
 from bitparity.device.packing import buffer_shape, pack, unpack
 from bitparity.device.program import KERNEL_FOLDER
@@ -18,7 +20,7 @@ from bitparity.reference.recipe_record import Recipe
 from bitparity.reference.recipes import recipe as get_recipe
 
 
-def _code_layout(recipe: Recipe, chosen: str | Layout | None) -> Layout:
+def code_layout_for(recipe: Recipe, chosen: str | Layout | None) -> Layout:
     return get_layout(chosen or ("nibbles" if recipe.element_type.bits == 4 else "row_major"))
 
 
@@ -30,6 +32,24 @@ def _unpacked(
     buffer: torch.Tensor, layout: Layout, shape: tuple[int, ...], sources: Path
 ) -> torch.Tensor:
     return buffer if layout.name == "row_major" else unpack(buffer, layout, shape, sources=sources)
+
+
+def _addressed(scale_layout: Layout) -> Layout:
+    """The layout in which a tuned kernel finds its scales. Bit fields take a second kernel."""
+    return scale_layout if scale_layout.bits is None else get_layout("row_major")
+
+
+@contextmanager
+def refusals(recipe: Recipe, like: torch.Tensor) -> Iterator[torch.Tensor | None]:
+    """The flag that a kernel sets on a value that the recipe refuses, which is then an error."""
+    may_refuse = recipe.nonfinite == "refuse" or recipe.amax_limit
+    refused = like.new_zeros((), dtype=torch.int32) if may_refuse else None
+    yield refused
+    if refused is not None and refused.item():
+        large = f" or a magnitude of {recipe.amax_limit:g} or more" if recipe.amax_limit else ""
+        raise InputError(
+            f"x holds NaN, inf{large}, which {recipe.name} refuses; clean or rescale x."
+        )
 
 
 def quantize(
@@ -49,7 +69,7 @@ def quantize(
     codes alone. Stochastic rounding takes int32 `random_bits` of x's shape.
     """
     x, recipe = dense("x", x), get_recipe(recipe)
-    code_layout, scale_layout = _code_layout(recipe, code_layout), get_layout(scale_layout)
+    code_layout, scale_layout = code_layout_for(recipe, code_layout), get_layout(scale_layout)
     grid = Geometry.of(recipe, tuple(x.shape)).grid
     if (recipe.rounding == "stochastic") != (random_bits is not None):
         raise InputError(
@@ -59,29 +79,32 @@ def quantize(
     if random_bits is not None:
         random_bits = dense_items("random_bits", random_bits, 4, x.numel())
     random_width = whole_number("random_width", random_width, 1, 31)
-    tensor_scales = refused = None
+    tensor_scales = None
     if recipe.tensor_scale:
         tensor_scales = per_expert("tensor_scale", tensor_scale, x, x.shape[:-2])
-    if recipe.nonfinite == "refuse" or recipe.amax_limit:
-        refused = torch.zeros((), dtype=torch.int32, device=x.device)
 
     x = any_recipe.transformed(x, recipe, sources)
-    nibbles = False
-    if tuned_recipes.takes(recipe, tuple(x.shape)):
-        nibbles = code_layout.name == "nibbles"
-        codes, *per_block = tuned_recipes.quantize(
-            x, recipe, tensor_scales, refused, grid, nibbles, scale_layout, sources
-        )
-    else:
-        codes, *per_block = any_recipe.quantize(
-            x, recipe, tensor_scales, random_bits, random_width, refused, sources
-        )
+    tuned = tuned_recipes.takes(recipe, tuple(x.shape))
+    nibbles, written = False, get_layout("row_major")
+    with refusals(recipe, x) as refused:
+        if tuned and isinstance(recipe.block, int):
+            nibbles, written = code_layout.name == "nibbles", _addressed(scale_layout)
+            codes, *per_block = tuned_recipes.quantize(
+                x, recipe, tensor_scales, refused, grid, nibbles, written, sources
+            )
+        elif tuned:
+            codes, *per_block = tuned_recipes.quantize_cells(
+                x, recipe, tensor_scales, refused, grid, sources
+            )
+        elif column_blocks.takes(recipe, tuple(x.shape)):
+            nibbles = code_layout.name == "nibbles"
+            codes, *per_block = column_blocks.quantize(x, recipe, grid, nibbles, sources)
+        else:
+            codes, *per_block = any_recipe.quantize(
+                x, recipe, tensor_scales, random_bits, random_width, refused, sources
+            )
+    if written != scale_layout:
         per_block = [_packed(array, scale_layout, sources) for array in per_block]
-    if refused is not None and refused.item():
-        large = f" or a magnitude of {recipe.amax_limit:g} or more" if recipe.amax_limit else ""
-        raise InputError(
-            f"x holds NaN, inf{large}, which {recipe.name} refuses; clean or rescale x."
-        )
     return codes if nibbles else _packed(codes, code_layout, sources), *per_block
 
 
@@ -92,9 +115,8 @@ def tensor_scale(
     x, recipe = dense("x", x), get_recipe(recipe)
     if recipe.tensor_scale is None:
         raise InputError(f"recipe is {recipe.name!r}, which has no tensor-wide scale.")
-    kernels = (
-        tuned_recipes if x.ndim and tuned_recipes.takes(recipe, tuple(x.shape)) else any_recipe
-    )
+    tuned = x.ndim and tuned_recipes.takes(recipe, tuple(x.shape)) and not recipe.depends_on_dtype
+    kernels = tuned_recipes if tuned else any_recipe
     scales: torch.Tensor = kernels.tensor_scale(
         any_recipe.transformed(x, recipe, sources), recipe, sources
     )
@@ -115,7 +137,7 @@ def dequantize(
 ) -> torch.Tensor:
     """The values of what `quantize` returned. `tensor_wide` is what the recipe's decoder takes."""
     codes, recipe = dense("codes", codes), get_recipe(recipe)
-    code_layout, scale_layout = _code_layout(recipe, code_layout), get_layout(scale_layout)
+    code_layout, scale_layout = code_layout_for(recipe, code_layout), get_layout(scale_layout)
     codes, shape = dense_items("codes", codes, code_layout.word_bytes), tuple(codes.shape)
     if code_layout.name != "row_major":
         shape = code_layout.unpacked_shape(shape)
@@ -140,16 +162,23 @@ def dequantize(
             raise InputError(f"tensor_wide is missing; {recipe.name} decodes with {name}.")
         per_matrix = per_expert(name, tensor_wide, codes, shape[:-2])
 
-    tuned = tuned_recipes.takes(recipe, shape)
-    nibbles = tuned and code_layout.name == "nibbles"
+    tuned = tuned_recipes.decodes(recipe, shape)
+    in_columns = column_blocks.decodes(recipe, shape)
+    nibbles = (tuned or in_columns) and code_layout.name == "nibbles"
     if not nibbles:
         codes = _unpacked(codes, code_layout, shape, sources)
+    read = _addressed(scale_layout) if tuned else get_layout("row_major")
+    if read != scale_layout:
+        scales, zero_points = (
+            None if buffer is None else _unpacked(buffer, scale_layout, grid, sources)
+            for buffer in (scales, zero_points)
+        )
     if tuned:
         return tuned_recipes.dequantize(
-            codes, scales, recipe, per_matrix, out_dtype, grid, nibbles, scale_layout, sources
+            codes, scales, zero_points, recipe, per_matrix, out_dtype, grid, nibbles, read, sources
         )
-    scales, zero_points = (
-        None if buffer is None else _unpacked(buffer, scale_layout, grid, sources)
-        for buffer in (scales, zero_points)
-    )
+    if in_columns:
+        return column_blocks.dequantize(
+            codes, scales, zero_points, recipe, out_dtype, grid, nibbles, sources
+        )
     return any_recipe.dequantize(codes, scales, zero_points, recipe, per_matrix, out_dtype, sources)

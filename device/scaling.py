@@ -89,13 +89,13 @@ def amax_log2_scale(
 def mse_log2_scale(
     x: torch.Tensor, format: object, *, sources: Path = KERNEL_FOLDER
 ) -> torch.Tensor:
-    x, target = dense("x", x), float8(format)
+    x, chosen = dense("x", x), float8(format)
     kept = {torch.float32: 23, torch.float16: 10}
     if x.dtype not in kept:
         raise InputError(f"x has dtype {x.dtype}; use float32 or float16.")
-    binades = (1 << target.exponent_bits) - 1 + target.mantissa_bits
-    lowest = 1 - target.bias - target.mantissa_bits
-    settings: list[Argument] = [x.numel(), lowest, binades, kept[x.dtype] - target.mantissa_bits]
+    binades = (1 << chosen.exponent_bits) - 1 + chosen.mantissa_bits
+    lowest = 1 - chosen.bias - chosen.mantissa_bits
+    settings: list[Argument] = [x.numel(), lowest, binades, kept[x.dtype] - chosen.mantissa_bits]
     return _choose(x, "exponents", "mse_log2_scale", torch.int32, settings, sources)
 
 

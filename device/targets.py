@@ -11,7 +11,7 @@ from bitparity.device.nvrtc import nvrtc_version
 from bitparity.reference.errors import SetupError, unknown_name
 
 # The architectures on which this project has run all of its kernels.
-RUN_ON_HARDWARE: tuple[str, ...] = ()
+RUN_ON_HARDWARE = ("sm_90a",)
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,14 @@ class Target:
 
 
 def describe_gpu(index: int) -> dict[str, str]:
-    from cuda.bindings import driver
-
+    described = {"gpu": torch.cuda.get_device_name(index), "architecture": gpu.architecture(index)}
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        # A kernel in Python needs only torch.
+        return described
     _, version = driver.cuDriverGetVersion()
-    return {
-        "gpu": torch.cuda.get_device_name(index),
-        "architecture": gpu.architecture(index),
-        "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
-    }
+    return described | {"driver": f"CUDA {version // 1000}.{version % 1000 // 10}"}
 
 
 def get_target(name: str = "auto") -> Target:

@@ -1,6 +1,7 @@
 """Checking the tensors that a launcher is given, and making them fit for wide accesses."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 
@@ -36,6 +37,24 @@ def dense(argument: str, tensor: torch.Tensor) -> torch.Tensor:
         raise InputError(f"{argument} is a {type(tensor).__name__}; pass a torch tensor.")
     tensor = tensor.detach().resolve_neg().contiguous()
     return tensor.clone() if tensor.data_ptr() % 16 else tensor
+
+
+def dense_matrix(argument: str, tensor: torch.Tensor) -> torch.Tensor:
+    tensor = dense(argument, tensor)
+    if tensor.ndim != 2:
+        raise InputError(f"{argument} has shape {list(tensor.shape)}; reshape it to [rows, cols].")
+    return tensor
+
+
+def dense_like(
+    argument: str, tensor: torch.Tensor, shape: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor:
+    tensor = dense(argument, tensor)
+    if (tuple(tensor.shape), tensor.dtype) != (tuple(shape), dtype):
+        raise InputError(
+            f"{argument} is {tensor.dtype} {list(tensor.shape)}; give {dtype} {list(shape)}."
+        )
+    return tensor
 
 
 def dense_items(

@@ -1,26 +1,29 @@
 """Launchers of the kernels that are compiled for one recipe and one scale layout."""
 
 import math
-from functools import cache
 from pathlib import Path
 
 import torch
 
 from bitparity.device.declarations import cpp_bool, layout_type, recipe_struct
-from bitparity.device.launching import blocks_for, launch
+from bitparity.device.launching import THREADS, blocks_for, is_large, launch
 from bitparity.device.packing import empty_buffer
 from bitparity.device.program import Program, for_each_type
 from bitparity.device.tensors import VALUE_TYPES, code_dtype, stored_dtype, value_type
+from bitparity.reference.formats import get_format
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout as get_layout
 from bitparity.reference.recipe_record import Recipe
 
 _QUANTIZE_PIECE, _QUANTIZE_TURNS = 16, 2
-_DEQUANTIZE_PIECE = 8
-_AMAX_TURNS = 64
+_DEQUANTIZED_BYTES, _DEQUANTIZE_TURNS = 16, 2
+_AMAX_PIECE, _AMAX_TURNS = 8, 16
+_CELL_PIECE, _MOST_CELL_THREADS = 8, 1024  # as in quantize_cells.cu
+_HELD_BYTES = 128
 _BLOCKS = (16, 32, 64, 128, 256, 512)
+_TILE = (128, 128)
 
-# Each of these is worth a build of its own.
+# Each of these is worth a build of its own at any size, and others only for a large array.
 HOT_RECIPES = frozenset(
     {
         *(
@@ -33,48 +36,81 @@ HOT_RECIPES = frozenset(
         *("fp4_ue8m0.trtllm_cpu", "fp4_ue4m3.trtllm_cpu", "fp8_1x128.deepgemm"),
     }
 )
-_UNSUPPORTED_NAMES = frozenset({"lowest", "highest", "peak"})
+_HOT_CELL_RECIPES = ("fp8_row.vllm", "fp8_tensor.te", "fp8_128x128.deepgemm")
+
+
+def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+    """Whether dequantize.cu runs the recipe, which may be a variant of a hot one, on this shape."""
+    is_hot = recipe.name in HOT_RECIPES or recipe.name in _HOT_CELL_RECIPES
+    if not (is_hot or is_large(math.prod(shape))) or recipe.axis not in (-1, len(shape) - 1):
+        return False
+    if recipe.element_type.kind == "table" or recipe.element_type.bits > 8:
+        return False
+    if isinstance(recipe.block, int):
+        return recipe.block in _BLOCKS and shape[-1] % recipe.block == 0
+    if len(shape) < 2 or 0 in shape:
+        return False
+    rows, columns = shape[-2:]
+    if isinstance(recipe.block, tuple):
+        return recipe.block == _TILE and not (rows % _TILE[0] or columns % _TILE[1])
+    # `divide` in layouts.cuh is exact up to here.
+    run = rows * columns if recipe.block == "tensor" else columns
+    return columns % _CELL_PIECE == 0 and math.prod(shape) * run < 2**63
 
 
 def takes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
-    """Whether these kernels run the recipe, which may be a variant of a hot one, on this shape."""
+    """The same for the quantisers."""
+    if not decodes(recipe, shape):
+        return False
+    if isinstance(recipe.block, int):
+        return recipe.rounding != "stochastic" and "peak" not in recipe.quantizer_names
+    fits = recipe.block != "axis" or shape[-1] <= _MOST_CELL_THREADS * _HELD_BYTES // 4
+    return fits and is_plain(recipe, len(shape)) and recipe.nonfinite != "skip_unless_all"
+
+
+def is_plain(recipe: Recipe, rank: int) -> bool:
+    """Whether its blocks run along rows, and need nothing but their amax."""
     return (
-        recipe.name in HOT_RECIPES
-        and isinstance(recipe.block, int)
-        and recipe.block in _BLOCKS
-        and recipe.axis in (-1, len(shape) - 1)
-        and shape[-1] % recipe.block == 0
+        recipe.axis in (-1, rank - 1)
         and recipe.rounding != "stochastic"
         and recipe.zero_point_format is None
-        and not recipe.depends_on_dtype
-        and recipe.quantizer_names.isdisjoint(_UNSUPPORTED_NAMES)
+        and recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"})
     )
 
 
-@cache
-def _program(
-    kernel: str,
-    recipe: Recipe,
-    scale_layout: Layout,
-    nibbles: bool,
-    experts: bool,
-    tuning: str,
-    sources: Path,
-) -> Program:
-    choices = f"{layout_type(scale_layout)}, {cpp_bool(nibbles)}, {cpp_bool(experts)}, {tuning}"
-    return for_each_type(
-        sources / f"{kernel}.cu", f"{kernel}<{{}}, Chosen, {choices}>", recipe_struct(recipe)
-    )
+def empty_codes(x: torch.Tensor, recipe: Recipe, nibbles: bool) -> torch.Tensor:
+    layout = get_layout("nibbles" if nibbles else "row_major")
+    return empty_buffer(layout, x.shape, code_dtype(recipe.element_type), x.device)
 
 
-def _entry(program: Program, argument: str, dtype: torch.dtype) -> str:
-    return program.entries[list(VALUE_TYPES.values()).index(value_type(argument, dtype))]
+def empty_zero_points(scales: torch.Tensor, recipe: Recipe) -> torch.Tensor | None:
+    name = recipe.zero_point_format
+    return torch.empty_like(scales, dtype=stored_dtype(get_format(name))) if name else None
+
+
+def _build(
+    kernel: str, recipe: Recipe, choices: str, input_type: str, sources: Path
+) -> tuple[Program, str]:
+    """The program and its entry. A hot recipe is likely to meet every type."""
+    template = f"{kernel}<{{}}, Chosen, {choices}>"
+    types = tuple(VALUE_TYPES.values()) if recipe.name in HOT_RECIPES else (input_type,)
+    program = for_each_type(sources / f"{kernel}.cu", template, recipe_struct(recipe), types)
+    return program, template.format(input_type)
+
+
+def _arrays(scale_layout: Layout, nibbles: bool, rank: int) -> str:
+    return f"{layout_type(scale_layout)}, {cpp_bool(nibbles)}, {cpp_bool(rank == 3)}"
 
 
 def _scale_matrix(grid: tuple[int, ...]) -> list[int]:
-    """The trailing arguments of both kernels. `divide` in layouts.cuh takes the inverses."""
-    experts, rows, columns = (1, *grid)[-3:]
-    return [experts, rows, columns, 2**63 // max(rows, 1) + 1, 2**63 // max(columns, 1) + 1]
+    """The trailing arguments of quantize.cu and dequantize.cu."""
+    rows, columns = grid[-2:]
+    return [rows, columns, _inverse(rows), _inverse(columns)]
+
+
+def _inverse(divisor: int) -> int:
+    """For `divide` in layouts.cuh."""
+    return 2**63 // max(divisor, 1) + 1
 
 
 def quantize(
@@ -87,40 +123,76 @@ def quantize(
     scale_layout: Layout,
     sources: Path,
 ) -> list[torch.Tensor]:
-    code_layout = get_layout("nibbles" if nibbles else "row_major")
-    codes = empty_buffer(code_layout, x.shape, code_dtype(recipe.element_type), x.device)
+    codes = empty_codes(x, recipe, nibbles)
     scales = empty_buffer(scale_layout, grid, stored_dtype(recipe.scale_type), x.device)
-    tuning = f"{_QUANTIZE_PIECE}, {_QUANTIZE_TURNS}"
-    program = _program("quantize", recipe, scale_layout, nibbles, x.ndim == 3, tuning, sources)
+    zero_points = empty_zero_points(scales, recipe)
+    sizes = math.prod(grid[:-2]), *_scale_matrix(grid)
+    choices = f"{_arrays(scale_layout, nibbles, x.ndim)}, {_QUANTIZE_PIECE}, {_QUANTIZE_TURNS}"
     launch(
-        program,
-        _entry(program, "x", x.dtype),
+        *_build("quantize", recipe, choices, value_type("x", x.dtype), sources),
         blocks_for(x.numel(), _QUANTIZE_PIECE * _QUANTIZE_TURNS),
-        [x, tensor_scales, codes, scales, refused, *_scale_matrix(grid)],
+        [x, tensor_scales, codes, scales, zero_points, refused, *sizes],
     )
-    return [codes, scales]
+    return [codes, scales] if zero_points is None else [codes, scales, zero_points]
+
+
+def quantize_cells(
+    x: torch.Tensor,
+    recipe: Recipe,
+    tensor_scales: torch.Tensor | None,
+    refused: torch.Tensor | None,
+    grid: tuple[int, ...],
+    sources: Path,
+) -> list[torch.Tensor]:
+    """For a scale to each row, tile or expert. The codes and the scales are row-major."""
+    codes = empty_codes(x, recipe, nibbles=False)
+    scales = None if recipe.static else x.new_empty(grid, dtype=stored_dtype(recipe.scale_type))
+    in_parts = recipe.block == "tensor"
+    needs_amax = not recipe.static or recipe.nonfinite in ("poison", "refuse") or recipe.amax_limit
+    amaxes = _amaxes(x, recipe, sources) if in_parts and needs_amax else None
+    held = _HELD_BYTES // (_CELL_PIECE * x.element_size())
+    pieces = x.numel() // math.prod(grid) // _CELL_PIECE
+    threads = THREADS if in_parts else 32 * -(-pieces // (32 * held))
+    parts = -(-pieces // (threads * held))
+    choices, input_type = f"{cpp_bool(in_parts)}, {held}", value_type("x", x.dtype)
+    sizes = math.prod(grid[-2:]), grid[-1], pieces, parts
+    launch(
+        *_build("quantize_cells", recipe, choices, input_type, sources),
+        math.prod(grid) * parts,
+        [x, amaxes, tensor_scales, codes, scales, refused, *sizes],
+        block=threads,
+    )
+    return [codes] if scales is None else [codes, scales]
+
+
+def _amax_program(recipe: Recipe, sources: Path) -> Program:
+    choices = f"Chosen, {_AMAX_PIECE}, {_AMAX_TURNS}"
+    entries = [f"tensor_amax<{name}, {choices}>" for name in VALUE_TYPES.values()]
+    entries += ["tensor_scale<Chosen>"] * bool(recipe.tensor_scale_rule)
+    return Program(sources / "tensor_scale.cu", tuple(entries), recipe_struct(recipe))
+
+
+def _amaxes(x: torch.Tensor, recipe: Recipe, sources: Path) -> torch.Tensor:
+    experts, count = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
+    program = _amax_program(recipe, sources)
+    amaxes = torch.full(x.shape[:-2], -1, dtype=torch.int32, device=x.device).view(torch.float32)
+    blocks_each = blocks_for(count, _AMAX_PIECE * _AMAX_TURNS)
+    entry = program.entries[list(VALUE_TYPES.values()).index(value_type("x", x.dtype))]
+    launch(program, entry, experts * blocks_each, [x, amaxes, count, blocks_each])
+    return amaxes
 
 
 def tensor_scale(x: torch.Tensor, recipe: Recipe, sources: Path) -> torch.Tensor:
     experts, count = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
-    reductions = (f"tensor_amax<{name}, Chosen, {_AMAX_TURNS}>" for name in VALUE_TYPES.values())
-    entries = (*reductions, "tensor_scale<Chosen>")
-    program = Program(sources / "tensor_scale.cu", entries, recipe_struct(recipe))
-    values = torch.full(x.shape[:-2], -1, dtype=torch.int32, device=x.device).view(torch.float32)
-    blocks_each = blocks_for(count, _AMAX_TURNS)
-    launch(
-        program,
-        _entry(program, "x", x.dtype),
-        experts * blocks_each,
-        [x, values, count, blocks_each],
-    )
-    launch(program, entries[-1], blocks_for(experts), [values, experts, count])
+    program, values = _amax_program(recipe, sources), _amaxes(x, recipe, sources)
+    launch(program, program.entries[-1], blocks_for(experts), [values, experts, count])
     return values
 
 
 def dequantize(
     codes: torch.Tensor,
     scales: torch.Tensor | None,
+    zero_points: torch.Tensor | None,
     recipe: Recipe,
     tensor_wide: torch.Tensor | None,
     out_dtype: torch.dtype,
@@ -129,13 +201,16 @@ def dequantize(
     scale_layout: Layout,
     sources: Path,
 ) -> torch.Tensor:
-    tuning = str(_DEQUANTIZE_PIECE)
-    program = _program(
-        "dequantize", recipe, scale_layout, nibbles, codes.ndim == 3, tuning, sources
-    )
-    entry = _entry(program, "out_dtype", out_dtype)
+    arrays = _arrays(scale_layout, nibbles, codes.ndim)
+    choices = f"{arrays}, {_DEQUANTIZED_BYTES}, {_DEQUANTIZE_TURNS}"
+    output_type = value_type("out_dtype", out_dtype)
     shape = (*codes.shape[:-1], codes.shape[-1] * (2 if nibbles else 1))
     values = torch.empty(shape, dtype=out_dtype, device=codes.device)
-    arguments = [codes, scales, tensor_wide, values, *_scale_matrix(grid)]
-    launch(program, entry, blocks_for(values.numel(), _DEQUANTIZE_PIECE), arguments)
+    run = values.numel() // max(math.prod(grid), 1)
+    sizes = values.numel(), _inverse(run), *_scale_matrix(grid)
+    launch(
+        *_build("dequantize", recipe, choices, output_type, sources),
+        blocks_for(values.nbytes, _DEQUANTIZED_BYTES * _DEQUANTIZE_TURNS),
+        [codes, scales, zero_points, tensor_wide, values, *sizes],
+    )
     return values

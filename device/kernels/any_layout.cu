@@ -1,5 +1,5 @@
 // Move [experts, rows, columns] items into a layout that is described at run time, and back.
-// One build serves every layout; pack.cu is the faster choice for one known when compiling.
+// One build serves every layout; repack.cu and streams.cu are faster, but built for each.
 //
 // The buffer is a series of lines, its last dimension. Each thread takes a run of kRun elements
 // of one line, which for bit fields is a whole number of words, so no two threads share a byte.

@@ -1,15 +1,24 @@
 // Widen `count` codes to values, rounded to nearest even if the output is too narrow for them.
-// Both arrays are 16-byte aligned.
+// Both arrays are 16-byte aligned. If `scale` is not null, the values are multiplied by it first.
 #include "pieces.cuh"
 
-template <class Output, class Source, int kPiece>
+template <class Output, class Source, int kPieceBytes, int kTurns>
 __global__ void __launch_bounds__(kThreads) decode_codes(
     const typename Source::Code* __restrict__ codes, typename Output::Code* __restrict__ values,
-    int64 count) {
-  const int64 piece = piece_index();
-  if (piece * kPiece >= count) return;
-  const auto loaded = load_piece<kPiece>(codes, piece, count);
-  const auto value = [&](int i) { return decode<Source>(loaded[i]); };
-  store_piece(values, piece, count,
-              encode_piece<Output, Rounding::nearest_even, false, kPiece>(value));
+    const float* __restrict__ scale, int64 count) {
+  constexpr int kPiece = kPieceBytes / sizeof(typename Output::Code);
+  Piece<typename Source::Code, kPiece> loaded[kTurns];
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn) {
+    loaded[turn] = load_piece<kPiece>(codes, piece_index<kTurns>(turn), count);
+  }
+  const float multiplier = scale ? *scale : 1.0f;
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn) {
+    const auto value = [&](int i) {
+      return __fmul_rn(decode<Source>(loaded[turn][i]), multiplier);
+    };
+    store_piece(values, piece_index<kTurns>(turn), count,
+                encode_piece<Output, Rounding::nearest_even, false, kPiece>(value));
+  }
 }

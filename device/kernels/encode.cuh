@@ -48,6 +48,12 @@ BITPARITY_INLINE uint32 rounding_increment(Rounding rounding, bool odd, bool neg
   }
 }
 
+template <class F>
+BITPARITY_INLINE uint32 with_sign(const F& f, uint32 magnitude, bool negative) {
+  const bool drops_sign = f.specials == Specials::fnuz && magnitude == 0;
+  return magnitude | (negative && !drops_sign ? f.sign_bit : 0);
+}
+
 // `dither` is a fraction of a step in 32 bits, whose lowest bit must be clear.
 template <class F>
 BITPARITY_INLINE uint32 encode_in_software(const F& f, Rounding rounding, bool saturate, Unpacked x,
@@ -75,9 +81,24 @@ BITPARITY_INLINE uint32 encode_in_software(const F& f, Rounding rounding, bool s
                           rounding_increment(rounding, false, negative, 0) == 0;
       magnitude = f.largest + !(saturate || (inward && !x.infinite));
     }
-    const bool drops_sign = f.specials == Specials::fnuz && magnitude == 0;
-    return uint32(magnitude) | (negative && !drops_sign ? f.sign_bit : 0);
+    return with_sign(f, magnitude, negative);
   }
+}
+
+// A narrow float's code, ties to even, for formats that a chip may have no instruction for.
+// Adding a power of two whose last place is the target's step makes the adder do the rounding.
+template <class F, bool kSaturate>
+BITPARITY_INLINE uint32 encode_by_addition(float x) {
+  constexpr int kDropped = 23 - F::mantissa;
+  const float v = fminf(fabsf(x), decode_in_software(F{}, F::largest) * (kSaturate ? 1 : 2));
+  const uint32 lowest = __float_as_uint(power_of_two(F::lowest_exponent));
+  const uint32 binade = __float_as_uint(fmaxf(v, __uint_as_float(lowest))) & 0x7F800000u;
+  const float sum = __fmaf_rn(__uint_as_float(binade), power_of_two(kDropped), v);
+  uint32 magnitude = (__float_as_uint(sum) + ((binade - lowest) >> kDropped)) & 0xFFFF;
+  if (!kSaturate) magnitude = min(magnitude, F::largest + 1);
+  const uint32 code = with_sign(F{}, magnitude, __float_as_int(x) < 0);
+  // NaN has overflowed, and unless that saturates, fnuz has one code for both.
+  return (kSaturate || F::specials != Specials::fnuz) && is_nan(x) ? F::nan : code;
 }
 
 constexpr uint32 kTwoTo23Bits = 0x4B000000u;
@@ -113,6 +134,8 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
     Real low, Real high, uint32 low_dither = 0, uint32 high_dither = 0) {
   using Code = typename F::Code;
   constexpr bool kNearest = same<Real, float> && kRounding == Rounding::nearest_even;
+  constexpr bool kByAddition =
+      same<F, E2M3> || same<F, E3M2> || same<F, E4M3Fnuz> || same<F, E5M2Fnuz>;
   const auto side_by_side = [](uint32 first, uint32 second) {
     return Code(first) | Unsigned<2 * sizeof(Code)>(Code(second)) << 8 * sizeof(Code);
   };
@@ -145,6 +168,9 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
       return (biased_e2m1_magnitude(x) & 7) | (is_nan(x) ? 0 : __float_as_uint(x) >> 31 << 3);
     };
     return side_by_side(code(low), code(high));
+  } else if constexpr (kNearest && kByAddition) {
+    return side_by_side(encode_by_addition<F, kSaturate>(low),
+                        encode_by_addition<F, kSaturate>(high));
   } else if constexpr (kNearest && F::kind == Kind::integer) {
     const auto code = [](float x) {
       const int steps = __float2int_rn(__fmul_rn(x, power_of_two(F::mantissa)));

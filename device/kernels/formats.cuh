@@ -50,6 +50,8 @@ struct Format {
 
 using E4M3 = Format<Kind::floating, 8, 3, 7, true, Specials::fn>;
 using E5M2 = Format<Kind::floating, 8, 2, 15, true, Specials::ieee>;
+using E4M3Fnuz = Format<Kind::floating, 8, 3, 8, true, Specials::fnuz>;
+using E5M2Fnuz = Format<Kind::floating, 8, 2, 16, true, Specials::fnuz>;
 using E2M1 = Format<Kind::floating, 4, 1, 1, true, Specials::none>;
 using E2M3 = Format<Kind::floating, 6, 3, 1, true, Specials::none>;
 using E3M2 = Format<Kind::floating, 6, 2, 3, true, Specials::none>;

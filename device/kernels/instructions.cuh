@@ -45,6 +45,34 @@ BITPARITY_INLINE float approximate_reciprocal(float x) {
 #endif
 }
 
+// Within 2**-11. The host target errs by up to 2**-12, so that it cannot pass for tanhf.
+BITPARITY_INLINE float approximate_tanh(float x) {
+#if BITPARITY_HAS_PTX
+  float result;
+  asm("tanh.approx.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+#else
+  const float close = tanhf(x);
+  return fabsf(close) >= 0x1p-126f ? __uint_as_float(__float_as_uint(close) & ~0x7FFu) : close;
+#endif
+}
+
+// Within 2 ulp.
+BITPARITY_INLINE float inverse_root(float x) {
+#if BITPARITY_HAS_PTX
+  return rsqrtf(x);
+#else
+  return __fdiv_rn(1.0f, __fsqrt_rn(x));
+#endif
+}
+
+// Only a hint, from Hopper on. The address and the size are multiples of 16.
+BITPARITY_INLINE void prefetch_into_l2(const void* address, uint32 bytes) {
+#if BITPARITY_HAS_PTX && __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 BITPARITY_INLINE float max_keeping_nan(float a, float b) {
 #if BITPARITY_HAS_PTX && __CUDA_ARCH__ >= 800
   float result;

@@ -11,13 +11,10 @@ struct Position {
   uint64 along[2];
 };
 
-// The digits are listed from the slowest in memory to the fastest. kBits is 0 for whole items.
-template <int kTileRows, int kTileColumns, int kBits, bool kHighFirst, class... Digits>
+// The digits are listed from the slowest in memory to the fastest.
+template <int kTileRows, int kTileColumns, class... Digits>
 class Layout {
  public:
-  static constexpr int bits = kBits;
-  static constexpr bool high_first = kHighFirst;
-
   uint64 padded[2];
 
   BITPARITY_INLINE Layout(uint64 rows, uint64 columns)
@@ -34,13 +31,6 @@ class Layout {
     return index;
   }
 
-  // The inverse of `offset` within one expert.
-  BITPARITY_INLINE Position locate(uint64 index) const {
-    Position at{{0, 0}};
-    peel(index, at, Digits{}...);
-    return at;
-  }
-
  private:
   template <int kAxis, int kWeight, int kSize>
   BITPARITY_INLINE uint64 extent(Digit<kAxis, kWeight, kSize>) const {
@@ -52,17 +42,9 @@ class Layout {
     if constexpr (kSize == 0) return at.along[kAxis] / kWeight;
     else return at.along[kAxis] / kWeight % kSize;
   }
-
-  template <int kAxis, int kWeight, int kSize, class... Faster>
-  BITPARITY_INLINE void peel(uint64& index, Position& at, Digit<kAxis, kWeight, kSize> digit,
-                             Faster... faster) const {
-    if constexpr (sizeof...(Faster) > 0) peel(index, at, faster...);
-    at.along[kAxis] += index % extent(digit) * kWeight;
-    index /= extent(digit);
-  }
 };
 
-using RowMajor = Layout<1, 1, 0, false, Digit<0, 1, 0>, Digit<1, 1, 0>>;
+using RowMajor = Layout<1, 1, Digit<0, 1, 0>, Digit<1, 1, 0>>;
 
 // Division by a number known at launch. With inverse = 2**63 / divisor + 1 it is exact while
 // n * divisor < 2**63, and several times cheaper than a 64-bit division.

@@ -44,12 +44,18 @@ BITPARITY_INLINE float fp16(float x) {
 BITPARITY_INLINE float bf16(float x) {
   return decode<BF16>(encode<BF16, Rounding::nearest_even, false>(x));
 }
+// To x's own type, which its epsilon tells.
+BITPARITY_INLINE float narrow(const Variables& v, float x) {
+  return v.input_epsilon == 0x1p-7f ? bf16(x) : v.input_epsilon == 0x1p-10f ? fp16(x) : x;
+}
 }  // namespace formula
 
-template <class Recipe>
+template <class Recipe, class Input = FP32>
 BITPARITY_INLINE Variables starting_variables(float tensor_wide) {
   Variables v = {};
   v.element_max = largest_value<typename Recipe::Element>();
+  v.input_max = largest_value<Input>();
+  v.input_epsilon = power_of_two(-Input::mantissa);
   // A formula can name only the one that its kernel is given.
   v.tensor_amax = v.encode_scale = v.decode_scale = tensor_wide;
   return v;
@@ -122,6 +128,19 @@ BITPARITY_INLINE typename Recipe::Scale::Code choose_scale(Variables& v) {
   return code;
 }
 
+// The step after `choose_scale`.
+template <class Recipe>
+BITPARITY_INLINE typename Recipe::ZeroPoint::Code choose_zero_point(Variables& v) {
+  using ZeroPoint = typename Recipe::ZeroPoint;
+  if constexpr (Recipe::has_zero_point) {
+    const auto code =
+        encode<ZeroPoint, Rounding::nearest_even, ZeroPoint::bits <= 8>(Recipe::zero_point(v));
+    v.zero_point = decode<ZeroPoint>(code);
+    return code;
+  }
+  return 0;
+}
+
 // In exact arithmetic a product never underflows to zero. Only rounding up or down can tell.
 BITPARITY_INLINE float without_underflow(float scaled, float x, Rounding rounding) {
   const bool directed = rounding == Rounding::up || rounding == Rounding::down;
@@ -134,4 +153,15 @@ BITPARITY_INLINE float scaled_element(Variables v, float x) {
   v.x = x;
   const float scaled = Recipe::scaled(v);
   return Recipe::exact ? without_underflow(scaled, x, Recipe::rounding) : scaled;
+}
+
+template <class Recipe, class Output>
+BITPARITY_INLINE float decoded_element(uint8 code, uint32 scale_code, uint32 zero_point_code,
+                                       float tensor_wide) {
+  Variables v = starting_variables<Recipe, Output>(tensor_wide);
+  v.scale = decode<typename Recipe::Scale>(scale_code);
+  v.scale_code = scale_code;
+  v.zero_point = decode<typename Recipe::ZeroPoint>(zero_point_code);
+  v.element = decode<typename Recipe::Element>(code);
+  return Recipe::decoded(v);
 }

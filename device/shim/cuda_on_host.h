@@ -65,7 +65,7 @@ inline void call(void (*kernel)(Parameters...), void** arguments) {
 }  // namespace bitparity_host
 
 #define BITPARITY_ENTRY(symbol, ...)                                       \
-  extern "C" __attribute__((visibility("default"))) void symbol(           \
+  extern "C" __attribute__((used, visibility("default"))) void symbol(     \
       bitparity_host::Grid* grid, void** arguments) {                      \
     bitparity_host::grid = grid;                                           \
     bitparity_host::call(__VA_ARGS__, arguments);                          \
@@ -119,6 +119,8 @@ float rintf(float) noexcept;
 float roundf(float) noexcept;
 float truncf(float) noexcept;
 float sqrtf(float) noexcept;
+float tanhf(float) noexcept;
+float expf(float) noexcept;
 float exp2f(float) noexcept;
 float log2f(float) noexcept;
 float fminf(float, float) noexcept;
@@ -127,6 +129,7 @@ float copysignf(float, float) noexcept;
 float ldexpf(float, int) noexcept;
 float fmaf(float, float, float) noexcept;
 double log2(double) noexcept;
+double sqrt(double) noexcept;
 }
 
 namespace bitparity_host {
@@ -152,6 +155,7 @@ inline float __fadd_rn(float a, float b) { return bitparity_host::as_gpu_result(
 inline float __fsub_rn(float a, float b) { return bitparity_host::as_gpu_result(a - b); }
 inline float __fmul_rn(float a, float b) { return bitparity_host::as_gpu_result(a * b); }
 inline float __fdiv_rn(float a, float b) { return bitparity_host::as_gpu_result(a / b); }
+inline float __fsqrt_rn(float a) { return bitparity_host::as_gpu_result(sqrtf(a)); }
 inline float __frcp_rn(float a) { return __fdiv_rn(1.0f, a); }
 inline float __fmaf_rn(float a, float b, float c) {
   return bitparity_host::as_gpu_result(fmaf(a, b, c));
@@ -173,6 +177,15 @@ inline double __longlong_as_double(long long x) { return bitparity_host::same_bi
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i;
+  return result;
+}
+inline unsigned __vmaxu2(unsigned a, unsigned b) {
+  return max(a >> 16, b >> 16) << 16 | max(a & 0xFFFF, b & 0xFFFF);
+}
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
   return (static_cast<unsigned long long>(high) << 32 | low) << (shift & 31) >> 32;
 }

@@ -7,6 +7,11 @@
 #include <string.h>
 #include <ucontext.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <dlfcn.h>
+#include <sanitizer/asan_interface.h>
+#endif
+
 #include "grid.h"
 
 using namespace bitparity_host;
@@ -38,15 +43,30 @@ ThreadBody body;
 void** body_arguments;
 alignas(1024) char dynamic_shared[kMostSharedBytes];
 
+#ifdef __SANITIZE_ADDRESS__
+// The sanitiser's own _longjmp takes the frames that it leaves for dead, and removes their
+// guards. A paused fiber's frames live on, so the C library's is called directly.
+const auto jump = reinterpret_cast<void (*)(jmp_buf, int)>(
+    dlsym(dlopen("libc.so.6", RTLD_NOW | RTLD_NOLOAD), "_longjmp"));
+
+void guard_shared_from(size_t bytes) {
+  ASAN_POISON_MEMORY_REGION(dynamic_shared, kMostSharedBytes);
+  ASAN_UNPOISON_MEMORY_REGION(dynamic_shared, bytes);
+}
+#else
+constexpr auto jump = _longjmp;
+void guard_shared_from(size_t) {}
+#endif
+
 void pause_as(State state) {
   current->state = state;
-  if (!_setjmp(current->resume)) _longjmp(scheduler, 1);
+  if (!_setjmp(current->resume)) jump(scheduler, 1);
 }
 
 void run_until_paused(Fiber* fiber) {
   current = fiber;
   grid.thread = fiber->thread;
-  if (!_setjmp(scheduler)) _longjmp(fiber->resume, 1);
+  if (!_setjmp(scheduler)) jump(fiber->resume, 1);
 }
 
 void fiber_main() {
@@ -130,8 +150,8 @@ bool run_block(unsigned threads) {
 }  // namespace
 
 // `sizes` is the grid's x, y and z, then the block's. Returns null, or what went wrong.
-extern "C" const char* run_grid(ThreadBody thread_body, void** arguments, const unsigned* sizes,
-                                size_t shared_bytes) {
+extern "C" __attribute__((used)) const char* run_grid(ThreadBody thread_body, void** arguments,
+                                                      const unsigned* sizes, size_t shared_bytes) {
   const Index blocks{sizes[0], sizes[1], sizes[2]}, size{sizes[3], sizes[4], sizes[5]};
   const unsigned long long threads = 1ull * size.x * size.y * size.z;
   const bool grid_fits = blocks.x - 1 < 0x7FFFFFFFu && blocks.y - 1 < 65535 && blocks.z - 1 < 65535;
@@ -145,6 +165,7 @@ extern "C" const char* run_grid(ThreadBody thread_body, void** arguments, const 
     fibers[i].thread = {i % size.x, i / size.x % size.y, i / size.x / size.y};
   }
   grid = {{}, {}, size, blocks, dynamic_shared, barrier, exchange};
+  guard_shared_from(shared_bytes);
   body = thread_body;
   body_arguments = arguments;
   for (unsigned z = 0; z < blocks.z; ++z) {

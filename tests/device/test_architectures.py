@@ -20,6 +20,8 @@ from bitparity.device.targets import get_target
 
 ARCHITECTURES = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"]
 FP8, MX = ARCHITECTURES[1:], ARCHITECTURES[3:]
+# With no conversion instructions and with all. The others build a part of each file's variants.
+EXTREMES = ["sm_80", "sm_100a"]
 
 
 def launches_of(kernel):
@@ -54,16 +56,21 @@ def launches_by_contract():
     return {
         kernel.contract.id: launches_of(kernel)
         for kernel in in_tree_kernels(get_target("host"), thorough=False)
+        if not kernel.unavailable
     }
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_kernel_compiles(architecture):
     programs = {program for launched in launches_by_contract().values() for program in launched}
-    assert {program.path for program in programs} == set(KERNEL_FOLDER.glob("*.cu"))
+    # tests/tensor_cores compiles the two files that the host target cannot run in full.
+    paths = {p for p in KERNEL_FOLDER.glob("*.cu") if p.stem not in ("fp8_wgmma", "probe")}
+    assert {program.path for program in programs} == paths
     # One unit for each file, since starting NVRTC costs more than a kernel does.
-    for path in KERNEL_FOLDER.glob("*.cu"):
+    for path in paths:
         own = sorted((p for p in programs if p.path == path), key=lambda p: (p.entries, p.appendix))
+        if architecture not in EXTREMES:
+            own = own[ARCHITECTURES.index(architecture) % len(own) :: 4]
         unit = replace(
             own[0],
             entries=tuple(p.entries[0].replace("Chosen", f"Chosen{i}") for i, p in enumerate(own)),

@@ -1,0 +1,125 @@
+// Quantise and dequantise with blocks that run down the columns. All arrays are row-major.
+//
+//   x, values, codes      [rows, 8 * pieces_across]; two codes to a byte if kNibbles
+//   scales, zero_points   [rows / block, 8 * pieces_across]
+#include "elements.cuh"
+#include "recipes.cuh"
+
+constexpr int kPiece = 8, kHeldRows = 8, kDecodedRows = 4;
+constexpr int kTileColumns = 128, kAcross = kTileColumns / kPiece, kBands = kThreads / kAcross;
+
+// A thread holds one piece of each row of a band. The bands of a block meet in shared memory.
+// The recipe's `scaled` may use no value of the block but its scale, factor and zero point.
+template <class Input, class Recipe, bool kNibbles>
+__global__ void __launch_bounds__(kThreads) quantize_columns(
+    const Piece<typename Input::Code, kPiece>* __restrict__ x,
+    Piece<uint8, kNibbles ? kPiece / 2 : kPiece>* __restrict__ codes,
+    typename Recipe::Scale::Code* __restrict__ scales,
+    typename Recipe::ZeroPoint::Code* __restrict__ zero_points, int64 rows, int64 pieces_across,
+    int64 tiles_across) {
+  constexpr int kBandsInBlock = Recipe::block / kHeldRows;
+  // Each band's amax, lowest and highest; then each block's scale, factor and zero point.
+  __shared__ Piece<uint32, kPiece> shared[3][kBands][kAcross];
+  const auto at = [&](int which, int band, int column) -> uint32& {
+    return shared[which][band][column / kPiece].words[column % kPiece];
+  };
+  const int64 top = int64(blockIdx.x / uint32(tiles_across)) * kBands * kHeldRows;
+  const int64 left = int64(blockIdx.x % uint32(tiles_across)) * kAcross;
+  const int band = threadIdx.x / kAcross, along = threadIdx.x % kAcross;
+  const bool inside = top + band * kHeldRows < rows && left + along < pieces_across;
+  const int64 first = (top + band * kHeldRows) * pieces_across + left + along;
+
+  Piece<typename Input::Code, kPiece> held[kHeldRows];
+#pragma unroll
+  for (int row = 0; row < kHeldRows; ++row) held[row] = x[inside ? first + row * pieces_across : 0];
+#pragma unroll
+  for (int i = 0; i < kPiece; ++i) {
+    float amax = empty_amax<Recipe>(), lowest = quiet_nan(), highest = quiet_nan();
+#pragma unroll
+    for (int row = 0; row < kHeldRows; ++row) {
+      const float value = decode<Input>(held[row][i]);
+      amax = widen_amax<Recipe>(amax, value);
+      lowest = fminf(lowest, value);
+      highest = fmaxf(highest, value);
+    }
+    shared[0][band][along].words[i] = __float_as_uint(amax);
+    if (Recipe::uses_extremes) shared[1][band][along].words[i] = __float_as_uint(lowest);
+    if (Recipe::uses_extremes) shared[2][band][along].words[i] = __float_as_uint(highest);
+  }
+  __syncthreads();
+
+  const Variables start = starting_variables<Recipe, Input>(1);
+#pragma unroll 1
+  for (int task = threadIdx.x; task < kBands / kBandsInBlock * kTileColumns; task += kThreads) {
+    const int own = task / kTileColumns * kBandsInBlock, column = task % kTileColumns;
+    const int64 row = top + own * kHeldRows;
+    if (row >= rows || left + column / kPiece >= pieces_across) continue;
+    Variables v = start;
+    v.amax = empty_amax<Recipe>();
+    v.lowest = v.highest = quiet_nan();
+#pragma unroll
+    for (int n = 0; n < kBandsInBlock; ++n) {
+      v.amax = widen_amax<Recipe>(v.amax, __uint_as_float(at(0, own + n, column)));
+      v.lowest = fminf(v.lowest, __uint_as_float(at(1, own + n, column)));
+      v.highest = fmaxf(v.highest, __uint_as_float(at(2, own + n, column)));
+    }
+    if (is_nan(v.amax)) v.lowest = v.highest = quiet_nan();
+    const int64 index = (row / Recipe::block * pieces_across + left) * kPiece + column;
+    scales[index] = choose_scale<Recipe>(v);
+    if (Recipe::has_zero_point) zero_points[index] = choose_zero_point<Recipe>(v);
+    at(0, own, column) = __float_as_uint(v.scale);
+    at(1, own, column) = __float_as_uint(Recipe::factor(v));
+    at(2, own, column) = __float_as_uint(v.zero_point);
+  }
+  __syncthreads();
+
+  if (!inside) return;
+  const int own = band - band % kBandsInBlock;
+  const auto scale = shared[0][own][along], factor = shared[1][own][along];
+  const auto zero_point = shared[2][own][along];
+#pragma unroll
+  for (int row = 0; row < kHeldRows; ++row) {
+    float scaled[kPiece];
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) {
+      Variables v = start;
+      v.scale = __uint_as_float(scale[i]);
+      v.factor = __uint_as_float(factor[i]);
+      v.zero_point = __uint_as_float(zero_point[i]);
+      scaled[i] = scaled_element<Recipe>(v, decode<Input>(held[row][i]));
+    }
+    codes[first + row * pieces_across] = encode_elements<Recipe, kNibbles>(scaled);
+  }
+}
+
+// A thread takes one piece of kDecodedRows rows, which lie in one block of `block_rows`.
+template <class Output, class Recipe, bool kNibbles>
+__global__ void __launch_bounds__(kThreads) dequantize_columns(
+    const Piece<uint8, kNibbles ? kPiece / 2 : kPiece>* __restrict__ codes,
+    const Piece<typename Recipe::Scale::Code, kPiece>* __restrict__ scales,
+    const Piece<typename Recipe::ZeroPoint::Code, kPiece>* __restrict__ zero_points,
+    Piece<typename Output::Code, kPiece>* __restrict__ values, int64 block_rows,
+    int64 pieces_across, int64 blocks_across) {
+  const uint32 band = blockIdx.x / uint32(blocks_across);
+  const int64 along = int64(blockIdx.x % uint32(blocks_across)) * kThreads + threadIdx.x;
+  if (along >= pieces_across) return;
+  const int64 first = int64(band) * kDecodedRows * pieces_across + along;
+  const int64 block = band / uint32(block_rows / kDecodedRows) * pieces_across + along;
+
+  Piece<uint8, kNibbles ? kPiece / 2 : kPiece> loaded[kDecodedRows];
+#pragma unroll
+  for (int row = 0; row < kDecodedRows; ++row) loaded[row] = codes[first + row * pieces_across];
+  const auto scale_codes = scales[block];
+  Piece<typename Recipe::ZeroPoint::Code, kPiece> zero_point_codes = {};
+  if (Recipe::has_zero_point) zero_point_codes = zero_points[block];
+
+#pragma unroll
+  for (int row = 0; row < kDecodedRows; ++row) {
+    const auto value = [&](int i) {
+      const uint8 code = kNibbles ? loaded[row].words[0] >> 4 * i & 15 : loaded[row][i];
+      return decoded_element<Recipe, Output>(code, scale_codes[i], zero_point_codes[i], 1);
+    };
+    values[first + row * pieces_across] =
+        encode_piece<Output, Rounding::nearest_even, false, kPiece>(value);
+  }
+}
