@@ -1,58 +1,96 @@
 """The record as one self-contained HTML page."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from typing import Any
 
-import jinja2
-from markupsafe import Markup
+from bitparity.reports import drawing, summary, text
+from bitparity.reports.pages import render_page
+from bitparity.reports.record import STATUSES, Record, Result, count_statuses, decided_share
 
-from bitparity.reports import text
-from bitparity.reports.record import STATUSES, Line, Record, Result, count_statuses
+# Pictures are most of a failure's bytes, and a page with thousands of them helps nobody.
+MOST_ILLUSTRATED = 300
+_MARKS = {"pass": "✓", "fail": "✗ fail", "skip": "\N{EN DASH}", "unsupported": "refused"}
 
 
 @dataclass
-class _Row:
+class Row:
     """One kernel under one contract, with its results by check."""
 
-    first: Result
     cells: dict[str, Result] = field(default_factory=dict)
 
     @property
-    def failed(self) -> bool:
-        return any(result.failed for result in self.cells.values())
+    def results(self) -> list[Result]:
+        return list(self.cells.values())
+
+    @property
+    def worst(self) -> Result:
+        return min(self.cells.values(), key=severity)
+
+    @property
+    def share(self) -> str:
+        compared = any(result.elements for result in self.results)
+        return text.share_text(decided_share(self.results)) if compared else ""
+
+    @property
+    def causes(self) -> list[Result]:
+        """One result for each different thing that is wrong."""
+        return [group[0] for group in summary.distinct_failures(self.results)]
 
 
-def render_html(record: Record) -> str:
-    rows: dict[str, _Row] = {}
-    for result in record.results:
-        rows.setdefault(result.id.rpartition(":")[0], _Row(result)).cells[result.check] = result
-    remarkable = (result for result in record.results if result.status not in ("pass", "skip"))
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bitparity.reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: value if isinstance(value, Markup) else text.printable(str(value)),
-    )
-    return environment.get_template("report.html").render(
-        record=record,
-        rows=sorted(rows.values(), key=lambda row: not row.failed),
-        checks=_check_order(list(rows.values())),
-        counts=count_statuses(record.results),
-        details=sorted(remarkable, key=lambda result: STATUSES.index(result.status)),
+def severity(result: Result) -> int:
+    return STATUSES.index(result.status)
+
+
+def tone(result: Result) -> str:
+    return "fail" if result.failed else result.status if is_plain(result) else "remark"
+
+
+def is_plain(result: Result) -> bool:
+    return result.status in ("pass", "skip")
+
+
+def rows_of(results: Iterable[Result]) -> list[Row]:
+    rows: dict[str, list[Row]] = {}
+    for result in results:
+        namesakes = rows.setdefault(result.kernel_id, [Row()])
+        if result.check in namesakes[-1].cells:
+            namesakes.append(Row())
+        namesakes[-1].cells[result.check] = result
+    return [row for namesakes in rows.values() for row in namesakes]
+
+
+def illustrated(results: Sequence[Result], most: int = MOST_ILLUSTRATED) -> set[str]:
+    """The ids whose pictures are drawn: one of each different failure first."""
+    firsts = [group[0] for group in summary.distinct_failures(results)]
+    return set([*dict.fromkeys(r.id for r in (*firsts, *results) if r.failure)][:most])
+
+
+def render_results_page(template: str, **context: Any) -> str:
+    """A page that shows results with `templates/result.html`."""
+    return render_page(
+        template,
+        "report.js",
         text=text,
-        marked_bits=_marked_bits,
+        summary=summary,
+        drawing=drawing,
+        tone=tone,
+        mark=lambda result: _MARKS.get(result.status, result.status),
+        **context,
     )
 
 
-def _check_order(rows: list[_Row]) -> list[str]:
+def render_html(record: Record, has_inspection: bool = False) -> str:
+    rows = rows_of(record.results)
     fullest_first = sorted(rows, key=lambda row: -len(row.cells))
-    return list(dict.fromkeys(check for row in fullest_first for check in row.cells))
-
-
-def _marked_bits(line: Line, lines: list[Line]) -> list[tuple[str, bool]]:
-    """Each character of the line's bits, and whether expected and actual differ there."""
-    other_label = {"expected": "actual", "actual": "expected"}.get(line.label)
-    other = next((each.bits for each in lines if each.label == other_label), line.bits)
-    return [(bit, bit != twin) for bit, twin in zip_longest(line.bits, other) if bit]
+    return render_results_page(
+        "report.html",
+        record=record,
+        has_inspection=has_inspection,
+        rows=sorted(rows, key=lambda row: (not row.worst.failed, is_plain(row.worst))),
+        checks=list(dict.fromkeys(check for row in fullest_first for check in row.cells)),
+        families=list(dict.fromkeys(r.contract.partition("/")[0] for r in record.results)),
+        counts=count_statuses(record.results),
+        details=sorted((r for r in record.results if not is_plain(r)), key=severity),
+        illustrated=illustrated(record.results),
+    )

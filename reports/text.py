@@ -1,4 +1,4 @@
-"""Results as plain text, and the sentences that the other views reuse."""
+"""One result as plain text, and the sentences that the other views reuse."""
 
 import json
 import re
@@ -12,8 +12,6 @@ from bitparity.reports.record import (
     InputSummary,
     Line,
     Result,
-    conforms,
-    count_statuses,
 )
 
 # Control characters but tab and newline, surrogates, direction overrides, and XML's non-characters.
@@ -39,7 +37,12 @@ def title(result: Result) -> str:
     return f"{result.kernel} [{subject}] {result.check}"
 
 
-def counts_sentence(result: Result) -> str:
+def share_text(share: float) -> str:
+    """Only the whole reads as 100%."""
+    return "100%" if share == 1 else f"{min(share, 0.99999):.3%}"
+
+
+def counts_sentence(result: Result, always_share: bool = False) -> str:
     parts = [
         f"{output.mismatches:,} of {output.elements:,} {output.name} differ"
         if output.mismatches
@@ -50,9 +53,8 @@ def counts_sentence(result: Result) -> str:
     if not parts:
         return ""
     sentence = f"{'; '.join(parts)}."
-    if result.decided_share < 1:
-        share = min(result.decided_share, 0.99999)
-        sentence += f" {share:.3%} have exactly one allowed code."
+    if always_share or result.decided_share < 1:
+        sentence += f" {share_text(result.decided_share)} have exactly one allowed code."
     return sentence[0].upper() + sentence[1:]
 
 
@@ -91,6 +93,37 @@ def replay_command(failure: Failure, folder: Path | None = None) -> str | None:
     return f"bitparity replay {shlex.quote(str((folder or Path()) / failure.saved_as))}"
 
 
+def place_text(result: Result) -> str:
+    return f"{result.target} ({result.worker})" if result.worker else result.target
+
+
+def about(result: Result, with_worker: bool = False) -> str:
+    """Where the kernel ran, and what it declares."""
+    declared = result.declarations and f" It declares {options_text(result.declarations)}."
+    return f"Ran on {place_text(result) if with_worker else result.target}.{declared or ''}"
+
+
+def brief(result: Result) -> str:
+    """All there is to say about a pass or a skip."""
+    worker = result.worker and f"Worker: {result.worker}."
+    parts = [counts_sentence(result, always_share=True), result.reason, *result.notes, worker]
+    return " ".join(filter(None, parts))
+
+
+def why_sentence(result: Result) -> str:
+    """What went wrong, in one line."""
+    cause = result.failure and result.failure.cause
+    if cause and cause.kind != "unexplained":
+        return f"{cause.text[:1].upper()}{cause.text[1:]}."
+    if cause or not result.reason:
+        return f"Unexplained. {counts_sentence(result)}"
+    return shortened(result.reason.strip().partition("\n")[0], 240)
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
 def _aligned(lines: Sequence[Line]) -> list[str]:
     rows = [
         (
@@ -124,63 +157,7 @@ def describe(result: Result, folder: Path | None = None) -> str:
         parts.append("")
         if command := replay_command(failure, folder):
             parts.append(f"Replay: {command}")
-        parts.append(f"Ran on: {result.target}")
+        parts.append(f"Ran on: {place_text(result)}")
     if result.failed:
         parts.append(f"Pin: {result.pin}")
     return printable("\n".join(parts))
-
-
-def verdict_sentence(results: Sequence[Result], complete: bool = True) -> str:
-    counts = ", ".join(f"{count:,} {status}" for status, count in count_statuses(results).items())
-    elements = sum(result.elements for result in results)
-    if any(result.failed for result in results):
-        verdict = "Does not conform" if complete else "Does not conform, and incomplete"
-    elif not complete:
-        verdict = "Incomplete"
-    else:
-        verdict = "Conforms" if conforms(results) else "Nothing was compared"
-    return f"{verdict}: {counts or 'no results'}; {elements:,} elements compared."
-
-
-def distinct_failures(results: Sequence[Result]) -> list[list[Result]]:
-    """Failed results, grouped where one kernel fails several checks for one reason."""
-    groups: dict[tuple[str, ...], list[Result]] = {}
-    for result in results:
-        if result.failed:
-            cause = result.failure and result.failure.cause
-            why = cause.id if cause else result.reason
-            groups.setdefault((result.id.rpartition(":")[0], result.status, why), []).append(result)
-    return list(groups.values())
-
-
-def untested(results: Sequence[Result]) -> list[str]:
-    """One line for each reason that a check was skipped."""
-    reasons: dict[tuple[str, str], int] = {}
-    for result in results:
-        if result.status == "skip":
-            key = result.check, result.reason
-            reasons[key] = reasons.get(key, 0) + 1
-    return [f"{check} ({count}): {reason}" for (check, reason), count in reasons.items()]
-
-
-def summarize(
-    results: Sequence[Result], folder: Path | None = None, complete: bool = True, most: int = 10
-) -> str:
-    """The failures, at most `most` of them in full, then what was not tested, then the verdict."""
-    groups = distinct_failures(results)
-    parts = []
-    for first, *others in groups[:most]:
-        also = f"\nAlso fails: {', '.join(other.check for other in others)}" if others else ""
-        parts.append(describe(first, folder) + also)
-    if len(groups) > most:
-        parts.append(f"... and {len(groups) - most} more failures.")
-    remarks = [
-        f"{result.status.upper()} {title(result)}: {result.reason}"
-        for result in results
-        if result.status in ("xpass", "unsupported")
-    ]
-    if len(remarks) > most:
-        remarks[most:] = [f"... and {len(remarks) - most} more."]
-    remarks += [f"Not tested: {line}" for line in untested(results)]
-    parts.append("\n".join([*remarks, verdict_sentence(results, complete)]))
-    return printable("\n\n".join(parts))

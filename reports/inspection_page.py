@@ -1,0 +1,133 @@
+"""An inspection as a page of the report, and as a few lines for the terminal."""
+
+import filecmp
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from bitparity.reports import summary
+from bitparity.reports.files import (
+    INSPECTION_PAGE,
+    RECORD,
+    read_record,
+    write_atomically,
+    write_views,
+)
+from bitparity.reports.inspection import Inspection, Outcome, Seen
+from bitparity.reports.pages import render_page
+
+LIVE_CHECK_FOLDER = "live-check"
+# A histogram shows this many binades below amax, and piles the rest at its left edge.
+BINADES = 48
+_BAR_HEIGHT = 20
+# Percentages flushed to zero from which a cell is marked, and marked as bad.
+_REMARK, _BAD = 1, 10
+_WORST_LISTED = 5
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """SVG paths, in binades from the left edge, of the values that a format keeps and loses."""
+
+    kept: str
+    lost: str
+
+
+def histogram(seen: Seen) -> Histogram:
+    if not seen.exponents:
+        return Histogram("", "")
+    amax = seen.statistics["cur_amax"]
+    top = math.log2(amax) if 0 < amax < math.inf else max(seen.exponents) + 1
+    first = math.floor(top) - BINADES + 1
+    counts: dict[int, int] = {}
+    for exponent, count in seen.exponents.items():
+        counts[max(exponent, first)] = counts.get(max(exponent, first), 0) + count
+    edge, kept, lost = BINADES + seen.span.least, "", ""
+    for exponent, count in sorted(counts.items()):
+        # By the square root, so that the few outliers that set the scale still show.
+        height = max(1, _BAR_HEIGHT * math.sqrt(count / max(counts.values())))
+        # The top binade ends at amax, and is given a whole step so that it shows.
+        left = min(BINADES + exponent - top, BINADES - 1)
+        right = left + 1
+        lost += _bar(left, min(right, edge), height)
+        kept += _bar(max(left, edge), right, height)
+    return Histogram(kept, lost)
+
+
+def _bar(left: float, right: float, height: float) -> str:
+    return f"M{left:.2f} 0v-{height:.1f}H{right:.2f}V0z" if right > left else ""
+
+
+def number(value: float) -> str:
+    text = f"{value:.3e}" if 0 < abs(value) < 0.01 else f"{value:#.4g}".rstrip(".")
+    return (
+        "0" if value == 0 else text.replace("e-0", "e-").replace("e+0", "e").replace("nan", "NaN")
+    )
+
+
+def percent(value: float) -> str:
+    if not math.isfinite(value):
+        return number(value)
+    return "0" if value == 0 else "<0.01" if value < 0.01 else f"{value:.2f}"
+
+
+def tone(outcome: Outcome) -> str:
+    return "" if outcome.flushed < _REMARK else "remark" if outcome.flushed < _BAD else "fail"
+
+
+def best(seen: Seen) -> str:
+    """The least error, as it is shown."""
+    errors = [each.error for each in seen.outcomes if each and math.isfinite(each.error)]
+    return percent(min(errors)) if errors else ""
+
+
+def worst_sentences(inspection: Inspection) -> list[str]:
+    sentences = []
+    for layer in inspection.layers[:_WORST_LISTED]:
+        seen, outcome = layer.worst, layer.worst.outcomes[0]
+        harm = "holds NaN or inf, or is refused"
+        if outcome and math.isfinite(seen.harm[0]):
+            harm = f"{percent(outcome.flushed)}% flushed to zero, {percent(outcome.error)}% error"
+        sentences.append(f"{layer.name}, {seen.tensor}: {harm}")
+    return sentences
+
+
+def render_inspection_text(inspection: Inspection) -> str:
+    width = max(map(len, inspection.losses))
+    return "\n".join(
+        [
+            *inspection.notes,
+            f"Worst of {len(inspection.layers)} layers under {inspection.recipes[0]}:",
+            *(f"  {sentence}" for sentence in worst_sentences(inspection)),
+            "Loss on the first sequence:",
+            *(f"  {name:<{width}}  {loss:.4f}" for name, loss in inspection.losses.items()),
+        ]
+    )
+
+
+def write_inspection(inspection: Inspection, folder: Path) -> None:
+    """Adds the page to the report in `folder`. Without one, the page is the report."""
+    has_record, index = (folder / RECORD).is_file(), folder / "index.html"
+    earlier = folder / INSPECTION_PAGE
+    is_alone = not index.exists() or (earlier.is_file() and filecmp.cmp(index, earlier, False))
+    page = render_page(
+        "inspection.html",
+        inspection=inspection,
+        is_alone=is_alone and not has_record,
+        logged_names=list(dict.fromkeys(name for row in inspection.logged for name in row.values)),
+        worst=worst_sentences(inspection),
+        live_folder=LIVE_CHECK_FOLDER,
+        binades=BINADES,
+        summary=summary,
+        histogram=histogram,
+        number=number,
+        percent=percent,
+        tone=tone,
+        best=best,
+    ).encode()
+    write_atomically(folder / "inspection.json", inspection.model_dump_json(by_alias=True).encode())
+    write_atomically(folder / INSPECTION_PAGE, page)
+    if has_record:
+        write_views(read_record(folder), folder)
+    elif is_alone:
+        write_atomically(index, page)

@@ -1,0 +1,161 @@
+"""A whole run as plain text: its verdict, what it ran on, and what it left out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from bitparity.reports.record import (
+    Environment,
+    Record,
+    Result,
+    conforms,
+    count_statuses,
+    decided_share,
+)
+from bitparity.reports.text import describe, printable, share_text, title
+
+
+def verdict(results: Sequence[Result], complete: bool = True) -> str:
+    if any(result.failed for result in results):
+        return "Does not conform" if complete else "Does not conform, and incomplete"
+    if not complete:
+        return "Incomplete"
+    return "Conforms" if conforms(results) else "Nothing was compared"
+
+
+def tally(results: Sequence[Result]) -> str:
+    counts = ", ".join(f"{count:,} {status}" for status, count in count_statuses(results).items())
+    return f"{counts or 'no results'}; {sum(r.elements for r in results):,} elements compared."
+
+
+def verdict_sentence(results: Sequence[Result], complete: bool = True) -> str:
+    return f"{verdict(results, complete)}: {tally(results)}"
+
+
+def decided_sentence(results: Sequence[Result]) -> str:
+    """How tight the acceptance was. Empty if nothing was compared."""
+    if not any(result.elements for result in results):
+        return ""
+    return f"{share_text(decided_share(results))} of the elements have exactly one allowed code."
+
+
+def facts(environment: Environment) -> dict[str, str]:
+    """What ran on what."""
+    named = {
+        "target": environment.target,
+        **environment.machine,
+        "profile": environment.profile,
+        "seed": str(environment.seed),
+        "commit": environment.commit,
+        "started": environment.started,
+        **environment.versions,
+    }
+    return {name: value for name, value in named.items() if value}
+
+
+def warnings(record: Record) -> list[str]:
+    """What limits the meaning of the verdict."""
+    lines, shards = [], record.shards
+    if shards is None:
+        lines += [] if record.complete else ["The run stopped before its end."]
+    elif record.complete:
+        lines.append(
+            f"This is shard {shards.held[0]} of {shards.count} alone; `bitparity report` merges "
+            f"them."
+        )
+    else:
+        for numbers, state in ((shards.missing, "missing"), (shards.unfinished, "unfinished")):
+            if numbers:
+                noun, verb = ("Shards", "are") if numbers[1:] else ("Shard", "is")
+                listed = ", ".join(map(str, numbers))
+                lines.append(f"{noun} {listed} of {shards.count} {verb} {state}.")
+    return [*lines, *record.environment.caveats]
+
+
+def distinct_failures(results: Sequence[Result]) -> list[list[Result]]:
+    """Failed results, grouped where one kernel fails several checks for one reason."""
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for result in results:
+        if result.failed:
+            cause = result.failure and result.failure.cause
+            why = cause.id if cause else result.reason
+            groups.setdefault((result.kernel_id, result.status, why), []).append(result)
+    return list(groups.values())
+
+
+def skipped(results: Sequence[Result]) -> list[str]:
+    """One line for each reason that a check was skipped."""
+    checks: dict[str, Counter[str]] = {}
+    for result in results:
+        if result.status == "skip":
+            checks.setdefault(result.reason, Counter())[result.check] += 1
+    return [f"{_counted(counts)}: {reason}" for reason, counts in checks.items()]
+
+
+def _counted(checks: Counter[str]) -> str:
+    return ", ".join(f"{check} ({count:,})" for check, count in checks.items())
+
+
+def not_run(record: Record) -> list[str]:
+    """The checks that have no result at all."""
+    lines, scope = [], record.scope
+    if scope and scope.selected > len(record.results):
+        where = "are in other shards" if record.shards and record.complete else "have no result"
+        lines.append(f"{scope.selected - len(record.results):,} selected checks {where}")
+    if scope and scope.deselected:
+        by = f" by -k {scope.pattern}" if scope.pattern else ""
+        lines.append(f"{scope.deselected:,} checks were left out{by}")
+    return lines
+
+
+def untested(record: Record) -> list[str]:
+    """Everything that the verdict does not cover."""
+    results = record.results
+    refused = Counter(result.check for result in results if result.status == "unsupported")
+    withheld = {r.kernel_id for r in results if "outputs" in r.declarations}
+    return [
+        *not_run(record),
+        *skipped(results),
+        *([f"{_counted(refused)}: the kernel refuses some inputs"] if refused else []),
+        *([f"outputs that {len(withheld)} kernel(s) do not return"] if withheld else []),
+    ]
+
+
+def summarize(
+    results: Sequence[Result], folder: Path | None = None, complete: bool = True, most: int = 10
+) -> str:
+    """The failures, at most `most` of them in full, then what was not tested, then the verdict."""
+    groups = distinct_failures(results)
+    parts = []
+    for first, *others in groups[:most]:
+        also = f"\nAlso fails: {', '.join(other.check for other in others)}" if others else ""
+        parts.append(describe(first, folder) + also)
+    if len(groups) > most:
+        parts.append(f"... and {len(groups) - most} more failures.")
+    remarks = [
+        f"{result.status.upper()} {title(result)}: {result.reason}"
+        for result in results
+        if result.status in ("xpass", "unsupported")
+    ]
+    if len(remarks) > most:
+        remarks[most:] = [f"... and {len(remarks) - most} more."]
+    remarks += [f"Not tested: {line}" for line in skipped(results)]
+    remarks += [decided_sentence(results)] if decided_share(results) < 1 else []
+    parts.append("\n".join([*remarks, verdict_sentence(results, complete)]))
+    return printable("\n\n".join(parts))
+
+
+def render_terminal(record: Record, folder: Path) -> str:
+    """What a command prints after it has written `record` into `folder`."""
+    environment = record.environment
+    ran_on = ", ".join([environment.target, *environment.machine.values()])
+    *body, last = summarize(record.results, folder, record.complete).split("\n")
+    lines = [
+        *body,
+        *(f"Not tested: {line}" for line in not_run(record)),
+        f"Ran the {environment.profile} profile with seed {environment.seed} on {ran_on}.",
+        *warnings(record),
+        last,
+        f"Report: {folder / 'index.html'}",
+    ]
+    return printable("\n".join(lines))

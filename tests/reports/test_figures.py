@@ -1,0 +1,142 @@
+import numpy as np
+import pytest
+from sample_results import MXFP4, results_of
+
+from bitparity import reference as ref
+from bitparity.conformance import check
+from bitparity.conformance.acceptance import Comparison, exact
+from bitparity.conformance.calling.manners import PLAIN
+from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.conformance.display import place_on_grid, value_line
+from bitparity.conformance.examination import Observation
+from bitparity.conformance.figures.distances import distances, number_line
+from bitparity.conformance.figures.maps import mismatch_map
+from bitparity.conformance.inputs.plan import Case
+from bitparity.reference.formats import FORMATS, get_format
+from zoo import parts
+
+E4M3 = get_format("e4m3fn")
+
+
+def figures_of(name):
+    return results_of(name)[0].failure.figures
+
+
+def bars(histogram):
+    return {bar.label: bar.count for bar in histogram.bars if bar.count}
+
+
+def codes(*numbers):
+    return np.array(numbers, np.uint8)
+
+
+def test_a_wrong_tie_lies_halfway_and_one_code_out():
+    figures = figures_of("ties")
+    ticks = figures.number_line.ticks
+    assert [(t.value, t.accepted, t.actual) for t in ticks] == [
+        ("-6.0", False, True),
+        ("-4.0", True, False),
+        ("-3.0", False, False),
+    ]
+    assert (figures.number_line.exact, figures.number_line.exact_at) == ("-5.0", ticks[0].at + 0.5)
+    assert bars(figures.distances) == {"+1": results_of("ties")[0].mismatches}
+    assert [(edge.kind, edge.every) for edge in figures.map.edges] == [("block", (1, 32))]
+    assert figures.moves is None
+
+
+@pytest.mark.parametrize(
+    "format", [f for f in FORMATS.values() if f.bits <= 8], ids=lambda f: f.name
+)
+def test_a_number_line_shows_true_neighbours_in_every_format(format):
+    every = np.arange(format.code_range[0], format.code_range[1] + 1).astype(format.code_dtype)
+    values = ref.decode(every, format)
+    every, values = every[~np.isnan(values)], values[~np.isnan(values)]
+    ladder = np.sort(values)
+    for code, value in list(zip(every, values, strict=True))[:: len(every) // 16 or 1]:
+        comparison = exact("codes", format, np.array([code]), np.array([code]))
+        shown = [np.float32(tick.value) for tick in number_line(comparison, (0,), []).ticks]
+        assert value in shown
+        assert any(list(ladder[at : at + len(shown)]) == shown for at in range(len(ladder)))
+
+
+def test_an_interval_marks_both_ends_and_a_saturated_value_lies_beyond_the_last_code():
+    interval = Comparison(
+        "codes", E4M3, codes(0x38), codes(0x50), np.ones(1, bool), 1, (codes(0x38), codes(0x3A))
+    )
+    marks = [(t.code, t.accepted) for t in number_line(interval, (0,), []).ticks]
+    assert [code for code, accepted in marks if accepted] == ["0x38", "0x39", "0x3a"]
+    assert marks[-2:] == [("0x3b", False), ("0x50", False)]
+
+    x = np.float32(500)
+    trace = [value_line("input", x, place_on_grid(x, E4M3))]
+    line = number_line(exact("codes", E4M3, codes(0x7E), codes(0x7D)), (0,), trace)
+    assert (line.ticks[-1].value, line.exact_at > line.ticks[-1].at) == ("448.0", True)
+
+
+def test_distances_keep_signs_nan_and_stray_bits_apart():
+    floats = exact(
+        "codes", E4M3, codes(0x10, 0x90, 0x10, 0x10, 0x10), codes(0x0F, 0x95, 0x90, 0x7F, 0x10)
+    )
+    assert bars(distances([floats])) == {"-1": 1, "+3 to +8": 1, "other sign": 1, "NaN": 1}
+    stray = exact("codes", get_format("e2m1"), codes(1), codes(0x41))
+    assert bars(distances([stray])) == {"no code": 1}
+
+
+def test_the_map_shows_a_tail_and_dirty_padding_where_they_are():
+    tail = figures_of("tail").map
+    first_wrong_row = next(n for n, row in enumerate(tail.whole.rows) if set(row) != {"0"})
+    assert first_wrong_row * tail.whole.cell[0] == tail.shape[0] // 128 * 128 > 0
+
+    padding = figures_of("padding").map
+    assert (padding.shape, padding.padded, padding.edges[0].every) == (
+        (257, 9),
+        (384, 12),
+        (128, 4),
+    )
+    assert (padding.whole.rows[0], padding.whole.rows[-1]) == ("000000000333", "3" * 12)
+
+
+def test_moves_follow_a_known_layout():
+    moves = figures_of("layout").moves
+    assert moves.expected[1] == ["16", "17", "18", "19", "528", "529", "530", "531"]
+    assert moves.actual[1] == [str(byte) for byte in range(8, 16)]
+
+
+def test_moves_follow_a_layout_that_nobody_knows():
+    def rotated(codes):
+        return (
+            parts.nibbles(codes.unflatten(-1, (-1, 8)).roll(3, -1).flatten(-2))
+            if codes.numel()
+            else codes
+        )
+
+    (result,) = check(
+        parts.Mx(store_codes=rotated), MXFP4, only="values", dtypes="bfloat16"
+    ).results
+    moves = result.failure.figures.moves
+    assert result.failure.cause.id == "unknown-layout"
+    assert moves.expected[0] == ["0:0", "0:4", "1:0", "1:4", "2:0", "2:4", "3:0", "3:4"]
+    assert moves.actual[0] == moves.expected[0][3:] + moves.expected[0][:3]
+
+
+def test_a_hundred_million_mismatches_are_drawn_from_a_few_kilobytes():
+    shape = (10_000, 10_000)
+    expected, actual = np.full(shape, 1, np.uint8), np.full(shape, 2, np.uint8)
+    comparison = Comparison("codes", E4M3, expected, actual, np.ones(shape, bool))
+    case = Case("huge", {"x": np.broadcast_to(np.float32(0), shape)})
+    drawn = mismatch_map(
+        get_contract("cast/e4m3fn"), Observation(case, PLAIN, {}, [comparison]), comparison
+    )
+    histogram = distances([comparison])
+    assert (drawn.mismatches, histogram.sampled, list(bars(histogram))) == (10**8, True, ["+1"])
+    assert len(drawn.model_dump_json() + histogram.model_dump_json()) < 5000
+
+
+def test_a_scalar_output_has_no_map():
+    def doubles_the_amax(*arguments):
+        codes, amax, scale_inv = parts.fused_cast(*arguments)
+        return codes, 2 * amax, scale_inv
+
+    (result,) = check(doubles_the_amax, "fused/cast", only="values", dtypes="float32").results
+    assert (result.failure.output, result.failure.figures.map) == ("amax", None)
+    assert result.failure.figures.number_line.ticks

@@ -1,0 +1,155 @@
+"""Shards, and `bitparity report`."""
+
+import os
+
+import pytest
+from command import ROOT
+from sample_results import sample_record
+
+from bitparity.conformance.plugin.sharding import share_of
+from bitparity.reference import InputError
+from bitparity.reports import merge_records, read_record, write_report
+
+KERNELS = """
+import torch
+from bitparity.conformance import implements
+
+@implements("cast/e5m2", dtypes=["float32"])
+def right(x):
+    return x.to(torch.float8_e5m2)
+
+@implements("cast/e5m2", dtypes=["float32"])
+def twice_rounded(x):
+    return x.to(torch.bfloat16).to(torch.float8_e5m2)
+
+@implements("cast/e5m2fnuz", dtypes=["float32"])
+def other(x):
+    return x.to(torch.float8_e5m2fnuz)
+"""
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """The folders `whole`, `shards/1` and `shards/2`."""
+    folder = tmp_path_factory.mktemp("runs")
+    (folder / "test_sharded.py").write_text(KERNELS)
+    for out, more in {
+        "whole": [],
+        **{f"shards/{n}": [f"--parity-shard={n}/2"] for n in (1, 2)},
+    }.items():
+        pytest.main(
+            [
+                *(str(folder), f"--rootdir={folder}", "-c", os.devnull, "-p", "no:cacheprovider"),
+                *("-k", "boundaries or tiny or streams", f"--parity-out={folder / out}", *more),
+            ]
+        )
+    return folder
+
+
+def timeless(record):
+    times = {"environment": {"started"}, "results": {"__all__": {"seconds"}}}
+    return record.model_dump(exclude=times)
+
+
+def test_merged_shards_equal_one_whole_run(runs, call, tmp_path):
+    assert [len(read_record(runs / f"shards/{n}").results) for n in (1, 2)] == [6, 3]
+    assert read_record(runs / "shards/1").passed
+    status, printed = call("report", runs / "shards/2", runs / "shards/1")
+    merged = tmp_path / "bitparity-report"
+    assert status == 1
+    assert "27 checks were left out by -k" in printed
+    assert timeless(read_record(merged)) == timeless(read_record(runs / "whole"))
+    saved = [
+        {p.name: p.read_bytes() for p in (f / "failures").iterdir()}
+        for f in (merged, runs / "whole")
+    ]
+    assert saved[0] == saved[1] != {}
+    call("report", runs / "shards", "--out", "from-their-folder")
+    assert read_record(tmp_path / "from-their-folder") == read_record(merged)
+
+
+def test_a_missing_shard_is_reported_in_every_view_and_can_be_added_later(runs, call, tmp_path):
+    status, printed = call("report", runs / "shards/1", "--out", "part")
+    views = [(tmp_path / "part" / n).read_text() for n in ("index.html", "junit.xml", "summary.md")]
+    assert status == 1
+    assert all("Shard 2 of 2 is missing" in view for view in [printed, *views])
+    later = merge_records([read_record(tmp_path / "part"), read_record(runs / "shards/2")])
+    assert timeless(later) == timeless(read_record(runs / "whole"))
+
+
+def test_the_manuals_example_runs(runs, monkeypatch, tmp_path, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "shards").symlink_to(runs / "shards")
+    (tmp_path / "baseline").symlink_to(runs / "whole")
+    exec((ROOT / "docs/ci.md").read_text().partition("```python")[2].partition("```")[0])
+    assert capsys.readouterr().out.endswith(":twice_rounded:tiny']\nFalse\n")
+
+
+def test_an_unfinished_shard_leaves_the_merge_incomplete(runs):
+    first, second = (read_record(runs / f"shards/{n}") for n in (1, 2))
+    second.complete, second.shards.unfinished = False, [2]
+    merged = merge_records([first, second])
+    assert (merged.complete, merged.shards.unfinished) == (False, [2])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda r: setattr(r.environment, "seed", 1), r"seed differs \(0, 1\)"),
+        (lambda r: setattr(r.environment, "commit", "other"), "commit differs"),
+        (lambda r: setattr(r.scope, "digest", "other"), "selection of checks differs"),
+        (lambda r: setattr(r.shards, "count", 3), "number of shards differs"),
+        (lambda r: setattr(r.shards, "held", [1]), "shard 1 of 2 is given twice"),
+        (lambda r: setattr(r, "shards", None), "some are not"),
+    ],
+)
+def test_shards_of_different_runs_are_refused(runs, spoil, message):
+    first, second = (read_record(runs / f"shards/{n}") for n in (1, 2))
+    spoil(second)
+    with pytest.raises(InputError, match=message):
+        merge_records([first, second])
+
+
+def test_shards_from_different_gpus_say_so(runs):
+    shards = [read_record(runs / f"shards/{n}") for n in (1, 2)]
+    for shard, gpu in zip(shards, ("H100", "A100"), strict=True):
+        shard.environment.machine["gpu"] = gpu
+    environment = merge_records(shards).environment
+    assert environment.machine["gpu"] == "A100 | H100"
+    assert "differ in their gpu" in environment.caveats[0]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5, 12])
+def test_each_check_is_in_one_shard_and_no_shard_is_empty(count):
+    ids = [f"a/b:{kernel}:{check}" for kernel in "xyz" for check in "pqrs"]
+    shares = [share_of(ids, number, count) for number in range(1, count + 1)]
+    assert all(shares)
+    assert sorted(id for share in shares for id in share) == ids
+
+
+def test_runs_of_other_checks_are_merged_and_runs_of_the_same_become_columns(call, tmp_path):
+    for name in ("right", "tail", "ties"):
+        write_report(sample_record(name), tmp_path / name)
+    call("report", "right", "tail", "--out", "merged")
+    assert len(read_record(tmp_path / "merged").results) == 4
+
+    status, printed = call("report", "right", "ties", "--out", "columns")
+    assert (status, "1 of 2 records conform" in printed) == (1, True)
+    assert (
+        "| `quantize/mxfp4.floor` | 1 skip, 2 pass | ❌ `values` |"
+        in (tmp_path / "columns/summary.md").read_text()
+    )
+    assert read_record(tmp_path / "columns/2") == read_record(tmp_path / "ties")
+
+
+def test_a_report_never_replaces_its_own_sources(call, tmp_path):
+    for name in ("right", "tail", "ties"):
+        write_report(sample_record(name), tmp_path / name)
+    before = (tmp_path / "right/results.json").read_bytes()
+    assert call("report", "right", "tail", "--out", "right")[0] == 2
+    assert call("report", "right", "ties", "--out", "right")[0] == 2
+    assert "more than one record" in call("report", "right", "right", "--merge")[1]
+    (tmp_path / "right/index.html").unlink()
+    assert call("report", "right")[0] == 0
+    assert (tmp_path / "right/index.html").exists()
+    assert (tmp_path / "right/results.json").read_bytes() == before
