@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from bitparity.conformance.api import Verdict, check
     from bitparity.conformance.contracts.custom import register_contract
-    from bitparity.conformance.identification import Identification, identify
+    from bitparity.conformance.identification.answer import Identification
+    from bitparity.conformance.identification.identify import identify
     from bitparity.conformance.kernel import implements
     from bitparity.conformance.matching import assert_matches
     from bitparity.conformance.raw_cuda import cuda_kernel
@@ -26,12 +27,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Identification": "identification",
+    "Identification": "identification.answer",
     "Verdict": "api",
     "assert_matches": "matching",
     "check": "api",
     "cuda_kernel": "raw_cuda",
-    "identify": "identification",
+    "identify": "identification.identify",
     "implements": "kernel",
     "register_contract": "contracts.custom",
 }

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitparity.reference.arrays import Array
-from bitparity.reference.casts import decode
+from bitparity.reference.arrays import Array, bits_of
+from bitparity.reference.casts import decode, encode
 from bitparity.reference.formats import Format
+from bitparity.reference.intervals import Interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +16,7 @@ class Comparison:
 
     `open` counts the elements with more than one accepted code. `ends` are the two ends of an
     interval. `counted` is the number of elements compared, if that is not all of them.
+    `notes` tell the user how it was judged.
     """
 
     output: str
@@ -25,6 +27,7 @@ class Comparison:
     open: int = 0
     ends: tuple[Array, Array] | None = None
     counted: int | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def elements(self) -> int:
@@ -37,6 +40,39 @@ class Comparison:
 
 def exact(output: str, format: Format, expected: Array, actual: Array) -> Comparison:
     return Comparison(output, format, expected, actual, differs(format, expected, actual))
+
+
+def within(
+    output: str,
+    format: Format,
+    allowed: Interval,
+    actual: Array,
+    rounding: str = "nearest_even",
+    overflow: str | None = None,
+) -> Comparison:
+    """`allowed` holds the float32 values that a kernel may round to `format`."""
+    expected = codes_at(allowed.value, format, rounding, overflow)
+    if allowed.is_point:
+        return exact(output, format, expected, actual)
+    low, high = (codes_at(end, format, rounding, overflow) for end in (allowed.low, allowed.high))
+    anything = allowed.is_open
+    wrong = outside(format, (low, high), actual) & ~anything
+    left_open = int(np.count_nonzero((low != high) | anything))
+    return Comparison(output, format, expected, actual, wrong, left_open, (low, high))
+
+
+def codes_at(
+    values: Array, format: Format, rounding: str = "nearest_even", overflow: str | None = None
+) -> Array:
+    """The codes of float64 values that pass through float32 first."""
+    with np.errstate(all="ignore"):
+        narrow = np.asarray(values, np.float32)
+        if format.bits == 16 and rounding == "nearest_even" and overflow != "saturate":
+            # Many times faster than `encode`, which tests hold equal to this conversion.
+            return np.where(
+                np.isnan(narrow), format.nan_code or 0, bits_of(narrow.astype(format.dtype))
+            )
+    return encode(narrow, format, rounding=rounding, overflow=overflow)
 
 
 def differs(format: Format, expected: Array, actual: Array) -> Array:
@@ -53,7 +89,7 @@ def outside(format: Format, ends: tuple[Array, Array], actual: Array) -> Array:
         return differs(format, ends[0], actual)
     wrong = differs(format, ends[0], actual) & differs(format, ends[1], actual)
     if wrong.any():
-        first, second, got = (_rank(format, codes) for codes in (*ends, actual))
+        first, second, got = (rank_of(format, codes) for codes in (*ends, actual))
         between = (np.minimum(first, second) < got) & (got < np.maximum(first, second))
         wrong &= ~(between & is_code(format, actual) & ~is_nan(format, actual))
     return np.asarray(wrong)
@@ -78,7 +114,9 @@ def values_of(format: Format, codes: Array) -> Array:
     return decode(np.where(is_code(format, codes), codes, 0).astype(format.code_dtype), format)
 
 
-def _rank(format: Format, codes: Array) -> Array:
+def rank_of(format: Format, codes: Array) -> Array:
     """Integers in the order of the codes' values, with -0 just below +0."""
+    if format.kind == "table":
+        return np.asarray(np.argsort([code for code, _ in format.levels]).take(codes, mode="clip"))
     wide = codes.astype(np.int64)
     return np.where(wide & format.sign_bit, format.sign_bit - 1 - wide, wide)

@@ -16,7 +16,7 @@ from bitparity.conformance.marker import KERNELS_ATTRIBUTE
 from bitparity.conformance.settings import Settings
 from bitparity.reference.errors import InputError
 from bitparity.reports.record import Result, conforms
-from bitparity.reports.text import summarize
+from bitparity.reports.summary import summarize
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ import numpy as np
 
 from bitparity.conformance.acceptance import is_code
 from bitparity.conformance.inputs.plan import Case
-from bitparity.reference.arrays import FLOAT_DTYPES, Array, bits_of
+from bitparity.reference.arrays import FLOAT_DTYPES, Array, Shape, bits_of
 from bitparity.reference.casts import decode, encode
 from bitparity.reference.formats import Format, get_format
+from bitparity.reference.intervals import Interval
 from bitparity.reports.record import Failure, InputSummary, Line
 
 _FLOAT64 = Format(name="fp64", bits=64, mantissa_bits=52, bias=1023, source="IEEE 754")
@@ -44,6 +45,14 @@ def value_line(label: str, value: Array, note: str = "") -> Line:
     return _line(label, value_text(element), format, int(bits_of(element)), note)
 
 
+def range_line(label: str, interval: Interval, index: Shape) -> Line:
+    """A line for one element's value without error, with the float32 range around it."""
+    rounded = interval.rounded()
+    low, high = (value_text(end[index]) for end in (rounded.low, rounded.high))
+    note = "" if low == high else f"may be {low} to {high}"
+    return value_line(label, rounded.value[index].astype(np.float32), note)
+
+
 def _line(label: str, value: str, format: Format, code: int, note: str) -> Line:
     pattern = code % (1 << format.bits)
     bits = f"{pattern:0{format.bits}b}"
@@ -76,6 +85,11 @@ def place_on_grid(value: Array, format: Format) -> str:
         else "nearer the latter"
     )
     return f"between {value_text(below)} and {value_text(above)}, {where}"
+
+
+def is_placed_on_grid(line: Line) -> bool:
+    """Whether the line's note is from `place_on_grid`, so that its value is about to be rounded."""
+    return line.note.startswith(("between ", "exact in ", "outside "))
 
 
 def input_failure(case: Case, manner: str) -> Failure:

@@ -14,6 +14,7 @@ from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.diagnosis.diagnose import Diagnosis, diagnose
 from bitparity.conformance.display import code_line, input_failure
 from bitparity.conformance.examination import Ended, Examination, Observation, Raised, Watch
+from bitparity.conformance.figures.illustrate import illustrate
 from bitparity.conformance.inputs.plan import Case, Inputs
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
@@ -52,13 +53,16 @@ def run_check(
     settings: Settings,
     watch: Watch | None = None,
     procedure: Callable[[Examination], object] | None = None,
+    can_call: bool = True,
 ) -> Outcome:
     """`procedure` takes the place of the check's own, as when replaying one input."""
+    if kernel.unavailable:
+        return Outcome(blank_result(kernel, check, "skip", kernel.unavailable))
     if check in (*settings.skip, *kernel.skip):
         by_whom = "on request" if check in settings.skip else "as the kernel declares"
         return Outcome(blank_result(kernel, check, "skip", f"skipped {by_whom}"))
     started = time.perf_counter()
-    examination = Examination(kernel, settings, watch)
+    examination = Examination(kernel, settings, watch, can_call)
     try:
         ended = _run(examination, procedure or CHECKS[check].run)
         outcome = _conclude(examination, check, ended)
@@ -84,7 +88,7 @@ def _add_counts(result: Result, examination: Examination) -> None:
     result.cases, result.outputs = examination.cases, list(examination.counts.values())
     result.elements = sum(count.elements for count in result.outputs)
     result.mismatches = sum(count.mismatches for count in result.outputs)
-    result.notes = examination.notes
+    result.notes, result.inputs_digest = examination.notes, examination.inputs_digest
     if untested := [
         p.name for p in kernel.contract.output_ports if p.name not in kernel.output_names
     ]:
@@ -98,9 +102,7 @@ def _run(examination: Examination, procedure: Callable[[Examination], object]) -
     except Ended as ended:
         return ended
     except WrongSignature as error:
-        return Ended(
-            "error", f"Wrong signature: {error}.\n{examination.kernel.expected_signature()}"
-        )
+        return Ended("error", examination.kernel.wrong_signature(error))
     except Misbehaviour as error:
         return Ended("fail", str(error), cause=error.cause)
     except Raised as error:
@@ -145,15 +147,19 @@ def _ended(examination: Examination, check: str, ended: Ended) -> Outcome:
         return Outcome(result)
     case = ended.case
     if ended.cause in ("raises", "out-of-bounds-write", "input-modified", "missing-refusal"):
-        inputs = shrink(
-            case.inputs, examination.plan_for(case).grain, lambda i: _recurs(examination, ended, i)
-        )
+        inputs = _shrunk(examination, case, lambda i: _recurs(examination, ended, i))
         case = replace(case, inputs=inputs)
     result.failure = input_failure(case, ended.manner.name)
     result.failure.shrunk = case is not ended.case
     if misbehaved:
         result.failure.cause = Cause(id=str(ended.cause), kind="fault", text=str(ended))
     return _with_saved_input(examination.kernel, result, case, ended.manner)
+
+
+def _shrunk(examination: Examination, case: Case, still_fails: Callable[[Inputs], bool]) -> Inputs:
+    contract = examination.contract
+    cuts = contract.cuts(case.inputs, examination.plan_for(case).grain)
+    return shrink(case.inputs, cuts, still_fails, contract.operands)
 
 
 def _recurs(examination: Examination, ended: Ended, inputs: Inputs) -> bool:
@@ -163,7 +169,9 @@ def _recurs(examination: Examination, ended: Ended, inputs: Inputs) -> bool:
     except Misbehaviour as error:
         return error.cause == ended.cause and str(error) == str(ended)
     except Raised:
-        ordinary = examination.ordinary(case.main.shape, examination.plan_for(case).dtype)
+        ordinary = examination.ordinary(
+            examination.contract.shape_of(case.inputs), examination.plan_for(case).dtype
+        )
         return ended.cause == "raises" and not examination.raises(ordinary)
     except WrongSignature:
         return False
@@ -176,6 +184,7 @@ def _mismatch(examination: Examination, check: str) -> Outcome:
     result = blank_result(examination.kernel, check, "fail")
     result.failure = describe_mismatch(examination, smallest)
     result.failure.shrunk = smallest is not diagnosis.example
+    result.failure.figures = illustrate(examination, diagnosis, smallest, result.failure.lines)
     cause = result.failure.cause = diagnosis.cause
     explained = cause.kind != "unexplained" and cause.explained == cause.examined
     result.pin = cause.id if explained else _digest_of_mismatches(examination)
@@ -205,7 +214,7 @@ def _smallest(examination: Examination, diagnosis: Diagnosis) -> Observation:
         smallest = observation
         return True
 
-    shrink(start.case.inputs, examination.plan_for(start.case).grain, still_fails)
+    _shrunk(examination, start.case, still_fails)
     return smallest
 
 

@@ -2,7 +2,6 @@
 
 import platform
 import sys
-from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 
@@ -11,7 +10,7 @@ import torch
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
 from bitparity.device.targets import describe_gpu, get_target
-from bitparity.reports.record import Environment
+from bitparity.reports.record import Environment, now
 
 _ALWAYS = ("bitparity", "torch", "numpy", "ml_dtypes")
 # Distributions by the module whose presence shows that a kernel may have used them.
@@ -57,7 +56,7 @@ def environment_of(kernel: Kernel, settings: Settings) -> Environment:
     is_ours = kernel.origin.startswith("in-tree:")
     caveat = get_target(kernel.target).caveat() if is_ours or kernel.target == "host" else None
     return Environment(
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        started=now(),
         target=kernel.target,
         profile=settings.profile.name,
         seed=settings.seed,

@@ -12,7 +12,8 @@ from bitparity.conformance.calling.caller import Caller, Misbehaviour
 from bitparity.conformance.calling.manners import PLAIN, Manner
 from bitparity.conformance.contracts.base import Outputs
 from bitparity.conformance.contracts.ports import WrongSignature
-from bitparity.conformance.inputs.plan import Case, Plan, ordinary_values
+from bitparity.conformance.digests import with_codes, with_inputs
+from bitparity.conformance.inputs.plan import Case, Plan
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
 from bitparity.device.program import CompileError
@@ -66,11 +67,17 @@ class Examination:
         self.caller = Caller(kernel)
         self._watch: Watch = watch or (lambda case, manner: nullcontext())
         self.cases = 0
+        self.inputs_digest = ""
         self.counts: dict[str, OutputCount] = {}
         self.passing: list[Observation] = []
         self.failing: list[Observation] = []
+        # Where the kernel cannot be called: what it gave in other checks, for the diagnosis.
+        self.recorded: list[Observation] = []
         self.refusals: list[str] = []
         self.notes: list[str] = []
+
+    def skips(self, check: str) -> bool:
+        return check in (*self.settings.skip, *self.kernel.skip)
 
     def plans(self) -> Iterator[Plan]:
         """One for each dtype that the kernel takes."""
@@ -78,15 +85,16 @@ class Examination:
             yield self.plan(FLOAT_DTYPES[name])
 
     def plan(self, dtype: DType) -> Plan:
-        rows, columns = map(math.lcm, self.contract.grain, self.kernel.multiple_of)
-        nonfinite = "nonfinite" not in (*self.settings.skip, *self.kernel.skip)
+        first, *_, last = self.kernel.multiple_of
+        rows, columns = map(math.lcm, self.contract.grain, (first, last))
+        nonfinite = not self.skips("nonfinite")
         return Plan(self.settings.profile, dtype, (rows, columns), self.contract.experts, nonfinite)
 
     def plan_for(self, case: Case) -> Plan:
         return self.plan(case.main.dtype if self.contract.takes_values else FLOAT_DTYPES["float32"])
 
     def ordinary(self, shape: Shape, dtype: DType) -> Case:
-        inputs = self.contract.from_values(ordinary_values(shape, dtype))
+        inputs = self.contract.ordinary(shape, dtype)
         return Case(f"ordinary values of shape {list(shape)}", inputs, is_ordinary=True)
 
     def guarded(self, case: Case, manner: Manner, call: Callable[[], Outputs]) -> Outputs:
@@ -129,9 +137,7 @@ class Examination:
             raise Ended("fail", str(error), case, manner, error.cause) from None
         except WrongSignature as error:
             given = f"for an input of shape {list(case.main.shape)}"
-            raise Ended(
-                "error", f"Wrong signature: {error} {given}.\n{self.kernel.expected_signature()}"
-            ) from None
+            raise Ended("error", self.kernel.wrong_signature(f"{error} {given}")) from None
         except Raised as error:
             self._account_for(error, case, manner, quietly)
             return None
@@ -143,13 +149,23 @@ class Examination:
 
     def count(self, observation: Observation) -> None:
         self.cases += 1
+        self.inputs_digest = with_inputs(self.inputs_digest, observation.case.inputs)
         for comparison in observation.comparisons:
             self.credit(
                 comparison.output, comparison.elements, comparison.mismatches, comparison.open
             )
+            count = self.counts[comparison.output]
+            count.digest = with_codes(count.digest, comparison.actual)
+            self.notes += [note for note in comparison.notes if note not in self.notes]
         kept, room = (self.failing, 8) if observation.mismatches else (self.passing, 1)
         if sum(each.case.main.size for each in kept) < room * _KEPT_ELEMENTS:
             kept.append(observation)
+
+    def count_again(self, observation: Observation) -> None:
+        """For a further call that gave the very same bits."""
+        self.cases += 1
+        for each in observation.comparisons:
+            self.credit(each.output, each.elements, each.mismatches, each.open)
 
     def credit(self, output: str, elements: int, mismatches: int = 0, left_open: int = 0) -> None:
         count = self.counts.setdefault(output, OutputCount(name=output))
@@ -168,7 +184,7 @@ class Examination:
 
     def _account_for(self, error: Raised, case: Case, manner: Manner, quietly: bool) -> None:
         """Tells a refused shape or view from an error, by changing one thing at a time."""
-        plan, shape = self.plan_for(case), case.main.shape
+        plan, shape = self.plan_for(case), self.contract.shape_of(case.inputs)
         if self.raises(self.ordinary(shape, plan.dtype)):
             plain = self.ordinary(plan.plain_shape(), plan.dtype)
             if self.raises(plain):

@@ -1,6 +1,7 @@
 """A kernel: any callable that claims a contract, with what it declares about itself."""
 
 import inspect
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -32,12 +33,14 @@ class Kernel:
     # Whether this is CUDA source, which on a CPU runs on the host target.
     is_cuda_source: bool = False
     declared: Mapping[str, Any] = field(default_factory=dict)
+    # Why it cannot run on its device, if it cannot.
+    unavailable: str = ""
 
     framework: str = "torch"
     fills_outputs: bool = False
     dtypes: tuple[str, ...] = VALUE_DTYPES
     outputs: tuple[str, ...] = ()
-    multiple_of: tuple[int, int] = (1, 1)
+    multiple_of: tuple[int, ...] = (1, 1)
     shapes: tuple[Shape, ...] = ()
     contiguous: bool = False
     alignment: int = 1
@@ -67,6 +70,9 @@ class Kernel:
         ports = (f"  {port}" for port in self.contract.describe_ports())
         return "\n".join([f"{self.contract.name} expects {line}", *ports])
 
+    def wrong_signature(self, how: object) -> str:
+        return f"Wrong signature: {how}.\n{self.expected_signature()}"
+
 
 def _listed(argument: str, value: object) -> list[Any]:
     items = list(value) if isinstance(value, list | tuple) else [value]
@@ -75,29 +81,29 @@ def _listed(argument: str, value: object) -> list[Any]:
     return items
 
 
-def _multiple_of(value: object, contract: Contract) -> tuple[int, int]:
+def _multiple_of(value: object, contract: Contract) -> tuple[int, ...]:
     sizes = [
         whole_number("multiple_of", size, 1, 1 << 14) for size in _listed("multiple_of", value)
     ]
-    if len(sizes) > 2:
+    names = list(contract.sizes)
+    if len(sizes) not in (1, len(names)):
         raise InputError(
-            f"multiple_of is {value!r}; give the columns' multiple, or (rows, columns)."
+            f"multiple_of is {value!r}; give the multiple of {names[-1]}, or ({', '.join(names)})."
         )
-    return (1, sizes[0]) if len(sizes) == 1 else (sizes[0], sizes[1])
+    return (*[1] * (len(names) - len(sizes)), *sizes)
 
 
 def _shapes(value: object, contract: Contract) -> tuple[Shape, ...]:
-    shapes = []
+    shapes, units = [], contract.sizes
     for shape in _listed("shapes", value):
         sizes = tuple(whole_number("each size in shapes", n, 1) for n in _listed("shapes", shape))
-        rows, columns = contract.grain
-        if len(sizes) != 2 + contract.experts or sizes[-2] % rows or sizes[-1] % columns:
-            form = "(experts, rows, cols)" if contract.experts else "(rows, cols)"
+        experts, own = sizes[: contract.experts], sizes[contract.experts :]
+        if len(own) != len(units) or any(n % m for n, m in zip(own, units.values(), strict=True)):
             raise InputError(
-                f"shapes holds {shape!r}; give a list of {form}, in multiples of {rows} "
-                f"x {columns}."
+                f"shapes holds {shape!r}; give a list of ({'experts, ' * contract.experts}"
+                f"{', '.join(units)}), in multiples of {' x '.join(map(str, units.values()))}."
             )
-        if sizes[0] * sizes[1] * (*sizes, 1)[2] > _MOST_DECLARED_ELEMENTS:
+        if math.prod((*experts, *sorted(own)[-2:])) > _MOST_DECLARED_ELEMENTS:
             raise InputError(f"shapes holds {shape!r}; the limit is 2**30 elements.")
         shapes.append(sizes)
     return tuple(shapes)
@@ -167,11 +173,12 @@ def make_kernel(
     framework = declared.get("framework", "torch")
     if framework == "jax" and declared.get("fills_outputs"):
         raise InputError("fills_outputs is True, but JAX arrays cannot be written to; return them.")
+    placed = _device(device, framework, is_cuda_source)
     return Kernel(
         function=function,
-        contract=chosen,
+        contract=chosen.fitted(placed, declared),
         name=str(name or getattr(function, "__name__", type(function).__name__)),
-        device=_device(device, framework, is_cuda_source),
+        device=placed,
         origin=_origin(function) if origin is None else origin,
         is_cuda_source=is_cuda_source,
         declared=declared,

@@ -7,13 +7,13 @@ from typing import Any
 from bitparity.reference.errors import InputError
 
 
-def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
+def parse_keywords(keywords: Sequence[str]) -> dict[str, Any]:
     """A value is a Python literal, true or false, a list with commas, or text."""
     parsed = {}
-    for setting in settings:
-        key, equals, text = setting.partition("=")
+    for keyword in keywords:
+        key, equals, text = keyword.partition("=")
         if not equals or not key.strip():
-            raise InputError(f"--set is {setting!r}; write KEY=VALUE, such as rounding=ties_away.")
+            raise InputError(f"--set is {keyword!r}; write KEY=VALUE, such as rounding=ties_away.")
         parsed[key.strip()] = _value(text.strip())
     return parsed
 
@@ -23,7 +23,7 @@ def _value(text: str) -> Any:
         return text.lower() == "true"
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError, MemoryError, RecursionError):
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         words = [word.strip() for word in text.strip("[]").split(",")]
         is_list = ("," in text or text.startswith("[")) and all(
             word.isidentifier() for word in words

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from importlib import metadata
 from pathlib import Path
@@ -56,14 +57,11 @@ class KnownFailure(pydantic.BaseModel, extra="forbid"):
 
     def applies_to(self, result: Result, machine: Mapping[str, str]) -> bool:
         gpu = [machine[key] for key in ("gpu", "architecture") if key in machine]
-        options = (
-            {**get_contract(result.contract).defaults, **result.options} if self.options else {}
-        )
         return (
             _matches(self.contract, [result.contract])
             and _matches(self.kernel, [result.kernel])
             and _matches(self.check, [result.check])
-            and all(options.get(name) == value for name, value in self.options.items())
+            and (not self.options or _has_options(result, self.options))
             and (self.gpu is None or _matches(self.gpu, gpu))
             and all(_installed_in(name, text) for name, text in self.versions.items())
         )
@@ -78,6 +76,16 @@ def _matches(patterns: Sequence[str], names: Sequence[str]) -> bool:
     return any(
         name == pattern or fnmatchcase(name, pattern) for pattern in patterns for name in names
     )
+
+
+def _has_options(result: Result, wanted: Mapping[str, object]) -> bool:
+    options = dict(result.options)
+    # A user's contract has no options, and only the workers may know it.
+    with suppress(InputError):
+        options = {**get_contract(result.contract).defaults, **options}
+    # TOML has no tuples.
+    listed = {name: list(v) if isinstance(v, tuple) else v for name, v in options.items()}
+    return all(listed.get(name) == value for name, value in wanted.items())
 
 
 def _installed_in(package: str, versions: str) -> bool:

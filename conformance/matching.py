@@ -1,6 +1,7 @@
 """`assert_matches`: judging one call that a test has already made."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -37,9 +38,11 @@ def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> 
                 f"{kernel.contract.name} refuses these inputs, and the kernel answered."
             )
         devices = ", ".join(dict.fromkeys(str(tensor.device) for tensor in tensors.values()))
+        where = kernel.device if "device" in options else devices.partition(",")[0]
+        kernel = replace(kernel, contract=kernel.contract.fitted(where, kernel.declared))
         result = judge_recorded(kernel, Case("as given", logical), returned)
     except WrongSignature as error:
-        raise InputError(f"Wrong signature: {error}.\n{kernel.expected_signature()}") from None
+        raise InputError(kernel.wrong_signature(error)) from None
     if result.status != "pass":
         result.target = devices
         raise AssertionError(describe(result))

@@ -8,6 +8,11 @@ from typing import Any
 
 import torch
 
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.fused.quantizing import Quantizing
+from bitparity.conformance.contracts.fused.steps import SiluMul
+from bitparity.conformance.contracts.gemm.base import Gemm
+from bitparity.conformance.contracts.ports import cuda_names
 from bitparity.conformance.kernel import Kernel, make_kernel
 from bitparity.conformance.launch_line import LaunchLine
 from bitparity.conformance.marker import KERNELS_ATTRIBUTE
@@ -16,6 +21,8 @@ from bitparity.device.program import Program
 from bitparity.reference.errors import InputError, unknown_name
 
 _ANNOTATION = re.compile(r"\s*//\s*bitparity:(.*)")
+# The first of these that a contract has is the whole matrix, unpacked.
+_WHOLE_PORTS = ("x", "values", "array", "weights", "codes")
 _CPP_TYPES = {
     torch.float32: "float",
     torch.float64: "double",
@@ -52,13 +59,22 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
 
     def function(*arguments: Any) -> None:
         named = dict(zip(names, arguments, strict=True))
+        if isinstance(kernel.contract, Gemm):
+            # The product gives T, and the shape that `numel` counts.
+            product = named[kernel.contract.output_ports[0].name]
+            depth = kernel.contract.depth_of(arguments[0].shape)
+            named |= dict(zip(kernel.contract.sizes, (*product.shape[-2:], depth), strict=True))
+            named["experts"] = len(arguments[1]) if kernel.contract.experts else 1
+            arguments, shape = (product,), tuple(product.shape)
+        else:
+            shape = _problem_shape(kernel.contract, named)
         floats = [
             a.dtype for a in arguments if getattr(a, "dtype", None) in _CPP_TYPES and a.ndim > 1
         ]
         floats = floats or [getattr(arguments[0], "dtype", None)]
         entry = re.sub(r"\bT\b", _CPP_TYPES.get(floats[0], "float"), line.kernel)
         appendix = _ARITY_CHECK.format(entry=entry, count=len(line.arguments))
-        grid, block, shared_bytes, values = line.evaluate(named, _problem_shape(named))
+        grid, block, shared_bytes, values = line.evaluate(named, shape)
         program = Program(source, (entry,), appendix, foreign=True)
         launch_program(program, entry, grid, values, block=block, shared_bytes=shared_bytes)
 
@@ -81,15 +97,18 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
             f'{line.kernel} reads one type of value; declare it, as in dtypes = ["bfloat16"], or '
             f"launch {line.kernel}<T> to have T set for each dtype."
         )
-    inputs = [port.name for port in kernel.contract.input_ports]
-    names = [*inputs, *(f"{name}_out" if name in inputs else name for name in kernel.output_names)]
-    line.check_names(names)
+    names = cuda_names([port.name for port in kernel.contract.input_ports], kernel.output_names)
+    line.check_names(
+        [*names, *(kernel.contract.sizes if isinstance(kernel.contract, Gemm) else ())]
+    )
     return kernel
 
 
-def _problem_shape(named: dict[str, Any]) -> tuple[int, ...]:
-    """The logical shape, which a packed argument does not have."""
-    return tuple(next(named[name] for name in ("x", "values", "array") if name in named).shape)
+def _problem_shape(contract: Contract, named: dict[str, Any]) -> tuple[int, ...]:
+    """The logical shape, which a packed or joined argument does not have."""
+    *leading, columns = named[next(n for n in (*_WHOLE_PORTS, *named) if n in named)].shape
+    is_joined = isinstance(contract, Quantizing) and isinstance(contract.step, SiluMul)
+    return *leading, columns // 2 if is_joined else columns
 
 
 def kernels_in_file(

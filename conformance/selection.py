@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bitparity.conformance.in_tree import in_tree_kernels
 from bitparity.conformance.kernel import Kernel
-from bitparity.conformance.key_values import parse_settings
+from bitparity.conformance.key_values import parse_keywords
 from bitparity.conformance.libraries.discovery import library_kernels
 from bitparity.conformance.loading import load_kernels
 from bitparity.device.targets import get_target
@@ -20,18 +20,14 @@ class Selection:
     libraries: Sequence[str] = ()
     specs: Sequence[str] = ()
     contract: str | None = None
-    settings: Sequence[str] = ()
+    keywords: Sequence[str] = ()
     device: str | None = None
 
     def kernels(self) -> list[Kernel]:
         if self.specs:
-            keywords = parse_settings(self.settings) | (
-                {"device": self.device} if self.device else {}
-            )
+            given = parse_keywords(self.keywords) | ({"device": self.device} if self.device else {})
             return [
-                kernel
-                for spec in self.specs
-                for kernel in load_kernels(spec, self.contract, keywords)
+                kernel for spec in self.specs for kernel in load_kernels(spec, self.contract, given)
             ]
         target = get_target(self.target)
         if self.libraries:

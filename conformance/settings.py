@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from bitparity.reference.errors import one_of, whole_number
+from bitparity.reference.errors import InputError, one_of, whole_number
+
+_LONGEST_TIMEOUT = 7 * 24 * 3600
 
 
 @dataclass(frozen=True)
@@ -42,3 +44,9 @@ class Settings:
             None if tensors is None else str(tensors),
             skip,
         )
+
+
+def checked_timeout(seconds: float) -> float:
+    if not 0 < seconds <= _LONGEST_TIMEOUT:
+        raise InputError(f"timeout is {seconds}; give seconds above 0, up to a week.")
+    return seconds

@@ -1,7 +1,8 @@
 """Cutting a failing input down: first its shape, then its values."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,7 +29,34 @@ def cropped(inputs: Inputs, axis: int, part: slice) -> Inputs:
     return result
 
 
-def shrink(inputs: Inputs, grain: tuple[int, int], still_fails: Callable[[Inputs], bool]) -> Inputs:
+@dataclass(frozen=True)
+class Cut:
+    """One direction in which inputs can be shortened, by multiples of `unit`."""
+
+    length: Callable[[Inputs], int]
+    unit: int
+    crop: Callable[[Inputs, slice], Inputs]
+
+
+def cuts_of_first(inputs: Inputs, grain: tuple[int, int]) -> list[Cut]:
+    """One for each axis of the first input."""
+    name, main = next(iter(inputs.items()))
+
+    def cut(axis: int, unit: int) -> Cut:
+        return Cut(
+            lambda given: given[name].shape[axis],
+            unit,
+            lambda given, part: cropped(given, axis, part),
+        )
+
+    units = (1,) * (main.ndim - 2) + grain[-main.ndim :] if main.ndim else ()
+    return [cut(axis, unit) for axis, unit in enumerate(units)]
+
+
+def shrink(
+    inputs: Inputs, cuts: Sequence[Cut], still_fails: Callable[[Inputs], bool], zeroed: int = 1
+) -> Inputs:
+    """After the cuts, the first `zeroed` inputs lose as many of their values as they can."""
     calls, deadline = 0, time.monotonic() + _MOST_SECONDS
 
     def accepts(candidate: Inputs) -> bool:
@@ -36,20 +64,21 @@ def shrink(inputs: Inputs, grain: tuple[int, int], still_fails: Callable[[Inputs
         calls += 1
         return calls <= _MOST_CALLS and time.monotonic() < deadline and still_fails(candidate)
 
-    name, main = next(iter(inputs.items()))
-    for axis, unit in enumerate((1,) * (main.ndim - 2) + grain[-main.ndim :] if main.ndim else ()):
-        while smaller := next(filter(accepts, _shorter(inputs, name, axis, unit)), None):
+    for cut in cuts:
+        while smaller := next(filter(accepts, _shorter(inputs, cut)), None):
             inputs = smaller
-    return _with_zeros(inputs, name, accepts)
+    for name in list(inputs)[:zeroed]:
+        inputs = _with_zeros(inputs, name, accepts)
+    return inputs
 
 
-def _shorter(inputs: Inputs, name: str, axis: int, unit: int) -> Iterator[Inputs]:
+def _shorter(inputs: Inputs, cut: Cut) -> Iterator[Inputs]:
     """The inputs with a half, a quarter, ... of an axis dropped from either end."""
-    count = inputs[name].shape[axis] // unit
+    count = cut.length(inputs) // cut.unit
     dropped = count // 2
     while dropped:
-        yield cropped(inputs, axis, slice((count - dropped) * unit))
-        yield cropped(inputs, axis, slice(dropped * unit, None))
+        yield cut.crop(inputs, slice((count - dropped) * cut.unit))
+        yield cut.crop(inputs, slice(dropped * cut.unit, None))
         dropped //= 2
 
 

@@ -1,7 +1,7 @@
 """One call of a kernel: arguments onto the device, the call, and named outputs back."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -14,6 +14,7 @@ from bitparity.conformance.calling.frameworks import (
     tensor_from,
 )
 from bitparity.conformance.calling.poison import GuardingMode
+from bitparity.conformance.contracts.base import Outputs
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.conformance.kernel import Kernel
@@ -71,7 +72,7 @@ class Caller:
     def invoke(self, arguments: Sequence[Argument], inputs: Inputs) -> Tensors:
         """Calls the kernel and does not wait for it. Of `inputs`, only the shapes are read."""
         kernel = self.kernel
-        buffers = self._buffers(inputs) if kernel.fills_outputs else {}
+        buffers = self.buffers(inputs) if kernel.fills_outputs else {}
         with (
             torch.cuda.device(self.device) if self.on_gpu else nullcontext(),
             self.framework.scope(),
@@ -96,6 +97,28 @@ class Caller:
             outputs = self.invoke(arguments, inputs)
         return self.fetch(outputs)
 
+    def rerunning(self, inputs: Inputs, earlier: Outputs) -> Callable[[], Outputs]:
+        """A plain call that returns `earlier` itself if it gives the same bits again.
+
+        On a GPU, the inputs and the comparison stay there.
+        """
+        if not self.on_gpu:
+            return lambda: _unless_same(self.plainly(inputs), earlier)
+        given = self.arguments(inputs)
+        wanted = [as_integers(tensor_from(each)).to(self.device) for each in earlier.values()]
+
+        def call() -> Outputs:
+            outputs = self.invoke([a if isinstance(a, tuple) else a.clone() for a in given], inputs)
+            torch.cuda.synchronize(self.device)
+            got = (
+                as_integers(each.detach().resolve_neg()).to(self.device)
+                for each in outputs.values()
+            )
+            is_same = all(map(torch.equal, got, wanted))
+            return earlier if is_same else _unless_same(self.fetch(outputs), earlier)
+
+        return call
+
     def context_error(self) -> str | None:
         """The error that has made the CUDA context unusable, if one has."""
         if not self.on_gpu:
@@ -110,7 +133,7 @@ class Caller:
                 return str(error).splitlines()[0]
         return None
 
-    def _buffers(self, inputs: Inputs) -> Tensors:
+    def buffers(self, inputs: Inputs) -> Tensors:
         storage = self.kernel.contract.storage(inputs)
         buffers = {}
         for name in self.kernel.output_names:
@@ -118,6 +141,11 @@ class Caller:
             buffers[name] = torch.empty(storage[name].buffer_shape, dtype=dtype, device=self.device)
             fill_bytes(buffers[name], self.poison)
         return buffers
+
+
+def _unless_same(again: Outputs, earlier: Outputs) -> Outputs:
+    is_same = all(again[name].tobytes() == earlier[name].tobytes() for name in again)
+    return earlier if is_same else again
 
 
 def fill_bytes(tensor: torch.Tensor, byte: int) -> None:

@@ -85,8 +85,12 @@ def _to_cupy(tensor: torch.Tensor) -> Any:
 def _cupy_on_torch_stream() -> AbstractContextManager[Any]:
     import cupy
 
-    stream: AbstractContextManager[Any] = cupy.cuda.ExternalStream(
-        torch.cuda.current_stream().cuda_stream
+    current = torch.cuda.current_stream()
+    # CuPy 14 deprecates the older way.
+    stream: AbstractContextManager[Any] = (
+        cupy.cuda.Stream.from_external(current)
+        if hasattr(cupy.cuda.Stream, "from_external") and hasattr(current, "__cuda_stream__")
+        else cupy.cuda.ExternalStream(current.cuda_stream)
     )
     return stream
 

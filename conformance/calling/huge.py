@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from filelock import FileLock
 
-from bitparity.conformance.calling.caller import Argument, Caller
+from bitparity.conformance.calling.caller import Argument, Caller, Tensors
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.device.cache import lock_path
@@ -17,6 +17,7 @@ from bitparity.reference.arrays import Array
 # Past 2**31 elements by enough that rows of 256 also outnumber 65,535 tiles of 128.
 LARGE_ELEMENTS = 2**31 + 2**26
 _COMPARED_AT_ONCE = 1 << 28
+_REHEARSED_ELEMENTS = 1 << 23
 
 
 @contextmanager
@@ -29,8 +30,32 @@ def gpu_to_ourselves(device: torch.device) -> Iterator[None]:
             torch.cuda.empty_cache()
 
 
-def copies_needed(inputs: Inputs) -> int:
-    return -(-LARGE_ELEMENTS // next(iter(inputs.values())).size)
+def copies_needed(inputs: Inputs, elements: int = LARGE_ELEMENTS) -> int:
+    return -(-elements // next(iter(inputs.values())).size)
+
+
+def rehearse(caller: Caller, inputs: Inputs) -> dict[str, Array]:
+    """So that whatever a kernel compiles for big inputs is built while no other worker waits."""
+    _call_stacked(caller, inputs, copies_needed(inputs, _REHEARSED_ELEMENTS))
+    return caller.fetch({})
+
+
+def _call_stacked(caller: Caller, inputs: Inputs, count: int) -> Tensors:
+    contract = caller.kernel.contract
+
+    def times(name: str) -> int:
+        return 1 if contract.stacked_along.get(name, 0) is None else count
+
+    shapes_only = {
+        name: np.broadcast_to(np.zeros((), array.dtype), _stacked_shape(array.shape, times(name)))
+        for name, array in inputs.items()
+    }
+    arguments = [
+        _stacked(argument, times(port.name))
+        for port, argument in zip(contract.input_ports, caller.arguments(inputs), strict=True)
+    ]
+    outputs = caller.invoke(arguments, shapes_only)
+    return {name: output for name, output in outputs.items() if times(name) == count}
 
 
 def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
@@ -39,23 +64,16 @@ def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     Returns the first copy of the outputs that differs from copy 0, or else copy 0.
     """
     count, contract = copies_needed(inputs), caller.kernel.contract
-    shapes_only = {
-        name: np.broadcast_to(np.zeros((), array.dtype), _stacked_shape(array.shape, count))
-        for name, array in inputs.items()
-    }
-    arguments = [_stacked(argument, count) for argument in caller.arguments(inputs)]
-    outputs = caller.invoke(arguments, shapes_only)
+    outputs = _call_stacked(caller, inputs, count)
     torch.cuda.synchronize(caller.device)
-    del arguments
     small, chosen = contract.storage(inputs), 0
     copies = {}
     for name, output in outputs.items():
-        shape = small[name].buffer_shape
-        if shape:
-            copies[name] = (
-                as_integers(output).reshape(-1)[: count * math.prod(shape)].view(count, *shape)
-            )
-            chosen = chosen or _first_unlike_copy_0(copies[name].flatten(1))
+        if shape := small[name].buffer_shape:
+            axis = contract.stacked_along.get(name) or 0
+            flat = as_integers(output).reshape(-1)[: count * math.prod(shape)]
+            copies[name] = flat.view(*shape[:axis], count, *shape[axis:]).movedim(axis, 0)
+            chosen = chosen or _first_unlike_copy_0(copies[name])
     one = {
         name: copies[name][chosen].view(t.dtype) if name in copies else t
         for name, t in outputs.items()
@@ -76,9 +94,9 @@ def _stacked(argument: Argument, count: int) -> Argument:
 
 
 def _first_unlike_copy_0(copies: torch.Tensor) -> int:
-    step = max(_COMPARED_AT_ONCE // copies.shape[1], 1)
+    step = max(_COMPARED_AT_ONCE // copies[0].numel(), 1)
     for start in range(0, len(copies), step):
-        unlike = (copies[start : start + step] != copies[0]).any(dim=1).nonzero()
+        unlike = (copies[start : start + step] != copies[0]).flatten(1).any(dim=1).nonzero()
         if len(unlike):
             return start + int(unlike[0])
     return 0

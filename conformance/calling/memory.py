@@ -8,7 +8,7 @@ import torch
 
 from bitparity.conformance.calling.caller import Argument, Caller, Misbehaviour
 from bitparity.conformance.calling.frameworks import as_integers
-from bitparity.conformance.calling.poison import Guarded, poisoned_allocations
+from bitparity.conformance.calling.poison import Guarded, first_damage, poisoned_allocations
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array
 
@@ -28,9 +28,7 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
         caller.plainly(inputs)
     caller.poison = poison = byte or next(POISONS)
     contract = caller.kernel.contract
-    originals = dict(
-        zip((port.name for port in contract.input_ports), caller.arguments(inputs), strict=True)
-    )
+    originals = contract.by_name(caller.arguments(inputs))
     # Inputs get another byte, so that a value read from beyond one does not look unwritten.
     guarded = {
         name: Guarded(argument, poison ^ 0x06, copy=True)
@@ -49,14 +47,18 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
         for name, tensor in outputs.items()
         if tensor.numel()
     }
-    for allocation in allocations:
-        if where := allocation.damage():
-            what = names.get(allocation.tensor.data_ptr(), f"a buffer of {allocation.size} bytes")
-            raise Misbehaviour("out-of-bounds-write", f"it writes {where} of {what}")
+    described = [
+        *(
+            names.get(each.tensor.data_ptr(), f"a buffer of {each.size} bytes")
+            for each in allocations
+        ),
+        *(f"its input {name}" for name in guarded),
+    ]
+    if damage := first_damage([*allocations, *guarded.values()]):
+        number, where = damage
+        raise Misbehaviour("out-of-bounds-write", f"it writes {where} of {described[number]}")
     updatable = {port.name for port in contract.output_ports}
     for name, argument in guarded.items():
-        if where := argument.damage():
-            raise Misbehaviour("out-of-bounds-write", f"it writes {where} of its input {name}")
         before = originals[name]
         if (
             name not in updatable

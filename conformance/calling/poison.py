@@ -5,7 +5,7 @@ that, the allocators hand out poisoned memory, which reaches Inductor, NumPy and
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -35,17 +35,26 @@ class Guarded:
         if copy:
             as_integers(self.tensor).copy_(as_integers(model))
 
-    def damage(self) -> str | None:
-        """Where the guard bands were written to, if they were."""
-        after = (self.whole[GUARD_BYTES + self.size :] != self.poison).nonzero()
-        if len(after):
-            return f"up to {int(after[-1]) + 1} byte(s) past the end"
-        before = (self.whole[:GUARD_BYTES] != self.poison).nonzero()
-        return (
-            f"up to {GUARD_BYTES - int(before[0])} byte(s) before the start"
-            if len(before)
-            else None
-        )
+    @property
+    def bands(self) -> torch.Tensor:
+        return self.whole.as_strided((2, GUARD_BYTES), (GUARD_BYTES + self.size, 1))
+
+
+def first_damage(guarded: Sequence[Guarded]) -> tuple[int, str] | None:
+    """Which one's guard bands were written to, and where.
+
+    They are fetched together, since each wait for a GPU that other workers share is slow.
+    """
+    for device in dict.fromkeys(each.whole.device for each in guarded):
+        numbers = [number for number, each in enumerate(guarded) if each.whole.device == device]
+        fetched = torch.stack([guarded[number].bands for number in numbers]).cpu().numpy()
+        for number, bands in zip(numbers, fetched, strict=True):
+            before, after = (np.flatnonzero(band != guarded[number].poison) for band in bands)
+            if after.size:
+                return number, f"up to {after[-1] + 1} byte(s) past the end"
+            if before.size:
+                return number, f"up to {GUARD_BYTES - before[0]} byte(s) before the start"
+    return None
 
 
 class GuardingMode(TorchDispatchMode):

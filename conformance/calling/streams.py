@@ -1,6 +1,7 @@
 """Calls on a side stream, and in a captured graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import torch
 
@@ -9,6 +10,8 @@ from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.calling.memory import reversed_inputs
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array
+
+Returned = TypeVar("Returned")
 
 # About 25 ms: far longer than it takes Python to reach the kernel's launch.
 _DELAY_CYCLES = 50_000_000
@@ -33,21 +36,28 @@ def in_a_graph(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """The call is captured on other data, and replayed on this."""
     real, arguments = caller.arguments(inputs), caller.arguments(reversed_inputs(inputs))
     caller.fetch(caller.invoke(arguments, inputs))
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(caller.device)  # type: ignore[no-untyped-call]
+    graph, outputs = captured(lambda: caller.invoke(arguments, inputs), caller.device)
+    _overwrite(arguments, real)
+    graph.replay()
+    return caller.fetch(outputs)
+
+
+def captured(
+    call: Callable[[], Returned], device: torch.device
+) -> tuple[torch.cuda.CUDAGraph, Returned]:
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
     # A call that waits for the GPU would break the capture and leave torch's allocator in it.
     mode = torch.cuda.get_sync_debug_mode()
     with torch.cuda.stream(side):
         graph.capture_begin()
         try:
             torch.cuda.set_sync_debug_mode("error")
-            outputs = caller.invoke(arguments, inputs)
+            returned = call()
         finally:
             torch.cuda.set_sync_debug_mode(mode)
             graph.capture_end()
-    torch.cuda.synchronize(caller.device)
-    _overwrite(arguments, real)
-    graph.replay()
-    return caller.fetch(outputs)
+    torch.cuda.synchronize(device)
+    return graph, returned
 
 
 def _overwrite(arguments: Sequence[Argument], sources: Sequence[Argument]) -> None:

@@ -1,13 +1,15 @@
 """The checks that keep the values ordinary and vary how the kernel is called."""
 
+from contextlib import suppress
+
 import torch
 
 from bitparity.conformance.acceptance import differs
 from bitparity.conformance.calling import huge, manners
-from bitparity.conformance.examination import Ended, Examination, Observation
+from bitparity.conformance.calling.caller import Misbehaviour
+from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.examination import Ended, Examination, Observation, Raised
 from bitparity.conformance.inputs.plan import Case, Plan
-from bitparity.conformance.inputs.shapes import awkward_shapes
-from bitparity.conformance.shrinking import cropped
 from bitparity.reference.arrays import Shape
 
 _REPEATS = {"quick": 4, "standard": 25, "exhaustive": 200}
@@ -30,7 +32,7 @@ def memory(examination: Examination) -> None:
         plain = examination.ordinary(plan.plain_shape(), plan.dtype)
         examination.run(plain, manners.POISONED)
         examination.run(plain, manners.READ_LATE)
-        awkward = awkward_shapes(plan, any_rank=False)
+        awkward = examination.contract.awkward_shapes(plan, any_rank=False)
         for shape in awkward[number :: len(plans)] if plan.profile.name == "quick" else awkward:
             examination.run(examination.ordinary(shape, plan.dtype), manners.POISONED, quietly=True)
     # A kernel may skip the stores for a block of zeros, trusting memory that it never cleared.
@@ -47,16 +49,15 @@ def repeat(examination: Examination) -> None:
     first = examination.run(case)
     if first is None:
         return
+    rerun = examination.caller.rerunning(case.inputs, first.outputs)
     for _ in range(_REPEATS[plan.profile.name] - 1):
-        again = examination.guarded(
-            case, manners.PLAIN, lambda: examination.caller.plainly(case.inputs)
-        )
-        if all(again[name].tobytes() == first.outputs[name].tobytes() for name in again):
-            examination.count(first)
+        again = examination.guarded(case, manners.PLAIN, rerun)
+        if again is first.outputs:
+            examination.count_again(first)
             continue
         observation = examination.judged(case, manners.PLAIN, again)
         examination.count(observation)
-        if kernel.deterministic and _accepted_but_unequal(first, observation):
+        if kernel.deterministic and _accepted_but_unequal(first, observation, least_rank=0):
             text = (
                 "the same input gave different bits, each of them allowed; declare "
                 "deterministic=False if so"
@@ -91,15 +92,16 @@ def _with_room_to_differ(examination: Examination, plan: Plan, shape: Shape) -> 
 def _first_rows_alone(examination: Examination, plan: Plan) -> None:
     *experts, rows, columns = plan.plain_shape()
     batch = _with_room_to_differ(examination, plan, (*experts, 3 * rows, columns))
-    part = Case("the first rows alone", cropped(batch.inputs, len(experts), slice(rows)))
+    along_rows = examination.contract.cuts(batch.inputs, plan.grain)[len(experts)]
+    part = Case("the first rows alone", along_rows.crop(batch.inputs, slice(rows)))
     together, alone = examination.run(batch), examination.run(part)
     if together and alone and _accepted_but_unequal(alone, together):
         text = "a row's bits depend on the rest of the batch; declare batch_invariant=False if so"
         raise Ended("fail", text, batch, cause="batch-dependent")
 
 
-def _accepted_but_unequal(first: Observation, second: Observation) -> bool:
-    """Whether two accepted answers differ where their matrices overlap."""
+def _accepted_but_unequal(first: Observation, second: Observation, least_rank: int = 2) -> bool:
+    """Whether two accepted answers differ where their outputs of that rank overlap."""
     if first.mismatches or second.mismatches:
         return False
     others = {comparison.output: comparison.actual for comparison in second.comparisons}
@@ -108,7 +110,7 @@ def _accepted_but_unequal(first: Observation, second: Observation) -> bool:
             each.format, each.actual, others[each.output][tuple(map(slice, each.actual.shape))]
         ).any()
         for each in first.comparisons
-        if each.output in first.outputs and each.actual.ndim >= 2
+        if each.output in first.outputs and each.actual.ndim >= least_rank
     )
 
 
@@ -133,6 +135,11 @@ def large(examination: Examination) -> None:
     # With three tiles of rows, an index that wraps at a power of two lands on other values.
     shape: Shape = (*experts, 3 * rows, columns)
     case = examination.ordinary(shape, plan.dtype)
+    # The real call meets any such fault again, and reports it.
+    with suppress(Raised, Misbehaviour, WrongSignature):
+        examination.guarded(
+            case, manners.LARGE, lambda: huge.rehearse(examination.caller, case.inputs)
+        )
     with huge.gpu_to_ourselves(examination.caller.device):
         if torch.cuda.mem_get_info(examination.caller.device)[0] < _LARGE_BYTES:
             raise Ended("skip", f"it needs {_LARGE_BYTES / 2**30:.0f} GiB of free GPU memory")

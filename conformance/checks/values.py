@@ -9,8 +9,7 @@ import numpy as np
 
 from bitparity.conformance.examination import Ended, Examination
 from bitparity.conformance.inputs import tensors
-from bitparity.conformance.inputs.plan import Case, Plan, narrow
-from bitparity.conformance.inputs.shapes import awkward_shapes
+from bitparity.conformance.inputs.plan import NARROW, Case, Plan, narrow
 from bitparity.conformance.strategies import matrices
 from bitparity.reference.arrays import Array
 
@@ -19,7 +18,7 @@ def fixed(check: str) -> Callable[[Examination], None]:
     def run(examination: Examination) -> None:
         for plan in examination.plans():
             for case in examination.contract.cases(check, plan):
-                examination.run(case)
+                examination.run(case, quietly=case.label.endswith(NARROW))
 
     return run
 
@@ -27,7 +26,7 @@ def fixed(check: str) -> Callable[[Examination], None]:
 def values(examination: Examination) -> None:
     for plan in examination.plans():
         examination.run(examination.ordinary(plan.plain_shape(), plan.dtype))
-        draw = _kept_examples if plan.profile.name == "quick" else _examples
+        draw = _KEEPING.get(plan.profile.name, _examples)
         span = examination.contract.magnitudes(plan.dtype)
         for number, x in enumerate(draw(plan, span, examination.settings.seed)):
             _run_in_any_shape(examination, f"random example {number}", x, plan)
@@ -52,8 +51,8 @@ def _examples(plan: Plan, span: tuple[float, float], seed: int) -> list[Array]:
     return drawn
 
 
-# Many contracts share their formats and blocks, and a quick run's few examples are cheap to keep.
-_kept_examples = lru_cache(maxsize=64)(_examples)
+# Drawing costs more than judging, and neighbouring contracts share their formats and blocks.
+_KEEPING = {"quick": lru_cache(maxsize=64)(_examples), "standard": lru_cache(maxsize=24)(_examples)}
 
 
 def _run_in_any_shape(examination: Examination, label: str, x: Array, plan: Plan) -> None:
@@ -65,13 +64,23 @@ def _run_in_any_shape(examination: Examination, label: str, x: Array, plan: Plan
 
 def shapes(examination: Examination) -> None:
     for plan in examination.plans():
-        awkward = awkward_shapes(plan, examination.contract.elementwise)
+        awkward = examination.contract.awkward_shapes(plan, examination.contract.elementwise)
         for shape in (
             plan.plain_shape(),
             *awkward,
             *examination.kernel.shapes,
         ):
             examination.run(examination.ordinary(shape, plan.dtype))
+
+
+def run_on_matrix(examination: Examination, label: str, matrix: Array, plan: Plan) -> None:
+    """Somebody's own values, in the plan's dtype and in a shape that the kernel takes."""
+    x = narrow(matrix, plan.dtype)
+    if x.shape[0] % plan.grain[0] or x.shape[1] % plan.grain[1]:
+        x = plan.matrix_of(x)
+    elif plan.experts:
+        x = np.stack([x, x[::-1] * x.dtype.type(0.5)])
+    _run_in_any_shape(examination, label, x, plan)
 
 
 def real_tensors(examination: Examination) -> None:
@@ -84,12 +93,7 @@ def real_tensors(examination: Examination) -> None:
     ):
         used += matrix.size
         for plan in examination.plans():
-            x = narrow(matrix, plan.dtype)
-            if x.shape[0] % plan.grain[0] or x.shape[1] % plan.grain[1]:
-                x = plan.matrix_of(x)
-            elif plan.experts:
-                x = np.stack([x, x[::-1] * x.dtype.type(0.5)])
-            _run_in_any_shape(examination, label, x, plan)
+            run_on_matrix(examination, label, matrix, plan)
     stored = tensors.stored_tensors(settings.tensors)
     total = sum(tensor.size for tensor in stored)
     how_many = "all" if used == total else f"a sample of {used:,} of the"

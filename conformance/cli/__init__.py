@@ -6,6 +6,27 @@ from typing import Annotated
 
 import typer
 
+from bitparity.conformance.cli import inspect_command, record_commands
+from bitparity.conformance.cli.arguments import (
+    REPORT,
+    Device,
+    Gateways,
+    Keywords,
+    Known,
+    Out,
+    Pattern,
+    Profile,
+    Proxies,
+    Sanitize,
+    Seed,
+    Shard,
+    Skip,
+    Spec,
+    Tensors,
+    Timeout,
+    Workers,
+)
+
 app = typer.Typer(
     help=(
         "Check low-precision kernels bit for bit. Exit status: 0 conforms, 1 does not, 2 wrong "
@@ -16,33 +37,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Profile = Annotated[str, typer.Option(help="quick, standard or exhaustive.")]
-Pattern = Annotated[
-    str | None, typer.Option("-k", help="A result's id, or a pytest -k expression.")
-]
-Tensors = Annotated[
-    str | None, typer.Option(help="A safetensors file, a folder, or a Hugging Face model.")
-]
-Workers = Annotated[int | None, typer.Option("-n", min=1, max=256, help="Worker processes.")]
-Out = Annotated[Path, typer.Option(help="The folder for the report.")]
-Seed = Annotated[int, typer.Option(help="The seed of the random inputs.")]
-Skip = Annotated[list[str] | None, typer.Option(help="A check to skip.")]
-Known = Annotated[list[Path] | None, typer.Option(help="A TOML file of known failures.")]
-Timeout = Annotated[float | None, typer.Option(help="Seconds that one call may take (120).")]
-Sanitize = Annotated[
-    str | None,
-    typer.Option(
-        help="Run under a compute-sanitizer tool: memcheck, racecheck, initcheck or synccheck."
-    ),
-]
-Settings = Annotated[
-    list[str] | None, typer.Option("--set", help="An option or declaration, as KEY=VALUE.")
-]
-Device = Annotated[str | None, typer.Option(help="A torch device: cpu, cuda or cuda:N.")]
-Spec = Annotated[str, typer.Argument(metavar="KERNEL", help="FILE.py:function or module:function.")]
-
-_REPORT = Path("bitparity-report")
 
 
 @app.command()
@@ -58,20 +52,35 @@ def run(
         str | None, typer.Option(help="A folder of .cu files in place of the shipped ones.")
     ] = None,
     workers: Workers = None,
-    out: Out = _REPORT,
+    out: Out = REPORT,
     seed: Seed = 0,
     skip: Skip = None,
     known_failures: Known = None,
     timeout: Timeout = None,
     sanitize: Sanitize = None,
+    shard: Shard = None,
+    gateways: Gateways = None,
+    proxies: Proxies = None,
 ) -> None:
     """Check the in-tree CUDA kernels, or an installed library."""
-    from bitparity.conformance.cli.running import Job, run_suite
+    from bitparity.conformance.cli.job import Job
+    from bitparity.conformance.cli.running import run_suite
     from bitparity.conformance.selection import Selection
 
     selection = Selection(target=target, profile=profile, sources=kernels, libraries=library or ())
     job = Job(
-        pattern, tensors, workers, out, seed, skip or (), known_failures or (), timeout, sanitize
+        pattern,
+        tensors,
+        workers,
+        out,
+        seed,
+        skip or (),
+        known_failures or (),
+        timeout,
+        sanitize,
+        shard,
+        gateways or (),
+        proxies or (),
     )
     raise typer.Exit(run_suite(selection, job))
 
@@ -87,28 +96,43 @@ def check(
     contract: Annotated[
         str | None, typer.Option(help="The contract, unless the kernel names its own.")
     ] = None,
-    settings: Settings = None,
+    keywords: Keywords = None,
     device: Device = None,
     profile: Profile = "quick",
     pattern: Pattern = None,
     tensors: Tensors = None,
-    workers: Workers = 1,
-    out: Out = _REPORT,
+    workers: Workers = None,
+    out: Out = REPORT,
     seed: Seed = 0,
     skip: Skip = None,
     known_failures: Known = None,
     timeout: Timeout = None,
     sanitize: Sanitize = None,
+    shard: Shard = None,
+    gateways: Gateways = None,
+    proxies: Proxies = None,
 ) -> None:
     """Check your own kernels."""
-    from bitparity.conformance.cli.running import Job, run_suite
+    from bitparity.conformance.cli.job import Job
+    from bitparity.conformance.cli.running import run_suite
     from bitparity.conformance.selection import Selection
 
     selection = Selection(
-        profile=profile, specs=specs, contract=contract, settings=settings or (), device=device
+        profile=profile, specs=specs, contract=contract, keywords=keywords or (), device=device
     )
     job = Job(
-        pattern, tensors, workers, out, seed, skip or (), known_failures or (), timeout, sanitize
+        pattern,
+        tensors,
+        workers,
+        out,
+        seed,
+        skip or (),
+        known_failures or (),
+        timeout,
+        sanitize,
+        shard,
+        gateways or (),
+        proxies or (),
     )
     raise typer.Exit(run_suite(selection, job))
 
@@ -116,7 +140,7 @@ def check(
 @app.command()
 def new(
     contract: str,
-    settings: Settings = None,
+    keywords: Keywords = None,
     cuda: Annotated[
         bool, typer.Option("--cuda", help="Print a .cu file instead of Python.")
     ] = False,
@@ -124,23 +148,25 @@ def new(
     """Print a stub of a kernel for a contract."""
     from bitparity.conformance.cli.stubs import stub
 
-    typer.echo(stub(contract, settings or (), cuda), nl=False)
+    typer.echo(stub(contract, keywords or (), cuda), nl=False)
 
 
 @app.command()
 def identify(
     spec: Spec,
-    operation: Annotated[str, typer.Argument(help="quantize, cast or pack.")] = "quantize",
-    settings: Settings = None,
+    operation: Annotated[
+        str, typer.Argument(help="quantize, cast, decode, pack, unpack or a GEMM contract.")
+    ] = "quantize",
+    keywords: Keywords = None,
     device: Device = None,
 ) -> None:
-    """Find which recipe and layout a kernel follows."""
-    from bitparity.conformance import identification
-    from bitparity.conformance.key_values import parse_settings
+    """Find which recipe and layout, or which accumulation, a kernel follows."""
+    from bitparity import conformance
+    from bitparity.conformance.key_values import parse_keywords
     from bitparity.conformance.loading import load_function
 
-    found = identification.identify(
-        load_function(spec), operation, **{"device": device} | parse_settings(settings or ())
+    found = conformance.identify(
+        load_function(spec), operation, **{"device": device} | parse_keywords(keywords or ())
     )
     typer.echo(str(found))
     raise typer.Exit(0 if found.matches else 1)
@@ -161,10 +187,51 @@ def replay(
     raise typer.Exit(replay_in_a_process(path, kernel, device, timeout))
 
 
+@app.command()
+def bench(
+    specs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KERNEL...]", help="Your own kernels, as for `check`."),
+    ] = None,
+    target: Annotated[str, typer.Option(help="auto, cuda, cuda:N or host.")] = "auto",
+    pattern: Annotated[str | None, typer.Option("-k", help="Part of a job's name.")] = None,
+    size: Annotated[
+        int | None, typer.Option(help="Rows and columns of an input (16384 on a GPU).")
+    ] = None,
+    peers: Annotated[bool, typer.Option(help="Time other libraries too.")] = True,
+    contract: Annotated[str | None, typer.Option(help="As for `check`.")] = None,
+    keywords: Keywords = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the times and results.")] = None,
+) -> None:
+    """Check kernels, then time them beside a device copy and their peers."""
+    from bitparity.conformance.cli.benching import run_bench
+    from bitparity.conformance.selection import Selection
+
+    selection = Selection(target, specs=specs or (), contract=contract, keywords=keywords or ())
+    raise typer.Exit(run_bench(selection, pattern, size, peers, out))
+
+
+@app.command()
+def probe(
+    target: Annotated[str, typer.Option(help="cuda, cuda:N, or host for its twins.")] = "cuda",
+    out: Annotated[Path, typer.Option(help="The file for the vectors.")] = Path("probe.npz"),
+    replay: Annotated[
+        Path | None, typer.Option(help="Read saved vectors instead, which needs no GPU.")
+    ] = None,
+) -> None:
+    """Find what a GPU's tensor cores, conversions and approximations really do."""
+    from bitparity.conformance.cli.probing import run_probe
+
+    raise typer.Exit(run_probe(target, out, replay))
+
+
 @app.command("list")
 def list_names(
     kind: Annotated[
-        str, typer.Argument(help="contracts, formats, recipes, layouts, checks, libraries or all.")
+        str,
+        typer.Argument(
+            help="contracts, formats, recipes, layouts, accumulations, checks, libraries or all."
+        ),
     ] = "all",
 ) -> None:
     """List what can be checked."""
@@ -174,11 +241,15 @@ def list_names(
 
 
 @app.command()
-def explain(name: str, settings: Settings = None) -> None:
+def explain(name: str, keywords: Keywords = None) -> None:
     """Print a contract's signature, arithmetic, edge rules, source and evidence."""
     from bitparity.conformance.cli.describing import explanation
 
-    typer.echo(explanation(name, settings or ()))
+    typer.echo(explanation(name, keywords or ()))
+
+
+for command in (inspect_command.inspect, *record_commands.COMMANDS):
+    app.command()(command)
 
 
 def main() -> None:

@@ -8,7 +8,8 @@ from bitparity.conformance.contracts.catalogue import contract_names, get_contra
 from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.wording import format_facts
-from bitparity.conformance.key_values import parse_settings
+from bitparity.conformance.key_values import parse_keywords
+from bitparity.reference.accumulations import ACCUMULATIONS
 from bitparity.reference.containers import CONTAINERS
 from bitparity.reference.errors import one_of
 from bitparity.reference.formats import FORMATS
@@ -42,6 +43,11 @@ _TABLES: dict[str, Callable[[], Rows]] = {
     "layouts": lambda: [
         (name, entry.summary, entry.evidence) for name, entry in (LAYOUTS | CONTAINERS).items()
     ],
+    "accumulations": lambda: [
+        (name, kind, model.describe(), model.evidence)
+        for name, models in ACCUMULATIONS.items()
+        for kind, model in models.items()
+    ],
     "contracts": lambda: [(name, get_contract(name).signature()) for name in contract_names()],
     "checks": _checks,
     "libraries": _libraries,
@@ -61,8 +67,8 @@ def _columns(rows: Rows) -> str:
     return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
-def explanation(name: str, settings: Sequence[str]) -> str:
-    """A recipe's, layout's or format's bare name stands for its first contract."""
+def explanation(name: str, keywords: Sequence[str]) -> str:
+    """The bare name of a recipe, layout, format or accumulation stands for its first contract."""
     for family, table in (
         ("quantize", RECIPES),
         ("pack", LAYOUTS),
@@ -71,7 +77,10 @@ def explanation(name: str, settings: Sequence[str]) -> str:
     ):
         if name in table:
             name = f"{family}/{name}"
-    contract = get_contract(name, parse_settings(settings))
+    if name in ACCUMULATIONS:
+        operands = next(iter(ACCUMULATIONS[name])).replace("fp8", "e4m3fn")
+        name, keywords = "gemm/fp8", [f"accumulation={name}", f"a_format={operands}", *keywords]
+    contract = get_contract(name, parse_keywords(keywords))
     sections = [
         ("Signature", [contract.signature(), *contract.describe_ports()]),
         *contract.explain(),

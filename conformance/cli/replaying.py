@@ -11,6 +11,8 @@ from bitparity.conformance import saved
 from bitparity.conformance.inputs.plan import Case
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.plugin import DEFAULT_TIMEOUT
+from bitparity.conformance.settings import Settings, checked_timeout
+from bitparity.reference.arrays import FLOAT_DTYPES
 from bitparity.reference.errors import BitparityError, InputError, one_of
 from bitparity.reports.text import counts_sentence, describe, printable, title
 
@@ -26,9 +28,7 @@ def replay_in_a_process(
     path: Path, spec: str | None, device: str | None, timeout: float | None
 ) -> int:
     saved.load(path)
-    seconds = DEFAULT_TIMEOUT if timeout is None else timeout
-    if not 0 < seconds < 1e6:
-        raise InputError(f"timeout is {timeout}; give seconds above 0, up to a week.")
+    seconds = checked_timeout(DEFAULT_TIMEOUT if timeout is None else timeout)
     process = multiprocessing.get_context("spawn").Process(
         target=_replay, args=(path, spec, device, seconds)
     )
@@ -51,19 +51,18 @@ def _replay(path: Path, spec: str | None, device: str | None, timeout: float) ->
     from bitparity.conformance.calling.caller import require_setup
     from bitparity.conformance.calling.manners import MANNERS
     from bitparity.conformance.engine import run_check
-    from bitparity.conformance.settings import Settings
 
     try:
         header, inputs = saved.load(path)
         kernel = _kernel(header, spec or _located(header.origin, path), device or header.device)
         require_setup(kernel)
         manner = MANNERS[one_of("manner", header.manner, MANNERS)]
-        if next(iter(inputs), "") not in (
-            port.name for port in (*kernel.contract.input_ports, *kernel.contract.output_ports)
-        ):
+        # These are not the arguments' names where a contract packs or joins its inputs.
+        needed = kernel.contract.smallest_inputs(FLOAT_DTYPES["float16"])
+        if not needed.keys() <= inputs.keys():
             raise InputError(
-                f"{path} holds {', '.join(inputs) or 'nothing'}, which {header.contract} "
-                f"does not take."
+                f"{path} holds {', '.join(inputs) or 'nothing'}, but {header.contract} takes "
+                f"{', '.join(needed)}."
             )
     except BitparityError as error:
         print(f"bitparity: {printable(str(error))}", file=sys.stderr)

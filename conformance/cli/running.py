@@ -5,42 +5,28 @@ import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pytest
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from bitparity.conformance import suite
 from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.checks.table import checks_for
+from bitparity.conformance.cli import job as jobs
+from bitparity.conformance.cli.job import Job
 from bitparity.conformance.cli.sanitizer import sanitized_workers
 from bitparity.conformance.environment import machine_of
-from bitparity.conformance.inputs.tensors import locate
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.plugin import RECORDER
+from bitparity.conformance.plugin.sharding import parse_shard
 from bitparity.conformance.selection import Selection
 from bitparity.reference.errors import InputError, SetupError, unknown_name
 from bitparity.reports.record import Record
-from bitparity.reports.text import printable, summarize
+from bitparity.reports.summary import render_terminal
+from bitparity.reports.text import printable
 
-_MOST_WORKERS_UNASKED = 8
 _INTERRUPTED = 130
-
-
-@dataclass(frozen=True)
-class Job:
-    pattern: str | None
-    tensors: str | None
-    workers: int | None
-    out: Path
-    seed: int
-    skip: Sequence[str]
-    known_failures: Sequence[Path]
-    timeout: float | None
-    sanitize: str | None
 
 
 class _Display:
@@ -50,11 +36,13 @@ class _Display:
         self.progress = progress
         self.task = progress.add_task("starting", total=None)
         self.failed = 0
+        self.started: set[Any] = set()
         self.problems: list[str] = []
         self.record: Record | None = None
         self.interrupted = False
 
-    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
+        self.started.add(node)
         self.progress.update(self.task, total=len(ids), description=self._description())
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -63,6 +51,24 @@ class _Display:
             self.progress.update(self.task, advance=1, description=self._description())
         elif report.failed:
             self.problems.append(f"{report.nodeid}\n{report.longreprtext}")
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.problems.append(f"a worker cannot collect the checks: {report.longreprtext}")
+
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        # xdist would replace such a worker for ever.
+        if error and node not in self.started:
+            where = node.gateway.spec.ssh or node.gateway.spec.socket or node.gateway.id
+            raise SetupError(
+                f"the worker {where} did not start ({_last_line(error)}); see that its Python "
+                f"can import bitparity and the kernels"
+            )
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        error = excinfo.value
+        unnamed = f"a worker failed, or cannot be reached ({excinfo.typename}: {_last_line(error)})"
+        self.problems.append(f"{error if isinstance(error, SetupError) else unnamed}.")
 
     def _description(self) -> str:
         return f"{self.failed} failed" if self.failed else "checking"
@@ -74,15 +80,12 @@ class _Display:
         self.record = getattr(config.pluginmanager.get_plugin(RECORDER), "record", None)
 
 
+def _last_line(error: object) -> str:
+    return str(error).strip().rpartition("\n")[2]
+
+
 def run_suite(selection: Selection, job: Job) -> int:
-    kernels = selection.kernels()
-    _require_one_runnable(kernels)
-    _require_a_match(job.pattern, kernels)
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    workers = job.workers or min(cores, _MOST_WORKERS_UNASKED)
-    arguments = _pytest_arguments(selection, job)
+    arguments = jobs.pytest_arguments(selection, job)
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),
@@ -92,38 +95,55 @@ def run_suite(selection: Selection, job: Job) -> int:
     chatter, complaints = io.StringIO(), io.StringIO()
     # pytest redirects the process's own stderr, so the bar draws on a copy of it.
     with (
+        _workers(selection, job) as worker_arguments,
         os.fdopen(os.dup(2), "w") as terminal,
         Progress(
             *columns, console=Console(file=terminal), redirect_stdout=False, redirect_stderr=False
         ) as progress,
-        sanitized_workers(job.sanitize, kernels, workers) as worker_arguments,
-        _environment(
-            OMP_NUM_THREADS=os.environ.get("OMP_NUM_THREADS", str(max(cores // workers, 1)))
-        ),
         contextlib.redirect_stdout(chatter),
         contextlib.redirect_stderr(complaints),
     ):
         display = _Display(progress)
         status = pytest.main([*arguments, *worker_arguments], plugins=[display])
-        progress.update(display.task, visible=display.record is not None)
-    record = display.record
-    if record is None:
-        raise InputError(
-            complaints.getvalue().strip().removeprefix("ERROR: ") or chatter.getvalue()
-        )
+        record = display.record
+        progress.update(display.task, visible=bool(record and record.results))
+    problems = "\n".join(dict.fromkeys(display.problems))
+    if record is None or not (record.results or display.interrupted):
+        nothing = "the workers found no check to run; see -k and --shard." if record else ""
+        said = complaints.getvalue().strip().removeprefix("ERROR: ")
+        raise InputError(problems or said or nothing or chatter.getvalue())
     if not record.complete and not display.interrupted:
-        print(printable("\n".join(display.problems) or chatter.getvalue()), file=sys.stderr)
-    print(
-        printable(
-            "\n".join(
-                [*record.environment.caveats, summarize(record.results, job.out, record.complete)]
-            )
-        )
-    )
-    print(printable(f"Report: {job.out / 'index.html'}"))
+        print(printable(problems or chatter.getvalue()), file=sys.stderr)
+    print(render_terminal(record, job.out))
     if display.interrupted:
         return _INTERRUPTED
     return 0 if record.passed and status == pytest.ExitCode.OK else 1
+
+
+@contextlib.contextmanager
+def _workers(selection: Selection, job: Job) -> Iterator[list[str]]:
+    """The arguments that start the workers, once all that can be is checked here."""
+    if job.gateways:
+        # This machine may have neither the GPU nor the kernels' libraries.
+        with _environment():
+            spread = ["--parity-spread"] if jobs.may_spread(selection) else []
+            yield [*jobs.gateway_arguments(job), *spread]
+        return
+    if job.proxies:
+        raise InputError("--px only carries workers; add --tx 'N*popen//via=ID'.")
+    kernels = selection.kernels()
+    _require_one_runnable(kernels)
+    selected = _count_matches(job.pattern, kernels)
+    if job.shard is not None and parse_shard(job.shard)[1] > selected:
+        raise InputError(f"shard is {job.shard!r}, but only {selected} checks are selected.")
+    gpus = jobs.gpus_to_spread_over(selection, kernels)
+    workers = job.workers or jobs.default_workers(selection, gpus)
+    threads = os.environ.get("OMP_NUM_THREADS", str(max(jobs.usable_cores() // workers, 1)))
+    with (
+        sanitized_workers(job.sanitize, kernels, workers) as arguments,
+        _environment(OMP_NUM_THREADS=threads),
+    ):
+        yield [*arguments, *(["--parity-spread"] if gpus > 1 else [])]
 
 
 def _require_one_runnable(kernels: Sequence[Kernel]) -> None:
@@ -139,9 +159,10 @@ def _require_one_runnable(kernels: Sequence[Kernel]) -> None:
     raise problems[0]
 
 
-def _require_a_match(pattern: str | None, kernels: Sequence[Kernel]) -> None:
-    if not pattern:
-        return
+def _count_matches(pattern: str | None, kernels: Sequence[Kernel]) -> int:
+    ids = [f"{kernel.id}:{check}" for kernel in kernels for check in checks_for(kernel.contract)]
+    if not pattern or pattern in ids:
+        return 1 if pattern else len(ids)
     from _pytest.mark.expression import Expression
 
     try:
@@ -150,73 +171,20 @@ def _require_a_match(pattern: str | None, kernels: Sequence[Kernel]) -> None:
         raise InputError(
             f"-k is {pattern!r}, which is no id and no pytest expression ({error})."
         ) from None
-    ids = [
-        f"{kernel.id}:{check}".lower()
-        for kernel in kernels
-        for check in checks_for(kernel.contract)
-    ]
-    if not any(expression.evaluate(_found_in(each)) for each in ids):
-        names = dict.fromkeys(kernel.contract.name for kernel in kernels)
-        raise InputError(f"-k selects nothing: {unknown_name('contract', pattern, names)}")
+    if count := sum(expression.evaluate(_found_in(each.lower())) for each in ids):
+        return count
+    names = dict.fromkeys(kernel.contract.name for kernel in kernels)
+    raise InputError(f"-k selects nothing: {unknown_name('contract', pattern, names)}")
 
 
 def _found_in(text: str) -> Any:
     return lambda word, **keywords: word.lower() in text
 
 
-def _pytest_arguments(selection: Selection, job: Job) -> list[str]:
-    options: dict[str, Any] = {
-        "target": selection.target,
-        "profile": selection.profile,
-        "kernels": selection.sources,
-        "library": selection.libraries,
-        "check": selection.specs,
-        "contract": selection.contract,
-        "set": selection.settings,
-        "device": selection.device,
-        "tensors": None if job.tensors is None else locate(job.tensors),
-        "out": job.out,
-        "seed": job.seed,
-        "skip": job.skip,
-        "known-failures": job.known_failures,
-        "timeout": job.timeout,
-    }
-    folder = Path(suite.__file__).parent
-    return [
-        str(folder / "test_kernels.py"),
-        # None of the surrounding project's configuration, conftest files or plugins applies.
-        *(
-            "-c",
-            os.devnull,
-            f"--rootdir={folder}",
-            "--noconftest",
-            "--import-mode=importlib",
-            "--assert=plain",
-        ),
-        *("-p", "xdist.plugin", "-p", "bitparity.conformance.plugin", "-p", "no:cacheprovider"),
-        *("-p", "no:faulthandler", "-p", "no:warnings", "-qq", "--tb=short"),
-        "--dist=worksteal",
-        "--max-worker-restart=1000000",
-        *(["-k", job.pattern] if job.pattern else []),
-        *(
-            f"--parity-{name}={value}"
-            for name, values in options.items()
-            for value in (values if isinstance(values, list | tuple) else [values])
-            if value is not None
-        ),
-    ]
-
-
 @contextlib.contextmanager
 def _environment(**more: str) -> Iterator[None]:
-    changes = {
-        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        "PYTEST_ADDOPTS": "",
-        "PYTEST_PLUGINS": "",
-        **more,
-    }
     before = dict(os.environ)
-    os.environ.update(changes)
+    os.environ.update(jobs.ISOLATION | more)
     try:
         yield
     finally:

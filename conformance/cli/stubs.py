@@ -4,14 +4,20 @@ import json
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from bitparity.conformance.contracts.base import Contract
 from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.key_values import parse_settings
+from bitparity.conformance.contracts.gemm.base import Gemm
+from bitparity.conformance.contracts.options import VALUE_DTYPES
+from bitparity.conformance.contracts.ports import cuda_names
+from bitparity.conformance.key_values import parse_keywords
+from bitparity.reference.arrays import FLOAT_DTYPES, DType
 from bitparity.reports.text import options_text
 
 
-def stub(name: str, settings: Sequence[str], cuda: bool) -> str:
-    contract = get_contract(name, parse_settings(settings))
+def stub(name: str, keywords: Sequence[str], cuda: bool) -> str:
+    contract = get_contract(name, parse_keywords(keywords))
     function = re.sub(r"\W", "_", contract.name)
     return _cuda_stub(contract, function) if cuda else _python_stub(contract, function)
 
@@ -36,34 +42,21 @@ def _python_stub(contract: Contract, function: str) -> str:
 
 
 def _cuda_stub(contract: Contract, function: str) -> str:
-    inputs = [port for port in contract.input_ports if port.name != "shape"]
-    taken = [port.name for port in inputs]
-    names = [
-        *taken,
-        *(f"{p.name}_out" if p.name in taken else p.name for p in contract.output_ports),
-    ]
-    types = [
-        "T"
-        if port.name in ("x", "values")
-        else "float"
-        if "float32" in port.description
-        else "int32_t"
-        if "int32" in port.description
-        else "uint8_t"
-        for port in (*inputs, *contract.output_ports)
-    ]
+    inputs = [port.name for port in contract.input_ports if port.name != "shape"]
+    names = cuda_names(inputs, (port.name for port in contract.output_ports))
+    types = _types(contract)
     parameters = [
         f"{'const ' if i < len(inputs) else ''}{t}* {n}"
         for i, (t, n) in enumerate(zip(types, names, strict=True))
     ]
     sizes = (
-        ["experts"] * contract.experts + ["rows", "cols"] if not contract.elementwise else ["numel"]
+        ["numel"] if contract.elementwise else [*["experts"] * contract.experts, *contract.sizes]
     )
-    settings = {"contract": contract.name, **contract.options}
+    annotated = {"contract": contract.name, **contract.options}
     lines = [
         *(f"// {line}" for line in contract.describe_ports()),
         "",
-        *(f"// bitparity: {key} = {json.dumps(value)}" for key, value in settings.items()),
+        *(f"// bitparity: {key} = {json.dumps(value)}" for key, value in annotated.items()),
         (
             f'// bitparity: launch = "{function}<T><<<ceil_div(numel, 256), '
             f'256>>>({", ".join(names + sizes)})"'
@@ -77,3 +70,28 @@ def _cuda_stub(contract: Contract, function: str) -> str:
         "}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _types(contract: Contract) -> list[str]:
+    """`T` is the type of the values. Any other float narrower than float32 is given as its bits."""
+    one, other = (_dtypes(contract, FLOAT_DTYPES[name]) for name in ("float16", "bfloat16"))
+    is_t = [first != second for first, second in zip(one, other, strict=True)]
+    result = one[-len(contract.output_ports)]
+    if isinstance(contract, Gemm):
+        is_t = [dtype == result and dtype.name in VALUE_DTYPES for dtype in one]
+    elif contract.output_ports[0].name == "values":
+        is_t[-1] = True
+
+    def spelt(dtype: DType) -> str:
+        unsigned = "" if dtype.kind == "i" else "u"
+        return "float" if dtype == np.float32 else f"{unsigned}int{8 * dtype.itemsize}_t"
+
+    return ["T" if follows else spelt(dtype) for dtype, follows in zip(one, is_t, strict=True)]
+
+
+def _dtypes(contract: Contract, values: DType) -> list[DType]:
+    """Of the arrays that a kernel takes, and then of those that it gives."""
+    inputs = contract.smallest_inputs(values)
+    given = [each.dtype for each in contract.arguments(inputs) if not isinstance(each, tuple)]
+    stored = contract.storage(inputs)
+    return [*given, *(stored[port.name].dtype for port in contract.output_ports)]

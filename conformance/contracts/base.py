@@ -2,23 +2,28 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from bitparity.conformance.acceptance import Comparison, exact
 from bitparity.conformance.contracts.options import VALUE_DTYPES
 from bitparity.conformance.contracts.ports import Port, Storage, WrongSignature
-from bitparity.conformance.inputs.plan import Case, Inputs, Plan
+from bitparity.conformance.inputs.plan import Case, Inputs, Plan, ordinary_values
+from bitparity.conformance.inputs.shapes import awkward_shapes
+from bitparity.conformance.shrinking import Cut, cuts_of_first
 from bitparity.reference.arrays import Array, DType, Shape
 from bitparity.reports.record import Line
 
+Given = TypeVar("Given")
 Outputs = Mapping[str, Array]
 Section = tuple[str, list[str]]
 
-VALUE_CHECKS = ("boundaries", "tiny", "nonfinite", "exhaustive")
+# The checks whose few crafted inputs tell one arithmetic from another.
+EDGE_CHECKS = ("boundaries", "tiny", "nonfinite")
+VALUE_CHECKS = (*EDGE_CHECKS, "exhaustive")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +43,8 @@ class Contract(ABC):
     takes_values: ClassVar[bool] = True
     # Whether each element is handled alone, so that any rank will do.
     elementwise: ClassVar[bool] = False
+    # How many of the first inputs hold the data, which shrinking sets to zero.
+    operands: ClassVar[int] = 1
 
     @property
     def id(self) -> str:
@@ -63,6 +70,11 @@ class Contract(ABC):
         return 1, 1
 
     @property
+    def sizes(self) -> dict[str, int]:
+        """The sizes of a problem, after any experts, and what each is a multiple of."""
+        return dict(zip(("rows", "cols"), self.grain, strict=True))
+
+    @property
     def rows_are_independent(self) -> bool:
         """Whether a row's outputs are the same whatever other rows there are."""
         return True
@@ -71,6 +83,11 @@ class Contract(ABC):
     def stacks(self) -> bool:
         """Whether repeating every argument along its first axis repeats every output likewise."""
         return True
+
+    @property
+    def stacked_along(self) -> Mapping[str, int | None]:
+        """Ports that repeat along another axis, or along none: such an output goes unchecked."""
+        return {}
 
     @property
     def may_refuse(self) -> bool:
@@ -84,6 +101,9 @@ class Contract(ABC):
     @property
     @abstractmethod
     def output_ports(self) -> tuple[Port, ...]: ...
+
+    def by_name(self, arguments: Iterable[Given]) -> dict[str, Given]:
+        return dict(zip((port.name for port in self.input_ports), arguments, strict=True))
 
     def signature(self) -> str:
         def listed(ports: tuple[Port, ...]) -> str:
@@ -110,6 +130,29 @@ class Contract(ABC):
     def from_values(self, x: Array) -> Inputs:
         """Valid inputs made from any float array of a valid shape."""
 
+    def fitted(self, device: str, declared: Mapping[str, Any]) -> "Contract":
+        """The contract for a kernel that runs on `device` and declares this about itself."""
+        return self
+
+    def shape_of(self, inputs: Inputs) -> Shape:
+        """Any experts, then `sizes`."""
+        return next(iter(inputs.values())).shape
+
+    def ordinary(self, shape: Shape, dtype: DType) -> Inputs:
+        """`shape` is a problem's, or its first input's."""
+        return self.from_values(ordinary_values(shape, dtype))
+
+    def smallest_inputs(self, dtype: DType) -> Inputs:
+        """Enough to show the inputs' names and types."""
+        return self.ordinary((*[1] * self.experts, *self.sizes.values()), dtype)
+
+    def awkward_shapes(self, plan: Plan, any_rank: bool) -> list[Shape]:
+        return awkward_shapes(plan, any_rank)
+
+    def cuts(self, inputs: Inputs, grain: tuple[int, int]) -> list[Cut]:
+        """One for each of `shape_of`."""
+        return cuts_of_first(inputs, grain)
+
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         """The fixed inputs of one of `value_checks`."""
         return iter(())
@@ -124,9 +167,7 @@ class Contract(ABC):
 
     def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
         """The inverse of `arguments`, for a call that somebody else made."""
-        inputs = {
-            port.name: np.asarray(a) for port, a in zip(self.input_ports, arguments, strict=True)
-        }
+        inputs: Inputs = self.by_name(np.asarray(argument) for argument in arguments)
         name, main = next(iter(inputs.items()))
         if self.takes_values and main.dtype.name not in self.dtypes:
             raise WrongSignature(
@@ -163,6 +204,10 @@ class Contract(ABC):
         """What a correct kernel returns."""
         storage = self.storage(inputs)
         return {name: storage[name].write(codes) for name, codes in self.expected(inputs).items()}
+
+    def as_matrix(self, output: str, array: Array) -> Array:
+        """An array of an output's shape, turned to lie along the first input's rows and columns."""
+        return array
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         """The numbers that lead to one element of an output."""

@@ -9,12 +9,17 @@ from bitparity.conformance.contracts.cast import Cast
 from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
-from bitparity.conformance.contracts.fused_cast import FusedCast
+from bitparity.conformance.contracts.fused.table import OPERATIONS, fused_contract, fused_fields
+from bitparity.conformance.contracts.gemm.block_scaled import BlockScaledGemm
+from bitparity.conformance.contracts.gemm.contiguous import ContiguousGemm
+from bitparity.conformance.contracts.gemm.scaled import ScaledGemm
+from bitparity.conformance.contracts.gemm.weight_only import WeightOnlyGemm
 from bitparity.conformance.contracts.gptq import GptqCheckpoint
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.contracts.scale_rules import SCALE_RULES, scale_contract, scale_fields
+from bitparity.conformance.contracts.statistics import Statistics
 from bitparity.reference.containers import CONTAINERS
 from bitparity.reference.errors import InputError, unknown_name
 from bitparity.reference.formats import FORMATS, get_format
@@ -49,10 +54,25 @@ def _layout_family(
     return Family(make, fields, lambda: [*LAYOUTS, *containers])
 
 
+_GEMMS: dict[str, type[ScaledGemm | WeightOnlyGemm | BlockScaledGemm]] = {
+    "fp8": ScaledGemm,
+    "int8": ScaledGemm,
+    "weight_only": WeightOnlyGemm,
+    "block_scaled": BlockScaledGemm,
+}
+
+
+def _gemm(name: str, **fields: Any) -> Contract:
+    is_contiguous = fields["options"].get("experts") == "contiguous"
+    return (ContiguousGemm if is_contiguous else _GEMMS[name.partition("/")[2]])(
+        name=name, **fields
+    )
+
+
 FAMILIES = {
     "cast": Family(Cast, Cast.fields_from, _cast_formats),
     "decode": Family(Decode, Decode.fields_from, _cast_formats),
-    "fused": Family(FusedCast, FusedCast.fields_from, lambda: ["cast"]),
+    "fused": Family(fused_contract, fused_fields, OPERATIONS.keys),
     "quantize": Family(Quantize, Quantize.fields_from, RECIPES.keys),
     "dequantize": Family(Dequantize, Dequantize.fields_from, RECIPES.keys),
     "scale": Family(scale_contract, scale_fields, SCALE_RULES.keys),
@@ -60,7 +80,13 @@ FAMILIES = {
         Pack, PackBlocks, [n for n, c in CONTAINERS.items() if not c.decode_only]
     ),
     "unpack": _layout_family(Unpack, UnpackBlocks, list(CONTAINERS)),
+    "gemm": Family(
+        _gemm,
+        lambda subject, options: _GEMMS[subject].fields_from(subject, options),
+        _GEMMS.keys,
+    ),
     "checkpoint": Family(GptqCheckpoint, GptqCheckpoint.fields_from, lambda: ["gptq"]),
+    "stats": Family(Statistics, Statistics.fields_from, lambda: ["tensor"]),
 }
 # Users' own contracts, by their full names.
 REGISTERED: dict[str, Family] = {}

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bitparity.conformance.contracts import wording
-from bitparity.conformance.contracts.base import Contract, Section
+from bitparity.conformance.contracts.base import EDGE_CHECKS, Contract, Section
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.ports import Port, Storage
 from bitparity.conformance.display import value_line
@@ -22,7 +22,6 @@ from bitparity.reference.tensor_scale_rules import (
     DELAYED_RULES,
     MOST_MARGIN,
     DelayedRule,
-    fp8_format,
 )
 from bitparity.reports.record import Line
 
@@ -45,9 +44,7 @@ class DelayedUpdate(Contract):
         rule = DELAYED_RULES[subject]
         return {
             "rule": rule,
-            "format": get_format(
-                options.take("format", "e4m3fn", lambda value: fp8_format(value).name)
-            ),
+            "format": options.fp8_format(),
             "amax_choice": options.choice("amax_choice", rule.amax_choice, AMAX_CHOICES),
             "margin": options.take(
                 "margin", 0, lambda value: whole_number("margin", value, 0, MOST_MARGIN)
@@ -56,7 +53,7 @@ class DelayedUpdate(Contract):
 
     @property
     def value_checks(self) -> tuple[str, ...]:
-        return "boundaries", "tiny", "nonfinite"
+        return EDGE_CHECKS
 
     @property
     def rows_are_independent(self) -> bool:

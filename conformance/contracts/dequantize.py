@@ -104,9 +104,12 @@ class Dequantize(BlockScaled):
             "values": Storage(get_format(self.out_dtype), inputs["codes"].shape, of_values=True)
         }
 
+    def values(self, inputs: Inputs) -> Array:
+        """In float32. A static recipe has no scales among its inputs."""
+        return dequantize(Quantized(recipe=self.rule, **{"scales": np.ones(())} | inputs))
+
     def expected(self, inputs: Inputs) -> dict[str, Array]:
-        values = dequantize(Quantized(recipe=self.rule, **{"scales": np.ones(())} | inputs))
-        return {"values": narrowed_codes(values, self.out_dtype, self.narrowing)}
+        return {"values": narrowed_codes(self.values(inputs), self.out_dtype, self.narrowing)}
 
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
         (values,) = super().compare(inputs, actual)

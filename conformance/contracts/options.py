@@ -4,8 +4,10 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from bitparity.reference.errors import flag, one_of, unknown_name
+from bitparity.reference.formats import Format, get_format
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout as get_layout
+from bitparity.reference.tensor_scale_rules import fp8_format
 
 VALUE_DTYPES = ("float32", "float16", "bfloat16")
 
@@ -32,6 +34,10 @@ class Options:
 
     def layout(self, name: str, default: str) -> Layout:
         return get_layout(self.take(name, default, lambda value: get_layout(value).name))
+
+    def fp8_format(self) -> Format:
+        """One of the two that TransformerEngine scales to."""
+        return get_format(self.take("format", "e4m3fn", lambda value: fp8_format(value).name))
 
     def out_dtype(self) -> str:
         def read(value: object) -> str:

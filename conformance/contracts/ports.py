@@ -1,6 +1,7 @@
 """A contract's inputs and outputs, and how an output sits in memory."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,12 @@ from bitparity.reference.packing import codes_from, pack, spare_bits, unpack_wit
 class Port:
     name: str
     description: str
+
+
+def cuda_names(inputs: Sequence[str], outputs: Iterable[str]) -> list[str]:
+    """Ports' names as CUDA source and launch lines spell them."""
+    spelt = (f"{name}_out" if name in inputs else name.replace("%", "_percent") for name in outputs)
+    return [*inputs, *spelt]
 
 
 class WrongSignature(Exception):

@@ -201,14 +201,14 @@ class Quantize(BlockScaled):
             return computed_tensor_scale(inputs["x"], self.rule)[1]
         return inputs[self.given_scale] if self.given_scale else None
 
-    def _dither(self, inputs: Inputs) -> Array | None:
+    def dither(self, inputs: Inputs) -> Array | None:
         if self.own_bits:
             return np.full(inputs["x"].shape, 0.5)
         return inputs["random_bits"] / 2.0**self.random_width if self.random_width else None
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         scale = self.tensor_scale_of(inputs)
-        outputs = codes_of(run_recipe(inputs["x"], self.rule, scale, dither=self._dither(inputs)))
+        outputs = codes_of(run_recipe(inputs["x"], self.rule, scale, dither=self.dither(inputs)))
         if self.computed and scale is not None:
             outputs[str(self.recipe.tensor_scale)] = bits_of(scale)
         return outputs
@@ -216,7 +216,7 @@ class Quantize(BlockScaled):
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
         own_width = self.random_width if self.own_bits else None
         judge = StagedJudge(
-            inputs["x"], self.rule, self.tensor_scale_of(inputs), self._dither(inputs), own_width
+            inputs["x"], self.rule, self.tensor_scale_of(inputs), self.dither(inputs), own_width
         )
         return judge.compare(actual)
 

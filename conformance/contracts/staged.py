@@ -44,13 +44,6 @@ def codes_of(q: Quantized) -> dict[str, Array]:
     return outputs
 
 
-def _outside(format: Format, ends: tuple[Array, Array], actual: Array) -> Array:
-    if format.kind == "table":
-        # Its codes are not in the order of their values, and an interval's ends are neighbours.
-        return np.asarray((actual != ends[0]) & (actual != ends[1]))
-    return outside(format, ends, actual)
-
-
 class StagedJudge:
     """`own_width` is the number of random bits of a kernel that draws them itself."""
 
@@ -211,7 +204,7 @@ class StagedJudge:
     ) -> Comparison:
         format, spread = self.recipe.element_type, self.blocking.spread
         interval = ends[0]["codes"], ends[1]["codes"]
-        wrong = _outside(format, interval, actual)
+        wrong = outside(format, interval, actual)
         if scale_is_wrong.any():
             # A scale that was only stored wrongly leaves the codes as the right scale made them.
             wrong &= ~spread(scale_is_wrong) | differs(format, expected["codes"], actual)

@@ -8,7 +8,7 @@ import numpy as np
 
 from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.contracts import wording
-from bitparity.conformance.contracts.base import Contract, Outputs, Section
+from bitparity.conformance.contracts.base import EDGE_CHECKS, Contract, Outputs, Section
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.ports import Port, Storage
 from bitparity.conformance.display import value_line
@@ -18,7 +18,7 @@ from bitparity.reference import graphcore, te
 from bitparity.reference.arrays import Array, DType, Shape, bits_of, round_up
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.formats import Format, get_format
-from bitparity.reference.tensor_scale_rules import as_epsilon, float8, fp8_format
+from bitparity.reference.tensor_scale_rules import as_epsilon, float8
 from bitparity.reports.record import Line
 
 GRAPHCORE_DTYPES = ("float32", "float16")
@@ -39,7 +39,7 @@ class _OfTensor(Contract):
 
     @property
     def value_checks(self) -> tuple[str, ...]:
-        return "boundaries", "tiny", "nonfinite"
+        return EDGE_CHECKS
 
     @property
     def rows_are_independent(self) -> bool:
@@ -82,9 +82,7 @@ class CurrentScale(_OfTensor):
     @staticmethod
     def fields_from(subject: str, options: Options) -> dict[str, Any]:
         return {
-            "format": get_format(
-                options.take("format", "e4m3fn", lambda value: fp8_format(value).name)
-            ),
+            "format": options.fp8_format(),
             "epsilon": options.take("epsilon", 0.0, as_epsilon),
             "power_of_two": options.flag("power_of_two"),
         }

@@ -1,13 +1,14 @@
 """Causes that lie in how a kernel behaves, not in its arithmetic, each shown by an experiment."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from bitparity.conformance.calling import memory
+from bitparity.conformance.calling import huge, memory
 from bitparity.conformance.calling.caller import Misbehaviour
-from bitparity.conformance.calling.manners import PLAIN, POISONED
+from bitparity.conformance.calling.manners import LARGE, PLAIN, POISONED
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.diagnosis.evidence import Masks
 from bitparity.conformance.diagnosis.finding import Finding
@@ -15,6 +16,8 @@ from bitparity.conformance.examination import Examination, Observation, Raised
 from bitparity.reference.arrays import bits_of
 
 _RERUNS = 2
+# A race gets through with a chance of at most 1 in 4 each time.
+_RERUNS_TO_BLAME_A_MANNER = 8
 _RERUNS_FOR_A_RATE = 20
 
 
@@ -26,15 +29,20 @@ class Explanation:
     excused: Masks | None = None
 
 
+_UNSTEADY = Explanation(
+    Finding(
+        "nondeterministic",
+        "fault",
+        "the same input gives different results from call to call: a race, or state kept "
+        "between calls",
+    )
+)
+
+
 def explain_conduct(examination: Examination, observation: Observation) -> Explanation | None:
     try:
-        manner = observation.manner
-        if manner.cause:
-            plain = examination.observe(observation.case)
-            if plain.mismatches:
-                return explain_conduct(examination, plain)
-            declare = dict([manner.declare]) if manner.declare else {}
-            return Explanation(Finding(manner.cause, "fault", manner.blame, declare))
+        if observation.manner.cause:
+            return _by_manner(examination, observation)
         if examination.caller.framework.sees_memory:
             return _by_poison(examination, observation)
         return _by_repeating(examination, observation, observation)
@@ -42,6 +50,24 @@ def explain_conduct(examination: Examination, observation: Observation) -> Expla
         return Explanation(Finding(error.cause, "fault", str(error)))
     except (Raised, WrongSignature):
         return None
+
+
+def _by_manner(examination: Examination, observation: Observation) -> Explanation | None:
+    """A race can strike in any manner, so one takes the blame only if it alone fails, each time."""
+    case, manner = observation.case, observation.manner
+    with huge.gpu_to_ourselves(examination.caller.device) if manner is LARGE else nullcontext():
+        for rerun in range(_RERUNS_TO_BLAME_A_MANNER):
+            plain = examination.observe(case)
+            if plain.mismatches:
+                return _UNSTEADY if rerun else explain_conduct(examination, plain)
+            if not examination.observe(case, manner).mismatches:
+                return _UNSTEADY
+    arrays = [each for each in observation.comparisons if each.wrong.ndim]
+    if manner is LARGE and arrays and not any(each.mismatches for each in arrays):
+        # Every element was read and written in its place, so no index went astray.
+        return None
+    declare = dict([manner.declare]) if manner.declare else {}
+    return Explanation(Finding(manner.cause, "fault", manner.blame, declare))
 
 
 def _under(examination: Examination, observation: Observation, byte: int) -> Observation:
@@ -116,11 +142,7 @@ def _by_repeating(
         _same(observation, examination.observe(observation.case, PLAIN)) for _ in range(_RERUNS)
     ):
         return None
-    text = (
-        "the same input gives different results from call to call: a race, or state kept "
-        "between calls"
-    )
-    return Explanation(Finding("nondeterministic", "fault", text))
+    return _UNSTEADY
 
 
 def catch_rate(examination: Examination, observation: Observation) -> str:

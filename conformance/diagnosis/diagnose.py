@@ -57,7 +57,9 @@ def diagnose(examination: Examination) -> Diagnosis:
         unexcused = next(each for each in own if each.unexcused())
         plan = examination.plan_for(unexcused.observation.case)
         extra = [*battery(examination, plan), *_ordinary_twins(examination, own, plan)]
-        exhibits += [Exhibit(each, own=False) for each in extra]
+    else:
+        extra = examination.recorded
+    exhibits += [Exhibit(each, own=False) for each in extra]
     found, patterns, left = _account(examination.kernel, own, exhibits)
     theory = found.theory
     findings += _suspects_needed(theory, own) + patterns
@@ -102,7 +104,9 @@ def _ordinary_twins(
 ) -> list[Observation]:
     """Ordinary values in the shapes that failed, to tell a fault of place from one of value."""
     cases = (each.observation.case for each in own if each.unexcused())
-    shapes = dict.fromkeys(case.main.shape for case in cases if not case.is_ordinary)
+    shapes = dict.fromkeys(
+        examination.contract.shape_of(case.inputs) for case in cases if not case.is_ordinary
+    )
     return observe_all(
         examination, [examination.ordinary(shape, plan.dtype) for shape in list(shapes)[:3]]
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.calling.caller import Misbehaviour
+from bitparity.conformance.contracts.base import EDGE_CHECKS
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.examination import Examination, Observation, Raised
 from bitparity.conformance.inputs.plan import Case, Plan
@@ -61,9 +62,8 @@ def battery(examination: Examination, plan: Plan) -> list[Observation]:
         cases = [
             examination.ordinary((*experts, tiles * rows, columns), plan.dtype) for tiles in (1, 2)
         ]
-        skipped = (*examination.settings.skip, *examination.kernel.skip)
-        for check in ("boundaries", "tiny", "nonfinite"):
-            if check in examination.contract.value_checks and check not in skipped:
+        for check in EDGE_CHECKS:
+            if check in examination.contract.value_checks and not examination.skips(check):
                 cases += examination.contract.cases(check, plan)
         made[plan.dtype.name] = observe_all(examination, cases)
         # Only the latest kernel's are kept, since its checks run one after another.

@@ -13,11 +13,12 @@ import numpy as np
 
 from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.gemm.base import Gemm
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.places import Spots, places
 from bitparity.conformance.diagnosis.value_classes import CLASS_TEXTS, value_classes
-from bitparity.conformance.inputs.plan import Inputs
+from bitparity.conformance.inputs.plan import Inputs, thinned
 from bitparity.reference.arrays import Array, Shape
 from bitparity.reference.blocking import Blocking
 
@@ -43,7 +44,9 @@ class Leftover:
 
     @property
     def shape(self) -> Shape:
-        return next(iter(self.inputs.values())).shape
+        """That of the array in which places are looked for."""
+        shape = self.contract.shape_of(self.inputs)
+        return shape[:-1] if isinstance(self.contract, Gemm) else shape
 
     @cached_property
     def classes(self) -> dict[str, Array]:
@@ -52,6 +55,11 @@ class Leftover:
     def over(self, output: str, mask: Array) -> Array:
         """A mask over the first input, over an output: a scale is in it if any of its block is."""
         shape = self.comparisons[output].wrong.shape
+        lying = self.contract.as_matrix(output, np.arange(math.prod(shape)).reshape(shape))
+        if lying.shape != shape or not lying.flags.c_contiguous:
+            reached = np.zeros(lying.size, bool)
+            reached[np.broadcast_to(lying, mask.shape)[mask]] = True
+            return reached.reshape(shape)
         if shape == mask.shape:
             return mask
         if (
@@ -166,19 +174,22 @@ def _amax_position(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fi
 
 def _spots(call: Leftover) -> Spots | None:
     """The first and the last element that each mismatch stands for, if it has a place at all."""
-    flat = []
-    for name, wrong in call.wrong.items():
-        if name.startswith("padding"):
+    marked = np.zeros(call.shape, bool)
+    for name, stored in call.wrong.items():
+        # One number for the whole call has no place, but goes wrong with the parts that have one.
+        if name.startswith("padding") or (call.shape and not stored.ndim):
             continue
+        wrong = call.contract.as_matrix(name, stored)
         if wrong.ndim != len(call.shape) or any(
-            n % m for n, m in zip(call.shape, wrong.shape, strict=True)
+            n % m or not n for n, m in zip(call.shape, wrong.shape, strict=True)
         ):
             return None
-        cell = (np.array(call.shape) // wrong.shape)[:, None]
-        first = np.array(np.nonzero(wrong)) * cell
-        last = first + cell - 1
-        flat += [np.ravel_multi_index(tuple(corner), call.shape) for corner in (first, last)]
-    return Spots(call.shape, np.unique(np.concatenate(flat))) if flat else None
+        cell = [n // m for n, m in zip(call.shape, wrong.shape, strict=True)]
+        if 0 in cell:
+            return None
+        marked[tuple(slice(0, None, n) for n in cell)] |= wrong
+        marked[tuple(slice(n - 1, None, n) for n in cell)] |= wrong
+    return Spots(call.shape, np.flatnonzero(marked)) if marked.any() else None
 
 
 def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Finding | None:
@@ -187,10 +198,12 @@ def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fin
         return None
     ordinary = [call.shape for call in calls if call.is_ordinary]
     best, least = None, math.inf
-    for place in places(located[0][1]):
+    # Most places fail on a few of the spots, which spares a pass over millions.
+    few = [Spots(spots.shape, thinned(spots.flat, 1024)) for _, spots in located]
+    for place in places(few[0]):
         if place.axis == "expert" and not failing[0].contract.experts:
             continue
-        if not all(place.contains(spots).all() for _, spots in located):
+        if not all(place.contains(spots).all() for spots in (*few, *(s for _, s in located))):
             continue
         log_chance = sum(
             spots.flat.size * math.log(place.share_of(call.shape))

@@ -8,8 +8,10 @@ import numpy as np
 
 from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.gemm.base import Gemm
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, total
+from bitparity.conformance.diagnosis.sum_suspects import sum_suspects
 from bitparity.conformance.diagnosis.suspect import Suspect
 from bitparity.conformance.diagnosis.suspects import suspects_for
 from bitparity.conformance.inputs.plan import Inputs
@@ -27,12 +29,35 @@ class Theory:
     contract: Contract
     suspects: tuple[Suspect, ...] = ()
 
-    def extensions(self) -> Iterator["Theory"]:
+    def extensions(
+        self, probes: Sequence[Exhibit], exhibits: Sequence[Exhibit]
+    ) -> Iterator["Theory"]:
         taken = {suspect.aspect for suspect in self.suspects}
-        for suspect in suspects_for(self.contract):
+        for suspect in (*suspects_for(self.contract), *self._measured(probes, exhibits)):
             # Another recipe would undo the field that was changed before it.
             if suspect.aspect not in taken and not (self.suspects and suspect.aspect == "recipe"):
-                yield Theory(suspect.contract, (*self.suspects, suspect))
+                yield self._with(suspect)
+
+    def _with(self, suspect: Suspect) -> "Theory":
+        return Theory(suspect.contract, (*self.suspects, suspect))
+
+    def _measured(
+        self, probes: Sequence[Exhibit], exhibits: Sequence[Exhibit]
+    ) -> Iterator[Suspect]:
+        """Suspects whose parameters are read from the outputs."""
+        if isinstance(self.contract, Gemm):
+            product = self.contract.output_ports[0].name
+            calls = [
+                (self.prepared(probe.observation.case.inputs), each)
+                for probe in probes
+                for each in self.compare(probe)
+                if each.output == product and each.mismatches
+            ]
+            yield from sum_suspects(
+                self.contract,
+                calls,
+                lambda suspect: not any(map(self._with(suspect).wrong, (*probes, *exhibits))),
+            )
 
     def prepared(self, inputs: Inputs) -> Inputs:
         for suspect in self.suspects:
@@ -67,14 +92,14 @@ def search(contract: Contract, exhibits: Sequence[Exhibit]) -> Found:
     nothing = Theory(contract)
     best = Found(nothing, sum(total(exhibit.unexcused()) for exhibit in exhibits))
     probes = _probes(exhibits)
-    singles = _ranked(list(nothing.extensions()), probes)
+    singles = _ranked(list(nothing.extensions(probes, exhibits)), probes)
     best = _best(singles, exhibits, best)
     if best.left:
         firsts = dict.fromkeys([best.theory, *singles[:_FIRST_OF_A_PAIR]])
         for first in (theory for theory in firsts if theory.suspects):
             # What the first suspect leaves over may not show in the same calls.
             leftovers = _probes(exhibits, first)
-            pairs = _ranked(list(first.extensions()), leftovers, first)
+            pairs = _ranked(list(first.extensions(leftovers, exhibits)), leftovers, first)
             best = _best(pairs, exhibits, best)
             if not best.left:
                 break

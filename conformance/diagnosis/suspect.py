@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,11 +13,9 @@ from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arithmetic import flush
 from bitparity.reference.arrays import Array
 from bitparity.reference.casts import decode, encode
-from bitparity.reference.formats import DETERMINISTIC_ROUNDINGS, Format
+from bitparity.reference.formats import DETERMINISTIC_ROUNDINGS, FORMATS, Format
 from bitparity.reference.layout_record import ROLES, Layout
 from bitparity.reference.layouts import LAYOUTS
-
-AnyContract = TypeVar("AnyContract", bound=Contract)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +65,12 @@ def overflow_suspects(
         result = "infinity" if format.specials == "ieee" else "NaN"
         text = f"overflow gives {result} instead of saturating"
         yield convention("overflow", "nonfinite", text, changed("nonfinite"))
+
+
+def same_size(format: Format) -> Iterator[Format]:
+    for other in FORMATS.values():
+        if other != format and (other.bits, other.code_dtype) == (format.bits, format.code_dtype):
+            yield other
 
 
 def changing(name: str, change: Callable[[Array], Array]) -> Callable[[Inputs], Inputs]:

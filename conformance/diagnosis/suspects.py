@@ -9,13 +9,17 @@ from bitparity.conformance.contracts.base import Contract
 from bitparity.conformance.contracts.cast import Cast
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
-from bitparity.conformance.contracts.fused_cast import FusedCast
+from bitparity.conformance.contracts.gemm.base import Gemm
 from bitparity.conformance.contracts.gptq import GptqCheckpoint
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.conformance.contracts.ports import Storage
 from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.contracts.statistics import Statistics
+from bitparity.conformance.diagnosis.fused_suspects import fused_suspects
+from bitparity.conformance.diagnosis.gemm_suspects import gemm_suspects
 from bitparity.conformance.diagnosis.recipe_suspects import dequantize_suspects, quantize_suspects
 from bitparity.conformance.diagnosis.scale_suspects import scale_suspects
+from bitparity.conformance.diagnosis.statistics_suspects import statistics_suspects
 from bitparity.conformance.diagnosis.suspect import (
     Suspect,
     changing,
@@ -25,24 +29,24 @@ from bitparity.conformance.diagnosis.suspect import (
     other_layouts,
     overflow_suspects,
     rounding_suspects,
+    same_size,
 )
-from bitparity.reference.formats import FORMATS, Format
 
 
 def suspects_for(contract: Contract) -> Iterator[Suspect]:
     match contract:
+        case _ if contract.name.startswith("fused/"):
+            yield from fused_suspects(contract)
         case Cast():
             yield from _cast_suspects(contract)
         case Decode():
-            for other in _same_size(contract.format):
+            for other in same_size(contract.format):
                 yield _other_contract(
                     "decode",
                     other.name,
                     f"it reads the codes as {other.name}",
                     replace(contract, format=other),
                 )
-        case FusedCast():
-            yield from _fused_cast_suspects(contract)
         case Quantize():
             yield from quantize_suspects(contract)
         case Dequantize():
@@ -67,6 +71,10 @@ def suspects_for(contract: Contract) -> Iterator[Suspect]:
                     _other_contract("unpack", layout.name, f"it reads {layout.name}", contract),
                     prepare=prepare,
                 )
+        case Statistics():
+            yield from statistics_suspects(contract)
+        case Gemm():
+            yield from gemm_suspects(contract)
         case GptqCheckpoint():
             yield from _gptq_suspects(contract)
         case _:
@@ -92,19 +100,13 @@ def _other_contract(family: str, subject: str, text: str, contract: Contract) ->
     )
 
 
-def _same_size(format: Format) -> Iterator[Format]:
-    for other in FORMATS.values():
-        if other != format and (other.bits, other.code_dtype) == (format.bits, format.code_dtype):
-            yield other
-
-
 def _cast_suspects(contract: Cast) -> Iterator[Suspect]:
     format = contract.format
     yield from rounding_suspects(contract.rounding, lambda value: replace(contract, rounding=value))
     yield from overflow_suspects(
         format, contract.overflow, lambda value: replace(contract, overflow=value)
     )
-    for other in _same_size(format):
+    for other in same_size(format):
         changed = replace(contract, format=other, overflow=other.default_overflow)
         yield _other_contract("cast", other.name, f"it writes {other.name}", changed)
     yield from input_suspects(contract)
@@ -115,31 +117,3 @@ def _cast_suspects(contract: Cast) -> Iterator[Suspect]:
             lambda x: np.where(np.abs(x) < np.float32(2.0**format.emin), x * x.dtype.type(0), x),
         )
         yield Suspect("flushed-results", "subnormals", text, contract, flushed)
-
-
-def _fused_cast_suspects(contract: FusedCast) -> Iterator[Suspect]:
-    # This contract has no such options, so they are faults here.
-    for suspect in (
-        *rounding_suspects(contract.rounding, lambda value: replace(contract, rounding=value)),
-        *overflow_suspects(
-            contract.format, contract.overflow, lambda value: replace(contract, overflow=value)
-        ),
-    ):
-        yield replace(suspect, declare={})
-    for other in _same_size(contract.format):
-        if other.kind == "float":
-            yield convention(
-                "format", other.name, f"it writes {other.name}", replace(contract, format=other)
-            )
-    yield from input_suspects(contract)
-    text = "it overwrites the running amax instead of merging into it"
-    yield Suspect(
-        "amax-overwritten", "running amax", text, contract, changing("amax", np.zeros_like)
-    )
-    for cause, text, formula in (
-        ("amax-after-scaling", "amax is taken after scaling", "x * scale"),
-        ("signed-amax", "amax is the largest value, not the largest magnitude", "max(x, 0)"),
-        ("amax-in-bfloat16", "amax is rounded to bfloat16", "bf16(x)"),
-        ("amax-in-float16", "amax is rounded to float16", "fp16(x)"),
-    ):
-        yield Suspect(cause, "amax", text, replace(contract, amax_of=formula))

@@ -8,7 +8,9 @@ from bitparity.conformance.contracts.base import Contract
 from bitparity.conformance.contracts.cast import Cast
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
-from bitparity.conformance.contracts.fused_cast import FusedCast
+from bitparity.conformance.contracts.fused.cast import FusedCast
+from bitparity.conformance.contracts.fused.forward import Forward
+from bitparity.conformance.contracts.gemm.base import Gemm, K
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.inputs.elementwise import turning_points
 from bitparity.conformance.inputs.plan import Inputs, limits
@@ -16,7 +18,6 @@ from bitparity.reference.arrays import Array
 from bitparity.reference.blocking import Blocking
 from bitparity.reference.casts import decode, encode
 from bitparity.reference.formats import Format
-from bitparity.reference.quantized import Quantized, dequantize
 from bitparity.reference.quantizer import intermediates
 
 Classes = Iterator[tuple[str, Array]]
@@ -73,13 +74,27 @@ def value_classes(contract: Contract, inputs: Inputs) -> dict[str, Array]:
                 return dict(
                     _rounded(inputs["x"], inputs["x"].astype(np.float32) * inputs["scale"], format)
                 )
+            case Forward(format=Format() as format):
+                return dict(_fused(contract, inputs, format))
             case Decode(format=format):
                 return dict(_coded(inputs["codes"], format))
             case Quantize():
                 return dict(_quantized(contract, inputs))
             case Dequantize():
                 return dict(_dequantized(contract, inputs))
+            case Gemm() if len(contract.output_ports) == 1:
+                return dict(_multiplied(contract, inputs))
     return {}
+
+
+def _multiplied(contract: Gemm, inputs: Inputs) -> Classes:
+    """Over the product: the outputs that such a value takes part in."""
+    for cause, holds in (("nan", np.isnan), ("infinity", np.isinf)):
+        rows, columns = (
+            np.asarray(holds(inputs[name].astype(np.float32)).any(contract.experts + axes.index(K)))
+            for name, axes in list(contract.axes.items())[:2]
+        )
+        yield cause, rows[..., None] | columns[..., None, :]
 
 
 def _rounded(x: Array, scaled: Array, format: Format) -> Classes:
@@ -101,6 +116,11 @@ def _rounded(x: Array, scaled: Array, format: Format) -> Classes:
     distance = np.minimum(*(np.abs(magnitude - midpoints[at]) for at in (above, above - 1)))
     yield "ties", distance == 0
     yield "near-ties", np.isfinite(magnitude) & (distance <= magnitude * _NEAR)
+
+
+def _fused(contract: Forward, inputs: Inputs, format: Format) -> Classes:
+    v = contract.values(inputs)["after_rounding"].value.astype(np.float32)
+    yield from _rounded(v, v * inputs["scale"], format)
 
 
 def _quantized(contract: Quantize, inputs: Inputs) -> Classes:
@@ -153,11 +173,12 @@ def _coded(codes: Array, format: Format) -> Classes:
 def _dequantized(contract: Dequantize, inputs: Inputs) -> Classes:
     recipe = contract.rule
     yield from _coded(inputs["codes"], recipe.element_type)
-    scales = decode(inputs["scales"], recipe.scale_type)
-    spread = Blocking.of(recipe, inputs["codes"].shape).spread
-    yield "nan-scale", spread(np.isnan(scales))
-    yield "negative-scale", spread(np.signbit(scales))
-    yield "lowest-scale", spread(np.abs(scales) < 2.0 ** max(recipe.scale_type.emin, -126))
-    values = np.abs(dequantize(Quantized(recipe=recipe, **inputs)))
+    if not recipe.static:
+        scales = decode(inputs["scales"], recipe.scale_type)
+        spread = Blocking.of(recipe, inputs["codes"].shape).spread
+        yield "nan-scale", spread(np.isnan(scales))
+        yield "negative-scale", spread(np.signbit(scales))
+        yield "lowest-scale", spread(np.abs(scales) < 2.0 ** max(recipe.scale_type.emin, -126))
+    values = np.abs(contract.values(inputs))
     yield "subnormal-value", (values > 0) & (values < 2.0**-126)
     yield "overflowing-value", np.isinf(values)

@@ -17,3 +17,10 @@ def amaxes_for(check: str, limit: float, dtype: DType) -> Array:
         return np.unique(with_neighbours(narrow(edges, dtype), 1))
     steps = limit * 2.0 ** np.array([-100, -32, -31, -20, -9, -1, 0, 1, 6, 31, 32, 100])
     return np.unique(with_neighbours(narrow([*steps, 1, 1000, largest], dtype), 1))
+
+
+def earlier_amax(x: Array) -> float:
+    """As in delayed scaling, close to the amax of `x` but not current."""
+    with np.errstate(invalid="ignore"):
+        amax = float(np.abs(x.reshape(-1)[::7].astype(np.float64)).max(initial=0))
+    return amax if 2.0**-60 < amax < 2.0**60 else 1.0

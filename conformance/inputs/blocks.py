@@ -9,8 +9,8 @@ from functools import lru_cache
 import numpy as np
 
 from bitparity.conformance.inputs import elementwise
-from bitparity.conformance.inputs.elementwise import Labelled
 from bitparity.conformance.inputs.plan import (
+    Labelled,
     Plan,
     both_signs,
     fixed_generator,

@@ -1,11 +1,12 @@
 """Fixed inputs for a cast. `scale` is what the kernel multiplies by before it rounds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
 
 from bitparity.conformance.inputs.plan import (
+    Labelled,
     Plan,
     both_signs,
     limits,
@@ -16,8 +17,6 @@ from bitparity.conformance.inputs.plan import (
 from bitparity.reference.arrays import Array, DType
 from bitparity.reference.casts import decode
 from bitparity.reference.formats import Format
-
-Labelled = Iterator[tuple[str, Array]]
 
 _FLOAT32_CHUNK = 1 << 22
 

@@ -1,6 +1,7 @@
 """What an input generator is asked for, and the small tools that all of them use."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
@@ -12,10 +13,13 @@ from bitparity.conformance.settings import Profile
 from bitparity.reference.arrays import Array, DType, Shape, bits_of, round_up
 
 Inputs = dict[str, Array]
+Labelled = Iterator[tuple[str, Array]]
 
 # Checks of values use shapes that any kernel takes; only `shapes` tries awkward ones.
 _PLAIN_SHAPE = (128, 256)
 _PLAIN_EXPERTS = 2
+# Ends the label of a case that needs another shape. A refusal of that is for `shapes` to report.
+NARROW = ", in narrow rows"
 _KEPT_ELEMENTS = 1 << 19
 
 

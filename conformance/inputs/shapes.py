@@ -1,5 +1,8 @@
 """The shapes on which indexing goes wrong: empty, single, and just off a tile's edge."""
 
+from collections.abc import Sequence
+from itertools import cycle
+
 from bitparity.conformance.inputs.plan import Plan
 from bitparity.reference.arrays import Shape, round_up
 
@@ -36,8 +39,13 @@ def awkward_shapes(plan: Plan, any_rank: bool) -> list[Shape]:
         )
     )
     if plan.experts:
-        stacked = [(_EXPERTS[i % len(_EXPERTS)], *shape) for i, shape in enumerate(shapes)]
-        return [*stacked, (0, *shapes[0])]
+        return with_experts(shapes, _EXPERTS)
     if any_rank and plan.grain == (1, 1):
         shapes += [(1,), (4099,), (2, 3, 35)]
     return shapes
+
+
+def with_experts(shapes: Sequence[Shape], counts: Sequence[int]) -> list[Shape]:
+    """Each shape under one of `counts` in turn, and the first also under no expert at all."""
+    stacked = [(count, *shape) for count, shape in zip(cycle(counts), shapes)]
+    return [*stacked, (0, *shapes[0])]

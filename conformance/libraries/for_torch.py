@@ -1,4 +1,4 @@
-"""torch's own conversions, eager and under torch.compile."""
+"""torch's own conversions, eager and under torch.compile, and its GEMMs."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from bitparity.conformance.kernel import implements
+from bitparity.conformance.libraries.torch_gemms import gemm_kernels
 from bitparity.reference.formats import FORMATS
 
 _EAGER = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0", "bf16", "fp16")
@@ -28,6 +29,7 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
                 dtypes=["float32", "bfloat16"],
             )
             yield claim(_compiled(_to(dtype)))
+    yield from gemm_kernels(device)
 
 
 def _to(dtype: torch.dtype) -> Callable[[torch.Tensor], torch.Tensor]:

@@ -1,4 +1,4 @@
-"""torchao's eager MX, NVFP4 and FP8 quantisers, and its scale interleave."""
+"""torchao's eager MX, NVFP4 and FP8 quantisers, its scale interleave and its blockwise GEMM."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,6 +10,7 @@ from torchao.prototype.mx_formats import constants, mx_tensor, nvfp4_tensor, uti
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 
 from bitparity.conformance.kernel import implements
+from bitparity.conformance.libraries.torchao_gemms import gemm_kernels
 
 _ELEMENTS = {
     "mxfp8_e4m3": torch.float8_e4m3fn,
@@ -44,6 +45,7 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         yield claim(f"quantize/fp8_{name}.torchao", partial(_to_fp8, granularity=granularity))
     yield claim("pack/scale_128x4", lambda scales: utils.to_blocked(scales))
     yield claim("unpack/scale_128x4", lambda buffer, shape: utils.from_blocked(buffer, *shape))
+    yield from gemm_kernels(device)
 
 
 def _to_mx(element: object, rule: str) -> Callable[..., Any]:

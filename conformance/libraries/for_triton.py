@@ -1,4 +1,4 @@
-"""Triton's FP8 conversions: compiled on a GPU, and in its interpreter on the CPU."""
+"""Triton's FP8 conversions and its dot: compiled on a GPU, and in its interpreter on the CPU."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,6 +9,7 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
 from bitparity.conformance.kernel import implements
+from bitparity.conformance.libraries.triton_gemms import gemm_kernels
 
 _FORMATS = {"e4m3fn": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
 # The interpreter pays for each program, not for each element.
@@ -42,3 +43,4 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         cast = implements(f"cast/{format}", overflow="saturate", dtypes=dtypes, **keywords)
         yield cast(converter(None, dtype))
         yield implements(f"decode/{format}", **keywords)(converter(dtype, torch.float32))
+    yield from gemm_kernels(device)

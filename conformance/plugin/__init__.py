@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from bitparity.conformance.marker import KERNELS_ATTRIBUTE, SUITE_ATTRIBUTE
+from bitparity.conformance.plugin.workers import Seats, take_seat
 
 RECORDER = "bitparity-recorder"
 DEFAULT_TIMEOUT = 120.0
@@ -46,6 +47,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "contract": {"help": "the contract for --parity-check"},
     "set": {"action": "append", "default": [], "help": "KEY=VALUE for --parity-check"},
     "device": {"help": "the device for --parity-check"},
+    "shard": {"metavar": "I/N", "help": "run only part I of N of the checks"},
+    "spread": {"action": "store_true", "help": "show each worker one of its machine's GPUs"},
 }
 
 
@@ -60,6 +63,15 @@ class _UntilNeeded:
 
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
+        self.seats = Seats()
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        self.seats.assign(node)
+        if self.config.option.parity_known_failures:
+            from bitparity.conformance.plugin.options import send_known_failures
+
+            send_known_failures(self.config, node.workerinput)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -89,6 +101,7 @@ def recorder_of(config: pytest.Config) -> Any:
 
 def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
+        take_seat(config)
         return
     config.pluginmanager.register(_UntilNeeded(config))
     if any(
@@ -112,15 +125,13 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
     return items_for(collector, obj, kernels)
 
 
-@pytest.hookimpl(tryfirst=True)
+# After -k, -m and any other plugin have chosen.
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    # As a substring, the id of a quantiser's check would also select the dequantiser's.
-    exact = [
-        item for item in items if hasattr(item, "kernel") and item.name == config.option.keyword
-    ]
-    if exact:
-        config.hook.pytest_deselected(items=[item for item in items if item not in exact])
-        items[:] = exact
+    if any(hasattr(item, "parity_message") for item in items):
+        from bitparity.conformance.plugin.items import narrow_down
+
+        narrow_down(config, items)
 
 
 @pytest.hookimpl(wrapper=True)

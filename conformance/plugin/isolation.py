@@ -1,17 +1,15 @@
 """Surviving a kernel that takes its xdist worker down.
 
 Before each call, the worker writes the input to a file. If the worker dies, the controller
-finds it there, and xdist starts a new worker for the remaining items.
+fetches it, and xdist starts a new worker for the remaining items.
 """
 
 import faulthandler
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,9 +20,14 @@ from bitparity.conformance.display import input_failure
 from bitparity.conformance.inputs.plan import Case
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.known import apply_known_failures
+from bitparity.conformance.plugin import remains
 from bitparity.conformance.plugin.message import Message
 from bitparity.conformance.plugin.options import known_failures_of
-from bitparity.conformance.plugin.sanitizer_log import SanitizerLog
+from bitparity.conformance.plugin.sanitizer_log import (
+    SanitizerLog,
+    host_finding,
+    keeping_host_findings,
+)
 from bitparity.reports.text import describe
 
 _SPOOL = pytest.StashKey["Spool"]()
@@ -35,24 +38,19 @@ class _Call(saved.Header):
     shapes: dict[str, list[int]]
 
 
-def _folder_of(worker: Mapping[str, Any]) -> Path:
-    return Path(tempfile.gettempdir()) / f"bitparity-{worker['testrunuid']}-{worker['workerid']}"
-
-
 class Spool:
     """Outside a worker it does nothing, since nobody would be left to read it."""
 
     def __init__(self, config: pytest.Config) -> None:
         worker = getattr(config, "workerinput", None)
-        self.folder = None if worker is None else _folder_of(worker)
+        self.folder = None if worker is None else remains.folder_of(remains.folder_name(worker))
         self.timeout = config.option.parity_timeout
         self.sanitizer = SanitizerLog()
         if self.folder is not None:
             self.folder.mkdir(mode=0o700)
-            config.add_cleanup(lambda: shutil.rmtree(_folder_of(worker or {}), ignore_errors=True))
+            config.add_cleanup(partial(shutil.rmtree, self.folder, ignore_errors=True))
             self.item, self.call, self.fault = (
-                os.open(self.folder / name, os.O_CREAT | os.O_WRONLY)
-                for name in ("item", "call", "fault")
+                os.open(self.folder / name, os.O_CREAT | os.O_WRONLY) for name in remains.FILES
             )
             faulthandler.enable(self.fault, all_threads=False)
 
@@ -65,6 +63,7 @@ class Spool:
     @contextmanager
     def watching(self, kernel: Kernel, if_it_dies: Message) -> Iterator["Spool"]:
         self.kernel, self.check = kernel, if_it_dies.result.check
+        self.spooled: tuple[Case, Manner] | None = None
         if self.folder is not None:
             os.pwrite(self.item, if_it_dies.model_dump_json().encode(), 0)
             os.pwrite(self.call, b"\n", 0)
@@ -79,23 +78,25 @@ class Spool:
         if self.folder is None:
             yield
             return
-        header = saved.header_for(self.kernel, self.check, case, manner.name)
-        call = _Call(
-            **vars(header), shapes={name: list(array.shape) for name, array in case.inputs.items()}
-        )
-        fits = sum(array.nbytes for array in case.inputs.values()) <= _MOST_SPOOLED_BYTES
-        parts = [
-            call.model_dump_json().encode() + b"\n",
-            *(a.tobytes() for a in case.inputs.values()),
-        ]
-        os.pwritev(self.call, parts if fits else [b"\n"], 0)
+        if self.spooled != (case, manner):
+            self.spooled = case, manner
+            os.pwritev(self.call, self._stored(case, manner), 0)
         # Unlike a signal, this watchdog also stops C code that holds the GIL.
         faulthandler.dump_traceback_later(self.timeout, exit=True, file=self.fault)
         try:
-            yield
+            with keeping_host_findings(self.fault):
+                yield
         finally:
             faulthandler.cancel_dump_traceback_later()
             self.sanitizer.raise_for_news()
+
+    def _stored(self, case: Case, manner: Manner) -> list[bytes]:
+        if sum(array.nbytes for array in case.inputs.values()) > _MOST_SPOOLED_BYTES:
+            return [b"\n"]
+        header = saved.header_for(self.kernel, self.check, case, manner.name)
+        shapes = {name: list(array.shape) for name, array in case.inputs.items()}
+        line = _Call(**vars(header), shapes=shapes).model_dump_json().encode() + b"\n"
+        return [line, *(array.tobytes() for array in case.inputs.values())]
 
     def retire_worker(self, reason: str) -> None:
         """A poisoned CUDA context lasts as long as its process."""
@@ -106,18 +107,15 @@ class Spool:
 
 def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> None:
     """In the controller: turns xdist's notice of a dead worker into a result."""
-    folder = _folder_of(report.node.workerinput)
-    try:
-        item, call, fault = ((folder / name).read_bytes() for name in ("item", "call", "fault"))
-    except OSError:
-        return
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    item, call, fault = remains.remains_of(report.node) or (b"", b"", b"")
     if not item:
         return
     message = Message.model_validate_json(item)
-    result, last_words = message.result, fault.decode(errors="replace").partition("\n")[0]
-    if last_words.startswith("Timeout"):
+    result, said = message.result, fault.decode(errors="replace")
+    last_words = said.partition("\n")[0]
+    if finding := host_finding(said):
+        result.reason = f"The sanitiser reports: {finding}"
+    elif last_words.startswith("Timeout"):
         result.status = "timeout"
         result.reason = f"One call ran past the timeout of {config.option.parity_timeout:g} s."
     elif last_words.startswith("Fatal Python error: "):

@@ -1,6 +1,7 @@
 """One pytest item for each kernel and check."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -15,10 +16,14 @@ from bitparity.conformance.known import apply_known_failures
 from bitparity.conformance.plugin.isolation import Spool
 from bitparity.conformance.plugin.message import Message
 from bitparity.conformance.plugin.options import known_failures_of, settings_of
+from bitparity.conformance.plugin.sharding import parse_shard, share_of
+from bitparity.conformance.plugin.workers import worker_name
 from bitparity.reference.errors import BitparityError, SetupError
+from bitparity.reports.record import Environment, Scope
 from bitparity.reports.text import describe
 
 _COLLECTED = pytest.StashKey[dict[str, Kernel]]()
+_SCOPE = pytest.StashKey[Scope]()
 
 
 class CheckItem(pytest.Item):
@@ -43,15 +48,11 @@ class CheckItem(pytest.Item):
         try:
             require_setup(kernel)
         except SetupError as error:
-            return Message(
-                place=self.place, result=blank_result(kernel, self.check, "skip", str(error))
-            )
+            return self._message(Outcome(blank_result(kernel, self.check, "skip", str(error))))
         try:
             environment = environment_of(kernel, settings)
-            if_it_dies = Message(
-                place=self.place,
-                result=blank_result(kernel, self.check, "crash"),
-                environment=environment,
+            if_it_dies = self._message(
+                Outcome(blank_result(kernel, self.check, "crash")), environment
             )
             with Spool.of(self.config).watching(kernel, if_it_dies) as spool:
                 outcome = run_check(kernel, self.check, settings, spool.around_call)
@@ -68,10 +69,15 @@ class CheckItem(pytest.Item):
             known_failures_of(self.config),
             environment.machine if environment else {},
         )
+        return self._message(outcome, environment)
+
+    def _message(self, outcome: Outcome, environment: Environment | None = None) -> Message:
+        outcome.result.worker = worker_name(self.config)
         return Message(
             place=self.place,
             result=outcome.result,
             environment=environment,
+            scope=self.config.stash.get(_SCOPE, None),
             saved_input=outcome.saved_input,
         )
 
@@ -106,6 +112,33 @@ def items_for(
             item.own_markers += getattr(kernel.function, "pytestmark", [])
             items.append(item)
     return items
+
+
+def narrow_down(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Keeps the check whose id -k gives, if it gives one, and then this shard's checks."""
+
+    def keep(is_kept: Callable[[pytest.Item], bool]) -> None:
+        config.hook.pytest_deselected(items=[item for item in items if not is_kept(item)])
+        items[:] = filter(is_kept, items)
+
+    def ids() -> list[str]:
+        checks = (item for item in items if isinstance(item, CheckItem))
+        return [item.name for item in sorted(checks, key=lambda item: item.place)]
+
+    # As a substring, the id of a quantiser's check would also select the dequantiser's.
+    if config.option.keyword in ids():
+        keep(lambda item: item.name == config.option.keyword)
+    selected = ids()
+    collected = sum(len(checks_for(each.contract)) for each in config.stash[_COLLECTED].values())
+    config.stash[_SCOPE] = Scope(
+        selected=len(selected),
+        deselected=collected - len(selected),
+        pattern=config.option.keyword,
+        digest=hashlib.sha256("\n".join(selected).encode()).hexdigest()[:12],
+    )
+    if config.option.parity_shard:
+        share = share_of(selected, *parse_shard(config.option.parity_shard))
+        keep(lambda item: item.name in share or not isinstance(item, CheckItem))
 
 
 def _with_unique_id(kernel: Kernel, collected: dict[str, Kernel]) -> Kernel | None:

@@ -2,11 +2,12 @@
 
 import pydantic
 
-from bitparity.reports.record import Environment, Result
+from bitparity.reports.record import Environment, Result, Scope
 
 
 class Message(pydantic.BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     place: int
     result: Result
     environment: Environment | None = None
+    scope: Scope | None = None
     saved_input: bytes | None = None

@@ -1,19 +1,23 @@
 """The plugin's options as settings, checked before anything runs."""
 
+import re
 from pathlib import Path
+from typing import Any
 
+import pydantic
 import pytest
 
 from bitparity.conformance.inputs.tensors import stored_tensors
 from bitparity.conformance.kernel import check_names
 from bitparity.conformance.known import SHIPPED, KnownFailure, load_known_failures
-from bitparity.conformance.settings import Settings
+from bitparity.conformance.plugin.sharding import parse_shard
+from bitparity.conformance.settings import Settings, checked_timeout
 from bitparity.device.targets import get_target
-from bitparity.reference.errors import BitparityError, InputError
+from bitparity.reference.errors import BitparityError
 from bitparity.reports.files import prepare_folder
 
 _KNOWN = pytest.StashKey[list[KnownFailure]]()
-_LONGEST_TIMEOUT = 7 * 24 * 3600
+_ENTRIES = pydantic.TypeAdapter(list[KnownFailure])
 
 
 def settings_of(config: pytest.Config) -> Settings:
@@ -24,9 +28,22 @@ def settings_of(config: pytest.Config) -> Settings:
 
 def known_failures_of(config: pytest.Config) -> list[KnownFailure]:
     if _KNOWN not in config.stash:
-        paths = [SHIPPED, *config.option.parity_known_failures]
-        config.stash[_KNOWN] = [entry for path in paths for entry in load_known_failures(path)]
+        if sent := getattr(config, "workerinput", {}).get("parity_known"):
+            config.stash[_KNOWN] = _ENTRIES.validate_json(sent)
+        else:
+            paths = [SHIPPED, *config.option.parity_known_failures]
+            config.stash[_KNOWN] = [entry for path in paths for entry in load_known_failures(path)]
     return config.stash[_KNOWN]
+
+
+def send_known_failures(config: pytest.Config, workerinput: dict[str, Any]) -> None:
+    """A worker on another machine cannot read the controller's files."""
+    workerinput["parity_known"] = _ENTRIES.dump_json(known_failures_of(config))
+
+
+def _has_only_local_workers(config: pytest.Config) -> bool:
+    specs = getattr(config.option, "tx", ())
+    return all(re.search(r"(^|\*|//)popen(//|$)", spec) and "via=" not in spec for spec in specs)
 
 
 def check_options(config: pytest.Config) -> None:
@@ -34,13 +51,14 @@ def check_options(config: pytest.Config) -> None:
     try:
         settings_of(config)
         known_failures_of(config)
-        get_target(option.parity_target)
-        if not 0 < option.parity_timeout <= _LONGEST_TIMEOUT:
-            raise InputError(
-                f"timeout is {option.parity_timeout}; give seconds above 0, up to a week."
-            )
-        if option.parity_tensors is not None:
-            stored_tensors(option.parity_tensors)
+        if option.parity_shard is not None:
+            parse_shard(option.parity_shard)
+        checked_timeout(option.parity_timeout)
+        # The controller of remote workers needs neither a GPU nor the tensors.
+        if _has_only_local_workers(config):
+            get_target(option.parity_target)
+            if option.parity_tensors is not None:
+                stored_tensors(option.parity_tensors)
         if option.parity_out:
             prepare_folder(Path(option.parity_out))
     except BitparityError as error:

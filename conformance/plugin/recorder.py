@@ -1,17 +1,20 @@
 """In the controller: gathering results into the record, and writing the report."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from bitparity.conformance.commit import current_commit
 from bitparity.conformance.plugin import is_check
 from bitparity.conformance.plugin.message import Message
-from bitparity.conformance.saved import file_name
+from bitparity.conformance.plugin.sharding import parse_shard
+from bitparity.conformance.saved import attach
 from bitparity.reports.files import write_report
-from bitparity.reports.record import Environment, Record
-from bitparity.reports.text import printable, verdict_sentence
+from bitparity.reports.merging import combined, targets_of
+from bitparity.reports.record import Environment, Record, Scope, Shards, now
+from bitparity.reports.summary import verdict_sentence, warnings
+from bitparity.reports.text import printable
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
@@ -23,22 +26,24 @@ class Recorder:
         self.messages: list[Message] = []
         self.record: Record | None = None
         self.environment = Environment(
-            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            started=now(),
             target="",
             profile=option.parity_profile,
             seed=option.parity_seed,
+            commit=current_commit() if self.folder else "",
         )
+        self.scope: Scope | None = None
+        self.shard = parse_shard(option.parity_shard) if option.parity_shard else None
         self._lost_a_result = False
 
     def receive(self, report: pytest.TestReport) -> None:
         message = Message.model_validate_json(report.parity)
         if seen := message.environment:
-            self.environment.machine |= seen.machine
-            self.environment.versions |= seen.versions
-            self.environment.caveats += [
-                c for c in seen.caveats if c not in self.environment.caveats
-            ]
-        message.environment = None
+            # A worker's clock may be off.
+            seen.started = self.environment.started
+            self.environment = combined(self.environment, [seen])
+        self.scope = message.scope or self.scope
+        message.environment = message.scope = None
         self.messages.append(message)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -52,11 +57,19 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         messages = sorted(self.messages, key=lambda message: message.place)
         results = [message.result for message in messages]
-        self.environment.target = (
-            ", ".join(dict.fromkeys(result.target for result in results)) or "none"
-        )
         complete = exitstatus in _FINISHED and not self._lost_a_result and not session.shouldfail
-        self.record = Record(environment=self.environment, results=results, complete=complete)
+        self.record = Record(
+            environment=self.environment, results=results, complete=complete, scope=self.scope
+        )
+        self.environment.target = targets_of(self.record)
+        if self.shard:
+            number, count = self.shard
+            self.record.shards = Shards(
+                count=count,
+                held=[number],
+                unfinished=[] if complete else [number],
+                places=[message.place for message in messages],
+            )
         only_checks_ran = len(results) == session.testscollected
         if (
             exitstatus == pytest.ExitCode.OK
@@ -66,11 +79,7 @@ class Recorder:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self.folder is None:
             return
-        attachments = {}
-        for message in messages:
-            if message.saved_input and message.result.failure:
-                message.result.failure.saved_as = file_name(message.result.id)
-                attachments[message.result.failure.saved_as] = message.saved_input
+        attachments = attach((message.result, message.saved_input) for message in messages)
         write_report(self.record, self.folder, attachments)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -79,7 +88,7 @@ class Recorder:
         terminalreporter.section("bitparity")
         fixed = [f"XPASS {r.id}: {r.reason}" for r in self.record.results if r.status == "xpass"]
         lines = [
-            *self.environment.caveats,
+            *warnings(self.record),
             *fixed,
             verdict_sentence(self.record.results, self.record.complete),
         ]

@@ -15,6 +15,6 @@ def bitparity_kernels(config: pytest.Config) -> list[Kernel]:
         libraries=option.parity_library,
         specs=option.parity_check,
         contract=option.parity_contract,
-        settings=option.parity_set,
+        keywords=option.parity_set,
         device=option.parity_device,
     ).kernels()

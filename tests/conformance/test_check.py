@@ -322,3 +322,23 @@ def test_users_register_a_contract():
 def test_a_bad_call_is_refused_at_once(keywords, message):
     with pytest.raises(ref.BitparityError, match=message):
         check(parts.Mx(), **{"contract": FP4, **keywords})
+
+
+@pytest.mark.parametrize("bad_calls", [{2}, {2, 7, 8}], ids=["once", "now and then"])
+def test_a_race_is_not_blamed_on_the_view_that_it_struck(bad_calls):
+    calls = []
+
+    def unsteady(x):
+        calls.append(x)
+        return (x * 2 if len(calls) in bad_calls else x).to(torch.float8_e5m2)
+
+    (result,) = check(unsteady, "cast/e5m2", only="strides", dtypes=["float32"]).results
+    assert result.pin == "nondeterministic"
+
+
+def test_a_decoder_without_block_scales_is_diagnosed():
+    def loses_nan(codes, scale):
+        return np.nan_to_num(codes.view(ml_dtypes.float8_e4m3fn).astype(np.float32)) * scale
+
+    verdict = check(loses_nan, "dequantize/fp8_static.vllm", only="nonfinite", framework="numpy")
+    assert verdict.results[0].failure.cause.id == "nan-code"

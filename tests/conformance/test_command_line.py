@@ -1,6 +1,5 @@
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -8,27 +7,12 @@ import torch
 from command import ROOT, bitparity, statuses
 from safetensors.torch import save_file
 
-from bitparity.conformance import check, cli
+from bitparity.conformance import check
 from bitparity.conformance.contracts.catalogue import contract_names
 from bitparity.conformance.loading import load_kernels
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.reports import read_record
 from zoo import parts
-
-
-@pytest.fixture
-def call(monkeypatch, capfd, tmp_path):
-    """The command in this process, for what ends before any worker starts."""
-
-    def run(*arguments):
-        monkeypatch.chdir(tmp_path)
-        monkeypatch.setattr(sys, "argv", ["bitparity", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        printed = capfd.readouterr()
-        return ended.value.code, printed.out + printed.err
-
-    return run
 
 
 def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(tmp_path):
@@ -131,6 +115,10 @@ def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path
         (["run", "--library", "torhcao"], "Did you mean 'torchao'"),
         (["run", "--known-failures", "missing.toml"], "cannot read missing.toml"),
         (["run", "--target", "host", "--sanitize", "memcheck"], "no kernel runs on a GPU"),
+        (["run", "--shard", "0/2"], "write I/N"),
+        (["run", "--shard", "1/2", "-k", "cast/e5m2:bitparity:tiny"], "only 1 checks are selected"),
+        (["run", "--tx", "gpu-box"], "is no gateway"),
+        (["run", "--tx", "popen", "-n", "2"], "neither -n nor --sanitize"),
         (["check", "missing.py"], "missing.py does not exist"),
         (["check", "broken.py"], "broken.py cannot be imported at line 1: ZeroDivisionError"),
         (["check", "plain.py"], "has no function with @implements"),
@@ -197,7 +185,15 @@ def test_every_contract_is_listed_and_explained(call):
 
 
 @pytest.mark.parametrize(
-    "contract", ["quantize/nvfp4.te", "dequantize/mxfp4.floor", "fused/cast", "unpack/scale_128x4"]
+    "contract",
+    [
+        "quantize/nvfp4.te",
+        "dequantize/mxfp4.floor",
+        "fused/cast",
+        "unpack/scale_128x4",
+        "gemm/int8",
+        "fused/rmsnorm_backward",
+    ],
 )
 def test_a_stub_loads_and_fails_until_it_is_filled_in(call, tmp_path, contract):
     for flags, suffix, reason in (
@@ -208,3 +204,16 @@ def test_a_stub_loads_and_fails_until_it_is_filled_in(call, tmp_path, contract):
         stub.write_text(call("new", contract, *flags)[1])
         (kernel,) = load_kernels(str(stub), None, {})
         assert reason in str(check(kernel.function, contract, only="values", dtypes="float32"))
+
+
+@pytest.mark.parametrize(
+    ("contract", "parameters"),
+    [
+        ("fused/rmsnorm_plain", "const T* x, const T* gamma, T* y, float* rsigma,"),
+        ("fused/cast_back", "const uint8_t* codes, const float* scale_inv, T* values,"),
+        ("quantize/q8_0.gguf", "const T* x, int8_t* codes, uint16_t* scales,"),
+        ("unpack/awq.int4", "const int32_t* buffer, uint8_t* array,"),
+    ],
+)
+def test_a_cuda_stub_has_the_types_that_it_will_be_given(call, contract, parameters):
+    assert parameters in call("new", contract, "--cuda")[1]

@@ -1,8 +1,11 @@
 import pytest
 import torch
 
+from bitparity.conformance import Verdict
+from bitparity.conformance.checks.table import CHECKS
 from zoo import FAULTS
 from zoo.correct import CORRECT
+from zoo.specimen import causes_in
 
 # No change to the reference reproduces these, and their mismatches share no place or kind of value.
 CAUGHT_BUT_UNEXPLAINED = {
@@ -17,7 +20,12 @@ CAUGHT_BUT_UNEXPLAINED = {
 def test_a_planted_fault_is_caught_and_named(fault):
     if fault.needs_gpu and not torch.cuda.is_available():
         pytest.skip("needs a GPU")
-    verdict = fault.check()
+    # Up to the first check that names a cause. benchmarks/planted_faults.py hears them all.
+    verdict = Verdict([])
+    for name in [fault.keywords["only"]] if "only" in fault.keywords else CHECKS:
+        verdict.results.extend(fault.check(only=name).results)
+        if causes_in(verdict):
+            break
     wanted = {"named", "caught"} if fault.name in CAUGHT_BUT_UNEXPLAINED else {"named"}
     assert fault.score(verdict) in wanted, str(verdict)
 

@@ -139,3 +139,12 @@ def test_no_two_layouts_give_the_same_buffers():
         return whole.tobytes(), whole.shape, layout.grain, layout.buffer_shape(layout.grain)
 
     assert len(set(map(fingerprint, LAYOUTS.values()))) == len(LAYOUTS)
+
+
+@pytest.mark.parametrize("taken", ["row_major", "gguf.q8_0"])
+def test_a_name_that_is_taken_is_not_registered_again(taken):
+    before = dict(LAYOUTS)
+    with pytest.raises(ref.InputError, match="already named"):
+        ref.register_layout(ref.Layout(name=taken, order="C R"))
+    assert ref.register_layout(LAYOUTS["row_major"]) == before["row_major"]
+    assert before == LAYOUTS

@@ -1,4 +1,4 @@
-"""What the shipped suite does not ask of the kernel that reads its recipe at run time."""
+"""What the shipped suite does not ask of the quantisers, above all of the general one."""
 
 from dataclasses import replace
 
@@ -153,3 +153,17 @@ def test_a_wrong_decoder_fails_and_is_reported(name):
     ]
     verdict = check(kernel, contract.name, framework="numpy", skip=others)
     assert [result.status for result in verdict.results if result.check == "values"] == ["fail"]
+
+
+def test_the_tuned_kernel_knows_each_input_types_limit():
+    recipe = ref.recipe("fp8_1x128.deepgemm", scale_rule="input_max")
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        _, scales = device.quantize(torch.ones(1, 128, dtype=dtype), recipe)
+        assert scales.item() == torch.finfo(dtype).max
+
+
+def test_the_tuned_kernel_keeps_a_negative_integer_out_of_the_next_nibble():
+    recipe = replace(ref.recipe("fp8_1x128.deepgemm", scale_rule="1"), element="int4")
+    x = torch.tensor([[-2.0, 2.0, 3.0, -8.0]]).repeat(1, 32)
+    codes, _ = device.quantize(x, recipe, code_layout="nibbles")
+    assert codes.tolist() == [[0x2E, 0x83] * 32]

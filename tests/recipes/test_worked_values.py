@@ -145,3 +145,35 @@ def test_stochastic_rounding_turns_where_the_bits_fill_the_step():
     bits[0, :5] = 255, 191, 192, 191, 192
     q = ref.quantize(x, "nvfp4_stochastic.te", random_bits=bits)
     assert q.codes[0, :5].tolist() == [7, 6, 7, 8, 9]
+
+
+def test_float32_max_is_the_largest_finite_value():
+    recipe = ref.recipe("fp8_row.vllm", scale_rule="min(inf, float32_max)")
+    assert ref.quantize(np.ones((1, 1), F32), recipe).scales.view(np.uint32) == 0x7F7FFFFF
+
+
+def test_an_asymmetric_range_past_float32_still_has_fifteen_steps():
+    codes, scale, _ = first_block("int4_asymmetric.ct", [15 * 2.0**124, -15 * 2.0**123])
+    assert (codes, scale) == ([7, -8], 3 * 2.0**123)
+
+
+def test_a_name_that_is_taken_is_not_registered_again():
+    floor = ref.recipe("mxfp4.floor")
+    assert ref.register_recipe(floor) is floor
+    with pytest.raises(ref.InputError, match="already named"):
+        ref.register_recipe(ref.recipe(floor, rounding="up"))
+    assert ref.recipe("mxfp4.floor") is floor
+
+
+@pytest.mark.parametrize(
+    ("statistic", "zeros", "is_negative"),
+    [
+        ("lowest", [[0.0, -0.0, 1], [-0.0, 0.0, 1], [0.0, 0.0, 1]], [True, True, False]),
+        ("highest", [[0.0, -0.0, -1], [-0.0, 0.0, -1], [-0.0, -0.0, -1]], [False, False, True]),
+    ],
+)
+def test_negative_zero_is_the_lower_zero(statistic, zeros, is_negative):
+    recipe = ref.recipe("fp8_row.vllm", scale_rule=statistic)
+    assert (
+        np.signbit(ref.quantize(np.array(zeros, F32), recipe).scales[:, 0]).tolist() == is_negative
+    )

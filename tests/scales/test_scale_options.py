@@ -4,7 +4,7 @@ import pytest
 
 from bitparity.conformance.engine import run_check
 from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.conformance.in_tree_scales import SCALE_OPTIONS
+from bitparity.conformance.in_tree.scales import SCALE_OPTIONS
 from bitparity.conformance.settings import Settings
 from bitparity.device.targets import get_target
 

@@ -29,15 +29,11 @@ def quick_declarations(contract: Contract) -> dict[str, Any]:
     return declared
 
 
-def _by_name(contract: Contract, arguments: tuple[torch.Tensor, ...]) -> dict[str, torch.Tensor]:
-    return dict(zip((port.name for port in contract.input_ports), arguments, strict=True))
-
-
 def quantizer(contract: Quantize, sources: Path) -> Callable[..., Any] | None:
     """None if the kernel is to draw its own random bits, which ours never do."""
 
     def quantize(*arguments: torch.Tensor) -> tuple[torch.Tensor, ...] | torch.Tensor:
-        given = _by_name(contract, arguments)
+        given = contract.by_name(arguments)
         x = given["x"]
         computed = (
             [device.tensor_scale(x, contract.rule, sources=sources)] if contract.computed else []
@@ -59,7 +55,7 @@ def quantizer(contract: Quantize, sources: Path) -> Callable[..., Any] | None:
 
 def dequantizer(contract: Dequantize, sources: Path) -> Callable[..., Any]:
     def dequantize(*arguments: torch.Tensor) -> torch.Tensor:
-        given = _by_name(contract, arguments)
+        given = contract.by_name(arguments)
         return device.dequantize(
             given["codes"],
             given.get("scales"),

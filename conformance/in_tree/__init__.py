@@ -1,6 +1,7 @@
 """The in-tree CUDA kernels, claiming their contracts as anybody's kernel would."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,28 @@ from bitparity.conformance.contracts.cast import Cast
 from bitparity.conformance.contracts.catalogue import contract_names, get_contract
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
-from bitparity.conformance.contracts.fused_cast import FusedCast
 from bitparity.conformance.contracts.quantize import Quantize
-from bitparity.conformance.in_tree_layouts import (
+from bitparity.conformance.contracts.statistics import Statistics
+from bitparity.conformance.in_tree.fused import (
+    FUSED_OPTIONS,
+    fused_declarations,
+    fused_launcher,
+    thorough_fused_options,
+)
+from bitparity.conformance.in_tree.gemms import (
+    GEMM_OPTIONS,
+    THOROUGH_GEMM_OPTIONS,
+    gemm_launcher,
+    plain_gemm_declarations,
+)
+from bitparity.conformance.in_tree.layouts import (
     LAYOUT_OPTIONS,
     layout_launcher,
     quick_layout_declarations,
 )
-from bitparity.conformance.in_tree_recipes import dequantizer, quantizer, quick_declarations
-from bitparity.conformance.in_tree_scales import SCALE_OPTIONS, scale_launcher
+from bitparity.conformance.in_tree.recipes import dequantizer, quantizer, quick_declarations
+from bitparity.conformance.in_tree.scales import SCALE_OPTIONS, scale_launcher
+from bitparity.conformance.in_tree.tensor_cores import tensor_core_claims, tensor_core_kernel
 from bitparity.conformance.kernel import Kernel, make_kernel
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.device.targets import Target
@@ -40,7 +54,7 @@ _MORE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("cast/e8m0", {"rounding": "up", "overflow": "saturate"}),
     ("cast/e8m0", {"rounding": "toward_zero", "overflow": "saturate"}),
     ("decode/e4m3fn", {"out_dtype": "bfloat16"}),
-    ("fused/cast", {"format": "e5m2"}),
+    *FUSED_OPTIONS,
     *(
         (f"quantize/{name}", _SWIZZLED)
         for name in ("mxfp8_e4m3.rceil", "mxfp4.floor", "nvfp4.torchao")
@@ -53,7 +67,9 @@ _MORE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
     ("dequantize/fp4_ue4m3.trtllm_cpu", _SWIZZLED),
     ("dequantize/mxfp4.floor", _SWIZZLED | {"out_dtype": "bfloat16"}),
     ("dequantize/nvfp4.trtllm", _SWIZZLED_EXPERTS | {"out_dtype": "float16"}),
+    ("stats/tensor", {"format": "e4m3fn"}),
     *LAYOUT_OPTIONS,
+    *GEMM_OPTIONS,
 ]
 
 
@@ -73,6 +89,9 @@ def _thorough_options() -> Iterator[tuple[str, dict[str, Any]]]:
         elif family == "quantize":
             yield name, _SWIZZLED_EXPERTS
     yield from SCALE_OPTIONS
+    yield from THOROUGH_GEMM_OPTIONS
+    yield from thorough_fused_options()
+    yield "stats/tensor", {"format": "e5m2"}
     yield "checkpoint/gptq", {"bits": 3, "version": 2}
     for rounding in ROUNDINGS[1:-1]:
         yield "quantize/mxfp4.floor", {"rounding": rounding}
@@ -86,6 +105,7 @@ def in_tree_kernels(target: Target, thorough: bool, sources: Path | None = None)
         *((name, {}) for name in contract_names()),
         *_MORE_OPTIONS,
         *(_thorough_options() if thorough else ()),
+        *tensor_core_claims(target, thorough),
     ]
     kernels = (in_tree_kernel(name, options, target, sources, thorough) for name, options in claims)
     order = {name: place for place, name in enumerate(contract_names())}
@@ -96,26 +116,32 @@ def in_tree_kernels(target: Target, thorough: bool, sources: Path | None = None)
 def in_tree_kernel(
     name: str, options: dict[str, Any], target: Target, sources: Path | None, thorough: bool = True
 ) -> Kernel | None:
-    """None for a contract that a user registered, which we have no kernel for."""
+    """None where we have no kernel: a user's own contract, or a GEMM of other arithmetic."""
     if sources is not None and not (sources / "cast.cu").is_file():
         raise InputError(
             f"kernels is {str(sources)!r}, which has no cast.cu; give a copy of {KERNEL_FOLDER}."
         )
     contract = get_contract(name, options)
+    origin = f"in-tree:{sources or ''}"
+    make = partial(make_kernel, contract=name, name=NAME, device=target.device, origin=origin)
     function: Any = _launcher(contract, sources or KERNEL_FOLDER)
     if function is None:
-        return None
+        return tensor_core_kernel(contract, target, sources or KERNEL_FOLDER, thorough, make)
     function.__bitparity_cuda_source__ = True
-    declared = {"dtypes": contract.dtypes} if isinstance(contract, Cast) else {}
+    declared: dict[str, Any] = {"dtypes": contract.dtypes} if isinstance(contract, Cast) else {}
+    declared |= plain_gemm_declarations(contract, thorough)
+    declared |= fused_declarations(contract, thorough)
+    if thorough and isinstance(contract, Quantize) and options == _SWIZZLED_EXPERTS:
+        # These differ from the plain claims only in where things go, which no dtype changes.
+        declared["dtypes"] = ("bfloat16",)
     if not thorough:
         declared |= quick_declarations(contract) | quick_layout_declarations(contract)
-    origin = f"in-tree:{sources or ''}"
-    return make_kernel(
-        function, name, name=NAME, device=target.device, origin=origin, **options, **declared
-    )
+    return make(function, **options, **declared)
 
 
 def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+    if contract.name.startswith("fused/"):
+        return fused_launcher(contract, sources)
     match contract:
         case Cast(format=format, rounding=rounding, overflow=overflow, random_width=width):
             return lambda x, random_bits=None: device.cast(
@@ -131,12 +157,16 @@ def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
             return lambda codes: device.decode(
                 codes, format, out_dtype=getattr(torch, dtype), sources=sources
             )
-        case FusedCast(format=format):
-            return lambda x, scale, amax: device.scaled_cast(
-                x, scale, amax, format=format, sources=sources
+        case Statistics(format=cast_to):
+            return lambda x, scale=None: device.tensor_stats(
+                x, scale, format=cast_to, sources=sources
             )
         case Quantize():
             return quantizer(contract, sources)
         case Dequantize():
             return dequantizer(contract, sources)
-    return layout_launcher(contract, sources) or scale_launcher(contract, sources)
+    return (
+        layout_launcher(contract, sources)
+        or scale_launcher(contract, sources)
+        or gemm_launcher(contract, sources)
+    )

@@ -8,21 +8,18 @@ import numpy as np
 
 from bitparity.conformance.contracts import wording
 from bitparity.conformance.contracts.base import Contract, Section
-from bitparity.conformance.contracts.options import Options
+from bitparity.conformance.contracts.fused import sentences
 from bitparity.conformance.contracts.ports import Port, Storage
 from bitparity.conformance.display import place_on_grid, value_line
 from bitparity.conformance.inputs import elementwise
+from bitparity.conformance.inputs.amaxes import earlier_amax
 from bitparity.conformance.inputs.plan import Case, Inputs, Plan, fixed_generator, narrow
 from bitparity.reference.arithmetic import evaluate
 from bitparity.reference.arrays import Array, DType, Shape, bits_of
-from bitparity.reference.errors import one_of
-from bitparity.reference.evidence import Evidence
-from bitparity.reference.formats import FORMATS, Format, get_format
+from bitparity.reference.formats import Format, get_format
 from bitparity.reference.fused import scaled_cast
 from bitparity.reference.quantized import as_tensor_wide
 from bitparity.reports.record import Line
-
-_FP8 = [name for name, entry in FORMATS.items() if entry.bits == 8 and entry.kind == "float"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,13 +31,6 @@ class FusedCast(Contract):
     amax_of: str | None = None
 
     elementwise: ClassVar[bool] = True
-
-    @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        name = options.take(
-            "format", "e4m3fn", lambda value: one_of("format", get_format(value).name, _FP8)
-        )
-        return {"format": get_format(name)}
 
     @property
     def input_ports(self) -> tuple[Port, ...]:
@@ -65,27 +55,20 @@ class FusedCast(Contract):
             "scale_inv = 1 / scale",
             wording.format_facts(self.format),
         ]
-        source = (
-            "NVIDIA/TransformerEngine "
-            "transformer_engine/common/util/vectorized_pointwise.h @d0067d0"
-        )
         return [
             ("Arithmetic", arithmetic),
             (
                 "Edge rules",
                 ["Overflow and infinities saturate.", "amax ignores NaN and keeps inf."],
             ),
-            ("Source", [source]),
-            ("Evidence", [Evidence.SOURCE]),
+            *sentences.source("util/vectorized_pointwise.h"),
         ]
 
     def magnitudes(self, dtype: DType) -> tuple[float, float]:
         return 2.0**-14, 2.0**14
 
     def from_values(self, x: Array) -> Inputs:
-        # As in delayed scaling, the scale comes from an amax that is close but not current.
-        earlier = float(np.abs(x.reshape(-1)[::7].astype(np.float64)).max(initial=0))
-        earlier = earlier if 2.0**-60 < earlier < 2.0**60 else 1.0
+        earlier = earlier_amax(x)
         return _inputs(x, self.format.max_value / earlier, earlier)
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:

@@ -1,0 +1,124 @@
+"""`bitparity bench`: choosing the jobs, and printing and saving what was measured."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import pydantic
+import safetensors.torch
+import torch
+
+from bitparity.conformance.bench.job import CHECKED_ROWS, Job, Workbench
+from bitparity.conformance.bench.measuring import Measurement, copy_bytes_per_second, measure
+from bitparity.conformance.bench.table import in_tree_jobs, jobs_for, kernel_of, name_of
+from bitparity.conformance.calling.caller import require_setup
+from bitparity.conformance.selection import Selection
+from bitparity.device.targets import get_target
+from bitparity.reference.errors import InputError, SetupError, whole_number
+from bitparity.reports.files import prepare_folder, write_atomically
+from bitparity.reports.text import printable
+
+_DEFAULT_SIZES = {"cuda": 16384, "cpu": 256}
+_LARGEST_SIZE = 32768
+
+
+class Record(pydantic.BaseModel):
+    version: int = 1
+    machine: dict[str, str]
+    size: int
+    copy_bytes_per_second: float
+    measurements: list[Measurement] = []
+
+
+def run_bench(
+    selection: Selection, pattern: str | None, size: int | None, with_peers: bool, out: Path | None
+) -> int:
+    target = get_target(selection.target)
+    size = _DEFAULT_SIZES[target.device.type] if size is None else size
+    if whole_number("size", size, CHECKED_ROWS, _LARGEST_SIZE) % CHECKED_ROWS:
+        raise InputError(f"size is {size}; give a multiple of {CHECKED_ROWS}.")
+    bench = Workbench(target, size)
+    jobs = _chosen_jobs(selection, bench, pattern)
+    if out is not None:
+        prepare_folder(out)
+    try:
+        with torch.cuda.device(target.device) if target.device.type == "cuda" else nullcontext():
+            record = Record(
+                machine=target.describe() | {"torch": f"torch {torch.__version__}"},
+                size=size,
+                copy_bytes_per_second=copy_bytes_per_second(bench),
+            )
+            results = _run_jobs(jobs, bench, with_peers, record)
+    except torch.OutOfMemoryError:
+        raise SetupError(
+            f"the GPU ran out of memory at size {size}; give a smaller --size."
+        ) from None
+    if out is not None:
+        write_atomically(out / "bench.json", record.model_dump_json(indent=1).encode())
+        write_atomically(out / "results.safetensors", safetensors.torch.save(results))
+    found = record.measurements
+    return int(any(each.failure for each in found) or not any(each.kernel for each in found))
+
+
+def _chosen_jobs(selection: Selection, bench: Workbench, pattern: str | None) -> list[Job]:
+    if selection.specs:
+        kernels = replace(selection, device=str(bench.target.device)).kernels()
+        for kernel in kernels:
+            if kernel.framework == "jax":
+                raise InputError(f"{kernel.name} runs on JAX's own streams, which are not timed.")
+            require_setup(kernel)
+        jobs = [job for kernel in kernels for job in jobs_for(kernel, bench)]
+    elif selection.contract or selection.keywords:
+        raise InputError("--contract and --set describe a kernel; name one, or choose with -k.")
+    else:
+        jobs = in_tree_jobs(bench)
+    chosen = [job for job in jobs if (pattern or "") in name_of(job)]
+    if not chosen:
+        names = "".join(f"\n  {name_of(job)}" for job in jobs)
+        raise InputError(f"-k is {pattern!r}, which is in no job's name. The jobs are:{names}")
+    return chosen
+
+
+def _run_jobs(
+    jobs: list[Job], bench: Workbench, with_peers: bool, record: Record
+) -> dict[str, torch.Tensor]:
+    print(", ".join(record.machine.values()))
+    if bench.target.device.type == "cpu":
+        print(bench.target.caveat())
+    copy_speed = record.copy_bytes_per_second
+    print(f"Device copy of bfloat16 [{bench.size}, {bench.size}]: {copy_speed / 1e9:.0f} GB/s\n")
+    results: dict[str, torch.Tensor] = {}
+    for job in jobs:
+        name, kernel = name_of(job), kernel_of(job, bench)
+        assert kernel is not None
+        found, compared = measure(name, job, kernel, with_peers)
+        record.measurements.append(found)
+        results |= {f"{name}: {who}": result.cpu() for who, result in compared.items()}
+        print(printable("\n".join(_lines(found, copy_speed))), flush=True)
+        if with_peers and job.peers:
+            # Peers that share a function would run into torch.compile's limit of variants.
+            torch.compiler.reset()
+    return results
+
+
+def _lines(found: Measurement, copy_speed: float) -> list[str]:
+    if found.kernel is None:
+        return [f"{found.job}: not timed", found.failure or f"  {found.skipped}"]
+    seconds = found.kernel.milliseconds / 1e3
+    speed = (
+        f"{found.operations / seconds / 1e12:.0f} TFLOP/s"
+        if found.operations
+        else f"{found.bytes_moved / seconds / copy_speed:.1%} of copy speed"
+    )
+    lines = [f"{found.job}: {found.checked_elements:,} elements checked"]
+    for timing in (found.kernel, *found.peers):
+        is_peer = timing is not found.kernel
+        ratio = timing.milliseconds / found.kernel.milliseconds
+        remarks = [f"{found.kernel.name} runs at {ratio:.2f}x" if is_peer else speed]
+        if timing.error is not None:
+            remarks.append(f"error {timing.error:.2e}")
+        if is_peer and timing.share_equal_to_kernel is not None:
+            # Rounded down, so that 100% means all.
+            remarks.append(f"{int(timing.share_equal_to_kernel * 1e4) / 100:g}% of outputs equal")
+        lines.append(f"  {timing.name:24} {timing.milliseconds:8.4f} ms  {', '.join(remarks)}")
+    return lines + [f"  {name} is left out: {why}" for name, why in found.peers_left_out.items()]

@@ -1,0 +1,192 @@
+"""`bitparity inspect`: a model run forward and backward under a policy, and a page about it."""
+
+import csv
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from rich.console import Console
+from rich.progress import track
+
+from bitparity.conformance.contracts.options import VALUE_DTYPES, dtype_name
+from bitparity.conformance.environment import environment_of
+from bitparity.conformance.policy import LiveCheck, Policy, TensorSaver
+from bitparity.conformance.policy.document import PolicyWarning
+from bitparity.conformance.policy.quantizing import CURRENT, DELAYED, recipe_name
+from bitparity.conformance.policy.survey import Survey
+from bitparity.conformance.policy.text_models import SAMPLE_TEXT, TextModel, text_from
+from bitparity.conformance.policy.watching import Watcher
+from bitparity.conformance.saved import attach
+from bitparity.conformance.selection import Selection
+from bitparity.conformance.settings import Settings
+from bitparity.device.targets import get_target
+from bitparity.reference.errors import InputError, one_of
+from bitparity.reports.files import (
+    INSPECTION_PAGE,
+    RECORD,
+    prepare_folder,
+    read_record,
+    write_report,
+)
+from bitparity.reports.inspection import Inspection, Logged
+from bitparity.reports.inspection_page import (
+    LIVE_CHECK_FOLDER,
+    render_inspection_text,
+    write_inspection,
+)
+from bitparity.reports.record import Record
+from bitparity.reports.summary import summarize
+from bitparity.reports.text import printable
+
+_COMPARED = (CURRENT, "fp8_block_scaling", "mxfp8", "nvfp4.te")
+_MOST_STEPS_UNASKED = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    model: str
+    policy: str | None
+    text: str | None
+    length: int
+    steps: int | None
+    first_step: int
+    recipe: str | None
+    compare: Sequence[str]
+    device: str | None
+    dtype: str | None
+    save_tensors: Path | None
+    kernels: Selection
+    out: Path
+
+
+def inspect_model(request: Request) -> int:
+    # Everything that can be wrong is read before the model, which takes long.
+    policy = Policy.load(request.policy)
+    recipe = request.recipe and recipe_name(request.recipe)
+    compared = [*filter(None, [recipe]), *map(recipe_name, request.compare or _COMPARED)]
+    recipes = list(dict.fromkeys(compared))
+    text = SAMPLE_TEXT if request.text is None else text_from(request.text)
+    device = get_target(
+        {None: "auto", "cpu": "host"}.get(request.device, str(request.device))
+    ).device
+    dtype = request.dtype and one_of("dtype", dtype_name(request.dtype), VALUE_DTYPES)
+    if not request.kernels.specs and (request.kernels.contract or request.kernels.keywords):
+        raise InputError("--contract and --set describe a kernel; name one with --kernel.")
+    live = LiveCheck(request.kernels.kernels()) if request.kernels.specs else None
+    prepare_folder(request.out)
+    if (request.out / RECORD).is_file():
+        read_record(request.out)
+    saver = TensorSaver(request.save_tensors) if request.save_tensors else None
+
+    model = TextModel.load(request.model, device, getattr(torch, dtype) if dtype else None)
+    sequences = model.sequences(text, request.length)
+    steps = request.steps or min(len(sequences), _MOST_STEPS_UNASKED)
+    if DELAYED in recipes:
+        _calibrate(policy, model, sequences[0])
+    survey, policy.iteration = Survey(policy, recipes), request.first_step
+    watchers: list[Watcher] = [each for each in (survey, saver, live) if each is not None]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", PolicyWarning)
+        with policy.applied(model.module, recipe=recipe, watchers=watchers):
+            first_loss, logged = _run(model, policy, sequences, steps, request.out)
+    notes = list(
+        dict.fromkeys(str(each.message) for each in caught if each.category is PolicyWarning)
+    )
+    if policy.logs and not logged:
+        notes.append(
+            f"The policy logged nothing in steps {request.first_step} to {policy.iteration - 1}; "
+            "reach its windows with --first-step or --steps."
+        )
+    losses = {"unquantised": _loss_under(None, model, sequences[0])}
+    if request.policy:
+        losses["under the policy"] = first_loss
+    losses |= {name: _loss_under(name, model, sequences[0]) for name in recipes}
+
+    tokens = sum(sequences[step % len(sequences)].numel() for step in range(steps))
+    facts = {
+        "policy": request.policy or "none",
+        "recipe": recipe or "none",
+        "text": f"{tokens:,} tokens" + (" of a built-in sample" if request.text is None else ""),
+        "steps": f"{steps}, from {request.first_step}",
+        "loss": model.objective,
+        "dtype": dtype_name(next(model.module.parameters()).dtype),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "torch": torch.__version__,
+    }
+    record = _write_live_check(live, request.out / LIVE_CHECK_FOLDER) if live else None
+    inspection = Inspection(
+        model=request.model,
+        facts=facts,
+        notes=notes,
+        recipes=recipes,
+        losses=losses,
+        layers=survey.layers(),
+        logged=logged,
+        live_check=record,
+    )
+    write_inspection(inspection, request.out)
+    lines = [render_inspection_text(inspection)]
+    if saver:
+        lines.append(f"Saved {saver.saved} tensors for `bitparity run --tensors {saver.folder}`.")
+    if record:
+        lines.append(summarize(record.results, request.out / LIVE_CHECK_FOLDER))
+    print(printable("\n".join([*lines, f"Report: {request.out / INSPECTION_PAGE}"])))
+    return 1 if record and not record.passed else 0
+
+
+def _run(
+    model: TextModel, policy: Policy, sequences: Sequence[torch.Tensor], steps: int, out: Path
+) -> tuple[float, list[Logged]]:
+    """The first loss and the latest of the log. The whole log goes to a file, step by step."""
+    first_loss, latest = 0.0, dict[tuple[str, str], Logged]()
+    with (out / "statistics.csv").open("w", newline="", encoding="utf-8") as file:
+        table = csv.writer(file)
+        table.writerow(("layer", "tensor", "statistic", "step", "value"))
+        for step in track(range(steps), "inspecting", console=Console(stderr=True), transient=True):
+            loss = model.loss(sequences[step % len(sequences)])
+            loss.backward()  # type: ignore[no-untyped-call]
+            model.module.zero_grad()
+            first_loss = first_loss if step else loss.item()
+            for key, value in policy.log_stats().items():
+                table.writerow((*key, value))
+                layer, tensor, name, at = key
+                row = latest.setdefault(
+                    (layer, tensor), Logged(layer=layer, tensor=tensor, step=at)
+                )
+                row.step, row.values[name] = at, value
+            policy.step()
+    order = {layer: place for place, layer in enumerate(dict.fromkeys(key[0] for key in latest))}
+    return first_loss, sorted(latest.values(), key=lambda row: order[row.layer])
+
+
+def _calibrate(policy: Policy, model: TextModel, ids: torch.Tensor) -> None:
+    """Gives delayed scaling a history. Its first scales of 1 would swamp so short a run."""
+
+    def observe(layer: str, tensor_name: str, matrix: torch.Tensor, iteration: int) -> None:
+        policy.quantizer(DELAYED, layer, tensor_name)(matrix)
+
+    with Policy().applied(model.module, watchers=[observe]):
+        model.loss(ids).backward()  # type: ignore[no-untyped-call]
+    model.module.zero_grad()
+    policy.step()
+
+
+def _loss_under(recipe: str | None, model: TextModel, ids: torch.Tensor) -> float:
+    policy = Policy()
+    if recipe == DELAYED:
+        _calibrate(policy, model, ids)
+    with torch.no_grad(), policy.applied(model.module, recipe=recipe):
+        try:
+            return model.loss(ids).item()
+        except InputError:
+            return float("nan")  # the recipe refuses these values
+
+
+def _write_live_check(live: LiveCheck, folder: Path) -> Record:
+    attachments = attach((outcome.result, outcome.saved_input) for outcome in live.outcomes)
+    environment = environment_of(live.kernels[0], Settings())
+    record = Record(environment=environment, results=live.verdict.results)
+    write_report(record, folder, attachments)
+    return record

@@ -1,0 +1,88 @@
+"""`bitparity report`: rendering records again, merging them, or setting them side by side."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from bitparity.reference.errors import InputError
+from bitparity.reports import files
+from bitparity.reports.columns import MOST_COLUMNS, columns_of, headline
+from bitparity.reports.merging import are_parts_of_one_run, merge_records
+from bitparity.reports.record import Record
+from bitparity.reports.summary import render_terminal, verdict_sentence
+from bitparity.reports.text import printable
+
+Sources = Sequence[tuple[Path, Record]]
+
+
+def report(
+    given: Sequence[Path],
+    out: Path | None,
+    merge: bool | None,
+    labels: Sequence[str],
+    default: Path,
+) -> int:
+    paths = [path for place in given for path in _records_in(place)]
+    sources = [(path, files.read_record(path)) for path in paths]
+    records = [record for _, record in sources]
+    if merge is None:
+        merge = not labels and (len(records) == 1 or are_parts_of_one_run(records))
+    if labels and (merge or len(labels) != len(records)):
+        raise InputError(f"--label names a column; give one for each of {len(records)} records.")
+    out = out or (paths[0].parent if merge and len(paths) == 1 else default)
+    passed = _as_one(sources, out) if merge else _as_columns(sources, labels, out)
+    return 0 if passed else 1
+
+
+def _records_in(place: Path) -> list[Path]:
+    """A folder without a record stands for the reports inside it, as CI downloads them."""
+    path = files.record_path(place)
+    inside = [] if path == place or path.exists() else sorted(place.glob(f"*/{files.RECORD}"))
+    return inside or [path]
+
+
+def _as_one(sources: Sources, out: Path) -> bool:
+    merged = merge_records([record for _, record in sources])
+    if len(sources) == 1 and sources[0][0].parent.resolve() == out.resolve():
+        files.prepare_folder(out)
+        files.write_views(merged, out)
+    else:
+        _spare(sources, out)
+        files.write_report(merged, out, _attachments(sources))
+    print(render_terminal(merged, out))
+    return merged.passed
+
+
+def _as_columns(sources: Sources, labels: Sequence[str], out: Path) -> bool:
+    if len(sources) > MOST_COLUMNS:
+        raise InputError(f"{len(sources)} records are given; the limit is {MOST_COLUMNS} columns.")
+    if (out / files.RECORD).exists():
+        raise InputError(f"out is {str(out)!r}, which holds a run's report; choose another folder.")
+    # Merging a shard with nothing marks the others as missing.
+    columns = columns_of([merge_records([record]) for _, record in sources], labels)
+    for column, source in zip(columns, sources, strict=True):
+        _spare([other for other in sources if other is not source], out / column.folder)
+    files.prepare_folder(out)
+    for column, source in zip(columns, sources, strict=True):
+        files.write_report(column.record, out / column.folder, _attachments([source]))
+    files.write_columns(columns, out)
+    lines = [f"{c.label}: {verdict_sentence(c.record.results, c.record.complete)}" for c in columns]
+    print(printable("\n".join([*lines, f"{headline(columns)}.", f"Report: {out / 'index.html'}"])))
+    return all(column.record.passed for column in columns)
+
+
+def _spare(sources: Sources, folder: Path) -> None:
+    for path, _ in sources:
+        if path.resolve() == (folder / files.RECORD).resolve():
+            raise InputError(f"the report would replace {path}; give another folder with --out.")
+
+
+def _attachments(sources: Sources) -> dict[str, bytes]:
+    attachments: dict[str, bytes] = {}
+    for path, record in sources:
+        names = files.saved_failures_of(record)
+        attachments |= (found := files.read_attachments(names, path.parent))
+        if lost := len(set(names)) - len(found):
+            warning = f"bitparity: {lost} saved failure(s) of {path} are not beside it."
+            print(printable(warning), file=sys.stderr)
+    return attachments

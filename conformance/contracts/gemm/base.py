@@ -1,0 +1,304 @@
+"""What the GEMM contracts share: their axes, their inputs, and how a product is judged."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from bitparity.conformance.acceptance import Comparison
+from bitparity.conformance.contracts.base import Contract, Outputs, Section
+from bitparity.conformance.contracts.ports import Storage, WrongSignature
+from bitparity.conformance.display import value_line, value_text
+from bitparity.conformance.gemms.epilogue import Epilogue
+from bitparity.conformance.gemms.gates import Judge
+from bitparity.conformance.gemms.problem import SCALE_ORDERS, Problem
+from bitparity.conformance.gemms.summation import Summation
+from bitparity.conformance.inputs import gemms
+from bitparity.conformance.inputs.drafts import Draft, Factors, Maker
+from bitparity.conformance.inputs.plan import Case, Inputs, Plan, fixed_generator
+from bitparity.conformance.shrinking import Cut
+from bitparity.reference.arrays import FLOAT_DTYPES, Array, DType, Shape, round_up
+from bitparity.reference.evidence import Evidence
+from bitparity.reference.formats import Format, get_format
+from bitparity.reports.record import Line
+
+# For each dimension of an input: "m", "n" or "k", and how many of those one element covers.
+Axes = tuple[tuple[str, int], ...]
+M, N, K, ONE = ("m", 1), ("n", 1), ("k", 1), ("", 1)
+
+_PLAIN_COLUMNS = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gemm(Contract):
+    """A product of a's M rows with b's N rows, K deep. `multiples` are those of M, N and K.
+
+    Logical inputs hold values, not codes. The first is [M, K], and the second is the other operand.
+    """
+
+    summation: Summation
+    epilogue: Epilogue
+    multiples: tuple[int, int, int] = (1, 16, 16)
+    batch_invariant: bool = False
+
+    takes_values: ClassVar[bool] = False
+    operands: ClassVar[int] = 2
+
+    @property
+    @abstractmethod
+    def axes(self) -> dict[str, Axes]:
+        """Of each logical input, after any experts."""
+
+    @abstractmethod
+    def formats(self, dtype: DType) -> tuple[Format, Format]:
+        """Of the operands' elements, when the kernel is tried on `dtype`."""
+
+    @abstractmethod
+    def summed_dtype(self, inputs: Inputs) -> DType:
+        """The type that the multiplier sees."""
+
+    @abstractmethod
+    def out_format(self, inputs: Inputs) -> Format: ...
+
+    @abstractmethod
+    def assemble(self, draft: Draft) -> Inputs:
+        """One product's inputs around a draft's operands."""
+
+    @abstractmethod
+    def problem(self, inputs: Inputs) -> Problem:
+        """For inputs that `taken` gave, with a row of scales for each row and column."""
+
+    def lowest_scales(self, inputs: Inputs) -> Inputs | None:
+        """The inputs with the smallest scales that the formats hold, if that is a case."""
+        return None
+
+    @property
+    def value_checks(self) -> tuple[str, ...]:
+        formats = self.formats(FLOAT_DTYPES["float16"])
+        has_nan = any(format.nan_code is not None for format in formats)
+        return (
+            "boundaries",
+            "tiny",
+            *["nonfinite"] * has_nan,
+            *["exhaustive"] * (formats[0].bits < 32),
+        )
+
+    @property
+    def grain(self) -> tuple[int, int]:
+        return self.multiples[0], self.multiples[2]
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip("MNK", self.multiples, strict=True))
+
+    @property
+    def rows_are_independent(self) -> bool:
+        # Libraries choose their split of K by the shape, so this is checked only if promised.
+        return self.batch_invariant
+
+    @property
+    def stacks(self) -> bool:
+        return False
+
+    def fitted(self, device: str, declared: Mapping[str, Any]) -> "Gemm":
+        rows, columns, depth = map(math.lcm, self.multiples, declared.get("multiple_of", (1, 1, 1)))
+        return replace(
+            self,
+            summation=replace(self.summation, device=device),
+            multiples=(rows, columns, depth),
+            batch_invariant=declared.get("batch_invariant", False),
+        )
+
+    def shape_of(self, inputs: Inputs) -> Shape:
+        (_, a), (name, b), *_ = inputs.items()
+        columns = b.shape[self.experts + self.axes[name].index(N)]
+        return (*a.shape[:-1], columns, a.shape[-1])
+
+    def depth_of(self, shape: Shape) -> int:
+        """K, from the shape in which a kernel is given its first argument."""
+        return shape[-1]
+
+    def _whole_shape(self, shape: Shape) -> Shape:
+        """With an N that follows from M and K, if it has none."""
+        if len(shape) == 3 + self.experts:
+            return shape
+        *experts, rows, depth = shape
+        columns = _PLAIN_COLUMNS if rows % _PLAIN_COLUMNS == 0 else 16 * (1 + (rows + depth) % 11)
+        return (*experts, rows, round_up(columns, self.multiples[1]), depth)
+
+    def stacked(self, each: list[Inputs], shape: Shape) -> Inputs:
+        """The inputs of a call, from those of each of its products."""
+        return each[0]
+
+    def build(self, make: Maker, shape: Shape, dtype: DType, seed: int = 0) -> Inputs:
+        *experts, rows, columns, depth = shape
+        each = []
+        for expert in range(max(math.prod(experts), 1)):
+            generator = (
+                np.random.default_rng([seed, expert]) if seed or expert else fixed_generator()
+            )
+            draft = make(Draft(self.formats(dtype), (rows, columns, depth), generator, expert))
+            inputs = self.assemble(draft)
+            each.append(self._mirrored(inputs, generator) if draft.cancels else inputs)
+        return self.stacked(each, shape)
+
+    def from_values(self, x: Array) -> Inputs:
+        make = partial(gemms.around, x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]))
+        return self.build(make, self._whole_shape(x.shape), x.dtype, gemms.seed_of(x))
+
+    def ordinary(self, shape: Shape, dtype: DType) -> Inputs:
+        return self.build(gemms.ordinary, self._whole_shape(shape), dtype)
+
+    def awkward_shapes(self, plan: Plan, any_rank: bool) -> list[Shape]:
+        return gemms.awkward_shapes(plan, self.multiples)
+
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
+        experts = plan.plain_shape()[:-2]
+        for label, make, sizes in gemms.fixed_cases(check, plan, self.formats(plan.dtype)):
+            shape = (*experts, *map(round_up, sizes, self.multiples))
+            yield Case(label, self.build(make, shape, plan.dtype))
+        if check == "tiny":
+            make = partial(gemms.small_integers, Factors.POWERS_OF_TWO)
+            plain = self.build(make, self._whole_shape(plan.plain_shape()), plan.dtype)
+            if lowest := self.lowest_scales(plain):
+                yield Case("the lowest scales", lowest)
+
+    def _mirrored(self, inputs: Inputs, generator: np.random.Generator) -> Inputs:
+        """The second half of K cancels the first, so that only the accumulator's errors remain."""
+        block = math.lcm(*(each for axes in self.axes.values() for at, each in axes if at == "k"))
+        name, a = next(iter(inputs.items()))
+        blocks = np.arange(a.shape[1]).reshape(-1, block)
+        half = len(blocks) // 2
+        echo = generator.permuted(generator.permutation(blocks[:half]), axis=1)
+        order = np.concatenate([blocks[:half], echo, blocks[2 * half :]]).ravel()
+        signs = np.where(np.arange(len(order)) < half * block, 1, -1).astype(a.dtype)
+        mirrored = self._indexed(inputs, "k", lambda each: order[::each] // each)
+        return mirrored | {name: mirrored[name] * signs}
+
+    def _indexed(self, inputs: Inputs, axis: str, index: Any, leading: int = 0) -> Inputs:
+        """`index` gives the elements to keep along `axis`, from how much of it each one covers."""
+        result = dict(inputs)
+        for name, axes in self.axes.items():
+            for place, (letter, each) in enumerate(axes):
+                if letter == axis:
+                    result[name] = result[name].take(index(each), axis=leading + place)
+        return result
+
+    def taken(self, inputs: Inputs, rows: Array, columns: Array) -> Inputs:
+        in_rows = self._indexed(inputs, "m", lambda each: rows // each)
+        return self._indexed(in_rows, "n", lambda each: columns // each)
+
+    def cuts(self, inputs: Inputs, grain: tuple[int, int]) -> list[Cut]:
+        def cut(place: int, axis: str) -> Cut:
+            def length(given: Inputs) -> int:
+                return self.shape_of(given)[self.experts + place]
+
+            def crop(given: Inputs, part: slice) -> Inputs:
+                kept = np.arange(length(given))[part]
+                return self._indexed(given, axis, lambda n: kept[::n] // n, self.experts)
+
+            blocks = (each for axes in self.axes.values() for at, each in axes if at == axis)
+            return Cut(length, math.lcm(self.multiples[place], *blocks), crop)
+
+        return [cut(place, axis) for place, axis in enumerate("mnk")]
+
+    def require_shapes(self, inputs: Inputs) -> Inputs:
+        """Somebody else's inputs in their logical shapes, which may differ by axes of size 1."""
+        for name, operand in list(inputs.items())[:2]:
+            self.require_rank(name, operand.shape)
+        *experts, rows, columns, depth = self.shape_of(inputs)
+        sizes = {"m": rows, "n": columns, "k": depth, "": 1}
+        shaped = {}
+        for name, array in inputs.items():
+            wanted = [*experts, *(-(-sizes[letter] // each) for letter, each in self.axes[name])]
+            if [n for n in array.shape if n != 1] != [n for n in wanted if n != 1]:
+                raise WrongSignature(
+                    f"{name} has shape {list(array.shape)}, but M, N, K = {rows}, {columns}, "
+                    f"{depth} need {wanted}"
+                )
+            shaped[name] = array.reshape(wanted)
+        return shaped
+
+    def storage(self, inputs: Inputs) -> dict[str, Storage]:
+        format = self.out_format(inputs)
+        stored = Storage(format, self.shape_of(inputs)[:-1], of_values=format.bits > 8)
+        return {self.output_ports[0].name: stored}
+
+    def judge_of(self, inputs: Inputs) -> Judge:
+        """For the inputs of one product."""
+        (_, a), (name, b), *_ = inputs.items()
+        return Judge(
+            self.summation,
+            self.epilogue,
+            self.out_format(inputs),
+            self.summed_dtype(inputs),
+            (len(a), b.shape[self.axes[name].index(N)], a.shape[1]),
+            lambda rows, columns: self.problem(self.taken(inputs, rows, columns)),
+        )
+
+    def _swapped(self, name: str) -> str:
+        """The judge calls the product d, whatever the contract calls it."""
+        own = self.output_ports[0].name
+        return {"d": own, own: "d"}.get(name, name)
+
+    def expected(self, inputs: Inputs) -> dict[str, Array]:
+        return {self._swapped(n): codes for n, codes in self.judge_of(inputs).expected().items()}
+
+    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+        stored = self.storage(inputs)
+        comparisons = self.judge_of(inputs).compare(
+            {self._swapped(name): codes for name, codes in actual.items()},
+            {self._swapped(name): stored[name].format for name in actual},
+        )
+        return [replace(each, output=self._swapped(each.output)) for each in comparisons]
+
+    def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
+        if len(index) != 2:
+            return []
+        judge = self.judge_of(inputs)
+        problem = judge.problem_of(np.array(index[:1]), np.array(index[1:]))
+        (low, _), bound = judge.sums(problem, judge.has_model)
+        error = bound.error.item()
+        note = f"any order is within {error:.3g} of it" if error else "exact in any order"
+        lines = [Line(label="exact sum", value=value_text(bound.exact.item()), note=note)]
+        if judge.has_model and error:
+            lines.append(value_line("model's sum", low[0, 0].astype(np.float32)))
+        for name, neutral in (
+            ("a_scale", 1),
+            ("b_scale", 1),
+            ("bias", 0),
+            ("c", 0),
+            ("d_scale", 1),
+        ):
+            if (value := getattr(problem, name).item()) != neutral:
+                label = name if name in inputs else "scale"
+                lines.append(value_line(label, np.asarray(value, np.float32)))
+        return lines
+
+    def acceptance(self, operands: object) -> list[Section]:
+        """How `explain` describes the gates, and the evidence for a declared model."""
+        summation = self.summation
+        model = None if operands is get_format("int8") else summation.model(operands)
+        if operands is get_format("int8"):
+            sums = "Sums are exact."
+        elif summation.fixes_bits(operands):
+            sums = f"Sums equal those of the model, bit for bit: {summation.describe(operands)}."
+        else:
+            bound = summation.describe(operands) if model else "the weakest model for the device"
+            sums = (
+                "A sum that is exact in any order must be exact. Any other lies, without bias, "
+                f"within the bound derived for {bound}."
+            )
+        rules = [
+            sums,
+            f"A sum is multiplied by its scales in float32, {SCALE_ORDERS[summation.scale_order]}.",
+            "Outputs round to nearest even, and a zero may have either sign.",
+            "M, N and K are multiples of {}, {} and {}.".format(*self.multiples),
+        ]
+        evidence = [f"This arithmetic: {Evidence.SOURCE}"]
+        evidence += [f"{model.name}: {model.evidence}", model.source] if model else []
+        return [("Acceptance", rules), ("Evidence", evidence)]

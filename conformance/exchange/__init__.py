@@ -1,0 +1,1 @@
+"""Checking a kernel outside Python: its inputs go out as files, and its outputs come back."""

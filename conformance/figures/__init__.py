@@ -1,0 +1,1 @@
+"""Reducing a failure's arrays to the few numbers from which a report draws it."""

@@ -1,0 +1,1 @@
+"""How a GEMM is judged: its sum, its epilogue, and the sample of a large product."""

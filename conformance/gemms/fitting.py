@@ -1,0 +1,89 @@
+"""Which accumulation gives the bits that a kernel gave?"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from bitparity.conformance.contracts.gemm.base import Gemm
+from bitparity.conformance.gemms.gates import Judge
+from bitparity.conformance.gemms.options import read_accumulation
+from bitparity.conformance.gemms.problem import Problem
+from bitparity.conformance.gemms.summation import Summation
+from bitparity.conformance.inputs.plan import Inputs
+from bitparity.reference.accumulations import ACCUMULATIONS, Accumulation, operand_kind
+from bitparity.reference.arrays import Array
+from bitparity.reference.errors import InputError
+
+_INTERVALS = (None, 16, 32, 64, 128, 256, 512, 1024)
+_SPLITS = (2, 3, 4, 5, 6, 7, 8, 16)
+_PRODUCTS = (32, 16, 8, 4, 64)
+_FRACTION_BITS = range(8, 29)
+_IN_ORDER = "float32.in_order"
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A few outputs of one call, on which a candidate is quick to try."""
+
+    judge: Judge
+    problem: Problem
+    codes: Array
+
+    @staticmethod
+    def of(contract: Gemm, inputs: Inputs, codes: Array, rows: Array, columns: Array) -> "Sample":
+        # Any model will do here: it only makes the contract set out the problem for one.
+        modelled = replace(contract.summation, accumulation=_IN_ORDER, split_k=1)
+        judge = replace(contract, summation=modelled).judge_of(inputs)
+        return Sample(judge, judge.problem_of(rows, columns), codes[np.ix_(rows, columns)])
+
+    def fits(self, summation: Summation) -> bool:
+        b = self.problem.b
+        if b.offsets is not None:
+            return False
+        with suppress(InputError), np.errstate(all="ignore"):
+            summation.require_fit(operand_kind(b.values.dtype), 0 if b.scales is None else b.block)
+            allowed = self.judge.allowed(self.problem, summation.modelled(self.problem))["d"]
+            low, _, high = allowed.codes()
+            return not allowed.excess(self.codes, (low, high)).any()
+        return False
+
+
+def known_summations(like: Summation, operands: object, split: bool = False) -> Iterator[Summation]:
+    """Each named model at each interval: in one run of K, or else in each likely `split`."""
+    kind = operand_kind(operands)
+    names = [name for name, models in ACCUMULATIONS.items() if kind in models and name != "float32"]
+    return _varied(like, names, _SPLITS if split else (1,))
+
+
+def unnamed_summations(like: Summation) -> Iterator[Summation]:
+    models = (
+        Accumulation(products=products, fraction_bits=bits, result_bits=min(bits, 23))
+        for products, bits in itertools.product(_PRODUCTS, _FRACTION_BITS)
+    )
+    return _varied(like, list(models), (1,))
+
+
+def _varied(
+    like: Summation, models: Sequence[str | Accumulation], splits: Sequence[int]
+) -> Iterator[Summation]:
+    for model, interval, split in itertools.product(models, _INTERVALS, splits):
+        yield replace(like, accumulation=model, promote_every=interval, split_k=split)
+
+
+def fitting(candidates: Iterable[Summation], samples: Sequence[Sample]) -> list[Summation]:
+    """Those that give every sample, without a promotion that makes no difference to them."""
+    found = [each for each in candidates if all(sample.fits(each) for sample in samples)]
+    return [s for s in found if not s.promote_every or replace(s, promote_every=None) not in found]
+
+
+def declaration(summation: Summation, instead_of: Summation) -> dict[str, Any]:
+    """The options that turn one into the other."""
+    declared: dict[str, Any] = {"accumulation": read_accumulation(summation.accumulation)}
+    for name in ("promote_every", "split_k"):
+        if getattr(summation, name) != getattr(instead_of, name):
+            declared[name] = getattr(summation, name)
+    return declared

@@ -1,0 +1,1 @@
+"""`identify`: which recipe, layout or accumulation does a kernel follow?"""

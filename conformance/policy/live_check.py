@@ -1,0 +1,86 @@
+"""A watcher that checks kernels on a model's tensors as they pass."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import torch
+
+from bitparity.conformance.api import Verdict, kernels_of
+from bitparity.conformance.calling.caller import require_setup
+from bitparity.conformance.calling.frameworks import array_from
+from bitparity.conformance.checks.values import run_on_matrix
+from bitparity.conformance.contracts.options import dtype_name
+from bitparity.conformance.engine import Outcome, blank_result, run_check
+from bitparity.conformance.examination import Examination
+from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.settings import Settings
+from bitparity.reference.arrays import Array
+from bitparity.reports.record import Result
+
+_CHECK = "tensors"
+_MOST_ELEMENTS = 1 << 22
+
+
+class LiveCheck:
+    """Takes what `check` takes. A kernel is called on copies, until its first failure."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any] | Iterable[Kernel],
+        contract: str | None = None,
+        **keywords: Any,
+    ) -> None:
+        self.kernels = (
+            kernels_of(function, contract, keywords) if callable(function) else list(function)
+        )
+        for kernel in self.kernels:
+            require_setup(kernel)
+        self._outcomes = {
+            kernel: Outcome(blank_result(kernel, _CHECK, "skip", "no tensor passed"))
+            for kernel in self.kernels
+        }
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return list(self._outcomes.values())
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict([outcome.result for outcome in self.outcomes])
+
+    def __call__(self, layer: str, tensor_name: str, matrix: torch.Tensor, iteration: int) -> None:
+        label = f"the {tensor_name} of {layer} at step {iteration}"
+        rows = max(_MOST_ELEMENTS // matrix.shape[1], 1)
+        if rows < len(matrix):
+            # Another run of rows each step, in multiples that keep any block whole.
+            rows = 1 << rows.bit_length() - 1
+            first = iteration % (len(matrix) // rows) * rows
+            matrix, label = matrix[first : first + rows], f"{label}, rows {first}:{first + rows}"
+        run = partial(_run, label, array_from(matrix.float()), dtype_name(matrix.dtype))
+        for kernel, earlier in self._outcomes.items():
+            if not earlier.result.failed:
+                outcome = run_check(kernel, _CHECK, Settings(), procedure=run)
+                _carry_over(earlier.result, outcome.result)
+                self._outcomes[kernel] = outcome
+
+
+def _run(label: str, matrix: Array, dtype: str, examination: Examination) -> None:
+    plans = list(examination.plans())
+    plan = next((plan for plan in plans if plan.dtype.name == dtype), plans[0])
+    run_on_matrix(examination, label, matrix, plan)
+
+
+def _carry_over(earlier: Result, latest: Result) -> None:
+    if latest.status == "skip" and earlier.cases:
+        latest.status, latest.reason = earlier.status, earlier.reason
+    latest.cases += earlier.cases
+    latest.elements += earlier.elements
+    latest.seconds += earlier.seconds
+    counts = {count.name: count for count in latest.outputs}
+    for count in earlier.outputs:
+        if count.name in counts:
+            counts[count.name].elements += count.elements
+            counts[count.name].open += count.open
+        else:
+            latest.outputs.append(count)

@@ -1,0 +1,298 @@
+"""`Policy`: the questions of TransformerEngine's debug API, under its names."""
+
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import torch
+
+from bitparity.conformance.policy import statistics
+from bitparity.conformance.policy.document import PolicyWarning
+from bitparity.conformance.policy.ledger import Group, Key, Ledger
+from bitparity.conformance.policy.quantizing import CURRENT, QuantizedTensor, Quantizer, as_matrix
+from bitparity.conformance.policy.sections import (
+    GEMMS,
+    INPUTS,
+    TENSORS,
+    Action,
+    Rule,
+    Section,
+    read_sections,
+)
+from bitparity.conformance.policy.statistics import Statistic
+from bitparity.conformance.policy.watching import Watcher
+from bitparity.reference.errors import InputError, one_of, whole_number
+from bitparity.reference.formats import get_format
+from bitparity.reference.statistics import Moments
+
+# Whether something is enabled, and the next iteration at which to ask again, or None for never.
+Answer = tuple[bool, int | None]
+
+# Later revisions of TransformerEngine pass these to inspect_tensor as well.
+_LATER_ARGUMENTS = (
+    "rowwise_quantized_tensor",
+    "columnwise_quantized_tensor",
+    "quantizer",
+    "tp_size",
+)
+_CURRENT_SCALING = {"e4m3fn": "fp8_tensor.te", "e5m2": "fp8_e5m2_tensor.te"}
+
+
+class Policy:
+    """What to quantise and what to log, by layer, GEMM, tensor and iteration.
+
+    `Policy()` asks for nothing. With a `torch.distributed` `group`, statistics merge across it.
+    A call without an `iteration` is about `self.iteration`, which `step` advances.
+    """
+
+    def __init__(self, *, group: Group = None) -> None:
+        self.iteration = 0
+        self._group = group
+        self._sections: list[Section] = []
+        self._rules: dict[str, list[Rule]] = {}
+        self._quantizers: dict[tuple[str, str, str], Quantizer] = {}
+        self._ledger = Ledger()
+
+    @classmethod
+    def load(cls, path: str | Path | None, *, group: Group = None) -> "Policy":
+        """The policy in a YAML file. An empty path gives one that asks for nothing."""
+        policy = cls(group=group)
+        policy._sections = read_sections(Path(path).expanduser()) if path else []
+        return policy
+
+    @property
+    def logs(self) -> bool:
+        """Whether it asks for any statistic."""
+        return any(rule.statistics for section in self._sections for rule in section.rules)
+
+    @contextmanager
+    def applied(
+        self, model: torch.nn.Module, *, recipe: str | None = None, watchers: Sequence[Watcher] = ()
+    ) -> Iterator["Policy"]:
+        """Run the model's linear layers under this policy, forward and backward.
+
+        `recipe` quantises every GEMM input that the policy leaves to it. Each of `watchers` is
+        called with `(layer_name, tensor_name, matrix, iteration)` for every GEMM input.
+        """
+        from bitparity.conformance.policy.layers import attached
+
+        with attached(self, model, recipe, watchers):
+            yield self
+
+    def step(self) -> None:
+        """End an iteration. Delayed scaling takes its next scales."""
+        self.iteration += 1
+        for quantizer in self._quantizers.values():
+            quantizer.step()
+
+    def log_stats(self, group: Group = None) -> dict[Key, float]:
+        """`{(layer, tensor, statistic, last iteration): value}` of all feeds since the last call.
+
+        With a group, every rank must call it, and every rank gets the whole.
+        """
+        return self._ledger.take(self._group if group is None else group)
+
+    def fp8_gemm_enabled(self, layer_name: str, gemm: str, iteration: int | None = None) -> Answer:
+        return not self._matching(layer_name, ("disable", "fake"), gemm), None
+
+    def modify_tensor_enabled(
+        self, layer_name: str, gemm: str, tensor_name: str, iteration: int | None = None
+    ) -> Answer:
+        if self._matching(layer_name, ("scale", "fake"), gemm, tensor_name):
+            return True, self._now(iteration) + 1
+        return False, None
+
+    def modify_tensor(
+        self,
+        layer_name: str,
+        gemm: str,
+        tensor_name: str,
+        tensor: torch.Tensor,
+        default_quantizer: Quantizer | str | None = None,
+        iteration: int | None = None,
+        out: torch.Tensor | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> torch.Tensor | QuantizedTensor | None:
+        """FakeQuant gives a tensor, and PerTensorScaling a QuantizedTensor in the FP8 format of
+        `default_quantizer`. With `out`, the values go there instead."""
+        rules = self._matching(layer_name, ("scale", "fake"), gemm, tensor_name)
+        if not rules:
+            raise NotImplementedError(
+                f"no feature modifies the {tensor_name} of {layer_name}'s {gemm}; ask "
+                "modify_tensor_enabled first."
+            )
+        quantized = self._modifier(rules[0], layer_name, default_quantizer)(tensor)
+        if out is not None:
+            out.detach().copy_(quantized.dequantize(out.dtype))
+            return None
+        return quantized if rules[0].action == "scale" else quantized.dequantize(dtype)
+
+    def inspect_tensor_enabled(
+        self, layer_name: str, tensor_name: str, iteration: int | None = None
+    ) -> Answer:
+        return self._scheduled(self._matching(layer_name, ("log",), None, tensor_name), iteration)
+
+    def inspect_tensor_postquantize_enabled(
+        self, layer_name: str, gemm: str, tensor_name: str, iteration: int | None = None
+    ) -> Answer:
+        rules = self._matching(layer_name, ("log_losses",), gemm, tensor_name)
+        return self._scheduled(rules, iteration)
+
+    def inspect_tensor(
+        self,
+        layer_name: str,
+        tensor_name: str,
+        tensor: torch.Tensor,
+        iteration: int | None = None,
+        tp_group: Group = None,
+        **unused: object,
+    ) -> None:
+        """Feed a tensor to LogTensorStats. A weight's parts merge across `tp_group`."""
+        for keyword in unused:
+            one_of("argument", keyword, _LATER_ARGUMENTS)
+        now = self._now(iteration)
+
+        @cache
+        def measured(blocks: tuple[tuple[int, int], ...]) -> Moments:
+            return (
+                statistics.widest_block(tensor, blocks) if blocks else statistics.moments_of(tensor)
+            )
+
+        for each in self._due(layer_name, "log", tensor_name, now, as_matrix(tensor).numel()):
+            self._ledger.add(layer_name, tensor_name, each, measured(each.blocks), now, tp_group)
+
+    def inspect_tensor_postquantize(
+        self,
+        layer_name: str,
+        tensor_name: str,
+        tensor: QuantizedTensor | torch.Tensor,
+        iteration: int | None = None,
+        tp_group: Group = None,
+        rowwise: bool = True,
+        gemm: str | None = None,
+    ) -> None:
+        """Feed a tensor's rowwise copy to LogFp8TensorStats. Bare FP8 codes give underflows%."""
+        now = self._now(iteration)
+
+        @cache
+        def measured(recipe: str | None, columnwise: bool) -> Moments:
+            assert isinstance(tensor, QuantizedTensor)
+            if recipe is None and not columnwise:
+                return statistics.losses_of(tensor)
+            other = self.quantizer(recipe, layer_name, tensor_name) if recipe else tensor.quantizer
+            return statistics.losses_of(other(tensor.original, 0 if columnwise else 1))
+
+        elements = (tensor.original if isinstance(tensor, QuantizedTensor) else tensor).numel()
+        for each in self._due(layer_name, "log_losses", tensor_name, now, elements * rowwise):
+            if isinstance(tensor, QuantizedTensor):
+                moments = measured(each.recipe, each.columnwise)
+            elif each.name == "underflows%" and tensor.element_size() == 1:
+                moments = statistics.zero_bytes_of(tensor)
+            else:
+                raise InputError(
+                    f"tensor is plain {tensor.dtype}, which does not tell {each.name}; pass what "
+                    "a Quantizer returns."
+                )
+            self._ledger.add(layer_name, tensor_name, each, moments, now, tp_group)
+
+    def quantizer(self, recipe: str, layer_name: str, tensor_name: str) -> Quantizer:
+        """The one that keeps this recipe's state for this tensor."""
+        key = recipe, layer_name, tensor_name
+        if key not in self._quantizers:
+            self._quantizers[key] = Quantizer(recipe, tensor_name, seed=layer_name)
+        return self._quantizers[key]
+
+    def route(
+        self, layer_name: str, gemm: str, tensor_name: str, recipe: str | None
+    ) -> Quantizer | None:
+        """What quantises a tensor of a GEMM: a feature, else `recipe` if FP8 is on, else none."""
+        default = self.quantizer(recipe, layer_name, tensor_name) if recipe else None
+        if rules := self._matching(layer_name, ("scale", "fake"), gemm, tensor_name):
+            return self._modifier(rules[0], layer_name, default)
+        is_on = tensor_name in INPUTS and self.fp8_gemm_enabled(layer_name, gemm)[0]
+        return default if is_on else None
+
+    def require_layers(self, layers: Collection[str]) -> None:
+        """Raises unless each section claims some of these, and no two claim the same."""
+        doubts = [
+            doubt
+            for section in self._sections
+            for doubt in (*section.warnings, *section.selector.require_a_match(layers))
+        ]
+        for layer in layers:
+            self._rules_of(layer)
+        for doubt in doubts:
+            warnings.warn(doubt, PolicyWarning, stacklevel=6)
+
+    def _modifier(self, rule: Rule, layer: str, default: Quantizer | str | None) -> Quantizer:
+        name = rule.quant_format or CURRENT
+        if rule.action == "scale" and default is not None:
+            format = _element_of(default, str(rule.tensor))
+            if format not in _CURRENT_SCALING:
+                raise rule.node.error(
+                    f"PerTensorScaling takes its format from the recipe, whose elements are "
+                    f"{format}; use an E4M3 or E5M2 recipe, or FakeQuant."
+                )
+            name = _CURRENT_SCALING[format]
+        return self.quantizer(name, layer, str(rule.tensor))
+
+    def _rules_of(self, layer: str) -> list[Rule]:
+        if layer not in self._rules:
+            claims = [section for section in self._sections if section.selector.matches(layer)]
+            if len(claims) > 1:
+                first, second = claims[0].node, claims[1].node
+                raise second.error(
+                    f"sections {second.key!r} and {first.key!r} ({first.place}) both claim "
+                    f"{layer}; narrow the `layers` of one, or join their features in one section."
+                )
+            self._rules[layer] = claims[0].rules if claims else []
+        return self._rules[layer]
+
+    def _matching(
+        self, layer: str, actions: tuple[Action, ...], gemm: str | None, tensor: str | None = None
+    ) -> list[Rule]:
+        if gemm is not None:
+            one_of("gemm", gemm, GEMMS)
+        if tensor is not None:
+            one_of("tensor_name", tensor, TENSORS)
+        return [
+            rule
+            for rule in self._rules_of(layer)
+            if rule.action in actions
+            and rule.gemm in (None, gemm)
+            and tensor in (None, rule.tensor)
+        ]
+
+    def _scheduled(self, rules: Iterable[Rule], iteration: int | None) -> Answer:
+        now, schedules = self._now(iteration), [rule.schedule for rule in rules]
+        later = (each.first_from(now + 1) for each in schedules)
+        return (
+            any(each.is_active(now) for each in schedules),
+            min((first for first in later if first is not None), default=None),
+        )
+
+    def _due(
+        self, layer: str, action: Action, tensor: str, now: int, elements: int
+    ) -> list[Statistic]:
+        asked = dict.fromkeys(
+            statistic
+            for rule in self._matching(layer, (action,), None, tensor)
+            if elements and rule.schedule.is_active(now)
+            for statistic in rule.statistics
+        )
+        return [each for each in asked if self._ledger.wants(layer, tensor, each, now)]
+
+    def _now(self, iteration: int | None) -> int:
+        return self.iteration if iteration is None else whole_number("iteration", iteration, 0)
+
+
+def _element_of(quantizer: object, tensor_name: str) -> str:
+    """Of a Quantizer, a recipe's name, or a format's name or dtype."""
+    if not isinstance(quantizer, Quantizer):
+        try:
+            return get_format(quantizer).name
+        except InputError:
+            quantizer = Quantizer(str(quantizer), tensor_name)
+    return quantizer.recipe.element

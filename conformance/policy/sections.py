@@ -1,0 +1,210 @@
+"""A policy file's sections, with each feature flattened into one rule per GEMM and tensor."""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from bitparity.conformance.policy.document import Node, advice, quoted, read_document
+from bitparity.conformance.policy.quantizing import quant_formats
+from bitparity.conformance.policy.selecting import Selector
+from bitparity.conformance.policy.statistics import Statistic, loss_statistic, value_statistic
+
+GEMMS = ("fprop", "dgrad", "wgrad")
+INPUTS = ("activation", "weight", "gradient")
+TENSORS = (*INPUTS, "output", "wgrad", "dgrad")
+
+Action = Literal["disable", "scale", "fake", "log", "log_losses"]
+
+_NAMESPACE = "transformer_engine"
+# Outside the namespace it is another feature, which TransformerEngine's calls never see.
+_GENERIC = "LogTensorStats"
+_WINDOW = ("freq", "start_step", "end_step", "start_end_list")
+
+
+@dataclass(frozen=True)
+class _Feature:
+    """It needs to be told its GEMMs if `by_gemm`, and which of `tensors` if it has any."""
+
+    action: Action
+    by_gemm: bool = False
+    tensors: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+
+FEATURES = {
+    "DisableFP8GEMM": _Feature("disable", by_gemm=True),
+    "DisableFP8Layer": _Feature("disable"),
+    "DisableQuantizationGEMM": _Feature("disable", by_gemm=True),
+    "DisableQuantizationLayer": _Feature("disable"),
+    "PerTensorScaling": _Feature("scale", by_gemm=True, tensors=TENSORS),
+    "FakeQuant": _Feature("fake", by_gemm=True, tensors=TENSORS, required=("quant_format",)),
+    # TransformerEngine takes `gemms` on these two, and does not look at it.
+    "LogTensorStats": _Feature("log", False, TENSORS, ("stats",), (*_WINDOW, "gemms")),
+    "LogFp8TensorStats": _Feature("log_losses", False, INPUTS, ("stats",), (*_WINDOW, "gemms")),
+}
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Active at the multiples of `freq` within any of the inclusive `windows`."""
+
+    windows: tuple[tuple[int, float], ...] = ((0, math.inf),)
+    freq: int = 1
+
+    def first_from(self, iteration: int) -> int | None:
+        firsts = (
+            (-(-max(start, iteration) // self.freq) * self.freq, end) for start, end in self.windows
+        )
+        return min((first for first, end in firsts if first <= end), default=None)
+
+    def is_active(self, iteration: int) -> bool:
+        return self.first_from(iteration) == iteration
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`gemm` and `tensor` are None where the feature does not tell them apart."""
+
+    action: Action
+    node: Node
+    gemm: str | None
+    tensor: str | None
+    quant_format: str = ""
+    statistics: tuple[Statistic, ...] = ()
+    schedule: Schedule = field(default_factory=Schedule)
+
+
+@dataclass(frozen=True)
+class Section:
+    node: Node
+    selector: Selector
+    rules: list[Rule]
+    warnings: list[str]
+
+
+def read_sections(path: Path) -> list[Section]:
+    root = read_document(path)
+    root.mapping()
+    assert isinstance(root.value, dict)
+    for key in ("enabled", "layers", _NAMESPACE):
+        if key in root.value and "layers" in root.value:
+            raise root.value[key].error(
+                f"`{key}` belongs to a section; put a line such as `my_section:` above, and indent."
+            )
+    sections = [_section(node) for node in root.value.values() if _is_enabled(node)]
+    if not sections:
+        raise root.error("no section is enabled; give one `enabled: true`, or use no policy.")
+    return sections
+
+
+def _is_enabled(node: Node) -> bool:
+    if isinstance(node.value, dict) and "enabled" not in node.value:
+        for key, entry in node.value.items():
+            if advice(key, ["enabled"]).startswith("Did"):
+                raise entry.error(f"{node.key} takes no key {quoted(key)}. Did you mean 'enabled'?")
+    return node.mapping(required=["enabled"])["enabled"].flag()
+
+
+def _section(node: Node) -> Section:
+    for key, entry in node.mapping().items():
+        if key in FEATURES and key != _GENERIC:
+            raise entry.error(f"{key} belongs under `{_NAMESPACE}:`; indent it there.")
+    given = node.mapping(("enabled", "layers", _NAMESPACE, _GENERIC), required=["layers"])
+    selector = Selector.read(given["layers"])
+    rules: list[Rule] = []
+    if _NAMESPACE in given:
+        features = given[_NAMESPACE]
+        features.mapping(FEATURES)
+        assert isinstance(features.value, dict)
+        for name, feature in features.value.items():
+            rules += _rules(FEATURES[name], feature) if _is_enabled(feature) else ()
+    _refuse_two_modifications(rules)
+    warnings = [
+        f"{each.place}: {each.key} is ignored, since {selector.groups[0][0][0].key} comes first."
+        for each in selector.ignored
+        if selector.groups[0]
+    ]
+    if _GENERIC in given and _is_enabled(given[_GENERIC]):
+        warnings.append(
+            f"{given[_GENERIC].place}: {_GENERIC} sees no tensor here; to log them, indent it "
+            f"under `{_NAMESPACE}:`."
+        )
+    return Section(node, selector, rules, warnings)
+
+
+def _rules(feature: _Feature, node: Node) -> Iterator[Rule]:
+    options = (*feature.required, *feature.optional)
+    with_tensors = (*options, *(("tensors", "tensors_struct") if feature.tensors else ()))
+    by_gemm = ("gemms", "gemms_struct") if feature.by_gemm else ()
+    outer = node.mapping(("enabled", *by_gemm, *with_tensors))
+    for gemm, middle, entry in _chosen(node, "gemm", GEMMS if by_gemm else (), with_tensors):
+        for tensor, inner, last in _chosen(entry, "tensor", feature.tensors, options):
+            given = outer | middle | inner
+            for key in feature.required:
+                if key not in given:
+                    raise last.error(f"{node.key} has no `{key}` for {tensor}; add it.")
+            yield _rule(feature.action, node, gemm, tensor, given)
+
+
+def _chosen(
+    node: Node, noun: str, known: Collection[str], inner_keys: Collection[str]
+) -> list[tuple[str | None, dict[str, Node], Node]]:
+    """Each GEMM or tensor that `node` names, with its own options and the node that holds them."""
+    given, plain, struct = node.mapping(), f"{noun}s", f"{noun}s_struct"
+    if not known:
+        return [(None, {}, node)]
+    chosen: dict[str, tuple[dict[str, Node], Node]] = {}
+    if struct in given:
+        for entry in given[struct].items():
+            own = entry.mapping((noun, *inner_keys), required=[noun])
+            chosen.setdefault(own[noun].choice(known), (own, entry))
+    elif plain in given:
+        chosen = {entry.choice(known): ({}, node) for entry in given[plain].items()}
+    else:
+        raise node.error(f"{node.key} names no {plain}; add `{plain}: [{', '.join(known)}]` here.")
+    return [(name, *rest) for name, rest in chosen.items()]
+
+
+def _rule(
+    action: Action, node: Node, gemm: str | None, tensor: str | None, given: dict[str, Node]
+) -> Rule:
+    if action == "fake":
+        return Rule(action, node, gemm, tensor, given["quant_format"].choice(quant_formats()))
+    if "stats" not in given:
+        return Rule(action, node, gemm, tensor)
+    statistics = tuple(
+        value_statistic(entry, str(tensor)) if action == "log" else loss_statistic(entry)
+        for entry in given["stats"].items()
+    )
+    return Rule(action, node, gemm, tensor, statistics=statistics, schedule=_schedule(given))
+
+
+def _schedule(given: dict[str, Node]) -> Schedule:
+    freq = given["freq"].whole(1) if "freq" in given else 1
+    pairs = given["start_end_list"].items() if "start_end_list" in given else []
+    if not pairs:
+        return Schedule((_window(given.get("start_step"), given.get("end_step")),), freq)
+    ends = [pair.items() for pair in pairs]
+    if len(pairs) == 2 and all(isinstance(pair.value, str) for pair in pairs):
+        ends = [pairs]
+    if any(len(pair) != 2 for pair in ends):
+        raise pairs[0].error("start_end_list holds pairs; write it as [[0, 20], [80, 100]].")
+    return Schedule(tuple(_window(*pair) for pair in ends), freq)
+
+
+def _window(start: Node | None, end: Node | None) -> tuple[int, float]:
+    first = start.whole(0) if start else 0
+    return first, math.inf if end is None or end.value == "-1" else end.whole(first)
+
+
+def _refuse_two_modifications(rules: list[Rule]) -> None:
+    claimed: dict[tuple[str | None, str | None], Rule] = {}
+    for rule in (each for each in rules if each.action in ("scale", "fake")):
+        if (first := claimed.setdefault((rule.gemm, rule.tensor), rule)) is not rule:
+            raise rule.node.error(
+                f"{rule.node.key} and {first.node.key} ({first.node.place}) both modify the "
+                f"{rule.tensor} of {rule.gemm}; leave it to one of them."
+            )

@@ -1,0 +1,1 @@
+"""`bitparity probe`: what single instructions do, inferred from their answers alone."""

@@ -1,0 +1,126 @@
+"""`bitparity bench` on the host target: what is checked, timed, saved and refused."""
+
+import json
+
+import pytest
+import safetensors.torch
+import torch
+from command import ROOT
+
+from bitparity.conformance.bench import table
+from bitparity.conformance.bench.job import Job, Peer, Workbench
+from bitparity.conformance.cli.benching import run_bench
+from bitparity.conformance.selection import Selection
+from bitparity.device.targets import get_target
+from bitparity.reference.errors import InputError
+
+HOST = Workbench(get_target("host"), 256)
+
+
+def bench(out, *specs, pattern=None, size=None, peers=False, **selected):
+    status = run_bench(Selection("host", specs=specs, **selected), pattern, size, peers, out)
+    return status, json.loads((out / "bench.json").read_text())
+
+
+def test_every_job_has_its_own_name_and_is_checked_and_timed(tmp_path, capsys):
+    status, record = bench(tmp_path)
+    names = [each["job"] for each in record["measurements"]]
+    assert (status, record["version"]) == (0, 1)
+    assert len(set(names)) == len(table.in_tree_jobs(HOST))
+    skipped = [each["job"] for each in record["measurements"] if each["skipped"]]
+    assert skipped == [name for name in names if "wgmma" in name]
+    for each in (each for each in record["measurements"] if not each["skipped"]):
+        assert each["checked_elements"] > 0
+        assert each["kernel"]["milliseconds"] > 0
+    mxfp4 = record["measurements"][names.index("quantize/mxfp4.floor")]
+    assert mxfp4["bytes_moved"] == 256 * 256 * (2 + 1 / 2 + 1 / 32)
+    assert "says nothing about a GPU" in capsys.readouterr().out
+
+
+def test_a_wrong_kernel_is_explained_and_not_timed(tmp_path, capsys):
+    status, record = bench(tmp_path, str(ROOT / "examples/faulty_mxfp4.py"))
+    assert status == 1
+    assert record["measurements"][0]["kernel"] is None
+    assert "ties" in capsys.readouterr().out
+
+
+def test_a_users_cuda_kernel_is_checked_whole_and_timed_beside_ours(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "_JOB_FILES", ())
+    status, record = bench(tmp_path, str(ROOT / "examples/cuda_mxfp8.cu"), size=512, peers=True)
+    (found,) = record["measurements"]
+    assert status == 0
+    assert found["checked_elements"] == 512 * 512 * (1 + 1 / 32)
+    assert [peer["name"] for peer in found["peers"]] == ["bitparity"]
+
+
+def test_a_users_gemm_is_timed_on_our_inputs_beside_ours_and_the_dequantised_product(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import torch\n"
+        "from bitparity import device\n"
+        "def right(x, weight, scales):\n"
+        "    codes = device.unpack(weight, 'ft.sm80.int4', (len(weight), len(scales)))\n"
+        "    return (x.float() @ (codes * scales).float()).to(x.dtype)\n"
+        "def wrong_when_wide(x, weight, scales):\n"
+        "    return right(x, weight, scales) * (1 + (len(scales) > 400))\n"
+        "def refuses_when_wide(x, weight, scales):\n"
+        "    assert len(scales) < 400, 'too wide'\n"
+        "    return right(x, weight, scales)\n"
+    )
+    chosen = {"contract": "gemm/weight_only", "pattern": "16x448x128", "peers": True}
+    status, record = bench(tmp_path, f"{tmp_path}/mine.py:right", **chosen)
+    (found,) = record["measurements"]
+    assert status == 0
+    assert {peer["name"][:9] for peer in found["peers"]} == {"bitparity", "torch.mm,"}
+    for timing in (found["kernel"], *found["peers"]):
+        assert 1e-3 < timing["error"] < 4e-3
+        assert timing["share_equal_to_kernel"] > 0.98
+    assert bench(tmp_path, f"{tmp_path}/mine.py:wrong_when_wide", **chosen)[0] == 1
+    status, record = bench(tmp_path, f"{tmp_path}/mine.py:refuses_when_wide", **chosen)
+    assert status == 1
+    assert "it raises AssertionError: too wide" in record["measurements"][0]["failure"]
+
+
+def test_a_kernel_that_declares_its_shapes_is_timed_at_them(tmp_path):
+    example = str(ROOT / "examples/torch_mxfp4.py")
+    _, record = bench(tmp_path, example, keywords=["shapes=[(3, 64)]"])
+    assert record["measurements"][0]["checked_elements"] == 3 * (64 + 2)
+
+
+def test_a_run_that_times_nothing_fails(tmp_path):
+    assert bench(tmp_path, pattern="wgmma")[0] == 1
+
+
+def test_results_are_set_side_by_side_and_a_broken_peer_is_named(tmp_path, monkeypatch):
+    def missing(codes):
+        raise ImportError("no such library")
+
+    codes = torch.arange(120, dtype=torch.uint8).reshape(4, 30)
+    values = codes.view(torch.float8_e4m3fn).float()
+    job = Job(
+        contract="decode/e4m3fn",
+        arguments=lambda: (codes,),
+        peers=[Peer("missing", missing), Peer("doubling", lambda codes: lambda: 2 * values)],
+        exact=lambda codes: values[-2:].double(),
+    )
+    monkeypatch.setattr(table, "_JOB_FILES", (lambda bench: [job],))
+    (found,) = bench(tmp_path, peers=True)[1]["measurements"]
+    assert found["peers_left_out"] == {"missing": "ImportError: no such library"}
+    assert found["kernel"]["error"] == 0
+    # Only the zero is its own double.
+    assert (found["peers"][0]["error"], found["peers"][0]["share_equal_to_kernel"]) == (1, 1 / 120)
+    saved = safetensors.torch.load_file(tmp_path / "results.safetensors")
+    assert torch.equal(saved["decode/e4m3fn: doubling"], 2 * saved["decode/e4m3fn: bitparity"])
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"pattern": "nothing"}, r"(?s)in no job's name.*fused/cast"),
+        ({"size": 300}, "multiple of 256"),
+        ({"size": 1 << 20}, "from 256 to 32768"),
+        ({"contract": "cast/e4m3fn"}, "name one"),
+    ],
+)
+def test_a_wrong_call_is_refused(tmp_path, keywords, message):
+    with pytest.raises(InputError, match=message):
+        bench(tmp_path, **keywords)

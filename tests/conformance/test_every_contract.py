@@ -1,0 +1,15 @@
+"""What the diagnosis asks of a contract only after a kernel has failed it."""
+
+import numpy as np
+
+from bitparity.conformance.contracts.catalogue import contract_names, get_contract
+from bitparity.conformance.diagnosis.suspects import suspects_for
+from bitparity.conformance.diagnosis.value_classes import CLASS_TEXTS, value_classes
+
+
+def test_each_has_its_classes_of_values_and_its_suspects():
+    for name in contract_names():
+        contract = get_contract(name)
+        inputs = contract.smallest_inputs(np.dtype(np.float16))
+        assert set(value_classes(contract, inputs)) <= set(CLASS_TEXTS), name
+        assert all(suspect.id and suspect.text for suspect in suspects_for(contract)), name

@@ -1,0 +1,160 @@
+"""Workers over several GPUs and machines. The GPUs are simulated, and the machine is this one."""
+
+import os
+import socket
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import execnet
+import pytest
+import torch
+from command import ROOT, bitparity, program
+
+from bitparity.conformance import saved
+from bitparity.conformance.cli.job import gpus_to_spread_over
+from bitparity.conformance.plugin.workers import Seats
+from bitparity.conformance.selection import Selection
+from bitparity.reports import read_record
+
+TWO_GPUS = """
+started = []
+cuInit = started.append
+def cuDeviceGetCount(): return (0, 2) if started else (3, None)
+"""
+SERVER = """
+from execnet.gateway_base import get_execmodel
+from execnet.script import socketserver
+
+socketserver.execmodel = get_execmodel("thread")
+listener = socketserver.bind_and_listen(("127.0.0.1", 0), socketserver.execmodel)
+print(listener.getsockname()[1], flush=True)
+socketserver.startserver(listener)
+"""
+KERNELS = """
+import ctypes, torch
+from bitparity.conformance import implements
+
+@implements("cast/e5m2", dtypes=["float32"])
+def far_away(x):
+    if x.numel() == 0:
+        ctypes.string_at(0)
+    return (x + 0).to(torch.float8_e5m2)
+"""
+KNOWN = """
+version = 1
+[[known]]
+contract = "*"
+kernel = "far_away"
+check = "values"
+pin = "anything"
+reason = "sent over the wire"
+"""
+
+
+def test_workers_take_turns_over_the_visible_gpus(tmp_path):
+    driver = tmp_path / "simulated/cuda/bindings/driver.py"
+    driver.parent.mkdir(parents=True)
+    driver.write_text(TWO_GPUS)
+    (driver.parents[1] / "__init__.py").touch()
+    (tmp_path / "test_where.py").write_text(
+        "import os, pathlib\n"
+        "from bitparity.conformance.plugin.workers import worker_name\n"
+        "def test_where(worker_id, pytestconfig):\n"
+        "    seen = os.environ['CUDA_VISIBLE_DEVICES'] + ': ' + worker_name(pytestconfig)\n"
+        "    pathlib.Path(worker_id).write_text(seen)\n"
+    )
+    (tmp_path / "conftest.py").write_text(
+        "import os, cuda.bindings.driver\n"
+        "if os.environ.get('PYTEST_XDIST_WORKER') == 'gw3': cuda.bindings.driver.cuInit(0)\n"
+    )
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-n4", "--dist=each", "test_where.py"],
+        cwd=tmp_path,
+        env=os.environ
+        | {
+            "PYTEST_ADDOPTS": "--parity-spread",
+            "PYTHONPATH": str(tmp_path / "simulated"),
+            "CUDA_VISIBLE_DEVICES": "5,GPU-7f",
+        },
+        check=True,
+    )
+    assert [(tmp_path / f"gw{n}").read_text() for n in range(4)] == [
+        "5: GPU 5",
+        "GPU-7f: GPU GPU-7f",
+        "5: GPU 5",
+        "5,GPU-7f: not spread: CUDA had started before the plugin",
+    ]
+
+
+def test_each_machine_numbers_its_own_workers_and_a_replacement_keeps_its_seat():
+    specs = [execnet.XSpec(text) for text in ("popen", "ssh=a", "ssh=a", "ssh=b", "popen")]
+    nodes = [
+        SimpleNamespace(gateway=SimpleNamespace(spec=spec), workerinput={})
+        for spec in [*specs, specs[2]]
+    ]
+    seats = Seats()
+    for node in nodes:
+        seats.assign(node)
+    assert [node.workerinput["parity_seat"] for node in nodes] == [0, 0, 1, 0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("selection", "devices", "gpus"),
+    [
+        (Selection(), ["cuda:0"], 4),
+        (Selection(target="cuda:0"), ["cuda:0"], 1),
+        (Selection(specs=["k.py"]), ["cpu", "cuda:0"], 4),
+        (Selection(specs=["k.py"]), ["cpu"], 1),
+        (Selection(specs=["k.py"]), ["cuda:0", "cuda:2"], 1),
+        (Selection(specs=["k.py"], device="cuda:0"), ["cuda:0"], 1),
+    ],
+)
+def test_a_gpu_that_was_asked_for_by_number_is_kept(monkeypatch, selection, devices, gpus):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    assert gpus_to_spread_over(selection, [SimpleNamespace(device=d) for d in devices]) == gpus
+
+
+def test_results_failures_and_a_crash_come_back_over_the_wire(tmp_path):
+    here, there = tmp_path / "here", tmp_path / "there"
+    for folder in (here, there, there / "tmp"):
+        folder.mkdir()
+    (there / "kernels.py").write_text(KERNELS)
+    (here / "known.toml").write_text(KNOWN)
+    with subprocess.Popen(
+        [sys.executable, "-c", SERVER],
+        cwd=there,
+        env=os.environ | {"TMPDIR": str(there / "tmp")},
+        stdout=subprocess.PIPE,
+    ) as server:
+        try:
+            proxy = f"id=far//socket=127.0.0.1:{int(server.stdout.readline())}"
+            done = bitparity(
+                *("check", "kernels.py", "-k", "values or tiny or shapes"),
+                *("--known-failures", "known.toml", "--px", proxy, "--tx", "popen//via=far"),
+                cwd=here,
+            )
+        finally:
+            server.kill()
+    assert done.returncode == 1, done.stderr
+    record = read_record(here / "bitparity-report")
+    values, tiny, crash = record.results
+    assert (record.complete, tiny.status, crash.status) == (True, "fail", "crash")
+    assert "sent over the wire" in values.reason
+    assert {result.worker for result in record.results} == {socket.gethostname()}
+    for result in (tiny, crash):
+        assert (
+            saved.load(here / "bitparity-report" / result.failure.saved_as)[0].check == result.check
+        )
+    assert not list(there.rglob("*.npz"))
+
+
+def test_a_worker_that_cannot_start_ends_the_run_with_one_message(call):
+    status, printed = call("run", "--tx", "popen//env:PYTEST_PLUGINS=not_installed")
+    assert status == 2
+    assert "the worker gw0 did not start" in printed
+    assert "No module named 'not_installed'" in printed
+
+
+def test_the_github_actions_example_passes_actionlint():
+    subprocess.run([program("actionlint"), ROOT / "examples/github-actions.yml"], check=True)
