@@ -2,10 +2,12 @@
 
     python benchmarks/planted_faults.py [NAME ...] [--gpu-only] [--verbose]
 
-Faults that need a GPU are left out where there is none.
+Faults that need a GPU are left out where there is none. The exit status is 1 if any fault is missed
+or misnamed.
 """
 
 import argparse
+import sys
 from collections import Counter
 
 import torch
@@ -48,6 +50,7 @@ def main() -> None:
         f"  bitparity catches {tally['faults'] - tally['missed']}, names {tally['named']} "
         f"and misnames {tally['misnamed']}"
     )
+    sys.exit(bool(tally["missed"] or tally["misnamed"]))
 
 
 if __name__ == "__main__":

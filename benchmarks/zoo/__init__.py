@@ -3,7 +3,15 @@
 None of them uses bitparity's reference, and bitparity knows nothing of them.
 """
 
-from zoo import cast_faults, cuda_faults, later_faults, memory_faults, quantize_faults
+from zoo import (
+    cast_faults,
+    cuda_faults,
+    fused_faults,
+    gemm_faults,
+    later_faults,
+    memory_faults,
+    quantize_faults,
+)
 
 FAULTS = [
     *cast_faults.FAULTS,
@@ -11,4 +19,6 @@ FAULTS = [
     *memory_faults.FAULTS,
     *cuda_faults.FAULTS,
     *later_faults.FAULTS,
+    *gemm_faults.FAULTS,
+    *fused_faults.FAULTS,
 ]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from bitparity.conformance import cuda_kernel
-from zoo import parts
+from zoo import gemm_parts, parts
 from zoo.cuda_faults import EXAMPLE, EXAMPLE_CONTRACT, EXAMPLE_LAUNCH, EXAMPLES
 from zoo.specimen import Specimen, planted
 
@@ -119,5 +119,11 @@ CORRECT = [
     correct("ml_dtypes", "cast/e5m2", lambda x: x.astype(ml_dtypes.float8_e5m2), framework="numpy"),
     correct("fills-a-buffer", "pack/scale_128x4", swizzle_by_offsets, fills_outputs=True),
     correct("amax-in-place", "fused/cast", amax_in_place),
+    correct(
+        "gemm-scales-the-operands",
+        "gemm/fp8",
+        lambda a, b, s, t: (a.float() * s) @ (b.float() * t).T,
+    ),
+    correct("gemm-block-by-block", "gemm/block_scaled", gemm_parts.BlockScaled()),
     correct("table-lookup", "dequantize/mxfp4.floor", parts.dequantize_mxfp4),
 ]

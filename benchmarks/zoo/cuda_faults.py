@@ -76,14 +76,14 @@ FAULTS = [
     in_tree(
         "rounding",
         "ties-away",
-        "cast/e2m3",
+        "cast/e4m3fn",
         ("encode.cuh", "return kHalf - 1 + odd;", "return kHalf;"),
         "rounding=ties_away",
     ),
     in_tree(
         "rounding",
         "ties-down",
-        "cast/e3m2",
+        "cast/e5m2",
         ("encode.cuh", "return kHalf - 1 + odd;", "return kHalf - 1;"),
         "rounding=ties_toward_zero",
     ),

@@ -1,0 +1,87 @@
+"""The tests that cover each file, cheapest first.
+
+A step is a path under `tests/`, or a pattern for the ids of the shipped suite's quick claims.
+"""
+
+_CASTS = ("^(cast|decode)/(e4m3fn|e2m1|bf16|fp16|e8m0):", "^(cast|decode)/")
+_TUNED = r"quantize/(mxfp4\.(floor|even|trtllm)|nvfp4\.(torchao|te|trtllm)|fp4_|mxfp8_e4m3\.r?ceil)"
+_GENERAL = r"quantize/.*\.(gguf|ft|ct|bnb.*|vllm.*|te|gptq|awq|triton|sglang|torchao.*)\b"
+_ANY_RECIPE = (r"quantize/(q4_1|int4\.ft|nvfp4\.ct)", "recipes/test_general_kernel.py", _GENERAL)
+_FUSED = ("^fused/", "fused/test_any_recipe.py")
+_GEMMS = ("^gemm/", "gemms/test_gemm_contracts.py")
+_WEIGHT_ONLY = ("^gemm/weight_only", "tensor_cores/test_weight_only_mma.py")
+_LARGE = "recipes/test_large_arrays.py"
+_PACKS = "pack/(row_major|nibbles|scale_)"
+
+# The host target cannot compile fp8_wgmma.cu, nor any of the PTX in the other two.
+GPU_ONLY = ("fp8_wgmma.cu", "hopper_instructions.cuh", "warp_instructions.cuh")
+
+KERNELS = {
+    "cast decode": _CASTS,
+    "encode formats": (*_CASTS, _TUNED, _ANY_RECIPE[1], "^fused/cast"),
+    "instructions": (_TUNED, "^fused/", "^scale/"),
+    "pieces": (_CASTS[0], _TUNED, "^fused/cast", _PACKS),
+    "quantize elements": (f"^{_TUNED}", _ANY_RECIPE[1], "layouts/test_quantizers_in_layouts.py"),
+    "dequantize": (f"^de{_TUNED}",),
+    "recipes": (_TUNED, *_ANY_RECIPE),
+    "tensor_scale": ("tensor_scale-computed",),
+    "any_recipe interpreter": _ANY_RECIPE,
+    "quantize_cells": ("^quantize/fp8_(row.vllm|tensor.te|128x128.deep)", _LARGE),
+    "column_blocks": ("quantize/(int4.gptq|fp8_128x1.deepgemm)", _LARGE),
+    "layouts": (_PACKS, "^(de)?quantize/.*scale_128x4"),
+    "repack streams": (f"{_PACKS}|stream_6bit|int3|ft.sm80", "layouts/test_tiles.py"),
+    "any_layout": ("pack/(?!gguf)",),
+    "containers": ("pack/gguf",),
+    "gptq": ("^checkpoint/", "scales/test_scale_options.py"),
+    "choose_scale delayed_scaling graphcore": ("^scale/", "scales"),
+    "scaled_cast": ("^fused/(cast|gelu)[:+]", "fused/test_training.py"),
+    "transpose column_sums": ("^fused/.*transpose", "fused/test_training.py"),
+    "norm_backward": ("^fused/.*backward", "fused/test_training.py"),
+    "row_cast": ("^fused/(layer|rms)norm(_plain)?:", "fused/test_any_recipe.py"),
+    "row_quantize": ("^fused/.*quantize", "fused/test_any_recipe.py"),
+    "rows runs steps": _FUSED,
+    "activations": ("^fused/.*(gelu|silu)", *_WEIGHT_ONLY),
+    "plain_gemm": _GEMMS,
+    "weight_only_mma warp_twins": (*_WEIGHT_ONLY, "tensor_cores/test_probe.py"),
+    "probe": ("tensor_cores/test_probe.py",),
+    "statistics": ("^stats/", "statistics"),
+}
+
+_CODES = ("reference/test_casts.py", "reference/test_quantize.py")
+_LIMITS = "reference/test_limits.py"
+_RECIPES = (
+    _LIMITS,
+    *(f"recipes/test_{name}.py" for name in ("worked_values", "recordings", "library_defects")),
+    *("layouts/test_layout_docs.py", "reference/test_quantize.py"),
+    *("recipes/test_double_quantization.py", "recipes/test_live_libraries.py"),
+)
+
+REFERENCE = {
+    "arrays casts errors formats rounding": (*_CODES, *_CASTS, "layouts/test_using_layouts.py"),
+    "arithmetic block_statistics blocking formulas hadamard level_tables quantized quantizer "
+    "recipe_record recipes scale_rules": _RECIPES,
+    "recipe_tables": ("reference/test_trtllm.py", *_RECIPES),
+    "double_quantization": ("recipes/test_double_quantization.py",),
+    "trtllm": ("reference/test_trtllm.py",),
+    "code_layouts layout_record layouts locating packing scale_layouts weight_layouts": (
+        *(f"layouts/test_{name}.py" for name in ("recorded_layouts", "worked_offsets")),
+        *(f"layouts/test_{name}.py" for name in ("using_layouts", "bijections", "layout_docs")),
+        "pack/",
+    ),
+    "container_packing container_record containers": ("layouts/test_containers.py", "pack/gguf"),
+    "gptq": ("^checkpoint/", "layouts/test_using_layouts.py", "layouts/test_recorded_layouts.py"),
+    "graphcore te tensor_scale_rules": (_LIMITS, "^scale/", "scales"),
+    "fused": ("^fused/cast", "fused/test_training.py"),
+    "activations intervals norms": (
+        "fused/test_intervals.py",
+        "fused/test_tightness.py",
+        "^fused/",
+    ),
+    "accumulations chains products": (
+        _LIMITS,
+        "gemms/test_matmul.py",
+        _GEMMS[0],
+    ),
+    "sum_bounds": ("gemms/test_sum_bounds.py", "gemms/test_gates.py"),
+    "statistics statistics_bounds": ("statistics",),
+}

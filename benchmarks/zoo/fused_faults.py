@@ -1,0 +1,155 @@
+"""Faults in the fused training operations."""
+
+from typing import Any
+
+import torch
+
+from zoo.fused_parts import Te, Tensor, Tensors, in_input_type, magnitude, to_e4m3, two_pass
+from zoo.specimen import Specimen, planted
+
+NO_STATISTICS = {"outputs": ["codes", "amax", "scale_inv"], "chain": 256}
+
+
+def fault(kind: str, name: str, op: str, te: Te, *causes: str, **keywords: Any) -> Specimen:
+    keywords = {"dtypes": ["bfloat16"], **keywords}
+    return planted(kind, name, f"fused/{op}", getattr(te, op), *causes, **keywords)
+
+
+def ties_away(v: Tensor) -> Tensor:
+    # The lowest bit moves a tie outward, and no other value across one.
+    return to_e4m3((v.clamp(-448, 448).view(torch.int32) | 1).view(torch.float32))
+
+
+def unbiased(x: Tensor) -> Tensors:
+    mu, variance = two_pass(x)
+    return mu, variance * x.shape[1] / torch.tensor(x.shape[1] - 1.0)
+
+
+def one_pass(x: Tensor) -> Tensors:
+    mu = x.mean(1, keepdim=True)
+    return mu, (x.square().mean(1, keepdim=True) - mu * mu).clamp(min=0)
+
+
+def without_statistics(te: Te) -> Any:
+    def kernel(*arguments: Tensor) -> Tensors:
+        codes, _, _, *state = te.layernorm(*arguments)
+        return codes, *state
+
+    return kernel
+
+
+def all_but_last_row(x: Tensor, scale: Tensor, amax: Tensor) -> Tensors:
+    kept = x.clone()
+    kept[-1:] = 0
+    return Te().cast_transpose(kept, scale, amax)
+
+
+def stale_transpose(x: Tensor, scale: Tensor, amax: Tensor) -> Tensors:
+    codes, transposed, *state = Te().cast_transpose(x, scale, amax)
+    transposed.view(torch.uint8)[:, len(x) // 32 * 32 :] = 0
+    return codes, transposed, *state
+
+
+def halves_swapped(x: Tensor) -> Tensors:
+    return Te().silu_mul_quantize(x.roll(x.shape[1] // 2, 1))
+
+
+ROUNDS = Te(intermediate=in_input_type)
+EARLY_AMAX = Te(
+    intermediate=in_input_type,
+    amax=lambda old, before, after, scale: old.maximum(magnitude(before)),
+)
+SKIPS_LAST = Te(summed=lambda v, codes, scale: v[:-1].sum(0))
+ADDED, DROPPED = "intermediate_dtype=input", "intermediate_dtype=float32"
+EARLY = "amax_taken=before_rounding"
+
+FAULTS = [
+    fault("op order", "erf-for-tanh", "gelu", Te(approximate="none"), "erf-gelu"),
+    fault(
+        "op order", "erf-slope", "cast_transpose_dbias_dgelu", Te(approximate="none"), "erf-gelu"
+    ),
+    fault(
+        "op order",
+        "eps-outside-root",
+        "layernorm",
+        Te(inverse_root=lambda variance: 1 / (variance.sqrt() + 1e-5)),
+        "eps-outside-root",
+    ),
+    fault("op order", "variance-over-n-1", "layernorm", Te(moments=unbiased), "unbiased-variance"),
+    fault("op order", "one-pass-variance", "layernorm", Te(moments=one_pass), "one-pass-variance"),
+    planted(
+        "op order",
+        "variance-over-n-1-unseen",
+        "fused/layernorm",
+        without_statistics(Te(moments=unbiased)),
+        "unbiased-variance",
+        dtypes=["float16"],
+        **NO_STATISTICS,
+    ),
+    fault(
+        "op order",
+        "dbias-from-codes",
+        "cast_transpose_dbias",
+        Te(summed=lambda v, codes, scale: (codes.float() / scale).sum(0)),
+        "dbias-from-codes",
+    ),
+    fault("rounding", "intermediate-added", "gelu", ROUNDS, ADDED),
+    fault("rounding", "intermediate-dropped", "rmsnorm", Te(), DROPPED, intermediate_dtype="input"),
+    fault("rounding", "rounded-after-amax", "layernorm", EARLY_AMAX, ADDED, EARLY),
+    fault(
+        "op order", "amax-before-narrowing", "layernorm_plain", EARLY_AMAX, EARLY, with_amax=True
+    ),
+    fault(
+        "rounding",
+        "rounded-before-gamma",
+        "rmsnorm_quantize",
+        Te(factor=in_input_type),
+        "factor_dtype=input",
+    ),
+    fault(
+        "op order",
+        "gelu-amax-after-scaling",
+        "gelu",
+        Te(amax=lambda old, before, after, scale: old.maximum(magnitude(after * scale))),
+        "amax-after-scaling",
+    ),
+    fault(
+        "op order",
+        "norm-amax-overwritten",
+        "rmsnorm",
+        Te(amax=lambda old, before, after, scale: magnitude(after)),
+        "amax-overwritten",
+    ),
+    fault(
+        "empty/unwritten", "dbias-short", "cast_transpose_dbias", SKIPS_LAST, "sum-skips-last-row"
+    ),
+    fault(
+        "empty/unwritten", "dgamma-short", "layernorm_backward", SKIPS_LAST, "sum-skips-last-row"
+    ),
+    planted(
+        "empty/unwritten",
+        "last-row-left-out",
+        "fused/cast_transpose",
+        all_but_last_row,
+        "last-rows",
+        dtypes=["bfloat16"],
+    ),
+    planted(
+        "empty/unwritten",
+        "transposed-tail-zero",
+        "fused/cast_transpose",
+        stale_transpose,
+        "partial-tile",
+        dtypes=["bfloat16"],
+    ),
+    fault("rounding", "gelu-ties-away", "gelu", Te(encode=ties_away), "rounding=ties_away"),
+    fault("rounding", "norm-ties-away", "layernorm", Te(encode=ties_away), "rounding=ties_away"),
+    planted(
+        "packing/layout",
+        "gate-and-up-swapped",
+        "fused/silu_mul_quantize",
+        halves_swapped,
+        "gate-and-up-swapped",
+        dtypes=["bfloat16"],
+    ),
+]
