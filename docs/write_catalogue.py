@@ -3,6 +3,7 @@
 from bitparity.conformance.contracts.catalogue import get_contract
 from bitparity.conformance.contracts.scale_rules import SCALE_RULES
 from bitparity.conformance.contracts.wording import format_facts
+from bitparity.reference.accumulations import ACCUMULATIONS, Accumulation
 from bitparity.reference.containers import CONTAINERS
 from bitparity.reference.formats import FORMATS
 from bitparity.reference.layout_record import ROLES, Layout
@@ -15,9 +16,9 @@ Row = tuple[object, ...]
 _INTRODUCTION = """\
 # Catalogue
 
-Every format, recipe, scale rule and layout that bitparity ships. `bitparity explain NAME` gives an
-entry's arithmetic, edge rules and source. *Evidence* says how far it has been checked against the
-thing that it describes.
+Every format, recipe, scale rule, layout and accumulation that bitparity ships.
+`bitparity explain NAME` gives an entry's arithmetic, edge rules and source. *Evidence* says how far
+it has been checked against the thing that it describes.
 
 This page is generated: `python docs/write_catalogue.py > docs/catalogue.md`."""
 
@@ -71,6 +72,20 @@ def _layout(layout: Layout) -> Row:
     return f"`{layout.name}`", layout.summary, needs, pads, layout.evidence
 
 
+def _accumulations(name: str, by_kind: dict[str, Accumulation]) -> list[Row]:
+    """One row for the kinds of operand that share a model."""
+    return [
+        (
+            f"`{name}`",
+            ", ".join(kind for kind, each in by_kind.items() if each == model),
+            model.describe(),
+            model.evidence,
+            model.source,
+        )
+        for model in dict.fromkeys(by_kind.values())
+    ]
+
+
 def catalogue() -> str:
     formats: list[Row] = [
         (f"`{name}`", entry.bits, format_facts(entry).partition(": ")[2], entry.source)
@@ -103,6 +118,11 @@ def catalogue() -> str:
             for role in ROLES
         ),
         _table("### Containers", ("Name", "Block", "Values", "Bytes", "Evidence"), containers),
+        _table(
+            "## Accumulations",
+            ("Name", "Operands", "Arithmetic", "Evidence", "Source"),
+            [row for entry in ACCUMULATIONS.items() for row in _accumulations(*entry)],
+        ),
     ]
     return "\n\n".join(sections)
 

@@ -17,7 +17,17 @@ def blocks(page, language):
     )
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/check-your-kernel.md", "docs/reference.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        "README.md",
+        "docs/check-your-kernel.md",
+        "docs/reference.md",
+        "docs/policies.md",
+        "docs/gemms.md",
+        "docs/fused.md",
+    ],
+)
 def test_examples_run(page, tmp_path):
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
     done = subprocess.run(
