@@ -12,6 +12,7 @@ from bitparity.conformance.policy.quantizing import CURRENT, TE_FORMATS, Quantiz
 from bitparity.conformance.policy.routing import Policy
 from bitparity.conformance.policy.sections import INPUTS, TENSORS
 from bitparity.conformance.policy.watching import Watcher
+from bitparity.reference.recipe_record import Recipe
 
 # Each GEMM's tensors, with the axis that it sums over. Activations and gradients have a row for
 # each token, and a weight is [out_features, in_features].
@@ -28,7 +29,7 @@ Native = Callable[[Tensor, Tensor], Tensor]
 
 class Layer:
     def __init__(
-        self, name: str, policy: Policy, recipe: str | None, watchers: Sequence[Watcher]
+        self, name: str, policy: Policy, recipe: str | Recipe | None, watchers: Sequence[Watcher]
     ) -> None:
         self.name, self.policy, self._recipe, self._watchers = name, policy, recipe, watchers
         self._routes = {
@@ -142,7 +143,7 @@ class _Gemms(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, call: _Call, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.call = call
+        ctx.call, ctx.bias_shape = call, None if bias is None else bias.shape
         ctx.save_for_backward(x, weight)
         operand = partial(call.layer.operand, "fprop")
         y = torch.nn.functional.linear(operand("activation", x), operand("weight", weight), bias)
@@ -167,4 +168,5 @@ class _Gemms(torch.autograd.Function):
             dw = operand("gradient", gradient).T @ operand("activation", x)
             call.show("wgrad", dw)
             dw = operand("wgrad", dw)
-        return None, dx, dw, gradient.sum(0) if ctx.needs_input_grad[3] else None
+        dbias = gradient.sum_to_size(ctx.bias_shape) if ctx.needs_input_grad[3] else None
+        return None, dx, dw, dbias

@@ -7,9 +7,9 @@ import inspect
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
@@ -22,8 +22,9 @@ from bitparity.conformance.policy.document import PolicyWarning
 from bitparity.conformance.policy.gemms import Layer
 from bitparity.conformance.policy.quantizing import recipe_name
 from bitparity.conformance.policy.routing import Policy
-from bitparity.conformance.policy.watching import Watcher
+from bitparity.conformance.policy.watching import Watcher, checked_watchers
 from bitparity.reference.errors import InputError
+from bitparity.reference.recipe_record import Recipe
 
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "out_proj")
 _UNDER_A_POLICY: WeakSet[nn.Module] = WeakSet()
@@ -53,9 +54,11 @@ def linear_layers(model: nn.Module) -> dict[nn.Module, list[str]]:
 
 @contextmanager
 def attached(
-    policy: Policy, model: nn.Module, recipe: str | None, watchers: Sequence[Watcher]
+    policy: Policy, model: nn.Module, recipe: str | Recipe | None, watchers: Iterable[Watcher]
 ) -> Iterator[None]:
-    found, recipe = linear_layers(model), recipe and recipe_name(recipe)
+    found, watchers = linear_layers(model), checked_watchers(watchers)
+    if recipe and not isinstance(recipe, Recipe):
+        recipe = recipe_name(recipe)
     if any(module in _UNDER_A_POLICY for module in found):
         raise InputError("model is already under a policy; leave that `with` block first.")
     policy.require_layers([name for names in found.values() for name in names])
@@ -69,10 +72,10 @@ def attached(
             undo.callback(_UNDER_A_POLICY.discard, module)
             layers = [Layer(name, policy, recipe, watchers) for name in names]
             if module in nested or not all(layer.is_idle for layer in layers):
-                undo.enter_context(module.register_forward_pre_hook(partial(_before, layers)))
-                after = partial(_after, layers)
+                hooks = _Hooks(layers)
+                undo.enter_context(module.register_forward_pre_hook(hooks.before))
                 undo.enter_context(
-                    module.register_forward_hook(after, prepend=True, always_call=True)
+                    module.register_forward_hook(hooks.after, prepend=True, always_call=True)
                 )
                 is_hooked = True
         if is_hooked:
@@ -99,24 +102,33 @@ class _Running(threading.local):
 _RUNNING = _Running()
 
 
-def _before(layers: list[Layer], module: nn.Module, arguments: object) -> None:
-    _RUNNING.diversions.append(_Diversion(layers).__enter__())  # type: ignore[no-untyped-call]
+@dataclass(frozen=True, eq=False)
+class _Hooks:
+    layers: list[Layer]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the module gets hooks that do nothing, since no `with` block removes them."""
+        return _Hooks, ([],)
 
-def _after(layers: list[Layer], module: nn.Module, arguments: object, output: object) -> None:
-    running = _RUNNING.diversions
-    # If an earlier hook raised, `_before` never ran.
-    if not running or running[-1].layers is not layers:
-        return
-    was_missed = output is not None and not running[-1].is_done
-    _leave_down_to(len(running) - 1)
-    if was_missed:
-        warnings.warn(
-            f"{layers[0].name} is a {type(module).__name__} that calls neither F.linear nor addmm, "
-            "so the policy does not reach it.",
-            PolicyWarning,
-            stacklevel=1,
-        )
+    def before(self, module: nn.Module, arguments: object) -> None:
+        if self.layers:
+            diversion = _Diversion(self.layers)
+            _RUNNING.diversions.append(diversion.__enter__())  # type: ignore[no-untyped-call]
+
+    def after(self, module: nn.Module, arguments: object, output: object) -> None:
+        running = _RUNNING.diversions
+        # If an earlier hook raised, `before` never ran.
+        if not running or running[-1].layers is not self.layers:
+            return
+        was_missed = output is not None and not running[-1].is_done
+        _leave_down_to(len(running) - 1)
+        if was_missed:
+            warnings.warn(
+                f"{self.layers[0].name} is a {type(module).__name__} that calls neither F.linear "
+                "nor a plain addmm, so the policy does not reach it.",
+                PolicyWarning,
+                stacklevel=1,
+            )
 
 
 def _leave_down_to(depth: int) -> None:
@@ -141,7 +153,8 @@ class _Diversion(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         diverted = _ATTENTION if len(self.layers) > 1 else _PRODUCTS
-        if self.is_done or func not in diverted or _RUNNING.diversions[-1] is not self:
+        is_product = func in diverted and kwargs.keys().isdisjoint(("alpha", "beta", "out"))
+        if self.is_done or not is_product or _RUNNING.diversions[-1] is not self:
             return func(*args, **kwargs)
         self.is_done = True
         return diverted[func](*self.layers, *args, **kwargs)
@@ -151,8 +164,8 @@ def _linear(layer: Layer, input: Tensor, weight: Tensor, bias: Tensor | None = N
     return layer.run(input, weight, bias, lambda x, w: functional.linear(x, w, bias))
 
 
-def _addmm(layer: Layer, bias: Tensor, x: Tensor, weight: Tensor) -> Tensor:
-    return layer.run(x, weight.T, bias, lambda x, w: torch.addmm(bias, x, w.T))
+def _addmm(layer: Layer, input: Tensor, mat1: Tensor, mat2: Tensor) -> Tensor:
+    return layer.run(mat1, mat2.T, input, lambda x, w: torch.addmm(input, x, w.T))
 
 
 def _attention(q: Layer, k: Layer, v: Layer, out: Layer, /, *args: Any, **kwargs: Any) -> Any:

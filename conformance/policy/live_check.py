@@ -1,6 +1,6 @@
 """A watcher that checks kernels on a model's tensors as they pass."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,16 +23,16 @@ _MOST_ELEMENTS = 1 << 22
 
 
 class LiveCheck:
-    """Takes what `check` takes. A kernel is called on copies, until its first failure."""
+    """Takes a kernel as `check` does, and calls it on copies until its first failure."""
 
     def __init__(
         self,
-        function: Callable[..., Any] | Iterable[Kernel],
+        function: Callable[..., Any] | list[Kernel],
         contract: str | None = None,
         **keywords: Any,
     ) -> None:
         self.kernels = (
-            kernels_of(function, contract, keywords) if callable(function) else list(function)
+            function if isinstance(function, list) else kernels_of(function, contract, keywords)
         )
         for kernel in self.kernels:
             require_setup(kernel)

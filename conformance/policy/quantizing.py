@@ -14,7 +14,7 @@ from bitparity.device import any_recipe
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.device.tensors import VALUE_TYPES
 from bitparity.reference import hadamard, quantizer
-from bitparity.reference.errors import InputError
+from bitparity.reference.errors import InputError, one_of, whole_number
 from bitparity.reference.formats import Format
 from bitparity.reference.quantized import dequantize
 from bitparity.reference.recipe_record import Recipe
@@ -53,6 +53,7 @@ TE_RECIPES = {
         }.items()
     },
 }
+_ROLES = {"activation": 0, "weight": 1, "gradient": 2, "output": 0, "dgrad": 2, "wgrad": 2}
 
 
 def quant_formats() -> list[str]:
@@ -111,8 +112,8 @@ class Quantizer:
         self, recipe: str | Recipe, tensor_name: str = "activation", seed: str = ""
     ) -> None:
         self.name = recipe.name if isinstance(recipe, Recipe) else recipe_name(recipe)
+        role = _ROLES[one_of("tensor_name", tensor_name, _ROLES)]
         if self.name in TE_RECIPES:
-            role = {"weight": 1, "gradient": 2, "dgrad": 2, "wgrad": 2}.get(tensor_name, 0)
             recipe = TE_RECIPES[self.name][role]
         self.recipe = recipe if isinstance(recipe, Recipe) else (RECIPES | TE_FORMATS)[self.name]
         # A block at the edge may be partial, since models come in any size.
@@ -126,7 +127,8 @@ class Quantizer:
             self._delayed = self._delayed.updated("delayed.te_bulk", format=self.recipe.element)
 
     def __call__(self, tensor: torch.Tensor, axis: int | None = None) -> QuantizedTensor:
-        """With an `axis` of 0 or 1, blocks run along that axis of the tensor as a matrix."""
+        """With an `axis`, blocks run along that axis of the tensor as a matrix."""
+        axis = None if axis is None else whole_number("axis", axis, -2, 1) % 2
         source = as_matrix(tensor)
         source = source if source.dtype in VALUE_TYPES else source.float()
         recipe = self._unrotated

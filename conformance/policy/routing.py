@@ -1,7 +1,7 @@
 """`Policy`: the questions of TransformerEngine's debug API, under its names."""
 
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -25,6 +25,7 @@ from bitparity.conformance.policy.statistics import Statistic
 from bitparity.conformance.policy.watching import Watcher
 from bitparity.reference.errors import InputError, one_of, whole_number
 from bitparity.reference.formats import get_format
+from bitparity.reference.recipe_record import Recipe
 from bitparity.reference.statistics import Moments
 
 # Whether something is enabled, and the next iteration at which to ask again, or None for never.
@@ -52,7 +53,7 @@ class Policy:
         self._group = group
         self._sections: list[Section] = []
         self._rules: dict[str, list[Rule]] = {}
-        self._quantizers: dict[tuple[str, str, str], Quantizer] = {}
+        self._quantizers: dict[tuple[str | Recipe, str, str], Quantizer] = {}
         self._ledger = Ledger()
 
     @classmethod
@@ -69,7 +70,11 @@ class Policy:
 
     @contextmanager
     def applied(
-        self, model: torch.nn.Module, *, recipe: str | None = None, watchers: Sequence[Watcher] = ()
+        self,
+        model: torch.nn.Module,
+        *,
+        recipe: str | Recipe | None = None,
+        watchers: Iterable[Watcher] = (),
     ) -> Iterator["Policy"]:
         """Run the model's linear layers under this policy, forward and backward.
 
@@ -110,7 +115,7 @@ class Policy:
         gemm: str,
         tensor_name: str,
         tensor: torch.Tensor,
-        default_quantizer: Quantizer | str | None = None,
+        default_quantizer: Quantizer | Recipe | str | None = None,
         iteration: int | None = None,
         out: torch.Tensor | None = None,
         dtype: torch.dtype | None = None,
@@ -197,7 +202,7 @@ class Policy:
                 )
             self._ledger.add(layer_name, tensor_name, each, moments, now, tp_group)
 
-    def quantizer(self, recipe: str, layer_name: str, tensor_name: str) -> Quantizer:
+    def quantizer(self, recipe: str | Recipe, layer_name: str, tensor_name: str) -> Quantizer:
         """The one that keeps this recipe's state for this tensor."""
         key = recipe, layer_name, tensor_name
         if key not in self._quantizers:
@@ -205,7 +210,7 @@ class Policy:
         return self._quantizers[key]
 
     def route(
-        self, layer_name: str, gemm: str, tensor_name: str, recipe: str | None
+        self, layer_name: str, gemm: str, tensor_name: str, recipe: str | Recipe | None
     ) -> Quantizer | None:
         """What quantises a tensor of a GEMM: a feature, else `recipe` if FP8 is on, else none."""
         default = self.quantizer(recipe, layer_name, tensor_name) if recipe else None
@@ -226,7 +231,9 @@ class Policy:
         for doubt in doubts:
             warnings.warn(doubt, PolicyWarning, stacklevel=6)
 
-    def _modifier(self, rule: Rule, layer: str, default: Quantizer | str | None) -> Quantizer:
+    def _modifier(
+        self, rule: Rule, layer: str, default: Quantizer | Recipe | str | None
+    ) -> Quantizer:
         name = rule.quant_format or CURRENT
         if rule.action == "scale" and default is not None:
             format = _element_of(default, str(rule.tensor))
@@ -289,7 +296,9 @@ class Policy:
 
 
 def _element_of(quantizer: object, tensor_name: str) -> str:
-    """Of a Quantizer, a recipe's name, or a format's name or dtype."""
+    """Of a Quantizer, a recipe or its name, or a format's name or dtype."""
+    if isinstance(quantizer, Recipe):
+        return quantizer.element
     if not isinstance(quantizer, Quantizer):
         try:
             return get_format(quantizer).name

@@ -1,5 +1,6 @@
 """A policy on small models. On a machine with a GPU, they run there."""
 
+import copy
 import gc
 import pickle
 import sys
@@ -12,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from bitparity import reference as ref
 from bitparity.conformance import check
-from bitparity.conformance.policy import LiveCheck, Policy, TensorSaver
+from bitparity.conformance.policy import LiveCheck, Policy, Quantizer, TensorSaver
 from bitparity.device.targets import get_target
 
 DEVICE = get_target().device
@@ -169,10 +170,61 @@ def test_a_subclass_keeps_its_forward_and_is_told_from_its_child():
     assert logged(policy.log_stats(), "WithAdapter", "weight")["max"] == model.weight.max()
 
 
-def test_a_layer_that_the_policy_cannot_reach_is_reported(mlp):
-    mlp[2].forward = lambda x: x @ mlp[2].weight.T
+@pytest.mark.parametrize("product", [torch.mm, lambda x, w: torch.addmm(x[0, 0], x, w, alpha=2)])
+def test_a_layer_that_the_policy_cannot_reach_is_reported(mlp, product):
+    mlp[2].forward = lambda x: product(x, mlp[2].weight.T)
     with Policy().applied(mlp, recipe="mxfp8"), pytest.warns(UserWarning, match="2 is a Linear"):
+        one_pass(mlp, gaussian(16, 64))
+
+
+def test_addmm_may_name_its_arguments_and_add_a_whole_matrix(mlp):
+    layer, residual = mlp[0], gaussian(16, 96).to(DEVICE).requires_grad_()
+    layer.forward = lambda x: torch.addmm(residual, mat1=x, mat2=layer.weight.T)
+    with Policy().applied(layer, recipe="mxfp8"):
+        layer(gaussian(16, 64).to(DEVICE)).sum().backward()
+    assert (residual.grad == 1).all()
+
+
+@pytest.mark.parametrize("copy_of", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_copy_made_under_a_policy_does_not_stay_quantised(mlp, copy_of):
+    with Policy().applied(mlp, recipe="mxfp8"):
+        twin = copy_of(mlp)
+    assert all_equal(one_pass(twin), one_pass(mlp))
+    with Policy().applied(twin, recipe="mxfp8"):
+        assert not all_equal(one_pass(twin), one_pass(mlp))
+
+
+def test_a_variant_of_a_recipe_is_taken_like_a_name(mlp):
+    variant, layer = ref.recipe("mxfp4.floor", rounding="toward_zero"), mlp[2]
+    with Policy().applied(layer, recipe=variant):
+        weight = layer(torch.eye(96, device=DEVICE)).detach().T.cpu().numpy()
+    assert (weight == ref.dequantize(ref.quantize(layer.weight.numpy(force=True), variant))).all()
+
+
+def test_a_quantizer_counts_a_negative_axis_from_the_end():
+    quantizer, x = Quantizer("mxfp4.floor"), gaussian(32, 64)
+    assert [quantizer(x, axis).scales.shape for axis in (-1, -2)] == [(32, 2), (64, 1)]
+
+
+def test_watchers_may_come_from_a_generator(mlp):
+    seen = []
+    with Policy().applied(mlp, watchers=(lambda *given: seen.append(given) for _ in range(1))):
         one_pass(mlp)
+    assert len(seen) == 6
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: Quantizer("fp8_current_scaling", "grad"), "Did you mean .*'gradient'"),
+        (lambda: Quantizer("mxfp8")(gaussian(2, 2), 2), "axis is 2"),
+        (lambda: Policy().applied(nn.Linear(1, 1), watchers=print).__enter__(), "give a list"),
+        (lambda: LiveCheck("mine.py:cast", "cast/bf16"), "cannot be called"),
+    ],
+)
+def test_a_wrong_argument_is_named(call, message):
+    with pytest.raises(ref.InputError, match=message):
+        call()
 
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
