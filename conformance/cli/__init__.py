@@ -8,23 +8,16 @@ import typer
 
 from bitparity.conformance.cli import inspect_command, record_commands
 from bitparity.conformance.cli.arguments import (
-    REPORT,
+    ContractName,
+    ContractOptions,
     Device,
-    Gateways,
     Keywords,
-    Known,
-    Out,
-    Pattern,
     Profile,
-    Proxies,
-    Sanitize,
-    Seed,
-    Shard,
-    Skip,
+    RunOptions,
     Spec,
-    Tensors,
+    Target,
     Timeout,
-    Workers,
+    with_fields_as_options,
 )
 
 app = typer.Typer(
@@ -40,52 +33,29 @@ app = typer.Typer(
 
 
 @app.command()
+@with_fields_as_options
 def run(
-    target: Annotated[str, typer.Option(help="auto, cuda, cuda:N or host.")] = "auto",
+    target: Target = "auto",
     profile: Profile = "quick",
-    pattern: Pattern = None,
-    tensors: Tensors = None,
     library: Annotated[
         list[str] | None, typer.Option(help="Check this installed library instead.")
     ] = None,
     kernels: Annotated[
         str | None, typer.Option(help="A folder of .cu files in place of the shipped ones.")
     ] = None,
-    workers: Workers = None,
-    out: Out = REPORT,
-    seed: Seed = 0,
-    skip: Skip = None,
-    known_failures: Known = None,
-    timeout: Timeout = None,
-    sanitize: Sanitize = None,
-    shard: Shard = None,
-    gateways: Gateways = None,
-    proxies: Proxies = None,
+    *,
+    options: RunOptions,
 ) -> None:
     """Check the in-tree CUDA kernels, or an installed library."""
-    from bitparity.conformance.cli.job import Job
     from bitparity.conformance.cli.running import run_suite
     from bitparity.conformance.selection import Selection
 
     selection = Selection(target=target, profile=profile, sources=kernels, libraries=library or ())
-    job = Job(
-        pattern,
-        tensors,
-        workers,
-        out,
-        seed,
-        skip or (),
-        known_failures or (),
-        timeout,
-        sanitize,
-        shard,
-        gateways or (),
-        proxies or (),
-    )
-    raise typer.Exit(run_suite(selection, job))
+    raise typer.Exit(run_suite(selection, options))
 
 
 @app.command()
+@with_fields_as_options
 def check(
     specs: Annotated[
         list[str],
@@ -93,54 +63,27 @@ def check(
             metavar="KERNEL...", help="FILE.py[:function], module:function or FILE.cu[:kernel]."
         ),
     ],
-    contract: Annotated[
-        str | None, typer.Option(help="The contract, unless the kernel names its own.")
-    ] = None,
+    contract: ContractName = None,
     keywords: Keywords = None,
     device: Device = None,
     profile: Profile = "quick",
-    pattern: Pattern = None,
-    tensors: Tensors = None,
-    workers: Workers = None,
-    out: Out = REPORT,
-    seed: Seed = 0,
-    skip: Skip = None,
-    known_failures: Known = None,
-    timeout: Timeout = None,
-    sanitize: Sanitize = None,
-    shard: Shard = None,
-    gateways: Gateways = None,
-    proxies: Proxies = None,
+    *,
+    options: RunOptions,
 ) -> None:
     """Check your own kernels."""
-    from bitparity.conformance.cli.job import Job
     from bitparity.conformance.cli.running import run_suite
     from bitparity.conformance.selection import Selection
 
     selection = Selection(
         profile=profile, specs=specs, contract=contract, keywords=keywords or (), device=device
     )
-    job = Job(
-        pattern,
-        tensors,
-        workers,
-        out,
-        seed,
-        skip or (),
-        known_failures or (),
-        timeout,
-        sanitize,
-        shard,
-        gateways or (),
-        proxies or (),
-    )
-    raise typer.Exit(run_suite(selection, job))
+    raise typer.Exit(run_suite(selection, options))
 
 
 @app.command()
 def new(
     contract: str,
-    keywords: Keywords = None,
+    keywords: ContractOptions = None,
     cuda: Annotated[
         bool, typer.Option("--cuda", help="Print a .cu file instead of Python.")
     ] = False,
@@ -193,13 +136,13 @@ def bench(
         list[str] | None,
         typer.Argument(metavar="[KERNEL...]", help="Your own kernels, as for `check`."),
     ] = None,
-    target: Annotated[str, typer.Option(help="auto, cuda, cuda:N or host.")] = "auto",
+    target: Target = "auto",
     pattern: Annotated[str | None, typer.Option("-k", help="Part of a job's name.")] = None,
     size: Annotated[
         int | None, typer.Option(help="Rows and columns of an input (16384 on a GPU).")
     ] = None,
     peers: Annotated[bool, typer.Option(help="Time other libraries too.")] = True,
-    contract: Annotated[str | None, typer.Option(help="As for `check`.")] = None,
+    contract: ContractName = None,
     keywords: Keywords = None,
     out: Annotated[Path | None, typer.Option(help="A folder for the times and results.")] = None,
 ) -> None:
@@ -241,7 +184,7 @@ def list_names(
 
 
 @app.command()
-def explain(name: str, keywords: Keywords = None) -> None:
+def explain(name: str, keywords: ContractOptions = None) -> None:
     """Print a contract's signature, arithmetic, edge rules, source and evidence."""
     from bitparity.conformance.cli.describing import explanation
 

@@ -1,60 +1,54 @@
 """The options of `bitparity inspect`."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Option
 
-from bitparity.conformance.cli.arguments import REPORT, Device, Keywords, Out
+from bitparity.conformance.cli.arguments import (
+    REPORT,
+    ContractName,
+    Device,
+    Keywords,
+    Out,
+    with_fields_as_options,
+)
 
 
-def inspect(
-    model: Annotated[str, typer.Argument(help="A Hugging Face text model: its name or folder.")],
-    policy: Annotated[str | None, Option(help="A policy's YAML file.")] = None,
-    text: Annotated[str | None, Option(help="Your text, or a file of it.")] = None,
-    length: Annotated[int, Option(min=2, help="Tokens in each step.")] = 128,
+@dataclass(frozen=True)
+class Request:
+    model: Annotated[str, typer.Argument(help="A Hugging Face text model: its name or folder.")]
+    policy: Annotated[str | None, Option(help="A policy's YAML file.")] = None
+    text: Annotated[str | None, Option(help="Your text, or a file of it.")] = None
+    length: Annotated[int, Option(min=2, help="Tokens in each step.")] = 128
     steps: Annotated[
         int | None, Option(min=1, help="Passes to make: by default the text's, up to 4.")
-    ] = None,
-    first_step: Annotated[int, Option(min=0, help="The policy's first iteration.")] = 0,
+    ] = None
+    first_step: Annotated[int, Option(min=0, help="The policy's first iteration.")] = 0
     recipe: Annotated[
         str | None, Option(help="Quantise by this wherever the policy leaves FP8 on.")
-    ] = None,
+    ] = None
     compare: Annotated[
         list[str] | None, Option(help="A recipe to set beside the others. The first ranks layers.")
-    ] = None,
-    device: Device = None,
-    dtype: Annotated[str | None, Option(help="float32, float16 or bfloat16.")] = None,
+    ] = None
+    device: Device = None
+    dtype: Annotated[str | None, Option(help="float32, float16 or bfloat16.")] = None
     save_tensors: Annotated[
         Path | None, Option(help="A folder for the first step's tensors, for `run --tensors`.")
-    ] = None,
+    ] = None
     kernel: Annotated[
         list[str] | None, Option(help="Check this kernel, named as for `check`, on each tensor.")
-    ] = None,
-    contract: Annotated[str | None, Option(help="As for `check`.")] = None,
-    keywords: Keywords = None,
-    out: Out = REPORT,
-) -> None:
-    """Run a model forward and backward under a policy, and show where it loses precision."""
-    from bitparity.conformance.cli.inspecting import Request, inspect_model
-    from bitparity.conformance.selection import Selection
+    ] = None
+    contract: ContractName = None
+    keywords: Keywords = None
+    out: Out = REPORT
 
-    request = Request(
-        model=model,
-        policy=policy,
-        text=text,
-        length=length,
-        steps=steps,
-        first_step=first_step,
-        recipe=recipe,
-        compare=compare or (),
-        device=device,
-        dtype=dtype,
-        save_tensors=save_tensors,
-        kernels=Selection(
-            specs=kernel or (), contract=contract, keywords=keywords or (), device=device
-        ),
-        out=out,
-    )
+
+@with_fields_as_options
+def inspect(request: Request) -> None:
+    """Run a model forward and backward under a policy, and show where it loses precision."""
+    from bitparity.conformance.cli.inspecting import inspect_model
+
     raise typer.Exit(inspect_model(request))

@@ -3,13 +3,13 @@
 import csv
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from rich.console import Console
 from rich.progress import track
 
+from bitparity.conformance.cli.inspect_command import Request
 from bitparity.conformance.contracts.options import VALUE_DTYPES, dtype_name
 from bitparity.conformance.environment import environment_of
 from bitparity.conformance.policy import LiveCheck, Policy, TensorSaver
@@ -44,23 +44,6 @@ _COMPARED = (CURRENT, "fp8_block_scaling", "mxfp8", "nvfp4.te")
 _MOST_STEPS_UNASKED = 4
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
-    model: str
-    policy: str | None
-    text: str | None
-    length: int
-    steps: int | None
-    first_step: int
-    recipe: str | None
-    compare: Sequence[str]
-    device: str | None
-    dtype: str | None
-    save_tensors: Path | None
-    kernels: Selection
-    out: Path
-
-
 def inspect_model(request: Request) -> int:
     # Everything that can be wrong is read before the model, which takes long.
     policy = Policy.load(request.policy)
@@ -72,9 +55,7 @@ def inspect_model(request: Request) -> int:
         {None: "auto", "cpu": "host"}.get(request.device, str(request.device))
     ).device
     dtype = request.dtype and one_of("dtype", dtype_name(request.dtype), VALUE_DTYPES)
-    if not request.kernels.specs and (request.kernels.contract or request.kernels.keywords):
-        raise InputError("--contract and --set describe a kernel; name one with --kernel.")
-    live = LiveCheck(request.kernels.kernels()) if request.kernels.specs else None
+    live = _live_check(request)
     prepare_folder(request.out)
     if (request.out / RECORD).is_file():
         read_record(request.out)
@@ -134,6 +115,18 @@ def inspect_model(request: Request) -> int:
         lines.append(summarize(record.results, request.out / LIVE_CHECK_FOLDER))
     print(printable("\n".join([*lines, f"Report: {request.out / INSPECTION_PAGE}"])))
     return 1 if record and not record.passed else 0
+
+
+def _live_check(request: Request) -> LiveCheck | None:
+    contract, keywords = request.contract, request.keywords or ()
+    if request.kernel:
+        given = Selection(
+            specs=request.kernel, contract=contract, keywords=keywords, device=request.device
+        )
+        return LiveCheck(given.kernels())
+    if contract or keywords:
+        raise InputError("--contract and --set describe a kernel; name one with --kernel.")
+    return None
 
 
 def _run(

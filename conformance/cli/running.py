@@ -13,8 +13,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.checks.table import checks_for
-from bitparity.conformance.cli import job as jobs
-from bitparity.conformance.cli.job import Job
+from bitparity.conformance.cli import launching
+from bitparity.conformance.cli.arguments import RunOptions
 from bitparity.conformance.cli.sanitizer import sanitized_workers
 from bitparity.conformance.environment import machine_of
 from bitparity.conformance.kernel import Kernel
@@ -84,8 +84,8 @@ def _last_line(error: object) -> str:
     return str(error).strip().rpartition("\n")[2]
 
 
-def run_suite(selection: Selection, job: Job) -> int:
-    arguments = jobs.pytest_arguments(selection, job)
+def run_suite(selection: Selection, options: RunOptions) -> int:
+    arguments = launching.pytest_arguments(selection, options)
     columns = (
         TextColumn("{task.description}"),
         BarColumn(),
@@ -95,7 +95,7 @@ def run_suite(selection: Selection, job: Job) -> int:
     chatter, complaints = io.StringIO(), io.StringIO()
     # pytest redirects the process's own stderr, so the bar draws on a copy of it.
     with (
-        _workers(selection, job) as worker_arguments,
+        _workers(selection, options) as worker_arguments,
         os.fdopen(os.dup(2), "w") as terminal,
         Progress(
             *columns, console=Console(file=terminal), redirect_stdout=False, redirect_stderr=False
@@ -114,33 +114,33 @@ def run_suite(selection: Selection, job: Job) -> int:
         raise InputError(problems or said or nothing or chatter.getvalue())
     if not record.complete and not display.interrupted:
         print(printable(problems or chatter.getvalue()), file=sys.stderr)
-    print(render_terminal(record, job.out))
+    print(render_terminal(record, options.out))
     if display.interrupted:
         return _INTERRUPTED
     return 0 if record.passed and status == pytest.ExitCode.OK else 1
 
 
 @contextlib.contextmanager
-def _workers(selection: Selection, job: Job) -> Iterator[list[str]]:
+def _workers(selection: Selection, options: RunOptions) -> Iterator[list[str]]:
     """The arguments that start the workers, once all that can be is checked here."""
-    if job.gateways:
+    if options.gateways:
         # This machine may have neither the GPU nor the kernels' libraries.
         with _environment():
-            spread = ["--parity-spread"] if jobs.may_spread(selection) else []
-            yield [*jobs.gateway_arguments(job), *spread]
+            spread = ["--parity-spread"] if launching.may_spread(selection) else []
+            yield [*launching.gateway_arguments(options), *spread]
         return
-    if job.proxies:
+    if options.proxies:
         raise InputError("--px only carries workers; add --tx 'N*popen//via=ID'.")
     kernels = selection.kernels()
     _require_one_runnable(kernels)
-    selected = _count_matches(job.pattern, kernels)
-    if job.shard is not None and parse_shard(job.shard)[1] > selected:
-        raise InputError(f"shard is {job.shard!r}, but only {selected} checks are selected.")
-    gpus = jobs.gpus_to_spread_over(selection, kernels)
-    workers = job.workers or jobs.default_workers(selection, gpus)
-    threads = os.environ.get("OMP_NUM_THREADS", str(max(jobs.usable_cores() // workers, 1)))
+    selected = _count_matches(options.pattern, kernels)
+    if options.shard is not None and parse_shard(options.shard)[1] > selected:
+        raise InputError(f"shard is {options.shard!r}, but only {selected} checks are selected.")
+    gpus = launching.gpus_to_spread_over(selection, kernels)
+    workers = options.workers or launching.default_workers(selection, gpus)
+    threads = os.environ.get("OMP_NUM_THREADS", str(max(launching.usable_cores() // workers, 1)))
     with (
-        sanitized_workers(job.sanitize, kernels, workers) as arguments,
+        sanitized_workers(options.sanitize, kernels, workers) as arguments,
         _environment(OMP_NUM_THREADS=threads),
     ):
         yield [*arguments, *(["--parity-spread"] if gpus > 1 else [])]
@@ -184,7 +184,7 @@ def _found_in(text: str) -> Any:
 @contextlib.contextmanager
 def _environment(**more: str) -> Iterator[None]:
     before = dict(os.environ)
-    os.environ.update(jobs.ISOLATION | more)
+    os.environ.update(launching.ISOLATION | more)
     try:
         yield
     finally:

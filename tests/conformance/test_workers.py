@@ -12,7 +12,7 @@ import torch
 from command import ROOT, bitparity, program
 
 from bitparity.conformance import saved
-from bitparity.conformance.cli.job import gpus_to_spread_over
+from bitparity.conformance.cli.launching import gpus_to_spread_over
 from bitparity.conformance.plugin.workers import Seats
 from bitparity.conformance.selection import Selection
 from bitparity.reports import read_record

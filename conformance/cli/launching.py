@@ -3,13 +3,12 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from bitparity.conformance import suite
+from bitparity.conformance.cli.arguments import RunOptions
 from bitparity.conformance.inputs.tensors import locate
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.selection import Selection
@@ -20,22 +19,6 @@ _MOST_WORKERS_UNASKED = 16
 _GATEWAY = re.compile(r"([1-9][0-9]{0,2}\*)?(.+//)?(popen|(ssh|socket|vagrant_ssh)=.+)(//.+)?")
 # None of the surrounding project's configuration, conftest files or plugins applies.
 ISOLATION = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": ""}
-
-
-@dataclass(frozen=True)
-class Job:
-    pattern: str | None
-    tensors: str | None
-    workers: int | None
-    out: Path
-    seed: int
-    skip: Sequence[str]
-    known_failures: Sequence[Path]
-    timeout: float | None
-    sanitize: str | None
-    shard: str | None = None
-    gateways: Sequence[str] = ()
-    proxies: Sequence[str] = ()
 
 
 def usable_cores() -> int:
@@ -59,10 +42,11 @@ def default_workers(selection: Selection, gpus: int) -> int:
     return min(usable_cores(), max(gpus, 1 if selection.specs else _MOST_WORKERS_UNASKED))
 
 
-def gateway_arguments(job: Job) -> list[str]:
-    if job.workers or job.sanitize:
+def gateway_arguments(options: RunOptions) -> list[str]:
+    if options.workers or options.sanitize:
         raise InputError("--tx goes with neither -n nor --sanitize; write N*SPEC for N workers.")
-    for spec in (*job.gateways, *job.proxies):
+    gateways, proxies = options.gateways or [], options.proxies or []
+    for spec in (*gateways, *proxies):
         if not _GATEWAY.fullmatch(spec):
             raise InputError(
                 f"{spec!r} is no gateway of xdist's; write one like '4*ssh=HOST//python=PATH'."
@@ -72,12 +56,13 @@ def gateway_arguments(job: Job) -> list[str]:
         settings = {"OMP_NUM_THREADS": "1", **ISOLATION}.items()
         return spec + "".join(f"//env:{k}={v}" for k, v in settings if f"env:{k}=" not in spec)
 
-    return [*(f"--px={s}" for s in job.proxies), *(f"--tx={isolated(s)}" for s in job.gateways)]
+    return [*(f"--px={s}" for s in proxies), *(f"--tx={isolated(s)}" for s in gateways)]
 
 
-def pytest_arguments(selection: Selection, job: Job) -> list[str]:
+def pytest_arguments(selection: Selection, options: RunOptions) -> list[str]:
     """No argument is a path of this machine on its own, which xdist would want to copy."""
-    options: dict[str, Any] = {
+    tensors = options.tensors
+    for_the_plugin: dict[str, Any] = {
         "target": selection.target,
         "profile": selection.profile,
         "kernels": selection.sources,
@@ -86,13 +71,13 @@ def pytest_arguments(selection: Selection, job: Job) -> list[str]:
         "contract": selection.contract,
         "set": selection.keywords,
         "device": selection.device,
-        "tensors": job.tensors if job.tensors is None or job.gateways else locate(job.tensors),
-        "out": job.out,
-        "seed": job.seed,
-        "skip": job.skip,
-        "known-failures": job.known_failures,
-        "timeout": job.timeout,
-        "shard": job.shard,
+        "tensors": tensors if tensors is None or options.gateways else locate(tensors),
+        "out": options.out,
+        "seed": options.seed,
+        "skip": options.skip,
+        "known-failures": options.known_failures,
+        "timeout": options.timeout,
+        "shard": options.shard,
     }
     return [
         *("--pyargs", f"{suite.__name__}.test_kernels"),
@@ -103,10 +88,10 @@ def pytest_arguments(selection: Selection, job: Job) -> list[str]:
         *("-p", "no:faulthandler", "-p", "no:warnings", "-qq", "--tb=short", "--assert=plain"),
         "--dist=worksteal",
         "--max-worker-restart=1000000",
-        *([f"-k={job.pattern}"] if job.pattern else []),
+        *([f"-k={options.pattern}"] if options.pattern else []),
         *(
             f"--parity-{name}={value}"
-            for name, values in options.items()
+            for name, values in for_the_plugin.items()
             for value in (values if isinstance(values, list | tuple) else [values])
             if value is not None
         ),
