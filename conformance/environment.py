@@ -1,5 +1,6 @@
 """What a run ran on."""
 
+import os
 import platform
 import sys
 from functools import cache
@@ -11,6 +12,9 @@ from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
 from bitparity.device.targets import describe_gpu, get_target
 from bitparity.reports.record import Environment, now
+
+# Names the tool, in a worker that was started under one.
+SANITIZER = "BITPARITY_SANITIZER"
 
 _ALWAYS = ("bitparity", "torch", "numpy", "ml_dtypes")
 # Distributions by the module whose presence shows that a kernel may have used them.
@@ -63,4 +67,5 @@ def environment_of(kernel: Kernel, settings: Settings) -> Environment:
         machine=machine_of(kernel),
         versions={"python": platform.python_version(), **{name: _version(name) for name in used}},
         caveats=[caveat] if caveat else [],
+        sanitizer=os.environ.get(SANITIZER, ""),
     )

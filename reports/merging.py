@@ -14,6 +14,7 @@ _OF_ANY_PART: dict[str, Callable[[Record], object]] = {
     "profile": lambda record: record.environment.profile,
     "seed": lambda record: record.environment.seed,
     "commit": lambda record: record.environment.commit,
+    "sanitizer": lambda record: record.environment.sanitizer if record.results else None,
 }
 _OF_A_SHARD: dict[str, Callable[[Record], object]] = {
     "number of shards": lambda record: record.shards and record.shards.count,
@@ -32,6 +33,7 @@ def combined(first: Environment, others: Iterable[Environment]) -> Environment:
     return first.model_copy(
         update={
             "started": min(part.started for part in parts),
+            "sanitizer": max(part.sanitizer for part in parts),
             "machine": machine,
             "versions": versions,
             "caveats": list(dict.fromkeys(caveats)),
@@ -72,7 +74,7 @@ def merge_records(records: Sequence[Record]) -> Record:
     if parts and len(parts) < len(records):
         raise InputError("some records are shards and some are not; merge the shards first.")
     for name, fact in (_OF_ANY_PART | (_OF_A_SHARD if parts else {})).items():
-        # A shard that stopped before its first result does not know what was selected.
+        # A shard that stopped before its first result knows nothing that a worker tells.
         values = dict.fromkeys(value for value in map(fact, records) if value is not None)
         if len(values) > 1:
             raise InputError(

@@ -141,6 +141,8 @@ def now() -> str:
 
 
 class Environment(_Model):
+    """`sanitizer` is the tool of `--sanitize`, if the checks ran under one."""
+
     started: str
     target: Text
     profile: str
@@ -149,6 +151,7 @@ class Environment(_Model):
     versions: dict[str, str] = {}
     caveats: list[str] = []
     commit: str = ""
+    sanitizer: str = ""
 
 
 class Scope(_Model):

@@ -46,6 +46,7 @@ def facts(environment: Environment) -> dict[str, str]:
         **environment.machine,
         "profile": environment.profile,
         "seed": str(environment.seed),
+        "sanitizer": environment.sanitizer,
         "commit": environment.commit,
         "started": environment.started,
         **environment.versions,
@@ -149,6 +150,7 @@ def render_terminal(record: Record, folder: Path) -> str:
     """What a command prints after it has written `record` into `folder`."""
     environment = record.environment
     ran_on = ", ".join([environment.target, *environment.machine.values()])
+    ran_on += environment.sanitizer and f", under --sanitize {environment.sanitizer}"
     *body, last = summarize(record.results, folder, record.complete).split("\n")
     lines = [
         *body,

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from bitparity.conformance.environment import SANITIZER
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.plugin.sanitizer_log import ON_HOST
 from bitparity.device.host import compiler_command, compiler_version
@@ -44,7 +45,8 @@ def sanitized_workers(
     with tempfile.TemporaryDirectory(prefix="bitparity-sanitizer-") as folder:
         start = _on_host(kernels) if tool == "address" else _on_gpu(tool, kernels, folder)
         launcher = Path(folder, "python")
-        launcher.write_text(f'#!/bin/sh\n{start} {shlex.quote(sys.executable)} "$@"\n')
+        python = shlex.quote(sys.executable)
+        launcher.write_text(f'#!/bin/sh\nexport {SANITIZER}={tool}\n{start} {python} "$@"\n')
         launcher.chmod(0o700)
         # Neither a graph capture nor a tensor of gigabytes goes with a sanitiser.
         yield [

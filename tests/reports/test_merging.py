@@ -28,6 +28,11 @@ def other(x):
 """
 
 
+def run_checks(folder, out, *more):
+    alone = f"--rootdir={folder}", "-c", os.devnull, "-p", "no:cacheprovider"
+    pytest.main([str(folder), *alone, f"--parity-out={folder / out}", *more])
+
+
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
     """The folders `whole`, `shards/1` and `shards/2`."""
@@ -37,12 +42,7 @@ def runs(tmp_path_factory):
         "whole": [],
         **{f"shards/{n}": [f"--parity-shard={n}/2"] for n in (1, 2)},
     }.items():
-        pytest.main(
-            [
-                *(str(folder), f"--rootdir={folder}", "-c", os.devnull, "-p", "no:cacheprovider"),
-                *("-k", "boundaries or tiny or streams", f"--parity-out={folder / out}", *more),
-            ]
-        )
+        run_checks(folder, out, "-k", "boundaries or tiny or streams", *more)
     return folder
 
 
@@ -97,6 +97,7 @@ def test_an_unfinished_shard_leaves_the_merge_incomplete(runs):
     [
         (lambda r: setattr(r.environment, "seed", 1), r"seed differs \(0, 1\)"),
         (lambda r: setattr(r.environment, "commit", "other"), "commit differs"),
+        (lambda r: setattr(r.environment, "sanitizer", "address"), "sanitizer differs"),
         (lambda r: setattr(r.scope, "digest", "other"), "selection of checks differs"),
         (lambda r: setattr(r.shards, "count", 3), "number of shards differs"),
         (lambda r: setattr(r.shards, "held", [1]), "shard 1 of 2 is given twice"),
@@ -117,6 +118,14 @@ def test_shards_from_different_gpus_say_so(runs):
     environment = merge_records(shards).environment
     assert environment.machine["gpu"] == "A100 | H100"
     assert "differ in their gpu" in environment.caveats[0]
+
+
+def test_a_record_names_the_sanitiser_that_its_workers_ran_under(runs, call, monkeypatch):
+    monkeypatch.setenv("BITPARITY_SANITIZER", "memcheck")
+    run_checks(runs, "sanitised", "-k", "right and tiny")
+    assert read_record(runs / "sanitised").environment.sanitizer == "memcheck"
+    assert "under --sanitize memcheck" in call("report", runs / "sanitised")[1]
+    assert "sanitizer: memcheck" in (runs / "sanitised/summary.md").read_text()
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 12])
