@@ -54,3 +54,8 @@ def flag(argument: str, value: object) -> bool:
     if isinstance(value, bool):
         return value
     raise InputError(f"{argument} is {value!r}; give True or False.")
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's error, to quote in one of ours."""
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]

@@ -4,7 +4,8 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import pydantic
@@ -74,7 +75,7 @@ def _write_views(folder: Path, *views: str) -> None:
 def write_atomically(path: Path, contents: bytes) -> None:
     """A reader finds the old file or the new one, whatever happens meanwhile."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
@@ -84,6 +85,13 @@ def write_atomically(path: Path, contents: bytes) -> None:
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turns what the system says against it into one message."""
+    try:
+        yield
     except OSError as error:
         raise SetupError(f"{path} cannot be written ({error.strerror}).") from None
 

@@ -4,7 +4,7 @@ import math
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from bitparity.reports.record import Record
+from bitparity.reports.record import Record, Text
 
 SCHEMA = 1
 
@@ -75,9 +75,9 @@ class Inspection(_Model):
     """`layers` has the worst first. `losses` are of the first sequence, by how the model ran."""
 
     schema_version: int = Field(default=SCHEMA, alias="schema")
-    model: str
-    facts: dict[str, str]
-    notes: list[str]
+    model: Text
+    facts: dict[str, Text]
+    notes: list[Text]
     recipes: list[str]
     losses: dict[str, float]
     layers: list[LayerSeen]

@@ -100,7 +100,7 @@ def render_inspection_text(inspection: Inspection) -> str:
             f"Worst of {len(inspection.layers)} layers under {inspection.recipes[0]}:",
             *(f"  {sentence}" for sentence in worst_sentences(inspection)),
             "Loss on the first sequence:",
-            *(f"  {name:<{width}}  {loss:.4f}" for name, loss in inspection.losses.items()),
+            *(f"  {name:<{width}}  {loss:#.5g}" for name, loss in inspection.losses.items()),
         ]
     )
 

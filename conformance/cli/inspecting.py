@@ -29,6 +29,7 @@ from bitparity.reports.files import (
     prepare_folder,
     read_record,
     write_report,
+    writing,
 )
 from bitparity.reports.inspection import Inspection, Logged
 from bitparity.reports.inspection_page import (
@@ -63,6 +64,7 @@ def inspect_model(request: Request) -> int:
 
     model = TextModel.load(request.model, device, getattr(torch, dtype) if dtype else None)
     sequences = model.sequences(text, request.length)
+    losses = {"unquantised": model.plain_loss(sequences[0])}
     steps = request.steps or min(len(sequences), _MOST_STEPS_UNASKED)
     if DELAYED in recipes:
         _calibrate(policy, model, sequences[0])
@@ -80,7 +82,6 @@ def inspect_model(request: Request) -> int:
             f"The policy logged nothing in steps {request.first_step} to {policy.iteration - 1}; "
             "reach its windows with --first-step or --steps."
         )
-    losses = {"unquantised": _loss_under(None, model, sequences[0])}
     if request.policy:
         losses["under the policy"] = first_loss
     losses |= {name: _loss_under(name, model, sequences[0]) for name in recipes}
@@ -134,7 +135,8 @@ def _run(
 ) -> tuple[float, list[Logged]]:
     """The first loss and the latest of the log. The whole log goes to a file, step by step."""
     first_loss, latest = 0.0, dict[tuple[str, str], Logged]()
-    with (out / "statistics.csv").open("w", newline="", encoding="utf-8") as file:
+    path = out / "statistics.csv"
+    with writing(path), path.open("w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
         table.writerow(("layer", "tensor", "statistic", "step", "value"))
         for step in track(range(steps), "inspecting", console=Console(stderr=True), transient=True):
@@ -166,7 +168,7 @@ def _calibrate(policy: Policy, model: TextModel, ids: torch.Tensor) -> None:
     policy.step()
 
 
-def _loss_under(recipe: str | None, model: TextModel, ids: torch.Tensor) -> float:
+def _loss_under(recipe: str, model: TextModel, ids: torch.Tensor) -> float:
     policy = Policy()
     if recipe == DELAYED:
         _calibrate(policy, model, ids)

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors
 
 from bitparity.reference.arrays import Array, Shape
-from bitparity.reference.errors import InputError, SetupError
+from bitparity.reference.errors import InputError, SetupError, first_line
 
 _FLOAT_TYPES = ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -50,10 +50,9 @@ def locate(source: str) -> Path:
     try:
         return Path(huggingface_hub.snapshot_download(source, allow_patterns=["*.safetensors"]))
     except Exception as error:
-        why = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise InputError(
             f"tensors is {source!r}, which is no local path, and the hub did not give it "
-            f"({why}); {wanted}."
+            f"({first_line(error)}); {wanted}."
         ) from None
 
 

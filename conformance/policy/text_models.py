@@ -8,12 +8,11 @@ from typing import Any
 import torch
 
 from bitparity.conformance.policy.document import decoded
-from bitparity.reference.errors import InputError, SetupError
+from bitparity.reference.errors import InputError, SetupError, first_line
 
 # Far more than the tokens of any run, and cheap to tokenise.
 _MOST_BYTES = 1 << 20
 _MASKED_EVERY = 7
-_LONGEST_NAME = 255
 
 SAMPLE_TEXT = (
     "The harbour was quiet before dawn. Two boats had come in overnight, and their crews were "
@@ -27,7 +26,7 @@ SAMPLE_TEXT = (
 
 def text_from(given: str) -> str:
     """The text itself, or the start of the file that it names."""
-    path = Path(os.path.expanduser(given)) if len(given) <= _LONGEST_NAME else Path()
+    path = Path(os.path.expanduser(given))
     if os.path.exists(path) and not path.is_dir():
         try:
             with path.open("rb") as file:
@@ -68,10 +67,10 @@ class TextModel:
             module = loader.from_pretrained(place, dtype=dtype or "auto", **safely)
             tokenizer = transformers.AutoTokenizer.from_pretrained(place, **safely)
         except Exception as error:
-            why = (str(error).strip().splitlines() or [type(error).__name__])[0]
             raise InputError(
-                f"model is {name!r}, which transformers cannot load with its tokenizer ({why}); "
-                "give a hub name or a folder of a text model. For any other, use policy.applied."
+                f"model is {name!r}, which transformers cannot load with its tokenizer "
+                f"({first_line(error)}); give a hub name or a folder of a text model. For any "
+                "other, use policy.applied."
             ) from None
         heads = {
             "the next token": modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
@@ -84,8 +83,9 @@ class TextModel:
     def sequences(self, text: str, length: int) -> list[torch.Tensor]:
         """The text in runs of at most `length` tokens, each with the tokenizer's special ones."""
         config: Any = self.module.config
-        limit = getattr(config, "max_position_embeddings", None) or length
-        if length > limit:
+        # A model without a limit has none of this, or -1.
+        limit = getattr(config, "max_position_embeddings", None) or 0
+        if length > limit > 0:
             raise InputError(f"length is {length}, but the model takes at most {limit} tokens.")
         encoded = self.tokenizer(text, return_special_tokens_mask=True, verbose=False)
         ids = encoded.input_ids
@@ -113,3 +113,15 @@ class TextModel:
                 arguments["decoder_input_ids"] = ids
         first: torch.Tensor = self.module(**arguments)[0]
         return first if "labels" in arguments else first.float().square().mean()
+
+    def plain_loss(self, ids: torch.Tensor) -> float:
+        """Before anything is applied to it, so that an error is the model's own."""
+        try:
+            with torch.no_grad():
+                return self.loss(ids).item()
+        except Exception as error:
+            raise InputError(
+                f"{type(self.module).__name__} fails on {ids.numel()} tokens of text alone "
+                f"({first_line(error)}); try a shorter --length. For a model that needs other "
+                "inputs, use policy.applied."
+            ) from None

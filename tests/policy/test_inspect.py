@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import re
 import sys
 
@@ -18,7 +19,7 @@ from bitparity import reference as ref
 from bitparity.conformance import cli
 from bitparity.conformance.policy import Policy
 from bitparity.conformance.policy.survey import Survey
-from bitparity.conformance.policy.text_models import TextModel
+from bitparity.conformance.policy.text_models import TextModel, text_from
 from bitparity.reports.files import read_record, write_report
 from bitparity.reports.inspection_page import histogram
 
@@ -173,6 +174,36 @@ def test_a_wrong_call_gets_one_message(call, arguments, message):
     status, printed = call(*arguments)
     assert status == 2
     assert message in printed
+
+
+def test_a_model_that_needs_more_than_text_gets_one_message(call, monkeypatch):
+    monkeypatch.setattr(transformers.GPT2Model, "forward", lambda self, pixels: pixels)
+    status, printed = call("model", "--text", TEXT)
+    assert (status, "GPT2LMHeadModel fails on 36 tokens of text alone" in printed) == (2, True)
+
+
+def test_a_limit_of_minus_one_is_no_limit(call):
+    model = TextModel.load("model", torch.device("cpu"), None)
+    model.module.config.max_position_embeddings = -1
+    assert [run.numel() for run in model.sequences(TEXT, 30)] == [30, 6]
+
+
+def test_text_is_read_from_a_long_path_and_may_itself_be_long(tmp_path):
+    path = tmp_path / ("folder" * 25) / ("name" * 40)
+    path.parent.mkdir()
+    path.write_text(TEXT)
+    assert (text_from(str(path)), text_from(TEXT * 100)) == (TEXT, TEXT * 100)
+
+
+def test_a_name_that_is_no_unicode_reaches_the_page_and_an_obstacle_is_named(call, tmp_path):
+    name = os.fsdecode(b"caf\xe9.yaml")
+    (tmp_path / name).write_text(policy_text(DisableFP8Layer={}))
+    arguments = "model", "--policy", name, "--text", TEXT, "--compare", "mxfp8"
+    assert call(*arguments)[0] == 0
+    assert stored(tmp_path)["facts"]["policy"] == r"caf\udce9.yaml"
+    (tmp_path / "out/statistics.csv").mkdir(parents=True)
+    status, printed = call(*arguments, "--out", "out")
+    assert (status, "statistics.csv cannot be written" in printed) == (2, True)
 
 
 def test_a_histogram_marks_what_the_format_loses_and_nan_ranks_first():
