@@ -75,10 +75,13 @@ def _labels(records: Sequence[Record]) -> list[str]:
     def fact(name: str) -> Callable[[Record], str]:
         return lambda record: f"{name} {summary.facts(record.environment).get(name, 'none')}"
 
+    # Any two runs differ in their start, which says the least.
+    names = dict.fromkeys(name for each in records for name in summary.facts(each.environment))
+    others = [name for name in names if name != "started"]
     candidates: list[Callable[[Record], str]] = [
         lambda record: record.environment.machine.get("gpu", record.environment.target),
         lambda record: ", ".join([*dict.fromkeys(r.kernel for r in record.results)][:2]),
-        *map(fact, ["commit", *summary.facts(records[0].environment)]),
+        *map(fact, ["commit", *others, "started"]),
     ]
     for candidate in candidates:
         if len(labels := dict.fromkeys(map(candidate, records))) == len(records):

@@ -44,6 +44,9 @@ def _records_in(place: Path) -> list[Path]:
 def _as_one(sources: Sources, out: Path) -> bool:
     merged = merge_records([record for _, record in sources])
     if len(sources) == 1 and sources[0][0].parent.resolve() == out.resolve():
+        own = out / files.RECORD
+        if own.exists() and not own.samefile(sources[0][0]):
+            raise InputError(f"the report in {out} is that of {own}; give another with --out.")
         files.prepare_folder(out)
         files.write_views(merged, out)
     else:

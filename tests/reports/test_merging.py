@@ -158,6 +158,8 @@ def test_a_report_never_replaces_its_own_sources(call, tmp_path):
     assert call("report", "right", "tail", "--out", "right")[0] == 2
     assert call("report", "right", "ties", "--out", "right")[0] == 2
     assert "more than one record" in call("report", "right", "right", "--merge")[1]
+    (tmp_path / "ties/results.json").rename(tmp_path / "right/old.json")
+    assert "is that of right/results.json" in call("report", "right/old.json")[1]
     (tmp_path / "right/index.html").unlink()
     assert call("report", "right")[0] == 0
     assert (tmp_path / "right/index.html").exists()
