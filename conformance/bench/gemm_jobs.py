@@ -27,6 +27,7 @@ def jobs(bench: Workbench) -> Iterator[Job]:
             contract="gemm/weight_only",
             options=mma_sync_of(bench.target) | {"layout": f"ft.sm80.int{bits}", "group": group},
             label=f"{rows}x{columns}x{depth}",
+            grain=(rows, 64, _GROUP),
             arguments=partial(_weight_only_arguments, bench, bits, group, rows, columns, depth),
             peers=[
                 Peer("torch.mm, bf16 [K, N]", partial(_on_dequantised, False)),
@@ -47,6 +48,7 @@ def jobs(bench: Workbench) -> Iterator[Job]:
             contract=contract,
             options=options | {"out_dtype": "bfloat16"},
             label=f"{depth}x{depth}x{depth}",
+            grain=(_LAST_ROWS, BLOCK, BLOCK),
             arguments=partial(_fp8_arguments, bench, depth, contract == "gemm/block_scaled"),
             peers=[Peer("torch._scaled_mm", partial(_scaled_mm, is_fast))],
             checked=_fp8_corner,

@@ -65,6 +65,8 @@ class Job:
     peers: Sequence[Peer] = ()
     # Tells apart the jobs of one contract with the same options.
     label: str = ""
+    # What its sizes, and those of the checked part, are multiples of on any workbench.
+    grain: tuple[int, ...] = (CHECKED_ROWS, CHECKED_ROWS // 2)
     # The in-tree kernel, if None.
     kernel: Kernel | None = None
     # The part of the arguments on which the kernel is checked before it is timed.

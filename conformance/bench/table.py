@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import repeat
+from operator import mod
 
 from bitparity.conformance.bench import (
     cast_jobs,
@@ -33,6 +34,8 @@ _OF_ARITHMETIC = {
     *("accumulation", "promote_every", "scale_order", "scale_applied", "bias_applied"),
     *("split_k", "split_k_tile", "split_k_dtype", "math", "intermediate_dtype"),
 }
+# With no more, a product is limited by reading its weights, and is set beside a copy.
+_FEW_ROWS = 64
 
 
 def in_tree_jobs(bench: Workbench) -> list[Job]:
@@ -63,8 +66,9 @@ def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
     own = replace(own, kernel=kernel, peers=peers)
 
     takes_bfloat16 = "bfloat16" in kernel.dtypes or not contract.takes_values
-    if alike and takes_bfloat16 and not kernel.shapes:
-        for label, job in {job.label: job for job in alike}.items():
+    fitting = [job for job in alike if not any(map(mod, job.grain, kernel.multiple_of))]
+    if fitting and takes_bfloat16 and not kernel.shapes:
+        for label, job in {job.label: job for job in fitting}.items():
             yield replace(
                 job,
                 options=contract.options,
@@ -92,7 +96,9 @@ def _at_own_shapes(job: Job, kernel: Kernel, dtype: str | None, size: int) -> It
     square = (*plan.plain_shape()[:-2], *(round_up(size, step) for step in steps))
     for shape in kernel.shapes or (square,):
         label = f"{kernel.name} {'x'.join(map(str, shape))}"
-        yield replace(job, label=label, arguments=partial(arguments, shape))
+        is_tall_product = tuple(contract.sizes) == ("M", "N", "K") and shape[-3] > _FEW_ROWS
+        operations = 2 * math.prod(shape) if is_tall_product and not contract.experts else 0
+        yield replace(job, label=label, arguments=partial(arguments, shape), operations=operations)
 
 
 def _signature(job: Job) -> tuple[str, dict[str, object]]:

@@ -22,7 +22,7 @@ _DEFAULT_SIZES = {"cuda": 16384, "cpu": 256}
 _LARGEST_SIZE = 32768
 
 
-class Record(pydantic.BaseModel):
+class Benchmark(pydantic.BaseModel):
     version: int = 1
     machine: dict[str, str]
     size: int
@@ -43,7 +43,7 @@ def run_bench(
         prepare_folder(out)
     try:
         with torch.cuda.device(target.device) if target.device.type == "cuda" else nullcontext():
-            record = Record(
+            record = Benchmark(
                 machine=target.describe() | {"torch": f"torch {torch.__version__}"},
                 size=size,
                 copy_bytes_per_second=copy_bytes_per_second(bench),
@@ -80,7 +80,7 @@ def _chosen_jobs(selection: Selection, bench: Workbench, pattern: str | None) ->
 
 
 def _run_jobs(
-    jobs: list[Job], bench: Workbench, with_peers: bool, record: Record
+    jobs: list[Job], bench: Workbench, with_peers: bool, record: Benchmark
 ) -> dict[str, torch.Tensor]:
     print(", ".join(record.machine.values()))
     if bench.target.device.type == "cpu":
@@ -106,7 +106,7 @@ def _lines(found: Measurement, copy_speed: float) -> list[str]:
         return [f"{found.job}: not timed", found.failure or f"  {found.skipped}"]
     seconds = found.kernel.milliseconds / 1e3
     speed = (
-        f"{found.operations / seconds / 1e12:.0f} TFLOP/s"
+        f"{found.operations / seconds / 1e12:.4g} TFLOP/s"
         if found.operations
         else f"{found.bytes_moved / seconds / copy_speed:.1%} of copy speed"
     )

@@ -10,6 +10,7 @@ from command import ROOT
 from bitparity.conformance.bench import table
 from bitparity.conformance.bench.job import Job, Peer, Workbench
 from bitparity.conformance.cli.benching import run_bench
+from bitparity.conformance.kernel import make_kernel
 from bitparity.conformance.selection import Selection
 from bitparity.device.targets import get_target
 from bitparity.reference.errors import InputError
@@ -84,6 +85,21 @@ def test_a_kernel_that_declares_its_shapes_is_timed_at_them(tmp_path):
     example = str(ROOT / "examples/torch_mxfp4.py")
     _, record = bench(tmp_path, example, keywords=["shapes=[(3, 64)]"])
     assert record["measurements"][0]["checked_elements"] == 3 * (64 + 2)
+
+
+@pytest.mark.parametrize(
+    ("contract", "multiple_of", "label", "operations"),
+    [
+        ("cast/e5m2", (1, 32), "from bfloat16", 0),
+        ("cast/e5m2", (1, 48), "256x288", 0),
+        ("gemm/fp8", (48, 16, 16), "144x128x128", 2 * 144 * 128 * 128),
+    ],
+)
+def test_a_kernel_is_timed_at_sizes_that_it_takes(contract, multiple_of, label, operations):
+    options = {"out_dtype": "bfloat16"} if operations else {}
+    kernel = make_kernel(print, contract, multiple_of=multiple_of, **options)
+    (job,) = table.jobs_for(kernel, HOST)
+    assert (job.label, job.operations) == (f"print {label}", operations)
 
 
 def test_a_run_that_times_nothing_fails(tmp_path):
