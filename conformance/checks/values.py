@@ -9,7 +9,7 @@ import numpy as np
 
 from bitparity.conformance.examination import Ended, Examination
 from bitparity.conformance.inputs import tensors
-from bitparity.conformance.inputs.plan import NARROW, Case, Plan, narrow
+from bitparity.conformance.inputs.plan import Case, Plan, narrow
 from bitparity.conformance.strategies import matrices
 from bitparity.reference.arrays import Array
 
@@ -18,7 +18,7 @@ def fixed(check: str) -> Callable[[Examination], None]:
     def run(examination: Examination) -> None:
         for plan in examination.plans():
             for case in examination.contract.cases(check, plan):
-                examination.run(case, quietly=case.label.endswith(NARROW))
+                examination.run(case, quietly=case.is_narrow)
 
     return run
 

@@ -1,7 +1,7 @@
 """What `quantize/<recipe>` and `dequantize/<recipe>` have in common."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,11 @@ class BlockScaled(Contract):
     code_layout: Layout
     scale_layout: Layout
     padding: str
+
+    def __post_init__(self) -> None:
+        # Counted from the end, the axis is the same with experts as without.
+        if self.recipe.axis >= 0:
+            object.__setattr__(self, "recipe", replace(self.recipe, axis=self.recipe.axis - 2))
 
     @staticmethod
     def fields_from(subject: str, options: Options) -> dict[str, Any]:
@@ -76,12 +81,8 @@ class BlockScaled(Contract):
 
     @property
     def rule(self) -> Recipe:
-        """The recipe with its axis counted from the end, so that experts do not shift it."""
-        return (
-            self.recipe
-            if self.recipe.axis < 0
-            else get_recipe(self.recipe, axis=self.recipe.axis - 2)
-        )
+        """Another name for `recipe`."""
+        return self.recipe
 
     @property
     def grain(self) -> tuple[int, int]:
@@ -90,7 +91,7 @@ class BlockScaled(Contract):
         if isinstance(block, tuple):
             cell = list(block)
         elif isinstance(block, int):
-            cell[self.rule.axis] = block
+            cell[self.recipe.axis] = block
         grain = [1, 1] if self.recipe.ragged else list(cell)
         if self.recipe.hadamard_signs is not None:
             grain[1] = math.lcm(grain[1], POINTS)
@@ -105,7 +106,10 @@ class BlockScaled(Contract):
     def rows_are_independent(self) -> bool:
         if self.recipe.static:
             return True
-        return self.recipe.block != "tensor" and (self.recipe.block, self.rule.axis) != ("axis", -2)
+        return self.recipe.block != "tensor" and (self.recipe.block, self.recipe.axis) != (
+            "axis",
+            -2,
+        )
 
     @property
     def stacks(self) -> bool:
@@ -119,7 +123,7 @@ class BlockScaled(Contract):
         return f"[experts, {inner}]" if self.experts else f"[{inner}]"
 
     def stored_ports(self) -> tuple[Port, ...]:
-        recipe, block = self.rule, self.recipe.block
+        recipe, block = self.recipe, self.recipe.block
         extents = ["rows", "cols"]
         if isinstance(block, tuple):
             extents = [f"{name} / {size}" for name, size in zip(extents, block, strict=True)]
@@ -152,7 +156,7 @@ class BlockScaled(Contract):
         return {name: np.broadcast_to(as_tensor_wide(name, given, shape), shape[:-2]).copy()}
 
     def stored(self, shape: Shape) -> dict[str, Storage]:
-        recipe = self.rule
+        recipe = self.recipe
         grid = Blocking.of(recipe, shape).grid
         per_block = {} if recipe.static else {"scales": recipe.scale_type}
         if recipe.zero_point_format:
@@ -180,7 +184,7 @@ class BlockScaled(Contract):
     def calibrated_scale(self, x: Array) -> Array:
         """The tensor-wide scale that a calibration on `x` would give."""
         finite = np.where(np.isfinite(x), x, np.zeros((), x.dtype))
-        scale = computed_tensor_scale(finite, self.rule)[1]
+        scale = computed_tensor_scale(finite, self.recipe)[1]
         return np.asarray(np.clip(scale, 1 / _GIVEN_SCALE_LIMIT, _GIVEN_SCALE_LIMIT), np.float32)
 
     def closing_sections(self, *formulas: str) -> list[Section]:

@@ -67,15 +67,15 @@ class Dequantize(BlockScaled):
         x = self.admissible(x)
         scale = self.calibrated_scale(x) if self.recipe.tensor_scale else None
         dither = np.full(x.shape, 0.5) if self.recipe.rounding == "stochastic" else None
-        q = run_recipe(x, self.rule, scale, dither=dither)
+        q = run_recipe(x, self.recipe, scale, dither=dither)
         inputs = codes_of(q)
         if name := self.recipe.decoder_argument:
-            inputs[name] = np.asarray(decoder_argument(q, self.rule, name), np.float32)
+            inputs[name] = np.asarray(decoder_argument(q, self.recipe, name), np.float32)
         return inputs
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         name = self.recipe.decoder_argument
-        for label, inputs in code_inputs.pairs(check, self.rule, plan):
+        for label, inputs in code_inputs.pairs(check, self.recipe, plan):
             if name is None:
                 yield Case(label, inputs)
                 continue
@@ -106,7 +106,7 @@ class Dequantize(BlockScaled):
 
     def values(self, inputs: Inputs) -> Array:
         """In float32. A static recipe has no scales among its inputs."""
-        return dequantize(Quantized(recipe=self.rule, **{"scales": np.ones(())} | inputs))
+        return dequantize(Quantized(recipe=self.recipe, **{"scales": np.ones(())} | inputs))
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         return {"values": narrowed_codes(self.values(inputs), self.out_dtype, self.narrowing)}
@@ -120,7 +120,7 @@ class Dequantize(BlockScaled):
         return [replace(values, wrong=wrong, open=int(np.count_nonzero(is_zero)))]
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
-        cell = Blocking.of(self.rule, inputs["codes"].shape).cell
+        cell = Blocking.of(self.recipe, inputs["codes"].shape).cell
         block = tuple(i // extent for i, extent in zip(index, cell, strict=True))
         lines = [
             code_line(

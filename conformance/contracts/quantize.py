@@ -168,7 +168,7 @@ class Quantize(BlockScaled):
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         if check == "nonfinite" and self.may_refuse:
             yield from self._refused_cases(plan)
-        for label, x, scale in blocks.matrices(check, self.rule, plan, self.computed):
+        for label, x, scale in blocks.matrices(check, self.recipe, plan, self.computed):
             yield Case(label, self._inputs(self.admissible(x), scale))
 
     def _refused_cases(self, plan: Plan) -> Iterator[Case]:
@@ -198,7 +198,7 @@ class Quantize(BlockScaled):
 
     def tensor_scale_of(self, inputs: Inputs) -> Array | None:
         if self.computed:
-            return computed_tensor_scale(inputs["x"], self.rule)[1]
+            return computed_tensor_scale(inputs["x"], self.recipe)[1]
         return inputs[self.given_scale] if self.given_scale else None
 
     def dither(self, inputs: Inputs) -> Array | None:
@@ -208,7 +208,7 @@ class Quantize(BlockScaled):
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         scale = self.tensor_scale_of(inputs)
-        outputs = codes_of(run_recipe(inputs["x"], self.rule, scale, dither=self.dither(inputs)))
+        outputs = codes_of(run_recipe(inputs["x"], self.recipe, scale, dither=self.dither(inputs)))
         if self.computed and scale is not None:
             outputs[str(self.recipe.tensor_scale)] = bits_of(scale)
         return outputs
@@ -216,7 +216,7 @@ class Quantize(BlockScaled):
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
         own_width = self.random_width if self.own_bits else None
         judge = StagedJudge(
-            inputs["x"], self.rule, self.tensor_scale_of(inputs), self.dither(inputs), own_width
+            inputs["x"], self.recipe, self.tensor_scale_of(inputs), self.dither(inputs), own_width
         )
         return judge.compare(actual)
 
@@ -232,7 +232,7 @@ class Quantize(BlockScaled):
         return returned
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
-        x, recipe = inputs["x"], self.rule
+        x, recipe = inputs["x"], self.recipe
         if output == recipe.tensor_scale:
             return [value_line("tensor_amax", computed_tensor_scale(x, recipe)[0][index])]
         if output not in ("codes", "scales", "zero_points"):

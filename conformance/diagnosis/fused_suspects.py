@@ -132,9 +132,9 @@ def _forward_suspects(contract: Forward) -> Iterator[Suspect]:
             yield convention(option, changes[option], text, replace(contract, **changes))
     if contract.with_amax:
         yield _amax_overwritten(contract)
-        of_scale = ["amax-after-scaling"] if contract.format else []
-        for cause in (*of_scale, "signed-amax", "amax-of-input", "amax-skips-last-row"):
-            yield Suspect(cause, "output", _AMAX_FAULTS[cause], replace(contract, fault=cause))
+        for cause, text in _AMAX_FAULTS.items():
+            if contract.format or cause != "amax-after-scaling":
+                yield Suspect(cause, "output", text, replace(contract, fault=cause))
     if contract.with_dbias:
         from_codes = "dbias-from-codes", "dbias is summed from the quantised values"
         for cause, text in (_SKIPS_LAST_ROW, from_codes):

@@ -68,7 +68,7 @@ class Leftover:
             and not output.startswith("padding")
         ):
             return np.asarray(
-                Blocking.of(self.contract.rule, mask.shape).split(mask).any(axis=1)
+                Blocking.of(self.contract.recipe, mask.shape).split(mask).any(axis=1)
             ).reshape(shape)
         if len(shape) < mask.ndim:
             return np.asarray(mask.any(axis=tuple(range(len(shape), mask.ndim))))
@@ -154,7 +154,7 @@ def _amax_position(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fi
         return None
     positions, ordinary_count, size = set(), 0, 1
     for call in failing:
-        blocks = Blocking.of(contract.rule, call.shape).split(call.inputs["x"])[
+        blocks = Blocking.of(contract.recipe, call.shape).split(call.inputs["x"])[
             call.wrong["scales"].ravel()
         ]
         with np.errstate(invalid="ignore"):

@@ -42,7 +42,7 @@ def _siblings(recipe: Recipe) -> Iterator[Recipe]:
 
     def outputs(each: Recipe) -> tuple[object, ...]:
         formats = each.element, each.scale_format, each.zero_point_format
-        return formats, each.block, each.axis, each.static, each.rounding == "stochastic"
+        return formats, each.block, each.axis % 2, each.static, each.rounding == "stochastic"
 
     return (r for r in RECIPES.values() if r.name != recipe.name and outputs(r) == outputs(recipe))
 

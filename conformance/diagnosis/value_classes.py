@@ -124,7 +124,7 @@ def _fused(contract: Forward, inputs: Inputs, format: Format) -> Classes:
 
 
 def _quantized(contract: Quantize, inputs: Inputs) -> Classes:
-    x, recipe = inputs["x"], contract.rule
+    x, recipe = inputs["x"], contract.recipe
     blocking = Blocking.of(recipe, x.shape)
     tensor_scale = contract.tensor_scale_of(inputs)
     named = intermediates(
@@ -171,7 +171,7 @@ def _coded(codes: Array, format: Format) -> Classes:
 
 
 def _dequantized(contract: Dequantize, inputs: Inputs) -> Classes:
-    recipe = contract.rule
+    recipe = contract.recipe
     yield from _coded(inputs["codes"], recipe.element_type)
     if not recipe.static:
         scales = decode(inputs["scales"], recipe.scale_type)

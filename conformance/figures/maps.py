@@ -54,7 +54,7 @@ def mismatch_map(
 def _edges(contract: Contract, storage: Storage, observation: Observation) -> list[Edge]:
     edges = []
     if isinstance(contract, BlockScaled) and storage.shape == observation.case.main.shape:
-        rows, columns = Blocking.of(contract.rule, storage.shape).cell[-2:]
+        rows, columns = Blocking.of(contract.recipe, storage.shape).cell[-2:]
         edges.append(Edge(kind="block", every=(rows, columns)))
     if storage.layout and math.prod(storage.layout.tile) >= _LEAST_TILE:
         edges.append(Edge(kind="tile", every=storage.layout.tile))

@@ -18,8 +18,6 @@ Labelled = Iterator[tuple[str, Array]]
 # Checks of values use shapes that any kernel takes; only `shapes` tries awkward ones.
 _PLAIN_SHAPE = (128, 256)
 _PLAIN_EXPERTS = 2
-# Ends the label of a case that needs another shape. A refusal of that is for `shapes` to report.
-NARROW = ", in narrow rows"
 _KEPT_ELEMENTS = 1 << 19
 
 
@@ -29,6 +27,8 @@ class Case:
     inputs: Inputs
     # Plain random data, in which a mismatch owes nothing to where a crafted value was put.
     is_ordinary: bool = False
+    # Its values need a shape that is not plain. A refusal of that is for `shapes` to report.
+    is_narrow: bool = False
 
     @property
     def main(self) -> Array:
@@ -52,6 +52,10 @@ class Plan:
         leading = (_PLAIN_EXPERTS,) if self.experts else ()
         rows = -(-max(elements, 1) // (columns * math.prod(leading)))
         return (*leading, round_up(rows, row_step), columns)
+
+    def is_narrow(self, x: Array) -> bool:
+        """Whether its rows end part of the way through those of a plain shape."""
+        return bool(x.shape[-1] % self.plain_shape()[-1])
 
     def matrix_of(self, elements: Array) -> Array:
         """The elements in a plain shape, repeated to fill it."""

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from bitparity.conformance.inputs.plan import NARROW, Labelled, Plan, limits, narrow, repeated
+from bitparity.conformance.inputs.plan import Labelled, Plan, limits, narrow, repeated
 from bitparity.reference.arrays import Array, DType, Shape, round_up
 
-NEAR_OVERFLOW = ("rows whose squares reach the top of the range",)
+NEAR_OVERFLOW = "rows whose squares reach the top of the range"
 _MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23}
 
 
@@ -67,7 +67,7 @@ def _boundaries(plan: Plan) -> Labelled:
     signs = _column(np.array([1, 1, -1]), shape)
     yield "rows with a large mean", narrow(signs * means * 1.3 + plain, dtype)
     # With a power of two for a width, the moments of 16-bit values would not round at all.
-    for width, kind in ((3 * shape[1], ""), (3 * round_up(8, plan.grain[1]), NARROW)):
+    for width, kind in ((3 * shape[1], ""), (3 * round_up(8, plan.grain[1]), ", in narrow rows")):
         yield f"almost constant values{kind}", _almost_constant((shape[0], width), dtype)
 
     yield "variances around eps", narrow(plain * _column(2.0 ** np.arange(-22, -2), shape), dtype)
@@ -75,7 +75,7 @@ def _boundaries(plan: Plan) -> Labelled:
     spikes[np.arange(shape[0]), (np.arange(shape[0]) * 37 - 1) % shape[1]] = -3000
     yield "rows with one outlier", narrow(spikes, dtype)
     top = min(np.log2(limits(dtype)[2]) - 2, 62)
-    yield NEAR_OVERFLOW[0], narrow(plain * _column(2 ** (top - np.arange(16)), shape), dtype)
+    yield NEAR_OVERFLOW, narrow(plain * _column(2 ** (top - np.arange(16)), shape), dtype)
 
 
 def _tiny(plan: Plan) -> Labelled:

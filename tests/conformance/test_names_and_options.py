@@ -6,6 +6,8 @@ import pytest
 from bitparity.conformance import cuda_kernel, raw_cuda
 from bitparity.conformance.api import kernels_of
 from bitparity.conformance.calling.caller import Caller
+from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.conformance.diagnosis.recipe_suspects import quantize_suspects
 from bitparity.conformance.engine import blank_result
 from bitparity.conformance.kernel import make_kernel
 from bitparity.conformance.key_values import parse_keywords
@@ -49,3 +51,11 @@ def test_a_known_failure_meets_a_contract_that_only_a_worker_has_registered(patt
     result = blank_result(make_kernel(print, "cast/e5m2"), "values", "crash")
     result.contract = "acme/unknown_here"
     assert not known(pattern, rounding="up").applies_to(result, {})
+
+
+@pytest.mark.parametrize(("name", "axis"), [("fp8_row.vllm", 1), ("int4.gptq", -2)])
+def test_either_spelling_of_an_axis_has_the_same_suspects(name, axis):
+    plain, spelt = (get_contract(f"quantize/{name}", given) for given in ({}, {"axis": axis}))
+    causes = [suspect.id for suspect in quantize_suspects(plain)]
+    assert any(cause.startswith("recipe=") for cause in causes)
+    assert [suspect.id for suspect in quantize_suspects(spelt)] == causes

@@ -86,11 +86,11 @@ class Backward(Staged):
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         for label, values in rows.CASES[check](plan):
-            yield Case(f"dz: {label}", self.from_values(values))
-            if label not in rows.NEAR_OVERFLOW:
-                yield Case(
-                    f"x: {label}", self._inputs(rows.noise(values.shape, plan.dtype), values)
-                )
+            is_narrow = plan.is_narrow(values)
+            yield Case(f"dz: {label}", self.from_values(values), is_narrow=is_narrow)
+            if label != rows.NEAR_OVERFLOW:
+                inputs = self._inputs(rows.noise(values.shape, plan.dtype), values)
+                yield Case(f"x: {label}", inputs, is_narrow=is_narrow)
         for label, dz in rows.exact_sums(plan) if check == "boundaries" else ():
             inputs = self._inputs(dz, dz[::-1, ::-1].copy())
             plain = {"mu": 0.0, "rsigma": 0.5}

@@ -24,6 +24,8 @@ from bitparity.reports.record import Line
 
 @dataclass(frozen=True, kw_only=True)
 class FusedCast(Contract):
+    """No `Forward`: it takes any rank, and `scaled_cast` judges it twice as fast as intervals."""
+
     format: Format
     # Only the diagnosis changes these, to model a fault.
     rounding: str = "nearest_even"

@@ -1,7 +1,7 @@
 """A step and then TransformerEngine's scaled FP8 cast, or a plain rounding to the input's dtype."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from bitparity.conformance.contracts.fused.choices import (
 )
 from bitparity.conformance.contracts.fused.operands import Operand
 from bitparity.conformance.contracts.fused.stages import Staged, Stages
-from bitparity.conformance.contracts.fused.steps import LabelledInputs, Normalise, Step
+from bitparity.conformance.contracts.fused.steps import Normalise, Step
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.ports import Storage
 from bitparity.conformance.display import place_on_grid, range_line, value_line
@@ -147,8 +147,8 @@ class Forward(Staged):
         for scale, amax in ((1.0, 0.0), (3.3, _HIGH_AMAX)):
             for label, tensors in self._aimed_at_format(check, plan, scale):
                 yield Case(f"{label}, scale {scale}", self._with_state(tensors, scale, amax))
-        for label, tensors in self.step.cases(check, plan):
-            yield Case(label, self._calibrated(tensors, running=0.0))
+        for case in self.step.cases(check, plan):
+            yield replace(case, inputs=self._calibrated(case.inputs, running=0.0))
         if check != "boundaries":
             return
         noise = self.step.from_values(rows.noise(plan.plain_shape(), plan.dtype))
@@ -158,7 +158,9 @@ class Forward(Staged):
             tensors = self.step.carrying(x) or self.step.from_values(x)
             yield Case(label, self._with_state(tensors, 7.0, 0.5))
 
-    def _aimed_at_format(self, check: str, plan: Plan, scale: float) -> LabelledInputs:
+    def _aimed_at_format(
+        self, check: str, plan: Plan, scale: float
+    ) -> Iterator[tuple[str, Inputs]]:
         if self.format is None:
             return
         step = self.step
@@ -224,6 +226,8 @@ class Forward(Staged):
                 return terms.map(lambda end: np.maximum(end, 0))
             case "amax-of-input":
                 return Interval.of(next(iter(inputs.values())))
+            case "amax-in-bfloat16" | "amax-in-float16":
+                return terms.rounded(FLOAT_DTYPES[self.fault.removeprefix("amax-in-")])
             case "amax-skips-last-row":
                 return terms.map(lambda end: end[:-1])
         return terms

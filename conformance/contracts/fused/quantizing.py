@@ -1,7 +1,7 @@
 """`fused/rmsnorm_quantize` and `fused/silu_mul_quantize`: a step, and then any recipe."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -141,8 +141,8 @@ class Quantizing(Fused):
             if (tensors := self.step.carrying(case.main)) is None:
                 break
             yield Case(case.label, tensors | self._beside_values(case.inputs))
-        for label, tensors in self.step.cases(check, plan):
-            yield Case(label, self._completed(tensors))
+        for case in self.step.cases(check, plan):
+            yield replace(case, inputs=self._completed(case.inputs))
 
     def refuses(self, inputs: Inputs) -> bool:
         return self.may_refuse and self.quantizer.refuses(self.quantizer_inputs(inputs))
@@ -175,7 +175,7 @@ class Quantizing(Fused):
         given = self.quantizer_inputs(inputs, values)
         with np.errstate(all="ignore"):
             scale, dither = quantizer.tensor_scale_of(given), quantizer.dither(given)
-            judge = RangedJudge(values, self._dtype(inputs), quantizer.rule, scale, dither)
+            judge = RangedJudge(values, self._dtype(inputs), quantizer.recipe, scale, dither)
             return judge.compare(actual)
 
     def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:

@@ -20,14 +20,12 @@ from bitparity.conformance.contracts.fused.operands import Operand
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.inputs import elementwise, rows
 from bitparity.conformance.inputs.amaxes import earlier_amax
-from bitparity.conformance.inputs.plan import Inputs, Plan, narrow
+from bitparity.conformance.inputs.plan import Case, Inputs, Plan, narrow
 from bitparity.reference import activations
 from bitparity.reference.arrays import Array
 from bitparity.reference.formats import get_format
 from bitparity.reference.intervals import Interval
 from bitparity.reference.norms import Norm, Statistics
-
-LabelledInputs = Iterator[tuple[str, Inputs]]
 
 # Here SiLU is the identity and GELU's derivative is 1, exactly.
 _WIDE_OPEN = 64.0
@@ -66,7 +64,7 @@ class Step(ABC):
         """Inputs whose values are `x` itself, wherever the step can pass one through."""
         return self.from_values(x)
 
-    def cases(self, check: str, plan: Plan) -> LabelledInputs:
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         """Hard inputs of the step itself."""
         return iter(())
 
@@ -150,9 +148,9 @@ class Multiplied(Activation):
         named = {self.argument: argument, self.multiplier: multiplier}
         return {operand.name: named[operand.name] for operand in self.operands}
 
-    def cases(self, check: str, plan: Plan) -> LabelledInputs:
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         for label, x in elementwise.CASES[check](get_format("e5m2"), plan):
-            yield f"{self.argument}: {label}", self.paired(x, rows.noise(x.shape, x.dtype))
+            yield Case(f"{self.argument}: {label}", self.paired(x, rows.noise(x.shape, x.dtype)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -262,12 +260,12 @@ class Normalise(Step):
         stored = np.broadcast_to(gain, gamma.shape) - self.norm.zero_centered_gamma
         return inputs | {"gamma": narrow(stored, gamma.dtype)}
 
-    def cases(self, check: str, plan: Plan) -> LabelledInputs:
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         for label, x in rows.CASES[check](plan):
-            yield label, self.from_values(x)
+            yield Case(label, self.from_values(x), is_narrow=plan.is_narrow(x))
         inputs = self.from_values(rows.noise(plan.plain_shape(), plan.dtype))
         for label, gain in rows.gains(check, inputs["gamma"].shape[1]):
-            yield label, self.with_gain(inputs, gain)
+            yield Case(label, self.with_gain(inputs, gain))
 
     def typical_amax(self, x: Array) -> float:
         return math.e**2
