@@ -23,24 +23,24 @@ def main() -> None:
     parser.add_argument("--gpu-only", action="store_true")
     parser.add_argument("--verbose", action="store_true", help="print each verdict")
     options = parser.parse_args()
+    faults = [
+        fault
+        for fault in FAULTS
+        if (torch.cuda.is_available() if fault.needs_gpu else not options.gpu_only)
+        and any(name in fault.name for name in options.names or [""])
+    ]
+    if not faults:
+        parser.error("that selects no fault that can run on this machine")
     tally: Counter[str] = Counter()
     print(f"{'fault':31} {'assert_close':13} {'equality':9} bitparity")
-    for fault in FAULTS:
-        runs_here = torch.cuda.is_available() if fault.needs_gpu else not options.gpu_only
-        if not runs_here or not any(name in fault.name for name in options.names or [""]):
-            continue
+    for fault in faults:
         by_closeness, by_equality = usual_tests(fault)
         verdict = fault.check()
         score = fault.score(verdict)
         tally.update({"faults": 1, "close": int(by_closeness), "equal": int(by_equality), score: 1})
         usual = [("missed", "caught")[caught] for caught in (by_closeness, by_equality)]
-        print(
-            (
-                f"{fault.name:31} {usual[0]:13} {usual[1]:9} {score} "
-                f"{' '.join(sorted(causes_in(verdict)))}"
-            ),
-            flush=True,
-        )
+        causes = " ".join(sorted(causes_in(verdict)))
+        print(f"{fault.name:31} {usual[0]:13} {usual[1]:9} {score} {causes}", flush=True)
         if options.verbose:
             print(verdict, end="\n\n")
     print(f"\nOf {tally['faults']} faults:")
