@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from bitparity.conformance.cli.describing import explanation, listing
+from bitparity.reference.recipes import RECIPES
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -22,3 +25,9 @@ def test_the_examples_hold(page):
     examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
     assert examples
     exec("\n".join(examples), {})
+
+
+def test_each_format_of_a_recipe_is_listed_and_explained():
+    listed = {line.split()[0] for line in listing("formats").splitlines()}
+    assert {name for r in RECIPES.values() for name in (r.element, r.scale_format)} <= listed
+    assert all(f"{name}: " in explanation(name, ()) for name in listed)
