@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from bitparity.conformance.policy import statistics
 from bitparity.conformance.policy.document import PolicyWarning
 from bitparity.conformance.policy.ledger import Group, Key, Ledger
+from bitparity.conformance.policy.moments import losses_of, moments_of, widest_block, zero_bytes_of
 from bitparity.conformance.policy.quantizing import CURRENT, QuantizedTensor, Quantizer, as_matrix
 from bitparity.conformance.policy.sections import (
     GEMMS,
@@ -161,9 +161,7 @@ class Policy:
 
         @cache
         def measured(blocks: tuple[tuple[int, int], ...]) -> Moments:
-            return (
-                statistics.widest_block(tensor, blocks) if blocks else statistics.moments_of(tensor)
-            )
+            return widest_block(tensor, blocks) if blocks else moments_of(tensor)
 
         for each in self._due(layer_name, "log", tensor_name, now, as_matrix(tensor).numel()):
             self._ledger.add(layer_name, tensor_name, each, measured(each.blocks), now, tp_group)
@@ -185,16 +183,16 @@ class Policy:
         def measured(recipe: str | None, columnwise: bool) -> Moments:
             assert isinstance(tensor, QuantizedTensor)
             if recipe is None and not columnwise:
-                return statistics.losses_of(tensor)
+                return losses_of(tensor)
             other = self.quantizer(recipe, layer_name, tensor_name) if recipe else tensor.quantizer
-            return statistics.losses_of(other(tensor.original, 0 if columnwise else 1))
+            return losses_of(other(tensor.original, 0 if columnwise else 1))
 
         elements = (tensor.original if isinstance(tensor, QuantizedTensor) else tensor).numel()
         for each in self._due(layer_name, "log_losses", tensor_name, now, elements * rowwise):
             if isinstance(tensor, QuantizedTensor):
                 moments = measured(each.recipe, each.columnwise)
             elif each.name == "underflows%" and tensor.element_size() == 1:
-                moments = statistics.zero_bytes_of(tensor)
+                moments = zero_bytes_of(tensor)
             else:
                 raise InputError(
                     f"tensor is plain {tensor.dtype}, which does not tell {each.name}; pass what "

@@ -1,35 +1,17 @@
-"""The statistics that a policy can name, and their measurement on torch tensors."""
+"""The statistics that a policy can name."""
 
-import math
 import re
 from dataclasses import dataclass
 
-import numpy as np
-import torch
-from torch.nn.functional import pad
-
-from bitparity.conformance.calling.frameworks import array_from, array_view, as_integers
 from bitparity.conformance.policy.document import Node, advice, quoted, spelt
-from bitparity.conformance.policy.quantizing import TE_RECIPES, QuantizedTensor, as_matrix
-from bitparity.device.statistics import tensor_moments
-from bitparity.device.tensors import VALUE_TYPES
-from bitparity.reference.arrays import bits_of, chunks
-from bitparity.reference.casts import decode
+from bitparity.conformance.policy.quantizing import TE_RECIPES
 from bitparity.reference.recipes import RECIPES
-from bitparity.reference.statistics import (
-    LOSS_STATISTICS,
-    VALUE_STATISTICS,
-    Moments,
-    end_codes,
-    overflow_margin,
-    value_moments,
-)
+from bitparity.reference.statistics import LOSS_STATISTICS, VALUE_STATISTICS, Moments
 
 SCALE_STATISTICS = {"scale_inv_min": "min", "scale_inv_max": "max"}
 _BLOCKWISE = "max_blockwise_dynamic_range"
 _OF_LOSSES = [*LOSS_STATISTICS, *SCALE_STATISTICS]
 _LOSS_NAME = re.compile(rf"(?:(.+?)_)??({'|'.join(_OF_LOSSES)})(_columnwise)?")
-_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -80,56 +62,3 @@ def loss_statistic(entry: Node) -> Statistic:
     if found[1] and not spelt(found[1], recipes):
         raise entry.error(f"{quoted(found[1])} is no recipe. {advice(found[1], recipes)}")
     return Statistic(text, found[2], found[1] and spelt(found[1], recipes), bool(found[3]))
-
-
-def moments_of(tensor: torch.Tensor) -> Moments:
-    values = as_matrix(tensor)
-    if values.element_size() == 1:
-        values = values.float()
-    if values.is_cuda and values.dtype in VALUE_TYPES:
-        return Moments(**tensor_moments(values))
-    return value_moments(array_view(values.cpu()))
-
-
-def losses_of(q: QuantizedTensor) -> Moments:
-    """The reference's `loss_moments`, where the tensor is. Its extremes are those of the scales."""
-    recipe, sums = q.quantizer.recipe, torch.zeros(4, dtype=torch.float64, device=q.codes.device)
-    low, high = (int(code) for code in bits_of(end_codes(q.format)))
-    for rows in chunks(len(q.source), q.source.shape[1], _AT_ONCE):
-        x, restored = q.source[rows].double(), q.restored[rows].double()
-        codes, is_zero = as_integers(q.codes[rows]), restored == 0
-        beyond = x.abs() > restored.abs() * overflow_margin(recipe)
-        sums[0] += (codes == 0 if q.format.kind == "float" else is_zero).count_nonzero()
-        sums[1] += (is_zero & (x != 0)).count_nonzero()
-        sums[2] += (((codes == low) | (codes == high)) & beyond & ~is_zero).count_nonzero()
-        sums[3] += (restored - x).square_().sum()
-    stored = array_from(q.scales)
-    scales = decode(stored, recipe.scale_format) if stored.itemsize == 1 else stored
-    zero_codes, flushed, overflowed, squared_error = sums.tolist()
-    return Moments(
-        lowest=float(scales.astype(np.float64).min(initial=math.inf)),
-        highest=float(scales.astype(np.float64).max(initial=-math.inf)),
-        quantized=q.source.numel(),
-        zero_codes=zero_codes,
-        flushed=flushed,
-        overflowed=overflowed,
-        squared_error=squared_error,
-    )
-
-
-def zero_bytes_of(codes: torch.Tensor) -> Moments:
-    """All that bare FP8 codes tell."""
-    return Moments(quantized=codes.numel(), zero_codes=int((as_integers(codes) == 0).sum()))
-
-
-def widest_block(tensor: torch.Tensor, blocks: tuple[tuple[int, int], ...]) -> Moments:
-    """Its `highest` is the largest dynamic range within a block of any of these shapes."""
-    magnitudes, widest = as_matrix(tensor).abs().float(), []
-    for block in blocks:
-        rows, columns = map(min, block, magnitudes.shape)
-        padded = pad(magnitudes, (0, -magnitudes.shape[1] % columns, 0, -len(magnitudes) % rows))
-        tiles = padded.reshape(len(padded) // rows, rows, -1, columns)
-        amax = tiles.amax((1, 3)).double()
-        least = tiles.masked_fill(tiles == 0, math.inf).amin((1, 3))
-        widest.append((amax / least).log2().masked_fill(amax == 0, 0).max())
-    return Moments(highest=float(torch.stack(widest).max()))

@@ -10,7 +10,7 @@ from policies import LOG_ALL, gaussian, in_float64, logged, policy_of, policy_te
 from bitparity import reference as ref
 from bitparity.conformance.calling.frameworks import array_from
 from bitparity.conformance.policy import Quantizer, quantizing
-from bitparity.conformance.policy.statistics import losses_of
+from bitparity.conformance.policy.moments import losses_of
 from bitparity.device.targets import get_target
 from bitparity.reference.recipes import RECIPES
 
