@@ -1,5 +1,6 @@
 """Faults in the fused training operations."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -28,6 +29,14 @@ def unbiased(x: Tensor) -> Tensors:
 def one_pass(x: Tensor) -> Tensors:
     mu = x.mean(1, keepdim=True)
     return mu, (x.square().mean(1, keepdim=True) - mu * mu).clamp(min=0)
+
+
+def summed_in_turn(v: Tensor, *_: object) -> Tensor:
+    return reduce(torch.add, v.bfloat16(), v.new_zeros(v.shape[1], dtype=torch.bfloat16))
+
+
+def summed_by_tiles(v: Tensor, *_: object) -> Tensor:
+    return summed_in_turn(torch.stack([tile.sum(0) for tile in v.split(32)]))
 
 
 def without_statistics(te: Te) -> Any:
@@ -62,6 +71,7 @@ EARLY_AMAX = Te(
 SKIPS_LAST = Te(summed=lambda v, codes, scale: v[:-1].sum(0))
 ADDED, DROPPED = "intermediate_dtype=input", "intermediate_dtype=float32"
 EARLY = "amax_taken=before_rounding"
+NARROW = "sums-in-16-bits"
 
 FAULTS = [
     fault("op order", "erf-for-tanh", "gelu", Te(approximate="none"), "erf-gelu"),
@@ -93,6 +103,10 @@ FAULTS = [
         Te(summed=lambda v, codes, scale: (codes.float() / scale).sum(0)),
         "dbias-from-codes",
     ),
+    fault(
+        "rounding", "dbias-in-16-bits", "cast_transpose_dbias", Te(summed=summed_in_turn), NARROW
+    ),
+    fault("rounding", "dgamma-in-16-bits", "rmsnorm_backward", Te(summed=summed_by_tiles), NARROW),
     fault("rounding", "intermediate-added", "gelu", ROUNDS, ADDED),
     fault("rounding", "intermediate-dropped", "rmsnorm", Te(), DROPPED, intermediate_dtype="input"),
     fault("rounding", "rounded-after-amax", "layernorm", EARLY_AMAX, ADDED, EARLY),

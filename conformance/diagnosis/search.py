@@ -8,9 +8,12 @@ import numpy as np
 
 from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.fused.backward import Backward
+from bitparity.conformance.contracts.fused.forward import Forward
 from bitparity.conformance.contracts.gemm.base import Gemm
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, total
+from bitparity.conformance.diagnosis.row_sum_suspects import row_sum_suspects
 from bitparity.conformance.diagnosis.sum_suspects import sum_suspects
 from bitparity.conformance.diagnosis.suspect import Suspect
 from bitparity.conformance.diagnosis.suspects import suspects_for
@@ -45,6 +48,10 @@ class Theory:
         self, probes: Sequence[Exhibit], exhibits: Sequence[Exhibit]
     ) -> Iterator[Suspect]:
         """Suspects whose parameters are read from the outputs."""
+
+        def explains_all(suspect: Suspect) -> bool:
+            return not any(map(self._with(suspect).wrong, (*probes, *exhibits)))
+
         if isinstance(self.contract, Gemm):
             product = self.contract.output_ports[0].name
             calls = [
@@ -53,11 +60,12 @@ class Theory:
                 for each in self.compare(probe)
                 if each.output == product and each.mismatches
             ]
-            yield from sum_suspects(
-                self.contract,
-                calls,
-                lambda suspect: not any(map(self._with(suspect).wrong, (*probes, *exhibits))),
-            )
+            yield from sum_suspects(self.contract, calls, explains_all)
+        elif isinstance(self.contract, Forward | Backward):
+            # A lone call, without the other checks' hard inputs, would fit too many faults.
+            ordinary = [e for e in exhibits if not e.own and e.observation.case.is_ordinary]
+            outputs = (each for exhibit in ordinary[:1] for each in self.compare(exhibit))
+            yield from row_sum_suspects(self.contract, outputs, explains_all)
 
     def prepared(self, inputs: Inputs) -> Inputs:
         for suspect in self.suspects:

@@ -9,6 +9,7 @@ import numpy as np
 from bitparity.conformance.contracts.base import EDGE_CHECKS, Section
 from bitparity.conformance.contracts.fused import sentences
 from bitparity.conformance.contracts.fused.choices import norm_from, resolved, weight_dtype_option
+from bitparity.conformance.contracts.fused.narrow_sums import kept_in
 from bitparity.conformance.contracts.fused.operands import Operand
 from bitparity.conformance.contracts.fused.stages import Staged, Stages
 from bitparity.conformance.contracts.options import Options
@@ -25,8 +26,9 @@ from bitparity.reports.record import Line
 class Backward(Staged):
     norm: Norm
     weight_dtype: str
-    # Only the diagnosis changes this, to model a fault.
+    # Only the diagnosis changes these, to model a fault.
     rounding: str = "nearest_even"
+    sums_in: str | None = None
 
     @staticmethod
     def fields_from(options: Options, centred: bool) -> dict[str, Any]:
@@ -108,7 +110,17 @@ class Backward(Staged):
     def walk(self, inputs: Inputs, stages: Stages) -> None:
         given = inputs["dz"], inputs["x"], inputs.get("mu"), inputs["rsigma"], inputs["gamma"]
         for name, allowed in self.norm.backward(*given).items():
+            if self.sums_in and name != "dx":
+                allowed = kept_in(self.sums_in, allowed, _terms_of(name, inputs))
             stages.judge(name, allowed, self.rounding)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         return self.operand_lines(inputs, index) if output == "dx" else []
+
+
+def _terms_of(output: str, inputs: Inputs) -> Array:
+    with np.errstate(all="ignore"):
+        dz = inputs["dz"].astype(np.float64)
+        if output == "dbeta":
+            return dz
+        return dz * (inputs["x"].astype(np.float64) - inputs.get("mu", 0)) * inputs["rsigma"]

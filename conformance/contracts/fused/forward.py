@@ -15,6 +15,7 @@ from bitparity.conformance.contracts.fused.choices import (
     resolved,
     rounded_text,
 )
+from bitparity.conformance.contracts.fused.narrow_sums import kept_in
 from bitparity.conformance.contracts.fused.operands import Operand
 from bitparity.conformance.contracts.fused.stages import Staged, Stages
 from bitparity.conformance.contracts.fused.steps import Normalise, Step
@@ -49,6 +50,7 @@ class Forward(Staged):
     rounding: str = "nearest_even"
     overflow: str = "saturate"
     fault: str | None = None
+    sums_in: str | None = None
 
     @staticmethod
     def fields_from(
@@ -202,7 +204,11 @@ class Forward(Staged):
             stages.judge("y", at["before_rounding"], self.rounding)
             at["after_rounding"] = stages.settled("y", at["after_rounding"])
         if self.with_dbias:
-            stages.judge("dbias", total(self._dbias_terms(inputs, at, stages), axis=0))
+            terms = self._dbias_terms(inputs, at, stages)
+            sums = total(terms, axis=0)
+            stages.judge(
+                "dbias", kept_in(self.sums_in, sums, terms.value) if self.sums_in else sums
+            )
         if self.with_amax:
             stages.judge("amax", _merged_amax(self._amax_terms(inputs, at), inputs["amax"]))
         if self.format:
