@@ -1,10 +1,12 @@
 """Numbers as a failure message shows them: value, code and bit fields."""
 
+from itertools import islice
+
 import numpy as np
 
 from bitparity.conformance.acceptance import is_code
 from bitparity.conformance.inputs.plan import Case
-from bitparity.reference.arrays import FLOAT_DTYPES, Array, Shape, bits_of
+from bitparity.reference.arrays import FLOAT_DTYPES, Array, Shape, bits_of, chunks
 from bitparity.reference.casts import decode, encode
 from bitparity.reference.formats import Format, get_format
 from bitparity.reference.intervals import Interval
@@ -99,15 +101,16 @@ def input_failure(case: Case, manner: str) -> Failure:
 
 def _summarize(name: str, array: Array) -> InputSummary:
     flat = array.reshape(-1)
-    nonzero = np.flatnonzero(bits_of(flat))
+    bits = bits_of(flat)
+    nonzero = (at + part.start for part in chunks(bits.size) for at in np.flatnonzero(bits[part]))
     shown = [
         value_line(str([int(i) for i in np.unravel_index(at, array.shape)]), flat[at])
-        for at in nonzero[:_SHOWN_AT_MOST]
+        for at in islice(nonzero, _SHOWN_AT_MOST)
     ]
     return InputSummary(
         name=name,
         dtype=array.dtype.name,
         shape=list(array.shape),
-        nonzero=nonzero.size,
+        nonzero=int(np.count_nonzero(bits)),
         shown=shown,
     )

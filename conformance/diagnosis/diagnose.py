@@ -11,8 +11,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from bitparity.conformance.contracts.base import Contract
+from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.diagnosis.conduct import catch_rate, explain_conduct
-from bitparity.conformance.diagnosis.evidence import Exhibit, battery, observe_all, total
+from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, battery, observe_all, total
+from bitparity.conformance.diagnosis.excerpts import Excerpt, excerpt_around, is_large
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.patterns import WHOLE_PATTERNS, Leftover, find_patterns
 from bitparity.conformance.diagnosis.search import Found, Theory, search, still_stands
@@ -77,9 +80,8 @@ def _account(
 
     def under(found: Found) -> tuple[Found, list[Finding], int]:
         left = sum(total(found.theory.wrong(each)) for each in own)
-        patterns = (
-            find_patterns([_leftover(found.theory, each) for each in exhibits]) if left else []
-        )
+        leftovers = (_leftover(kernel.contract, found.theory, each) for each in exhibits)
+        patterns = find_patterns(list(leftovers)) if left else []
         return found, patterns, 0 if patterns else left
 
     # One fault usually fails several checks, and they all see the same battery.
@@ -149,9 +151,10 @@ def _suspects_needed(theory: Theory, own: Sequence[Exhibit]) -> list[Finding]:
     """Those without which the check's own calls would keep more mismatches."""
     if not theory.suspects:
         return []
-    first = Theory(theory.suspects[0].contract, theory.suspects[:1])
+    alone = theory.suspects[:1]
+    first = theory if alone == theory.suspects else Theory(alone[0].contract, alone)
     with_none = sum(total(each.unexcused()) for each in own)
-    with_first, with_all = (sum(total(t.wrong(each)) for each in own) for t in (first, theory))
+    with_all, with_first = (sum(total(t.wrong(each)) for each in own) for t in (theory, first))
     helps = (
         with_first != with_none and with_all < with_none,
         with_all < min(with_first, with_none),
@@ -163,13 +166,21 @@ def _suspects_needed(theory: Theory, own: Sequence[Exhibit]) -> list[Finding]:
     ]
 
 
-def _leftover(theory: Theory, exhibit: Exhibit) -> Leftover:
+def _leftover(contract: Contract, theory: Theory, exhibit: Exhibit) -> Leftover:
     case, comparisons = exhibit.observation.case, theory.compare(exhibit)
     by_name = {each.output: each for each in comparisons}
-    wrong = exhibit.unexcused(comparisons)
-    return Leftover(
-        theory.contract, theory.prepared(case.inputs), by_name, wrong, exhibit.own, case.is_ordinary
-    )
+    wrong, inputs = exhibit.unexcused(comparisons), theory.prepared(case.inputs)
+    part = _part_with_like_values(contract, exhibit, wrong)
+    excerpt = _leftover(contract, theory, part) if part else None
+    return Leftover(theory.contract, inputs, by_name, wrong, exhibit.own, case.is_ordinary, excerpt)
+
+
+def _part_with_like_values(contract: Contract, exhibit: Exhibit, wrong: Masks) -> Excerpt | None:
+    if not wrong or isinstance(exhibit, Excerpt) or not is_large(contract, exhibit):
+        return None
+    part = excerpt_around(contract, exhibit, wrong)
+    # Under another scale than the whole's, other values would be ties or overflow.
+    return None if part and part.left_out and isinstance(contract, Quantize) else part
 
 
 def _cause(

@@ -27,6 +27,8 @@ class Exhibit:
     observation: Observation
     own: bool = True
     excused: Masks = field(default_factory=dict)
+    # The theory that judged it last, and the verdict, which is often asked for again.
+    latest: tuple[object, list[Comparison]] | None = None
 
     def unexcused(self, comparisons: Iterable[Comparison] | None = None) -> Masks:
         """The wrong elements of each output that has any."""

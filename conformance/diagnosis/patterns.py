@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.places import Spots, places
 from bitparity.conformance.diagnosis.value_classes import CLASS_TEXTS, value_classes
-from bitparity.conformance.inputs.plan import Inputs, thinned
+from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array, Shape
 from bitparity.reference.blocking import Blocking
 
@@ -41,6 +41,8 @@ class Leftover:
     wrong: dict[str, Array]
     own: bool
     is_ordinary: bool
+    # A part of a large call, to be looked at first.
+    excerpt: "Leftover | None" = None
 
     @property
     def shape(self) -> Shape:
@@ -55,11 +57,12 @@ class Leftover:
     def over(self, output: str, mask: Array) -> Array:
         """A mask over the first input, over an output: a scale is in it if any of its block is."""
         shape = self.comparisons[output].wrong.shape
-        lying = self.contract.as_matrix(output, np.arange(math.prod(shape)).reshape(shape))
+        reached = np.zeros(shape, bool)
+        lying = self.contract.as_matrix(output, reached)
         if lying.shape != shape or not lying.flags.c_contiguous:
-            reached = np.zeros(lying.size, bool)
-            reached[np.broadcast_to(lying, mask.shape)[mask]] = True
-            return reached.reshape(shape)
+            across = tuple(axis for axis, size in enumerate(lying.shape) if size == 1)
+            lying[...] = mask.any(axis=across, keepdims=True)
+            return reached
         if shape == mask.shape:
             return mask
         if (
@@ -72,7 +75,7 @@ class Leftover:
             ).reshape(shape)
         if len(shape) < mask.ndim:
             return np.asarray(mask.any(axis=tuple(range(len(shape), mask.ndim))))
-        return np.zeros(shape, bool)
+        return reached
 
 
 def find_patterns(calls: Sequence[Leftover]) -> list[Finding]:
@@ -89,9 +92,14 @@ def find_patterns(calls: Sequence[Leftover]) -> list[Finding]:
 
 def _without_nonfinite_blocks(call: Leftover) -> Leftover:
     """In a block with NaN or inf, a wrong scale shows as wrong codes, hiding its pattern."""
-    if "codes" not in call.wrong or "nan-block" not in call.classes:
+    if "codes" not in call.wrong or not isinstance(call.contract, Quantize):
         return call
-    codes = call.wrong["codes"] & ~(call.classes["nan-block"] | call.classes["infinite-block"])
+    with np.errstate(invalid="ignore"):
+        finite = np.isfinite(call.inputs["x"])
+    if finite.all():
+        return call
+    blocking = Blocking.of(call.contract.rule, finite.shape)
+    codes = call.wrong["codes"] & blocking.spread(blocking.split(finite).all(axis=1))
     return replace(
         call,
         wrong={name: mask for name, mask in (call.wrong | {"codes": codes}).items() if mask.any()},
@@ -113,7 +121,8 @@ def _misplaced(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Findin
     ]
     compared = [call.comparisons[str(name)] for call in whole if call.wrong[str(name)].sum() >= 32]
     if compared and all(
-        np.array_equal(np.sort(c.actual, None), np.sort(c.expected, None)) for c in compared
+        np.array_equal(*(np.sort(codes, None, kind="stable") for codes in (c.actual, c.expected)))
+        for c in compared
     ):
         text = (
             f"the {name} hold the right values in the wrong places, in no layout that "
@@ -173,8 +182,9 @@ def _amax_position(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fi
 
 
 def _spots(call: Leftover) -> Spots | None:
-    """The first and the last element that each mismatch stands for, if it has a place at all."""
-    marked = np.zeros(call.shape, bool)
+    """The elements that the mismatches stand for, if they have a place at all. As evidence, a
+    mismatch counts only for its first and its last."""
+    marked, ends = np.zeros(call.shape, bool), np.zeros(call.shape, bool)
     for name, stored in call.wrong.items():
         # One number for the whole call has no place, but goes wrong with the parts that have one.
         if name.startswith("padding") or (call.shape and not stored.ndim):
@@ -187,9 +197,11 @@ def _spots(call: Leftover) -> Spots | None:
         cell = [n // m for n, m in zip(call.shape, wrong.shape, strict=True)]
         if 0 in cell:
             return None
-        marked[tuple(slice(0, None, n) for n in cell)] |= wrong
-        marked[tuple(slice(n - 1, None, n) for n in cell)] |= wrong
-    return Spots(call.shape, np.flatnonzero(marked)) if marked.any() else None
+        ends[tuple(slice(0, None, n) for n in cell)] |= wrong
+        ends[tuple(slice(n - 1, None, n) for n in cell)] |= wrong
+        by_cell = marked.reshape([n for pair in zip(wrong.shape, cell, strict=True) for n in pair])
+        by_cell |= np.expand_dims(wrong, tuple(range(1, by_cell.ndim, 2)))
+    return Spots.of(marked, int(np.count_nonzero(ends))) if marked.any() else None
 
 
 def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Finding | None:
@@ -198,20 +210,18 @@ def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fin
         return None
     ordinary = [call.shape for call in calls if call.is_ordinary]
     best, least = None, math.inf
-    # Most places fail on a few of the spots, which spares a pass over millions.
-    few = [Spots(spots.shape, thinned(spots.flat, 1024)) for _, spots in located]
-    for place in places(few[0]):
+    for place in places(located[0][1]):
         if place.axis == "expert" and not failing[0].contract.experts:
             continue
-        if not all(place.contains(spots).all() for spots in (*few, *(s for _, s in located))):
+        if not all(place.contains(spots) for _, spots in located):
             continue
         log_chance = sum(
-            spots.flat.size * math.log(place.share_of(call.shape))
+            spots.count * math.log(place.share_of(call.shape))
             for call, spots in located
             if call.is_ordinary
         )
         size = sum(place.share_of(shape) * math.prod(shape) for shape in ordinary)
-        wrong = sum(spots.flat.size for call, spots in located if call.is_ordinary)
+        wrong = sum(spots.count for call, spots in located if call.is_ordinary)
         # A place that is mostly right does not say where the fault is.
         if log_chance < math.log(_CHANCE) and size < least and 200 * wrong >= size:
             best, least = place.finding, size
@@ -220,19 +230,21 @@ def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fin
 
 def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> list[Finding]:
     """The fewest classes that hold every mismatch, and of those the smallest."""
+    parts = (call.excerpt for call in failing if call.excerpt)
+    by_size = sorted((*parts, *failing), key=lambda call: math.prod(call.shape))
+    if not all(map(_has_a_class_for_each, by_size)):
+        return []
     names = list(failing[0].classes)
     # Each mismatch as a bit set of the classes that it is in.
     memberships: dict[bool, set[int]] = {True: set(), False: set()}
     for call in failing:
         for output, wrong in call.wrong.items():
             bits = sum(
-                call.over(output, call.classes[n])[wrong].astype(np.int64) << i
+                call.over(output, call.classes[n])[wrong].astype(np.uint32) << i
                 for i, n in enumerate(names)
             )
             memberships[call.own] |= set(np.unique(bits).tolist())
     every = memberships[True] | memberships[False]
-    if not names or 0 in every:
-        return []
     sizes = [sum(np.count_nonzero(call.classes[name]) for call in calls) for name in names]
     # Enough common classes would hold anything, so only rare ones may be many.
     ordinary = [call for call in calls if call.is_ordinary]
@@ -255,6 +267,13 @@ def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) ->
             needed = [i for i in chosen if any(bits >> i & 1 for bits in memberships[True])]
             return [Finding(names[i], "fault", CLASS_TEXTS[names[i]]) for i in needed]
     return []
+
+
+def _has_a_class_for_each(call: Leftover) -> bool:
+    if not call.classes:
+        return False
+    in_any = reduce(np.logical_or, call.classes.values())
+    return all(call.over(output, in_any)[wrong].all() for output, wrong in call.wrong.items())
 
 
 def _is_telling(

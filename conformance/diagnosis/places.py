@@ -7,35 +7,39 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitparity.conformance.diagnosis.finding import Finding
-from bitparity.reference.arrays import Array, Shape
+from bitparity.reference.arrays import Array, Shape, chunks
 
 _TILES = [2**power for power in range(1, 14)]
 _LANES = (2, 4, 8, 16, 32)
 
 
+def _extents(shape: Shape) -> dict[str, int]:
+    rows, columns = (1, 1, *shape)[-2:]
+    experts = math.prod(shape[:-2])
+    return {"expert": experts, "row": rows, "column": columns, "element": math.prod(shape)}
+
+
 @dataclass(frozen=True)
 class Spots:
-    """Elements of an array of `shape`, by flat index."""
+    """`count` wrong elements in an array of `shape`, and the positions that they take `along` each
+    axis. Of flat positions only the first is kept, since every such place runs to the end."""
 
     shape: Shape
-    flat: Array
+    count: int
+    along: dict[str, Array]
 
-    @property
-    def extents(self) -> dict[str, int]:
-        rows, columns = (1, 1, *self.shape)[-2:]
-        return {
-            "expert": math.prod(self.shape[:-2]),
-            "row": rows,
-            "column": columns,
-            "element": math.prod(self.shape),
+    @classmethod
+    def of(cls, marked: Array, count: int) -> "Spots":
+        experts, rows, columns, _ = _extents(marked.shape).values()
+        stacked = marked.reshape(experts, rows, columns)
+        by_row = stacked.any(axis=2)
+        along = {
+            "expert": np.flatnonzero(by_row.any(axis=1)),
+            "row": np.flatnonzero(by_row.any(axis=0)),
+            "column": np.flatnonzero(stacked.any(axis=(0, 1))),
+            "element": np.atleast_1d(marked.argmax()),
         }
-
-    def along(self, axis: str) -> Array:
-        extents = self.extents
-        weight = {"expert": extents["row"] * extents["column"], "row": extents["column"]}.get(
-            axis, 1
-        )
-        return np.asarray(self.flat // weight % extents[axis])
+        return cls(marked.shape, count, along)
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,15 @@ class Place:
     axis: str
     holds: Callable[[Array, int], Array]
 
-    def contains(self, spots: Spots) -> Array:
-        return self.holds(spots.along(self.axis), spots.extents[self.axis])
+    def contains(self, spots: Spots) -> bool:
+        at, length = spots.along[self.axis], _extents(spots.shape)[self.axis]
+        # Most places fail on the first, which spares a pass over millions.
+        return bool(self.holds(at[:1], length).all() and self.holds(at, length).all())
 
     def share_of(self, shape: Shape) -> float:
-        length = Spots(shape, np.zeros(0, int)).extents[self.axis]
-        return float(self.holds(np.arange(length), length).mean()) if length else 0.0
+        length = _extents(shape)[self.axis]
+        parts = (np.arange(part.start, part.stop) for part in chunks(length))
+        return sum(np.count_nonzero(self.holds(at, length)) for at in parts) / max(length, 1)
 
 
 def places(first: Spots) -> Iterator[Place]:
@@ -78,12 +85,12 @@ def places(first: Spots) -> Iterator[Place]:
                 yield place(f"later-{axis}s", text, axis, lambda at, n, c=limit: at >= c)
     for axis in ("column", "row"):
         for period in _LANES:
-            lane = int(first.along(axis)[0]) % period
+            lane = int(first.along[axis][0]) % period
             text = f"only one lane is wrong: {axis}s at position {lane} of every {period}"
             yield place("one-lane", text, axis, lambda at, n, p=period, c=lane: at % p == c)
     yield place("later-experts", "only the first expert is right", "expert", lambda at, n: at > 0)
     yield place("one-expert", "only the last expert is wrong", "expert", lambda at, n: at == n - 1)
-    expert = int(first.along("expert")[0])
+    expert = int(first.along["expert"][0])
     yield place(
         "one-expert", f"only expert {expert} is wrong", "expert", lambda at, n: at == expert
     )

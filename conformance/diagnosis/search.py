@@ -13,6 +13,7 @@ from bitparity.conformance.contracts.fused.forward import Forward
 from bitparity.conformance.contracts.gemm.base import Gemm
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, total
+from bitparity.conformance.diagnosis.excerpts import Excerpt, excerpt_around, is_large
 from bitparity.conformance.diagnosis.row_sum_suspects import row_sum_suspects
 from bitparity.conformance.diagnosis.sum_suspects import sum_suspects
 from bitparity.conformance.diagnosis.suspect import Suspect
@@ -23,6 +24,10 @@ from bitparity.reference.errors import InputError
 _PROBES = 4
 _FIRST_OF_A_PAIR = 3
 _FINALISTS = 8
+_ROUNDS = 3
+_RIVALS = 3
+# The aspects whose suspects change each input value on its own.
+_BY_ELEMENT = ("input", "subnormals")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,16 +78,24 @@ class Theory:
         return inputs
 
     def compare(self, exhibit: Exhibit) -> list[Comparison]:
+        if not self.suspects:
+            return exhibit.observation.comparisons
+        if exhibit.latest is None or exhibit.latest[0] is not self:
+            exhibit.latest = self, self._judged(exhibit)
+        return exhibit.latest[1]
+
+    def _judged(self, exhibit: Exhibit) -> list[Comparison]:
         observation = exhibit.observation
-        if self.suspects:
-            try:
-                with np.errstate(all="ignore"):
-                    return self.contract.judge(
-                        self.prepared(observation.case.inputs), observation.outputs
-                    )
-            except (WrongSignature, InputError):
-                pass  # These arrays do not fit the theory, so it explains nothing of them.
-        return observation.comparisons
+        try:
+            with np.errstate(all="ignore"):
+                if isinstance(exhibit, Excerpt):
+                    by_element = any(s.aspect in _BY_ELEMENT for s in self.suspects)
+                    return exhibit.judged(self.contract, self.prepared, by_element)
+                inputs = self.prepared(observation.case.inputs)
+                return self.contract.judge(inputs, observation.outputs)
+        except (WrongSignature, InputError):
+            # These arrays do not fit the theory, so it explains nothing of them.
+            return observation.comparisons
 
     def wrong(self, exhibit: Exhibit) -> Masks:
         return exhibit.unexcused(self.compare(exhibit))
@@ -96,7 +109,44 @@ class Found:
 
 
 def search(contract: Contract, exhibits: Sequence[Exhibit]) -> Found:
-    """The theory that leaves the fewest mismatches, of those that contradict no match."""
+    """The theory that leaves the fewest mismatches, of those that contradict no match.
+
+    A large call is searched in excerpts. Where the winner is wrong on the whole, one is added.
+    """
+    large = [each for each in exhibits if is_large(contract, each)]
+    tried = [
+        (excerpt_around(contract, each, each.unexcused()) if each in large else None) or each
+        for each in exhibits
+    ]
+    if tried == list(exhibits):
+        return _search(contract, exhibits)
+    best = nothing = Found(Theory(contract), sum(total(each.unexcused()) for each in exhibits))
+    for _ in range(_ROUNDS):
+        found = _search(contract, tried)
+        if not found.theory.suspects:
+            break
+        confirmed = _best([found.theory, *found.alternatives[:_RIVALS]], exhibits, nothing)
+        best = min(best, confirmed, key=lambda each: each.left)
+        more = list(_counterexamples(contract, found, large)) if best.left else []
+        if not more:
+            break
+        tried += more
+    return best
+
+
+def _counterexamples(
+    contract: Contract, found: Found, large: Sequence[Exhibit]
+) -> Iterator[Excerpt]:
+    """Windows that show what the excerpts did not."""
+    for exhibit in large:
+        wrong = found.theory.wrong(exhibit)
+        news = _contradicted(exhibit.unexcused(), wrong) or ({} if found.left else wrong)
+        excerpt = excerpt_around(contract, exhibit, news) if news else None
+        if excerpt and found.theory.wrong(excerpt):
+            yield excerpt
+
+
+def _search(contract: Contract, exhibits: Sequence[Exhibit]) -> Found:
     nothing = Theory(contract)
     best = Found(nothing, sum(total(exhibit.unexcused()) for exhibit in exhibits))
     probes = _probes(exhibits)
@@ -166,16 +216,18 @@ def _left_if_consistent(theory: Theory, exhibits: Sequence[Exhibit], fewer_than:
     for exhibit in exhibits:
         before, after = exhibit.unexcused(), theory.wrong(exhibit)
         left += total(after)
-        if left >= fewer_than:
+        if left >= fewer_than or _contradicted(before, after):
             return None
-        for name, mask in after.items():
-            if (
-                name not in before
-                or before[name].shape != mask.shape
-                or (mask & ~before[name]).any()
-            ):
-                return None
     return left
+
+
+def _contradicted(before: Masks, after: Masks) -> Masks:
+    """What a theory calls wrong, of the elements that matched."""
+    fresh = {
+        name: mask & ~before[name] if name in before and before[name].shape == mask.shape else mask
+        for name, mask in after.items()
+    }
+    return {name: mask for name, mask in fresh.items() if mask.any()}
 
 
 def still_stands(found: Found, exhibits: Sequence[Exhibit]) -> bool:

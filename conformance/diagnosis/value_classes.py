@@ -1,5 +1,6 @@
 """Kinds of value on which kernels go wrong. Each is a mask over the first input."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,7 +15,7 @@ from bitparity.conformance.contracts.gemm.base import Gemm, K
 from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.inputs.elementwise import turning_points
 from bitparity.conformance.inputs.plan import Inputs, limits
-from bitparity.reference.arrays import Array
+from bitparity.reference.arrays import Array, chunks
 from bitparity.reference.blocking import Blocking
 from bitparity.reference.casts import decode, encode
 from bitparity.reference.formats import Format
@@ -99,6 +100,16 @@ def _multiplied(contract: Gemm, inputs: Inputs) -> Classes:
 
 def _rounded(x: Array, scaled: Array, format: Format) -> Classes:
     """`scaled` is what is rounded to `format`."""
+    masks: dict[str, Array] = defaultdict(lambda: np.zeros(x.size, bool))
+    flat, flat_scaled = x.reshape(-1), scaled.reshape(-1)
+    # In pieces, since the steps are in float64. An empty array has its classes too.
+    for part in chunks(max(x.size, 1)):
+        for name, mask in _rounded_piece(flat[part], flat_scaled[part], format):
+            masks[name][part] = mask
+    return ((name, mask.reshape(x.shape)) for name, mask in masks.items())
+
+
+def _rounded_piece(x: Array, scaled: Array, format: Format) -> Classes:
     wide, magnitude = x.astype(np.float64), np.abs(scaled.astype(np.float64))
     result = np.abs(decode(encode(scaled, format, overflow="saturate"), format))
     yield "nan", np.isnan(wide)
