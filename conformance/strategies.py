@@ -50,35 +50,40 @@ _FILLERS: dict[str, _Filler] = {
 }
 
 
-@st.composite
 def matrices(
-    draw: st.DrawFn,
     dtype: DType,
     span: tuple[float, float],
     grain: tuple[int, int],
     experts: bool,
     max_rows: int = 160,
     max_cols: int = 320,
-) -> Array:
-    def size(unit: int, most: int) -> int:
-        return unit * (1 + draw(st.integers(0, max(most // unit - 1, 0))))
+) -> st.SearchStrategy[Array]:
+    def size(unit: int, most: int) -> st.SearchStrategy[int]:
+        return st.integers(0, max(most // unit - 1, 0)).map(lambda more: unit * (1 + more))
 
-    shape: Shape = (size(grain[0], max_rows), size(grain[1], max(max_cols, 3 * grain[1])))
-    if experts:
-        shape = (size(1, 4), *shape)
-    fill = _FILLERS[draw(st.sampled_from(list(_FILLERS)))]
-    generator = np.random.default_rng(draw(st.integers(0, 2**32 - 1)))
-    x = fill(generator, shape, grain[1], span)
-    if draw(st.booleans()):
-        # bfloat16-valued data lands on ties; float32 noise almost never does.
-        x = narrow(x, FLOAT_DTYPES["bfloat16"]).astype(np.float64)
     exponents = sorted(range(int(np.log2(span[0])), int(np.log2(span[1]))), key=abs)
     special = st.tuples(
         st.integers(0, 2**20), st.booleans(), st.integers(0, 31), st.sampled_from(exponents)
     )
-    for place, negative, mantissa, exponent in draw(st.lists(special, max_size=6)):
-        x.flat[place % x.size] = (-1) ** negative * (1 + mantissa / 32) * 2.0**exponent
-    return narrow(x, dtype)
+    sizes = [size(grain[0], max_rows), size(grain[1], max(max_cols, 3 * grain[1]))]
+    sizes += [size(1, 4)] * experts
+    fillers, seeds = st.sampled_from(list(_FILLERS)), st.integers(0, 2**32 - 1)
+    flags, specials = st.booleans(), st.lists(special, max_size=6)
+
+    # Making a strategy costs more than drawing from it, so none is made in here.
+    @st.composite
+    def matrix(draw: st.DrawFn) -> Array:
+        rows, columns, *leading = map(draw, sizes)
+        fill = _FILLERS[draw(fillers)]
+        x = fill(np.random.default_rng(draw(seeds)), (*leading, rows, columns), grain[1], span)
+        if draw(flags):
+            # bfloat16-valued data lands on ties; float32 noise almost never does.
+            x = narrow(x, FLOAT_DTYPES["bfloat16"]).astype(np.float64)
+        for place, negative, mantissa, exponent in draw(specials):
+            x.flat[place % x.size] = (-1) ** negative * (1 + mantissa / 32) * 2.0**exponent
+        return narrow(x, dtype)
+
+    return matrix()
 
 
 def _dtype_of(contract: Contract, dtype: object) -> DType:

@@ -11,10 +11,13 @@ E2M1_MIDPOINTS = (E2M1_VALUES[:-1] + E2M1_VALUES[1:]) / 2
 
 
 def e2m1(v: Tensor, ties: str = "even") -> Tensor:
-    magnitude, midpoints = v.abs().contiguous(), E2M1_MIDPOINTS.to(v.device)
-    down, up = (torch.bucketize(magnitude, midpoints, right=right) for right in (False, True))
-    codes = {"down": down, "up": up, "even": torch.where(down % 2 == 0, down, up)}[ties]
-    return (codes + 8 * (v.signbit() & ~v.isnan())).to(torch.uint8)
+    """7, less the midpoints that lie above the magnitude. None lies above NaN."""
+    magnitude = v.abs().contiguous()
+    codes = 7 + 8 * (v.signbit() & ~v.isnan()).to(torch.uint8).contiguous()
+    for below, midpoint in enumerate(E2M1_MIDPOINTS.tolist()):
+        goes_down = {"down": True, "up": False, "even": below % 2 == 0}[ties]
+        codes -= (magnitude <= midpoint if goes_down else magnitude < midpoint).view(torch.uint8)
+    return codes
 
 
 def e4m3(v: Tensor) -> Tensor:

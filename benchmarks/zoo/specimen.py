@@ -1,10 +1,15 @@
 """One kernel of the zoo, and how its verdict is scored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from bitparity.conformance import Verdict, check
+from bitparity.conformance.api import kernels_of
+from bitparity.conformance.checks.table import checks_for
+from bitparity.conformance.engine import run_check
+from bitparity.conformance.settings import Settings
+from bitparity.reports.record import Result
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,22 @@ class Specimen:
     needs_gpu: bool = False
 
     def check(self, **more: Any) -> Verdict:
-        on_gpu = {"device": "cuda", "profile": "standard"} if self.needs_gpu else {}
-        return check(
-            self.build(), self.contract, **{"name": self.name, **on_gpu, **self.keywords, **more}
+        return check(self.build(), self.contract, **(self._arguments() | more))
+
+    def results(self) -> Iterator[Result]:
+        """Those of `check`, one at a time."""
+        keywords = self._arguments()
+        settings, only = (
+            Settings.of(keywords.pop("profile", "quick"), 0),
+            keywords.pop("only", None),
         )
+        (kernel,) = kernels_of(self.build(), self.contract, keywords)
+        for name in [only] if only else checks_for(kernel.contract):
+            yield run_check(kernel, name, settings).result
+
+    def _arguments(self) -> dict[str, Any]:
+        on_gpu = {"device": "cuda", "profile": "standard"} if self.needs_gpu else {}
+        return {"name": self.name, **on_gpu, **self.keywords}
 
     def score(self, verdict: Verdict) -> str:
         """ "missed", "caught" (and left unexplained), "named" or "misnamed"."""

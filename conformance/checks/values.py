@@ -32,9 +32,9 @@ def values(examination: Examination) -> None:
             _run_in_any_shape(examination, f"random example {number}", x, plan)
 
 
-def _examples(plan: Plan, span: tuple[float, float], seed: int) -> list[Array]:
-    """Draws from seeded bytes. Hypothesis's own generator also uses constants that it finds in
-    whichever modules are imported, so its seed alone would not reproduce a run."""
+@lru_cache(maxsize=64)
+def _drawer(plan: Plan, span: tuple[float, float]) -> Callable[[bytes], list[Array]]:
+    """From bytes to the example that they make, if they make one."""
     drawn: list[Array] = []
 
     @hypothesis.settings(database=None, deadline=None)
@@ -42,9 +42,20 @@ def _examples(plan: Plan, span: tuple[float, float], seed: int) -> list[Array]:
     def collect(x: Array) -> None:
         drawn.append(x)
 
+    def draw(choices: bytes) -> list[Array]:
+        collect.hypothesis.fuzz_one_input(choices)  # type: ignore[attr-defined]
+        return [drawn.pop()] if drawn else []
+
+    return draw
+
+
+def _examples(plan: Plan, span: tuple[float, float], seed: int) -> list[Array]:
+    """Draws from seeded bytes. Hypothesis's own generator also uses constants that it finds in
+    whichever modules are imported, so its seed alone would not reproduce a run."""
+    drawn: list[Array] = []
     generator = np.random.default_rng([seed, zlib.crc32(f"{plan.dtype} {span}".encode())])
     while len(drawn) < plan.profile.examples:
-        collect.hypothesis.fuzz_one_input(generator.bytes(1024))  # type: ignore[attr-defined]
+        drawn += _drawer(plan, span)(generator.bytes(1024))
         # All zeros is what the strategy shrinks to, and belongs to `tiny`.
         if drawn and np.count_nonzero(drawn[-1]) < drawn[-1].size // 2:
             drawn.pop()

@@ -1,8 +1,10 @@
 """Finding the one or two suspects under which the reference gives what the kernel gave."""
 
+import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -24,6 +26,7 @@ from bitparity.reference.errors import InputError
 _PROBES = 4
 _FIRST_OF_A_PAIR = 3
 _FINALISTS = 8
+_MOST_HARM = 1.5
 _ROUNDS = 3
 _RIVALS = 3
 # The aspects whose suspects change each input value on its own.
@@ -149,22 +152,56 @@ def _counterexamples(
 def _search(contract: Contract, exhibits: Sequence[Exhibit]) -> Found:
     nothing = Theory(contract)
     best = Found(nothing, sum(total(exhibit.unexcused()) for exhibit in exhibits))
-    probes = _probes(exhibits)
-    singles = _ranked(list(nothing.extensions(probes, exhibits)), probes)
-    best = _best(singles, exhibits, best)
-    if best.left:
-        firsts = dict.fromkeys([best.theory, *singles[:_FIRST_OF_A_PAIR]])
-        for first in (theory for theory in firsts if theory.suspects):
-            # What the first suspect leaves over may not show in the same calls.
-            leftovers = _probes(exhibits, first)
-            pairs = _ranked(list(first.extensions(leftovers, exhibits)), leftovers, first)
-            best = _best(pairs, exhibits, best)
-            if not best.left:
-                break
+    best, singles = _best_extension(nothing, exhibits, best)
+    firsts = dict.fromkeys([best.theory, *singles[:_FIRST_OF_A_PAIR]])
+    for first in firsts:
+        if best.left and first.suspects:
+            best, _ = _best_extension(first, exhibits, best)
     return best
 
 
-def _probes(exhibits: Sequence[Exhibit], theory: Theory | None = None) -> list[Exhibit]:
+def _best_extension(
+    base: Theory, exhibits: Sequence[Exhibit], best: Found
+) -> tuple[Found, list[Theory]]:
+    """The best so far, and the theories with one more suspect that help on the probes."""
+    # What a first suspect leaves over may not show in the same calls.
+    probes = _probes(exhibits, base)
+    trial = _Trial(base, probes)
+    theories = list(base.extensions(probes, exhibits))
+    # Most suspects show on the first probe that they leave something, so look for that first.
+    flawless = [each for each in theories if probes and not any(trial.shares(each))]
+    if not (found := _best(flawless, exhibits, best)).left:
+        return found, flawless
+    scores = {each: score for each in theories if (score := trial.score(each)) is not None}
+    ranked = sorted(scores, key=scores.__getitem__)
+    return _best(ranked[len(flawless) : _FINALISTS], exhibits, found), ranked
+
+
+class _Trial:
+    """How much of what `base` leaves on each probe is left by a theory. Each is judged once."""
+
+    def __init__(self, base: Theory, probes: Sequence[Exhibit]) -> None:
+        self._before = {probe: total(base.wrong(probe)) for probe in probes}
+        self._may_contradict = not base.suspects
+        self._shares: dict[tuple[Theory, Exhibit], float] = {}
+
+    def shares(self, theory: Theory) -> Iterator[float]:
+        for probe, count in self._before.items():
+            if (theory, probe) not in self._shares:
+                wrong = theory.wrong(probe)
+                # A second suspect may yet mend what a first one spoils, but there is no third.
+                is_out = not self._may_contradict and _contradicted(probe.unexcused(), wrong)
+                self._shares[theory, probe] = math.inf if is_out else total(wrong) / count
+            yield self._shares[theory, probe]
+
+    def score(self, theory: Theory) -> float | None:
+        """Lower is better. None unless it helps on some probe, and does little harm on any."""
+        shares = list(takewhile(lambda share: share <= _MOST_HARM, self.shares(theory)))
+        helps = len(shares) == len(self._before) and min(shares, default=1) < 1
+        return sum(shares) if helps else None
+
+
+def _probes(exhibits: Sequence[Exhibit], theory: Theory) -> list[Exhibit]:
     """A few small failing calls of different kinds, the check's own first."""
     by_size = sorted(
         exhibits, key=lambda each: (not each.own, max(each.observation.case.main.size, 1 << 14))
@@ -172,29 +209,11 @@ def _probes(exhibits: Sequence[Exhibit], theory: Theory | None = None) -> list[E
     probes: dict[str, Exhibit] = {}
     for exhibit in by_size:
         label = exhibit.observation.case.label.rstrip("0123456789[], ")
-        if label not in probes and (theory.wrong(exhibit) if theory else exhibit.unexcused()):
+        if label not in probes and theory.wrong(exhibit):
             probes[label] = exhibit
             if len(probes) == _PROBES:
                 break
     return list(probes.values())
-
-
-def _ranked(
-    theories: list[Theory], probes: Sequence[Exhibit], base: Theory | None = None
-) -> list[Theory]:
-    """Those that help on the probes, best first."""
-    before = [total(base.wrong(probe) if base else probe.unexcused()) for probe in probes]
-    scores = {}
-    for theory in theories:
-        shares = []
-        for probe, count in zip(probes, before, strict=True):
-            shares.append(total(theory.wrong(probe)) / count)
-            if shares[-1] > 1.5:
-                break
-        else:
-            if min(shares, default=1) < 1:
-                scores[theory] = sum(shares)
-    return sorted(scores, key=scores.__getitem__)
 
 
 def _best(theories: Sequence[Theory], exhibits: Sequence[Exhibit], best: Found) -> Found:

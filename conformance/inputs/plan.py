@@ -89,6 +89,8 @@ def narrow(values: ArrayLike, dtype: DType) -> Array:
     largest = limits(dtype)[2]
     with np.errstate(invalid="ignore"):
         wide = np.asarray(values, np.float64)
+        if wide.min(initial=0) >= -largest and wide.max(initial=0) <= largest:
+            return wide.astype(dtype)
         return np.where(np.isinf(wide), wide, np.clip(wide, -largest, largest)).astype(dtype)
 
 

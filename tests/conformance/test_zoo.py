@@ -2,7 +2,6 @@ import pytest
 import torch
 
 from bitparity.conformance import Verdict
-from bitparity.conformance.checks.table import CHECKS
 from zoo import FAULTS
 from zoo.correct import CORRECT
 from zoo.specimen import causes_in
@@ -22,8 +21,8 @@ def test_a_planted_fault_is_caught_and_named(fault):
         pytest.skip("needs a GPU")
     # Up to the first check that names a cause. benchmarks/planted_faults.py hears them all.
     verdict = Verdict([])
-    for name in [fault.keywords["only"]] if "only" in fault.keywords else CHECKS:
-        verdict.results.extend(fault.check(only=name).results)
+    for result in fault.results():
+        verdict.results.append(result)
         if causes_in(verdict):
             break
     wanted = {"named", "caught"} if fault.name in CAUGHT_BUT_UNEXPLAINED else {"named"}
