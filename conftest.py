@@ -3,6 +3,9 @@
 import os
 
 import hypothesis
+import pytest
+
+from bitparity.conformance.startup import lasting_objects
 
 # Workers are the parallelism; a thread pool in each would only make them fight.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -11,3 +14,9 @@ hypothesis.settings.register_profile(
     "bitparity", derandomize=True, database=None, deadline=None, max_examples=40
 )
 hypothesis.settings.load_profile("bitparity")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    with lasting_objects():
+        return (yield)

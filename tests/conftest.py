@@ -3,6 +3,9 @@ import sys
 import pytest
 
 from bitparity.conformance import cli
+from bitparity.conformance.contracts.catalogue import REGISTERED
+from bitparity.reference.layouts import LAYOUTS
+from bitparity.reference.recipes import RECIPES
 
 
 @pytest.fixture
@@ -18,3 +21,13 @@ def call(monkeypatch, capfd, tmp_path):
         return ended.value.code, printed.out + printed.err
 
     return run
+
+
+@pytest.fixture
+def own_tables():
+    tables = RECIPES, LAYOUTS, REGISTERED
+    before = [dict(table) for table in tables]
+    yield
+    for table, entries in zip(tables, before, strict=True):
+        table.clear()
+        table.update(entries)

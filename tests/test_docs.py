@@ -1,6 +1,5 @@
 import re
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
@@ -28,12 +27,11 @@ def blocks(page, language):
         "docs/fused.md",
     ],
 )
-def test_examples_run(page, tmp_path):
+@pytest.mark.usefixtures("own_tables")
+def test_examples_run(page, tmp_path, monkeypatch):
     (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
-    done = subprocess.run(
-        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path("example.py", run_name="__main__")
 
 
 def test_the_wrappers_that_cannot_run_here_make_valid_claims():

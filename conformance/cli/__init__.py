@@ -19,6 +19,7 @@ from bitparity.conformance.cli.arguments import (
     Timeout,
     with_fields_as_options,
 )
+from bitparity.conformance.startup import lasting_objects
 
 app = typer.Typer(
     help=(
@@ -47,8 +48,9 @@ def run(
     options: RunOptions,
 ) -> None:
     """Check the in-tree CUDA kernels, or an installed library."""
-    from bitparity.conformance.cli.running import run_suite
-    from bitparity.conformance.selection import Selection
+    with lasting_objects():
+        from bitparity.conformance.cli.running import run_suite
+        from bitparity.conformance.selection import Selection
 
     selection = Selection(target=target, profile=profile, sources=kernels, libraries=library or ())
     raise typer.Exit(run_suite(selection, options))
@@ -71,8 +73,9 @@ def check(
     options: RunOptions,
 ) -> None:
     """Check your own kernels."""
-    from bitparity.conformance.cli.running import run_suite
-    from bitparity.conformance.selection import Selection
+    with lasting_objects():
+        from bitparity.conformance.cli.running import run_suite
+        from bitparity.conformance.selection import Selection
 
     selection = Selection(
         profile=profile, specs=specs, contract=contract, keywords=keywords or (), device=device

@@ -12,6 +12,7 @@ from bitparity.conformance.inputs.plan import Case
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.plugin import DEFAULT_TIMEOUT
 from bitparity.conformance.settings import Settings, checked_timeout
+from bitparity.conformance.startup import lasting_objects
 from bitparity.reference.arrays import FLOAT_DTYPES
 from bitparity.reference.errors import BitparityError, InputError, one_of
 from bitparity.reports.text import counts_sentence, describe, printable, title
@@ -48,9 +49,10 @@ def replay_in_a_process(
 
 
 def _replay(path: Path, spec: str | None, device: str | None, timeout: float) -> None:
-    from bitparity.conformance.calling.caller import require_setup
-    from bitparity.conformance.calling.manners import MANNERS
-    from bitparity.conformance.engine import run_check
+    with lasting_objects():
+        from bitparity.conformance.calling.caller import require_setup
+        from bitparity.conformance.calling.manners import MANNERS
+        from bitparity.conformance.engine import run_check
 
     try:
         header, inputs = saved.load(path)

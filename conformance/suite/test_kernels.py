@@ -2,8 +2,11 @@
 
 import pytest
 
-from bitparity.conformance.kernel import Kernel
-from bitparity.conformance.selection import Selection
+from bitparity.conformance.startup import lasting_objects
+
+with lasting_objects():
+    from bitparity.conformance.kernel import Kernel
+    from bitparity.conformance.selection import Selection
 
 
 def bitparity_kernels(config: pytest.Config) -> list[Kernel]:

@@ -16,9 +16,6 @@ from bitparity.conformance import (
     register_contract,
     strategies,
 )
-from bitparity.conformance.contracts.catalogue import REGISTERED
-from bitparity.reference.layouts import LAYOUTS
-from bitparity.reference.recipes import RECIPES
 from zoo import parts
 from zoo.correct import nvfp4_with_reciprocals_off_by
 
@@ -252,16 +249,6 @@ def test_identify_does_not_force_a_match():
 def test_strategies_shrink_to_one_block():
     x = find(strategies.blocks("nvfp4.te", dtype="bfloat16"), lambda x: (np.abs(x) > 100).any())
     assert (x.shape, x.dtype) == ((1, 16), ml_dtypes.bfloat16)
-
-
-@pytest.fixture
-def own_tables():
-    tables = RECIPES, LAYOUTS, REGISTERED
-    before = [dict(table) for table in tables]
-    yield
-    for table, entries in zip(tables, before, strict=True):
-        table.clear()
-        table.update(entries)
 
 
 @pytest.mark.usefixtures("own_tables")

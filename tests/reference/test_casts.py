@@ -1,4 +1,5 @@
 from fractions import Fraction
+from functools import cache
 
 import gfloat
 import gfloat.formats
@@ -20,6 +21,7 @@ def overflows(name):
     return ["saturate"] if FORMATS[name].nan_code is None else ["saturate", "nonfinite"]
 
 
+@cache
 def hard_magnitudes(name, dtype):
     """Every value and midpoint of the format, and their neighbours in `dtype`."""
     grid = np.array([float(value) for value in oracle.magnitudes(name)])
@@ -37,13 +39,11 @@ def test_every_code_midpoint_and_neighbour_rounds_as_in_exact_arithmetic(name):
     inputs = [hard_magnitudes(name, dtype) for dtype in DTYPES]
     distinct = np.unique(np.concatenate([x.astype(np.float64) for x in inputs]))
     places = [np.searchsorted(distinct, x.astype(np.float64)) for x in inputs]
-    located = [oracle.locate(name, magnitude) for magnitude in distinct.tolist()]
+    located = oracle.Located(name, distinct.tolist())
     for rounding in DETERMINISTIC_ROUNDINGS:
         for overflow in overflows(name):
             for negative in (False, True):
-                expected = np.array(
-                    [oracle.code(name, at, negative, rounding, overflow) for at in located]
-                )
+                expected = located.codes(negative, rounding, overflow)
                 for x, place in zip(inputs, places, strict=True):
                     codes = ref.encode(
                         -x if negative else x, name, rounding=rounding, overflow=overflow
@@ -71,17 +71,9 @@ def test_stochastic_rounding_follows_the_given_bits(name, width):
     bits = generator.choice(
         [0, 1, 2 ** (width - 1) - 1, 2 ** (width - 1), 2**width - 1, 2**width // 3], 600
     )
-    expected = [
-        oracle.code(
-            name,
-            oracle.locate(name, abs(value)),
-            np.signbit(value),
-            "stochastic",
-            "saturate",
-            Fraction(r, 2**width),
-        )
-        for value, r in zip(x.tolist(), bits.tolist(), strict=True)
-    ]
+    expected = oracle.Located(name, np.abs(x).tolist()).codes(
+        np.signbit(x), "stochastic", "saturate", [Fraction(r, 2**width) for r in bits.tolist()]
+    )
     codes = ref.encode(
         x, name, rounding="stochastic", overflow="saturate", random_bits=bits, random_width=width
     )

@@ -19,6 +19,7 @@ MX = {
     "mxfp4": "e2m1",
 }
 RULES = ["floor", "ceil", "rceil", "even"]
+POWERS = {exponent: Fraction(2) ** exponent for exponent in range(-200, 200)}
 
 
 def block(*values, size=32, dtype=np.float32):
@@ -59,19 +60,18 @@ def test_interleave_matches_torchao(name):
 def exact_scale_exponent(amax, element, rule):
     """By search, from each rule's definition."""
     largest = oracle.magnitudes(element)[-3 if element == "mxint8" else -2]
-    powers = {exponent: Fraction(2) ** exponent for exponent in range(-200, 200)}
 
     def floor_log2(value):
-        return max(exponent for exponent, power in powers.items() if power <= value)
+        return max(exponent for exponent, power in POWERS.items() if power <= value)
 
     if rule == "rceil":
-        return min(exponent for exponent, power in powers.items() if amax <= largest * power)
+        return min(exponent for exponent, power in POWERS.items() if amax <= largest * power)
     if rule == "ceil":
-        return min(exponent for exponent, power in powers.items() if amax <= power) - floor_log2(
+        return min(exponent for exponent, power in POWERS.items() if amax <= power) - floor_log2(
             largest
         )
     if rule == "even":
-        step = powers[floor_log2(amax) - (6 if element == "mxint8" else oracle.FLOATS[element][1])]
+        step = POWERS[floor_log2(amax) - (6 if element == "mxint8" else oracle.FLOATS[element][1])]
         amax = (amax / step + Fraction(1, 2)) // 1 * step
     return floor_log2(amax) - floor_log2(largest)
 
@@ -96,17 +96,8 @@ def test_mx_is_exact_at_every_scale(family, element, rule, exponent, mantissa, u
     q = ref.quantize(x, ref.recipe(f"{family}.{rule}", rounding=rounding))
     wanted = min(max(exact_scale_exponent(Fraction(float(amax)), element, rule), -127), 127)
     assert q.scales.item() == wanted + 127
-    expected = [
-        oracle.code(
-            element,
-            oracle.locate(element, abs(value) * 2.0**-wanted),
-            np.signbit(value),
-            rounding,
-            "saturate",
-        )
-        for value in x[0].tolist()
-    ]
-    assert q.codes[0].tolist() == expected
+    located = oracle.Located(element, [abs(value) * 2.0**-wanted for value in x[0].tolist()])
+    assert q.codes[0].tolist() == located.codes(np.signbit(x[0]), rounding, "saturate").tolist()
 
 
 @pytest.mark.parametrize(

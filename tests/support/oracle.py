@@ -1,8 +1,11 @@
 """Rounding done the slow, obvious way: list every value as a rational, and pick a neighbour."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from fractions import Fraction
 from functools import cache
+from itertools import pairwise
+
+import numpy as np
 
 # Exponent bits, mantissa bits, bias and specials, typed again from the specifications.
 FLOATS = {
@@ -52,49 +55,63 @@ def magnitudes(name):
 
 def locate(name, magnitude):
     """The index of the listed magnitude at or below this one, and how far it is toward the next."""
-    grid, exact = magnitudes(name), Fraction(magnitude)
-    if exact >= grid[-1]:
-        return len(grid) - 1, Fraction(0)
-    if exact <= grid[0]:
-        return 0, Fraction(0)
-    above = bisect_left(_as_floats(name), magnitude)
-    if grid[above] == exact:
-        return above, Fraction(0)
-    assert grid[above - 1] < exact < grid[above]
-    return above - 1, (exact - grid[above - 1]) / (grid[above] - grid[above - 1])
+    floats = _as_floats(name)
+    below = max(bisect_right(floats, magnitude) - 1, 0)
+    if magnitude <= floats[below] or below == len(floats) - 1:
+        return below, Fraction(0)
+    assert floats[below] < magnitude < floats[below + 1]
+    return below, (Fraction(magnitude) - magnitudes(name)[below]) / _steps(name)[below]
 
 
 @cache
 def _as_floats(name):
-    return [float(value) for value in magnitudes(name)]
+    """Floats compare exactly, and far faster."""
+    floats = [float(value) for value in magnitudes(name)]
+    assert floats == magnitudes(name)
+    return floats
 
 
-def code(name, located, negative, rounding, overflow, dither=None):
-    """The code of a finite value."""
-    index, part = located
-    negative = negative and name != "e8m0"
-    outward = {"toward_zero": False, "up": not negative, "down": negative}.get(rounding)
-    if rounding == "stochastic":
-        index += part + dither >= 1
-    elif outward is not None:
-        index += bool(part.numerator) and outward
-    elif 2 * part.numerator != part.denominator:
-        index += 2 * part.numerator > part.denominator
-    elif rounding == "nearest_even":
-        index += 1 if name == "e8m0" else index % 2
-    else:
-        index += rounding == "ties_away"
+@cache
+def _steps(name):
+    return [above - below for below, above in pairwise(magnitudes(name))]
 
-    if name in INTEGERS:
-        least, most, _ = INTEGERS[name]
-        return min(max(-index if negative else index, least), most)
-    largest = len(magnitudes(name)) - 2
-    if index > largest and (overflow == "saturate" or outward is False):
-        index = largest
-    if name == "e8m0":
-        return index
-    exponent_bits, mantissa_bits, _, specials = FLOATS[name]
-    sign = 2 ** (exponent_bits + mantissa_bits)
-    if specials == "fnuz" and (index == 0 or index > largest):
-        return sign if index else 0
-    return index + sign * negative
+
+class Located:
+    """Many finite magnitudes, each as `locate` places it."""
+
+    def __init__(self, name, values):
+        self.name = name
+        indices, self.parts = zip(*(locate(name, value) for value in values), strict=True)
+        self.indices = np.array(indices)
+        ratios = [part.as_integer_ratio() for part in self.parts]
+        self.inexact = np.array([top > 0 for top, _ in ratios])
+        self.halfway = np.array([2 * top == bottom for top, bottom in ratios])
+        self.past_halfway = np.array([2 * top > bottom for top, bottom in ratios])
+
+    def codes(self, negative, rounding, overflow, dithers=None):
+        """`negative` is one sign, or one for each."""
+        name, index = self.name, self.indices
+        negative = np.logical_and(negative, name != "e8m0")
+        inward = {"toward_zero": True, "up": negative, "down": ~negative}.get(rounding)
+        if rounding == "stochastic":
+            index = index + [p + d >= 1 for p, d in zip(self.parts, dithers, strict=True)]
+        elif inward is not None:
+            index = index + (self.inexact & np.logical_not(inward))
+        else:
+            to_even = name == "e8m0" or index % 2 == 1
+            tie_goes_out = to_even if rounding == "nearest_even" else rounding == "ties_away"
+            index = index + np.where(self.halfway, tie_goes_out, self.past_halfway)
+
+        if name in INTEGERS:
+            least, most, _ = INTEGERS[name]
+            return np.where(negative, -index, index).clip(least, most)
+        largest = len(magnitudes(name)) - 2
+        stays_finite = overflow == "saturate" or (inward is not None and inward)
+        index = np.where((index > largest) & stays_finite, largest, index)
+        if name == "e8m0":
+            return index
+        exponent_bits, mantissa_bits, _, specials = FLOATS[name]
+        sign = 2 ** (exponent_bits + mantissa_bits)
+        if specials == "fnuz":
+            return np.select([index == 0, index > largest], [0, sign], index + sign * negative)
+        return index + sign * negative
