@@ -106,6 +106,8 @@ def is_nan(format: Format, codes: Array) -> Array:
 
 def is_code(format: Format, codes: Array) -> Array:
     least, most = format.code_range
+    if least == 0 and codes.dtype.kind == "u":
+        return np.asarray(codes <= most)
     return np.asarray((codes >= least) & (codes <= most))
 
 

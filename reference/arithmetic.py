@@ -66,7 +66,7 @@ def evaluate(formula: str, variables: Mapping[str, Array], side: Side = 0) -> Ar
     `narrow` rounds to the dtype of the variable of that name.
     """
     # Each approximate step puts its candidates on a new leading axis: broadcasting tries them all.
-    rank = max((np.ndim(variables[name]) for name in names_in(formula) & set(variables)), default=0)
+    rank = max([0, *(variables[name].ndim for name in names_in(formula) if name in variables)])
     candidate_axes = 0
 
     def value_of(term: Term) -> Array:

@@ -1,6 +1,7 @@
 """Turning arguments into arrays, and walking large ones in pieces that stay in cache."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -20,6 +21,7 @@ FLOAT_DTYPES: dict[str, DType] = {
     "float64": np.dtype(np.float64),
 }
 CHUNK_ELEMENTS = 1 << 17
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def as_array(argument: str, value: ArrayLike) -> Array:
@@ -49,8 +51,8 @@ def as_integers(argument: str, value: ArrayLike, least: int, most: int, holder: 
         if array.size == 0:
             return array.astype(np.int64)
         raise InputError(f"{argument} has dtype {array.dtype}; pass integers ({holder}).")
-    limits = np.iinfo(array.dtype)
-    may_exceed = array.size and (limits.min < least or limits.max > most)
+    lowest, highest = _range_of(array.dtype)
+    may_exceed = array.size and (lowest < least or highest > most)
     if may_exceed and (int(array.min()) < least or int(array.max()) > most):
         index = first_index((array < least) | (array > most))
         raise InputError(
@@ -60,9 +62,14 @@ def as_integers(argument: str, value: ArrayLike, least: int, most: int, holder: 
     return array
 
 
+@cache
+def _range_of(dtype: DType) -> tuple[int, int]:
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
 def bits_of(array: Array) -> Array:
     """The same memory as unsigned integers."""
-    return array.view(f"u{array.dtype.itemsize}")
+    return array.view(_UNSIGNED[array.dtype.itemsize])
 
 
 def first_index(mask: Array) -> Shape:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -17,8 +18,8 @@ class Blocking:
     shape: Shape
     cell: Shape
 
-    @classmethod
-    def of(cls, recipe: Recipe, shape: Shape, argument: str = "x") -> "Blocking":
+    @staticmethod
+    def of(recipe: Recipe, shape: Shape, argument: str = "x") -> "Blocking":
         rank, block = len(shape), recipe.block
         needed = 2 if isinstance(block, tuple) else max(-recipe.axis, recipe.axis + 1)
         if rank < needed:
@@ -39,32 +40,40 @@ class Blocking:
                     f"{argument} has shape {shape}: {size} along axis {axis} is no multiple of "
                     f"{recipe.name}'s block of {extent}; pad it to {size + -size % extent}."
                 )
-        return cls(shape, tuple(cell))
+        return _kept(shape, tuple(cell))
 
-    @property
+    @cached_property
     def grid(self) -> Shape:
         """The shape of the scales."""
         return tuple(-(-size // extent) for size, extent in zip(self.shape, self.cell, strict=True))
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.cell)
 
-    @property
+    @cached_property
     def _padded(self) -> Shape:
         return tuple(count * extent for count, extent in zip(self.grid, self.cell, strict=True))
+
+    @cached_property
+    def _along_rows(self) -> bool:
+        return self.size == self.cell[-1]
 
     def split(self, array: Array) -> Array:
         """One row per block, in the scales' order. A ragged edge repeats its last element."""
         if self._padded != self.shape:
             widths = [(0, full - size) for full, size in zip(self._padded, self.shape, strict=True)]
             array = np.pad(array, widths, mode="edge")
+        if self._along_rows:
+            return array.reshape(math.prod(self.grid), self.size)
         rank = len(self.shape)
         tiled = array.reshape([n for pair in zip(self.grid, self.cell, strict=True) for n in pair])
         grid_first = tiled.transpose([*range(0, 2 * rank, 2), *range(1, 2 * rank, 2)])
         return grid_first.reshape(math.prod(self.grid), self.size)
 
     def join(self, blocks: Array) -> Array:
+        if self._along_rows and self._padded == self.shape:
+            return np.ascontiguousarray(blocks.reshape(self.shape))
         rank = len(self.shape)
         order = [axis + half for axis in range(rank) for half in (0, rank)]
         padded = blocks.reshape(self.grid + self.cell).transpose(order).reshape(self._padded)
@@ -79,3 +88,7 @@ class Blocking:
         if per_matrix.ndim == 0:
             return per_matrix
         return np.broadcast_to(per_matrix[..., None, None], self.grid).reshape(-1, 1)
+
+
+# One call asks for the same blocking many times, and each keeps what it has worked out.
+_kept = lru_cache(maxsize=1024)(Blocking)

@@ -53,7 +53,7 @@ class Format:
             0 if self.kind in ("integer", "table") else self.bits - self.signed - self.mantissa_bits
         )
 
-    @property
+    @cached_property
     def sign_bit(self) -> int:
         return 1 << (self.bits - 1) if self.kind == "float" else 0
 
@@ -63,19 +63,19 @@ class Format:
         reserved = {"ieee": 1 << self.mantissa_bits, "fn": 1}.get(self.specials, 0)
         return (1 << (self.bits - self.signed)) - 1 - reserved
 
-    @property
+    @cached_property
     def code_range(self) -> tuple[int, int]:
         if self.kind == "integer" and self.signed:
             return -self.max_code - 1, self.max_code
         return 0, (1 << self.bits) - 1
 
-    @property
+    @cached_property
     def nan_code(self) -> int | None:
         if self.specials == "none":
             return None
         return self.sign_bit if self.specials == "fnuz" else (1 << (self.bits - self.signed)) - 1
 
-    @property
+    @cached_property
     def emin(self) -> int:
         """The exponent of the smallest normal value."""
         return -self.bias if self.kind == "exponent" else 1 - self.bias
@@ -89,7 +89,7 @@ class Format:
         exponent, mantissa = divmod(self.max_code, 1 << self.mantissa_bits)
         return math.ldexp(1 + mantissa / (1 << self.mantissa_bits), exponent - self.bias)
 
-    @property
+    @cached_property
     def emax(self) -> int:
         return math.frexp(self.max_value)[1] - 1
 

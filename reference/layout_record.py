@@ -2,8 +2,8 @@
 
 import math
 import re
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from bitparity.reference.arrays import Shape, round_up
@@ -55,9 +55,9 @@ class Layout:
 
     role: str = "any"
     item: str | None = None
-    steps: tuple["Layout", ...] = ()
+    steps: tuple["Layout", ...] = field(default=(), hash=False)
     summary: str = ""
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = field(default=(), hash=False)
     source: str = "declared by its user"
     evidence: Evidence = Evidence.DECLARED
 
@@ -106,13 +106,13 @@ class Layout:
     def digits(self) -> dict[str, Digit]:
         """By name: the rows' digits and then the columns', most significant first."""
         digits: dict[str, Digit] = {}
-        for axis, (field, text) in enumerate((("rows", self.rows), ("columns", self.columns))):
+        for axis, (argument, text) in enumerate((("rows", self.rows), ("columns", self.columns))):
             if not re.fullmatch(r"\w+( \w+:[1-9]\d*)*", text):
-                raise InputError(f"{field} is {text!r}; write it like 'R a:4 b:32'.")
+                raise InputError(f"{argument} is {text!r}; write it like 'R a:4 b:32'.")
             names, _, sizes = zip(*(word.partition(":") for word in text.split()), strict=True)
             for place, name in enumerate(names):
                 if name in digits:
-                    raise InputError(f"{field} is {text!r}, but {name!r} already names a digit.")
+                    raise InputError(f"{argument} is {text!r}, but {name!r} already names a digit.")
                 weight = math.prod(map(int, sizes[place + 1 :]))
                 digits[name] = Digit(axis, weight, int(sizes[place]) if place else None)
         return digits
@@ -138,7 +138,7 @@ class Layout:
         rows, columns = map(math.lcm, self.period, self.multiple)
         return rows, columns
 
-    @property
+    @cached_property
     def grain(self) -> tuple[int, int]:
         """What the rows and columns of a matrix must be multiples of, before any padding."""
         rows, columns = self.tile
@@ -173,7 +173,7 @@ class Layout:
             return False
         return self.bits in (None, format.bits) and self.signed in (None, format.code_range[0] < 0)
 
-    @property
+    @cached_property
     def keeps_rows(self) -> bool:
         """Whether each row of the matrix is a row of the buffer, so that any rank will do."""
         return self.tile[0] == 1 and self.dimensions[0] == (self.rows,) and not self.transposed
@@ -201,13 +201,11 @@ class Layout:
         return round_up(rows, self.tile[0]), round_up(columns, self.tile[1])
 
     def digit_sizes(self, shape: Shape) -> dict[str, int]:
-        full = self.padded(shape)
-        return {name: d.size or full[d.axis] // d.weight for name, d in self.digits.items()}
+        return dict(_measured(self, shape)[0])
 
     def extents(self, shape: Shape) -> list[int]:
         """The number of elements along each of `dimensions`, for one matrix."""
-        sizes = self.digit_sizes(shape)
-        return [math.prod(sizes[name] for name in names) for names in self.dimensions]
+        return list(_measured(self, shape)[1])
 
     def words_for(self, fields: int) -> int:
         """The length in the buffer of a line of so many elements."""
@@ -243,3 +241,11 @@ class Layout:
                 "matrix; unpack it first, giving that shape."
             )
         return (*buffer_shape[:-rank], sizes[0], sizes[1])
+
+
+@lru_cache(maxsize=1024)
+def _measured(layout: Layout, shape: Shape) -> tuple[dict[str, int], list[int]]:
+    """The sizes of the digits and of the dimensions, which one call asks for many times."""
+    full = layout.padded(shape)
+    sizes = {name: d.size or full[d.axis] // d.weight for name, d in layout.digits.items()}
+    return sizes, [math.prod(sizes[name] for name in names) for names in layout.dimensions]

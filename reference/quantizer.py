@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import cache
 
 import ml_dtypes
 import numpy as np
@@ -189,9 +190,13 @@ def intermediates(
 
 
 def _constants(recipe: Recipe, dtype: DType) -> dict[str, Array]:
+    return {"element_max": np.asarray(recipe.element_type.max_value, np.float32), **_limits(dtype)}
+
+
+@cache
+def _limits(dtype: DType) -> dict[str, Array]:
     limits = ml_dtypes.finfo(np.float32 if dtype == np.float64 else dtype)
     return {
-        "element_max": np.asarray(recipe.element_type.max_value, np.float32),
         "input_max": np.asarray(limits.max, np.float32),
         "input_epsilon": np.asarray(limits.eps, np.float32),
         "narrow": np.zeros((), dtype),
@@ -250,7 +255,9 @@ def _zero_point_step(recipe: Recipe, variables: dict[str, Array]) -> Array | int
 
 def _scaled(recipe: Recipe, variables: dict[str, Array]) -> Array:
     x = variables["x"]
-    scaled = np.broadcast_to(evaluate(recipe.scaled, variables), x.shape)
+    scaled = evaluate(recipe.scaled, variables)
+    if scaled.shape != x.shape:
+        scaled = np.broadcast_to(scaled, x.shape)
     if scaled.dtype == np.float64:
         # A float64 input can underflow even float64; keep it on its side of zero.
         scaled = np.where((scaled == 0) & (x != 0), np.copysign(5e-324, x), scaled)

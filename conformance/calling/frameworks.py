@@ -6,6 +6,7 @@ Every argument is first a torch tensor, so that views, guard bands and streams a
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -14,7 +15,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from bitparity.conformance.contracts.ports import WrongSignature
-from bitparity.reference.arrays import Array
+from bitparity.reference.arrays import Array, DType
 from bitparity.reference.errors import SetupError
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -22,17 +23,26 @@ _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:
     """The same memory in a dtype that every torch operation supports."""
-    return tensor.view(_INTEGERS[tensor.element_size()])
+    integers = _INTEGERS[tensor.element_size()]
+    return tensor if tensor.dtype == integers else tensor.view(integers)
+
+
+@cache
+def _torch_dtype(dtype: DType) -> torch.dtype:
+    return torch.uint8 if dtype == ml_dtypes.uint4 else getattr(torch, dtype.name, torch.uint8)
+
+
+@cache
+def _numpy_dtype(dtype: torch.dtype) -> DType:
+    name = str(dtype).removeprefix("torch.")
+    return np.dtype(np.uint8 if name == "float4_e2m1fn_x2" else getattr(ml_dtypes, name, name))
 
 
 def tensor_from(array: Array) -> torch.Tensor:
     """A CPU copy. Codes of a type that torch lacks become plain bytes."""
     if array.dtype == ml_dtypes.int4:
         array = array.astype(np.int8)
-    dtype = getattr(torch, array.dtype.name, None)
-    if dtype is None or array.dtype == ml_dtypes.uint4:
-        dtype = torch.uint8
-    copied = torch.empty(array.shape, dtype=dtype)
+    copied = torch.empty(array.shape, dtype=_torch_dtype(array.dtype))
     integers = as_integers(copied).numpy()
     integers[...] = array.view(integers.dtype)
     return copied
@@ -40,13 +50,12 @@ def tensor_from(array: Array) -> torch.Tensor:
 
 def array_view(tensor: torch.Tensor) -> Array:
     """A CPU tensor's memory and strides, in the NumPy or ml_dtypes type of the same name."""
-    name = str(tensor.dtype).removeprefix("torch.")
-    dtype = np.dtype(np.uint8 if name == "float4_e2m1fn_x2" else getattr(ml_dtypes, name, name))
-    return as_integers(tensor.detach().resolve_neg()).numpy().view(dtype)
+    return as_integers(tensor.detach().resolve_neg()).numpy().view(_numpy_dtype(tensor.dtype))
 
 
 def array_from(tensor: torch.Tensor) -> Array:
-    return array_view(as_integers(tensor.detach().resolve_neg()).cpu().view(tensor.dtype)).copy()
+    integers = as_integers(tensor.detach().resolve_neg()).cpu().numpy()
+    return integers.view(_numpy_dtype(tensor.dtype)).copy()
 
 
 def any_tensor(value: object) -> torch.Tensor:
@@ -78,7 +87,7 @@ def _to_jax(tensor: torch.Tensor) -> Any:
 def _to_cupy(tensor: torch.Tensor) -> Any:
     import cupy
 
-    dtype = array_view(torch.empty(0, dtype=tensor.dtype)).dtype
+    dtype = _numpy_dtype(tensor.dtype)
     return cupy.from_dlpack(as_integers(tensor)).view(dtype)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -42,11 +43,11 @@ class Storage:
     padding: str = "zero"
     of_values: bool = False
 
-    @property
+    @cached_property
     def buffer_shape(self) -> Shape:
         return self.layout.buffer_shape(self.shape) if self.layout else self.shape
 
-    @property
+    @cached_property
     def dtype(self) -> DType:
         if self.layout and self.layout.bits:
             return np.dtype(self.layout.word)

@@ -186,8 +186,10 @@ class StagedJudge:
         # A block with NaN or inf is judged by what its elements decode to.
         anything = ~np.isfinite(self.amax) & ("nonfinite" in self.recipe.open_cases)
         wrong = outside(format, interval, actual) & ~anything
-        wrong &= ~self._same_zero(format, expected["scales"], actual)
-        wrong = np.where(any_finite, ~np.isfinite(values_of(format, actual)), wrong)
+        if wrong.any():
+            wrong &= ~self._same_zero(format, expected["scales"], actual)
+        if any_finite.any():
+            wrong = np.where(any_finite, ~np.isfinite(values_of(format, actual)), wrong)
         left_open = np.count_nonzero(any_finite | anything | (interval[0] != interval[1]))
         return Comparison(
             "scales", format, expected["scales"], actual, wrong, int(left_open), interval
