@@ -10,7 +10,7 @@ from bitparity.reference.recipes import RECIPES
 
 @pytest.fixture
 def call(monkeypatch, capfd, tmp_path):
-    """The command in this process, for what ends before any worker starts."""
+    """The command in this process, which saves an interpreter's start. Its workers are real."""
 
     def run(*arguments):
         monkeypatch.chdir(tmp_path)

@@ -98,8 +98,8 @@ def _without_nonfinite_blocks(call: Leftover) -> Leftover:
         finite = np.isfinite(call.inputs["x"])
     if finite.all():
         return call
-    blocking = Blocking.of(call.contract.rule, finite.shape)
-    codes = call.wrong["codes"] & blocking.spread(blocking.split(finite).all(axis=1))
+    blocking = Blocking.of(call.contract.recipe, finite.shape)
+    codes = call.wrong["codes"] & blocking.spread(np.asarray(blocking.split(finite).all(axis=1)))
     return replace(
         call,
         wrong={name: mask for name, mask in (call.wrong | {"codes": codes}).items() if mask.any()},
@@ -120,16 +120,18 @@ def _misplaced(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Findin
         if c.is_ordinary and name in c.wrong and f"padding of {name}" not in c.comparisons
     ]
     compared = [call.comparisons[str(name)] for call in whole if call.wrong[str(name)].sum() >= 32]
-    if compared and all(
-        np.array_equal(*(np.sort(codes, None, kind="stable") for codes in (c.actual, c.expected)))
-        for c in compared
-    ):
+    if compared and all(np.array_equal(_sorted(c.actual), _sorted(c.expected)) for c in compared):
         text = (
             f"the {name} hold the right values in the wrong places, in no layout that "
             f"bitparity knows"
         )
         return Finding("unknown-layout", "fault", text)
     return None
+
+
+def _sorted(codes: Array) -> Array:
+    # For codes of up to 16 bits, the stable sort takes linear time.
+    return np.sort(codes, None, kind="stable")
 
 
 def _scale_offset(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Finding | None:

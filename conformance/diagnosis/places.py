@@ -32,7 +32,7 @@ class Spots:
     def of(cls, marked: Array, count: int) -> "Spots":
         experts, rows, columns, _ = _extents(marked.shape).values()
         stacked = marked.reshape(experts, rows, columns)
-        by_row = stacked.any(axis=2)
+        by_row = np.asarray(stacked.any(axis=2))
         along = {
             "expert": np.flatnonzero(by_row.any(axis=1)),
             "row": np.flatnonzero(by_row.any(axis=0)),

@@ -13,6 +13,7 @@ import pytest
 
 from bitparity.conformance.marker import KERNELS_ATTRIBUTE, SUITE_ATTRIBUTE
 from bitparity.conformance.plugin.workers import Seats, take_seat
+from bitparity.conformance.startup import lasting_objects
 
 RECORDER = "bitparity-recorder"
 DEFAULT_TIMEOUT = 120.0
@@ -107,7 +108,8 @@ def pytest_configure(config: pytest.Config) -> None:
     if any(
         argument.startswith("--parity-") for argument in map(str, config.invocation_params.args)
     ):
-        from bitparity.conformance.plugin.options import check_options
+        with lasting_objects():
+            from bitparity.conformance.plugin.options import check_options
 
         check_options(config)
     if config.option.parity_out:

@@ -15,7 +15,7 @@ from bitparity.reports import read_record
 from zoo import parts
 
 
-def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(tmp_path):
+def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(call, tmp_path):
     edited = shutil.copytree(KERNEL_FOLDER, tmp_path / "kernels")
     source = (edited / "quantize.cu").read_text()
     (edited / "quantize.cu").write_text(
@@ -40,19 +40,17 @@ def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(tmp_path):
     saved = report / result.failure.saved_as
     with np.load(saved, allow_pickle=False) as arrays:
         assert arrays["x"].shape == (1, 32)
-    assert bitparity("replay", saved, cwd=tmp_path).returncode == 1
+    assert call("replay", saved)[0] == 1
     (edited / "quantize.cu").write_text(source)
-    fixed = bitparity("replay", saved, cwd=tmp_path)
-    assert fixed.returncode == 0
-    assert "It passes now" in fixed.stdout
+    status, printed = call("replay", saved)
+    assert status == 0
+    assert "It passes now" in printed
 
 
-def test_real_weights_pass_by_their_hub_name(tmp_path):
+def test_real_weights_pass_by_their_hub_name(call, tmp_path):
     pattern = "tensors and (nvfp4.trtllm or mxfp4.floor or fused)"
-    done = bitparity(
-        "run", "--tensors", "distilbert/distilgpt2", "-k", pattern, "-n", 1, cwd=tmp_path
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    status, printed = call("run", "--tensors", "distilbert/distilgpt2", "-k", pattern, "-n", 1)
+    assert status == 0, printed
     for result in read_record(tmp_path / "bitparity-report").results:
         assert result.status == "pass"
         assert "a sample of" in result.notes[0]
@@ -78,18 +76,18 @@ def test_tensors_come_from_a_file_or_a_folder_in_any_shape(tmp_path):
     assert wrong_at_77.results[0].failure.case == "conv[0:2]"
 
 
-def test_the_examples_pass_and_the_faulty_one_fails_as_the_readme_shows(tmp_path):
+def test_the_examples_pass_and_the_faulty_one_fails_as_the_readme_shows(call, tmp_path):
     good = [f"examples/{name}" for name in ("torch_mxfp4.py", "triton_mxfp4.py", "cuda_mxfp8.cu")]
     done = bitparity("check", *good, "--out", tmp_path, cwd=ROOT)
     assert done.returncode == 0, done.stdout + done.stderr
     results = read_record(tmp_path).results
     assert sum(result.check == "memory" and result.status == "pass" for result in results) == 3
 
-    done = bitparity("check", "examples/faulty_mxfp4.py", "--out", tmp_path, cwd=ROOT)
-    assert done.returncode == 1
+    status, printed = call("check", ROOT / "examples/faulty_mxfp4.py", "--out", tmp_path)
+    assert status == 1
     shown = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("\nReplay:")[0]
     assert shown.startswith("FAILED")
-    assert shown in done.stdout
+    assert shown in printed
 
 
 def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path):

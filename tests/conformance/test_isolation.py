@@ -92,13 +92,13 @@ def test_ctrl_c_still_writes_the_report(folder):
     )
 
 
-def test_a_wild_store_is_a_crash_on_either_target(tmp_path):
+def test_a_wild_store_is_a_crash_on_either_target(call, tmp_path):
     (tmp_path / "wild.cu").write_text(
         WILD_STORE.replace("STORE_AT", "x[i] != x[i] ? 1ll << 46 : i")
     )
-    done = bitparity("check", "wild.cu", cwd=tmp_path)
+    status, _ = call("check", "wild.cu")
     found = statuses(read_record(tmp_path / "bitparity-report").results)
-    assert done.returncode == 1
+    assert status == 1
     assert found.pop("nonfinite") == "crash"
     assert set(found.values()) == {"pass", "skip"}
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import execnet
 import pytest
 import torch
-from command import ROOT, bitparity, program
+from command import ROOT, program
 
 from bitparity.conformance import saved
 from bitparity.conformance.cli.launching import gpus_to_spread_over
@@ -115,10 +115,9 @@ def test_a_gpu_that_was_asked_for_by_number_is_kept(monkeypatch, selection, devi
     assert gpus_to_spread_over(selection, [SimpleNamespace(device=d) for d in devices]) == gpus
 
 
-def test_results_failures_and_a_crash_come_back_over_the_wire(tmp_path):
-    here, there = tmp_path / "here", tmp_path / "there"
-    for folder in (here, there, there / "tmp"):
-        folder.mkdir()
+def test_results_failures_and_a_crash_come_back_over_the_wire(call, tmp_path):
+    here, there = tmp_path, tmp_path / "there"
+    (there / "tmp").mkdir(parents=True)
     (there / "kernels.py").write_text(KERNELS)
     (here / "known.toml").write_text(KNOWN)
     with subprocess.Popen(
@@ -129,14 +128,13 @@ def test_results_failures_and_a_crash_come_back_over_the_wire(tmp_path):
     ) as server:
         try:
             proxy = f"id=far//socket=127.0.0.1:{int(server.stdout.readline())}"
-            done = bitparity(
+            status, printed = call(
                 *("check", "kernels.py", "-k", "values or tiny or shapes"),
                 *("--known-failures", "known.toml", "--px", proxy, "--tx", "popen//via=far"),
-                cwd=here,
             )
         finally:
             server.kill()
-    assert done.returncode == 1, done.stderr
+    assert status == 1, printed
     record = read_record(here / "bitparity-report")
     values, tiny, crash = record.results
     assert (record.complete, tiny.status, crash.status) == (True, "fail", "crash")
