@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from bitparity.reference.arrays import Shape, round_up
-from bitparity.reference.errors import InputError, one_of, whole_number
+from bitparity.reference.errors import InputError, flag, one_of, whole_number
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.formats import Format, get_format
 
@@ -62,6 +62,13 @@ class Layout:
     evidence: Evidence = Evidence.DECLARED
 
     def __post_init__(self) -> None:
+        for name in ("name", "rows", "columns", "order"):
+            if not isinstance(getattr(self, name), str):
+                raise InputError(f"{name} is {getattr(self, name)!r}; give it as text.")
+        flag("high_first", self.high_first)
+        flag("transposed", self.transposed)
+        if self.signed is not None:
+            flag("signed", self.signed)
         if sorted(self.memory_order) != sorted(self.digits):
             raise InputError(
                 f"order is {self.order!r}; it must name each of {', '.join(self.digits)} once."
@@ -78,6 +85,8 @@ class Layout:
             self._check_fields(whole_number("bits", self.bits, 1, 8))
         elif self.word != "uint8" or self.transposed or self.offset or self.signed is not None:
             raise InputError("bits is None, but word, transposed, signed and offset need it set.")
+        elif self.high_first:
+            raise InputError("bits is None, but high_first orders bit fields; leave it out.")
         elif self.item is not None:
             one_of("item", self.item, ("fp32", "fp16", "bf16"))
 

@@ -77,10 +77,14 @@ def convert(
     """The codes that `buffer` holds in `source` with `shape`, packed in `target`.
 
     `add` goes between signed and unsigned codes, and `transpose` between [K, N] and [N, K].
+    A source that holds either kind is read as signed if `add` is half its range, or if `add`
+    is 0 and the target is signed.
     """
     source, target = get_layout(source), get_layout(target)
-    codes = unpack(buffer, source, shape, signed=bool(target.signed) and not add)
-    if whole_number("add", add, -255, 255):
+    add = whole_number("add", add, -255, 255)
+    signed = add == 1 << (source.format.bits - 1) if add else bool(target.signed)
+    codes = unpack(buffer, source, shape, signed=signed)
+    if add:
         codes = as_integers("buffer", codes, -128, 255, "codes").astype(np.int16) + add
     if flag("transpose", transpose):
         codes = np.atleast_2d(codes).swapaxes(-1, -2)
@@ -145,6 +149,11 @@ def _lines(buffer: Array, layout: Layout, shape: Shape) -> Array:
     *outer, fields = layout.extents(shape)
     experts, lines, words = math.prod(shape[:-2]), math.prod(outer), layout.words_for(fields)
     size = layout.word_bytes
+    if 1 < buffer.itemsize < size:
+        raise InputError(
+            f"buffer has dtype {buffer.dtype}, but {layout.name} holds {layout.word} words; "
+            "view it as those, or as bytes."
+        )
     needed = experts * lines * words * (size if buffer.itemsize == 1 else 1)
     stored = _leading(buffer, needed, layout, shape)
     if stored.itemsize > 1:

@@ -34,6 +34,16 @@ def test_convert_between_signed_and_unsigned_codes():
 
 
 @pytest.mark.parametrize(
+    ("least", "add", "target"),
+    [(-8, 8, "awq.int4"), (-8, 0, "ft.sm70.int4"), (0, -8, "ft.sm70.int4"), (0, 0, "awq.int4")],
+)
+def test_convert_from_a_layout_of_either_kind(least, add, target):
+    codes = np.arange(least, least + 16).reshape(2, 8)
+    converted = ref.convert(ref.pack(codes, "nibbles"), "nibbles", target, (2, 8), add=add)
+    assert_same_bits(converted, ref.pack(codes + add, target))
+
+
+@pytest.mark.parametrize(
     ("call", "message"),
     [
         (
@@ -54,7 +64,11 @@ def test_convert_between_signed_and_unsigned_codes():
         (lambda: ref.locate("nibbles", (2, 4), (2, 0)), r"index\[0\] is 2"),
         (lambda: ref.locate("nibbles", (2, 4), (0, 0), itemsize=2), "itemsize is 2"),
         (lambda: ref.occupants("nibbles", (2, 4), 4), "byte is 4"),
+        (lambda: ref.unpack(zeros(32).view(np.int16), "awq.int4", (8, 8)), "int32 words"),
         (lambda: ref.Layout(name="x", order="R | C", offset=1), "bits is None"),
+        (lambda: ref.Layout(name="x", order="R | C", high_first=True), "bits is None"),
+        (lambda: ref.Layout(name="x", order=["R", "C"]), "order is .* as text"),
+        (lambda: ref.Layout(name="x", order="R | C", bits=8, signed="no"), "signed is 'no'"),
         (lambda: ref.Layout(name="x", order="R C", bits=8, transposed=True), "two dimensions"),
         (lambda: ref.Layout(name="x", order="R | C", bits=8, word="int32"), "whole words"),
         (
