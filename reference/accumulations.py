@@ -64,7 +64,7 @@ class Accumulation:
     @property
     def depth(self) -> int:
         """How many values of k one instruction takes."""
-        return self.products * (1 + self.widened)
+        return self.products * (1 + self.widened) if self.unit == "tensor_core" else 1
 
     def describe(self) -> str:
         if self.unit != "tensor_core":

@@ -120,6 +120,14 @@ def test_a_changed_model_flushes_and_claims_no_evidence():
     assert model.evidence == "declared by its user"
 
 
+def test_multiply_adds_read_no_field_of_a_tensor_core():
+    generator = np.random.default_rng(0)
+    a = np.ldexp(generator.standard_normal((8, 64)), generator.integers(-12, 12, (8, 64)))
+    a = a.astype(DTYPES["e5m2"])
+    once_widened = ref.accumulation("hopper.mma_sync", "e5m2", unit="fma")
+    assert_same_bits(ref.matmul(a, a, once_widened), ref.matmul(a, a, "float32.in_order"))
+
+
 def test_integers_and_empty_products():
     lowest = np.full((1, 2049), -128, np.int8)
     assert_same_bits(ref.matmul(lowest, lowest), np.int32([[2049 << 14]]))
