@@ -1,6 +1,7 @@
 """The user's own tensors, from safetensors files."""
 
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,8 +36,9 @@ class StoredTensor:
 @cache
 def locate(source: str) -> Path:
     """A file or folder as it is; a hub name is downloaded, or found in the hub's cache."""
-    if source and Path(source).expanduser().exists():
-        return Path(source).expanduser().absolute()
+    # Unlike those of Path, these do not raise on an unknown user or an impossible name.
+    if os.path.exists(local := os.path.expanduser(source)):
+        return Path(local).absolute()
     wanted = "give a .safetensors file, a folder of them, or a Hugging Face model name"
     if not _HUB_NAME.fullmatch(source) or source.endswith(".safetensors"):
         raise InputError(f"tensors is {source!r}, which does not exist; {wanted}.")

@@ -108,6 +108,7 @@ def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path
         (["run", "-k", "mxfp4.flor"], "-k selects nothing"),
         (["run", "-k", "a and"], "no pytest expression"),
         (["run", "--tensors", "missing.safetensors"], "does not exist"),
+        (["run", "--tensors", "~no-such-user/weights"], "does not exist"),
         (["run", "--tensors", "damaged.safetensors"], "damaged.safetensors is damaged"),
         (["run", "--out", "damaged.safetensors/report"], "cannot be written"),
         (["run", "--library", "torhcao"], "Did you mean 'torchao'"),
