@@ -252,6 +252,6 @@ class StagedJudge:
         values = values_of(format, actual)
         saturated = (np.abs(values) >= format.max_value) & (np.signbit(values) == np.signbit(x))
         lost = (np.isnan(x) & ~np.isnan(values)) | (np.isinf(x) & np.isfinite(values) & ~saturated)
-        return under_nan_scale | spread(
-            ~np.isfinite(self.amax)
-        ), lost & ~under_nan_scale & has_scales
+        free = under_nan_scale | spread(~np.isfinite(self.amax))
+        # Without the kernel's scales, a NaN may have gone into one of them.
+        return free, lost & ~under_nan_scale & has_scales

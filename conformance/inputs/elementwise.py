@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 
+import ml_dtypes
 import numpy as np
 
 from bitparity.conformance.inputs.plan import (
@@ -84,7 +85,7 @@ def _nonfinite(format: Format, plan: Plan, scale: float = 1.0) -> Labelled:
     unsigned = np.dtype(f"u{plan.dtype.itemsize}")
     infinity = np.array(np.inf, plan.dtype).view(unsigned)
     sign = unsigned.type(1 << (8 * unsigned.itemsize - 1))
-    payload_bits = (int(infinity) & -int(infinity)).bit_length() - 1
+    payload_bits = ml_dtypes.finfo(plan.dtype).nmant
     # A payload in the low bits alone turns into inf if a cast only truncates.
     payloads = np.array(
         [*(1 << bit for bit in range(payload_bits)), (1 << payload_bits) - 1], unsigned

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import lru_cache
 
+import ml_dtypes
 import numpy as np
 
 from bitparity.conformance.inputs.plan import Labelled, Plan, limits, narrow, repeated
 from bitparity.reference.arrays import Array, DType, Shape, round_up
 
 NEAR_OVERFLOW = "rows whose squares reach the top of the range"
-_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "float32": 23}
 
 
 @lru_cache(maxsize=8)
@@ -54,12 +54,12 @@ def _almost_constant(shape: Shape, dtype: DType) -> Array:
     """In 16 bits, the mean outweighs the spread most when a few elements differ by one step."""
     levels = narrow(_column(np.linspace(1, 1.95, 61), shape), dtype).astype(np.float64)
     differs = np.argsort(_gaussian(shape), axis=1) < _column(np.arange(4), shape)
-    return narrow((levels + differs * 2.0 ** -min(_MANTISSA_BITS[dtype.name], 10)) * 512, dtype)
+    return narrow((levels + differs * 2.0 ** -min(ml_dtypes.finfo(dtype).nmant, 10)) * 512, dtype)
 
 
 def _boundaries(plan: Plan) -> Labelled:
     shape, dtype = plan.plain_shape(), plan.dtype
-    plain, bits = _gaussian(shape).astype(np.float64), _MANTISSA_BITS[dtype.name]
+    plain, bits = _gaussian(shape).astype(np.float64), ml_dtypes.finfo(dtype).nmant
     constants = np.array([1, -1, 0.1, 3, -7.3, 1000, 2.0**-7, -24000])
     yield "constant rows", narrow(np.broadcast_to(_column(constants, shape), shape), dtype)
 
@@ -93,12 +93,8 @@ def _nonfinite(plan: Plan) -> Labelled:
     shape = plan.plain_shape()
     for label, special in (("NaN", np.nan), ("infinities", np.inf)):
         x = _gaussian(shape).astype(np.float64)
-        x[3, 0], x[40, -1], x[-1, 77], x[64, 130:132] = (
-            special,
-            -special,
-            special,
-            (special, -special),
-        )
+        x[3, 0] = x[-1, 77] = x[64, 130] = special
+        x[40, -1] = x[64, 131] = -special
         yield label, narrow(x, plan.dtype)
 
 
