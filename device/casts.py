@@ -6,7 +6,7 @@ import torch
 
 from bitparity.device.declarations import cpp_bool, format_type
 from bitparity.device.fused_choices import IN_FLOAT32, Arithmetic, fp8_type, scaling_state
-from bitparity.device.launching import blocks_for, launch
+from bitparity.device.launching import blocks_for, is_large, launch
 from bitparity.device.program import KERNEL_FOLDER, for_each_type
 from bitparity.device.tensors import (
     code_dtype,
@@ -44,11 +44,13 @@ def cast(
     rules = ("saturate",) if chosen.specials == "none" else ("saturate", "nonfinite")
     saturate = one_of("overflow", overflow or chosen.default_overflow, rules) == "saturate"
     codes = torch.empty(x.shape, dtype=code_dtype(chosen), device=x.device)
-    # Other roundings wait for arithmetic, so more loads in flight would only slow their builds.
-    turns = _CAST_TURNS if rounding == "nearest_even" else 1
+    # More loads in flight make a longer build, which the rarer roundings get only if it pays.
+    for_size = rounding != "nearest_even" and is_large(x.numel())
+    turns = _CAST_TURNS if rounding == "nearest_even" or for_size else 1
     rule = f"Rounding::{rounding}, {cpp_bool(saturate)}"
     template = f"cast<{{}}, {format_type(chosen)}, {rule}, {_PIECE}, {turns}>"
-    program = for_each_type(sources / "cast.cu", template, types=("FP32", "FP16", "BF16", "FP64"))
+    types = (input_type,) if for_size else ("FP32", "FP16", "BF16", "FP64")
+    program = for_each_type(sources / "cast.cu", template, types=types)
     arguments = [
         x,
         codes,

@@ -13,14 +13,15 @@ from bitparity.device.tuned_recipes import empty_codes, empty_zero_points
 from bitparity.reference.formulas import FUNCTIONS, names_in
 from bitparity.reference.recipe_record import INPUT_CONSTANTS, Recipe
 
-_PIECE, _DECODED_ROWS, _TILE = 8, 4, 128  # as in column_blocks.cu
+_PIECE, _HELD_ROWS, _DECODED_ROWS, _TILE = 8, 8, 4, 128  # as in column_blocks.cu
+_AMAX_TURNS = 32
 _BLOCKS = (16, 32, 64, 128)
 _KNOWN_TO_SCALED = {
     *("x", "scale", "factor", "zero_point", "element_max"),
     *(*INPUT_CONSTANTS, *FUNCTIONS),
 }
 # These get a build of their own at any size, and others only for a large array.
-_HOT = ("fp8_128x1.deepgemm", "int4.gptq")
+_HOT = ("fp8_128x1.deepgemm", "int4.gptq", "int8.ft")
 
 
 def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
@@ -31,7 +32,6 @@ def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
         and isinstance(block, int)
         and 0 not in shape
         and not (shape[-2] % block or block % _DECODED_ROWS or shape[-1] % _PIECE)
-        and recipe.element_type.kind != "table"
         and recipe.element_type.bits <= 8
         and not recipe.tensor_scale
     )
@@ -40,12 +40,21 @@ def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
 def takes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
     return (
         decodes(recipe, shape)
-        and recipe.block in _BLOCKS
+        and (recipe.block in _BLOCKS or _takes_whole_columns(recipe, shape))
         and recipe.rounding != "stochastic"
         and recipe.nonfinite not in ("poison", "refuse")
         and not recipe.amax_limit
         and "peak" not in recipe.quantizer_names
         and names_in(recipe.scaled) <= _KNOWN_TO_SCALED
+    )
+
+
+def _takes_whole_columns(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+    return (
+        recipe.block == "axis"
+        and shape[-2] % (_HELD_ROWS if len(shape) == 2 else _TILE) == 0
+        and recipe.nonfinite != "skip_unless_all"
+        and recipe.quantizer_names.isdisjoint({"lowest", "highest"})
     )
 
 
@@ -57,9 +66,17 @@ def quantize(
     zero_points = empty_zero_points(scales, recipe)
     rows, columns = math.prod(x.shape[:-1]), x.shape[-1]
     down, across = -(-rows // _TILE), -(-columns // _TILE)
-    entry = f"quantize_columns<{value_type('x', x.dtype)}, Chosen, {cpp_bool(nibbles)}>"
-    arguments: list[Argument] = [x, codes, scales, zero_points, rows, columns // _PIECE, across]
-    launch(_program(entry, recipe, sources), entry, down * across, arguments)
+    input_type, height, pieces = value_type("x", x.dtype), x.shape[-2], columns // _PIECE
+    entries = [f"quantize_columns<{input_type}, Chosen, {cpp_bool(nibbles)}>"]
+    entries += [f"column_amax<{input_type}, Chosen, {_AMAX_TURNS}>"] * (recipe.block == "axis")
+    program, amaxes = _program(entries, recipe, sources), None
+    if recipe.block == "axis":
+        amaxes = x.new_zeros(grid, dtype=torch.float32)
+        tiles_down = -(-height // (_TILE // _HELD_ROWS * _AMAX_TURNS))
+        blocks = rows // height * tiles_down * across
+        launch(program, entries[1], blocks, [x, amaxes, height, pieces, across, tiles_down])
+    arguments: list[Argument] = [x, codes, scales, zero_points, rows, pieces, across]
+    launch(program, entries[0], down * across, [*arguments, amaxes, height])
     return [array for array in (codes, scales, zero_points) if array is not None]
 
 
@@ -79,7 +96,7 @@ def dequantize(
     across = blocks_for(grid[-1], _PIECE)
     sizes = codes.shape[-2] // grid[-2], grid[-1] // _PIECE, across
     launch(
-        _program(entry, recipe, sources),
+        _program([entry], recipe, sources),
         entry,
         math.prod(codes.shape[:-1]) // _DECODED_ROWS * across,
         [codes, scales, zero_points, values, *sizes],
@@ -87,5 +104,5 @@ def dequantize(
     return values
 
 
-def _program(entry: str, recipe: Recipe, sources: Path) -> Program:
-    return Program(sources / "column_blocks.cu", (entry,), recipe_struct(recipe))
+def _program(entries: list[str], recipe: Recipe, sources: Path) -> Program:
+    return Program(sources / "column_blocks.cu", tuple(entries), recipe_struct(recipe))

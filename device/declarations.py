@@ -5,21 +5,20 @@ from functools import cache
 
 import numpy as np
 
+from bitparity.device.formula_source import expression, literal, with_shared_divisions
+from bitparity.device.recipe_fields import (
+    formats_of,
+    formulas_of,
+    keeps_lone_sign_bit,
+    scale_rule_of,
+)
 from bitparity.reference.errors import InputError
-from bitparity.reference.formats import Format, get_format
-from bitparity.reference.formulas import FUNCTIONS, Operation, Term, parse
+from bitparity.reference.formats import Format
+from bitparity.reference.formulas import parse
 from bitparity.reference.layout_record import Digit, Layout
 from bitparity.reference.recipe_record import Recipe
 
-_MX_RULES = ("floor", "ceil", "rceil", "even")
-_SPELLINGS = {
-    "+": "__fadd_rn({}, {})",
-    "-": "__fsub_rn({}, {})",
-    "*": "__fmul_rn({}, {})",
-    "/": "__fdiv_rn({}, {})",
-    "negate": "(-{})",
-    "if": "({} ? {} : {})",
-}
+_BUCKETS = 64
 
 
 def cpp_bool(value: object) -> str:
@@ -51,65 +50,73 @@ def digits_type(tile: tuple[int, int], slowest_first: Iterable[Digit]) -> str:
 @cache
 def recipe_struct(recipe: Recipe) -> str:
     """`struct Chosen`, as recipes.cuh reads it."""
-    element = recipe.element_type
-    named_rule = recipe.scale_rule in _MX_RULES
-    has_negative_zero = element.kind == "float" and element.specials != "fnuz"
+    formulas = formulas_of(recipe)
+    scaled = with_shared_divisions(parse(str(formulas.pop("scaled"))))
     rows, columns = recipe.block if isinstance(recipe.block, tuple) else (1, recipe.block)
     constants = {
         "int block": columns if isinstance(columns, int) else 0,
         "int block_rows": rows,
-        "ScaleRule scale_rule": f"ScaleRule::{recipe.scale_rule if named_rule else 'formula'}",
-        "float scale_min": _literal(recipe.scale_min),
+        "ScaleRule scale_rule": f"ScaleRule::{scale_rule_of(recipe)}",
+        "float scale_min": literal(recipe.scale_min),
         "Rounding scale_rounding": f"Rounding::{recipe.scale_rounding}",
         "Rounding rounding": f"Rounding::{recipe.rounding}",
         "bool saturate": cpp_bool(recipe.overflow == "saturate"),
-        "bool negative_zero": cpp_bool(recipe.negative_zero or not has_negative_zero),
+        "bool negative_zero": cpp_bool(keeps_lone_sign_bit(recipe)),
         "bool exact": cpp_bool(recipe.exact),
         "bool has_tensor_scale": cpp_bool(recipe.tensor_scale),
         "bool has_zero_point": cpp_bool(recipe.zero_point_format),
         "bool uses_extremes": cpp_bool(recipe.quantizer_names & {"lowest", "highest"}),
+        "bool uses_peak": cpp_bool("peak" in recipe.quantizer_names),
+        "bool divides_by_shared": cpp_bool(scaled != parse(recipe.scaled)),
         "bool is_static": cpp_bool(recipe.static),
         "Nonfinite nonfinite": f"Nonfinite::{recipe.nonfinite}",
-        "float amax_limit": _literal(recipe.amax_limit or 0),
-    }
-    formulas = {
-        "tensor_scale": recipe.tensor_scale_rule,
-        "amax": recipe.amax_rule,
-        "raw_scale": None if named_rule else recipe.scale_rule,
-        "zero_point": recipe.zero_point_rule,
-        "factor": recipe.factor,
-        "scaled": recipe.scaled,
-        "decoded": recipe.decoder,
+        "float amax_limit": literal(recipe.amax_limit or 0),
     }
     members = [
-        f"using Element = {format_type(element)};",
-        f"using Scale = {format_type(recipe.scale_type)};",
-        f"using ZeroPoint = {format_type(get_format(recipe.zero_point_format or 'uint8'))};",
+        *(_format_member(name, format) for name, format in formats_of(recipe).items()),
         *(f"static constexpr {name} = {value};" for name, value in constants.items()),
         *(
-            f"static BITPARITY_INLINE float {name}(const Variables& v) "
-            f"{{ return {_expression(parse(formula))}; }}"
+            _function(f"float {name}(const Variables& v)", expression(parse(formula)))
             for name, formula in formulas.items()
             if formula
         ),
+        "template <class Division>",
+        _function("float scaled(const Variables& v, Division& divide)", expression(scaled)),
     ]
     return "struct Chosen {\n" + "".join(f"  {member}\n" for member in members) + "};\n"
 
 
-def _expression(term: Term) -> str:
-    if not isinstance(term, Operation):
-        return f"v.{term}" if isinstance(term, str) else _literal(term)
-    operands = [_expression(operand) for operand in term.operands]
-    if term.name == "narrow":
-        operands.insert(0, "v")
-    if term.name in FUNCTIONS:
-        return f"formula::{term.name}({', '.join(operands)})"
-    return _SPELLINGS.get(term.name, f"({{}} {term.name} {{}})").format(*operands)
+def _format_member(name: str, format: Format) -> str:
+    if format.kind != "table":
+        return f"using {name} = {format_type(format)};"
+    codes = [code for code, _ in format.levels]
+    first_levels, reach = _buckets(format)
+    members = (
+        f"static constexpr int last_bucket = {_BUCKETS - 1}, levels_in_reach = {reach};",
+        _look_up("uint32", "first_level", map(str, first_levels)),
+        _look_up("float", "value", (literal(value) for _, value in sorted(format.levels))),
+        _look_up("float", "threshold", map(literal, format.thresholds)),
+        _function("uint32 rising_code(int i)", "i")
+        if codes == sorted(codes)
+        else _look_up("uint32", "rising_code", map(str, codes)),
+    )
+    return f"struct {name} : {format_type(format)} {{ {' '.join(members)} }};"
 
 
-def _literal(number: float) -> str:
-    with np.errstate(over="ignore"):
-        narrowed = np.float32(number)
-    if np.isfinite(narrowed):
-        return f"{float(narrowed).hex()}f"
-    return f"__uint_as_float({int(narrowed.view(np.uint32)):#x}u)"
+def _buckets(format: Format) -> tuple[list[int], int]:
+    """For `encode_by_search`: each bucket's first level, and a power of two that spans any."""
+    centres, step = np.linspace(format.max_value, -format.max_value, _BUCKETS, retstep=True)
+    # A little more than half a step allows for the kernel's roundings.
+    lowest, highest = (np.searchsorted(format.thresholds, centres + k * step) for k in (0.6, -0.6))
+    lowest[-1], highest[0] = 0, len(format.thresholds)
+    reach = 1 << int((highest - lowest).max()).bit_length()
+    return np.minimum(lowest, len(format.levels) - reach).tolist(), reach
+
+
+def _look_up(type: str, name: str, entries: Iterable[str]) -> str:
+    table = f"static constexpr {type} table[] = {{{', '.join(entries)}}};"
+    return _function(f"{type} {name}(int i)", "table[i]", first=table)
+
+
+def _function(signature: str, result: str, first: str = "") -> str:
+    return f"static BITPARITY_INLINE {signature} {{ {first} return {result}; }}"

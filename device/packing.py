@@ -47,22 +47,18 @@ def unpack(
 ) -> torch.Tensor:
     layout = get_layout(layout)
     item_bytes = layout.word_bytes if layout.bits else dense("buffer", buffer).element_size()
-    buffer = dense_items("buffer", buffer, item_bytes, math.prod(buffer_shape(layout, shape)))
+    buffer = dense_items("buffer", buffer, item_bytes, math.prod(layout.buffer_shape(tuple(shape))))
     dtype = code_dtype(layout.format) if layout.bits else buffer.dtype
     array = torch.empty(tuple(shape), dtype=dtype, device=buffer.device)
     _move(False, array, buffer, layout, sources)
     return array
 
 
-def buffer_shape(layout: Layout, shape: Sequence[int]) -> tuple[int, ...]:
-    return layout.buffer_shape(tuple(shape))
-
-
 def empty_buffer(
     layout: Layout, shape: Sequence[int], dtype: torch.dtype, device: torch.device
 ) -> torch.Tensor:
     stored = getattr(torch, layout.word) if layout.bits else dtype
-    return torch.empty(buffer_shape(layout, shape), dtype=stored, device=device)
+    return torch.empty(layout.buffer_shape(tuple(shape)), dtype=stored, device=device)
 
 
 def _refuse_lost_codes(array: torch.Tensor, layout: Layout) -> None:

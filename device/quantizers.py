@@ -9,7 +9,7 @@ import torch
 
 from bitparity.device import any_recipe, column_blocks, tuned_recipes
 from bitparity.device.any_recipe import Geometry
-from bitparity.device.packing import buffer_shape, pack, unpack
+from bitparity.device.packing import pack, unpack
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.device.tensors import dense, dense_items, per_expert
 from bitparity.reference.errors import InputError, whole_number
@@ -87,10 +87,19 @@ def quantize(
     tuned = tuned_recipes.takes(recipe, tuple(x.shape))
     nibbles, written = False, get_layout("row_major")
     with refusals(recipe, x) as refused:
-        if tuned and isinstance(recipe.block, int):
+        if tuned and tuned_recipes.in_a_warp(recipe):
             nibbles, written = code_layout.name == "nibbles", _addressed(scale_layout)
             codes, *per_block = tuned_recipes.quantize(
-                x, recipe, tensor_scales, refused, grid, nibbles, written, sources
+                x,
+                recipe,
+                tensor_scales,
+                random_bits,
+                random_width,
+                refused,
+                grid,
+                nibbles,
+                written,
+                sources,
             )
         elif tuned:
             codes, *per_block = tuned_recipes.quantize_cells(
@@ -142,7 +151,7 @@ def dequantize(
     if code_layout.name != "row_major":
         shape = code_layout.unpacked_shape(shape)
     grid = Geometry.of(recipe, shape).grid
-    count = math.prod(buffer_shape(scale_layout, grid))
+    count = math.prod(scale_layout.buffer_shape(grid))
 
     def per_block(
         argument: str, buffer: torch.Tensor | None, format: str | None

@@ -6,15 +6,21 @@ from functools import cache
 import numpy as np
 import torch
 
+from bitparity.device.recipe_fields import (
+    SCALE_RULES,
+    formats_of,
+    formulas_of,
+    keeps_lone_sign_bit,
+    scale_rule_of,
+)
 from bitparity.reference.errors import InputError
-from bitparity.reference.formats import Format, get_format
+from bitparity.reference.formats import Format
 from bitparity.reference.formulas import Operation, Term, parse
 from bitparity.reference.recipe_record import Recipe
 
 # Each of these lists an enum or a struct of the kernels, in its order.
 _KINDS = ("float", "exponent", "integer", "table")
 _SPECIALS = ("ieee", "fn", "fnuz", "none")
-_SCALE_RULES = ("formula", "floor", "ceil", "rceil", "even")
 _ROUNDINGS = (
     "nearest_even",
     "ties_away",
@@ -46,40 +52,19 @@ _Step = tuple[str, int]
 @cache
 def recipe_words(recipe: Recipe, device: torch.device) -> torch.Tensor:
     """Kept for good, since a captured graph may hold its address."""
-    element = recipe.element_type
-    if element.bits > 8:
-        raise InputError(f"recipe has {element.name} elements; the kernels take up to 8 bits.")
-    if element.kind == "table" and recipe.rounding not in _ROUNDINGS[:3]:
-        raise InputError(
-            f"recipe has rounding={recipe.rounding!r}; the kernels round {element.name} "
-            f"only to nearest."
-        )
-    named_rule = recipe.scale_rule in _SCALE_RULES[1:]
-    formulas = (
-        recipe.tensor_scale_rule,
-        recipe.amax_rule,
-        None if named_rule else recipe.scale_rule,
-        recipe.zero_point_rule,
-        recipe.factor,
-        recipe.scaled,
-        recipe.decoder,
-    )
     starts: list[int] = []
     steps: list[_Step] = []
-    for formula in formulas:
+    for formula in formulas_of(recipe).values():
         starts.append(len(steps))
         steps += [*_postfix(parse(formula or "0"), 0), ("stop", 0)]
-    has_negative_zero = element.kind == "float" and element.specials != "fnuz"
     words = [
-        *_format_words(element),
-        *_format_words(recipe.scale_type),
-        *_format_words(get_format(recipe.zero_point_format or "uint8")),
-        _SCALE_RULES.index(recipe.scale_rule) if named_rule else 0,
+        *(word for format in formats_of(recipe).values() for word in _format_words(format)),
+        SCALE_RULES.index(scale_rule_of(recipe)),
         _bits(recipe.scale_min),
         _ROUNDINGS.index(recipe.scale_rounding),
         _ROUNDINGS.index(recipe.rounding),
         recipe.overflow == "saturate",
-        recipe.negative_zero or not has_negative_zero,
+        keeps_lone_sign_bit(recipe),
         recipe.exact,
         _NONFINITE.index(recipe.nonfinite),
         _bits(recipe.amax_limit or 0),

@@ -30,7 +30,10 @@ def _fuses(recipe: Recipe, shape: tuple[int, int], codes: Layout, scales: Layout
     in_a_warp = block in (16, 32, 64, 128, 32 * PIECE)
     return (
         recipe.name in FUSED_RECIPES
-        and tuned_recipes.is_plain(recipe, len(shape))
+        and recipe.axis in (-1, 1)
+        and recipe.rounding != "stochastic"
+        and recipe.zero_point_format is None
+        and recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"})
         and not recipe.depends_on_dtype
         and (shape[1] % block == 0 if isinstance(block, int) and in_a_warp else block == "axis")
         and (codes.name == "row_major" or (codes.name == "nibbles" and in_a_warp))

@@ -10,8 +10,8 @@ from bitparity.device import gpu, host
 from bitparity.device.nvrtc import nvrtc_version
 from bitparity.reference.errors import SetupError, unknown_name
 
-# The architectures on which this project has run all of its kernels.
-RUN_ON_HARDWARE = ("sm_90a",)
+# The architectures on which this project has run all of its kernels as they are now.
+RUN_ON_HARDWARE: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _AMAX_PIECE, _AMAX_TURNS = 8, 16
 _CELL_PIECE, _MOST_CELL_THREADS = 8, 1024  # as in quantize_cells.cu
 _HELD_BYTES = 128
 _BLOCKS = (16, 32, 64, 128, 256, 512)
-_TILE = (128, 128)
+_TILE, _WARP_TILE = (128, 128), (16, 16)
 
 # Each of these is worth a build of its own at any size, and others only for a large array.
 HOT_RECIPES = frozenset(
@@ -36,15 +36,19 @@ HOT_RECIPES = frozenset(
         *("fp4_ue8m0.trtllm_cpu", "fp4_ue4m3.trtllm_cpu", "fp8_1x128.deepgemm"),
     }
 )
-_HOT_CELL_RECIPES = ("fp8_row.vllm", "fp8_tensor.te", "fp8_128x128.deepgemm")
+# So are these, so that the suite's small and hard inputs reach every path of the tuned kernels.
+_ONE_FOR_EACH_PATH = (
+    *("fp8_row.vllm", "int8_asymmetric_row.vllm", "fp8_tensor.te", "fp8_128x128.deepgemm"),
+    *("nf4.bnb", "q4_0.gguf", "nvfp4_16x16.te", "nvfp4_stochastic.te"),
+)
 
 
 def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
     """Whether dequantize.cu runs the recipe, which may be a variant of a hot one, on this shape."""
-    is_hot = recipe.name in HOT_RECIPES or recipe.name in _HOT_CELL_RECIPES
+    is_hot = recipe.name in HOT_RECIPES or recipe.name in _ONE_FOR_EACH_PATH
     if not (is_hot or is_large(math.prod(shape))) or recipe.axis not in (-1, len(shape) - 1):
         return False
-    if recipe.element_type.kind == "table" or recipe.element_type.bits > 8:
+    if recipe.element_type.bits > 8:
         return False
     if isinstance(recipe.block, int):
         return recipe.block in _BLOCKS and shape[-1] % recipe.block == 0
@@ -52,7 +56,8 @@ def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
         return False
     rows, columns = shape[-2:]
     if isinstance(recipe.block, tuple):
-        return recipe.block == _TILE and not (rows % _TILE[0] or columns % _TILE[1])
+        side = recipe.block[0]
+        return recipe.block in (_TILE, _WARP_TILE) and not (rows % side or columns % side)
     # `divide` in layouts.cuh is exact up to here.
     run = rows * columns if recipe.block == "tensor" else columns
     return columns % _CELL_PIECE == 0 and math.prod(shape) * run < 2**63
@@ -62,20 +67,20 @@ def takes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
     """The same for the quantisers."""
     if not decodes(recipe, shape):
         return False
-    if isinstance(recipe.block, int):
-        return recipe.rounding != "stochastic" and "peak" not in recipe.quantizer_names
-    fits = recipe.block != "axis" or shape[-1] <= _MOST_CELL_THREADS * _HELD_BYTES // 4
-    return fits and is_plain(recipe, len(shape)) and recipe.nonfinite != "skip_unless_all"
-
-
-def is_plain(recipe: Recipe, rank: int) -> bool:
-    """Whether its blocks run along rows, and need nothing but their amax."""
+    if in_a_warp(recipe):
+        return True
+    unknown = {"peak", "lowest", "highest"} if recipe.block == "tensor" else {"peak"}
     return (
-        recipe.axis in (-1, rank - 1)
+        (recipe.block != "axis" or shape[-1] <= _MOST_CELL_THREADS * _HELD_BYTES // 4)
         and recipe.rounding != "stochastic"
-        and recipe.zero_point_format is None
-        and recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"})
+        and recipe.nonfinite != "skip_unless_all"
+        and recipe.quantizer_names.isdisjoint(unknown)
     )
+
+
+def in_a_warp(recipe: Recipe) -> bool:
+    """Whether quantize.cu has a recipe that is taken. If not, quantize_cells.cu has it."""
+    return isinstance(recipe.block, int) or recipe.block == _WARP_TILE
 
 
 def empty_codes(x: torch.Tensor, recipe: Recipe, nibbles: bool) -> torch.Tensor:
@@ -117,6 +122,8 @@ def quantize(
     x: torch.Tensor,
     recipe: Recipe,
     tensor_scales: torch.Tensor | None,
+    random_bits: torch.Tensor | None,
+    random_width: int,
     refused: torch.Tensor | None,
     grid: tuple[int, ...],
     nibbles: bool,
@@ -131,7 +138,7 @@ def quantize(
     launch(
         *_build("quantize", recipe, choices, value_type("x", x.dtype), sources),
         blocks_for(x.numel(), _QUANTIZE_PIECE * _QUANTIZE_TURNS),
-        [x, tensor_scales, codes, scales, zero_points, refused, *sizes],
+        [x, tensor_scales, codes, scales, zero_points, refused, *sizes, random_bits, random_width],
     )
     return [codes, scales] if zero_points is None else [codes, scales, zero_points]
 
@@ -144,9 +151,10 @@ def quantize_cells(
     grid: tuple[int, ...],
     sources: Path,
 ) -> list[torch.Tensor]:
-    """For a scale to each row, tile or expert. The codes and the scales are row-major."""
+    """For a scale to each row, tile or expert. All outputs are row-major."""
     codes = empty_codes(x, recipe, nibbles=False)
     scales = None if recipe.static else x.new_empty(grid, dtype=stored_dtype(recipe.scale_type))
+    zero_points = None if scales is None else empty_zero_points(scales, recipe)
     in_parts = recipe.block == "tensor"
     needs_amax = not recipe.static or recipe.nonfinite in ("poison", "refuse") or recipe.amax_limit
     amaxes = _amaxes(x, recipe, sources) if in_parts and needs_amax else None
@@ -159,10 +167,10 @@ def quantize_cells(
     launch(
         *_build("quantize_cells", recipe, choices, input_type, sources),
         math.prod(grid) * parts,
-        [x, amaxes, tensor_scales, codes, scales, refused, *sizes],
+        [x, amaxes, tensor_scales, codes, scales, refused, *sizes, zero_points],
         block=threads,
     )
-    return [codes] if scales is None else [codes, scales]
+    return [array for array in (codes, scales, zero_points) if array is not None]
 
 
 def _amax_program(recipe: Recipe, sources: Path) -> Program:

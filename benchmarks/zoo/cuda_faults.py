@@ -77,14 +77,14 @@ FAULTS = [
         "rounding",
         "ties-away",
         "cast/e4m3fn",
-        ("encode.cuh", "return kHalf - 1 + odd;", "return kHalf;"),
+        ("software_encode.cuh", "return kHalf - 1 + odd;", "return kHalf;"),
         "rounding=ties_away",
     ),
     in_tree(
         "rounding",
         "ties-down",
         "cast/e5m2",
-        ("encode.cuh", "return kHalf - 1 + odd;", "return kHalf - 1;"),
+        ("software_encode.cuh", "return kHalf - 1 + odd;", "return kHalf - 1;"),
         "rounding=ties_toward_zero",
     ),
     in_tree(
@@ -107,7 +107,7 @@ FAULTS = [
         "fn vs fnuz",
         "fnuz-keeps-sign",
         "cast/e4m3fnuz",
-        ("encode.cuh", "negative && !drops_sign", "negative"),
+        ("encode.cuh", "negative = kFnuz ?", "negative = false ?"),
         "negative-zero",
     ),
     in_tree(
@@ -134,8 +134,8 @@ FAULTS = [
         FP4,
         (
             "quantize.cu",
-            "int distance = 1; distance < kLanes",
-            "int distance = 2; distance < kLanes",
+            "1; distance < kLanes; distance *= 2) {\n      v.amax",
+            "2; distance < kLanes; distance *= 2) {\n      v.amax",
         ),
         "partial-amax",
     ),

@@ -162,7 +162,11 @@ FAULTS = [
         "overflow/NaN",
         "nan-to-largest",
         "cast/e5m2",
-        ("encode.cuh", "return is_integer ? 0 : f.nan;", "return is_integer ? 0 : f.largest;"),
+        (
+            "software_encode.cuh",
+            "return is_integer ? 0 : f.nan;",
+            "return is_integer ? 0 : f.largest;",
+        ),
         "nan",
     ),
     in_tree(

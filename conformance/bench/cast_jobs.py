@@ -1,6 +1,7 @@
 """Casts and decoders, beside torch's own where it has the format."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -21,6 +22,8 @@ def jobs(bench: Workbench) -> Iterator[Job]:
         yield _cast(bench, format, "bfloat16")
     for format in ("e4m3fn", "bf16"):
         yield _cast(bench, format, "float32")
+    for rounding in ("toward_zero", "ties_away"):
+        yield replace(_cast(bench, "e5m2", "bfloat16"), options={"rounding": rounding}, peers=())
     for format in ("e4m3fn", "e2m1"):
         for dtype in ("bfloat16", "float32"):
             peer = Peer("torch", partial(_widened, format, getattr(torch, dtype)))

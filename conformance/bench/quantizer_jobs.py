@@ -19,9 +19,14 @@ _FLOAT_SCALED = {
     "int8_row.vllm": (1, None),
     "fp8_tensor.te": (None, None),
 }
+# One for each other path through the kernels.
+_WITHOUT_PEERS = (
+    *("mxfp6_e2m3.floor", "nvfp4_16x16.te", "nf4.bnb", "q4_0.gguf", "q8_0.gguf"),
+    *("int8_asymmetric_row.vllm", "int4.gptq", "int8.ft"),
+)
 _DEQUANTIZED = (
     *("mxfp8_e4m3.floor", "mxfp4.floor", "nvfp4.torchao"),
-    *("fp8_128x128.deepgemm", "fp8_row.vllm", "int4.gptq"),
+    *("fp8_128x128.deepgemm", "fp8_row.vllm", "int4.gptq", "nf4.bnb"),
 )
 
 
@@ -41,7 +46,14 @@ def jobs(bench: Workbench) -> Iterator[Job]:
             peers=[Peer("torch.compile", compiled(partial(_in_torch, cell, "int8" in recipe)))],
             checked_output=_last_rows if rows == 1 else None,
         )
-    yield Job(contract="quantize/int4.gptq", arguments=lambda: (bench.gaussian(),))
+    yield Job(
+        contract="quantize/fp8_row.vllm",
+        label="after ReLU",
+        arguments=lambda: (bench.gaussian().relu_(),),
+        checked_output=_last_rows,
+    )
+    for recipe in _WITHOUT_PEERS:
+        yield Job(contract=f"quantize/{recipe}", arguments=partial(_arguments, bench, recipe))
     for recipe in _DEQUANTIZED:
         peer = Peer("torchao, compiled", partial(_torchao_dequantizer, recipe))
         yield Job(

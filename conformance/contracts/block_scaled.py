@@ -80,11 +80,6 @@ class BlockScaled(Contract):
         return fields
 
     @property
-    def rule(self) -> Recipe:
-        """Another name for `recipe`."""
-        return self.recipe
-
-    @property
     def grain(self) -> tuple[int, int]:
         block = self.recipe.block
         cell = [1, 1]

@@ -145,7 +145,7 @@ def _quantizing(contract: Quantizing, sources: Path, given: Tensors) -> tuple[to
     quantizer = contract.quantizer
     outputs = to_recipe(
         _rows(contract.step, given, _arithmetic(contract)),
-        quantizer.rule,
+        quantizer.recipe,
         None if quantizer.computed else given.get(str(quantizer.given_scale), 1.0),
         random_bits=given.get("random_bits"),
         random_width=quantizer.random_width or 1,

@@ -36,11 +36,11 @@ def quantizer(contract: Quantize, sources: Path) -> Callable[..., Any] | None:
         given = contract.by_name(arguments)
         x = given["x"]
         computed = (
-            [device.tensor_scale(x, contract.rule, sources=sources)] if contract.computed else []
+            [device.tensor_scale(x, contract.recipe, sources=sources)] if contract.computed else []
         )
         outputs = device.quantize(
             x,
-            contract.rule,
+            contract.recipe,
             computed[0] if computed else given.get(str(contract.given_scale), 1.0),
             random_bits=given.get("random_bits"),
             random_width=contract.random_width or 1,
@@ -59,7 +59,7 @@ def dequantizer(contract: Dequantize, sources: Path) -> Callable[..., Any]:
         return device.dequantize(
             given["codes"],
             given.get("scales"),
-            contract.rule,
+            contract.recipe,
             given.get(str(contract.recipe.decoder_argument)),
             zero_points=given.get("zero_points"),
             code_layout=contract.code_layout,

@@ -1,104 +1,40 @@
-// Values to codes: the chip's instruction where it has one, integer arithmetic elsewhere.
+// Values to codes: the chip's instruction where it has one, and the shortest way round elsewhere.
 #pragma once
 
-#include "formats.cuh"
-
-enum class Rounding {
-  nearest_even, ties_away, ties_toward_zero, toward_zero, up, down, stochastic
-};
-
-// A value as significand * 2**(exponent - 55), with the leading one at bit 55 unless it is zero.
-struct Unpacked {
-  uint64 significand;
-  int exponent;
-  bool negative, infinite, nan;
-};
-
-template <int kMantissa, int kExponent>
-BITPARITY_INLINE Unpacked unpack_ieee(uint64 bits) {
-  constexpr int kTop = (1 << kExponent) - 1;
-  const int field = int(bits >> kMantissa) & kTop;
-  const uint64 fraction = bits & ((1ull << kMantissa) - 1);
-  Unpacked value{(fraction | uint64(field != 0) << kMantissa) << (55 - kMantissa),
-                 max(field, 1) - kTop / 2, bool(bits >> (kMantissa + kExponent)),
-                 field == kTop && !fraction, field == kTop && fraction};
-  if (field == 0 && fraction) {
-    const int leading_zeros = __clzll(value.significand) - 8;
-    value.significand <<= leading_zeros;
-    value.exponent -= leading_zeros;
-  }
-  return value;
-}
-
-BITPARITY_INLINE Unpacked unpack(float x) { return unpack_ieee<23, 8>(__float_as_uint(x)); }
-BITPARITY_INLINE Unpacked unpack(double x) { return unpack_ieee<52, 11>(__double_as_longlong(x)); }
-
-// What to add below the last kept bit, in 2**-32 of a step, so that truncating rounds.
-BITPARITY_INLINE uint32 rounding_increment(Rounding rounding, bool odd, bool negative,
-                                           uint32 dither) {
-  constexpr uint32 kHalf = 0x80000000u, kAlmostOne = 0xFFFFFFFFu;
-  switch (rounding) {
-    case Rounding::nearest_even: return kHalf - 1 + odd;
-    case Rounding::ties_away: return kHalf;
-    case Rounding::ties_toward_zero: return kHalf - 1;
-    case Rounding::up: return negative ? 0 : kAlmostOne;
-    case Rounding::down: return negative ? kAlmostOne : 0;
-    case Rounding::stochastic: return dither;
-    default: return 0;
-  }
-}
-
-template <class F>
-BITPARITY_INLINE uint32 with_sign(const F& f, uint32 magnitude, bool negative) {
-  const bool drops_sign = f.specials == Specials::fnuz && magnitude == 0;
-  return magnitude | (negative && !drops_sign ? f.sign_bit : 0);
-}
-
-// `dither` is a fraction of a step in 32 bits, whose lowest bit must be clear.
-template <class F>
-BITPARITY_INLINE uint32 encode_in_software(const F& f, Rounding rounding, bool saturate, Unpacked x,
-                                           uint32 dither) {
-  const bool is_integer = f.kind == Kind::integer;
-  if (x.nan) return is_integer ? 0 : f.nan;
-  const bool negative = x.negative && f.kind != Kind::exponent;
-
-  // The exponent at which the target holds this value. Anything larger overflows all the same.
-  const int exponent = min(x.exponent, f.highest_exponent + 2);
-  const int held_at = is_integer ? 0 : max(exponent, f.lowest_exponent);
-  const int shift = min(23 - f.mantissa + held_at - exponent, 63);
-  uint64 steps = x.significand >> shift;  // 32 bits of fraction
-  steps |= (steps << shift) != x.significand;
-  steps += rounding_increment(rounding, steps >> 32 & 1, negative, dither);
-  const uint32 kept = steps >> 32;
-
-  if (is_integer) {
-    return negative ? -min(kept, f.sign_bit) : min(kept, f.largest);
-  } else {
-    uint64 magnitude = kept ? (uint64(held_at - f.lowest_exponent) << f.mantissa) + kept : 0;
-    if (f.kind == Kind::exponent && magnitude) magnitude -= 1;
-    if (magnitude > f.largest || x.infinite) {
-      const bool inward = rounding != Rounding::stochastic &&
-                          rounding_increment(rounding, false, negative, 0) == 0;
-      magnitude = f.largest + !(saturate || (inward && !x.infinite));
-    }
-    return with_sign(f, magnitude, negative);
-  }
-}
+#include "software_encode.cuh"
 
 // A narrow float's code, ties to even, for formats that a chip may have no instruction for.
 // Adding a power of two whose last place is the target's step makes the adder do the rounding.
+// Only the lowest byte of the result counts.
 template <class F, bool kSaturate>
 BITPARITY_INLINE uint32 encode_by_addition(float x) {
+  constexpr bool kFnuz = F::specials == Specials::fnuz;
+  static_assert(kFnuz || kSaturate, "only fnuz has its overflow code next above the largest");
   constexpr int kDropped = 23 - F::mantissa;
-  const float v = fminf(fabsf(x), decode_in_software(F{}, F::largest) * (kSaturate ? 1 : 2));
-  const uint32 lowest = __float_as_uint(power_of_two(F::lowest_exponent));
-  const uint32 binade = __float_as_uint(fmaxf(v, __uint_as_float(lowest))) & 0x7F800000u;
+  const float limit = kSaturate ? largest_value<F>() : power_of_two(F::highest_exponent + 1);
+  const float v = fminf(fabsf(x), limit);
+  const uint32 binade = binade_of<F>(v), lowest = binade_of<F>(0);
   const float sum = __fmaf_rn(__uint_as_float(binade), power_of_two(kDropped), v);
-  uint32 magnitude = (__float_as_uint(sum) + ((binade - lowest) >> kDropped)) & 0xFFFF;
-  if (!kSaturate) magnitude = min(magnitude, F::largest + 1);
-  const uint32 code = with_sign(F{}, magnitude, __float_as_int(x) < 0);
-  // NaN has overflowed, and unless that saturates, fnuz has one code for both.
-  return (kSaturate || F::specials != Specials::fnuz) && is_nan(x) ? F::nan : code;
+  const uint32 magnitude = __float_as_uint(sum) + ((binade - lowest) >> kDropped);
+  // Neither test holds for NaN, which has become the limit.
+  const bool negative = kFnuz ? x < -power_of_two(F::lowest_exponent - F::mantissa - 1)
+                              : __float_as_int(x) <= int(0xFF800000u);
+  if (kFnuz && kSaturate && is_nan(x)) return F::nan;
+  return negative ? magnitude | F::sign_bit : magnitude;
+}
+
+// The nearest level of a table format. NaN gives the highest.
+// Buckets divide the range evenly from the top down, and each knows where to start bisecting.
+template <class F>
+BITPARITY_INLINE uint32 encode_by_search(float x) {
+  const float depth = __saturatef(__fmaf_rn(x, -0.5f / largest_value<F>(), 0.5f));
+  // The bits of a subnormal are a whole number of its steps.
+  uint32 below = F::first_level(__float_as_uint(__fmul_rn(depth, F::last_bucket * 0x1p-149f)));
+#pragma unroll
+  for (int step = F::levels_in_reach / 2; step; step /= 2) {
+    below += step * !(x <= F::threshold(below + step - 1));
+  }
+  return F::rising_code(below);
 }
 
 constexpr uint32 kTwoTo23Bits = 0x4B000000u;
@@ -141,6 +77,11 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
   };
   if constexpr (same<F, FP32> && same<Real, float>) {
     return side_by_side(__float_as_uint(low), __float_as_uint(high));
+  } else if constexpr (F::kind == Kind::table) {
+    return side_by_side(encode_by_search<F>(low), encode_by_search<F>(high));
+  } else if constexpr (same<Real, float> && !kNearest && has_normal_steps<F>) {
+    return encode_pair<F, Rounding::nearest_even, kSaturate>(
+        prerounded<F, kRounding>(low, low_dither), prerounded<F, kRounding>(high, high_dither));
   }
 #if BITPARITY_HAS_16_BIT_PAIRS
   else if constexpr (kNearest && !kSaturate && same<F, FP16>) return cvt_to_fp16x2(low, high);
@@ -171,6 +112,13 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
   } else if constexpr (kNearest && kByAddition) {
     return side_by_side(encode_by_addition<F, kSaturate>(low),
                         encode_by_addition<F, kSaturate>(high));
+  } else if constexpr (kNearest && F::kind == Kind::integer && !F::is_signed) {
+    // Adding rounds too, and conversions to integer are slow. `fmaxf` takes NaN to zero.
+    const auto code = [](float x) {
+      const float held = fminf(fmaxf(x, 0.0f), largest_value<F>());
+      return __float_as_uint(__fmaf_rn(held, power_of_two(F::mantissa), 0x1p23f));
+    };
+    return side_by_side(code(low), code(high));
   } else if constexpr (kNearest && F::kind == Kind::integer) {
     const auto code = [](float x) {
       const int steps = __float2int_rn(__fmul_rn(x, power_of_two(F::mantissa)));

@@ -20,7 +20,8 @@ __device__ constexpr uint32 magnitude_mask_of(int bits, bool is_signed) {
   return uint32((1ull << (bits - is_signed)) - 1);
 }
 
-__device__ constexpr uint32 largest_code_of(uint32 magnitude_mask, int mantissa, Specials specials) {
+__device__ constexpr uint32 largest_code_of(uint32 magnitude_mask, int mantissa,
+                                            Specials specials) {
   return magnitude_mask - (specials == Specials::ieee ? 1u << mantissa : specials == Specials::fn);
 }
 
@@ -29,6 +30,7 @@ __device__ constexpr int highest_exponent_of(Kind kind, int magnitude_bits, int 
   return kind == Kind::integer ? magnitude_bits - 1 - mantissa : int(largest >> mantissa) - bias;
 }
 
+// A table format derives from this, and adds the tables that declarations.py writes.
 template <Kind kKind, int kBits, int kMantissa, int kBias, bool kSigned, Specials kSpecials>
 struct Format {
   static constexpr Kind kind = kKind;
@@ -109,10 +111,18 @@ BITPARITY_INLINE auto decode(typename F::Code code) {
   else if constexpr (same<F, E2M3>) return cvt_from_fp16(cvt_from_e2m3x2(code));
   else if constexpr (same<F, E3M2>) return cvt_from_fp16(cvt_from_e3m2x2(code));
 #endif
+  else if constexpr (F::kind == Kind::table) return F::value(code & F::largest);
   else return decode_in_software(F{}, code);
 }
 
 template <class F>
 BITPARITY_INLINE float largest_value() {
-  return decode_in_software(F{}, F::largest);
+  if constexpr (F::kind == Kind::table) return F::value(F::rising_code(F::largest));
+  else return decode_in_software(F{}, F::largest);
+}
+
+// The bits of the power of two that sets F's step at x.
+template <class F>
+BITPARITY_INLINE uint32 binade_of(float x) {
+  return __float_as_uint(fmaxf(fabsf(x), power_of_two(F::lowest_exponent))) & 0x7F800000u;
 }

@@ -75,7 +75,8 @@ struct ScaleMatrix {
     const uint64 beside = rows * extra_columns, each = layout.size() - rows * columns;
     const uint64 stride = uint64(gridDim.x) * blockDim.x;
 #pragma unroll 1
-    for (uint64 i = uint64(blockIdx.x) * blockDim.x + threadIdx.x; i < experts * each; i += stride) {
+    for (uint64 i = uint64(blockIdx.x) * blockDim.x + threadIdx.x; i < experts * each;
+         i += stride) {
       const uint64 at = i % each;
       const bool below = at >= beside;
       const uint64 width = below ? layout.padded[1] : extra_columns, n = below ? at - beside : at;

@@ -78,7 +78,8 @@ __global__ void __launch_bounds__(kThreads) multiply(
     for (int i = 0; i < kEach; ++i) {
       const int64 row = min(top + down + i, rows - 1), column = min(left + across + i, columns - 1);
       a_scale[i] = decode<AScale>(a_scales[of_a.offset(expert, row, first_k / block)]);
-      b_scale[i] = decode<BScale>(b_scales[of_b.offset(expert, column / b_block_rows, first_k / block)]);
+      b_scale[i] =
+          decode<BScale>(b_scales[of_b.offset(expert, column / b_block_rows, first_k / block)]);
     }
     for (int i = 0; i < kEach; ++i) {
       for (int j = 0; j < kEach; ++j) {
@@ -114,7 +115,8 @@ __global__ void __launch_bounds__(kThreads) finish(
   if (at < count && (!row_counts || row < row_counts[expert])) {
     const float scale = __fmul_rn(a_scale ? a_scale[a_stride ? row : expert] : 1.0f,
                                   b_scale ? b_scale[b_stride ? column : expert] : 1.0f);
-    y = __fmaf_rn(float(sums[at]), scale, bias ? decode<Side>(bias[expert * columns + column]) : 0.0f);
+    y = __fmaf_rn(float(sums[at]), scale,
+                  bias ? decode<Side>(bias[expert * columns + column]) : 0.0f);
     if (c) y = __fadd_rn(y, decode<D>(c[at]));
     if constexpr (kActivation == Activation::dgelu) {
       y = __fmul_rn(y, dgelu<kMath>(decode<Side>(pre_activation[at])));
@@ -138,7 +140,9 @@ __global__ void __launch_bounds__(kThreads) sum_rows(
   const int64 row = piece_index();
   if (row >= rows) return;
   decltype(element<F>(codes, 0)) sum = 0;
-  for (int64 k = 0; k < depth; ++k) sum += element<F>(codes, k_first ? k * rows + row : row * depth + k);
+  for (int64 k = 0; k < depth; ++k) {
+    sum += element<F>(codes, k_first ? k * rows + row : row * depth + k);
+  }
   const float scaled = scale ? __fmul_rn(float(sum), scale[row * scale_stride]) : float(sum);
   sums[row] = encode<Side, Rounding::nearest_even, false>(scaled);
 }

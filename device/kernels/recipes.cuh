@@ -21,6 +21,7 @@ BITPARITY_INLINE float max(float a, float b) { return fmaxf(a, b); }
 BITPARITY_INLINE float clamp(float x, float least, float most) {
   return x < least ? least : x > most ? most : x;
 }
+BITPARITY_INLINE float select(bool which, float a, float b) { return which ? a : b; }
 BITPARITY_INLINE float floor(float x) { return floorf(x); }
 BITPARITY_INLINE float ceil(float x) { return ceilf(x); }
 BITPARITY_INLINE float round(float x) { return rintf(x); }
@@ -99,6 +100,12 @@ BITPARITY_INLINE int mx_exponent(ScaleRule rule, const Element& element, float a
   return int((bits + carry) >> 23) - (lifted ? 129 : 127) - element.highest_exponent;
 }
 
+// Whether a block with this amax gets zero codes.
+template <class Recipe>
+BITPARITY_INLINE bool is_poisoned(float amax) {
+  return Recipe::nonfinite == Nonfinite::poison && !is_finite_magnitude(amax);
+}
+
 // Turns the block's statistics in `v` into its scale, and returns the code to store.
 template <class Recipe>
 BITPARITY_INLINE typename Recipe::Scale::Code choose_scale(Variables& v) {
@@ -145,14 +152,6 @@ BITPARITY_INLINE typename Recipe::ZeroPoint::Code choose_zero_point(Variables& v
 BITPARITY_INLINE float without_underflow(float scaled, float x, Rounding rounding) {
   const bool directed = rounding == Rounding::up || rounding == Rounding::down;
   return directed && scaled == 0 && x != 0 ? __uint_as_float(__float_as_uint(scaled) | 1) : scaled;
-}
-
-// The value that is rounded to the element format.
-template <class Recipe>
-BITPARITY_INLINE float scaled_element(Variables v, float x) {
-  v.x = x;
-  const float scaled = Recipe::scaled(v);
-  return Recipe::exact ? without_underflow(scaled, x, Recipe::rounding) : scaled;
 }
 
 template <class Recipe, class Output>

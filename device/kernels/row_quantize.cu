@@ -2,7 +2,6 @@
 // The outputs are those of quantize.cu for one expert. Launch one block for each row.
 #include "elements.cuh"
 #include "layouts.cuh"
-#include "recipes.cuh"
 #include "rows.cuh"
 
 template <class Row, class Rounds, class Recipe, class ScaleLayout, bool kNibbles>
@@ -34,13 +33,9 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
     return v;
   };
   const auto store = [&](int column, const Values& values, const Variables& v, float amax) {
-    Values scaled;
-#pragma unroll
-    for (int i = 0; i < kPiece; ++i) {
-      scaled[i] = scaled_element<Recipe>(v, Rounds::result(values[i]));
-    }
-    auto encoded = encode_elements<Recipe, kNibbles>(scaled);
-    if (Recipe::nonfinite == Nonfinite::poison && !is_finite_magnitude(amax)) encoded = {};
+    auto encoded = quantize_piece<Recipe, kNibbles, kPiece>(
+        [&](int i) { return with_x(v, Rounds::result(values[i])); });
+    if (is_poisoned<Recipe>(amax)) encoded = {};
     store_run(codes + (blockIdx.x * columns + column) / kPerByte,
               row.in.count_from(column) / kPerByte, row.in.aligned, encoded);
   };

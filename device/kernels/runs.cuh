@@ -72,10 +72,10 @@ BITPARITY_INLINE float across_warp(float value, Merge merge) {
 }
 
 // Merges each of `values` over the block's whole warps, and gives every thread the results.
-// Merging with zero must change nothing, and `shared` must not be used again before a barrier.
+// Merging with `neutral` must change nothing, and `shared` must not be used again before a barrier.
 template <int kValues, class Merge>
 BITPARITY_INLINE void across_block(float (&values)[kValues], float (&shared)[kValues][32],
-                                   int threads, Merge merge) {
+                                   int threads, Merge merge, float neutral = 0.0f) {
   const int lane = threadIdx.x % 32, warps = threads / 32;
 #pragma unroll
   for (int i = 0; i < kValues; ++i) {
@@ -86,6 +86,6 @@ BITPARITY_INLINE void across_block(float (&values)[kValues], float (&shared)[kVa
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < kValues; ++i) {
-    values[i] = across_warp(lane < warps ? shared[i][lane] : 0.0f, merge);
+    values[i] = across_warp(lane < warps ? shared[i][lane] : neutral, merge);
   }
 }

@@ -34,7 +34,8 @@ __global__ void __launch_bounds__(kThreads) tensor_amax(
 
 // Replaces each amax by the scale.
 template <class Recipe>
-__global__ void __launch_bounds__(kThreads) tensor_scale(float* values, int64 experts, int64 count) {
+__global__ void __launch_bounds__(kThreads) tensor_scale(
+    float* values, int64 experts, int64 count) {
   const int64 expert = piece_index();
   if (expert >= experts) return;
   values[expert] = Recipe::tensor_scale(starting_variables<Recipe>(count ? values[expert] : 0));

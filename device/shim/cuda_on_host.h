@@ -165,6 +165,7 @@ inline float __saturatef(float x) { return fminf(fmaxf(x, 0.0f), 1.0f); }
 inline int __float2int_rz(float x) {
   return x != x ? 0 : x >= 0x1p31f ? 0x7FFFFFFF : x <= -0x1p31f ? -0x7FFFFFFF - 1 : int(x);
 }
+inline unsigned __float2uint_rz(float x) { return x >= 0x1p32f ? ~0u : x > 0 ? unsigned(x) : 0; }
 inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
 
 inline unsigned __float_as_uint(float x) { return bitparity_host::same_bits<unsigned>(x); }

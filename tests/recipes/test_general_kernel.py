@@ -21,12 +21,15 @@ CUSTOM = ref.Recipe(name="custom", element="e5m2", scale_format="fp32", block=1,
 
 
 def _mismatches(contract, recipe, dtype):
-    found = 0
+    found, width = 0, contract.random_width or 1
     for case in hard_cases(contract, dtype):
         if not contract.refuses(case.inputs):
-            x, *scale = map(to_torch, case.inputs.values())
-            outputs = device.quantize(x, recipe, *scale, code_layout="row_major")
-            returned = dict(zip(("codes", "scales"), (t.numpy() for t in outputs), strict=True))
+            given = {name: to_torch(array) for name, array in case.inputs.items()}
+            random = {"random_bits": given.pop("random_bits", None), "random_width": width}
+            x, *scale = given.values()
+            outputs = device.quantize(x, recipe, *scale, **random, code_layout="row_major")
+            codes, scales = (output.numpy() for output in outputs)
+            returned = {"codes": codes, "scales": scales.view(recipe.scale_type.code_dtype)}
             found += sum(each.mismatches for each in contract.compare(case.inputs, returned))
     return found
 
@@ -35,7 +38,10 @@ def test_every_hot_recipe_exists():
     assert set(RECIPES) >= HOT_RECIPES
 
 
-@pytest.mark.parametrize("name", ["mxint8.even", "nvfp4.trtllm", "fp4_ue4m3.trtllm_cpu"])
+@pytest.mark.parametrize(
+    "name",
+    ["mxint8.even", "nvfp4.trtllm", "fp4_ue4m3.trtllm_cpu", "nvfp4_stochastic.te", "q4_0.gguf"],
+)
 def test_it_also_runs_the_recipes_of_the_tuned_kernels(name):
     renamed = replace(ref.recipe(name), name="not hot")
     assert _mismatches(get_contract(f"quantize/{name}"), renamed, "float16") == 0
@@ -46,7 +52,7 @@ def test_it_also_runs_the_recipes_of_the_tuned_kernels(name):
 )
 def test_variants_of_a_hot_recipe(changes):
     contract = get_contract("quantize/mxfp4.floor", changes)
-    assert _mismatches(contract, contract.rule, "float32") == 0
+    assert _mismatches(contract, contract.recipe, "float32") == 0
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)

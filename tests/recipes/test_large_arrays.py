@@ -1,5 +1,7 @@
 """The tuned kernels on recipes that reach them only with a large array."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from bitparity.conformance.in_tree import in_tree_kernel
 from bitparity.conformance.settings import Settings
 from bitparity.device import any_recipe, column_blocks, tuned_recipes
 from bitparity.device.targets import get_target
+from bitparity.reference.formats import TABLE_FORMATS
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +31,7 @@ def every_array_is_large(monkeypatch):
         *("quantize/fp8_static.vllm", "dequantize/fp8_static.vllm"),
         *("quantize/int4.awq", "dequantize/int4.awq"),
         *("quantize/q4_1.gguf", "dequantize/q4_1.gguf"),
+        *("quantize/fp4.bnb", "dequantize/fp4.bnb", "quantize/mxfp4.gguf"),
     ],
 )
 def test_hard_values(contract):
@@ -46,6 +50,9 @@ def test_hard_values(contract):
         ("fp8_tensor.te", (3, 9, 4104)),
         ("fp8_128x128.deepgemm", (2, 256, 384)),
         ("mxfp8_e4m3_columns.te", (160, 2056)),
+        (ref.recipe("mxfp8_e4m3.floor", block=(16, 16)), (2, 48, 80)),
+        ("int8.ft", (1096, 136)),
+        (ref.recipe("int4.ft", axis=-2), (3, 640, 8)),
     ],
 )
 def test_each_block_has_its_own_scale(name, shape, monkeypatch):
@@ -53,10 +60,33 @@ def test_each_block_has_its_own_scale(name, shape, monkeypatch):
     monkeypatch.delattr(any_recipe, "dequantize")
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
     expected = ref.quantize(x, name)
-    codes, scales = device.quantize(to_torch(x), name)
+    codes, scales = device.quantize(to_torch(x), name, code_layout="row_major")
     assert_same_bits(codes.numpy(), expected.codes)
     assert_same_bits(scales.numpy(), expected.scales)
-    assert_same_bits(device.dequantize(codes, scales, name).numpy(), ref.dequantize(expected))
+    values = device.dequantize(codes, scales, name, code_layout="row_major")
+    assert_same_bits(values.numpy(), ref.dequantize(expected))
+
+
+def test_the_filling_of_a_row_is_not_its_lowest_value():
+    x = np.random.default_rng(0).uniform(3, 4, (2, 2056)).astype(np.float32) * np.float32(
+        [[1], [-1]]
+    )
+    expected = ref.quantize(x, "int8_asymmetric_row.vllm")
+    outputs = device.quantize(to_torch(x), "int8_asymmetric_row.vllm")
+    for output, name in zip(outputs, ("codes", "scales", "zero_points"), strict=True):
+        assert_same_bits(output.numpy(), getattr(expected, name))
+
+
+@pytest.mark.parametrize("element", TABLE_FORMATS)
+def test_each_side_of_each_threshold_of_a_table(element):
+    recipe = replace(ref.recipe("nf4.bnb_cpu", scale_rule="1"), element=element)
+    thresholds = np.float32(recipe.element_type.thresholds)
+    beside = [np.nextafter(thresholds, np.float32(end)) for end in (-2, 2)]
+    x = np.concatenate([thresholds, *beside, np.linspace(-1.5, 1.5, 3000), [np.inf, -np.inf]])
+    x = np.resize(x.astype(np.float32), (64, 64))
+    assert tuned_recipes.takes(recipe, x.shape)
+    codes, _ = device.quantize(to_torch(x), recipe, code_layout="row_major")
+    assert_same_bits(codes.numpy(), ref.quantize(x, recipe).codes)
 
 
 def test_scales_too_wide_for_a_layouts_fields_are_refused():

@@ -33,7 +33,7 @@ def test_quantizer(name, dtype):
     compared = total = 0
     for case in hard_cases(contract, dtype, peer.checks):
         inputs = {name: peer.sample(array) for name, array in case.inputs.items()}
-        blocking = Blocking.of(contract.rule, inputs["x"].shape)
+        blocking = Blocking.of(contract.recipe, inputs["x"].shape)
         with np.errstate(all="ignore"):
             blocks = blocking.split(inputs["x"].astype(np.float64))
             lost = peer.loses(blocks, ml_dtypes.finfo(inputs["x"].dtype)).reshape(blocking.grid)

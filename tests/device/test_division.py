@@ -1,0 +1,69 @@
+"""Division by a shared divisor gives IEEE's bits wherever it says that it does."""
+
+import numpy as np
+import pytest
+import torch
+
+from bitparity.device.launching import blocks_for, launch
+from bitparity.device.program import KERNEL_FOLDER, Program
+from bitparity.device.targets import get_target
+
+PROGRAM = Program(
+    KERNEL_FOLDER / "quantize.cu",
+    ("divide_each",),
+    """
+    __global__ void divide_each(const float* a, const float* b, float* q, bool* exact, int64 n) {
+      const int64 i = piece_index();
+      if (i >= n) return;
+      SharedDivision divide;
+      q[i] = divide(a[i], b[i]);
+      exact[i] = divide.is_exact();
+    }
+    """,
+)
+
+
+def promised_and_right(a, b):
+    """Where the kernel promises its quotient, after checking each of those."""
+    a, b = (np.float32(each).ravel() for each in np.broadcast_arrays(a, b))
+    operands = [torch.tensor(each, device=get_target().device) for each in (a, b)]
+    quotients = torch.empty_like(operands[0])
+    exact = torch.empty_like(quotients, dtype=torch.bool)
+    launch(PROGRAM, "divide_each", blocks_for(a.size), [*operands, quotients, exact, a.size])
+    promised = exact.cpu().numpy()
+    with np.errstate(under="ignore"):
+        expected = a[promised] / b[promised]
+    assert np.array_equal(quotients.cpu().numpy()[promised].view(np.uint32), expected.view("u4"))
+    return promised
+
+
+@pytest.mark.parametrize("shift", [24, 25])
+def test_the_quotients_nearest_to_a_tie(shift):
+    # a / b misses the tie m / 2**shift by k / (b * 2**shift) where b * m = a * 2**shift + k.
+    b = np.random.default_rng(shift).integers(1 << 23, 1 << 24, (4000, 1)) | 1
+    k = np.arange(-7, 8, 2)
+    m = np.array([[pow(int(each), -1, 1 << shift)] for each in b[:, 0]]) * k % 2**shift | 1 << 24
+    a = (b * m - k) >> shift
+    a = np.where(a <= 1 << 24, a, 0)
+    assert (np.float32(a) * (1 / np.float32(b)) != np.float32(a) / np.float32(b)).mean() > 0.1
+    assert promised_and_right([a, -a], b).all()
+
+
+def test_any_bits():
+    a, b = np.random.default_rng(0).integers(0, 1 << 32, (2, 1 << 19), np.uint32).view(np.float32)
+    assert promised_and_right(a, b).mean() > 0.05
+
+
+def test_quotients_that_just_underflow():
+    steps = np.arange(1, 300)[:, None]
+    b = np.float32(2 * steps).view(np.int32) + np.arange(-3, 4, dtype=np.int32)
+    assert promised_and_right(steps * -(2.0**-149), b.view(np.float32)).any()
+
+
+def test_zeros_keep_their_sign_and_take_no_detour():
+    assert promised_and_right([[0.0], [-0.0]], [1e-10 / 448, 0.1, 3, 1e9]).all()
+
+
+def test_nothing_is_promised_of_special_values():
+    assert not promised_and_right([[1.0], [0.0]], [0, -0.0, -3, np.inf, np.nan, 1e-40]).any()
+    assert not promised_and_right([np.inf, -np.inf, np.nan, 3e38, 1e-40], 0.3).any()
