@@ -113,3 +113,10 @@ def test_each_package_exports_just_what_the_manual_lists():
         module = importlib.import_module(name)
         assert set(getattr(module, "__all__", ())) == listed.get(name, set()), name
         assert all(hasattr(module, each) for each in listed.get(name, ()))
+
+
+def test_no_file_holds_an_unfinished_merge():
+    folders = (*MAY_IMPORT, "docs", "examples", "benchmarks", "tests", "scripts", ".ci")
+    files = [*ROOT.iterdir(), *(path for name in folders for path in (ROOT / name).rglob("*"))]
+    marker = re.compile(rb"^(<{7}|>{7}) ", re.MULTILINE)
+    assert [path for path in files if path.is_file() and marker.search(path.read_bytes())] == []
