@@ -16,11 +16,21 @@ from bitparity.device.tensors import (
     value_type,
 )
 from bitparity.reference.errors import InputError, one_of, whole_number
-from bitparity.reference.formats import ROUNDINGS, get_format
+from bitparity.reference.formats import ROUNDINGS, Format, get_format
 
 _PIECE, _CAST_TURNS = 8, 4
 _DECODED_BYTES, _DECODE_TURNS = 16, 2
 _SCALED_CAST_PIECE, _GELU_PIECE, _SCALED_CAST_TURNS = 8, 16, 4
+
+
+def _plain_format(name: object) -> Format:
+    format = get_format(name)
+    if format.kind == "table":
+        raise InputError(
+            f"format is {format.name!r}, which exists only under a block scale; use quantize or "
+            "dequantize with a recipe that has it."
+        )
+    return format
 
 
 def cast(
@@ -34,7 +44,7 @@ def cast(
     sources: Path = KERNEL_FOLDER,
 ) -> torch.Tensor:
     """One code per element. Stochastic rounding takes int32 `random_bits` of x's shape."""
-    chosen = get_format(format)
+    chosen = _plain_format(format)
     x = dense("x", x)
     input_type = "FP64" if x.dtype == torch.float64 else value_type("x", x.dtype)
     if one_of("rounding", rounding, ROUNDINGS) == "stochastic":
@@ -71,7 +81,7 @@ def decode(
     sources: Path = KERNEL_FOLDER,
 ) -> torch.Tensor:
     """The codes' values, times `scale` in float32 if there is one."""
-    source = get_format(format)
+    source = _plain_format(format)
     codes = dense_items("codes", codes, source.code_dtype.itemsize)
     template = f"decode_codes<{{}}, {format_type(source)}, {_DECODED_BYTES}, {_DECODE_TURNS}>"
     entry = template.format(value_type("out_dtype", out_dtype))

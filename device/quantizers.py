@@ -21,7 +21,14 @@ from bitparity.reference.recipes import recipe as get_recipe
 
 
 def code_layout_for(recipe: Recipe, chosen: str | Layout | None) -> Layout:
-    return get_layout(chosen or ("nibbles" if recipe.element_type.bits == 4 else "row_major"))
+    element = recipe.element_type
+    layout = get_layout(chosen or ("nibbles" if element.bits == 4 else "row_major"))
+    if not layout.holds(element):
+        raise InputError(
+            f"code_layout is {layout.name!r}, which cannot hold {element.name} codes; "
+            "use row_major."
+        )
+    return layout
 
 
 def _packed(array: torch.Tensor, layout: Layout, sources: Path) -> torch.Tensor:

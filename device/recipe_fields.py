@@ -16,11 +16,13 @@ def formats_of(recipe: Recipe) -> dict[str, Format]:
     element = recipe.element_type
     if element.bits > 8:
         raise InputError(f"recipe has {element.name} elements; the kernels take up to 8 bits.")
-    if element.kind == "table" and recipe.rounding not in _NEAREST:
-        raise InputError(
-            f"recipe has rounding={recipe.rounding!r}; the kernels round {element.name} "
-            f"only to nearest."
-        )
+    rounded = {"rounding": element, "scale_rounding": recipe.scale_type}
+    for field, format in rounded.items():
+        if format.kind == "table" and getattr(recipe, field) not in _NEAREST:
+            raise InputError(
+                f"recipe has {field}={getattr(recipe, field)!r}; the kernels round {format.name} "
+                f"only to nearest."
+            )
     zero_point = get_format(recipe.zero_point_format or "uint8")
     return {"Element": element, "Scale": recipe.scale_type, "ZeroPoint": zero_point}
 

@@ -9,8 +9,10 @@ from bitparity.device.declarations import cpp_bool, layout_type, recipe_struct
 from bitparity.device.launching import THREADS, blocks_for, is_large, launch
 from bitparity.device.packing import empty_buffer
 from bitparity.device.program import Program, for_each_type
+from bitparity.device.recipe_fields import formulas_of, scale_rule_of
 from bitparity.device.tensors import VALUE_TYPES, code_dtype, stored_dtype, value_type
 from bitparity.reference.formats import get_format
+from bitparity.reference.formulas import names_in
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.layouts import layout as get_layout
 from bitparity.reference.recipe_record import Recipe
@@ -153,11 +155,10 @@ def quantize_cells(
 ) -> list[torch.Tensor]:
     """For a scale to each row, tile or expert. All outputs are row-major."""
     codes = empty_codes(x, recipe, nibbles=False)
-    scales = None if recipe.static else x.new_empty(grid, dtype=stored_dtype(recipe.scale_type))
-    zero_points = None if scales is None else empty_zero_points(scales, recipe)
+    per_cell = x.new_empty(grid, dtype=stored_dtype(recipe.scale_type))
+    scales, zero_points = None if recipe.static else per_cell, empty_zero_points(per_cell, recipe)
     in_parts = recipe.block == "tensor"
-    needs_amax = not recipe.static or recipe.nonfinite in ("poison", "refuse") or recipe.amax_limit
-    amaxes = _amaxes(x, recipe, sources) if in_parts and needs_amax else None
+    amaxes = _amaxes(x, recipe, sources) if in_parts and _needs_amax(recipe) else None
     held = _HELD_BYTES // (_CELL_PIECE * x.element_size())
     pieces = x.numel() // math.prod(grid) // _CELL_PIECE
     threads = THREADS if in_parts else 32 * -(-pieces // (32 * held))
@@ -171,6 +172,16 @@ def quantize_cells(
         block=threads,
     )
     return [array for array in (codes, scales, zero_points) if array is not None]
+
+
+def _needs_amax(recipe: Recipe) -> bool:
+    formulas = formulas_of(recipe)
+    return (
+        any("amax" in names_in(text or "0") for name, text in formulas.items() if name != "amax")
+        or scale_rule_of(recipe) != "formula"
+        or recipe.nonfinite in ("poison", "refuse")
+        or bool(recipe.amax_limit)
+    )
 
 
 def _amax_program(recipe: Recipe, sources: Path) -> Program:

@@ -140,6 +140,11 @@ class Recipe:
             check_formula("zero_point_rule", self.zero_point_rule, known)
             known.append("zero_point")
             stored.append("zero_point")
+        elif self.zero_point_format is not None:
+            raise InputError(
+                f"zero_point_format is {self.zero_point_format!r}, but there is no "
+                "zero_point_rule; give both or neither."
+            )
         check_formula("factor", self.factor, known)
         check_formula("scaled", self.scaled, [*known, "factor", "x"])
         decodes_with = [

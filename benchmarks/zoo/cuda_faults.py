@@ -121,11 +121,7 @@ FAULTS = [
         "scale rule",
         "rceil-as-ceil",
         "quantize/mxfp4.rceil",
-        (
-            "recipes.cuh",
-            "if (rule == ScaleRule::rceil) {",
-            "if (rule == ScaleRule::rceil) carry = kMantissa; else if (false) {",
-        ),
+        ("recipes.cuh", "~__float_as_uint(element_max) & kMantissa", "kMantissa"),
         "scale_rule=ceil",
     ),
     in_tree(

@@ -132,12 +132,9 @@ __global__ void __launch_bounds__(kThreads) any_quantize(
   if (is_refused(recipe->nonfinite, recipe->amax_limit, v.amax)) atomicOr(refused, 1);
 
   v.amax = recipe->run(Formula::amax, v, input);
-  if (recipe->scale_rule == ScaleRule::formula) {
-    v.raw_scale = recipe->run(Formula::raw_scale, v, input);
-  } else {
-    const int exponent = mx_exponent(recipe->scale_rule, element, v.amax);
-    v.raw_scale = finite && v.amax != 0 ? power_of_two(min(max(exponent, -127), 127)) : v.amax;
-  }
+  v.raw_scale = recipe->scale_rule == ScaleRule::formula
+                    ? recipe->run(Formula::raw_scale, v, input)
+                    : mx_scale(recipe->scale_rule, element.mantissa, v);
   if (recipe->scale_min > 0) v.raw_scale = max_keeping_nan(v.raw_scale, recipe->scale_min);
   if (poisoned) v.raw_scale = quiet_nan();
   const uint32 scale_code = keep(scale, v.raw_scale, recipe->scale_rounding, scales, part);

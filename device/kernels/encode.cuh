@@ -76,7 +76,11 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
     return Code(first) | Unsigned<2 * sizeof(Code)>(Code(second)) << 8 * sizeof(Code);
   };
   if constexpr (same<F, FP32> && same<Real, float>) {
-    return side_by_side(__float_as_uint(low), __float_as_uint(high));
+    const auto code = [](float x) {
+      const uint32 bits = __float_as_uint(x);
+      return bits - (kSaturate && (bits & FP32::magnitude_mask) == FP32::largest + 1);
+    };
+    return side_by_side(code(low), code(high));
   } else if constexpr (F::kind == Kind::table) {
     return side_by_side(encode_by_search<F>(low), encode_by_search<F>(high));
   } else if constexpr (same<Real, float> && !kNearest && has_normal_steps<F>) {

@@ -83,21 +83,23 @@ BITPARITY_INLINE bool is_refused(Nonfinite nonfinite, float amax_limit, float am
          (amax_limit > 0 && amax >= amax_limit);
 }
 
-// The exponent of an MX scale. Each rule is a constant that carries into amax's exponent field
-// exactly when the scale must double.
-template <class Element>
-BITPARITY_INLINE int mx_exponent(ScaleRule rule, const Element& element, float amax) {
+// The exponent of an MX scale, for a normal `amax`. Each rule is a constant that carries into
+// amax's exponent field exactly when the scale must double.
+BITPARITY_INLINE int mx_exponent(ScaleRule rule, int mantissa, float element_max, float amax) {
   constexpr uint32 kMantissa = 0x7FFFFF;
   uint32 carry = 0;
   if (rule == ScaleRule::ceil) carry = kMantissa;
-  if (rule == ScaleRule::rceil) {
-    carry = ~__float_as_uint(decode_in_software(element, element.largest)) & kMantissa;
-  }
-  if (rule == ScaleRule::even) carry = 1u << (22 - element.mantissa);
-  // Only with an emax of 0 can a subnormal amax be above the lowest scale; normalise it then.
-  const bool lifted = element.highest_exponent == 0 && amax < power_of_two(-126);
-  const uint32 bits = __float_as_uint(lifted ? __fmul_rn(amax, 4.0f) : amax);
-  return int((bits + carry) >> 23) - (lifted ? 129 : 127) - element.highest_exponent;
+  if (rule == ScaleRule::rceil) carry = ~__float_as_uint(element_max) & kMantissa;
+  if (rule == ScaleRule::even) carry = 1u << (22 - mantissa);
+  return int((__float_as_uint(amax) + carry) >> 23) - int(__float_as_uint(element_max) >> 23);
+}
+
+// That scale for any `v.amax`, before it is limited to its format. Zero, inf and NaN pass through.
+BITPARITY_INLINE float mx_scale(ScaleRule rule, int mantissa, const Variables& v) {
+  if (!is_finite_magnitude(v.amax) || v.amax == 0) return v.amax;
+  const int lift = v.amax < 0x1p-126f ? 32 : 0;
+  const float normal = __fmul_rn(v.amax, power_of_two(lift));
+  return formula::pow2(min(mx_exponent(rule, mantissa, v.element_max, normal) - lift, 127));
 }
 
 // Whether a block with this amax gets zero codes.
@@ -109,23 +111,23 @@ BITPARITY_INLINE bool is_poisoned(float amax) {
 // Turns the block's statistics in `v` into its scale, and returns the code to store.
 template <class Recipe>
 BITPARITY_INLINE typename Recipe::Scale::Code choose_scale(Variables& v) {
+  using Element = typename Recipe::Element;
   using Scale = typename Recipe::Scale;
   constexpr bool kPoisons = Recipe::nonfinite == Nonfinite::poison;
   const bool finite = is_finite_magnitude(v.amax);
   v.amax = Recipe::amax(v);
-  typename Scale::Code code;
-  if constexpr (Recipe::scale_rule == ScaleRule::formula) {
-    v.raw_scale = Recipe::raw_scale(v);
-  } else {
-    const int exponent = mx_exponent(Recipe::scale_rule, typename Recipe::Element{}, v.amax);
-    code = min(max(exponent + 127, 0), 254);
-    v.raw_scale = finite && v.amax != 0 ? power_of_two(code - 127) : v.amax;
-  }
+  if constexpr (Recipe::scale_rule == ScaleRule::formula) v.raw_scale = Recipe::raw_scale(v);
+  else v.raw_scale = mx_scale(Recipe::scale_rule, Element::mantissa, v);
   if (Recipe::scale_min > 0) v.raw_scale = max_keeping_nan(v.raw_scale, Recipe::scale_min);
   if (kPoisons && !finite) v.raw_scale = quiet_nan();
 
+  typename Scale::Code code;
+  // If elements reach 2, a subnormal amax lands on E8M0's lowest code or below it.
   if constexpr (Recipe::scale_rule != ScaleRule::formula && same<Scale, E8M0> && kPoisons &&
-                Recipe::scale_min == 0) {
+                Recipe::scale_min == 0 && Element::kind != Kind::table &&
+                Element::highest_exponent > 0) {
+    const int exponent = mx_exponent(Recipe::scale_rule, Element::mantissa, v.element_max, v.amax);
+    code = min(max(exponent + 127, 0), 254);
     if (!finite) code = Scale::nan;
   } else {
     code = encode<Scale, Recipe::scale_rounding, Scale::bits <= 8>(v.raw_scale);

@@ -22,6 +22,7 @@ BITS = (np.arange(1 << 16, dtype=np.uint32)[:, None] << 16 | LOW_BITS).ravel()
         ("e5m2fnuz", "ties_away", "nonfinite"),
         ("e2m3", "stochastic", "saturate"),
         ("fp16", "toward_zero", "nonfinite"),
+        ("fp32", "up", "saturate"),
         ("mxint8", "up", "saturate"),
         ("int8", "stochastic", "saturate"),
         ("uint4", "ties_toward_zero", "saturate"),

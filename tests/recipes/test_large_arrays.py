@@ -67,6 +67,27 @@ def test_each_block_has_its_own_scale(name, shape, monkeypatch):
     assert_same_bits(values.numpy(), ref.dequantize(expected))
 
 
+@pytest.mark.parametrize("tuned", [True, False])
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("nf4.bnb_cpu", {"scale_rule": "rceil"}),
+        ("fp8_row.sglang", {"scale_rule": "floor"}),
+        ("fp8_static.vllm", {"scaled": "x / amax"}),
+        ("int8_static.vllm", {"zero_point_rule": "3", "zero_point_format": "int8"}),
+    ],
+)
+def test_unusual_variants_in_every_binade(name, changes, tuned, monkeypatch):
+    monkeypatch.setattr(tuned_recipes, "is_large", lambda _: tuned)
+    recipe = replace(ref.recipe(name), name="variant", **changes)
+    x = np.float32(np.linspace(-1.3, 1, 64) * 2.0 ** np.arange(-149, 127)[:, None])
+    expected = ref.quantize(x, recipe)
+    arrays = expected.codes, None if recipe.static else expected.scales, expected.zero_points
+    outputs = device.quantize(to_torch(x), recipe, code_layout="row_major")
+    for output, array in zip(outputs, (a for a in arrays if a is not None), strict=True):
+        assert_same_bits(output.numpy(), array)
+
+
 def test_the_filling_of_a_row_is_not_its_lowest_value():
     x = np.random.default_rng(0).uniform(3, 4, (2, 2056)).astype(np.float32) * np.float32(
         [[1], [-1]]
