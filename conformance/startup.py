@@ -9,7 +9,7 @@ from contextlib import contextmanager
 def lasting_objects() -> Iterator[None]:
     """Keeps the garbage collector off what is imported inside, now and for good.
 
-    Walking torch's objects, again and again and once more at exit, takes a third of a short run.
+    Walking torch's objects, again and again and once more at exit, takes a quarter of a short run.
     """
     was_enabled = gc.isenabled()
     gc.disable()
