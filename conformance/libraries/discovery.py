@@ -8,6 +8,7 @@ from typing import Any
 
 from bitparity.conformance.api import kernels_of
 from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.startup import lasting_objects
 from bitparity.reference.errors import SetupError, one_of
 
 ENTRY_POINT_GROUP = "bitparity.libraries"
@@ -36,7 +37,9 @@ def library_names() -> list[str]:
 def library_kernels(name: str, device: str) -> list[Kernel]:
     one_of("library", name, library_names())
     try:
-        functions = list(_adapter(name)(device))
+        with lasting_objects():
+            adapter = _adapter(name)
+        functions = list(adapter(device))
     except ImportError as error:
         raise SetupError(
             f"library is {name!r}, which cannot be imported ({error}); pip install {name}."
