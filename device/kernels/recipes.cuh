@@ -116,11 +116,6 @@ BITPARITY_INLINE typename Recipe::Scale::Code choose_scale(Variables& v) {
   constexpr bool kPoisons = Recipe::nonfinite == Nonfinite::poison;
   const bool finite = is_finite_magnitude(v.amax);
   v.amax = Recipe::amax(v);
-  if constexpr (Recipe::scale_rule == ScaleRule::formula) v.raw_scale = Recipe::raw_scale(v);
-  else v.raw_scale = mx_scale(Recipe::scale_rule, Element::mantissa, v);
-  if (Recipe::scale_min > 0) v.raw_scale = max_keeping_nan(v.raw_scale, Recipe::scale_min);
-  if (kPoisons && !finite) v.raw_scale = quiet_nan();
-
   typename Scale::Code code;
   // If elements reach 2, a subnormal amax lands on E8M0's lowest code or below it.
   if constexpr (Recipe::scale_rule != ScaleRule::formula && same<Scale, E8M0> && kPoisons &&
@@ -128,8 +123,13 @@ BITPARITY_INLINE typename Recipe::Scale::Code choose_scale(Variables& v) {
                 Element::highest_exponent > 0) {
     const int exponent = mx_exponent(Recipe::scale_rule, Element::mantissa, v.element_max, v.amax);
     code = min(max(exponent + 127, 0), 254);
-    if (!finite) code = Scale::nan;
+    v.raw_scale = finite && v.amax != 0 ? power_of_two(code - 127) : v.amax;
+    if (!finite) v.raw_scale = quiet_nan(), code = Scale::nan;
   } else {
+    if constexpr (Recipe::scale_rule == ScaleRule::formula) v.raw_scale = Recipe::raw_scale(v);
+    else v.raw_scale = mx_scale(Recipe::scale_rule, Element::mantissa, v);
+    if (Recipe::scale_min > 0) v.raw_scale = max_keeping_nan(v.raw_scale, Recipe::scale_min);
+    if (kPoisons && !finite) v.raw_scale = quiet_nan();
     code = encode<Scale, Recipe::scale_rounding, Scale::bits <= 8>(v.raw_scale);
   }
   v.scale = decode<Scale>(code);
