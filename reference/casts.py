@@ -10,6 +10,9 @@ from bitparity.reference.errors import InputError, one_of, whole_number
 from bitparity.reference.formats import OVERFLOWS, ROUNDINGS, Format, get_format
 from bitparity.reference.rounding import round_to_codes
 
+# With their indices, these fit a cache of 1 MB.
+_LOOKUPS_AT_ONCE = 1 << 15
+
 
 def encode(
     x: ArrayLike,
@@ -113,14 +116,15 @@ def encode_chunk(
         with np.errstate(invalid="ignore"):
             out[...] = round_to_codes(x.astype(np.float64), format, rounding, overflow, dither)
         return out
-    bits = bits_of(x.astype(np.float32, copy=False))
-    index = bits & np.uint32(0x7FFF)
-    index += np.uint32(0x7FFF)
-    index |= bits
-    index >>= np.uint32(15)
-    # Every index is in range. Converting it here and skipping the check is the fastest lookup.
     table = _codes_of_float32_classes(format, rounding, overflow)
-    table.take(index.astype(np.intp), out=out, mode="wrap")
+    bits, codes = bits_of(x.astype(np.float32, copy=False)).reshape(-1), out.reshape(-1)
+    for part in chunks(bits.size, elements=_LOOKUPS_AT_ONCE):
+        index = bits[part] & np.uint32(0x7FFF)
+        index += np.uint32(0x7FFF)
+        index |= bits[part]
+        index >>= np.uint32(15)
+        # Every index is in range. Converting it here and skipping the check is the fastest lookup.
+        table.take(index.astype(np.intp), out=codes[part], mode="clip")
     return out
 
 
