@@ -77,7 +77,11 @@ class Te:
         return self._with_dbias(v, dy, scale, amax)
 
     def gelu(self, x: Tensor, scale: Tensor, amax: Tensor) -> Tensors:
-        return self.tail(F.gelu(x.float(), approximate=self.approximate), x, scale, amax)
+        v = x.float()
+        if self.approximate == "tanh":
+            return self.tail(F.gelu(v, approximate="tanh"), x, scale, amax)
+        # On some processors torch's own overflows near 3e38, which would be a second fault.
+        return self.tail(0.5 * v * (1 + torch.erf(v * 0.5**0.5)), x, scale, amax)
 
     def _layernorm(self, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensors:
         mu, variance = self.moments(x.float())

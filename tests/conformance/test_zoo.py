@@ -29,6 +29,11 @@ def test_a_planted_fault_is_caught_and_named(fault):
     assert fault.score(verdict) in wanted, str(verdict)
 
 
+def test_erf_is_the_only_fault_of_its_kernel_up_to_the_largest_float():
+    (fault,) = (each for each in FAULTS if each.name == "erf-for-tanh")
+    assert causes_in(fault.check(only="boundaries")) == {"erf-gelu"}
+
+
 @pytest.mark.parametrize("specimen", CORRECT, ids=lambda specimen: specimen.name)
 def test_a_correct_kernel_raises_no_alarm_under_20_seeds(specimen):
     # Without tensors, `values` is the only check that the seed reaches.
