@@ -5,7 +5,7 @@ from bitparity.conformance.contracts.scale_rules import SCALE_RULES
 from bitparity.conformance.contracts.wording import format_facts
 from bitparity.reference.accumulations import ACCUMULATIONS, Accumulation
 from bitparity.reference.containers import CONTAINERS
-from bitparity.reference.formats import FORMATS, TABLE_FORMATS
+from bitparity.reference.formats import ALL_FORMATS
 from bitparity.reference.layout_record import ROLES, Layout
 from bitparity.reference.layouts import LAYOUTS
 from bitparity.reference.recipe_record import Recipe
@@ -89,7 +89,7 @@ def _accumulations(name: str, by_kind: dict[str, Accumulation]) -> list[Row]:
 def catalogue() -> str:
     formats: list[Row] = [
         (f"`{name}`", entry.bits, format_facts(entry).partition(": ")[2], entry.source)
-        for name, entry in (FORMATS | TABLE_FORMATS).items()
+        for name, entry in ALL_FORMATS.items()
     ]
     containers: list[Row] = [
         (f"`{name}`", entry.summary, entry.block, entry.block_bytes, entry.evidence)

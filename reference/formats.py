@@ -200,9 +200,10 @@ TABLE_FORMATS: dict[str, Format] = {
     )
 }
 
+ALL_FORMATS = FORMATS | TABLE_FORMATS
+
 _BY_ANY_NAME = {
-    **FORMATS,
-    **TABLE_FORMATS,
+    **ALL_FORMATS,
     **{entry.dtype_name: entry for entry in FORMATS.values() if entry.dtype_name},
     "float4_e2m1fn_x2": FORMATS["e2m1"],
     "half": FORMATS["fp16"],

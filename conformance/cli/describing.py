@@ -12,7 +12,7 @@ from bitparity.conformance.key_values import parse_keywords
 from bitparity.reference.accumulations import ACCUMULATIONS
 from bitparity.reference.containers import CONTAINERS
 from bitparity.reference.errors import one_of
-from bitparity.reference.formats import FORMATS, TABLE_FORMATS
+from bitparity.reference.formats import ALL_FORMATS, FORMATS
 from bitparity.reference.layouts import LAYOUTS
 from bitparity.reference.recipes import RECIPES
 from bitparity.reports.text import options_text, printable
@@ -20,7 +20,6 @@ from bitparity.reports.text import options_text, printable
 Rows = list[tuple[str, ...]]
 
 _WIDTH = 100
-_FORMATS = FORMATS | TABLE_FORMATS
 
 
 def _checks() -> Rows:
@@ -36,7 +35,9 @@ def _libraries() -> Rows:
 
 
 _TABLES: dict[str, Callable[[], Rows]] = {
-    "formats": lambda: [tuple(format_facts(entry).split(": ", 1)) for entry in _FORMATS.values()],
+    "formats": lambda: [
+        tuple(format_facts(entry).split(": ", 1)) for entry in ALL_FORMATS.values()
+    ],
     "recipes": lambda: [
         (name, f"{entry.element} under {entry.scale_format}, block {entry.block}", entry.evidence)
         for name, entry in RECIPES.items()
@@ -70,8 +71,8 @@ def _columns(rows: Rows) -> str:
 
 def explanation(name: str, keywords: Sequence[str]) -> str:
     """The bare name of a recipe, layout, format or accumulation stands for its first contract."""
-    if name in _FORMATS and f"cast/{name}" not in contract_names():
-        return f"{format_facts(_FORMATS[name])}\nSource: {_FORMATS[name].source}"
+    if name in ALL_FORMATS and f"cast/{name}" not in contract_names():
+        return f"{format_facts(ALL_FORMATS[name])}\nSource: {ALL_FORMATS[name].source}"
     for family, table in (
         ("quantize", RECIPES),
         ("pack", LAYOUTS),
