@@ -50,6 +50,7 @@ KERNELS = {
     "weight_only_mma warp_twins": (*_WEIGHT_ONLY, "tensor_cores/test_probe.py"),
     "probe": ("tensor_cores/test_probe.py",),
     "statistics": ("^stats/", "statistics"),
+    "extremes": ("^stats/", "quantize/(int4.gptq|fp8_128x1.deepgemm)", _LARGE),
 }
 
 _CODES = ("reference/test_casts.py", "reference/test_quantize.py")

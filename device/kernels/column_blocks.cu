@@ -5,6 +5,7 @@
 //   amaxes                like the scales, if Recipe::block is 0: a block is then a whole column
 //                         of `block_rows`, and no tile holds parts of two
 #include "elements.cuh"
+#include "extremes.cuh"
 
 constexpr int kPiece = 8, kHeldRows = 8, kDecodedRows = 4;
 constexpr int kTileColumns = 128, kAcross = kTileColumns / kPiece, kBands = kThreads / kAcross;
@@ -60,7 +61,8 @@ __global__ void __launch_bounds__(kThreads, resident_tiles<Input, Recipe>) quant
   constexpr bool kWhole = Recipe::block == 0;
   static_assert(!(kWhole && Recipe::uses_extremes), "tiles share only their amax");
   constexpr int kBandsInBlock = kWhole ? kBands : Recipe::block / kHeldRows;
-  // Each band's amax, lowest and highest; then each block's scale, factor and zero point.
+  constexpr Extreme kHighest = skips_nan<Recipe> ? Extreme::highest : Extreme::highest_or_nan;
+  // Each band's lowest and highest; then each block's scale, factor and zero point.
   __shared__ Piece<uint32, kPiece> shared[3][kBands][kAcross];
   const auto at = [&](int which, int band, int column) -> uint32& {
     return shared[which][band][column / kPiece].words[column % kPiece];
@@ -77,19 +79,12 @@ __global__ void __launch_bounds__(kThreads, resident_tiles<Input, Recipe>) quant
 #pragma unroll
   for (int row = 0; row < kHeldRows; ++row) held[row] = x[inside ? first + row * pieces_across : 0];
   if constexpr (!kWhole) {
+    const auto lowest = extreme_piece<Input, Extreme::lowest>(held);
+    const auto highest = extreme_piece<Input, kHighest>(held);
 #pragma unroll
     for (int i = 0; i < kPiece; ++i) {
-      float amax = empty_amax<Recipe>(), lowest = quiet_nan(), highest = quiet_nan();
-#pragma unroll
-      for (int row = 0; row < kHeldRows; ++row) {
-        const float value = decode<Input>(held[row][i]);
-        amax = widen_amax<Recipe>(amax, value);
-        lowest = fminf(lowest, value);
-        highest = fmaxf(highest, value);
-      }
-      shared[0][band][along].words[i] = __float_as_uint(amax);
-      if (Recipe::uses_extremes) shared[1][band][along].words[i] = __float_as_uint(lowest);
-      if (Recipe::uses_extremes) shared[2][band][along].words[i] = __float_as_uint(highest);
+      shared[0][band][along].words[i] = __float_as_uint(decode<Input>(lowest[i]));
+      shared[1][band][along].words[i] = __float_as_uint(decode<Input>(highest[i]));
     }
     __syncthreads();
   }
@@ -103,15 +98,19 @@ __global__ void __launch_bounds__(kThreads, resident_tiles<Input, Recipe>) quant
     const int64 height = kWhole ? block_rows : Recipe::block;
     const int64 index = (row / height * pieces_across + left) * kPiece + column;
     Variables v = start;
-    v.amax = kWhole ? amaxes[index] : empty_amax<Recipe>();
-    v.lowest = v.highest = quiet_nan();
+    if constexpr (kWhole) {
+      v.amax = amaxes[index];
+    } else {
+      v.lowest = __uint_as_float(at(0, own, column));
+      v.highest = __uint_as_float(at(1, own, column));
 #pragma unroll
-    for (int n = 0; n < (kWhole ? 0 : kBandsInBlock); ++n) {
-      v.amax = widen_amax<Recipe>(v.amax, __uint_as_float(at(0, own + n, column)));
-      v.lowest = fminf(v.lowest, __uint_as_float(at(1, own + n, column)));
-      v.highest = fmaxf(v.highest, __uint_as_float(at(2, own + n, column)));
+      for (int n = 1; n < kBandsInBlock; ++n) {
+        v.lowest = fminf(v.lowest, __uint_as_float(at(0, own + n, column)));
+        v.highest = extreme<kHighest>(v.highest, __uint_as_float(at(1, own + n, column)));
+      }
+      v.amax = widen_amax<Recipe>(widen_amax<Recipe>(empty_amax<Recipe>(), v.lowest), v.highest);
+      if (is_nan(v.amax)) v.lowest = quiet_nan();
     }
-    if (is_nan(v.amax)) v.lowest = v.highest = quiet_nan();
     const auto scale_code = choose_scale<Recipe>(v);
     const auto zero_point_code = choose_zero_point<Recipe>(v);
     if (!kWhole || row % height == 0) {

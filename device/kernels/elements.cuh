@@ -39,16 +39,26 @@ BITPARITY_INLINE auto encode_elements(float (&scaled)[kPiece], Dither dither) {
       codes.put(i, Recipe::negative_zero ? word : word & (nonzero | 0x77777777u));
     }
   } else {
-#pragma unroll
-    for (int i = 0; i < kPiece; i += 2) {
+    const auto pair_of = [&](int low, int high) {
       uint16 pair = encode_pair<Element, Recipe::rounding, Recipe::saturate>(
-          scaled[i], scaled[i + 1], dither(i), dither(i + 1));
+          scaled[low], scaled[high], dither(low), dither(high));
       if (!Recipe::negative_zero) {
         if ((pair & 0xFF) == Element::sign_bit) pair &= 0xFF00;
         if (pair >> 8 == Element::sign_bit) pair &= 0x00FF;
       }
-      if constexpr (kNibbles) codes.put(i / 2, uint8((pair & 0x0F) | (pair >> 4 & 0xF0)));
-      else codes.put(i / 2, pair);
+      return pair;
+    };
+    if constexpr (kNibbles) {
+      const auto every_other = [&](int first) {
+        return pair_of(first, first + 2) | uint32(pair_of(first + 4, first + 6)) << 16;
+      };
+#pragma unroll
+      for (int i = 0; i < kPiece; i += 8) {
+        codes.put(i / 8, (every_other(i) & 0x0F0F0F0Fu) | (every_other(i + 1) << 4 & 0xF0F0F0F0u));
+      }
+    } else {
+#pragma unroll
+      for (int i = 0; i < kPiece; i += 2) codes.put(i / 2, pair_of(i, i + 1));
     }
   }
   return codes;

@@ -72,7 +72,9 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
   constexpr bool kNearest = same<Real, float> && kRounding == Rounding::nearest_even;
   constexpr bool kByAddition =
       same<F, E2M3> || same<F, E3M2> || same<F, E4M3Fnuz> || same<F, E5M2Fnuz>;
-  const auto side_by_side = [](uint32 first, uint32 second) {
+  const auto side_by_side = [](uint32 first, uint32 second) -> Unsigned<2 * sizeof(Code)> {
+    // Left to the compiler, each byte is masked first.
+    if (sizeof(Code) == 1) return __byte_perm(first, second, 0x40);
     return Code(first) | Unsigned<2 * sizeof(Code)>(Code(second)) << 8 * sizeof(Code);
   };
   if constexpr (same<F, FP32> && same<Real, float>) {

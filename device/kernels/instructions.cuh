@@ -97,6 +97,13 @@ BITPARITY_INLINE float max_keeping_nan(float a, float b) {
     return halves;                                                                   \
   }
 
+#define BITPARITY_OF_TWO_PAIRS(name, instruction)                                    \
+  BITPARITY_INLINE uint32 name(uint32 a, uint32 b) {                                 \
+    uint32 pair;                                                                     \
+    asm(instruction " %0, %1, %2;" : "=r"(pair) : "r"(a), "r"(b));                   \
+    return pair;                                                                     \
+  }
+
 #if BITPARITY_HAS_PTX
 BITPARITY_INLINE float cvt_from_fp16(uint32 half) {
   float result;
@@ -109,6 +116,12 @@ BITPARITY_INLINE float cvt_from_fp16(uint32 half) {
 #define BITPARITY_HAS_16_BIT_PAIRS 1
 BITPARITY_NARROW_PAIR(cvt_to_fp16x2, "cvt.rn.f16x2.f32", uint32, "r")
 BITPARITY_NARROW_PAIR(cvt_to_bf16x2, "cvt.rn.bf16x2.f32", uint32, "r")
+BITPARITY_OF_TWO_PAIRS(min_fp16x2, "min.f16x2")
+BITPARITY_OF_TWO_PAIRS(min_bf16x2, "min.bf16x2")
+BITPARITY_OF_TWO_PAIRS(max_fp16x2, "max.f16x2")
+BITPARITY_OF_TWO_PAIRS(max_bf16x2, "max.bf16x2")
+BITPARITY_OF_TWO_PAIRS(max_nan_fp16x2, "max.NaN.f16x2")
+BITPARITY_OF_TWO_PAIRS(max_nan_bf16x2, "max.NaN.bf16x2")
 #else
 #define BITPARITY_HAS_16_BIT_PAIRS 0
 #endif

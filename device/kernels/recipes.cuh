@@ -68,10 +68,12 @@ BITPARITY_INLINE float empty_amax() {
 }
 
 template <class Recipe>
+constexpr bool skips_nan =
+    Recipe::nonfinite == Nonfinite::skip || Recipe::nonfinite == Nonfinite::skip_unless_all;
+
+template <class Recipe>
 BITPARITY_INLINE float widen_amax(float amax, float x) {
-  constexpr bool kSkipsNan =
-      Recipe::nonfinite == Nonfinite::skip || Recipe::nonfinite == Nonfinite::skip_unless_all;
-  return kSkipsNan ? fmaxf(amax, fabsf(x)) : max_keeping_nan(amax, fabsf(x));
+  return skips_nan<Recipe> ? fmaxf(amax, fabsf(x)) : max_keeping_nan(amax, fabsf(x));
 }
 
 BITPARITY_INLINE bool is_finite_magnitude(float amax) {

@@ -6,7 +6,7 @@
 //
 // A thread sums each batch of its values in float32, and its batches in float64. Deviations are
 // taken from the batch's mean and then from x[0], so a large mean cancels before it is squared.
-#include "pieces.cuh"
+#include "extremes.cuh"
 
 struct NoCast {};
 
@@ -89,10 +89,16 @@ BITPARITY_INLINE void add_value(Tally& tally, float x, double pivot, RoundTrip<T
   tally = merged(tally, one);
 }
 
-// Most batches hold nothing to count, which their extremes show.
+// Of a batch. `least` is its least magnitude, and `smallest` the least one above zero.
+struct Range {
+  float lowest, highest, least, smallest;
+};
+
+// Most batches hold nothing to count, which their range shows.
 template <class Target, int kCount>
-BITPARITY_INLINE void add_losses(Tally& tally, const float (&x)[kCount], float least, float amax,
+BITPARITY_INLINE void add_losses(Tally& tally, const float (&x)[kCount], Range range,
                                  RoundTrip<Target> trip) {
+  const auto flushes = [&](float value) { return !(trip.codes(value, 0) & 0x7F); };
   float squared_error = 0;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
@@ -100,18 +106,25 @@ BITPARITY_INLINE void add_losses(Tally& tally, const float (&x)[kCount], float l
     squared_error = __fmaf_rn(error, error, squared_error);
   }
   tally.squared_error += squared_error;
-  if (!(trip.codes(least, 0) & 0x7F)) {
-    int zero_codes = 0, flushed = 0;
+  if (flushes(range.least)) {
+    int zero_codes = kCount;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const uint32 pair = trip.codes(x[i & ~1], x[i | 1]);
-      zero_codes += !(pair & 0xFF << 8 * (i & 1));
-      flushed += !(pair & 0x7F << 8 * (i & 1)) && x[i] != 0;
+    for (int i = 0; i < kCount; i += 4) {
+      const uint32 codes = trip.codes(x[i], x[i + 1]) | trip.codes(x[i + 2], x[i + 3]) << 16;
+      // 127 more than a code's magnitude reaches the sign's place unless that is zero.
+      zero_codes -= __popc(((codes & 0x7F7F7F7Fu) + 0x7F7F7F7Fu | codes) & 0x80808080u);
     }
     tally.zero_codes += zero_codes;
-    tally.flushed += flushed;
+    if (flushes(range.smallest)) {
+      int flushed = 0;
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        flushed += !(trip.codes(x[i & ~1], x[i | 1]) & 0x7F << 8 * (i & 1)) && x[i] != 0;
+      }
+      tally.flushed += flushed;
+    }
   }
-  if (amax > trip.limit()) {
+  if (fmaxf(-range.lowest, range.highest) > trip.limit()) {
     int overflowed = 0;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) overflowed += fabsf(x[i]) > trip.limit();
@@ -121,13 +134,11 @@ BITPARITY_INLINE void add_losses(Tally& tally, const float (&x)[kCount], float l
 
 // False, with nothing added, if float32 could not hold the squares.
 template <class Input, class Target, int kCount>
-BITPARITY_INLINE bool add_batch(Tally& tally, const float (&x)[kCount], double pivot,
-                                RoundTrip<Target> trip) {
-  float lowest = x[0], highest = x[0], least = fabsf(x[0]), total = x[0], magnitudes = least;
+BITPARITY_INLINE bool add_batch(Tally& tally, const float (&x)[kCount], float lowest, float highest,
+                                double pivot, RoundTrip<Target> trip) {
+  float least = fabsf(x[0]), total = x[0], magnitudes = least;
 #pragma unroll
   for (int i = 1; i < kCount; ++i) {
-    lowest = fminf(lowest, x[i]);
-    highest = fmaxf(highest, x[i]);
     least = fminf(least, fabsf(x[i]));
     total += x[i];
     magnitudes += fabsf(x[i]);
@@ -149,16 +160,16 @@ BITPARITY_INLINE bool add_batch(Tally& tally, const float (&x)[kCount], double p
   tally.squared_offsets += deviations + offset * (kCount * offset + 2 * residue);
   tally.lowest = fminf(tally.lowest, lowest);
   tally.highest = max_keeping_nan(tally.highest, highest);
+  float smallest = least;
   if (least == 0) {
     // Doubling drops the sign, and the -1 wraps a zero to the top.
-    uint32 key = 2 * __float_as_uint(tally.smallest) - 1;
+    uint32 key = 2 * __float_as_uint(infinity()) - 1;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) key = min(key, 2 * __float_as_uint(x[i]) - 1);
-    tally.smallest = __uint_as_float((key + 1) / 2);
-  } else {
-    tally.smallest = fminf(tally.smallest, least);
+    smallest = __uint_as_float((key + 1) / 2);
   }
-  if constexpr (casts<Target>) add_losses(tally, x, least, fmaxf(-lowest, highest), trip);
+  tally.smallest = fminf(tally.smallest, smallest);
+  if constexpr (casts<Target>) add_losses(tally, x, {lowest, highest, least, smallest}, trip);
   return true;
 }
 
@@ -194,8 +205,10 @@ __global__ void __launch_bounds__(kThreads, kResident) gather(
     float batch[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) batch[i] = widened<Input>(next[i / kPiece], i % kPiece);
+    const float lowest = extreme_value<Input, Extreme::lowest>(next);
+    const float highest = extreme_value<Input, Extreme::highest>(next);
     load(tile + gridDim.x);
-    if (add_batch<Input>(tally, batch, pivot, trip)) continue;
+    if (add_batch<Input>(tally, batch, lowest, highest, pivot, trip)) continue;
 #pragma unroll 1
     for (int i = 0; i < kBatch; ++i) {
       const int place = (i / kPiece * kThreads + threadIdx.x) * kPiece + i % kPiece;
