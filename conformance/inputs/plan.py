@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitparity.conformance.settings import Profile
-from bitparity.reference.arrays import Array, DType, Shape, bits_of, round_up
+from bitparity.reference.arrays import Array, DType, Shape, bits_of, chunks, round_up
 
 Inputs = dict[str, Array]
 Labelled = Iterator[tuple[str, Array]]
@@ -19,6 +19,8 @@ Labelled = Iterator[tuple[str, Array]]
 _PLAIN_SHAPE = (128, 256)
 _PLAIN_EXPERTS = 2
 _KEPT_ELEMENTS = 1 << 19
+# A larger array repeats this many draws. It is prime, so that no wrapped index meets its own value.
+_MOST_DRAWS = _KEPT_ELEMENTS + 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,15 +103,24 @@ def ordinary_values(shape: Shape, dtype: DType) -> Array:
 
 def _gaussian(shape: Shape, dtype: DType) -> Array:
     generator = fixed_generator()
-    x = generator.standard_normal(shape, np.float32)
-    x *= 2.0 ** generator.integers(-3, 4, (*shape[:-1], 1))
-    x *= np.repeat(2.0 ** generator.integers(-2, 3, -(-shape[-1] // 16)), 16)[: shape[-1]]
-    values = x.astype(dtype)
+    if math.prod(shape) <= _MOST_DRAWS:
+        x = generator.standard_normal(shape, np.float32)
+    else:
+        x = repeated(_draws(), shape)
+    one = np.float32(1)
+    x *= np.ldexp(one, generator.integers(-3, 4, (*shape[:-1], 1)))
+    x *= np.repeat(np.ldexp(one, generator.integers(-2, 3, -(-shape[-1] // 16))), 16)[: shape[-1]]
+    values = x.astype(dtype, copy=False)
     values.flags.writeable = False
     return values
 
 
 _kept_gaussian = lru_cache(maxsize=256)(_gaussian)
+
+
+@cache
+def _draws() -> Array:
+    return fixed_generator().standard_normal(_MOST_DRAWS, np.float32)
 
 
 def with_neighbours(magnitudes: Array, ulps: int) -> Array:
@@ -131,10 +142,15 @@ def thinned(rows: Array, most: int) -> Array:
 
 def scrambled(x: Array, width: int) -> Array:
     """`width` bits per element that look random, but follow from the values and their places."""
-    mixed: Array = bits_of(x).astype(np.uint64).reshape(-1) + np.arange(x.size, dtype=np.uint64)
-    for _ in range(2):
-        mixed = (mixed ^ mixed >> 29) * np.uint64(0x9E3779B97F4A7C15)
-    return (mixed >> (64 - width)).reshape(x.shape)
+    whole: Array = bits_of(x).astype(np.uint64, order="C").reshape(-1)
+    for part in chunks(x.size):
+        mixed = whole[part]
+        mixed += np.arange(part.start, part.stop, dtype=np.uint64)
+        for _ in range(2):
+            mixed ^= mixed >> 29
+            mixed *= np.uint64(0x9E3779B97F4A7C15)
+        mixed >>= 64 - width
+    return whole.reshape(x.shape)
 
 
 def random_bits_like(x: Array, width: int | None) -> Inputs:
