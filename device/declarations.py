@@ -91,9 +91,10 @@ def _format_member(name: str, format: Format) -> str:
         return f"using {name} = {format_type(format)};"
     codes = [code for code, _ in format.levels]
     first_levels, reach = _buckets(format)
+    buckets = (f"{{{n}, {literal(format.thresholds[n + reach // 2 - 1])}}}" for n in first_levels)
     members = (
         f"static constexpr int last_bucket = {_BUCKETS - 1}, levels_in_reach = {reach};",
-        _look_up("uint32", "first_level", map(str, first_levels)),
+        _look_up("Bucket", "bucket", buckets),
         _look_up("float", "value", (literal(value) for _, value in sorted(format.levels))),
         _look_up("float", "threshold", map(literal, format.thresholds)),
         _function("uint32 rising_code(int i)", "i")

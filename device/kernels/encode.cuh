@@ -23,15 +23,22 @@ BITPARITY_INLINE uint32 encode_by_addition(float x) {
   return negative ? magnitude | F::sign_bit : magnitude;
 }
 
+// Buckets divide a table format's range evenly from the top down. Each says where to start
+// bisecting, and brings the first threshold along, since a second load would wait for this one.
+struct alignas(8) Bucket {
+  uint32 first_level;
+  float middle;
+};
+
 // The nearest level of a table format. NaN gives the highest.
-// Buckets divide the range evenly from the top down, and each knows where to start bisecting.
 template <class F>
 BITPARITY_INLINE uint32 encode_by_search(float x) {
   const float depth = __saturatef(__fmaf_rn(x, -0.5f / largest_value<F>(), 0.5f));
   // The bits of a subnormal are a whole number of its steps.
-  uint32 below = F::first_level(__float_as_uint(__fmul_rn(depth, F::last_bucket * 0x1p-149f)));
+  const Bucket bucket = F::bucket(__float_as_uint(__fmul_rn(depth, F::last_bucket * 0x1p-149f)));
+  uint32 below = bucket.first_level + F::levels_in_reach / 2 * !(x <= bucket.middle);
 #pragma unroll
-  for (int step = F::levels_in_reach / 2; step; step /= 2) {
+  for (int step = F::levels_in_reach / 4; step; step /= 2) {
     below += step * !(x <= F::threshold(below + step - 1));
   }
   return F::rising_code(below);
