@@ -6,7 +6,7 @@ import torch
 
 from bitparity.device.declarations import cpp_bool, format_type
 from bitparity.device.fused_choices import IN_FLOAT32, Arithmetic, fp8_type, scaling_state
-from bitparity.device.launching import blocks_for, is_large, launch
+from bitparity.device.launching import WIDENING_THREADS, blocks_for, is_large, launch
 from bitparity.device.program import KERNEL_FOLDER, for_each_type
 from bitparity.device.tensors import (
     code_dtype,
@@ -91,8 +91,9 @@ def decode(
     launch(
         program,
         entry,
-        blocks_for(values.nbytes, _DECODED_BYTES * _DECODE_TURNS),
+        blocks_for(values.nbytes, _DECODED_BYTES * _DECODE_TURNS, WIDENING_THREADS),
         [codes, values, multiplier, codes.numel()],
+        block=WIDENING_THREADS,
     )
     return values
 

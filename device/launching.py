@@ -9,7 +9,7 @@ from bitparity.device import gpu, host
 from bitparity.device.program import Program
 from bitparity.reference.errors import InputError
 
-THREADS = 256  # kThreads in pieces.cuh
+THREADS, WIDENING_THREADS = 256, 128  # as in pieces.cuh
 _LARGE = 1 << 22
 
 Argument = torch.Tensor | np.generic | int | None
@@ -54,8 +54,8 @@ def processors_of(device: torch.device, on_the_host: int) -> int:
     return int(torch.cuda.get_device_properties(device).multi_processor_count)
 
 
-def blocks_for(count: int, each_thread: int = 1) -> int:
-    return -(-count // (THREADS * each_thread))
+def blocks_for(count: int, each_thread: int = 1, threads: int = THREADS) -> int:
+    return -(-count // (threads * each_thread))
 
 
 def is_large(elements: int) -> bool:

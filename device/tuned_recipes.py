@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from bitparity.device.declarations import cpp_bool, layout_type, recipe_struct
-from bitparity.device.launching import THREADS, blocks_for, is_large, launch
+from bitparity.device.launching import THREADS, WIDENING_THREADS, blocks_for, is_large, launch
 from bitparity.device.packing import empty_buffer
 from bitparity.device.program import Program, for_each_type
 from bitparity.device.recipe_fields import formulas_of, scale_rule_of
@@ -229,7 +229,8 @@ def dequantize(
     sizes = values.numel(), _inverse(run), *_scale_matrix(grid)
     launch(
         *_build("dequantize", recipe, choices, output_type, sources),
-        blocks_for(values.nbytes, _DEQUANTIZED_BYTES * _DEQUANTIZE_TURNS),
+        blocks_for(values.nbytes, _DEQUANTIZED_BYTES * _DEQUANTIZE_TURNS, WIDENING_THREADS),
         [codes, scales, zero_points, tensor_wide, values, *sizes],
+        block=WIDENING_THREADS,
     )
     return values

@@ -3,14 +3,15 @@
 #include "pieces.cuh"
 
 template <class Output, class Source, int kPieceBytes, int kTurns>
-__global__ void __launch_bounds__(kThreads) decode_codes(
+__global__ void __launch_bounds__(kWideningThreads) decode_codes(
     const typename Source::Code* __restrict__ codes, typename Output::Code* __restrict__ values,
     const float* __restrict__ scale, int64 count) {
   constexpr int kPiece = kPieceBytes / sizeof(typename Output::Code);
+  const auto piece_of = [](int turn) { return piece_index<kTurns, kWideningThreads>(turn); };
   Piece<typename Source::Code, kPiece> loaded[kTurns];
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {
-    loaded[turn] = load_piece<kPiece>(codes, piece_index<kTurns>(turn), count);
+    loaded[turn] = load_piece<kPiece>(codes, piece_of(turn), count);
   }
   const float multiplier = scale ? *scale : 1.0f;
 #pragma unroll
@@ -18,7 +19,7 @@ __global__ void __launch_bounds__(kThreads) decode_codes(
     const auto value = [&](int i) {
       return __fmul_rn(decode<Source>(loaded[turn][i]), multiplier);
     };
-    store_piece(values, piece_index<kTurns>(turn), count,
+    store_piece(values, piece_of(turn), count,
                 encode_piece<Output, Rounding::nearest_even, false, kPiece>(value));
   }
 }

@@ -7,13 +7,14 @@
 
 template <class Output, class Recipe, class ScaleLayout, bool kNibbles, bool kExperts,
           int kPieceBytes, int kTurns>
-__global__ void __launch_bounds__(kThreads) dequantize(
+__global__ void __launch_bounds__(kWideningThreads) dequantize(
     const uint8* __restrict__ codes, const typename Recipe::Scale::Code* __restrict__ scales,
     const typename Recipe::ZeroPoint::Code* __restrict__ zero_points,
     const float* __restrict__ tensor_wide, typename Output::Code* __restrict__ values,
     uint64 count, uint64 run_inverse, uint64 rows, uint64 blocks_per_row, uint64 rows_inverse,
     uint64 blocks_per_row_inverse) {
   constexpr int kPiece = kPieceBytes / sizeof(typename Output::Code);
+  const auto piece_of = [](int turn) { return piece_index<kTurns, kWideningThreads>(turn); };
   constexpr int kCodeBytes = kNibbles ? kPiece / 2 : kPiece;
   static_assert(Recipe::block % kPiece == 0, "a piece has one scale");
   const ScaleMatrix<ScaleLayout> matrix{rows, blocks_per_row, rows_inverse, blocks_per_row_inverse};
@@ -31,7 +32,7 @@ __global__ void __launch_bounds__(kThreads) dequantize(
   float wide[kTurns];
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {
-    const uint64 piece = min(uint64(piece_index<kTurns>(turn)), count / kPiece - 1);
+    const uint64 piece = min(uint64(piece_of(turn)), count / kPiece - 1);
     const uint64 block = block_of(piece), offset = matrix.template offset_of<kExperts>(block);
     loaded[turn] = reinterpret_cast<const Unsigned<kCodeBytes>*>(codes)[piece];
     scale_codes[turn] = Recipe::is_static ? 0 : scales[offset];
@@ -49,7 +50,7 @@ __global__ void __launch_bounds__(kThreads) dequantize(
                                              scale_codes[turn], zero_point_codes[turn], wide[turn]);
     };
     const auto decoded = encode_piece<Output, Rounding::nearest_even, false, kPiece>(value);
-    const uint64 piece = piece_index<kTurns>(turn);
+    const uint64 piece = piece_of(turn);
     if (piece < count / kPiece) {
       reinterpret_cast<Piece<typename Output::Code, kPiece>*>(values)[piece] = decoded;
     }

@@ -54,6 +54,8 @@ BITPARITY_INLINE float extreme_value(const Loaded (&pieces)[kCount]) {
   const Loaded found = extreme_piece<F, kWhich>(pieces);
   uint32 word = found.words[0];
 #pragma unroll
-  for (int w = 1; w < sizeof(Loaded) / 4; ++w) word = extreme_codes<F, kWhich>(word, found.words[w]);
+  for (int w = 1; w < sizeof(Loaded) / 4; ++w) {
+    word = extreme_codes<F, kWhich>(word, found.words[w]);
+  }
   return extreme<kWhich>(decode<F>(word), decode<F>(word >> (32 - F::bits)));
 }

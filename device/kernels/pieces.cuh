@@ -4,6 +4,8 @@
 #include "encode.cuh"
 
 constexpr int kThreads = 256;
+// Kernels that write more than they read are a little faster in smaller blocks.
+constexpr int kWideningThreads = 128;
 constexpr uint32 kWholeWarp = 0xFFFFFFFFu;
 
 // kCount consecutive items of type T, held in 32-bit words so that they stay in registers.
@@ -63,9 +65,9 @@ BITPARITY_INLINE Piece<typename F::Code, kCount> encode_piece(Value value) {
 }
 
 // The `turn`-th of kTurns pieces that this thread handles. A warp's pieces are adjacent.
-template <int kTurns = 1>
+template <int kTurns = 1, int kBlock = kThreads>
 BITPARITY_INLINE int64 piece_index(int turn = 0) {
-  return (int64(blockIdx.x) * kTurns + turn) * kThreads + threadIdx.x;
+  return (int64(blockIdx.x) * kTurns + turn) * kBlock + threadIdx.x;
 }
 
 // Merges every thread's magnitude into *amax. All threads of the block must call it.
