@@ -15,7 +15,9 @@ def jobs(bench: Workbench) -> Iterator[Job]:
     )
     # Zeros take the kernel's longer path.
     yield job(label="half zeros", arguments=lambda: (bench.gaussian().relu_(),))
-    yield job(options={"format": "e4m3fn"}, arguments=lambda: (bench.gaussian(), bench.scalar(73)))
+    job = partial(job, options={"format": "e4m3fn"})
+    yield job(arguments=lambda: (bench.gaussian(), bench.scalar(73)))
+    yield job(label="half zeros", arguments=lambda: (bench.gaussian().relu_(), bench.scalar(73)))
 
 
 def _in_torch(x: torch.Tensor) -> object:

@@ -1,5 +1,6 @@
 """Calls on a side stream, and in a captured graph."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -51,7 +52,8 @@ def captured(
     with torch.cuda.stream(side):
         graph.capture_begin()
         try:
-            torch.cuda.set_sync_debug_mode("error")
+            with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+                torch.cuda.set_sync_debug_mode("error")
             returned = call()
         finally:
             torch.cuda.set_sync_debug_mode(mode)
