@@ -11,7 +11,7 @@ from bitparity.device.nvrtc import nvrtc_version
 from bitparity.reference.errors import SetupError, unknown_name
 
 # The architectures on which this project has run all of its kernels as they are now.
-RUN_ON_HARDWARE: tuple[str, ...] = ()
+RUN_ON_HARDWARE = ("sm_90a",)
 
 
 @dataclass(frozen=True)
