@@ -7,7 +7,7 @@ import torch
 from bitparity.device.declarations import cpp_bool, format_type
 from bitparity.device.fused_choices import IN_FLOAT32, Arithmetic, fp8_type, scaling_state
 from bitparity.device.launching import WIDENING_THREADS, blocks_for, is_large, launch
-from bitparity.device.program import KERNEL_FOLDER, for_each_type
+from bitparity.device.program import KERNEL_FOLDER, Program, for_each_type
 from bitparity.device.tensors import (
     code_dtype,
     dense,
@@ -54,13 +54,15 @@ def cast(
     rules = ("saturate",) if chosen.specials == "none" else ("saturate", "nonfinite")
     saturate = one_of("overflow", overflow or chosen.default_overflow, rules) == "saturate"
     codes = torch.empty(x.shape, dtype=code_dtype(chosen), device=x.device)
-    # More loads in flight make a longer build, which the rarer roundings get only if it pays.
+    # More loads in flight make a longer build. float64 needs none, and the rarer roundings get
+    # them only if it pays.
     for_size = rounding != "nearest_even" and is_large(x.numel())
-    turns = _CAST_TURNS if rounding == "nearest_even" or for_size else 1
-    rule = f"Rounding::{rounding}, {cpp_bool(saturate)}"
-    template = f"cast<{{}}, {format_type(chosen)}, {rule}, {_PIECE}, {turns}>"
-    types = (input_type,) if for_size else ("FP32", "FP16", "BF16", "FP64")
-    program = for_each_type(sources / "cast.cu", template, types=types)
+    most = _CAST_TURNS if rounding == "nearest_even" or for_size else 1
+    turns = {"FP32": most, "FP16": most, "BF16": most, "FP64": 1}
+    choices = f"{format_type(chosen)}, Rounding::{rounding}, {cpp_bool(saturate)}, {_PIECE}"
+    entries = {name: f"cast<{name}, {choices}, {count}>" for name, count in turns.items()}
+    entry = entries[input_type]
+    program = Program(sources / "cast.cu", (entry,) if for_size else tuple(entries.values()))
     arguments = [
         x,
         codes,
@@ -68,7 +70,7 @@ def cast(
         whole_number("random_width", random_width, 1, 31),
         x.numel(),
     ]
-    launch(program, template.format(input_type), blocks_for(x.numel(), _PIECE * turns), arguments)
+    launch(program, entry, blocks_for(x.numel(), _PIECE * turns[input_type]), arguments)
     return codes
 
 
