@@ -35,7 +35,7 @@ def encode(
     """
     chosen = get_format(format)
     values = as_floats("x", x)
-    rounding = one_of("rounding", rounding, ROUNDINGS)
+    rounding = rounding_rule(chosen, rounding)
     overflow = overflow_rule(chosen, overflow)
     dither = dither_from(random_bits, random_width, rounding, values.shape)
     flat = values.reshape(-1)
@@ -62,6 +62,14 @@ def as_codes(argument: str, codes: ArrayLike, format: Format) -> Array:
         array = array.astype(format.code_dtype) if format.kind == "integer" else bits_of(array)
     array = as_integers(argument, array, *format.code_range, f"{format.name} codes")
     return array.astype(format.code_dtype, copy=False)
+
+
+def rounding_rule(format: Format, rounding: object) -> str:
+    if one_of("rounding", rounding, ROUNDINGS) == "stochastic" and format.kind == "table":
+        raise InputError(
+            f"rounding is 'stochastic', but {format.name} has no uniform steps; round to nearest."
+        )
+    return str(rounding)
 
 
 def overflow_rule(format: Format, overflow: object) -> str:

@@ -4,16 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from bitparity.reference.casts import overflow_rule
+from bitparity.reference.casts import overflow_rule, rounding_rule
 from bitparity.reference.errors import InputError, flag, one_of, unknown_name, whole_number
 from bitparity.reference.evidence import Evidence
-from bitparity.reference.formats import (
-    DETERMINISTIC_ROUNDINGS,
-    OVERFLOWS,
-    ROUNDINGS,
-    Format,
-    get_format,
-)
+from bitparity.reference.formats import DETERMINISTIC_ROUNDINGS, OVERFLOWS, Format, get_format
 from bitparity.reference.formulas import APPROXIMATE_FUNCTIONS, check_formula, names_in
 from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
 
@@ -93,7 +87,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         self._check_block()
-        one_of("rounding", self.rounding, ROUNDINGS)
+        rounding_rule(self.element_type, self.rounding)
         one_of("scale_rounding", self.scale_rounding, DETERMINISTIC_ROUNDINGS)
         overflow_rule(self.element_type, one_of("overflow", self.overflow, OVERFLOWS))
         one_of("nonfinite", self.nonfinite, NONFINITE_RULES)

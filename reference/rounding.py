@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from bitparity.reference.arrays import Array
-from bitparity.reference.errors import InputError
 from bitparity.reference.formats import Format
 
 # Whether the magnitude moves away from zero, given the part of a step that was cut off,
@@ -28,7 +27,7 @@ def round_to_codes(
 ) -> Array:
     """Codes of float64 `x`. Stochastic rounding adds `dither` of a step, then truncates."""
     if format.kind == "table":
-        return _codes_in_table(x, format, rounding, dither)
+        return _codes_in_table(x, format, rounding)
     is_nan = np.isnan(x)
     negative = np.signbit(x) & (format.kind != "exponent")
     magnitude = np.minimum(np.abs(np.where(is_nan, 0.0, x)), _HUGE)
@@ -70,15 +69,11 @@ def round_to_codes(
     return np.asarray(codes, format.code_dtype)
 
 
-def _codes_in_table(x: Array, format: Format, rounding: str, dither: Array | None) -> Array:
+def _codes_in_table(x: Array, format: Format, rounding: str) -> Array:
     """The table's own thresholds settle every rounding to nearest. NaN gives the highest level."""
     codes, values = map(np.array, zip(*format.levels, strict=True))
     if rounding in ("nearest_even", "ties_away", "ties_toward_zero"):
         return np.asarray(codes[np.searchsorted(format.thresholds, x)], format.code_dtype)
-    if dither is not None:
-        raise InputError(
-            f"rounding is 'stochastic', but {format.name} has no uniform steps; round to nearest."
-        )
     goes_up = {"up": True, "down": False}.get(rounding, x < 0)
     place = np.where(goes_up, np.searchsorted(values, x), np.searchsorted(values, x, "right") - 1)
     return np.asarray(codes[np.clip(place, 0, len(codes) - 1)], format.code_dtype)

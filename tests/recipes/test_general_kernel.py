@@ -101,6 +101,7 @@ def test_each_comparison(comparison):
         (lambda x: device.cast(x, "nf4"), "only under a block scale"),
         (lambda x: device.decode(x.byte(), "nf4"), "only under a block scale"),
         (lambda x: replace(CUSTOM, zero_point_format="uint8"), "give both or neither"),
+        (lambda x: replace(CUSTOM, element="nf4", rounding="stochastic"), "no uniform steps"),
         (lambda x: replace(CUSTOM, static=True), "needs block='tensor'"),
         (lambda x: replace(CUSTOM, scaled="scalar_div(x, 3)"), "only scale_rule and factor"),
         (lambda x: replace(CUSTOM, decoder="narrow(element)"), "a decoder has no x"),

@@ -212,6 +212,7 @@ def test_takes_empty_strided_swapped_and_read_only_arrays():
         (lambda: ref.encode([1.0], "e2m1", rounding="nearest"), "Did you mean 'nearest_even'"),
         (lambda: ref.encode([1.0], "e2m1", overflow="nonfinite"), "e2m1 has no infinity or NaN"),
         (lambda: ref.encode([1.0], "e2m1", rounding="stochastic"), "pass random_bits"),
+        (lambda: ref.encode([], "nf4", rounding="stochastic"), "nf4 has no uniform steps"),
         (lambda: ref.encode([1.0], "e2m1", random_bits=[1]), "random_bits is given"),
         (
             lambda: ref.encode(
