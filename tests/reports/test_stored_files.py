@@ -89,9 +89,9 @@ def test_a_record_cannot_have_other_files_copied(call, tmp_path):
     assert all(path.read_bytes() != b"private" for path in (tmp_path / "mine").rglob("*.npz"))
 
 
-def test_the_sample_record_of_an_h200_renders(call, tmp_path):
-    stored = gzip.decompress((ROOT / "examples/h200-standard.json.gz").read_bytes())
+def test_the_sample_record_of_an_h100_renders(call, tmp_path):
+    stored = gzip.decompress((ROOT / "examples/h100-standard.json.gz").read_bytes())
     (tmp_path / "results.json").write_bytes(stored)
     status, printed = call("report", tmp_path)
     assert (status, "7,687 pass" in printed) == (0, True)
-    assert "NVIDIA H200" in (tmp_path / "index.html").read_text()
+    assert "NVIDIA H100" in (tmp_path / "index.html").read_text()
