@@ -1,16 +1,36 @@
 """The statistics that have been fed and not yet logged."""
 
+import weakref
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch.distributed
 
 from bitparity.conformance.policy.statistics import Statistic
+from bitparity.reference.errors import InputError
 from bitparity.reference.statistics import Moments
 
 # Layer, tensor, statistic and the last iteration that fed it.
 Key = tuple[str, str, str, int]
 Group = Any  # torch.distributed.ProcessGroup, which not every build of torch has
+
+
+class HeldGroup:
+    """Weakly: kept past its destruction, a group's threads can abort Python as it exits."""
+
+    def __init__(self, argument: str, group: Group) -> None:
+        if not isinstance(group, torch.distributed.ProcessGroup):
+            raise InputError(
+                f"{argument} is {group!r}; give a torch.distributed group that this rank is in."
+            )
+        self._argument, self._reference = argument, weakref.ref(group)
+
+    def get(self) -> Group:
+        if (group := self._reference()) is None:
+            raise InputError(
+                f"{self._argument} has been destroyed; call log_stats before destroy_process_group."
+            )
+        return group
 
 
 @dataclass(frozen=True)
@@ -29,7 +49,7 @@ _Entries = dict[tuple[str, str, Statistic], _Entry]
 class Ledger:
     _entries: _Entries = field(default_factory=dict)
     # The group over which each layer's weight is split.
-    _sharded: dict[str, Group] = field(default_factory=dict)
+    _sharded: dict[str, HeldGroup] = field(default_factory=dict)
 
     def wants(self, layer: str, tensor: str, statistic: Statistic, iteration: int) -> bool:
         """Every microbatch of a step has the same weight, which counts once."""
@@ -45,21 +65,22 @@ class Ledger:
         iteration: int,
         tp_group: Group,
     ) -> None:
+        if tensor == "weight" and tp_group is not None:
+            self._sharded[layer] = HeldGroup("tp_group", tp_group)
         key, fed = (layer, tensor, statistic), _Entry(moments, iteration)
         self._entries[key] = (
             replace(self._entries[key] + fed, iteration=iteration) if key in self._entries else fed
         )
-        if tensor == "weight" and tp_group is not None:
-            self._sharded[layer] = tp_group
 
     def take(self, group: Group) -> dict[Key, float]:
         """Clears it. Ranks of `group` hold copies of one weight, and those of a tp_group parts."""
         entries = dict(self._entries)
-        for tp_group in dict.fromkeys(self._sharded.values()):
+        sharded = {layer: held.get() for layer, held in self._sharded.items()}
+        for tp_group in dict.fromkeys(sharded.values()):
             parts = {
                 key: entry
                 for key, entry in entries.items()
-                if key[1] == "weight" and self._sharded.get(key[0]) is tp_group
+                if key[1] == "weight" and sharded.get(key[0]) is tp_group
             }
             entries |= _merged(parts, tp_group, weights_are_copies=False)
         if group is not None:

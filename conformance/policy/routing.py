@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from bitparity.conformance.policy.document import PolicyWarning
-from bitparity.conformance.policy.ledger import Group, Key, Ledger
+from bitparity.conformance.policy.ledger import Group, HeldGroup, Key, Ledger
 from bitparity.conformance.policy.moments import losses_of, moments_of, widest_block, zero_bytes_of
 from bitparity.conformance.policy.quantizing import CURRENT, QuantizedTensor, Quantizer, as_matrix
 from bitparity.conformance.policy.sections import (
@@ -50,7 +50,7 @@ class Policy:
 
     def __init__(self, *, group: Group = None) -> None:
         self.iteration = 0
-        self._group = group
+        self._group = None if group is None else HeldGroup("group", group)
         self._sections: list[Section] = []
         self._rules: dict[str, list[Rule]] = {}
         self._quantizers: dict[tuple[str | Recipe, str, str], Quantizer] = {}
@@ -97,7 +97,8 @@ class Policy:
 
         With a group, every rank must call it, and every rank gets the whole.
         """
-        return self._ledger.take(self._group if group is None else group)
+        held = self._group if group is None else HeldGroup("group", group)
+        return self._ledger.take(None if held is None else held.get())
 
     def fp8_gemm_enabled(self, layer_name: str, gemm: str, iteration: int | None = None) -> Answer:
         return not self._matching(layer_name, ("disable", "fake"), gemm), None

@@ -1,15 +1,17 @@
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+import torch.distributed as dist
 from policies import LOG_ALL, gaussian, in_float64, logged, policy_of, policy_text
 
 from bitparity import reference as ref
 from bitparity.conformance.calling.frameworks import array_from
-from bitparity.conformance.policy import Quantizer, quantizing
+from bitparity.conformance.policy import Policy, Quantizer, quantizing
 from bitparity.conformance.policy.moments import losses_of
 from bitparity.device.targets import get_target
 from bitparity.reference.recipes import RECIPES
@@ -118,6 +120,7 @@ def test_statistics_under_other_recipes_and_down_the_columns():
     )
 
 
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 RANK = """
 import sys, torch
 import torch.distributed as dist
@@ -135,8 +138,31 @@ dist.destroy_process_group()
 """
 
 
+@pytest.mark.parametrize("argument", ["group", "tp_group"])
+def test_a_policy_does_not_keep_a_destroyed_group_alive(tmp_path, monkeypatch, argument):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
+    (tmp_path / "p.yaml").write_text(policy_text(LogTensorStats=LOG_ALL))
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        group = weakref.ref(dist.group.WORLD)
+        policy = Policy.load(tmp_path / "p.yaml", group=group() if argument == "group" else None)
+        policy.inspect_tensor(
+            "fc1", "weight", gaussian(4), tp_group=group() if argument == "tp_group" else None
+        )
+    finally:
+        dist.destroy_process_group()
+    assert group() is None
+    with pytest.raises(ref.InputError, match=f"^{argument} has been destroyed"):
+        policy.log_stats()
+
+
+def test_a_rank_outside_its_group_is_told_so():
+    with pytest.raises(ref.InputError, match="group that this rank is in"):
+        Policy(group=dist.GroupMember.NON_GROUP_MEMBER)
+
+
 def test_two_processes_merge_their_statistics(tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
     x = gaussian(100), gaussian(7, 3) + 40
     torch.save(x, tmp_path / "feeds.pt")
     (tmp_path / "p.yaml").write_text(policy_text(LogTensorStats=LOG_ALL))
