@@ -11,6 +11,7 @@ _FUSED = ("^fused/", "fused/test_any_recipe.py")
 _GEMMS = ("^gemm/", "gemms/test_gemm_contracts.py")
 _WEIGHT_ONLY = ("^gemm/weight_only", "tensor_cores/test_weight_only_mma.py")
 _LARGE = "recipes/test_large_arrays.py"
+_ROUNDINGS = "device/test_roundings.py"
 _PACKS = "pack/(row_major|nibbles|scale_)"
 
 # The host target cannot compile fp8_wgmma.cu, nor any of the PTX in the other two.
@@ -18,8 +19,11 @@ GPU_ONLY = ("fp8_wgmma.cu", "hopper_instructions.cuh", "warp_instructions.cuh")
 
 KERNELS = {
     "cast decode": _CASTS,
-    "encode software_encode formats": (*_CASTS, _TUNED, _ANY_RECIPE[1], _LARGE, "^fused/cast"),
-    "rounding": ("device/test_roundings.py", "^cast/e5m2"),
+    "encode software_encode formats": (
+        *(*_CASTS, _ROUNDINGS, _TUNED),
+        *(_ANY_RECIPE[1], _LARGE, "^fused/cast"),
+    ),
+    "rounding": (_ROUNDINGS, "^cast/e5m2"),
     "division": ("device/test_division.py", "^quantize/(fp8_row.vllm|nf4.bnb)"),
     "instructions": (_TUNED, "^fused/", "^scale/"),
     "pieces": (_CASTS[0], _TUNED, "^fused/cast", _PACKS),

@@ -98,6 +98,18 @@ def test_the_filling_of_a_row_is_not_its_lowest_value():
         assert_same_bits(output.numpy(), getattr(expected, name))
 
 
+def test_a_long_blocks_peak_is_its_first_wherever_it_lies():
+    recipe = ref.recipe("q4_0.gguf", block=128)
+    x = np.random.default_rng(0).uniform(-1, 1, (128, 128)).astype(np.float32)
+    x[:, -1] = -3
+    np.fill_diagonal(x, 3)
+    assert tuned_recipes.takes(recipe, x.shape)
+    expected = ref.quantize(x, recipe)
+    codes, scales = device.quantize(to_torch(x), recipe, code_layout="row_major")
+    assert_same_bits(scales.numpy(), expected.scales)
+    assert_same_bits(codes.numpy(), expected.codes)
+
+
 @pytest.mark.parametrize("element", TABLE_FORMATS)
 def test_each_side_of_each_threshold_of_a_table(element):
     recipe = replace(ref.recipe("nf4.bnb_cpu", scale_rule="1"), element=element)

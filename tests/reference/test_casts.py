@@ -99,6 +99,12 @@ def test_agrees_with_ml_dtypes_on_every_class_of_float32(name):
         assert_same_bits(ref.decode(theirs, name), theirs.astype(np.float32))
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_fp32_agrees_with_numpy(dtype):
+    x = np.array([0.1, -1 / 3, -0.0, 6e-8, 1 + 2.0**-24, 1 + 3 * 2.0**-24, np.inf]).astype(dtype)
+    assert_same_bits(ref.encode(x, "fp32"), x.astype(np.float32).view(np.uint32))
+
+
 def test_e8m0_agrees_with_ml_dtypes_on_positive_values():
     x = hard_magnitudes("e8m0", np.float32)[1:]
     np.testing.assert_array_equal(

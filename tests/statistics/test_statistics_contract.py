@@ -11,6 +11,7 @@ from bitparity.conformance import check
 from bitparity.device.statistics import tensor_moments
 from bitparity.device.targets import get_target
 from bitparity.reference.statistics import Moments, value_moments
+from bitparity.reference.statistics_bounds import value_bounds
 from zoo.specimen import causes_in
 
 
@@ -142,6 +143,13 @@ def test_the_kernels_moments_are_far_closer_than_the_contract_asks(mean, spread)
     x = mean + spread * torch.randn(50_001, generator=torch.Generator().manual_seed(0))
     got, wanted = Moments(**tensor_moments(x.to(get_target().device))), value_moments(x.numpy())
     assert got.of_values() == pytest.approx(wanted.of_values(), rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize(("short_by", "excused"), [(2.0**-22, True), (2.0**-16, False)])
+def test_std_may_overflow_only_within_rounding_of_the_limit(short_by, excused):
+    # The count times the squares of [a, -a] is 4 a**2, which leaves float32 at a = 2**63.
+    x = np.float32([1, -1]) * np.float32(2.0**63 * (1 - short_by))
+    assert value_bounds(x, value_moments(x))["std"].may_overflow is excused
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
