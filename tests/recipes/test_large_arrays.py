@@ -24,6 +24,14 @@ def every_array_is_large(monkeypatch):
     monkeypatch.setattr(column_blocks, "is_large", lambda _: True)
 
 
+def assert_quantizes_as_the_reference(x, recipe):
+    expected = ref.quantize(x, recipe)
+    arrays = expected.codes, None if recipe.static else expected.scales, expected.zero_points
+    outputs = device.quantize(to_torch(x), recipe, code_layout="row_major")
+    for output, array in zip(outputs, (a for a in arrays if a is not None), strict=True):
+        assert_same_bits(output.numpy(), array)
+
+
 @pytest.mark.parametrize(
     "contract",
     [
@@ -81,11 +89,7 @@ def test_unusual_variants_in_every_binade(name, changes, tuned, monkeypatch):
     monkeypatch.setattr(tuned_recipes, "is_large", lambda _: tuned)
     recipe = replace(ref.recipe(name), name="variant", **changes)
     x = np.float32(np.linspace(-1.3, 1, 64) * 2.0 ** np.arange(-149, 127)[:, None])
-    expected = ref.quantize(x, recipe)
-    arrays = expected.codes, None if recipe.static else expected.scales, expected.zero_points
-    outputs = device.quantize(to_torch(x), recipe, code_layout="row_major")
-    for output, array in zip(outputs, (a for a in arrays if a is not None), strict=True):
-        assert_same_bits(output.numpy(), array)
+    assert_quantizes_as_the_reference(x, recipe)
 
 
 def test_the_filling_of_a_row_is_not_its_lowest_value():
@@ -104,10 +108,7 @@ def test_a_long_blocks_peak_is_its_first_wherever_it_lies():
     x[:, -1] = -3
     np.fill_diagonal(x, 3)
     assert tuned_recipes.takes(recipe, x.shape)
-    expected = ref.quantize(x, recipe)
-    codes, scales = device.quantize(to_torch(x), recipe, code_layout="row_major")
-    assert_same_bits(scales.numpy(), expected.scales)
-    assert_same_bits(codes.numpy(), expected.codes)
+    assert_quantizes_as_the_reference(x, recipe)
 
 
 @pytest.mark.parametrize("element", TABLE_FORMATS)
@@ -118,8 +119,7 @@ def test_each_side_of_each_threshold_of_a_table(element):
     x = np.concatenate([thresholds, *beside, np.linspace(-1.5, 1.5, 3000), [np.inf, -np.inf]])
     x = np.resize(x.astype(np.float32), (64, 64))
     assert tuned_recipes.takes(recipe, x.shape)
-    codes, _ = device.quantize(to_torch(x), recipe, code_layout="row_major")
-    assert_same_bits(codes.numpy(), ref.quantize(x, recipe).codes)
+    assert_quantizes_as_the_reference(x, recipe)
 
 
 def test_scales_too_wide_for_a_layouts_fields_are_refused():
