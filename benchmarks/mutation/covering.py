@@ -20,8 +20,12 @@ GPU_ONLY = ("fp8_wgmma.cu", "hopper_instructions.cuh", "warp_instructions.cuh")
 KERNELS = {
     "cast decode": _CASTS,
     "encode software_encode formats": (
-        *(*_CASTS, _ROUNDINGS, _TUNED),
-        *(_ANY_RECIPE[1], _LARGE, "^fused/cast"),
+        *_CASTS,
+        _ROUNDINGS,
+        _TUNED,
+        _ANY_RECIPE[1],
+        _LARGE,
+        "^fused/cast",
     ),
     "rounding": (_ROUNDINGS, "^cast/e5m2"),
     "division": ("device/test_division.py", "^quantize/(fp8_row.vllm|nf4.bnb)"),
