@@ -27,6 +27,21 @@ VALUE_CHECKS = (*EDGE_CHECKS, "exhaustive")
 
 
 @dataclass(frozen=True, kw_only=True)
+class Reach:
+    """How much of the input one output depends on, which decides how large inputs are made.
+
+    `band` is the number of neighbouring rows that belong together, such as those of a 2-D block.
+    With `whole_rows` an output depends on its entire row, and with `all_rows` on every other row.
+    With `counts_rows` it also matters how often a row occurs, as in a sum and unlike a maximum.
+    """
+
+    band: int = 1
+    whole_rows: bool = False
+    all_rows: bool = False
+    counts_rows: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class Contract(ABC):
     """An operation with its options chosen: a signature, inputs, a reference and its acceptance.
 
@@ -78,6 +93,12 @@ class Contract(ABC):
     def rows_are_independent(self) -> bool:
         """Whether a row's outputs are the same whatever other rows there are."""
         return True
+
+    @property
+    def reach(self) -> Reach:
+        if self.rows_are_independent:
+            return Reach(band=self.grain[0])
+        return Reach(band=self.grain[0], whole_rows=True, all_rows=True, counts_rows=True)
 
     @property
     def stacks(self) -> bool:

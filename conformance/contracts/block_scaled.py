@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bitparity.conformance.contracts import wording
-from bitparity.conformance.contracts.base import Contract, Section
+from bitparity.conformance.contracts.base import Contract, Reach, Section
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.ports import Port, Storage
 from bitparity.conformance.inputs.blocks import amax_span
@@ -80,13 +80,19 @@ class BlockScaled(Contract):
         return fields
 
     @property
-    def grain(self) -> tuple[int, int]:
+    def _cell(self) -> list[int]:
+        """The rows and columns of a block, or 1 where it spans the axis."""
         block = self.recipe.block
         cell = [1, 1]
         if isinstance(block, tuple):
             cell = list(block)
         elif isinstance(block, int):
             cell[self.recipe.axis] = block
+        return cell
+
+    @property
+    def grain(self) -> tuple[int, int]:
+        cell = self._cell
         grain = [1, 1] if self.recipe.ragged else list(cell)
         if self.recipe.hadamard_signs is not None:
             grain[1] = math.lcm(grain[1], POINTS)
@@ -104,6 +110,14 @@ class BlockScaled(Contract):
         return self.recipe.block != "tensor" and (self.recipe.block, self.recipe.axis) != (
             "axis",
             -2,
+        )
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(
+            band=math.lcm(self._cell[0], self.grain[0]),
+            whole_rows=(self.recipe.block, self.recipe.axis) == ("axis", -1),
+            all_rows=not self.rows_are_independent,
         )
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 
 from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.contracts import wording
-from bitparity.conformance.contracts.base import Outputs, Section
+from bitparity.conformance.contracts.base import Outputs, Reach, Section
 from bitparity.conformance.contracts.block_scaled import BlockScaled
 from bitparity.conformance.contracts.cast import random_bits_ports, random_width_option
 from bitparity.conformance.contracts.options import VALUE_DTYPES, Options
@@ -58,6 +58,11 @@ class Quantize(BlockScaled):
     @property
     def rows_are_independent(self) -> bool:
         return super().rows_are_independent and not self.computed and not self.own_bits
+
+    @property
+    def reach(self) -> Reach:
+        # The test for bias counts every element.
+        return replace(super().reach, counts_rows=self.own_bits)
 
     @property
     def stacks(self) -> bool:

@@ -31,6 +31,8 @@ class Case:
     is_ordinary: bool = False
     # Its values need a shape that is not plain. A refusal of that is for `shapes` to report.
     is_narrow: bool = False
+    # No order of summing rounds, so that a long sum is still judged to the bit.
+    sums_exactly: bool = False
 
     @property
     def main(self) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.contracts.base import EDGE_CHECKS, Section
+from bitparity.conformance.contracts.base import EDGE_CHECKS, Reach, Section
 from bitparity.conformance.contracts.fused import sentences
 from bitparity.conformance.contracts.fused.choices import norm_from, resolved, weight_dtype_option
 from bitparity.conformance.contracts.fused.narrow_sums import kept_in
@@ -51,6 +51,10 @@ class Backward(Staged):
             Operand("dx", "matrix", "in x's dtype"),
             *(Operand(name, "cols", "in gamma's dtype") for name in weights),
         )
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(whole_rows=True, all_rows=True, counts_rows=True)
 
     @property
     def value_checks(self) -> tuple[str, ...]:
@@ -99,7 +103,7 @@ class Backward(Staged):
             saved = {
                 name: np.full_like(inputs[name], plain[name]) for name in self.norm.statistic_names
             }
-            yield Case(label, inputs | saved)
+            yield Case(label, inputs | saved, sums_exactly=True)
 
     def storage(self, inputs: Inputs) -> dict[str, Storage]:
         weights = get_format(inputs["gamma"].dtype)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bitparity.conformance.contracts import wording
-from bitparity.conformance.contracts.base import EDGE_CHECKS, VALUE_CHECKS, Section
+from bitparity.conformance.contracts.base import EDGE_CHECKS, VALUE_CHECKS, Reach, Section
 from bitparity.conformance.contracts.fused import sentences
 from bitparity.conformance.contracts.fused.choices import (
     dtype_option,
@@ -103,6 +103,11 @@ class Forward(Staged):
         return self.batch_invariant or not self.step.adds_bits
 
     @property
+    def reach(self) -> Reach:
+        sums = self.with_dbias
+        return Reach(whole_rows=isinstance(self.step, Normalise), all_rows=sums, counts_rows=sums)
+
+    @property
     def value_checks(self) -> tuple[str, ...]:
         return EDGE_CHECKS if isinstance(self.step, Normalise) else VALUE_CHECKS
 
@@ -155,10 +160,13 @@ class Forward(Staged):
             return
         noise = self.step.from_values(rows.noise(plan.plain_shape(), plan.dtype))
         yield Case("a running amax above every value", self._calibrated(noise, _HIGH_AMAX))
-        crafted = [*rows.peaks(plan), *(rows.exact_sums(plan) if self.with_dbias else ())]
-        for label, x in crafted:
-            tensors = self.step.carrying(x) or self.step.from_values(x)
-            yield Case(label, self._with_state(tensors, 7.0, 0.5))
+        for label, x in rows.peaks(plan):
+            yield Case(label, self._carrying(x))
+        for label, x in rows.exact_sums(plan) if self.with_dbias else ():
+            yield Case(label, self._carrying(x), sums_exactly=True)
+
+    def _carrying(self, x: Array) -> Inputs:
+        return self._with_state(self.step.carrying(x) or self.step.from_values(x), 7.0, 0.5)
 
     def _aimed_at_format(
         self, check: str, plan: Plan, scale: float

@@ -12,13 +12,14 @@ from bitparity.conformance.contracts.base import (
     VALUE_CHECKS,
     Contract,
     Outputs,
+    Reach,
     Section,
 )
 from bitparity.conformance.contracts.fused import sentences
 from bitparity.conformance.contracts.fused.choices import dtype_option, resolved, rounded_text
 from bitparity.conformance.contracts.fused.operands import Fused, Operand
 from bitparity.conformance.contracts.fused.ranged import RangedJudge
-from bitparity.conformance.contracts.fused.steps import SiluMul, Step
+from bitparity.conformance.contracts.fused.steps import Normalise, SiluMul, Step
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.ports import Port, Storage, WrongSignature
 from bitparity.conformance.contracts.quantize import Quantize
@@ -80,6 +81,11 @@ class Quantizing(Fused):
     @property
     def rows_are_independent(self) -> bool:
         return self.batch_invariant and self.quantizer.rows_are_independent
+
+    @property
+    def reach(self) -> Reach:
+        reach = self.quantizer.reach
+        return replace(reach, whole_rows=reach.whole_rows or isinstance(self.step, Normalise))
 
     @property
     def stacks(self) -> bool:
