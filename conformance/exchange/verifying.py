@@ -40,7 +40,13 @@ class Verification:
 
     def results(self) -> Iterator[Result]:
         manifest = self.manifest
-        if not any(self._has_outputs(call) for call in manifest.cases):
+        answers = [self._answers(call) for call in manifest.cases]
+        if twice := [" and ".join(each) for each in answers if len(each) > 1]:
+            raise InputError(
+                f"{self.outputs} holds two answers for {len(twice)} case(s): {_few(twice)}; remove "
+                f"those that the kernel's last run did not write."
+            )
+        if not any(answers):
             raise InputError(
                 f"{self.outputs} holds no outputs; write a file there for each one in "
                 f"{self.cases / 'inputs'}, under the same name."
@@ -73,7 +79,7 @@ class Verification:
             examination.recorded = self._telling(examination, calls[0].check)
         if problems:
             some = f"{len(problems)} of {len(calls)} cases have no usable outputs"
-            raise Ended("error", f"{some}: {_few(problems)}.")
+            raise Ended("error", f"{some}: {_few(problems)}.", cause="missing-outputs")
 
     def _telling(self, examination: Examination, check: str) -> list[Observation]:
         """Other checks' cases, in place of the calls that a diagnosis would make."""
@@ -114,14 +120,17 @@ class Verification:
     def _raw_path(self, call: Call, output: str) -> Path:
         return self.outputs / f"{Path(call.file).stem}.{output}.bin"
 
-    def _has_outputs(self, call: Call) -> bool:
-        paths = (self.outputs / call.file, self._raw_path(call, self.kernel.output_names[0]))
-        return any(path.is_file() for path in paths)
+    def _answers(self, call: Call) -> list[str]:
+        """A file's name for each form in which the case is answered, even in part."""
+        raw = [self._raw_path(call, name) for name in self.kernel.output_names]
+        forms = ([self.outputs / call.file], raw)
+        present = ([path.name for path in form if path.is_file()] for form in forms)
+        return [names[0] for names in present if names]
 
     def _returned(self, call: Call, case: Case) -> dict[str, Array]:
         """From one safetensors file, or else from a file of raw bytes for each output."""
         names = self.kernel.output_names
-        if not self._has_outputs(call):
+        if not self._answers(call):
             raise ValueError("missing")
         if (self.outputs / call.file).is_file():
             arrays = load_arrays(self.outputs / call.file)
@@ -135,6 +144,8 @@ class Verification:
                 storage[name].buffer_shape,
                 storage[name].dtype,
             )
+            if not path.is_file():
+                raise ValueError(f"{path.name} is missing")
             size, wanted = path.stat().st_size, int(np.prod(shape)) * dtype.itemsize
             if size != wanted:
                 raise ValueError(f"{path.name} has {size:,} bytes, not {wanted:,}")

@@ -111,6 +111,16 @@ def test_missing_and_damaged_outputs_never_pass(cases, verify, tmp_path):
     }
     assert f"{last['values']} (missing)" in results["values"].reason
     assert "codes has shape [3, 0]" in results["boundaries"].reason
+    assert {result.pin for result in results.values() if result.failed} == {"missing-outputs"}
+
+
+@pytest.mark.parametrize("output", ["codes", "scales"])
+def test_two_answers_for_one_case_are_refused(cases, call, tmp_path, output):
+    outputs = shutil.copytree(cases / "expected", tmp_path / "outputs")
+    (outputs / f"0003.{output}.bin").write_bytes(b"what the kernel really gave")
+    status, printed = call("verify", cases, outputs)
+    assert status == 2
+    assert f"two answers for 1 case(s): 0003.safetensors and 0003.{output}.bin" in printed
 
 
 def test_a_wrong_call_gets_one_message(cases, call, tmp_path):
