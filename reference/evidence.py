@@ -6,5 +6,6 @@ from enum import StrEnum
 class Evidence(StrEnum):
     REAL_CODE = "matched against the real code"
     HARDWARE = "matched on hardware"
+    PUBLISHED = "matched on published recordings"
     SOURCE = "read from source only"
     DECLARED = "declared by its user"
