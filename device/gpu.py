@@ -19,6 +19,9 @@ _TENSOR_MAP_BYTES = 128
 @cache
 def architecture(index: int) -> str:
     """From Hopper on, the "a" variant, which alone has the chip's special instructions."""
+    if torch.version.hip:
+        # ROCm reports a compute capability too, and gfx90a's is Hopper's.
+        return str(torch.cuda.get_device_properties(index).gcnArchName).partition(":")[0]
     major, minor = torch.cuda.get_device_capability(index)
     return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
 

@@ -1,5 +1,6 @@
 """A matrix product, bit for bit as an accumulation model computes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -7,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitparity.reference import accumulations
-from bitparity.reference.accumulations import Accumulation, operand_kind
+from bitparity.reference.accumulations import Accumulation, operand_kind, require_block_scales
 from bitparity.reference.arrays import FLOAT_DTYPES, Array, as_array, bits_of
-from bitparity.reference.chains import run_chains
+from bitparity.reference.chains import exponents_of, run_chains
 from bitparity.reference.errors import InputError, one_of, whole_number
 from bitparity.reference.formats import get_format
 
@@ -55,6 +56,7 @@ def matmul(
     accumulation: str | Accumulation = "exact",
     *,
     c: ArrayLike | None = None,
+    block_scales: tuple[ArrayLike, ArrayLike] | None = None,
     promote_every: int | None = None,
     split_k: int = 1,
     split_k_tile: int = 128,
@@ -65,6 +67,7 @@ def matmul(
     `c` is the accumulator that the first step starts from. `Order` explains the other options;
     `promote_every=0` means never. A tensor core ignores the low 13 bits of a float32 operand.
     "float32" allows any order, and is computed here from k = 0 up. int8 operands give int32.
+    A block-scaled model takes `block_scales`, [M, K / block] and [N, K / block] of E8M0 or E4M3.
     """
     left, right = _operands(a, b)
     order = Order(
@@ -75,8 +78,8 @@ def matmul(
     )
     shape = (len(left), len(right))
     if left.dtype == right.dtype == np.int8:
-        if accumulation != "exact":
-            raise InputError("int8 operands are summed exactly; leave accumulation as 'exact'.")
+        if accumulation != "exact" or block_scales is not None:
+            raise InputError("int8 operands are summed exactly; give no accumulation or scales.")
         exact = (left.astype(np.float64) @ right.astype(np.float64).T).astype(np.int64)
         return np.asarray(exact + (0 if c is None else _start(c, np.int32, shape)), np.int32)
     if operand_kind(left.dtype) != operand_kind(right.dtype):
@@ -89,29 +92,51 @@ def matmul(
             f"promote_every is {promote_every}; give a multiple of {model.depth}, "
             f"which one instruction of {model.name} takes."
         )
-    return product(left, right, model, order, None if c is None else _start(c, np.float32, shape))
+    start = None if c is None else _start(c, np.float32, shape)
+    return product(left, right, model, order, start, _scales(block_scales, left, right, model))
 
 
-def product(a: Array, b: Array, model: Accumulation, order: Order, c: Array | None = None) -> Array:
+def product(
+    a: Array,
+    b: Array,
+    model: Accumulation,
+    order: Order,
+    c: Array | None = None,
+    block_scales: Sequence[Array] = (),
+) -> Array:
     """`matmul` without its checks."""
+    spread = [each.repeat(a.shape[1] // max(each.shape[1], 1), axis=1) for each in block_scales]
     sums = []
     for run in order.runs(a.shape[1]):
-        chains = chain_sums(
-            a[:, run], b[:, run], model, order.promote_every, None if run.start else c
-        )
+        start, scales = None if run.start else c, [each[:, run] for each in spread]
+        chains = chain_sums(a[:, run], b[:, run], model, order.promote_every, start, scales)
         with np.errstate(all="ignore"):
             sums.append(reduce(np.add, chains))
     return order.join(sums)
 
 
 def chain_sums(
-    a: Array, b: Array, model: Accumulation, length: int | None, c: Array | None = None
+    a: Array,
+    b: Array,
+    model: Accumulation,
+    length: int | None,
+    c: Array | None = None,
+    scales: Sequence[Array] = (),
 ) -> Array:
-    """The result of each chain of `length` values of k, or of one over them all: [chains, M, N]."""
+    """The result of each chain of `length` values of k, or of one over them all: [chains, M, N].
+
+    A block-scaled model needs the `scales` of a and of b, one for each element.
+    """
     depth = max(a.shape[1], 1)
-    emins = (get_format(a.dtype).emin, get_format(b.dtype).emin)
-    left, right = (_as_read(operand, model) for operand in (a, b))
-    return run_chains(left, right, model, min(length or depth, depth), emins, c)
+    values = [_as_read(operand, model) for operand in (a, b)]
+    emins: list[int | Array] = [get_format(operand.dtype).emin for operand in (a, b)]
+    for side, given in enumerate(scales):
+        # The instruction does not read the sign of an E4M3 scale.
+        factors = np.abs(_as_read(given, model))
+        with np.errstate(invalid="ignore"):
+            values[side] *= factors
+        emins[side] += exponents_of(factors, get_format(given.dtype).emin)
+    return run_chains(values[0], values[1], model, min(length or depth, depth), emins, c)
 
 
 def as_tf32(x: Array) -> Array:
@@ -140,6 +165,26 @@ def _operands(a: ArrayLike, b: ArrayLike) -> tuple[Array, Array]:
                 f"arrays. View codes as their format: {name}.view(ml_dtypes.float8_e4m3fn)."
             )
     return left, right
+
+
+def _scales(
+    given: tuple[ArrayLike, ArrayLike] | None, a: Array, b: Array, model: Accumulation
+) -> list[Array]:
+    scales = [as_array("block_scales", each) for each in (() if given is None else given)]
+    if not model.block_scaled:
+        if scales:
+            raise InputError(f"accumulation {model.name!r} takes no block_scales; leave them out.")
+        return []
+    shapes = [each.shape for each in scales]
+    blocks = shapes[0][-1] if scales and shapes[0] else 0
+    block = a.shape[1] // max(blocks, 1)
+    if shapes != [(len(a), blocks), (len(b), blocks)] or block * blocks != a.shape[1]:
+        raise InputError(
+            f"accumulation {model.name!r} needs block_scales of [M, K / block] and [N, K / block], "
+            f"with M, N, K = {len(a)}, {len(b)}, {a.shape[1]}, but is given {shapes or 'none'}."
+        )
+    require_block_scales(model, [get_format(each.dtype) for each in (a, b, *scales)], block)
+    return scales
 
 
 def _start(c: ArrayLike, dtype: type, shape: tuple[int, int]) -> Array:

@@ -18,6 +18,8 @@ from bitparity.reference.formats import Format, get_format
 
 _FLOAT32 = get_format("fp32")
 _MANTISSA = (1 << 52) - 1
+# A group is aligned by its two scales, and a subnormal E4M3 one is up to 8 times less than that.
+_BITS_OF_SUBNORMAL_SCALES = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,9 +120,12 @@ def bound_sums(
         if model.unit == "tensor_core":
             products = np.minimum(count, chain or np.inf)
             steps = np.minimum(products, -(-(chain or left.shape[1]) // model.products))
-            cut = (products + steps) * 2.0**-model.fraction_bits + steps * 2.0**-model.result_bits
-            share, bits = share + cut, 1 + min(model.fraction_bits, model.result_bits)
-            if {model.term_rounding, model.result_rounding} != {"toward_zero"}:
+            kept = model.fraction_bits - _BITS_OF_SUBNORMAL_SCALES * (model.group > 1)
+            # Each step cuts c too, and any sums that it forms apart from c.
+            cuts = products + steps * (1 + (model.interleave if model.sum_bits else 0))
+            share = share + cuts * 2.0**-kept + steps * 2.0**-model.result_bits
+            bits = 1 + min(kept, model.result_bits)
+            if model.sum_bits or {model.term_rounding, model.result_rounding} != {"toward_zero"}:
                 growth = np.exp(share)
         error = growth * share * (size + count * smallest)
         is_exact = (size < quantum * 2.0**bits) & (quantum >= smallest)

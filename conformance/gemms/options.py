@@ -12,7 +12,7 @@ from bitparity.conformance.gemms.summation import Summation
 from bitparity.reference.accumulations import ACCUMULATIONS, Accumulation, accumulation
 from bitparity.reference.activations import TANH_ERRORS
 from bitparity.reference.errors import InputError, one_of, whole_number
-from bitparity.reference.formats import get_format
+from bitparity.reference.formats import Format, get_format
 from bitparity.reference.products import SPLIT_K_DTYPES
 
 _GATED = ("geglu", "reglu", "siglu", "swiglu")
@@ -52,7 +52,9 @@ def read_activation(options: Options) -> Epilogue:
     )
 
 
-def read_summation(options: Options, kind: str | None, block: int = 0) -> Summation:
+def read_summation(
+    options: Options, kind: str | None, block: int = 0, formats: tuple[Format, ...] = ()
+) -> Summation:
     """`kind` is None for integers. `block` is the run of K after which a sum is scaled, if any."""
     scale_order = options.choice("scale_order", "any", SCALE_ORDERS)
     if kind is None:
@@ -74,6 +76,7 @@ def read_summation(options: Options, kind: str | None, block: int = 0) -> Summat
         ),
         split_k_dtype=held,
         scale_order=scale_order,
+        formats=formats,
     )
     summation.require_fit(kind, block)
     return summation

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bitparity.conformance.gemms.arguments import as_given
 from bitparity.conformance.gemms.problem import (
     Ends,
     Problem,
@@ -19,23 +20,25 @@ from bitparity.reference.accumulations import (
     accumulation,
     fixes_order,
     operand_kind,
+    require_block_scales,
 )
 from bitparity.reference.arrays import Array, DType
 from bitparity.reference.errors import InputError
-from bitparity.reference.formats import get_format
+from bitparity.reference.formats import Format, get_format
 from bitparity.reference.products import Order, chain_sums, product
 from bitparity.reference.sum_bounds import Held, SumBound, bound_sums
 
-# By compute capability. Any other GPU may be as weak as the weakest of them all.
+# By architecture. Any other GPU may be as weak as the weakest of them all.
 _GENERATIONS = {
-    (7, 0): "volta",
-    (8, 0): "ampere",
-    (8, 6): "ampere",
-    (8, 7): "ampere",
-    (8, 9): "ada",
-    (9, 0): "hopper",
-    (10, 0): "blackwell",
-    (12, 0): "rtx_blackwell",
+    "sm_70": "volta",
+    "sm_80": "ampere",
+    "sm_86": "ampere",
+    "sm_87": "ampere",
+    "sm_89": "ada",
+    "sm_90a": "hopper",
+    "sm_100a": "blackwell",
+    "sm_120a": "rtx_blackwell",
+    "gfx942": "cdna3",
 }
 # No instruction rounds a 16-bit accumulator more often than this.
 _NARROWEST_SLICE = 8
@@ -52,6 +55,8 @@ class Summation:
     split_k_dtype: str = "float32"
     scale_order: str = "any"
     device: str = "cpu"
+    # Under block scales that a tensor core could take: a's and b's, then those of their scales.
+    formats: tuple[Format, ...] = ()
     # For the diagnosis: bits that partial sums keep beyond those of `split_k_dtype`.
     spare_bits: int = 0
 
@@ -64,7 +69,9 @@ class Summation:
                 f"promote_every is {interval}; give a multiple of {model.depth}, which one "
                 f"instruction of {model.name} takes."
             )
-        if interval and block % interval:
+        if model and model.block_scaled:
+            require_block_scales(model, self.formats, block)
+        elif interval and block % interval:
             raise InputError(f"promote_every is {interval}; give a divisor of the block, {block}.")
         if block and self.split_k not in (None, 1) and self.split_k_tile % block:
             raise InputError(
@@ -119,6 +126,10 @@ class Summation:
             split_k_tile=self.split_k_tile,
             split_k_dtype=self._held_in(a.values.dtype),
         )
+        if model.block_scaled:
+            require_block_scales(model, self.formats, b.block)
+            scales = [as_given(np.asarray(x.scales), self.formats[-1]) for x in (a, b)]
+            return hull(product(a.values, b.values, model, order, block_scales=scales))
         if b.scales is None:
             return hull(product(a.values, b.values, model, order))
         a_scales = np.ones((1, b.scales.shape[1]), np.float32) if a.scales is None else a.scales
@@ -166,9 +177,11 @@ def generation_of(device: str) -> str | None:
     """The prefix of the models of this GPU, if it is a known one."""
     import torch
 
-    if not device.startswith("cuda") or torch.version.hip or not torch.cuda.is_available():
+    from bitparity.device.gpu import architecture_of
+
+    if not device.startswith("cuda") or not torch.cuda.is_available():
         return None
-    return _GENERATIONS.get(torch.cuda.get_device_capability(device))
+    return _GENERATIONS.get(architecture_of(torch.device(device)))
 
 
 def _weakest(device: str, operands: object) -> Accumulation:
@@ -186,6 +199,8 @@ def _weakest(device: str, operands: object) -> Accumulation:
 
     # A chip with no instruction for these operands converts them to float16.
     models = on_this_gpu(operand_kind(operands)) or on_this_gpu("fp16")
+    if len(models) == 1:
+        return models[0]
     fields = ("products", "fraction_bits", "result_bits")
     least: dict[str, Any] = {name: min(getattr(m, name) for m in models) for name in fields}
     return Accumulation(**least)

@@ -154,7 +154,7 @@ def fit(trials: dict[str, Trials], reading: Reading, format: str) -> Fit:
     known = {
         name: replace(models[kind], name="", source="", evidence=Accumulation.evidence)
         for name, models in ACCUMULATIONS.items()
-        if kind in models and name != "float32"
+        if kind in models and name != "float32" and not models[kind].block_scaled
     }
     counts = {model: sum(t.matches(model) for t in trials.values()) for model in {*known.values()}}
     if names := tuple(name for name, model in known.items() if counts[model] == total):

@@ -13,6 +13,7 @@ from bitparity.reference.accumulations import ACCUMULATIONS
 from bitparity.reference.chains import multiply_add
 
 E4M3, BF16 = ml_dtypes.float8_e4m3fn, ml_dtypes.bfloat16
+E2M1, E8M0, FNUZ = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e8m0fnu, ml_dtypes.float8_e5m2fnuz
 DTYPES = {"e4m3": E4M3, "e5m2": ml_dtypes.float8_e5m2, "fp16": np.float16, "bf16": BF16}
 RECORDED = cases_starting("cublas.", "triton.")
 
@@ -50,7 +51,23 @@ def to_bits(value, bits=23, rounding="nearest_even"):
     return cut(value, exponent(value, -126) - bits, rounding)
 
 
+def slow_sum_with_c_apart(pairs, c, model, emin):
+    bits, sums = model.fraction_bits, []
+    for first in range(model.interleave):
+        if own := [(x, y) for x, y in pairs[first :: model.interleave] if x * y]:
+            top = max(exponent(x, emin) + exponent(y, emin) for x, y in own)
+            sums.append((top, sum(cut(x * y, top - bits, "toward_zero") for x, y in own)))
+    top = max([model.floor, *(own_top for own_top, _ in sums)])
+    total = sum(cut(each, top - bits, "down") for _, each in sums)
+    c_top = exponent(c, -126) if c else -126
+    top = max(top, c_top)
+    kept = c if top - c_top <= (model.drops_c_below or math.inf) else 0
+    return cut(total, top - model.sum_bits, "down") + cut(kept, top - bits, "down")
+
+
 def slow_step(pairs, c, model, emin):
+    if model.sum_bits:
+        return to_bits(slow_sum_with_c_apart(pairs, c, model, emin))
     exponents = [exponent(x, emin) + exponent(y, emin) for x, y in pairs if x * y]
     place = max([*exponents, model.floor, exponent(c, -126) if c else -999]) - model.fraction_bits
     total = sum(cut(term, place, model.term_rounding) for term in [c, *(x * y for x, y in pairs)])
@@ -77,6 +94,7 @@ def slow_dot(a, b, c, model, emin):
 
 KIND_DTYPES = {"fp8": E4M3, "fp16": np.float16, "bf16": BF16, "tf32": np.float32}
 MODELS = [(model, kind) for models in ACCUMULATIONS.values() for kind, model in models.items()]
+MODELS = [(model, kind) for model, kind in MODELS if not model.block_scaled]
 MODELS += [
     (ref.Accumulation(products=6, fraction_bits=11, result_bits=9, **roundings), "fp8")
     for roundings in ({"term_rounding": "down"}, {"result_rounding": "nearest_even"})
@@ -97,6 +115,87 @@ def test_every_model_equals_its_definition_in_rationals(model, kind):
         a, b = ((x.view(np.uint32) >> 13 << 13).view(np.float32) for x in (a, b))
     for m, n in np.ndindex(2, 2):
         assert Fraction(float(d[m, n])) == slow_dot(a[m], b[n], c[m, n], model, emin)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "pairs", "c", "d"),
+    [
+        # c is rounded down, to 24 bits below the products, which here cancel.
+        (BF16, [(1, 1), (-1, 1)], -(2.0**-40), -(2.0**-24)),
+        (BF16, [(1, 1), (-1, 1)], 2.0**-40, 0),
+        # With FP8, only from 25 binades below.
+        (FNUZ, [(1, 1), (-1, 1)], -(2.0**-25), -(2.0**-24)),
+        (FNUZ, [(1, 1), (-1, 1)], -(2.0**-26), 0),
+        (FNUZ, [(128, 1024)], -math.inf, -math.inf),
+        # A small product is cut beside large ones at even k, and rounded down from an odd k.
+        (FNUZ, [(1024, 1024), (0, 0), (-1024, 1024), (0, 0), (-0.125, 0.125)], 0, 0),
+        (FNUZ, [(1024, 1024), (-0.125, 0.125), (-1024, 1024)], 0, -(2.0**-4)),
+        # Beside a larger c, a sum keeps 31 bits, and the last of them breaks a tie.
+        (BF16, [(1, 2.0**-24), (1, 2.0**-31)], 1, 1 + 2.0**-23),
+        (BF16, [(1, 2.0**-24), (1, 2.0**-32)], 1, 1),
+        (BF16, [(2.0**64, 2.0**64), (-(2.0**64), 2.0**63)], 0, math.inf),
+    ],
+)
+def test_worked_steps_of_cdna3(dtype, pairs, c, d):
+    a, b = np.array(pairs).T[:, None].astype(dtype)
+    assert ref.matmul(a, b, "cdna3.mfma", c=np.float32([[c]])) == np.float32(d)
+
+
+def slow_scaled_dot(a, b, a_scales, b_scales, c, model):
+    def read(values):
+        emin = ml_dtypes.finfo(values.dtype).minexp
+        spread = values.astype(float).repeat(len(a) // len(values))
+        return [(Fraction(value), exponent(value, emin)) for value in spread]
+
+    total, columns = (
+        Fraction(float(c)),
+        list(zip(*map(read, (a, b, a_scales, b_scales)), strict=True)),
+    )
+    for start in range(0, len(columns), model.products):
+        step, terms, tops = columns[start : start + model.products], {}, [model.floor]
+        for k, factors in enumerate(step):
+            if product := math.prod(value for value, _ in factors):
+                terms[k // model.group] = terms.get(k // model.group, 0) + product
+                tops.append(sum(top for _, top in factors[2 if model.group > 1 else 0 :]))
+        place = max([*tops, exponent(total, -126) if total else -999]) - model.fraction_bits
+        exact = sum(cut(term, place, "toward_zero") for term in [total, *terms.values()])
+        total = to_bits(exact, rounding="toward_zero")
+    return total
+
+
+@pytest.mark.parametrize(
+    ("name", "element", "block", "scale", "codes"),
+    [
+        ("mx", E4M3, 32, E8M0, (115, 140)),
+        ("mx", ml_dtypes.float6_e2m3fn, 32, E8M0, (50, 62)),
+        ("fp4", E2M1, 32, E8M0, (100, 150)),
+        ("fp4", E2M1, 32, E8M0, (40, 60)),
+        ("fp4", E2M1, 16, E4M3, (0, 127)),
+    ],
+)
+def test_block_scaled_models_equal_their_definition_in_rationals(
+    name, element, block, scale, codes
+):
+    random = np.random.default_rng(0)
+    model = ref.accumulation(f"blackwell.tcgen05_{name}", element)
+    a, b = np.ldexp(random.normal(size=(2, 4, 160)), random.integers(-6, 3, 160)).astype(element)
+    a[0, :32] = 0
+    a_scales, b_scales = random.integers(*codes, (2, 4, 160 // block), np.uint8).view(scale)
+    c = np.diag(np.float32([0, 0, 3.7, -1e-3]))
+    d = ref.matmul(a, b, model, c=c, block_scales=(a_scales, b_scales))
+    for m, n in np.ndindex(d.shape):
+        wanted = slow_scaled_dot(a[m], b[n], a_scales[m], b_scales[n], c[m, n], model)
+        assert Fraction(float(d[m, n])) == wanted
+
+
+@pytest.mark.parametrize(("small", "kept"), [([0, 1], 2.0**-19), ([0, 15], 2.0**-19), ([0, 16], 0)])
+def test_fp4_products_are_summed_in_sixteens_before_they_are_cut(small, kept):
+    """Two products of 2**-20, beside a pair that cancels under scales of 2**16."""
+    a, b = np.zeros((2, 1, 64), E2M1)
+    a[0, small], b[0, small] = 0.5, 0.5
+    a[0, 32:34], b[0, 32:34] = [1, -1], 1
+    scales = np.array([[2.0**-9, 2.0**-9, 256, 1]], E4M3)
+    assert ref.matmul(a, b, "blackwell.tcgen05_fp4", block_scales=(scales, scales)) == kept
 
 
 def test_a_sum_just_past_a_tie_is_rounded_once():
@@ -137,6 +236,7 @@ def test_integers_and_empty_products():
 
 
 ONES = np.ones((2, 32), E4M3)
+MX, ONE_BLOCK = {"accumulation": "blackwell.tcgen05_mx"}, np.ones((2, 1), E8M0)
 
 
 @pytest.mark.parametrize(
@@ -150,8 +250,33 @@ ONES = np.ones((2, 32), E4M3)
         (ONES, {"accumulation": "hopper.wgmma", "promote_every": 48}, "a multiple of 32"),
         (ONES, {"split_k": 0}, "at least 1"),
         (ONES, {"c": np.zeros((2, 2))}, "give float32"),
+        (ONES, {"block_scales": (ONE_BLOCK, ONE_BLOCK)}, "'exact' takes no block_scales"),
+        (ONES, MX, "needs block_scales .* is given none"),
+        (ONES, MX | {"block_scales": (ONE_BLOCK, ONE_BLOCK.T)}, r"needs block_scales of \[M, K"),
+        (ONES, MX | {"block_scales": [np.ones((2, 2), E8M0)] * 2}, "a multiple of 32 values"),
+        (ONES, MX | {"block_scales": [ONES[:, :1]] * 2}, "takes e8m0 scales"),
+        (
+            ONES,
+            {"accumulation": "blackwell.tcgen05_fp4", "block_scales": (ONE_BLOCK, ONE_BLOCK)},
+            "takes e2m1 operands",
+        ),
     ],
 )
 def test_a_wrong_call_names_its_cause(b, options, message):
     with pytest.raises(ref.InputError, match=message):
         ref.matmul(ONES, b, **options)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"products": 8, "group": 4}, "set block_scaled too"),
+        ({"products": 8, "group": 3, "block_scaled": True}, "a multiple of group"),
+        ({"products": 8, "interleave": 2}, "need sum_bits"),
+        ({"sum_bits": 20}, "from 23 to 40"),
+        ({"block_scaled": True, "unit": "fma"}, "is a tensor core"),
+    ],
+)
+def test_fields_that_make_no_model_are_refused(fields, message):
+    with pytest.raises(ref.InputError, match=message):
+        ref.Accumulation(**fields)

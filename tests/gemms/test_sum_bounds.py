@@ -17,6 +17,7 @@ MODELS = [
     for name, models in ACCUMULATIONS.items()
     for kind, model in models.items()
     if kind in DTYPES and not name.startswith(("blackwell.mma", "rtx", "float32.", "exact"))
+    if not model.block_scaled
 ]
 DEPTH = 256
 

@@ -39,6 +39,8 @@ SCALE_PLACES = {
     "operands": "each element is scaled and rounded to bfloat16 before the product",
 }
 _BFLOAT16 = FLOAT_DTYPES["bfloat16"]
+# In binades either way, so that the products of two scales span more than a tensor core keeps.
+_SPREAD_OF_SCALES = 8
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,7 @@ class BlockScaledGemm(Gemm):
             raise InputError(f"scale_layout is {scale_layout.name!r}, which holds no such scales.")
         place = options.choice("scale_applied", "accumulator", SCALE_PLACES)
         kind, block = ("fp8", a.columns) if place == "accumulator" else ("bf16", 0)
+        formats = (a.element, b.element, a.scale, b.scale) if block else ()
         depth, rows = math.lcm(16, a.columns * scale_layout.grain[1]), scale_layout.grain[0]
         grouping = options.take("experts", False, _read_grouping)
         if grouping and rows > 1:
@@ -108,7 +111,7 @@ class BlockScaledGemm(Gemm):
             "experts": bool(grouping),
             "padding": options.padding(),
             "epilogue": read_activation(options),
-            "summation": read_summation(options, kind, block),
+            "summation": read_summation(options, kind, block, formats),
             "multiples": (rows, math.lcm(16, rows * b.rows if rows > 1 else 1), depth),
         }
 
@@ -155,7 +158,10 @@ class BlockScaledGemm(Gemm):
     def explain(self) -> list[Section]:
         scaled = "(a * a_scale) @ (b * b_scale).T"
         scaled += " * a_decode_scale * b_decode_scale" * self.a.has_tensor_scale
-        lines = [*self.epilogue.formulas(scaled, "d"), f"Here {SCALE_PLACES[self.scale_applied]}."]
+        model, place = self.summation.model(self.summed_dtype({})), SCALE_PLACES[self.scale_applied]
+        if model and model.block_scaled:
+            place = "the tensor core applies the block scales"
+        lines = [*self.epilogue.formulas(scaled, "d"), f"Here {place}."]
         if "rows" in (port.name for port in self.input_ports):
             rest = "are zero" if self.padding == "zero" else "may hold anything"
             lines.append(f"Past an expert's own rows, those of d {rest}, in an empty expert too.")
@@ -188,6 +194,10 @@ class BlockScaledGemm(Gemm):
         )
         for name, blocks, count, exponent in sides:
             factors = draft.factors(-(-count // blocks.rows), depth // blocks.columns)
+            if draft.cancels and blocks.scale.bits == 8:
+                # Under like scales, no accumulator loses anything of FP4 products.
+                most = min(-blocks.scale.emin, _SPREAD_OF_SCALES)
+                factors = factors * 2.0 ** draft.generator.integers(-most, most + 1, factors.shape)
             if blocks.has_tensor_scale:
                 wide[f"{name}_decode_scale"] = np.asarray(
                     draft.factors() * 2.0**exponent, np.float32
