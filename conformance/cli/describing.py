@@ -82,8 +82,11 @@ def explanation(name: str, keywords: Sequence[str]) -> str:
         if name in table:
             name = f"{family}/{name}"
     if name in ACCUMULATIONS:
-        operands = next(iter(ACCUMULATIONS[name])).replace("fp8", "e4m3fn")
-        name, keywords = "gemm/fp8", [f"accumulation={name}", f"a_format={operands}", *keywords]
+        kind, model = next(iter(ACCUMULATIONS[name].items()))
+        gemm, operands = "gemm/fp8", f"a_format={kind.replace('fp8', 'e4m3fn')}"
+        if model.block_scaled:
+            gemm, operands = "gemm/block_scaled", "recipe=mxfp4"
+        name, keywords = gemm, [f"accumulation={name}", operands, *keywords]
     contract = get_contract(name, parse_keywords(keywords))
     sections = [
         ("Signature", [contract.signature(), *contract.describe_ports()]),
