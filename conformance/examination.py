@@ -3,7 +3,7 @@
 import math
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from bitparity.conformance.digests import with_codes, with_inputs
 from bitparity.conformance.inputs.plan import Case, Plan
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
+from bitparity.conformance.watchdog import watched
 from bitparity.device.program import CompileError
 from bitparity.reference.arrays import FLOAT_DTYPES, DType, Shape
 from bitparity.reference.errors import SetupError
@@ -65,7 +66,7 @@ class Examination:
         self.can_call = can_call
         self.kernel, self.contract, self.settings = kernel, kernel.contract, settings
         self.caller = Caller(kernel)
-        self._watch: Watch = watch or (lambda case, manner: nullcontext())
+        self._watch: Watch = watch or (lambda case, manner: watched("calling", kernel.name))
         self.cases = 0
         self.inputs_digest = ""
         self.counts: dict[str, OutputCount] = {}

@@ -13,6 +13,7 @@ from bitparity.conformance.api import kernels_of
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.marker import KERNELS_ATTRIBUTE
 from bitparity.conformance.raw_cuda import kernels_in_file
+from bitparity.conformance.watchdog import watched
 from bitparity.reference.errors import BitparityError, InputError, unknown_name
 
 
@@ -74,12 +75,12 @@ def _module(place: str) -> ModuleType:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     try:
-        return (
-            _run_file(path.absolute()) if place.endswith(".py") else importlib.import_module(place)
-        )
-    except BitparityError:
+        with watched("importing", place):
+            is_file = place.endswith(".py")
+            return _run_file(path.absolute()) if is_file else importlib.import_module(place)
+    except (BitparityError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         frames = [
             frame
             for frame in traceback.extract_tb(error.__traceback__)

@@ -9,7 +9,8 @@ from typing import Any
 from bitparity.conformance.api import kernels_of
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.startup import lasting_objects
-from bitparity.reference.errors import SetupError, one_of
+from bitparity.conformance.watchdog import watched
+from bitparity.reference.errors import BitparityError, SetupError, one_of
 
 ENTRY_POINT_GROUP = "bitparity.libraries"
 
@@ -37,12 +38,19 @@ def library_names() -> list[str]:
 def library_kernels(name: str, device: str) -> list[Kernel]:
     one_of("library", name, library_names())
     try:
-        with lasting_objects():
-            adapter = _adapter(name)
-        functions = list(adapter(device))
+        with watched("importing", name):
+            with lasting_objects():
+                adapter = _adapter(name)
+            functions = list(adapter(device))
     except ImportError as error:
         raise SetupError(
             f"library is {name!r}, which cannot be imported ({error}); pip install {name}."
+        ) from None
+    except (BitparityError, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        raise SetupError(
+            f"library is {name!r}, which cannot be loaded: {type(error).__name__}: {error}"
         ) from None
     if not functions:
         raise SetupError(
