@@ -13,6 +13,7 @@ import pydantic
 from bitparity.conformance.archives import ArchiveKind, dump_archive
 from bitparity.conformance.inputs.plan import Case, Inputs
 from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.origins import portable_origin
 from bitparity.reports.record import Result, Text
 
 VERSION = 1
@@ -55,7 +56,7 @@ def header_for(kernel: Kernel, check: str, case: Case, manner: str) -> Header:
         contract=kernel.contract.name,
         options=dict(kernel.contract.options),
         kernel=kernel.name,
-        origin=kernel.origin,
+        origin=portable_origin(kernel.origin),
         device=kernel.device,
         declarations=dict(kernel.declared),
         check=check,

@@ -3,97 +3,102 @@
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import pydantic
 
-from bitparity.reference.errors import InputError, SetupError
+from bitparity.reference.errors import InputError
 from bitparity.reports.columns import Column, render_columns_html, render_columns_markdown
 from bitparity.reports.html import render_html
 from bitparity.reports.junit import render_junit, render_suites
+from bitparity.reports.local_paths import portable_record
 from bitparity.reports.markdown import render_markdown
-from bitparity.reports.record import SCHEMA, Record
+from bitparity.reports.ownership import head_of, is_ours, require_replaceable
+from bitparity.reports.record import SCHEMA, Environment, Record, now
+from bitparity.reports.writing import holding, prepare_folder, write_files, writing
 
 RECORD = "results.json"
+SUPERSEDED = "results.superseded.json"
+VIEWS = ("junit.xml", "summary.md", "index.html")
 INSPECTION_PAGE = "inspection.html"
 MOST_BYTES = 1 << 30
-_VIEWS = ("index.html", "junit.xml", "summary.md")
 _SAVED_FAILURE = re.compile(r"failures/[\w.-]+\.npz")
-
-
-def prepare_folder(folder: Path) -> None:
-    """Fail now if the report could not be written later."""
-    failures = folder / "failures"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for place in (folder, *([failures] if os.path.lexists(failures) else [])):
-            with tempfile.TemporaryFile(dir=place, buffering=0) as probe:
-                probe.write(b"full disks take empty files")
-        obstacles = [
-            f"{name} is a folder" for name in (RECORD, *_VIEWS) if (folder / name).is_dir()
-        ]
-    except OSError as error:
-        obstacles = [str(error.strerror)]
-    if obstacles:
-        raise InputError(
-            f"out is {str(folder)!r}, which cannot be written ({obstacles[0]}); choose another "
-            f"folder."
-        )
 
 
 def write_report(
     record: Record, folder: Path | str, attachments: Mapping[str, bytes] | None = None
 ) -> None:
-    """The record and its views. `attachments` are further files, by path within the folder."""
+    """The record and its views. `attachments` are its saved failures, by path within the folder."""
     folder = Path(folder)
-    prepare_folder(folder)
-    write_atomically(folder / RECORD, record.model_dump_json(by_alias=True).encode())
-    for name, contents in (attachments or {}).items():
-        write_atomically(folder / name, contents)
-    write_views(record, folder)
+    _write(folder, {**(attachments or {}), **_report(portable_record(record), folder)})
+    if record.complete and is_ours(folder / SUPERSEDED):
+        (folder / SUPERSEDED).unlink(missing_ok=True)
 
 
 def write_views(record: Record, folder: Path) -> None:
-    page = render_html(record, has_inspection=(folder / INSPECTION_PAGE).is_file())
-    _write_views(folder, page, render_junit(record), render_markdown(record))
+    _write(folder, _views(record, folder))
 
 
 def write_columns(columns: Sequence[Column], folder: Path) -> None:
     """The views of several records side by side."""
     suites = render_suites({f"{c.folder}: {c.label}": c.record for c in columns})
-    _write_views(folder, render_columns_html(columns), suites, render_columns_markdown(columns))
-
-
-def _write_views(folder: Path, *views: str) -> None:
-    for name, view in zip(_VIEWS, views, strict=True):
-        write_atomically(folder / name, view.encode())
-
-
-def write_atomically(path: Path, contents: bytes) -> None:
-    """A reader finds the old file or the new one, whatever happens meanwhile."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("wb") as file:
-                file.write(contents)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    _write(folder, _named(suites, render_columns_markdown(columns), render_columns_html(columns)))
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turns what the system says against it into one message."""
-    try:
+def reporting_into(folder: Path) -> Iterator[None]:
+    """Holds the folder for one run. It says "Incomplete" until that run writes its report."""
+    withdraw_report(folder)
+    with holding(folder, RECORD, *VIEWS):
+        write_report(_blank_record(folder), folder)
+        if os.path.lexists(folder / "failures"):
+            prepare_folder(folder / "failures")
         yield
-    except OSError as error:
-        raise SetupError(f"{path} cannot be written ({error.strerror}).") from None
+
+
+def withdraw_report(folder: Path) -> None:
+    """Has what there is of an earlier report say "Incomplete". Its record is kept under another
+    name, and its saved failures stay."""
+    names = [name for name in (RECORD, *VIEWS) if is_ours(folder / name)]
+    if not names:
+        return
+    with holding(folder), writing(folder):
+        if RECORD in names and b'"results":[]' not in head_of(folder / RECORD):
+            require_replaceable([folder / SUPERSEDED])
+            (folder / RECORD).replace(folder / SUPERSEDED)
+        blank = _report(_blank_record(folder), folder)
+        # On a full disk this makes room, and no file is better than a stale one.
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
+        for name in names:
+            write_files({folder / name: blank[name]})
+
+
+def _blank_record(folder: Path) -> Record:
+    kept = [f"The record of an earlier run is kept as {SUPERSEDED}."]
+    caveats = kept if is_ours(folder / SUPERSEDED) else []
+    environment = Environment(started=now(), target="none", profile="", seed=0, caveats=caveats)
+    return Record(environment=environment, results=[], complete=False)
+
+
+def _report(record: Record, folder: Path) -> dict[str, bytes]:
+    return {**_views(record, folder), RECORD: record.model_dump_json(by_alias=True).encode()}
+
+
+def _views(record: Record, folder: Path) -> dict[str, bytes]:
+    page = render_html(record, has_inspection=is_ours(folder / INSPECTION_PAGE))
+    return _named(render_junit(record), render_markdown(record), page)
+
+
+def _named(*views: str) -> dict[str, bytes]:
+    return {name: view.encode() for name, view in zip(VIEWS, views, strict=True)}
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    with holding(folder, *files):
+        write_files({folder / name: contents for name, contents in files.items()})
 
 
 def record_path(path: str | Path) -> Path:

@@ -2,20 +2,18 @@
 
 import filecmp
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from bitparity.reports import summary
-from bitparity.reports.files import (
-    INSPECTION_PAGE,
-    RECORD,
-    read_record,
-    write_atomically,
-    write_views,
-)
+from bitparity.reports.files import INSPECTION_PAGE, RECORD, read_record, write_views
 from bitparity.reports.inspection import Inspection, Outcome, Seen
+from bitparity.reports.ownership import is_ours
 from bitparity.reports.pages import render_page
+from bitparity.reports.writing import write_files, writing
 
+INSPECTION = "inspection.json"
 LIVE_CHECK_FOLDER = "live-check"
 # A histogram shows this many binades below amax, and piles the rest at its left edge.
 BINADES = 48
@@ -108,12 +106,11 @@ def render_inspection_text(inspection: Inspection) -> str:
 def write_inspection(inspection: Inspection, folder: Path) -> None:
     """Adds the page to the report in `folder`. Without one, the page is the report."""
     has_record, index = (folder / RECORD).is_file(), folder / "index.html"
-    earlier = folder / INSPECTION_PAGE
-    is_alone = not index.exists() or (earlier.is_file() and filecmp.cmp(index, earlier, False))
+    is_alone = not has_record and (not os.path.lexists(index) or _is_the_index(folder))
     page = render_page(
         "inspection.html",
         inspection=inspection,
-        is_alone=is_alone and not has_record,
+        is_alone=is_alone,
         logged_names=list(dict.fromkeys(name for row in inspection.logged for name in row.values)),
         worst=worst_sentences(inspection),
         live_folder=LIVE_CHECK_FOLDER,
@@ -125,9 +122,23 @@ def write_inspection(inspection: Inspection, folder: Path) -> None:
         tone=tone,
         best=best,
     ).encode()
-    write_atomically(folder / "inspection.json", inspection.model_dump_json(by_alias=True).encode())
-    write_atomically(folder / INSPECTION_PAGE, page)
+    files = {
+        folder / INSPECTION: inspection.model_dump_json(by_alias=True).encode(),
+        folder / INSPECTION_PAGE: page,
+    }
+    write_files(files | {index: page} if is_alone else files)
     if has_record:
         write_views(read_record(folder), folder)
-    elif is_alone:
-        write_atomically(index, page)
+
+
+def withdraw_inspection_page(folder: Path) -> None:
+    """It repeats the verdict of a live check, which a new one puts in doubt."""
+    with writing(folder):
+        if _is_the_index(folder):
+            (folder / "index.html").unlink()
+        (folder / INSPECTION_PAGE).unlink(missing_ok=True)
+
+
+def _is_the_index(folder: Path) -> bool:
+    index, page = folder / "index.html", folder / INSPECTION_PAGE
+    return is_ours(index) and page.is_file() and filecmp.cmp(index, page, shallow=False)

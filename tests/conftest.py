@@ -15,10 +15,9 @@ def call(monkeypatch, capfd, tmp_path):
     def run(*arguments):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", ["bitparity", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
+        status = cli.run_command()
         printed = capfd.readouterr()
-        return ended.value.code, printed.out + printed.err
+        return status, printed.out + printed.err
 
     return run
 

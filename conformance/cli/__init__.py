@@ -2,11 +2,11 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from bitparity.conformance.cli import inspect_command, record_commands
+from bitparity.conformance.cli import inspect_command, record_commands, supervisor
 from bitparity.conformance.cli.arguments import (
     ContractName,
     ContractOptions,
@@ -19,7 +19,9 @@ from bitparity.conformance.cli.arguments import (
     Timeout,
     with_fields_as_options,
 )
+from bitparity.conformance.cli.report_command import ReportCommand
 from bitparity.conformance.startup import lasting_objects
+from bitparity.conformance.watchdog import DEFAULT_TIMEOUT, time_limit
 
 app = typer.Typer(
     help=(
@@ -33,7 +35,7 @@ app = typer.Typer(
 )
 
 
-@app.command()
+@app.command(cls=ReportCommand)
 @with_fields_as_options
 def run(
     target: Target = "auto",
@@ -48,15 +50,10 @@ def run(
     options: RunOptions,
 ) -> None:
     """Check the in-tree CUDA kernels, or an installed library."""
-    with lasting_objects():
-        from bitparity.conformance.cli.running import run_suite
-        from bitparity.conformance.selection import Selection
-
-    selection = Selection(target=target, profile=profile, sources=kernels, libraries=library or ())
-    raise typer.Exit(run_suite(selection, options))
+    _run(options, target=target, profile=profile, sources=kernels, libraries=library or ())
 
 
-@app.command()
+@app.command(cls=ReportCommand)
 @with_fields_as_options
 def check(
     specs: Annotated[
@@ -73,14 +70,26 @@ def check(
     options: RunOptions,
 ) -> None:
     """Check your own kernels."""
-    with lasting_objects():
-        from bitparity.conformance.cli.running import run_suite
-        from bitparity.conformance.selection import Selection
-
-    selection = Selection(
-        profile=profile, specs=specs, contract=contract, keywords=keywords or (), device=device
+    _run(
+        options,
+        profile=profile,
+        specs=specs,
+        contract=contract,
+        keywords=keywords or (),
+        device=device,
     )
-    raise typer.Exit(run_suite(selection, options))
+
+
+def _run(options: RunOptions, **selected: Any) -> None:
+    from bitparity.reports.files import reporting_into
+
+    # Before torch is imported, which takes seconds.
+    with reporting_into(options.out):
+        with lasting_objects():
+            from bitparity.conformance.cli.running import run_suite
+            from bitparity.conformance.selection import Selection
+
+        raise typer.Exit(run_suite(Selection(**selected), options))
 
 
 @app.command()
@@ -105,15 +114,17 @@ def identify(
     ] = "quantize",
     keywords: Keywords = None,
     device: Device = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Find which recipe and layout, or which accumulation, a kernel follows."""
     from bitparity import conformance
     from bitparity.conformance.key_values import parse_keywords
     from bitparity.conformance.loading import load_function
 
-    found = conformance.identify(
-        load_function(spec), operation, **{"device": device} | parse_keywords(keywords or ())
-    )
+    with time_limit(timeout):
+        found = conformance.identify(
+            load_function(spec), operation, **{"device": device} | parse_keywords(keywords or ())
+        )
     typer.echo(str(found))
     raise typer.Exit(0 if found.matches else 1)
 
@@ -122,15 +133,17 @@ def identify(
 def replay(
     path: Annotated[Path, typer.Argument(help="A file from a report's failures folder.")],
     kernel: Annotated[
-        str | None, typer.Option(help="The kernel, in place of the one that the file names.")
+        str | None, typer.Option(help="The kernel. Needed unless you have checked it from here.")
     ] = None,
     device: Device = None,
-    timeout: Timeout = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Run a saved failure again."""
-    from bitparity.conformance.cli.replaying import replay_in_a_process
+    with lasting_objects():
+        from bitparity.conformance.cli import replaying
 
-    raise typer.Exit(replay_in_a_process(path, kernel, device, timeout))
+    with time_limit(timeout):
+        raise typer.Exit(replaying.replay(path, kernel, device))
 
 
 @app.command()
@@ -148,13 +161,15 @@ def bench(
     contract: ContractName = None,
     keywords: Keywords = None,
     out: Annotated[Path | None, typer.Option(help="A folder for the times and results.")] = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Check kernels, then time them beside a device copy and their peers."""
     from bitparity.conformance.cli.benching import run_bench
     from bitparity.conformance.selection import Selection
 
     selection = Selection(target, specs=specs or (), contract=contract, keywords=keywords or ())
-    raise typer.Exit(run_bench(selection, pattern, size, peers, out))
+    with time_limit(timeout):
+        raise typer.Exit(run_bench(selection, pattern, size, peers, out))
 
 
 @app.command()
@@ -196,11 +211,15 @@ def explain(name: str, keywords: ContractOptions = None) -> None:
 
 for command in (inspect_command.inspect, *record_commands.COMMANDS):
     app.command()(command)
+app.command(cls=ReportCommand)(record_commands.verify)
 
 
-def main() -> None:
+def run_command() -> int:
+    """In this process."""
     try:
-        app()
+        app(prog_name="bitparity")
+    except SystemExit as ended:
+        return int(ended.code or 0)
     except Exception as error:
         from bitparity.reference.errors import BitparityError
         from bitparity.reports.text import printable
@@ -208,4 +227,8 @@ def main() -> None:
         if not isinstance(error, BitparityError):
             raise
         typer.echo(f"bitparity: {printable(str(error))}", err=True)
-        sys.exit(2)
+    return 2
+
+
+def main() -> None:
+    sys.exit(supervisor.supervise(sys.argv[1:]))

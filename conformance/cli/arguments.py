@@ -9,6 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from bitparity.conformance.watchdog import DEFAULT_TIMEOUT
+
 REPORT = Path("bitparity-report")
 
 Target = Annotated[str, Option(help="auto, cuda, cuda:N or host.")]
@@ -21,7 +23,9 @@ Out = Annotated[Path, Option(help="The folder for the report.")]
 Seed = Annotated[int, Option(help="The seed of the random inputs.")]
 Skip = Annotated[list[str] | None, Option(help="A check to skip.")]
 Known = Annotated[list[Path] | None, Option(help="A TOML file of known failures.")]
-Timeout = Annotated[float | None, Option(help="Seconds that one call may take (120).")]
+Timeout = Annotated[
+    float, Option(help="Seconds that one call may take. An import has five times as long.")
+]
 Spec = Annotated[str, Argument(metavar="KERNEL", help="FILE.py:function or module:function.")]
 ContractName = Annotated[str | None, Option(help="The contract, unless the kernel names its own.")]
 ContractOptions = Annotated[
@@ -45,7 +49,7 @@ class RunOptions:
     seed: Seed = 0
     skip: Skip = None
     known_failures: Known = None
-    timeout: Timeout = None
+    timeout: Timeout = DEFAULT_TIMEOUT
     sanitize: Annotated[
         str | None,
         Option(

@@ -15,11 +15,13 @@ from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.selection import Selection
 from bitparity.device.targets import get_target
 from bitparity.reference.errors import InputError, SetupError, whole_number
-from bitparity.reports.files import prepare_folder, write_atomically
+from bitparity.reports.local_paths import portable_text
 from bitparity.reports.text import printable
+from bitparity.reports.writing import holding, prepare_folder, write_files
 
 _DEFAULT_SIZES = {"cuda": 16384, "cpu": 256}
 _LARGEST_SIZE = 32768
+_TIMES, _RESULTS = "bench.json", "results.safetensors"
 
 
 class Benchmark(pydantic.BaseModel):
@@ -39,25 +41,47 @@ def run_bench(
         raise InputError(f"size is {size}; give a multiple of {CHECKED_ROWS}.")
     bench = Workbench(target, size)
     jobs = _chosen_jobs(selection, bench, pattern)
-    if out is not None:
-        prepare_folder(out)
+    if out is None:
+        record, _ = _measured(jobs, bench, with_peers)
+    else:
+        with holding(out, _TIMES, _RESULTS):
+            prepare_folder(out)
+            record, results = _measured(jobs, bench, with_peers)
+            _save(record, results, out)
+    found = record.measurements
+    return int(any(each.failure for each in found) or not any(each.kernel for each in found))
+
+
+def _measured(
+    jobs: list[Job], bench: Workbench, with_peers: bool
+) -> tuple[Benchmark, dict[str, torch.Tensor]]:
+    target = bench.target
     try:
         with torch.cuda.device(target.device) if target.device.type == "cuda" else nullcontext():
             record = Benchmark(
                 machine=target.describe() | {"torch": f"torch {torch.__version__}"},
-                size=size,
+                size=bench.size,
                 copy_bytes_per_second=copy_bytes_per_second(bench),
             )
-            results = _run_jobs(jobs, bench, with_peers, record)
+            return record, _run_jobs(jobs, bench, with_peers, record)
     except torch.OutOfMemoryError:
         raise SetupError(
-            f"the GPU ran out of memory at size {size}; give a smaller --size."
+            f"the GPU ran out of memory at size {bench.size}; give a smaller --size."
         ) from None
-    if out is not None:
-        write_atomically(out / "bench.json", record.model_dump_json(indent=1).encode())
-        write_atomically(out / "results.safetensors", safetensors.torch.save(results))
-    found = record.measurements
-    return int(any(each.failure for each in found) or not any(each.kernel for each in found))
+
+
+def _save(record: Benchmark, results: dict[str, torch.Tensor], out: Path) -> None:
+    for each in record.measurements:
+        each.failure = each.failure and portable_text(each.failure)
+        each.peers_left_out = {
+            name: portable_text(why) for name, why in each.peers_left_out.items()
+        }
+    write_files(
+        {
+            out / _RESULTS: safetensors.torch.save(results),
+            out / _TIMES: record.model_dump_json(indent=1).encode(),
+        }
+    )
 
 
 def _chosen_jobs(selection: Selection, bench: Workbench, pattern: str | None) -> list[Job]:

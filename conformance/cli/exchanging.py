@@ -13,7 +13,7 @@ from bitparity.conformance.kernel import check_names
 from bitparity.conformance.key_values import parse_keywords
 from bitparity.conformance.known import apply_known_failures, load_known_failures
 from bitparity.conformance.settings import Settings
-from bitparity.reports.files import prepare_folder, write_report
+from bitparity.reports.files import write_report
 from bitparity.reports.record import Environment, Record, now
 from bitparity.reports.summary import render_terminal
 from bitparity.reports.text import printable
@@ -45,7 +45,6 @@ def verify_outputs(
     manifest = read_manifest(cases)
     kernel = absent_kernel(manifest.contract, name, manifest.options | manifest.declarations)
     known = [entry for path in known_failures for entry in load_known_failures(path)]
-    prepare_folder(out)
     environment = Environment(
         started=now(),
         target=ran_on,

@@ -13,8 +13,10 @@ from bitparity.conformance.cli.arguments import (
     Device,
     Keywords,
     Out,
+    Timeout,
     with_fields_as_options,
 )
+from bitparity.conformance.watchdog import DEFAULT_TIMEOUT
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Request:
     ] = None
     contract: ContractName = None
     keywords: Keywords = None
+    timeout: Timeout = DEFAULT_TIMEOUT
     out: Out = REPORT
 
 

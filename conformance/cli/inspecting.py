@@ -3,6 +3,7 @@
 import csv
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import torch
@@ -12,6 +13,7 @@ from rich.progress import track
 from bitparity.conformance.cli.inspect_command import Request
 from bitparity.conformance.contracts.options import VALUE_DTYPES, dtype_name
 from bitparity.conformance.environment import environment_of
+from bitparity.conformance.origins import remember
 from bitparity.conformance.policy import LiveCheck, Policy, TensorSaver
 from bitparity.conformance.policy.document import PolicyWarning
 from bitparity.conformance.policy.quantizing import CURRENT, DELAYED, recipe_name
@@ -21,31 +23,51 @@ from bitparity.conformance.policy.watching import Watcher
 from bitparity.conformance.saved import attach
 from bitparity.conformance.selection import Selection
 from bitparity.conformance.settings import Settings
+from bitparity.conformance.watchdog import time_limit
 from bitparity.device.targets import get_target
 from bitparity.reference.errors import InputError, one_of
 from bitparity.reports.files import (
     INSPECTION_PAGE,
     RECORD,
-    prepare_folder,
+    VIEWS,
     read_record,
+    reporting_into,
     write_report,
-    writing,
 )
 from bitparity.reports.inspection import Inspection, Logged
 from bitparity.reports.inspection_page import (
+    INSPECTION,
     LIVE_CHECK_FOLDER,
     render_inspection_text,
+    withdraw_inspection_page,
     write_inspection,
 )
+from bitparity.reports.local_paths import portable, portable_text
 from bitparity.reports.record import Record
 from bitparity.reports.summary import summarize
 from bitparity.reports.text import printable
+from bitparity.reports.writing import holding, write_files, writing
 
 _COMPARED = (CURRENT, "fp8_block_scaling", "mxfp8", "nvfp4.te")
 _MOST_STEPS_UNASKED = 4
+_STATISTICS = "statistics.csv"
 
 
 def inspect_model(request: Request) -> int:
+    out = request.out
+    views = VIEWS if (out / RECORD).is_file() else ()
+    with ExitStack() as held:
+        held.enter_context(time_limit(request.timeout))
+        held.enter_context(holding(out, INSPECTION, INSPECTION_PAGE, _STATISTICS, *views))
+        if request.kernel:
+            withdraw_inspection_page(out)
+            held.enter_context(reporting_into(out / LIVE_CHECK_FOLDER))
+        if request.save_tensors:
+            held.enter_context(holding(request.save_tensors))
+        return _inspect(request)
+
+
+def _inspect(request: Request) -> int:
     # Everything that can be wrong is read before the model, which takes long.
     policy = Policy.load(request.policy)
     recipe = request.recipe and recipe_name(request.recipe)
@@ -57,7 +79,6 @@ def inspect_model(request: Request) -> int:
     ).device
     dtype = request.dtype and one_of("dtype", dtype_name(request.dtype), VALUE_DTYPES)
     live = _live_check(request)
-    prepare_folder(request.out)
     if (request.out / RECORD).is_file():
         read_record(request.out)
     saver = TensorSaver(request.save_tensors) if request.save_tensors else None
@@ -88,7 +109,7 @@ def inspect_model(request: Request) -> int:
 
     tokens = sum(sequences[step % len(sequences)].numel() for step in range(steps))
     facts = {
-        "policy": request.policy or "none",
+        "policy": portable(request.policy or "none"),
         "recipe": recipe or "none",
         "text": f"{tokens:,} tokens" + (" of a built-in sample" if request.text is None else ""),
         "steps": f"{steps}, from {request.first_step}",
@@ -99,9 +120,9 @@ def inspect_model(request: Request) -> int:
     }
     record = _write_live_check(live, request.out / LIVE_CHECK_FOLDER) if live else None
     inspection = Inspection(
-        model=request.model,
+        model=portable(request.model),
         facts=facts,
-        notes=notes,
+        notes=list(map(portable_text, notes)),
         recipes=recipes,
         losses=losses,
         layers=survey.layers(),
@@ -135,10 +156,10 @@ def _run(
 ) -> tuple[float, list[Logged]]:
     """The first loss and the latest of the log. The whole log goes to a file, step by step."""
     first_loss, latest = 0.0, dict[tuple[str, str], Logged]()
-    path = out / "statistics.csv"
-    with writing(path), path.open("w", newline="", encoding="utf-8") as file:
+    path = out / _STATISTICS
+    write_files({path: b"layer,tensor,statistic,step,value\r\n"})
+    with writing(path), path.open("a", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
-        table.writerow(("layer", "tensor", "statistic", "step", "value"))
         for step in track(range(steps), "inspecting", console=Console(stderr=True), transient=True):
             loss = model.loss(sequences[step % len(sequences)])
             loss.backward()  # type: ignore[no-untyped-call]
@@ -184,4 +205,5 @@ def _write_live_check(live: LiveCheck, folder: Path) -> Record:
     environment = environment_of(live.kernels[0], Settings())
     record = Record(environment=environment, results=live.verdict.results)
     write_report(record, folder, attachments)
+    remember((kernel.origin for kernel in live.kernels), folder)
     return record

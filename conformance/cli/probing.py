@@ -8,8 +8,9 @@ from bitparity.device.gpu import architecture_of
 from bitparity.device.single_instructions import instructions_of
 from bitparity.device.targets import get_target
 from bitparity.reference.errors import InputError, SetupError
-from bitparity.reports.files import prepare_folder, write_atomically
+from bitparity.reports.ownership import require_replaceable
 from bitparity.reports.text import printable
+from bitparity.reports.writing import prepare_folder, write_files
 
 _OF_THE_HOST = "These are the host target's twins of mma.sync. They say nothing about a GPU."
 
@@ -42,10 +43,11 @@ def _record(target_name: str, out: Path) -> recording.Recording:
         raise SetupError(f"the GPU is {architecture}, and the probe's instructions need sm_80.")
     if out.is_dir():
         raise InputError(f"out is {str(out)!r}, which is a folder; name a file, such as probe.npz.")
+    require_replaceable([out])
     prepare_folder(out.parent)
     caveat = _OF_THE_HOST if architecture == "host" else ""
     recorded = recording.record(
         recording.TargetChip(target), instructions, target.describe(), caveat
     )
-    write_atomically(out, recording.dump(recorded))
+    write_files({out: recording.dump(recorded)})
     return recorded

@@ -86,11 +86,13 @@ def verify(
     known_failures: Known = None,
 ) -> None:
     """Judge the outputs that a kernel gave for exported inputs."""
-    from bitparity.conformance.cli.exchanging import verify_outputs
+    from bitparity.reports.files import reporting_into
 
-    raise typer.Exit(
-        verify_outputs(cases, outputs or cases / "outputs", name, ran_on, out, known_failures or ())
-    )
+    with reporting_into(out):
+        from bitparity.conformance.cli.exchanging import verify_outputs
+
+        answers = outputs or cases / "outputs"
+        raise typer.Exit(verify_outputs(cases, answers, name, ran_on, out, known_failures or ()))
 
 
-COMMANDS = (report, diff, schema, export, verify)
+COMMANDS = (report, diff, schema, export)

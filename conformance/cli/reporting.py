@@ -11,6 +11,7 @@ from bitparity.reports.merging import are_parts_of_one_run, merge_records
 from bitparity.reports.record import Record
 from bitparity.reports.summary import render_terminal, verdict_sentence
 from bitparity.reports.text import printable
+from bitparity.reports.writing import holding
 
 Sources = Sequence[tuple[Path, Record]]
 
@@ -23,14 +24,23 @@ def report(
     default: Path,
 ) -> int:
     paths = [path for place in given for path in _records_in(place)]
-    sources = [(path, files.read_record(path)) for path in paths]
-    records = [record for _, record in sources]
-    if merge is None:
-        merge = not labels and (len(records) == 1 or are_parts_of_one_run(records))
-    if labels and (merge or len(labels) != len(records)):
-        raise InputError(f"--label names a column; give one for each of {len(records)} records.")
+    try:
+        sources = [(path, files.read_record(path)) for path in paths]
+        records = [record for _, record in sources]
+        if merge is None:
+            merge = not labels and (len(records) == 1 or are_parts_of_one_run(records))
+        if labels and (merge or len(labels) != len(records)):
+            raise InputError(
+                f"--label names a column; give one for each of {len(records)} records."
+            )
+        merged = merge_records(records) if merge else None
+    except InputError:
+        # A merge that fails must not leave the verdict of an earlier one.
+        if out and out.resolve() not in (path.parent.resolve() for path in paths):
+            files.withdraw_report(out)
+        raise
     out = out or (paths[0].parent if merge and len(paths) == 1 else default)
-    passed = _as_one(sources, out) if merge else _as_columns(sources, labels, out)
+    passed = _as_one(merged, sources, out) if merged else _as_columns(sources, labels, out)
     return 0 if passed else 1
 
 
@@ -41,17 +51,16 @@ def _records_in(place: Path) -> list[Path]:
     return inside or [path]
 
 
-def _as_one(sources: Sources, out: Path) -> bool:
-    merged = merge_records([record for _, record in sources])
+def _as_one(merged: Record, sources: Sources, out: Path) -> bool:
     if len(sources) == 1 and sources[0][0].parent.resolve() == out.resolve():
         own = out / files.RECORD
         if own.exists() and not own.samefile(sources[0][0]):
             raise InputError(f"the report in {out} is that of {own}; give another with --out.")
-        files.prepare_folder(out)
         files.write_views(merged, out)
     else:
         _spare(sources, out)
-        files.write_report(merged, out, _attachments(sources))
+        with files.reporting_into(out):
+            files.write_report(merged, out, _attachments(sources))
     print(render_terminal(merged, out))
     return merged.passed
 
@@ -65,10 +74,11 @@ def _as_columns(sources: Sources, labels: Sequence[str], out: Path) -> bool:
     columns = columns_of([merge_records([record]) for _, record in sources], labels)
     for column, source in zip(columns, sources, strict=True):
         _spare([other for other in sources if other is not source], out / column.folder)
-    files.prepare_folder(out)
-    for column, source in zip(columns, sources, strict=True):
-        files.write_report(column.record, out / column.folder, _attachments([source]))
-    files.write_columns(columns, out)
+    with holding(out, *files.VIEWS):
+        files.withdraw_report(out)
+        for column, source in zip(columns, sources, strict=True):
+            files.write_report(column.record, out / column.folder, _attachments([source]))
+        files.write_columns(columns, out)
     lines = [f"{c.label}: {verdict_sentence(c.record.results, c.record.complete)}" for c in columns]
     print(printable("\n".join([*lines, f"{headline(columns)}.", f"Report: {out / 'index.html'}"])))
     return all(column.record.passed for column in columns)
@@ -76,7 +86,7 @@ def _as_columns(sources: Sources, labels: Sequence[str], out: Path) -> bool:
 
 def _spare(sources: Sources, folder: Path) -> None:
     for path, _ in sources:
-        if path.resolve() == (folder / files.RECORD).resolve():
+        if path.resolve() in (folder.resolve() / name for name in (files.RECORD, files.SUPERSEDED)):
             raise InputError(f"the report would replace {path}; give another folder with --out.")
 
 

@@ -15,18 +15,21 @@ from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.checks.table import checks_for
 from bitparity.conformance.cli import launching
 from bitparity.conformance.cli.arguments import RunOptions
+from bitparity.conformance.cli.descendants import Descendants
 from bitparity.conformance.cli.sanitizer import sanitized_workers
+from bitparity.conformance.cli.supervisor import INTERRUPTED
+from bitparity.conformance.cli.worker_deaths import WorkerDeaths, last_line
 from bitparity.conformance.environment import machine_of
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.plugin import RECORDER
+from bitparity.conformance.plugin.patterns import require_every_word
+from bitparity.conformance.plugin.recorder import Recorder
 from bitparity.conformance.plugin.sharding import parse_shard
 from bitparity.conformance.selection import Selection
-from bitparity.reference.errors import InputError, SetupError, unknown_name
-from bitparity.reports.record import Record
+from bitparity.conformance.watchdog import time_limit
+from bitparity.reference.errors import InputError, SetupError
 from bitparity.reports.summary import render_terminal
 from bitparity.reports.text import printable
-
-_INTERRUPTED = 130
 
 
 class _Display:
@@ -36,13 +39,12 @@ class _Display:
         self.progress = progress
         self.task = progress.add_task("starting", total=None)
         self.failed = 0
-        self.started: set[Any] = set()
         self.problems: list[str] = []
-        self.record: Record | None = None
+        self.recorder: Recorder | None = None
+        self.descendants = Descendants()
         self.interrupted = False
 
-    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
-        self.started.add(node)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
         self.progress.update(self.task, total=len(ids), description=self._description())
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -50,25 +52,14 @@ class _Display:
             self.failed += report.failed
             self.progress.update(self.task, advance=1, description=self._description())
         elif report.failed:
-            self.problems.append(f"{report.nodeid}\n{report.longreprtext}")
-
-    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self.problems.append(f"a worker cannot collect the checks: {report.longreprtext}")
-
-    def pytest_testnodedown(self, node: Any, error: object) -> None:
-        # xdist would replace such a worker for ever.
-        if error and node not in self.started:
-            where = node.gateway.spec.ssh or node.gateway.spec.socket or node.gateway.id
-            raise SetupError(
-                f"the worker {where} did not start ({_last_line(error)}); see that its Python "
-                f"can import bitparity and the kernels"
-            )
+            check = report.nodeid.rpartition("::")[2]
+            why = report.longreprtext if report.when == "call" else "its worker died."
+            self.problems.append(f"{check} has no result: {why}")
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         error = excinfo.value
-        unnamed = f"a worker failed, or cannot be reached ({excinfo.typename}: {_last_line(error)})"
-        self.problems.append(f"{error if isinstance(error, SetupError) else unnamed}.")
+        unnamed = f"a worker failed, or cannot be reached ({excinfo.typename}: {last_line(error)})."
+        self.problems.append(str(error) if isinstance(error, SetupError) else unnamed)
 
     def _description(self) -> str:
         return f"{self.failed} failed" if self.failed else "checking"
@@ -76,12 +67,14 @@ class _Display:
     def pytest_keyboard_interrupt(self) -> None:
         self.interrupted = True
 
+    # After the recorder, and before xdist, which gives each busy worker seconds to finish.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        if exitstatus in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR):
+            self.descendants.stop()
+
     def pytest_unconfigure(self, config: pytest.Config) -> None:
-        self.record = getattr(config.pluginmanager.get_plugin(RECORDER), "record", None)
-
-
-def _last_line(error: object) -> str:
-    return str(error).strip().rpartition("\n")[2]
+        self.recorder = config.pluginmanager.get_plugin(RECORDER)
 
 
 def run_suite(selection: Selection, options: RunOptions) -> int:
@@ -103,11 +96,15 @@ def run_suite(selection: Selection, options: RunOptions) -> int:
         contextlib.redirect_stdout(chatter),
         contextlib.redirect_stderr(complaints),
     ):
-        display = _Display(progress)
-        status = pytest.main([*arguments, *worker_arguments], plugins=[display])
-        record = display.record
+        display, deaths = _Display(progress), WorkerDeaths()
+        status = pytest.main([*arguments, *worker_arguments], plugins=[display, deaths])
+        record = display.recorder.record if display.recorder else None
         progress.update(display.task, visible=bool(record and record.results))
-    problems = "\n".join(dict.fromkeys(display.problems))
+    if display.recorder and display.recorder.problem:
+        raise SetupError(display.recorder.problem)
+    if record is None and display.interrupted:
+        return INTERRUPTED
+    problems = "\n".join(dict.fromkeys([*deaths.problems, *display.problems]))
     if record is None or not (record.results or display.interrupted):
         nothing = "the workers found no check to run; see -k and --shard." if record else ""
         said = complaints.getvalue().strip().removeprefix("ERROR: ")
@@ -116,7 +113,7 @@ def run_suite(selection: Selection, options: RunOptions) -> int:
         print(printable(problems or chatter.getvalue()), file=sys.stderr)
     print(render_terminal(record, options.out))
     if display.interrupted:
-        return _INTERRUPTED
+        return INTERRUPTED
     return 0 if record.passed and status == pytest.ExitCode.OK else 1
 
 
@@ -131,7 +128,9 @@ def _workers(selection: Selection, options: RunOptions) -> Iterator[list[str]]:
         return
     if options.proxies:
         raise InputError("--px only carries workers; add --tx 'N*popen//via=ID'.")
-    kernels = selection.kernels()
+    # The kernels' file may change the folder, from which the workers and the report are found.
+    with time_limit(options.timeout), contextlib.chdir("."):
+        kernels = selection.kernels()
     _require_one_runnable(kernels)
     selected = _count_matches(options.pattern, kernels)
     if options.shard is not None and parse_shard(options.shard)[1] > selected:
@@ -171,10 +170,10 @@ def _count_matches(pattern: str | None, kernels: Sequence[Kernel]) -> int:
         raise InputError(
             f"-k is {pattern!r}, which is no id and no pytest expression ({error})."
         ) from None
+    require_every_word(pattern, ids)
     if count := sum(expression.evaluate(_found_in(each.lower())) for each in ids):
         return count
-    names = dict.fromkeys(kernel.contract.name for kernel in kernels)
-    raise InputError(f"-k selects nothing: {unknown_name('contract', pattern, names)}")
+    raise InputError(f"-k selects nothing: no check fits all of {pattern!r}.")
 
 
 def _found_in(text: str) -> Any:

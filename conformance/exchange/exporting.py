@@ -24,7 +24,7 @@ from bitparity.conformance.inputs.plan import Case
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
 from bitparity.reference.errors import InputError
-from bitparity.reports.files import prepare_folder, write_atomically
+from bitparity.reports.writing import prepare_folder, write_files, writing
 
 # The others watch how a kernel behaves while it runs.
 _EXPORTED = ("values", *VALUE_CHECKS, "shapes", "tensors")
@@ -64,15 +64,17 @@ def export(kernel: Kernel, settings: Settings, folder: Path) -> Manifest:
         skipped={},
         cases=[],
     )
-    try:
+    # Of two exports that both found the folder empty, one fails here.
+    with writing(folder):
         for name in _FOLDERS:
             (folder / name).mkdir()
+    try:
         for check in checks_for(kernel.contract):
             if reason := _export_check(kernel, settings, check, manifest, folder):
                 manifest.skipped[check] = reason
         if not manifest.cases:
             raise InputError("every check is skipped, so there is nothing to export.")
-        write_atomically(folder / MANIFEST, manifest.model_dump_json(indent=1).encode())
+        write_files({folder / MANIFEST: manifest.model_dump_json(indent=1).encode()})
     except BaseException:
         for name in _FOLDERS:
             shutil.rmtree(folder / name, ignore_errors=True)
@@ -107,8 +109,10 @@ def _write(kernel: Kernel, check: str, manifest: Manifest, folder: Path, case: C
     }
     answer = contract.answer(case.inputs)
     outputs = {name: np.asarray(answer[name]) for name in kernel.output_names}
-    write_atomically(folder / "inputs" / file, stored := dump_arrays(inputs))
-    write_atomically(folder / "expected" / file, dump_arrays(outputs))
+    stored = dump_arrays(inputs)
+    write_files(
+        {folder / "inputs" / file: stored, folder / "expected" / file: dump_arrays(outputs)}
+    )
     manifest.cases.append(
         Call(
             file=file,

@@ -5,18 +5,21 @@ rest is imported only once a kernel turns up.
 """
 
 import inspect
+import os
 import re
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 import pytest
 
 from bitparity.conformance.marker import KERNELS_ATTRIBUTE, SUITE_ATTRIBUTE
+from bitparity.conformance.plugin import remains
 from bitparity.conformance.plugin.workers import Seats, take_seat
 from bitparity.conformance.startup import lasting_objects
+from bitparity.conformance.watchdog import DEFAULT_TIMEOUT
 
 RECORDER = "bitparity-recorder"
-DEFAULT_TIMEOUT = 120.0
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "target": {
@@ -69,6 +72,7 @@ class _UntilNeeded:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         self.seats.assign(node)
+        self.config.add_cleanup(partial(remains.discard, remains.folder_name(node.workerinput)))
         if self.config.option.parity_known_failures:
             from bitparity.conformance.plugin.options import send_known_failures
 
@@ -100,11 +104,25 @@ def recorder_of(config: pytest.Config) -> Any:
     return config.pluginmanager.get_plugin(RECORDER)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py, or a wrong option, can end the run before it is configured."""
+    given = early_config.known_args_namespace
+    if given.parity_out and not given.help and "PYTEST_XDIST_WORKER" not in os.environ:
+        from bitparity.conformance.plugin.report_folder import withdraw
+
+        withdraw(given.parity_out)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     if hasattr(config, "workerinput"):
         take_seat(config)
         return
     config.pluginmanager.register(_UntilNeeded(config))
+    if config.option.parity_out and not config.option.help:
+        from bitparity.conformance.plugin.report_folder import hold
+
+        hold(config)
     if any(
         argument.startswith("--parity-") for argument in map(str, config.invocation_params.args)
     ):
@@ -125,6 +143,16 @@ def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: objec
     from bitparity.conformance.plugin.items import items_for
 
     return items_for(collector, obj, kernels)
+
+
+@pytest.hookimpl(tryfirst=True, specname="pytest_collection_modifyitems")
+def pytest_check_the_pattern(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """A project's other tests keep pytest's own rule for -k, unless a report is being made."""
+    are_checks = [hasattr(item, "parity_message") for item in items]
+    if config.option.keyword and any(are_checks) and (config.option.parity_out or all(are_checks)):
+        from bitparity.conformance.plugin.options import check_pattern
+
+        check_pattern(config, items)
 
 
 # After -k, -m and any other plugin have chosen.

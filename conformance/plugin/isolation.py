@@ -6,10 +6,8 @@ fetches it, and xdist starts a new worker for the remaining items.
 
 import faulthandler
 import os
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -18,6 +16,7 @@ from bitparity.conformance import saved
 from bitparity.conformance.calling.manners import Manner
 from bitparity.conformance.display import input_failure
 from bitparity.conformance.inputs.plan import Case
+from bitparity.conformance.interrupts import Interrupted, interruptible
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.known import apply_known_failures
 from bitparity.conformance.plugin import remains
@@ -29,6 +28,7 @@ from bitparity.conformance.plugin.sanitizer_log import (
     keeping_host_findings,
 )
 from bitparity.reports.text import describe
+from bitparity.reports.writing import writing
 
 _SPOOL = pytest.StashKey["Spool"]()
 _MOST_SPOOLED_BYTES = 1 << 26
@@ -47,11 +47,15 @@ class Spool:
         self.timeout = config.option.parity_timeout
         self.sanitizer = SanitizerLog()
         if self.folder is not None:
-            self.folder.mkdir(mode=0o700)
-            config.add_cleanup(partial(shutil.rmtree, self.folder, ignore_errors=True))
-            self.item, self.call, self.fault = (
-                os.open(self.folder / name, os.O_CREAT | os.O_WRONLY) for name in remains.FILES
-            )
+            cleanup = ExitStack()
+            config.add_cleanup(cleanup.close)
+            cleanup.enter_context(interruptible())
+            cleanup.callback(remains.discard, self.folder.name)
+            with writing(self.folder):
+                self.folder.mkdir(mode=0o700)
+                self.item, self.call, self.fault = (
+                    os.open(self.folder / name, os.O_CREAT | os.O_WRONLY) for name in remains.FILES
+                )
             faulthandler.enable(self.fault, all_threads=False)
 
     @classmethod
@@ -65,10 +69,20 @@ class Spool:
         self.kernel, self.check = kernel, if_it_dies.result.check
         self.spooled: tuple[Case, Manner] | None = None
         if self.folder is not None:
-            os.pwrite(self.item, if_it_dies.model_dump_json().encode(), 0)
-            os.pwrite(self.call, b"\n", 0)
+            with writing(self.folder):
+                os.pwrite(self.item, if_it_dies.model_dump_json().encode(), 0)
+                os.pwrite(self.call, b"\n", 0)
         try:
             yield self
+        except KeyboardInterrupt as error:
+            # If the whole run is being stopped, the controller has been told too.
+            how = (
+                f"was sent {error}"
+                if isinstance(error, Interrupted)
+                else "raised KeyboardInterrupt"
+            )
+            self.retire_worker(f"It {how}.")
+            raise
         finally:
             if self.folder is not None:
                 os.ftruncate(self.item, 0)
@@ -80,7 +94,8 @@ class Spool:
             return
         if self.spooled != (case, manner):
             self.spooled = case, manner
-            os.pwritev(self.call, self._stored(case, manner), 0)
+            with writing(self.folder):
+                os.pwritev(self.call, self._stored(case, manner), 0)
         # Unlike a signal, this watchdog also stops C code that holds the GIL.
         faulthandler.dump_traceback_later(self.timeout, exit=True, file=self.fault)
         try:
@@ -99,7 +114,7 @@ class Spool:
         return [line, *(array.tobytes() for array in case.inputs.values())]
 
     def retire_worker(self, reason: str) -> None:
-        """A poisoned CUDA context lasts as long as its process."""
+        """Ends the check as a crash. A poisoned CUDA context lasts as long as its process."""
         if self.folder is not None:
             os.write(self.fault, reason.encode())
             os._exit(1)

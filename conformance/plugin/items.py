@@ -1,6 +1,7 @@
 """One pytest item for each kernel and check."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -79,6 +80,7 @@ class CheckItem(pytest.Item):
             environment=environment,
             scope=self.config.stash.get(_SCOPE, None),
             saved_input=outcome.saved_input,
+            origin=os.fsencode(self.kernel.origin),
         )
 
     def reportinfo(self) -> tuple[Any, int, str]:

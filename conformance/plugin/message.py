@@ -11,3 +11,5 @@ class Message(pydantic.BaseModel, ser_json_bytes="base64", val_json_bytes="base6
     environment: Environment | None = None
     scope: Scope | None = None
     saved_input: bytes | None = None
+    # The kernel's, in the file system's own encoding.
+    origin: bytes = b""

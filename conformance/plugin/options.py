@@ -1,7 +1,6 @@
 """The plugin's options as settings, checked before anything runs."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import pydantic
@@ -10,11 +9,11 @@ import pytest
 from bitparity.conformance.inputs.tensors import stored_tensors
 from bitparity.conformance.kernel import check_names
 from bitparity.conformance.known import SHIPPED, KnownFailure, load_known_failures
+from bitparity.conformance.plugin.patterns import require_every_word
 from bitparity.conformance.plugin.sharding import parse_shard
 from bitparity.conformance.settings import Settings, checked_timeout
 from bitparity.device.targets import get_target
 from bitparity.reference.errors import BitparityError
-from bitparity.reports.files import prepare_folder
 
 _KNOWN = pytest.StashKey[list[KnownFailure]]()
 _ENTRIES = pydantic.TypeAdapter(list[KnownFailure])
@@ -59,7 +58,12 @@ def check_options(config: pytest.Config) -> None:
             get_target(option.parity_target)
             if option.parity_tensors is not None:
                 stored_tensors(option.parity_tensors)
-        if option.parity_out:
-            prepare_folder(Path(option.parity_out))
+    except BitparityError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def check_pattern(config: pytest.Config, items: list[pytest.Item]) -> None:
+    try:
+        require_every_word(config.option.keyword, {name for i in items for name in i.keywords})
     except BitparityError as error:
         raise pytest.UsageError(str(error)) from None

@@ -1,15 +1,19 @@
 """In the controller: gathering results into the record, and writing the report."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 from bitparity.conformance.commit import current_commit
+from bitparity.conformance.interrupts import STOP_SIGNALS, handling
+from bitparity.conformance.origins import remember
 from bitparity.conformance.plugin import is_check
 from bitparity.conformance.plugin.message import Message
 from bitparity.conformance.plugin.sharding import parse_shard
 from bitparity.conformance.saved import attach
+from bitparity.reference.errors import BitparityError
 from bitparity.reports.files import write_report
 from bitparity.reports.merging import combined, targets_of
 from bitparity.reports.record import Environment, Record, Scope, Shards, now
@@ -25,6 +29,8 @@ class Recorder:
         self.folder = Path(option.parity_out).absolute() if option.parity_out else None
         self.messages: list[Message] = []
         self.record: Record | None = None
+        # Why the report could not be written, if it could not.
+        self.problem = ""
         self.environment = Environment(
             started=now(),
             target="",
@@ -57,7 +63,9 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         messages = sorted(self.messages, key=lambda message: message.place)
         results = [message.result for message in messages]
-        complete = exitstatus in _FINISHED and not self._lost_a_result and not session.shouldfail
+        complete = exitstatus in _FINISHED and not (
+            self._lost_a_result or session.shouldfail or _has_undealt_items(session.config)
+        )
         self.record = Record(
             environment=self.environment, results=results, complete=complete, scope=self.scope
         )
@@ -80,7 +88,12 @@ class Recorder:
         if self.folder is None:
             return
         attachments = attach((message.result, message.saved_input) for message in messages)
-        write_report(self.record, self.folder, attachments)
+        remember((os.fsdecode(message.origin) for message in messages), self.folder)
+        try:
+            with handling(STOP_SIGNALS, lambda number: None):
+                write_report(self.record, self.folder, attachments)
+        except BitparityError as error:
+            self.problem, session.exitstatus = str(error), pytest.ExitCode.USAGE_ERROR
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if self.record is None:
@@ -93,5 +106,11 @@ class Recorder:
             verdict_sentence(self.record.results, self.record.complete),
         ]
         if self.folder:
-            lines.append(f"Report: {self.folder / 'index.html'}")
+            lines.append(self.problem or f"Report: {self.folder / 'index.html'}")
         terminalreporter.write_line(printable("\n".join(lines)))
+
+
+def _has_undealt_items(config: pytest.Config) -> bool:
+    """As when xdist has replaced as many dead workers as it is allowed to."""
+    scheduler = getattr(config.pluginmanager.get_plugin("dsession"), "sched", None)
+    return bool(scheduler and scheduler.has_pending)

@@ -28,7 +28,11 @@ def take(name: str) -> list[bytes] | None:
     except OSError:
         return None
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        discard(name)
+
+
+def discard(name: str) -> None:
+    shutil.rmtree(folder_of(name), ignore_errors=True)
 
 
 def remains_of(node: Any) -> list[bytes] | None:

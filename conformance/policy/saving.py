@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 from bitparity.reference.errors import whole_number
-from bitparity.reports.files import prepare_folder, write_atomically
+from bitparity.reports.writing import prepare_folder, write_files
 
 _VERSION = "1"
 _NAME_AT_MOST = 150
@@ -38,4 +38,4 @@ class TensorSaver:
             {f"{name}@{iteration}": matrix.cpu().contiguous()}, {"bitparity_version": _VERSION}
         )
         file = f"{stem}-{zlib.crc32(name.encode()):08x}-{times}.safetensors"
-        write_atomically(self.folder / file, contents)
+        write_files({self.folder / file: contents})

@@ -1,8 +1,11 @@
 """The in-tree kernels under every check, or whichever kernels the `--parity-*` options select."""
 
+from contextlib import nullcontext
+
 import pytest
 
 from bitparity.conformance.startup import lasting_objects
+from bitparity.conformance.watchdog import time_limit
 
 with lasting_objects():
     from bitparity.conformance.kernel import Kernel
@@ -11,7 +14,7 @@ with lasting_objects():
 
 def bitparity_kernels(config: pytest.Config) -> list[Kernel]:
     option = config.option
-    return Selection(
+    selection = Selection(
         target=option.parity_target,
         profile=option.parity_profile,
         sources=option.parity_kernels,
@@ -20,4 +23,6 @@ def bitparity_kernels(config: pytest.Config) -> list[Kernel]:
         contract=option.parity_contract,
         keywords=option.parity_set,
         device=option.parity_device,
-    ).kernels()
+    )
+    with time_limit(option.parity_timeout) if hasattr(config, "workerinput") else nullcontext():
+        return selection.kernels()

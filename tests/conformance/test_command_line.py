@@ -40,7 +40,7 @@ def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(call, tmp_path)
     saved = report / result.failure.saved_as
     with np.load(saved, allow_pickle=False) as arrays:
         assert arrays["x"].shape == (1, 32)
-    assert call("replay", saved)[0] == 1
+    assert bitparity("replay", saved, cwd=tmp_path).returncode == 1
     (edited / "quantize.cu").write_text(source)
     status, printed = call("replay", saved)
     assert status == 0
@@ -105,7 +105,11 @@ def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path
     [
         (["run", "--target", "cuda:99"], "target is 'cuda:99', but"),
         (["run", "--profile", "quik"], "Did you mean 'quick'"),
-        (["run", "-k", "mxfp4.flor"], "-k selects nothing"),
+        (["run", "-k", "mxfp4.flor"], "'mxfp4.flor'. Did you mean 'mxfp4.floor'"),
+        (["run", "-k", "values or (cast and tiney)"], "'tiney'. Did you mean 'tiny'"),
+        (["run", "-k", "not quantise"], "'quantise'. Did you mean 'quantize'"),
+        (["run", "-k", "strides and repeat"], "-k selects nothing"),
+        (["run", "-k", "tiny or valeus", "--tx", "popen"], "'valeus'. Did you mean 'values'"),
         (["run", "-k", "a and"], "no pytest expression"),
         (["run", "--tensors", "missing.safetensors"], "does not exist"),
         (["run", "--tensors", "~no-such-user/weights"], "does not exist"),

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 import execnet
 import pytest
@@ -13,6 +14,7 @@ from command import ROOT, program
 
 from bitparity.conformance import saved
 from bitparity.conformance.cli.launching import gpus_to_spread_over
+from bitparity.conformance.cli.worker_deaths import Scheduler
 from bitparity.conformance.plugin.workers import Seats
 from bitparity.conformance.selection import Selection
 from bitparity.reports import read_record
@@ -152,6 +154,22 @@ def test_a_worker_that_cannot_start_ends_the_run_with_one_message(call):
     assert status == 2
     assert "the worker gw0 did not start" in printed
     assert "No module named 'not_installed'" in printed
+
+
+def test_asking_a_worker_that_has_just_died_for_work_loses_no_check():
+    config = mock.Mock(**{"getvalue.return_value": ["2*popen"]})
+    scheduler = Scheduler(config)
+    idle, dead = nodes = [mock.Mock(shutting_down=False) for _ in range(2)]
+    dead.send_steal.side_effect = OSError("cannot send (already closed?)")
+    for node in nodes:
+        scheduler.add_node(node)
+        scheduler.add_node_collection(node, list("abcdefgh"))
+    scheduler.schedule()
+    for index in range(3):
+        scheduler.mark_test_complete(idle, index)
+    assert dead.send_steal.called
+    assert scheduler.remove_node(dead) == "e"
+    idle.send_runtest_some.assert_called_with([5, 6, 7])
 
 
 def test_the_github_actions_example_passes_actionlint():

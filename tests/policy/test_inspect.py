@@ -50,9 +50,7 @@ def save_model(folder, kind="GPT2LMHeadModel"):
 def call(tmp_path, monkeypatch, capsys):
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["bitparity", "inspect", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            cli.main()
-        return stopped.value.code, "".join(capsys.readouterr())
+        return cli.run_command(), "".join(capsys.readouterr())
 
     monkeypatch.chdir(tmp_path)
     save_model(tmp_path / "model")
@@ -73,7 +71,11 @@ def test_the_page_and_its_files_hold_what_passed_through_the_model(call, tmp_pat
     )
     assert status == 0, printed
     report, seen = tmp_path / "bitparity-report", stored(tmp_path)
-    saved = {k: v for path in (tmp_path / "saved").iterdir() for k, v in load_file(path).items()}
+    saved = {
+        k: v
+        for path in (tmp_path / "saved").glob("*.safetensors")
+        for k, v in load_file(path).items()
+    }
     assert (seen["schema"], seen["facts"]["text"], len(saved)) == (1, "36 tokens", 5 * 3)
     assert seen["losses"]["under the policy"] == seen["losses"]["unquantised"]
 
@@ -203,7 +205,7 @@ def test_a_name_that_is_no_unicode_reaches_the_page_and_an_obstacle_is_named(cal
     assert stored(tmp_path)["facts"]["policy"] == r"caf\udce9.yaml"
     (tmp_path / "out/statistics.csv").mkdir(parents=True)
     status, printed = call(*arguments, "--out", "out")
-    assert (status, "statistics.csv cannot be written" in printed) == (2, True)
+    assert (status, "statistics.csv is in the way" in printed) == (2, True)
 
 
 def test_a_histogram_marks_what_the_format_loses_and_nan_ranks_first():

@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from bitparity.reports import Record, Result, read_record, write_report
+from bitparity.reports.record import Environment, now
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "bitparity.conformance.cli"]
 
@@ -27,3 +30,18 @@ def program(*names):
 
 def statuses(results):
     return {result.check: result.status for result in results}
+
+
+def write_green_report(folder):
+    names = {"contract": "cast/e5m2", "kernel": "earlier", "check": "values", "target": "cpu"}
+    result = Result(id="cast/e5m2:earlier:values", options={}, status="pass", elements=1, **names)
+    environment = Environment(started=now(), target="cpu", profile="quick", seed=0)
+    write_report(Record(environment=environment, results=[result]), folder)
+    assert read_record(folder).passed
+    return folder
+
+
+def assert_says_incomplete(folder):
+    assert not read_record(folder).complete
+    for view in ("index.html", "junit.xml", "summary.md"):
+        assert "Incomplete" in (folder / view).read_text(), view
