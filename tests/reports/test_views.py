@@ -8,12 +8,12 @@ from markdown_it import MarkdownIt
 from sample_results import HOSTILE, SHOWN, record_of, results_of, sample_record
 
 from bitparity.conformance import check
-from bitparity.reference import InputError
-from bitparity.reference.errors import SetupError
+from bitparity.reference.errors import BitparityError, SetupError
 from bitparity.reports import diff_records, read_record, write_report
 from bitparity.reports.columns import columns_of, render_columns_html, render_columns_markdown
 from bitparity.reports.markdown import render_markdown
 from bitparity.reports.summary import render_terminal
+from bitparity.reports.writing import LOCK
 
 MARKDOWN_TAGS = "h2 h3 p strong code pre ul li table thead tbody tr th td details summary"
 
@@ -157,9 +157,9 @@ def test_a_write_that_fails_leaves_the_old_report_whole(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("name", "make"), [("index.html", "mkdir"), ("failures", "touch")])
 def test_an_obstacle_in_the_folder_is_found_before_anything_is_written(tmp_path, name, make):
     getattr(tmp_path / name, make)()
-    with pytest.raises(InputError, match="cannot be written"):
-        write_report(sample_record("right"), tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == [name]
+    with pytest.raises(BitparityError, match=f"{name}.* (is in the way|cannot be written)"):
+        write_report(sample_record("right"), tmp_path, {"failures/a.npz": b""})
+    assert {path.name for path in tmp_path.iterdir()} - {LOCK} == {name}
 
 
 def test_columns_are_named_by_what_changed_before_when_they_ran():
