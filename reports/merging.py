@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from bitparity.reference.errors import InputError
-from bitparity.reports.record import Environment, Record, Shards
+from bitparity.reports.record import Environment, Record, Scope, Shards, digest_of
 
 _MIXED = "Parts of this run differ in their "
 _SEPARATOR = " | "
@@ -70,6 +70,12 @@ def merge_records(records: Sequence[Record]) -> Record:
     """All shards give the record of the whole run. Without one, the record is incomplete."""
     if not records:
         raise InputError("records is empty; give at least one.")
+    begun = [record for record in records if record.results or record.shards or record.complete]
+    if 0 < len(begun) < len(records):
+        # A run that stopped before its first result has nothing to give but that fact.
+        merged = merge_records(begun)
+        merged.complete = False
+        return merged
     parts = [record.shards for record in records if record.shards]
     if parts and len(parts) < len(records):
         raise InputError("some records are shards and some are not; merge the shards first.")
@@ -99,7 +105,29 @@ def _concatenate(records: Sequence[Record]) -> Record:
         environment=records[0].environment,
         results=[result for record in records for result in record.results],
         complete=all(record.complete for record in records),
-        scope=None if records[1:] else records[0].scope,
+        scope=_joint_scope(records) if records[1:] else records[0].scope,
+    )
+
+
+def _joint_scope(records: Sequence[Record]) -> Scope | None:
+    """What one part left out and another ran is no longer left out, if both chose from one set."""
+    if not any(record.scope for record in records):
+        return None
+    scopes = [
+        record.scope
+        or Scope(selected=len(record.results), digest=digest_of(r.id for r in record.results))
+        for record in records
+    ]
+    chosen_from: dict[str, int] = {}
+    for scope in scopes:
+        chosen_from |= scope.chosen_from or {scope.digest: scope.selected + scope.deselected}
+    selected = sum(scope.selected for scope in scopes)
+    return Scope(
+        selected=selected,
+        deselected=max(sum(chosen_from.values()) - selected, 0),
+        pattern=" or ".join(dict.fromkeys(scope.pattern for scope in scopes if scope.pattern)),
+        digest=digest_of(sorted(scope.digest for scope in scopes)),
+        chosen_from=chosen_from,
     )
 
 
@@ -123,12 +151,13 @@ def _merge_shards(records: Sequence[Record], parts: Sequence[Shards]) -> Record:
         unfinished=sorted(number for part in parts for number in part.unfinished),
         places=[place for place, _ in placed],
     )
+    scopes = [record.scope for record in records if record.scope]
     has_all = not (shards.missing or shards.unfinished)
     return Record(
         environment=records[0].environment,
         results=[result for _, result in placed],
         complete=has_all,
-        scope=next((record.scope for record in records if record.scope), None),
+        scope=max(scopes, key=lambda scope: scope.deselected, default=None),
         shards=None if has_all else shards,
     )
 

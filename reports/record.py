@@ -1,5 +1,6 @@
 """The record of a run. Every view is derived from it."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -155,12 +156,20 @@ class Environment(_Model):
 
 
 class Scope(_Model):
-    """The checks that a run chose, in all of its shards. `digest` stands for their ids."""
+    """The checks that a run chose, in all of its shards. `digest` stands for their ids.
+
+    `chosen_from` has the size of each set of checks that it chose from, by a digest of that set.
+    """
 
     selected: NonNegativeInt
     deselected: NonNegativeInt = 0
     pattern: Text = ""
     digest: str
+    chosen_from: dict[str, NonNegativeInt] = {}
+
+
+def digest_of(ids: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(ids).encode()).hexdigest()[:12]
 
 
 class Shards(_Model):

@@ -1,6 +1,5 @@
 """One pytest item for each kernel and check."""
 
-import hashlib
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -20,7 +19,7 @@ from bitparity.conformance.plugin.options import known_failures_of, settings_of
 from bitparity.conformance.plugin.sharding import parse_shard, share_of
 from bitparity.conformance.plugin.workers import worker_name
 from bitparity.reference.errors import BitparityError, SetupError
-from bitparity.reports.record import Environment, Scope
+from bitparity.reports.record import Environment, Scope, digest_of
 from bitparity.reports.text import describe
 
 _COLLECTED = pytest.StashKey[dict[str, Kernel]]()
@@ -136,7 +135,8 @@ def narrow_down(config: pytest.Config, items: list[pytest.Item]) -> None:
         selected=len(selected),
         deselected=collected - len(selected),
         pattern=config.option.keyword,
-        digest=hashlib.sha256("\n".join(selected).encode()).hexdigest()[:12],
+        digest=digest_of(selected),
+        chosen_from={digest_of(sorted(config.stash[_COLLECTED])): collected},
     )
     if config.option.parity_shard:
         share = share_of(selected, *parse_shard(config.option.parity_shard))

@@ -6,9 +6,11 @@ import pytest
 from command import ROOT
 from sample_results import sample_record
 
+from bitparity.conformance.checks.table import CHECKS
 from bitparity.conformance.plugin.sharding import share_of
 from bitparity.reference import InputError
 from bitparity.reports import merge_records, read_record, write_report
+from bitparity.reports.summary import not_run
 
 KERNELS = """
 import torch
@@ -149,6 +151,54 @@ def test_runs_of_other_checks_are_merged_and_runs_of_the_same_become_columns(cal
         in (tmp_path / "columns/summary.md").read_text()
     )
     assert read_record(tmp_path / "columns/2") == read_record(tmp_path / "ties")
+
+
+@pytest.fixture(scope="module")
+def parts(runs):
+    """Records by their -k, and how many checks there are."""
+    patterns = ("tiny and right", "streams", "not (tiny and right or streams)")
+    for number, pattern in enumerate(patterns):
+        skips = [f"--parity-skip={check}" for check in CHECKS if check != "tiny"]
+        run_checks(runs, f"parts/{number}", "-k", pattern, *skips)
+    records = [read_record(runs / f"parts/{number}") for number in range(len(patterns))]
+    return records, sum(len(record.results) for record in records)
+
+
+def test_a_merge_keeps_what_its_parts_left_out(parts, call, tmp_path, runs):
+    (first, second, rest), total = parts
+    status, printed = call("report", runs / "parts/0", runs / "parts/1", "--out", "merged")
+    left_out = f"{total - 4} checks were left out by -k tiny and right or streams"
+    views = [(tmp_path / "merged" / name).read_text() for name in ("index.html", "summary.md")]
+    assert status == 0
+    assert all(left_out in view for view in (printed, *views))
+    for whole in ([first, second, rest], [read_record(tmp_path / "merged"), rest]):
+        scope = merge_records(whole).scope
+        assert (scope.selected, scope.deselected) == (total, 0)
+
+
+def test_parts_with_other_kernels_or_no_scope_hide_nothing(parts):
+    (first, second, _), total = parts
+    verified = sample_record("tail", commit=first.environment.commit)
+    assert merge_records([first, verified]).scope.deselected == total - 1
+    other = second.model_copy(deep=True)
+    for chosen_from in ({"other kernels": total}, {}):
+        other.scope.chosen_from = chosen_from
+        assert merge_records([first, other]).scope.deselected == 2 * total - 4
+    other.results.pop()
+    assert "1 selected checks have no result" in not_run(merge_records([first, other]))
+
+
+def test_a_shard_that_never_got_going_is_missing(runs, parts, call):
+    assert call("check", "missing.py", "--shard", "2/2", "--out", "broken")[0] == 2
+    status, printed = call("report", runs / "shards/1", "broken")
+    assert (status, "Shard 2 of 2 is missing" in printed) == (1, True)
+    assert call("report", runs / "parts/0", "broken", "--merge")[0] == 1
+
+
+def test_plain_pytest_refuses_a_word_that_matches_nothing(runs, capsys):
+    run_checks(runs, "misspelt", "-k", "tiny or boundries")
+    assert "Did you mean 'boundaries'" in capsys.readouterr().err
+    assert not read_record(runs / "misspelt").complete
 
 
 def test_a_report_never_replaces_its_own_sources(call, tmp_path):
