@@ -1,5 +1,6 @@
 """The user's own tensors, from safetensors files."""
 
+import json
 import math
 import os
 import re
@@ -18,6 +19,8 @@ from bitparity.reference.errors import InputError, SetupError, first_line
 
 _FLOAT_TYPES = ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+_INDEX = "*.safetensors.index*.json"
+_SHARD = re.compile(r"(.*-)(\d+)(-of-(\d{1,6})\b.*)")
 _LEAST_FROM_A_TENSOR = 1 << 13
 _MOST_AT_ONCE = 1 << 22
 
@@ -50,7 +53,9 @@ def locate(source: str) -> Path:
             "pip install huggingface_hub."
         ) from None
     try:
-        return Path(huggingface_hub.snapshot_download(source, allow_patterns=["*.safetensors"]))
+        return Path(
+            huggingface_hub.snapshot_download(source, allow_patterns=["*.safetensors", _INDEX])
+        )
     except Exception as error:
         raise InputError(
             f"tensors is {source!r}, which is no local path, and the hub did not give it "
@@ -70,12 +75,43 @@ def _opened(path: Path) -> Iterator[Any]:
         ) from None
 
 
+def _files_in(folder: Path) -> list[Path]:
+    """All of a model, by its index and by its shards' own names."""
+    paths = sorted(folder.rglob("*.safetensors"))
+    expected = {shard for index in folder.rglob(_INDEX) for shard in _shards_in(index)}
+    for path in paths:
+        if found := _SHARD.fullmatch(path.name):
+            start, number, end, count = found.groups()
+            # A few models count their shards from 0.
+            first = 0 if path.with_name(f"{start}{0:0{len(number)}}{end}").exists() else 1
+            numbers = range(first, first + int(count))
+            expected |= {path.with_name(f"{start}{n:0{len(number)}}{end}") for n in numbers}
+    if missing := sorted(path for path in expected if not os.path.isfile(path)):
+        raise InputError(
+            f"tensors: the model lacks {len(missing)} of its {len(expected)} shards, first "
+            f"{missing[0]}; download it again, or name a single file."
+        )
+    return paths
+
+
+def _shards_in(index: Path) -> set[Path]:
+    try:
+        return {
+            index.parent / name for name in json.loads(index.read_bytes())["weight_map"].values()
+        }
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"tensors: {index} is damaged or is no index of shards ({first_line(error)}); download "
+            f"it again."
+        ) from None
+
+
 @cache
 def stored_tensors(source: str) -> tuple[StoredTensor, ...]:
     """Every floating-point tensor that is not empty."""
     place = locate(source)
     found = []
-    for path in sorted(place.rglob("*.safetensors")) if place.is_dir() else [place]:
+    for path in _files_in(place) if place.is_dir() else [place]:
         with _opened(path) as opened:
             for name in sorted(opened.keys()):
                 piece = opened.get_slice(name)

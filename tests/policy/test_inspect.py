@@ -11,7 +11,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from command import ROOT
+from command import ROOT, assert_says_incomplete
 from policies import in_float64, policy_text
 from safetensors.torch import load_file
 
@@ -176,6 +176,27 @@ def test_a_wrong_call_gets_one_message(call, arguments, message):
     status, printed = call(*arguments)
     assert status == 2
     assert message in printed
+
+
+def test_a_model_that_lacks_a_shard_is_refused(call, tmp_path):
+    model = transformers.AutoModelForCausalLM.from_pretrained("model")
+    (tmp_path / "model/model.safetensors").unlink()
+    model.save_pretrained("model", max_shard_size="50KB")
+    lost = sorted((tmp_path / "model").glob("*.safetensors"))[1]
+    lost.unlink()
+    status, printed = call("model", "--text", TEXT)
+    assert (status, lost.name in printed) == (2, True)
+
+
+def test_a_live_check_that_fails_to_run_leaves_no_verdict_and_files_no_path(call, tmp_path):
+    kernel = "--kernel", f"{ROOT}/examples/torch_mxfp4.py"
+    assert call(tmp_path / "model", "--text", TEXT, "--compare", "mxfp8", *kernel)[0] == 0
+    out = tmp_path / "bitparity-report"
+    assert stored(tmp_path)["model"] == "model"
+    assert "Conforms" in (out / "index.html").read_text()
+    assert call("./gone", *kernel)[0] == 2
+    assert_says_incomplete(out / "live-check")
+    assert not list(out.glob("*.html"))
 
 
 def test_a_model_that_needs_more_than_text_gets_one_message(call, monkeypatch):
