@@ -67,6 +67,10 @@ class RunOptions:
     ] = None
     proxies: Annotated[list[str] | None, Option("--px", help="A proxy gateway of xdist's.")] = None
 
+    def __post_init__(self) -> None:
+        # Ids spell the @ of a recipe's version as _, since pytest's -k cannot hold it.
+        object.__setattr__(self, "pattern", self.pattern and self.pattern.replace("@", "_"))
+
 
 def with_fields_as_options(command: Callable[..., None]) -> Callable[..., None]:
     """For typer, which knows only parameters: the fields of the command's dataclass become some."""

@@ -65,7 +65,7 @@ class Contract(ABC):
     def id(self) -> str:
         """The name and the options, in characters that `pytest -k` accepts."""
         options = sorted(self.options.items())
-        return self.name + "".join(
+        return self.name.replace("@", "_") + "".join(
             f"+{name}" if value is True else f"+{name}-{id_text(value)}" for name, value in options
         )
 
