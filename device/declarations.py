@@ -67,7 +67,7 @@ def recipe_struct(recipe: Recipe) -> str:
         "bool has_zero_point": cpp_bool(recipe.zero_point_format),
         "bool uses_extremes": cpp_bool(recipe.quantizer_names & {"lowest", "highest"}),
         "bool uses_peak": cpp_bool("peak" in recipe.quantizer_names),
-        "bool divides_by_shared": cpp_bool(scaled != parse(recipe.scaled)),
+        "bool divides_by_shared": cpp_bool(scaled != parse(recipe.element_formula)),
         "bool is_static": cpp_bool(recipe.static),
         "Nonfinite nonfinite": f"Nonfinite::{recipe.nonfinite}",
         "float amax_limit": literal(recipe.amax_limit or 0),

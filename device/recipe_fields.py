@@ -31,11 +31,11 @@ def formulas_of(recipe: Recipe) -> dict[str, str | None]:
     """In the order of `Formula` in interpreter.cuh."""
     return {
         "tensor_scale": recipe.tensor_scale_rule,
-        "amax": recipe.amax_rule,
+        "amax": recipe.amax_formula,
         "raw_scale": recipe.scale_rule if scale_rule_of(recipe) == "formula" else None,
         "zero_point": recipe.zero_point_rule,
         "factor": recipe.factor,
-        "scaled": recipe.scaled,
+        "scaled": recipe.element_formula,
         "decoded": recipe.decoder,
     }
 

@@ -40,7 +40,7 @@ _OPS = (
     *("constant", "variable", "skip", "skip_unless"),
     *("negate", "abs", "floor", "ceil", "round", "pow2", "pow2_down", "pow2_up", "log2", "rcp"),
     *("flush", "fp16", "bf16", "narrow"),
-    *("+", "-", "*", "/", "scalar_div", "min", "max", "==", "!=", "<", "<=", ">", ">="),
+    *("+", "-", "*", "/", "div_full", "scalar_div", "min", "max", "==", "!=", "<", "<=", ">", ">="),
     *("clamp", "stop"),
 )
 _STACK_DEPTH = 16

@@ -55,6 +55,7 @@ def _recipe(recipe: Recipe) -> Row:
         _size(recipe.block) + along,
         scale,
         recipe.rounding,
+        recipe.version,
         recipe.evidence,
     )
 
@@ -100,7 +101,7 @@ def catalogue() -> str:
         _table("## Formats", ("Name", "Bits", "Encoding", "Source"), formats),
         _table(
             "## Recipes",
-            ("Name", "Element", "Block", "Scale", "Rounding", "Evidence"),
+            ("Name", "Element", "Block", "Scale", "Rounding", "Version", "Evidence"),
             list(map(_recipe, RECIPES.values())),
         ),
         _table(

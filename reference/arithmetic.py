@@ -91,6 +91,9 @@ def evaluate(formula: str, variables: Mapping[str, Array], side: Side = 0) -> Ar
         if term.name == "rcp":
             return _approximate_reciprocal(operands[0], choices)
         dividend, divisor = operands
+        if term.name == "div_full":
+            shift = _into_reciprocal_range(divisor)
+            return np.asarray(dividend * shift * _approximate_reciprocal(divisor * shift, choices))
         return np.where(choices == 0, dividend / divisor, dividend * (1 / divisor))
 
     with np.errstate(all="ignore"):
@@ -99,6 +102,12 @@ def evaluate(formula: str, variables: Mapping[str, Array], side: Side = 0) -> Ar
         return result
     extreme = np.min if side < 0 else np.max
     return np.asarray(extreme(result, axis=tuple(range(result.ndim - rank))))
+
+
+def _into_reciprocal_range(divisor: Array) -> Array:
+    """The power of two after which neither the divisor nor its reciprocal is flushed."""
+    size = np.abs(divisor)
+    return np.select([size > 2.0**126, size < _SMALLEST_NORMAL], [0.25, 2.0**24], 1).astype("f4")
 
 
 def _approximate_reciprocal(value: Array, ulps: Array) -> Array:

@@ -6,6 +6,7 @@ kernels each give the syntax their own arithmetic.
 """
 
 import ast
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
@@ -26,6 +27,7 @@ FUNCTIONS = {
     "pow2": (1, "2 to an integer power, exactly"),
     "log2": (1, "correctly rounded base-2 logarithm"),
     "rcp": (1, "rcp.approx.ftz.f32: within 1 ulp, subnormals flushed"),
+    "div_full": (2, "div.full.f32, Triton's a / b: a * rcp(b), both rescaled if b is extreme"),
     "scalar_div": (2, "torch's tensor / number: a / b on a CPU, a * (1 / b) on CUDA"),
     "flush": (1, "a subnormal becomes a zero of the same sign"),
     "fp16": (1, "rounds to float16"),
@@ -33,8 +35,8 @@ FUNCTIONS = {
     "narrow": (1, "rounds to x's dtype"),
 }
 # These have more than one allowed result.
-APPROXIMATE_FUNCTIONS = frozenset({"rcp", "scalar_div"})
-CONSTANTS = {"inf": float("inf"), "float32_max": (2 - 2.0**-23) * 2.0**127}
+APPROXIMATE_FUNCTIONS = frozenset({"rcp", "div_full", "scalar_div"})
+CONSTANTS = {"inf": float("inf"), "nan": float("nan"), "float32_max": (2 - 2.0**-23) * 2.0**127}
 LONGEST_FORMULA = 500
 
 _OPERATORS: dict[type[ast.AST], str] = {
@@ -112,6 +114,10 @@ def names_in(formula: str) -> frozenset[str]:
         return {term} if isinstance(term, str) else set()
 
     return frozenset(walk(parse(formula)))
+
+
+def substituted(formula: str, name: str, replacement: str) -> str:
+    return re.sub(rf"\b{name}\b", replacement, formula)
 
 
 def check_formula(field: str, formula: object, variables: Collection[str]) -> None:

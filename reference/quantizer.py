@@ -159,7 +159,7 @@ def run_recipe(
             zero_points[part] = _zero_point_step(recipe, variables)
             variables["factor"] = evaluate(recipe.factor, variables, side)
             for rows in chunks(len(variables["x"]), blocking.size):
-                codes[part][rows] = _element_step(recipe, select_rows(variables, rows))
+                codes[part][rows] = _element_step(recipe, select_rows(variables, rows), side)
     return Quantized(
         blocking.join(codes),
         _as_stored(scale_codes, recipe.scale_type).reshape(blocking.grid),
@@ -185,7 +185,7 @@ def intermediates(
         _scale_step(recipe, variables, 0)
         _zero_point_step(recipe, variables)
         variables["factor"] = evaluate(recipe.factor, variables)
-        variables["scaled"] = _scaled(recipe, variables)
+        variables["scaled"] = _scaled(recipe, variables, 0)
     return variables
 
 
@@ -221,7 +221,7 @@ def _scale_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Arra
             variables.get("sample", variables["x"]), recipe.nonfinite
         )
     variables["finite"] = np.isfinite(variables["amax"])
-    amax = variables["amax"] = evaluate(recipe.amax_rule, variables)
+    amax = variables["amax"] = evaluate(recipe.amax_formula, variables)
     scale_type = recipe.scale_type
     if recipe.scale_rule in POWER_OF_TWO_RULES:
         raw = power_of_two_scale(recipe.scale_rule, amax, recipe.element_type)
@@ -253,9 +253,9 @@ def _zero_point_step(recipe: Recipe, variables: dict[str, Array]) -> Array | int
     return codes
 
 
-def _scaled(recipe: Recipe, variables: dict[str, Array]) -> Array:
+def _scaled(recipe: Recipe, variables: dict[str, Array], side: Side) -> Array:
     x = variables["x"]
-    scaled = evaluate(recipe.scaled, variables)
+    scaled = evaluate(recipe.element_formula, variables, side)
     if scaled.shape != x.shape:
         scaled = np.broadcast_to(scaled, x.shape)
     if scaled.dtype == np.float64:
@@ -264,8 +264,8 @@ def _scaled(recipe: Recipe, variables: dict[str, Array]) -> Array:
     return scaled
 
 
-def _element_step(recipe: Recipe, variables: dict[str, Array]) -> Array:
-    scaled, element = _scaled(recipe, variables), recipe.element_type
+def _element_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Array:
+    scaled, element = _scaled(recipe, variables, side), recipe.element_type
     codes = encode_chunk(scaled, element, recipe.rounding, recipe.overflow, variables.get("dither"))
     if not recipe.negative_zero and element.sign_bit and element.specials != "fnuz":
         codes[bits_of(codes) == element.sign_bit] = 0

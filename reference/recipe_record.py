@@ -8,7 +8,7 @@ from bitparity.reference.casts import overflow_rule, rounding_rule
 from bitparity.reference.errors import InputError, flag, one_of, unknown_name, whole_number
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.formats import DETERMINISTIC_ROUNDINGS, OVERFLOWS, Format, get_format
-from bitparity.reference.formulas import APPROXIMATE_FUNCTIONS, check_formula, names_in
+from bitparity.reference.formulas import APPROXIMATE_FUNCTIONS, check_formula, names_in, substituted
 from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
 
 Block = int | tuple[int, int] | Literal["axis", "tensor"]
@@ -20,12 +20,19 @@ NONFINITE_RULES = {
     "skip_unless_all": "amax ignores NaN, and is NaN if all are; inf counts as a magnitude",
     "refuse": "NaN and inf are refused with an error",
 }
+# What a NaN is turned into just before the cast: a sentence, and a formula for the scaled value.
+NAN_RESULTS = {
+    "nan": ("a NaN stays NaN", "{value}"),
+    "highest": ("a NaN becomes the highest value", "max(min({value}, {limit}), -{limit})"),
+    "lowest": ("a NaN becomes the lowest value", "min(max({value}, -{limit}), {limit})"),
+    "zero": ("a NaN becomes zero", "({value}) if ({value}) >= -inf else 0"),
+}
 OPEN_CASES = {
     "zero_block": "an all-zero block may have any finite scale",
     "nonfinite": "a NaN must decode to NaN and an inf to a non-finite or saturated value, "
     "and the rest of such a block is free",
     "zero_tensor": "with a computed tensor scale, an all-zero tensor need only decode to zeros",
-    "zero_scale": "under a scale of zero, the codes and the zero point are free",
+    "zero_scale": "under a scale of zero, any finite codes and any zero point will do",
     "undefined_cast": "where the scaled value is NaN or inf, the code is free",
     "zero_sign": "a zero may decode with either sign",
 }
@@ -43,12 +50,12 @@ class Recipe:
 
     For each block, in this order, each step seeing the values of those before it:
 
-        amax       = amax_rule, from the block's own amax
+        amax       = amax_rule, from max(the block's own amax, amax_min)
         raw_scale  = max(scale_rule, scale_min)
         scale      = raw_scale rounded to scale_format; scale_code is its code
         zero_point = zero_point_rule rounded to zero_point_format
         factor     = factor
-        code       = scaled, rounded to element
+        code       = scaled, within limit and with NaN as nan_becomes says, rounded to element
     """
 
     name: str
@@ -59,6 +66,7 @@ class Recipe:
     ragged: bool = False
     hadamard_signs: int | None = None
 
+    amax_min: float = 0.0
     amax_rule: str = "amax"
     scale_rule: str
     scale_min: float = 0.0
@@ -67,6 +75,8 @@ class Recipe:
     zero_point_format: str | None = None
     factor: str = "1 / scale"
     scaled: str = "x * factor"
+    limit: float | None = None
+    nan_becomes: str = "nan"
     rounding: str = "nearest_even"
     overflow: str = "saturate"
     negative_zero: bool = True
@@ -82,6 +92,7 @@ class Recipe:
     open_cases: tuple[str, ...] = ()
 
     source: str = "declared by its user"
+    version: str = ""
     evidence: Evidence = Evidence.DECLARED
     notes: tuple[str, ...] = ()
 
@@ -91,12 +102,16 @@ class Recipe:
         one_of("scale_rounding", self.scale_rounding, DETERMINISTIC_ROUNDINGS)
         overflow_rule(self.element_type, one_of("overflow", self.overflow, OVERFLOWS))
         one_of("nonfinite", self.nonfinite, NONFINITE_RULES)
+        one_of("nan_becomes", self.nan_becomes, NAN_RESULTS)
         flag("negative_zero", self.negative_zero)
+        flag("ragged", self.ragged)
         get_format(self.scale_format)
         for case in self.open_cases:
             one_of("open case", case, OPEN_CASES)
-        if not isinstance(self.scale_min, int | float) or not 0 <= self.scale_min < float("inf"):
-            raise InputError(f"scale_min is {self.scale_min!r}; give a finite number, 0 or more.")
+        sizes = {"amax_min": self.amax_min, "scale_min": self.scale_min, "limit": self.limit or 0}
+        for field, size in sizes.items():
+            if not isinstance(size, int | float) or not 0 <= size < float("inf"):
+                raise InputError(f"{field} is {size!r}; give a finite number, 0 or more.")
         if self.hadamard_signs is not None:
             whole_number("hadamard_signs", self.hadamard_signs, 0, 0xFFFF)
         if flag("static", self.static) and (self.tensor_scale is None or self.block != "tensor"):
@@ -148,9 +163,9 @@ class Recipe:
         check_formula("decoder", self.decoder, ["element", "element_max", *decodes_with])
         if "narrow" in names_in(self.decoder):
             raise InputError("decoder uses narrow, but a decoder has no x; use fp16 or bf16.")
-        for field in ("tensor_scale_rule", "amax_rule", "zero_point_rule", "scaled", "decoder"):
+        for field in ("tensor_scale_rule", "amax_rule", "zero_point_rule", "decoder"):
             for name in names_in(getattr(self, field) or "0") & APPROXIMATE_FUNCTIONS:
-                raise InputError(f"{field} uses {name}, which only scale_rule and factor may use.")
+                raise InputError(f"{field} uses {name}; only scale_rule, factor and scaled may.")
 
     @cached_property
     def element_type(self) -> Format:
@@ -161,10 +176,30 @@ class Recipe:
         return get_format(self.scale_format)
 
     @cached_property
+    def amax_formula(self) -> str:
+        """`amax_rule` with the floor."""
+        if not self.amax_min:
+            return self.amax_rule
+        floored = "max(amax, {!r})" if self.nonfinite == "skip" else "clamp(amax, {!r}, inf)"
+        return substituted(self.amax_rule, "amax", floored.format(self.amax_min))
+
+    @cached_property
+    def element_formula(self) -> str:
+        """`scaled` with the limit and the rule for NaN."""
+        value, limit = self.scaled, f"{self.limit or self.element_type.max_value:.9g}"
+        if self.limit and self.nan_becomes in ("nan", "zero"):
+            value = f"clamp({value}, -{limit}, {limit})"
+        return NAN_RESULTS[self.nan_becomes][1].format(value=value, limit=limit)
+
+    @cached_property
     def quantizer_names(self) -> frozenset[str]:
         """The variables and functions that quantising uses."""
         formulas = (self.scale_rule, self.zero_point_rule or "0", self.factor, self.scaled)
         return frozenset().union(*map(names_in, (self.amax_rule, *formulas)))
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.version})" if self.version else self.name
 
     @property
     def approximate(self) -> bool:

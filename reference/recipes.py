@@ -10,6 +10,7 @@ from bitparity.reference.recipe_tables import (
     bitsandbytes,
     compressed_tensors,
     deepgemm,
+    flashinfer,
     gguf,
     modelopt,
     ocp_mx,
@@ -27,8 +28,12 @@ PUBLIC_FIELDS = (
     "overflow",
     "axis",
     "block",
+    "ragged",
     "scale_rule",
+    "amax_min",
     "scale_min",
+    "nonfinite",
+    "nan_becomes",
     "negative_zero",
 )
 
@@ -40,6 +45,7 @@ _TABLES = (
     modelopt,
     vllm,
     sglang,
+    flashinfer,
     deepgemm,
     triton,
     compressed_tensors,

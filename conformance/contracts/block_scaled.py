@@ -214,5 +214,6 @@ class BlockScaled(Contract):
             ("Layouts", [fact for layout in layouts for fact in wording.layout_facts(layout)]),
             ("Oddities", list(self.recipe.notes)),
             ("Source", [self.recipe.source]),
+            ("Version", [self.recipe.version]),
             ("Evidence", [self.recipe.evidence]),
         ]

@@ -28,7 +28,7 @@ from bitparity.reference.quantizer import (
     out_of_range,
     run_recipe,
 )
-from bitparity.reference.recipe_record import NONFINITE_RULES, OPEN_CASES
+from bitparity.reference.recipe_record import NAN_RESULTS, NONFINITE_RULES, OPEN_CASES
 from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
 from bitparity.reports.record import Line
 
@@ -109,13 +109,13 @@ class Quantize(BlockScaled):
             ),
             str(recipe.tensor_scale): recipe.tensor_scale_rule if self.computed else None,
             "amax": f"the largest magnitude in the block (block={recipe.block}, axis={recipe.axis})"
-            + ("" if recipe.amax_rule == "amax" else f", and then {recipe.amax_rule}"),
+            + ("" if recipe.amax_formula == "amax" else f", and then {recipe.amax_formula}"),
             "raw_scale": f"{raw}, at least {recipe.scale_min!r}" if recipe.scale_min else raw,
             "scale": f"raw_scale as {recipe.scale_format}"
             + ("" if named else f", rounded {wording.ROUNDING_WORDS[recipe.scale_rounding]}"),
             "zero_point": recipe.zero_point_rule,
             "factor": recipe.factor,
-            "scaled": recipe.scaled,
+            "scaled": recipe.element_formula,
             "code": (
                 f"scaled as {recipe.element}, rounded {wording.ROUNDING_WORDS[recipe.rounding]}"
             ),
@@ -129,6 +129,8 @@ class Quantize(BlockScaled):
         edges = [
             wording.overflow_rule_text(recipe.element_type, recipe.overflow),
             f"NaN and inf: {NONFINITE_RULES[recipe.nonfinite]}.",
+            *[f"In the cast, {NAN_RESULTS[recipe.nan_becomes][0]}."]
+            * (recipe.nan_becomes != "nan"),
             "-0 keeps its sign." if recipe.negative_zero else "-0 is never written.",
         ]
         if recipe.amax_limit:
@@ -139,7 +141,10 @@ class Quantize(BlockScaled):
             "Codes are free under a NaN scale, and for a NaN that the format cannot hold.",
             *(f"Left open: {OPEN_CASES[case]}." for case in recipe.open_cases),
         ]
-        formulas = (recipe.amax_rule, recipe.zero_point_rule or "0", recipe.factor, recipe.scaled)
+        formulas = (
+            *(recipe.amax_formula, recipe.zero_point_rule or "0"),
+            *(recipe.factor, recipe.element_formula),
+        )
         return [
             ("Arithmetic", arithmetic),
             ("Edge rules", edges),
@@ -150,8 +155,9 @@ class Quantize(BlockScaled):
     def _open_steps(self) -> list[str]:
         names = self.recipe.quantizer_names
         sentences = {
-            "Interval: each rcp may be 1 ulp off, unless its operand has an E4M3 mantissa.": "rcp"
-            in names,
+            "Interval: each rcp may be 1 ulp off, unless its operand has an E4M3 mantissa.": (
+                not names.isdisjoint({"rcp", "div_full"})
+            ),
             "Interval: scalar_div may give either of its two results.": "scalar_div" in names,
             (
                 f"Each code is one of the two neighbours, and each call is tested for bias with "

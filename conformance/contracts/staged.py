@@ -103,11 +103,8 @@ class StagedJudge:
         """The outputs at either end of what the approximate steps and own random bits allow."""
         if self.own_width:
             return self._run(scales, -1, 0.0), self._run(scales, 1, _ALMOST_ONE)
-        steps = (
-            (self.recipe.factor,)
-            if scales is not None
-            else (self.recipe.factor, self.recipe.scale_rule)
-        )
+        steps = [self.recipe.factor, self.recipe.scaled]
+        steps += [self.recipe.scale_rule] if scales is None else []
         if any(names_in(step) & APPROXIMATE_FUNCTIONS for step in steps):
             return self._run(scales, -1), self._run(scales, 1)
         return middle, middle
@@ -221,7 +218,10 @@ class StagedJudge:
             left_open |= free
         if {"zero_scale", "undefined_cast"} & set(self.recipe.open_cases):
             undefined = self._undefined(own)
-            wrong = np.where(undefined, ~is_code(format, actual), wrong)
+            # NaN times a scale of zero is still NaN.
+            lost = is_nan(format, actual) & ~is_nan(format, own["codes"]) & ~spread(nan_scale)
+            lost &= "undefined_cast" not in self.recipe.open_cases
+            wrong = np.where(undefined, lost | ~is_code(format, actual), wrong)
             left_open |= undefined
         if self.in_zero_tensor.any():
             zero_scale = values_of(self.recipe.scale_type, own["scales"]) == 0

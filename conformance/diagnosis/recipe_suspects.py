@@ -1,8 +1,8 @@
 """Suspects for quantisers and dequantisers: another field, recipe or layout, or a known fault."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any, TypeVar
 
 from bitparity.conformance.contracts.block_scaled import BlockScaled
@@ -20,31 +20,33 @@ from bitparity.conformance.diagnosis.suspect import (
     tensor_wide_suspects,
 )
 from bitparity.reference.formats import FORMATS
-from bitparity.reference.recipe_record import NONFINITE_RULES, Recipe
+from bitparity.reference.formulas import substituted
+from bitparity.reference.recipe_record import NAN_RESULTS, NONFINITE_RULES, Recipe
 from bitparity.reference.recipes import RECIPES
 from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
 
 Scaled = TypeVar("Scaled", bound=BlockScaled)
 
 _SIXTEEN_BITS = {"fp16": "float16", "bf16": "bfloat16"}
+_FLOORED = {"amax_min": "amax", "scale_min": "the scale"}
+_SCALE_FLOORS = {"e8m0": ("2**-126",), "e4m3fn": ("2**-6", "2**-9")}
+_USUAL_FLOORS = ("1e-12", "1e-10", "1e-8", "2**-23", "1e-6", "1e-5", "1e-4", "1e-3", "1e-2")
+_WRONG_LIMITS = {"e4m3fn": (224, 240), "e4m3fnuz": (224, 240, 448), "int8": (127, 127.5, 128)}
 
 
 def _with(contract: Scaled, **fields: Any) -> Scaled:
     return replace(contract, recipe=replace(contract.recipe, **fields))
 
 
-def _substitute(formula: str, name: str, replacement: str) -> str:
-    return re.sub(rf"\b{name}\b", replacement, formula)
-
-
-def _siblings(recipe: Recipe) -> Iterator[Recipe]:
-    """The other recipes whose outputs have the same shapes and types."""
+def _siblings(recipe: Recipe) -> list[Recipe]:
+    """The other recipes whose outputs have the same shapes and types, the strictest first."""
 
     def outputs(each: Recipe) -> tuple[object, ...]:
         formats = each.element, each.scale_format, each.zero_point_format
         return formats, each.block, each.axis % 2, each.static, each.rounding == "stochastic"
 
-    return (r for r in RECIPES.values() if r.name != recipe.name and outputs(r) == outputs(recipe))
+    alike = (r for r in RECIPES.values() if r.name != recipe.name and outputs(r) == outputs(recipe))
+    return sorted(alike, key=lambda each: each.approximate)
 
 
 def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
@@ -57,6 +59,8 @@ def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
     text = "it keeps the sign of zero" if kept else "it never writes -0"
     yield convention("negative_zero", kept, text, _with(contract, negative_zero=kept))
     yield from _scale_suspects(contract)
+    yield from _floor_suspects(contract)
+    yield from _nan_suspects(contract)
     for option, format in (
         ("code_layout", recipe.element_type),
         ("scale_layout", recipe.scale_type),
@@ -72,7 +76,7 @@ def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
             yield Suspect(
                 f"recipe={other.name}",
                 "recipe",
-                f"it follows {other.name}",
+                f"it follows {other.title}",
                 replace(contract, recipe=other),
                 declare=declare,
             )
@@ -89,14 +93,40 @@ def _scale_suspects(contract: Quantize) -> Iterator[Suspect]:
         for name, rule in POWER_OF_TWO_RULES.items():
             text = f"the scale follows the {name} rule, {rule.summary}"
             yield convention("scale_rule", name, text, _with(contract, scale_rule=name))
-    for exponent in {"e8m0": (-126,), "e4m3fn": (-6, -9)}.get(recipe.scale_format, ()):
-        text = f"the scale is never below 2**{exponent}"
-        floor = convention(
-            "scale_min", 2.0**exponent, text, _with(contract, scale_min=2.0**exponent)
+
+
+def _floor_suspects(contract: Quantize) -> Iterator[Suspect]:
+    recipe = contract.recipe
+    floors = [("scale_min", floor) for floor in _SCALE_FLOORS.get(recipe.scale_format, ())]
+    if recipe.scale_format == "fp32" and not recipe.static:
+        floors += product(("amax_min", "scale_min"), _USUAL_FLOORS)
+    for option, shown in floors:
+        floor = 2.0 ** int(shown[3:]) if shown.startswith("2**") else float(shown)
+        text = f"{_FLOORED[option]} is never below {shown}"
+        # A kernel has one floor, so a second that would hide this one goes.
+        lifted = {other: 0.0 for other in _FLOORED if other != option and getattr(recipe, other)}
+        declare = {option: floor} | (lifted if recipe.scale_format == "fp32" else {})
+        yield Suspect(
+            f"{option}={shown}", "floor", text, _with(contract, **declare), declare=declare
         )
-        yield replace(floor, id=f"scale_min=2**{exponent}")
-    if recipe.scale_min:
-        yield convention("scale_min", 0.0, "the scale has no floor", _with(contract, scale_min=0.0))
+    for option, floored in _FLOORED.items():
+        if getattr(recipe, option):
+            text = f"{floored} has no floor"
+            suspect = convention(option, 0.0, text, _with(contract, **{option: 0.0}))
+            yield replace(suspect, aspect="floor")
+
+
+def _nan_suspects(contract: Quantize) -> Iterator[Suspect]:
+    recipe = contract.recipe
+    if "nonfinite" in recipe.open_cases:
+        return
+    for rule in ("propagate", "skip", "skip_unless_all"):
+        changed = _with(contract, nonfinite=rule)
+        suspect = convention("nonfinite", rule, NONFINITE_RULES[rule], changed)
+        yield replace(suspect, id=f"nonfinite-{rule}")
+    if recipe.element_type.nan_code is not None:
+        for result, (text, _) in NAN_RESULTS.items():
+            yield convention("nan_becomes", result, text, _with(contract, nan_becomes=result))
 
 
 def _faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
@@ -116,18 +146,18 @@ def _faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
         faults[f"amax-in-{dtype}"] = (
             "amax",
             f"amax is rounded to {dtype}",
-            {"amax_rule": _substitute(recipe.amax_rule, "amax", f"{function}(amax)")},
+            {"amax_rule": substituted(recipe.amax_rule, "amax", f"{function}(amax)")},
         )
     faults["signed-amax"] = (
         "amax",
         "amax is the largest value, not the largest magnitude",
-        {"amax_rule": _substitute(recipe.amax_rule, "amax", "max(highest, 0)")},
+        {"amax_rule": substituted(recipe.amax_rule, "amax", "max(highest, 0)")},
     )
     faults["unrounded-scale"] = (
         "factor",
         "the elements are scaled by the scale before it is rounded, not by the stored one",
         {
-            field: _substitute(getattr(recipe, field), "scale", "raw_scale")
+            field: substituted(getattr(recipe, field), "scale", "raw_scale")
             for field in ("factor", "scaled")
         },
     )
@@ -148,9 +178,8 @@ def _faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
             f"it {text} the scale, which moves near-ties",
             {"scaled": other},
         )
-    if "nonfinite" not in recipe.open_cases:
-        for rule in ("propagate", "skip", "skip_unless_all"):
-            faults[f"nonfinite-{rule}"] = ("nonfinite", NONFINITE_RULES[rule], {"nonfinite": rule})
+    if recipe.scale_format == "fp32" and not recipe.static:
+        faults |= _float_scale_faults(recipe)
     element = recipe.element_type
     for other_format in FORMATS.values():
         if other_format != element and (other_format.bits, other_format.kind) == (
@@ -163,6 +192,33 @@ def _faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
                 text,
                 {"element": other_format.name},
             )
+    return faults
+
+
+def _float_scale_faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
+    faults: dict[str, tuple[str, str, dict[str, Any]]] = {}
+    own = recipe.limit or recipe.element_type.max_value
+    spelt = rf"(element_max|{own:g}(?!\.))"
+    for limit in _WRONG_LIMITS.get(recipe.element, ()):
+        rules = {
+            field: substituted(getattr(recipe, field), spelt, f"{limit:g}")
+            for field in ("scale_rule", "factor", "scaled")
+        }
+        if limit != own and rules["scale_rule"] != recipe.scale_rule:
+            text = f"it scales amax to {limit:g}, not to {own:g}"
+            faults[f"limit={limit:g}"] = ("limit", text, rules | {"limit": limit})
+    if "-amax" in recipe.scale_rule:
+        faults["range-from-zero"] = (
+            "scale_rule",
+            "a block with no negative value gets a range from 0, so its upper half clips",
+            {"scale_rule": recipe.scale_rule.replace("-amax", "(-amax if lowest < 0 else 0)")},
+        )
+    for function, dtype in _SIXTEEN_BITS.items():
+        faults[f"scale-in-{dtype}"] = (
+            "scale_rule",
+            f"the scale is rounded to {dtype}",
+            {"scale_rule": f"{function}({recipe.scale_rule})"},
+        )
     return faults
 
 
@@ -251,14 +307,14 @@ def dequantize_suspects(contract: Dequantize) -> Iterator[Suspect]:
         )
     }
     for function, dtype in _SIXTEEN_BITS.items():
-        narrowed = _substitute(recipe.decoder, "scale", f"{function}(scale)")
+        narrowed = substituted(recipe.decoder, "scale", f"{function}(scale)")
         decoders[f"scale-in-{dtype}"] = (f"the scale is rounded to {dtype}", narrowed)
         decoders[f"result-through-{dtype}"] = (
             f"the result passes through {dtype}",
             f"{function}({recipe.decoder})",
         )
     for power in (-2, -1, 1, 2):
-        shifted = _substitute(recipe.decoder, "element", f"(element * {2.0**power})")
+        shifted = substituted(recipe.decoder, "element", f"(element * {2.0**power})")
         decoders[f"gain={2.0**power:g}"] = (
             f"every value is {2.0**power:g} times the right one",
             shifted,

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from bitparity.conformance.contracts.base import EDGE_CHECKS
 from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.examination import Examination, Observation, Raised
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
@@ -21,7 +22,13 @@ def survivors_of(candidates: Sequence[Kernel]) -> list[Kernel]:
             alive = [kernel for kernel in alive if _fits(kernel, observation)]
             if author not in alive:
                 break
+    # An approximate step's range holds the exact result too, so an exact fit says more.
+    alive = [kernel for kernel in alive if not _is_approximate(kernel)] or alive
     return (list(filter(_pads_alike, alive)) or alive) if len(alive) > 1 else alive
+
+
+def _is_approximate(kernel: Kernel) -> bool:
+    return isinstance(kernel.contract, Quantize) and kernel.contract.recipe.approximate
 
 
 def _pads_alike(kernel: Kernel) -> bool:

@@ -45,6 +45,19 @@ BITPARITY_INLINE float approximate_reciprocal(float x) {
 #endif
 }
 
+// As approximate as that reciprocal, but nothing is flushed.
+BITPARITY_INLINE float full_range_quotient(float a, float b) {
+#if BITPARITY_HAS_PTX
+  float result;
+  asm("div.full.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+#else
+  if (fabsf(b) > 0x1p126f) a *= 0.25f, b *= 0.25f;
+  if (fabsf(b) < 0x1p-126f) a *= 0x1p24f, b *= 0x1p24f;
+  return a * approximate_reciprocal(b);
+#endif
+}
+
 // Within 2**-11. The host target errs by up to 2**-12, so that it cannot pass for tanhf.
 BITPARITY_INLINE float approximate_tanh(float x) {
 #if BITPARITY_HAS_PTX

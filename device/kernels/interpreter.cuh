@@ -89,7 +89,7 @@ enum class Op {
   // The operand is how many steps to skip; `skip_unless` pops its condition.
   skip, skip_unless,
   negate, abs, floor, ceil, round, pow2, pow2_down, pow2_up, log2, rcp, flush, fp16, bf16, narrow,
-  add, subtract, multiply, divide, scalar_div, min, max,
+  add, subtract, multiply, divide, div_full, scalar_div, min, max,
   equal, unequal, less, at_most, greater, at_least,
   clamp,
   stop,
@@ -135,6 +135,7 @@ __device__ float evaluate(const Step* step, const Variables& v, ValueType input)
       case Op::subtract: top = __fsub_rn(stack[--depth], top); break;
       case Op::multiply: top = __fmul_rn(stack[--depth], top); break;
       case Op::divide: top = __fdiv_rn(stack[--depth], top); break;
+      case Op::div_full: top = formula::div_full(stack[--depth], top); break;
       case Op::scalar_div: top = formula::scalar_div(stack[--depth], top); break;
       case Op::min: top = formula::min(stack[--depth], top); break;
       case Op::max: top = formula::max(stack[--depth], top); break;

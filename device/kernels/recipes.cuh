@@ -37,6 +37,7 @@ BITPARITY_INLINE float pow2(float n) {
 }
 BITPARITY_INLINE float log2(float x) { return float(::log2(double(x))); }
 BITPARITY_INLINE float rcp(float x) { return approximate_reciprocal(x); }
+BITPARITY_INLINE float div_full(float a, float b) { return full_range_quotient(a, b); }
 BITPARITY_INLINE float scalar_div(float a, float b) { return __fdiv_rn(a, b); }
 BITPARITY_INLINE float flush(float x) { return flush_subnormal(x); }
 BITPARITY_INLINE float fp16(float x) {

@@ -8,6 +8,15 @@ MXFP4: dict[str, Any] = {"element": "e2m1", "scale_format": "e8m0", "block": 32}
 MXFP8: dict[str, Any] = {"element": "e4m3fn", "scale_format": "e8m0", "block": 32}
 NVFP4: dict[str, Any] = {"element": "e2m1", "scale_format": "e4m3fn", "block": 16}
 UE8M0: dict[str, Any] = {"scale_format": "e8m0", "scale_rounding": "up"}
+STATIC: dict[str, Any] = {
+    "block": "tensor",
+    "static": True,
+    "tensor_scale": "decode_scale",
+    "tensor_scale_rule": "1 if tensor_amax / element_max == 0 else tensor_amax / element_max",
+    "scale_rule": "decode_scale",
+    "scale_min": 0.0,
+    "decoder": "element * decode_scale",
+}
 
 ENCODE_SCALE_FROM_AMAX = (
     "1 if tensor_amax == 0 else 1 if tensor_amax == inf else min(2688 / tensor_amax, float32_max)"
@@ -26,14 +35,9 @@ RANGE_OVERFLOWS = (
 )
 
 
-def nan_to_highest(value: str, limit: int = 448) -> str:
-    """A clamp by fminf and then fmaxf."""
-    return f"max(min({value}, {limit}), -{limit})"
-
-
-def nan_to_lowest(value: str, limit: int = 448) -> str:
-    """A clamp by fmaxf and then fminf."""
-    return f"min(max({value}, -{limit}), {limit})"
+def nan_if_infinite(scale: str) -> str:
+    """For a kernel that stores a scale's exponent field, which for inf is E8M0's NaN."""
+    return f"{scale} if amax < inf else nan"
 
 
 def unless_overflowing(step: str, lowest: str, highest: str, steps: int) -> str:

@@ -99,4 +99,18 @@ ENTRIES = [
         block="axis",
         scale_rule=_epsilon_for_zero("amax / 127.5"),
     ),
+    replace(
+        _INT4,
+        name="fp8_row.ct",
+        element="e4m3fn",
+        block="axis",
+        scale_rule=_epsilon_for_zero("scalar_div(amax, 448)"),
+        scaled="narrow(x / scale) + 0",
+        open_cases=(),
+        notes=(
+            "This is FP8_DYNAMIC, for weights and activations. Another block gives FP8_BLOCK.",
+            _IN_INPUT_TYPE,
+            _ADDS_ZERO,
+        ),
+    ),
 ]

@@ -11,7 +11,7 @@ _PER_TOKEN = Recipe(
     **FP8,
     block=128,
     ragged=True,
-    amax_rule="clamp(amax, 1e-4, inf)",
+    amax_min=1e-4,
     scale_rule="scalar_div(amax, 448)",
     source="deepseek-ai/DeepGEMM deep_gemm/utils/math.py @54e226124",
     evidence=Evidence.SOURCE,

@@ -22,11 +22,12 @@ _FP8_ROW = Recipe(
 )
 
 # torchao takes the floor of 1e-12 in float64, where it is slightly more than in float32.
-_TRAINING_SCALE = "4.48e14 if amax <= 1e-12 else 448 / amax"
+_TRAINING_SCALE = "4.48e14 if amax == 1e-12 else 448 / amax"
 _FP8_TRAINING = Recipe(
     name="fp8_tensor.torchao_training",
     **FP8,
     block="tensor",
+    amax_min=1e-12,
     scale_rule=_TRAINING_SCALE,
     factor="scale",
     decoder="element / scale",

@@ -1,6 +1,7 @@
 """TransformerEngine's current scaling, 128-blocks, MXFP8 and NVFP4."""
 
 from dataclasses import replace
+from typing import Any
 
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.recipe_record import Recipe
@@ -26,16 +27,15 @@ _CURRENT = Recipe(
 )
 
 # Only a quotient that overflows float32 is replaced, so with float16 a larger one can survive.
-_BLOCK_MULTIPLIER = (
-    f"pow2_down(input_max if ({_multiplier('inf')}) == inf else {_multiplier('inf')})"
-)
-_BLOCKWISE = replace(
-    _CURRENT,
-    name="fp8_1x128.te",
-    block=128,
-    ragged=True,
-    scale_rule=f"1 / {_BLOCK_MULTIPLIER}",
-    factor=_BLOCK_MULTIPLIER,
+_BLOCK_MULTIPLIER = f"input_max if ({_multiplier('inf')}) == inf else {_multiplier('inf')}"
+
+
+def _multiplying_by(factor: str, name: str, **fields: Any) -> Recipe:
+    return replace(_CURRENT, name=name, scale_rule=f"1 / ({factor})", factor=factor, **fields)
+
+
+_BLOCKWISE = _multiplying_by(
+    f"pow2_down({_BLOCK_MULTIPLIER})", "fp8_1x128.te", block=128, ragged=True
 )
 
 _MXFP8 = Recipe(
@@ -68,7 +68,10 @@ _NVFP4 = Recipe(
 ENTRIES = [
     _CURRENT,
     replace(_CURRENT, name="fp8_e5m2_tensor.te", element="e5m2"),
+    _multiplying_by(f"pow2_down({_CURRENT.factor})", "fp8_tensor.te_pow2"),
     _BLOCKWISE,
+    _multiplying_by(_BLOCK_MULTIPLIER, "fp8_1x128.te_fp32", block=128, ragged=True),
+    replace(_BLOCKWISE, name="fp8_e5m2_1x128.te", element="e5m2"),
     replace(_BLOCKWISE, name="fp8_128x1.te", axis=0),
     replace(_BLOCKWISE, name="fp8_128x128.te", block=(128, 128)),
     _MXFP8,

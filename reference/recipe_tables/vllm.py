@@ -12,18 +12,22 @@ from bitparity.reference.recipe_tables.common import (
     MINUS_ZERO_POINT,
     NVFP4,
     RANGE_OVERFLOWS,
+    STATIC,
     TIMES_FINITE_FACTOR,
     UE8M0,
-    nan_to_highest,
-    nan_to_lowest,
+    nan_if_infinite,
     unless_overflowing,
 )
 
-_CSRC = "vllm-project/vllm csrc/quantization"
-_UTILS = "vllm-project/vllm vllm/model_executor/layers/quantization/utils"
-_FP8_SOURCE = f"{_CSRC}/w8a8/fp8/common.cu @096d3dc9"
-_GROUP_SOURCE = f"{_CSRC}/w8a8/fp8/per_token_group_quant.cu @9a9eb664"
-_INT8_SOURCE = f"{_CSRC}/w8a8/int8/scaled_quant.cu @22558175"
+_CSRC = "vllm 0.24 and 0.36 csrc/quantization"
+_UTILS = "vllm 0.36 vllm/model_executor/layers/quantization/utils"
+_FP8_SOURCE = f"{_CSRC}/w8a8/fp8/common.cu"
+_GROUP_SOURCE = f"{_CSRC}/w8a8/fp8/per_token_group_quant.cu"
+_INT8_SOURCE = f"{_CSRC}/w8a8/int8/scaled_quant.cu"
+_FUSED_SOURCE = f"{_CSRC}/fused_kernels"
+_KEEPS_NAN = "From sm_100, vLLM 0.36 keeps NaN: declare nan_becomes='nan'."
+_FLOOR_IS_AN_ARGUMENT = "The kernel's eps is amax_min."
+_BY_RECIPROCAL = "vLLM from 0.33"
 
 
 def _per_tensor(name: str, element: str, limit: int) -> Recipe:
@@ -33,14 +37,24 @@ def _per_tensor(name: str, element: str, limit: int) -> Recipe:
         scale_format="fp32",
         block="tensor",
         scale_rule=f"amax / {limit}",
-        scaled=nan_to_highest(TIMES_FINITE_FACTOR, limit),
+        scaled=TIMES_FINITE_FACTOR,
+        limit=None if element == "e4m3fn" else limit,
+        nan_becomes="highest",
         nonfinite="skip",
         source=_FP8_SOURCE,
+        version="vLLM up to 0.33",
         evidence=Evidence.SOURCE,
-        notes=(
-            f"NaN becomes +{limit}, as does every zero under a scale of zero.",
-            FACTOR_OVERFLOWS,
-        ),
+        notes=(f"Under a scale of zero, every zero becomes +{limit}.", FACTOR_OVERFLOWS),
+    )
+
+
+def _with_zeros_kept(per_tensor: Recipe) -> Recipe:
+    return replace(
+        per_tensor,
+        name=f"{per_tensor.name}@0.36",
+        factor="0 if scale == 0 else 1 / scale",
+        version="vLLM from 0.34",
+        notes=(FACTOR_OVERFLOWS,),
     )
 
 
@@ -48,39 +62,45 @@ def _per_row(name: str, element: str, limit: int) -> Recipe:
     return replace(
         _per_tensor(name, element, limit),
         block="axis",
-        scale_rule=f"max(amax / {limit}, 1 / ({limit} * 512))",
-        scaled=nan_to_highest("x / scale", limit),
-        notes=(f"NaN becomes +{limit}.",),
+        scale_min=1 / (limit * 512),
+        scaled="x / scale",
+        version="",
+        notes=(),
     )
 
 
-def _static(dynamic: Recipe, name: str, scaled: str) -> Recipe:
-    return replace(
-        dynamic,
-        name=name,
-        block="tensor",
-        static=True,
-        tensor_scale="decode_scale",
-        tensor_scale_rule="1 if tensor_amax / element_max == 0 else tensor_amax / element_max",
-        scale_rule="decode_scale",
-        factor="1 / scale",
-        scaled=scaled,
-        decoder="element * decode_scale",
-    )
-
-
-_FP8_ROW = _per_row("fp8_row.vllm", "e4m3fn", 448)
+_FP8_TENSOR = _per_tensor("fp8_tensor.vllm", "e4m3fn", 448)
+# On ROCm the limit is 224, although the format reaches 240.
+_FNUZ_TENSOR = _per_tensor("fp8_fnuz_tensor.vllm", "e4m3fnuz", 224)
+_FP8_ROW = replace(_per_row("fp8_row.vllm", "e4m3fn", 448), notes=(_KEEPS_NAN,))
+_FP8_FUSED = replace(
+    _FP8_ROW,
+    name="fp8_1x128.vllm_fused",
+    block=128,
+    source=_FUSED_SOURCE,
+    notes=("This is the tail of silu_and_mul_per_block_quant, and up to 0.32 of RMSNorm's.",),
+)
 _FP8_GROUP = Recipe(
     name="fp8_1x128.vllm",
     **FP8,
     block=128,
-    amax_rule="max(amax, 1e-10)",
+    amax_min=1e-10,
     scale_rule="amax / 448",
-    scaled=nan_to_lowest("x / scale"),
+    scaled="x / scale",
+    nan_becomes="lowest",
     nonfinite="skip",
     source=_GROUP_SOURCE,
+    version="vLLM up to 0.32",
     evidence=Evidence.SOURCE,
-    notes=("NaN becomes -448.", "The floor of amax is an argument; this recipe has it at 1e-10."),
+    notes=(_FLOOR_IS_AN_ARGUMENT,),
+)
+_FP8_UE8M0 = replace(
+    _FP8_GROUP,
+    name="fp8_1x128_ue8m0.vllm",
+    **UE8M0,
+    scale_rule=nan_if_infinite("amax / 448"),
+    scale_min=1e-10,
+    version="",
 )
 _INT8_ROW = Recipe(
     name="int8_row.vllm",
@@ -93,6 +113,27 @@ _INT8_ROW = Recipe(
     source=_INT8_SOURCE,
     evidence=Evidence.SOURCE,
 )
+_INT8_FUSED = replace(
+    _INT8_ROW,
+    name="int8_row.vllm_fused",
+    scale_min=2.0**-23,
+    factor="1 / scale",
+    scaled="x * factor",
+    source=_FUSED_SOURCE,
+    notes=("This is the tail of both RMSNorm kernels; the one for groups has block=128.",),
+)
+_INT8_GROUP = replace(
+    _INT8_ROW,
+    name="int8_1x128.vllm",
+    block=128,
+    amax_min=1e-10,
+    factor="1 / scale",
+    scaled="max(x / scale, -128)",
+    rounding="toward_zero",
+    source=_GROUP_SOURCE,
+    version="vLLM up to 0.32",
+    notes=("It truncates where the per-row kernels round.", _FLOOR_IS_AN_ARGUMENT),
+)
 _NVFP4 = Recipe(
     name="nvfp4.vllm",
     **NVFP4,
@@ -103,31 +144,62 @@ _NVFP4 = Recipe(
     decoder="element * (scale / encode_scale)",
     nonfinite="skip_unless_all",
     open_cases=("zero_tensor",),
-    source=f"{_CSRC}/fp4/nvfp4_utils.cuh @06dee6f; decoder: nvfp4_emulation_utils.py @055e47c",
+    source=(
+        "vllm-project/vllm csrc/quantization/fp4/nvfp4_utils.cuh @06dee6f; "
+        "decoder: nvfp4_emulation_utils.py @055e47c"
+    ),
     evidence=Evidence.SOURCE,
     notes=("Unlike nvfp4.trtllm, it writes zeros under a scale that rounds to zero.",),
 )
 
 ENTRIES = [
-    _static(_FP8_ROW, "fp8_static.vllm", nan_to_highest("x * factor")),
-    _per_tensor("fp8_tensor.vllm", "e4m3fn", 448),
-    _FP8_ROW,
-    # On ROCm the limit is 224, although the format reaches 240.
-    _per_tensor("fp8_fnuz_tensor.vllm", "e4m3fnuz", 224),
+    replace(_FP8_ROW, name="fp8_static.vllm", **STATIC, scaled="x * factor"),
+    _FP8_TENSOR,
+    _with_zeros_kept(_FP8_TENSOR),
+    replace(_FP8_ROW, evidence=Evidence.HARDWARE),
+    _FNUZ_TENSOR,
+    _with_zeros_kept(_FNUZ_TENSOR),
     _per_row("fp8_fnuz_row.vllm", "e4m3fnuz", 224),
     _FP8_GROUP,
     replace(
         _FP8_GROUP,
-        name="fp8_1x128_ue8m0.vllm",
-        **UE8M0,
-        scale_min=1e-10,
+        name="fp8_1x128.vllm@0.36",
+        scaled="x * factor",
+        version=_BY_RECIPROCAL,
+        evidence=Evidence.HARDWARE,
+    ),
+    replace(
+        _FP8_GROUP,
+        name="fp8_1x128.vllm_triton",
+        scale_rule="amax * (1 / 448)",
+        # Here div.full has no extreme divisor to rescale.
+        factor="rcp(scale)",
+        scaled="x * factor",
+        nan_becomes="highest",
+        source=f"{_UTILS}/fp8_utils.py, as Triton 3.7 compiles it for sm_90",
+        version="",
+        notes=(*_FP8_GROUP.notes, "SGLang's Triton kernel differs only by nan_becomes='lowest'."),
+    ),
+    _FP8_FUSED,
+    replace(
+        _FP8_FUSED,
+        name="fp8_1x128.vllm_rmsnorm@0.36",
+        scaled="x * factor",
+        version=_BY_RECIPROCAL,
+        notes=(_KEEPS_NAN,),
+    ),
+    _FP8_UE8M0,
+    replace(
+        _FP8_UE8M0,
+        name="fp8_1x128_ue8m0.vllm_log2",
+        scale_rule=nan_if_infinite("pow2(ceil(log2(amax / 448)))"),
         notes=(
-            *_FP8_GROUP.notes,
-            "One of vLLM's two kernels rounds the scale up with a float32 log2, which stays down "
-            "just above a power of two. This recipe follows the other, which uses the bits.",
+            *_FP8_UE8M0.notes,
+            "A float32 log2 stays down just above a power of two, which only float32 inputs "
+            "reach. For those, vLLM returns float32 scales from this kernel.",
         ),
     ),
-    _static(_INT8_ROW, "int8_static.vllm", "x / scale"),
+    replace(_INT8_ROW, name="int8_static.vllm", **STATIC, factor="1 / scale", scaled="x / scale"),
     replace(_INT8_ROW, notes=(FACTOR_OVERFLOWS,)),
     replace(
         _INT8_ROW,
@@ -149,23 +221,28 @@ ENTRIES = [
     replace(
         _INT8_ROW,
         name="int8_row.vllm_triton",
-        amax_rule="max(amax, 1e-10)",
-        factor="127 / amax",
+        amax_min=1e-10,
+        scale_rule="amax * (1 / 127)",
+        factor="div_full(127, amax)",
         scaled="x * factor",
         rounding="ties_away",
-        source=f"{_UTILS}/int8_utils.py @040b736d; SGLang's int8_kernel.py @0756e98c is the same",
-        notes=("Triton's division is taken as correctly rounded, which it does not promise.",),
+        source=f"{_UTILS}/int8_utils.py, as Triton 3.7 compiles it; SGLang 1.0's is the same",
     ),
+    _INT8_FUSED,
     replace(
-        _INT8_ROW,
-        name="int8_1x128.vllm",
+        _INT8_FUSED,
+        name="int8_1x128.vllm_fused",
         block=128,
-        amax_rule="max(amax, 1e-10)",
-        factor="1 / scale",
-        scaled="max(x / scale, -128)",
-        rounding="toward_zero",
-        source=_GROUP_SOURCE,
-        notes=("It truncates where the per-row kernels round.",),
+        scaled="x / scale",
+        notes=("This is the tail of silu_and_mul_per_block_quant.",),
+    ),
+    _INT8_GROUP,
+    replace(
+        _INT8_GROUP,
+        name="int8_1x128.vllm@0.36",
+        scaled="max(x * factor, -128)",
+        version=_BY_RECIPROCAL,
+        evidence=Evidence.HARDWARE,
     ),
     _NVFP4,
 ]

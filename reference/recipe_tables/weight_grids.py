@@ -71,9 +71,13 @@ ENTRIES = [
     replace(
         _GPTQ,
         name="int4_symmetric.gptq",
-        scale_rule=_gptq_step("(-amax if lowest < 0 else 0)", "amax"),
+        scale_rule=_gptq_step("-amax", "amax"),
         zero_point_rule="8",
-        notes=("A group with no negative weight gets half the scale, and clips.", *_GPTQ.notes),
+        notes=(
+            "AutoGPTQ gives a group with no negative weight half this scale, so its upper half "
+            "clips. This recipe mirrors every range.",
+            *_GPTQ.notes,
+        ),
     ),
     replace(
         _GPTQ,

@@ -55,6 +55,27 @@ def test_variants_of_a_hot_recipe(changes):
     assert _mismatches(contract, contract.recipe, "float32") == 0
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"nan_becomes": "zero", "amax_min": 1e-3},
+        {"nan_becomes": "nan", "nonfinite": "propagate", "amax_min": 1e-3, "scale_min": 0},
+        {"nan_becomes": "lowest", "nonfinite": "skip_unless_all"},
+    ],
+)
+@pytest.mark.parametrize("name", ["fp8_row.vllm", "fp8_fnuz_row.vllm", "mxfp8_e4m3.floor"])
+def test_another_floor_and_rule_for_nan(name, changes):
+    contract = get_contract(f"quantize/{name}", changes)
+    assert (
+        _mismatches(
+            replace(contract, recipe=replace(contract.recipe, open_cases=())),
+            contract.recipe,
+            "bfloat16",
+        )
+        == 0
+    )
+
+
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_each_function_of_the_formula_language(function):
     arguments = ["floor(peak)" if function == "pow2" else "peak", "3", "5"][
@@ -103,7 +124,9 @@ def test_each_comparison(comparison):
         (lambda x: replace(CUSTOM, zero_point_format="uint8"), "give both or neither"),
         (lambda x: replace(CUSTOM, element="nf4", rounding="stochastic"), "no uniform steps"),
         (lambda x: replace(CUSTOM, static=True), "needs block='tensor'"),
-        (lambda x: replace(CUSTOM, scaled="scalar_div(x, 3)"), "only scale_rule and factor"),
+        (lambda x: replace(CUSTOM, amax_rule="rcp(amax)"), "only scale_rule, factor and scaled"),
+        (lambda x: replace(CUSTOM, amax_min=-1), "amax_min is -1"),
+        (lambda x: replace(CUSTOM, nan_becomes="max"), "highest"),
         (lambda x: replace(CUSTOM, decoder="narrow(element)"), "a decoder has no x"),
     ],
 )

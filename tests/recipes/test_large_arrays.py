@@ -37,6 +37,7 @@ def assert_quantizes_as_the_reference(x, recipe):
     [
         *("quantize/fp8_row.torchao", "quantize/fp8_1x128.te", "quantize/int8_row.vllm"),
         *("quantize/fp8_static.vllm", "dequantize/fp8_static.vllm"),
+        *("quantize/int8_row.vllm_triton", "quantize/fp8_1x128_ue8m0.sglang@1.0"),
         *("quantize/int4.awq", "dequantize/int4.awq"),
         *("quantize/q4_1.gguf", "dequantize/q4_1.gguf"),
         *("quantize/fp4.bnb", "dequantize/fp4.bnb", "quantize/mxfp4.gguf"),

@@ -1,10 +1,50 @@
 """Recipes against recorded outputs of the real libraries."""
 
+import ml_dtypes
 import numpy as np
 import pytest
-from golden import assert_same_bits, golden
+from golden import assert_same_bits, golden, recording
 
 from bitparity import reference as ref
+from bitparity.conformance import assert_matches
+from bitparity.reference.evidence import Evidence
+from bitparity.reference.recipes import RECIPES
+
+ON_AN_H100 = {
+    "vllm.e4m3fn.row": "fp8_row.vllm",
+    "vllm.e4m3fn.128": "fp8_1x128.vllm@0.36",
+    "vllm.int8.128": "int8_1x128.vllm@0.36",
+    "sglang.e4m3fn.row": "fp8_row.sglang_fast",
+    "sglang.e4m3fn.128": "fp8_1x128.sglang_fast",
+}
+
+
+def assert_follows(case, recipe):
+    assert_matches(f"quantize/{recipe}", recording("x").view(ml_dtypes.bfloat16), golden(case))
+
+
+@pytest.mark.parametrize(("case", "recipe"), ON_AN_H100.items())
+def test_a_gpu_kernel_follows_its_recipe(case, recipe):
+    assert_follows(case, recipe)
+
+
+def test_evidence_says_hardware_only_where_there_is_a_recording():
+    claimed = {name for name, entry in RECIPES.items() if entry.evidence == Evidence.HARDWARE}
+    assert claimed == set(ON_AN_H100.values())
+
+
+@pytest.mark.parametrize(
+    ("case", "recipe", "told"),
+    [
+        ("vllm.e4m3fn.128", "fp8_1x128.vllm", r"follows fp8_1x128.vllm@0.36 \(vLLM from 0.33"),
+        ("vllm.int8.128", "int8_1x128.vllm", "follows int8_1x128.vllm@0.36"),
+        ("sglang.e4m3fn.row", "fp8_row.sglang", r"follows fp8_row.sglang_fast \(SGLang on sm_90"),
+        ("sglang.e4m3fn.128", "fp8_1x128.sglang", "follows fp8_1x128.sglang_fast"),
+    ],
+)
+def test_a_failure_names_the_version_that_the_kernel_follows(case, recipe, told):
+    with pytest.raises(AssertionError, match=told):
+        assert_follows(case, recipe)
 
 
 @pytest.mark.parametrize("name", ["q8_0", "q4_0", "q4_1", "mxfp4"])

@@ -65,16 +65,31 @@ def _accepted_siblings(name):
     return left
 
 
+# With rcp rounded correctly, these siblings lie within the range that its error leaves open.
+WITHIN_RANGE = {
+    "int8_1x128.sglang_fast": {"int8_1x128.sglang"},
+    "int8_1x128.sglang_triton": {
+        f"int8_1x128.{each}" for each in ("sglang", "sglang_fast", "vllm", "vllm@0.36")
+    },
+}
+# So do these in float32, the one dtype that `identify` is given below.
+ALSO_IDENTIFIED = {
+    "fp8_1x128.vllm_triton": {"fp8_1x128.sglang@1.0"},
+    "int8_1x128.sglang_triton": {"int8_1x128.sglang_fast"},
+}
+
+
 @pytest.mark.parametrize("name", WITH_SIBLINGS)
 def test_a_recipes_own_inputs_reject_each_sibling(name):
-    assert _accepted_siblings(name) == set()
+    assert _accepted_siblings(name) == WITHIN_RANGE.get(name, set())
 
 
 @pytest.mark.parametrize("name", WITH_SIBLINGS)
 def test_identify_names_the_recipe(name):
     dtype = "bfloat16" if RECIPES[name].depends_on_dtype else "float32"
     found = identify(reference_kernel(name), framework="numpy", dtypes=[dtype])
-    assert str(found) == f"It follows quantize/{name}."
+    wanted = {name, *ALSO_IDENTIFIED.get(name, ())}
+    assert {str(match) for match in found.matches} == {f"quantize/{each}" for each in wanted}
 
 
 @pytest.mark.parametrize(

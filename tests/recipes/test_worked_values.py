@@ -29,7 +29,11 @@ def first_block(name, values, dtype=np.float32, **keywords):
         ("nvfp4.ct", [0, -0.0], [0, 0], 0x20),
         ("fp8_tensor.te", [0], [0], 1),
         ("fp8_tensor.vllm", [0], [0x7E], 0),
+        ("fp8_tensor.vllm@0.36", [0, -0.0], [0, 0x80], 0),
         ("fp8_row.vllm", [0], [0], F32(1) / F32(448 * 512)),
+        ("fp8_1x128.vllm_fused", [0], [0], F32(1) / F32(448 * 512)),
+        ("int8_row.vllm_fused", [0], [0], 2.0**-23),
+        ("nvfp4.modelopt@0.49", [0], [0], 0x38),
         ("fp8_tensor.torchao_training", [0], [0], F32(4.48e14)),
         ("fp8_1x128_ue8m0.deepgemm", [0], [0], 105),
         ("fp8_1x128_ue8m0.vllm", [0], [0], 94),
@@ -44,6 +48,11 @@ def first_block(name, values, dtype=np.float32, **keywords):
         ("fp8_row.sglang", [NAN, 448], [0x7E, 0x7E], 1),
         ("int8_1x128.vllm", [NAN, 127], [-128, 127], 1),
         ("fp8_1x128_ue8m0.deepgemm", [NAN, 1], [0x7F, 0], 254),
+        ("fp8_1x128.vllm_triton", [NAN, -448], [0x7E, 0xFE], 1),
+        ("fp8_fnuz_row.vllm", [NAN, 224], [0x7E, 0x7E], 1),
+        ("fp8_1x128.vllm@0.36", [INF, 2], [0xFE, 0], INF),
+        ("fp8_1x128_ue8m0.vllm", [INF], [0xFE], 255),
+        ("fp8_1x128_ue8m0.sglang", [INF], [0xFE], 255),
         ("fp8_tensor.te", [INF, 2], [0x7E, 0x40], 1),
         ("mxfp8_e4m3.te", [INF, 1], [0x7E, 0], 254),
         ("mxfp8_e4m3.te", [NAN, 448], [0x7F, 0x7E], 127),
@@ -64,7 +73,31 @@ def first_block(name, values, dtype=np.float32, **keywords):
         ("mxfp8_e4m3.trtllm", [2.0**-120, 0], [0x70, 0], 0),
         ("int4.gptq", [12, -3, 0.5, 1.5], [15, 0, 3, 5], 1),
         ("int4_symmetric.gptq", [7.5, -7.5], [15, 0], 1),
-        ("int4_symmetric.gptq", [15, 3], [15, 11], 1),
+        ("int4_symmetric.gptq", [7.5, 3], [15, 11], 1),
+        ("int8_1x128.flashinfer", [127, 2.5, -2.5, -2.6], [127, 3, -2, -3], 1),
+        ("fp8_tensor.te_pow2", [3], [0x7C], 2.0**-7),
+        ("fp8_1x128.te_fp32", [3], [0x7E], 1 / (F32(448) / F32(3))),
+        ("fp8_e5m2_1x128.te", [3], [0x7A], 2.0**-14),
+        # Where versions and builds part.
+        ("fp8_1x128.vllm", [83, -0.97265625], [0x7E, 0xCA], F32(83) / F32(448)),
+        ("fp8_1x128.vllm@0.36", [83, -0.97265625], [0x7E, 0xCB], F32(83) / F32(448)),
+        ("int8_1x128.vllm", [-1.21875], [-127], F32(1.21875) / F32(127)),
+        ("int8_1x128.vllm@0.36", [-1.21875], [-126], F32(1.21875) / F32(127)),
+        ("fp8_1x128.sglang", [23, 17.25], [0x7E, 0x7A], F32(23) * F32(1 / 448)),
+        ("fp8_1x128.sglang_fast", [23, 17.25], [0x7E, 0x7B], F32(23) * F32(1 / 448)),
+        ("fp8_row.sglang", [1.640625], [0x7E], float.fromhex("0x1.ep-9")),
+        ("fp8_row.sglang_fast", [1.640625], [0x7E], float.fromhex("0x1.e00002p-9")),
+        ("int8_row.vllm_triton", [9], [127], float.fromhex("0x1.224488p-4")),
+        ("nvfp4.modelopt", [2.0**-8], [7], 0),
+        ("nvfp4.modelopt@0.49", [2.0**-8], [4], 1),
+        ("fp8_1x128_ue8m0.vllm", [448.00003 * 2**10], [0x76], 138),
+        ("fp8_1x128_ue8m0.vllm_log2", [448.00003 * 2**10], [0x7E], 137),
+        # Fast math flushes a subnormal input and scale, but a recipe keeps what rcp would lose.
+        ("fp8_row.sglang", [448 * 2.0**-126, 2.0**-127], [0x7E, 0x30], 2.0**-126),
+        ("fp8_row.sglang_fast", [448 * 2.0**-126, 2.0**-127], [0x7E, 0], 2.0**-126),
+        ("fp8_row.sglang_fast", [2.0**-120], [0], 0),
+        ("fp8_1x128.sglang_fast", [2.0**127], [0x7E], F32(2.0**127) * F32(1 / 448)),
+        ("int8_row.vllm_triton", [2.0**127], [127], F32(2.0**127) * F32(1 / 127)),
         ("int4.awq", [12, -3, 0.5, 1.5], [15, 0, 3, 5], 1),
         ("fp4.bnb", [1, -1, 0.583333, -0.583333, 0.5833331, -1e-3], [3, 11, 5, 13, 2, 8], 1),
     ],
@@ -77,6 +110,37 @@ def test_scales_that_depend_on_the_dtype():
     assert first_block("fp8_row.torchao", [3], ml_dtypes.bfloat16)[1] == 0.006683349609375
     assert first_block("int8.ft", [2.0**-20], np.float16)[:2] == ([127], 0)
     assert first_block("fp8_1x128.te", [2.0**-130], ml_dtypes.bfloat16)[1] == 2.0**-127
+
+
+@pytest.mark.parametrize(
+    ("dtype", "code"), [(ml_dtypes.bfloat16, 0x7F), (np.float16, 0x7E), (np.float32, 0x7E)]
+)
+@pytest.mark.parametrize("name", ["fp8_1x128.sglang@1.0", "fp8_1x128_ue8m0.sglang@1.0"])
+def test_sglang_keeps_nan_only_in_bfloat16(name, dtype, code):
+    assert first_block(name, [NAN, 448], dtype)[0] == [code, 0x7E]
+
+
+@pytest.mark.parametrize(
+    ("changes", "values", "codes", "scale"),
+    [
+        ({"amax_min": 448}, [1], [0x38], 1),
+        ({"scale_min": 0}, [448 * 2.0**-40], [0x7E], 2.0**-40),
+        ({"nan_becomes": "nan"}, [NAN, 448], [0x7F, 0x7E], 1),
+        ({"nan_becomes": "lowest"}, [NAN, 448], [0xFE, 0x7E], 1),
+        ({"nan_becomes": "zero"}, [NAN, -448], [0, 0xFE], 1),
+        ({"nonfinite": "propagate", "amax_min": 1}, [NAN, 448], [0x7E, 0x7E], NAN),
+    ],
+)
+def test_the_floor_and_the_nan_rule_are_options(changes, values, codes, scale):
+    np.testing.assert_equal(
+        first_block(ref.recipe("fp8_row.vllm", **changes), values)[:2], (codes, scale)
+    )
+
+
+def test_div_full_flushes_neither_a_huge_nor_a_subnormal_divisor():
+    recipe = ref.recipe("fp8_row.vllm", scale_rule="div_full(amax, amax)")
+    x = np.array([[2.0**127], [2.0**-140]], F32)
+    assert ref.quantize(x, recipe).scales.tolist() == [[1], [1]]
 
 
 def test_zero_points():
@@ -173,7 +237,7 @@ def test_a_name_that_is_taken_is_not_registered_again():
     ],
 )
 def test_negative_zero_is_the_lower_zero(statistic, zeros, is_negative):
-    recipe = ref.recipe("fp8_row.vllm", scale_rule=statistic)
+    recipe = ref.recipe("fp8_row.vllm", scale_rule=statistic, scale_min=0)
     assert (
         np.signbit(ref.quantize(np.array(zeros, F32), recipe).scales[:, 0]).tolist() == is_negative
     )

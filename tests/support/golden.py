@@ -11,10 +11,14 @@ _DATA = Path(__file__).parents[1] / "data"
 @cache
 def _recordings():
     arrays = {}
-    for name in ("peers.npz", "layouts.npz", "popxl.npz", "hopper_gemm.npz"):
+    for name in ("peers.npz", "layouts.npz", "popxl.npz", "hopper_gemm.npz", "gpu_quantizers.npz"):
         with np.load(_DATA / name, allow_pickle=False) as stored:
             arrays |= dict(stored)
     return arrays
+
+
+def recording(key):
+    return _recordings()[key]
 
 
 def cases_starting(*prefixes):

@@ -193,6 +193,7 @@ _CT_ARGUMENTS = {
         "symmetric": False,
     },
     "int8_row.ct": {"num_bits": 8, "strategy": "channel"},
+    "fp8_row.ct": {"type": "float", "num_bits": 8, "strategy": "channel"},
 }
 
 
