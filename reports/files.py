@@ -33,7 +33,7 @@ def write_report(
     """The record and its views. `attachments` are its saved failures, by path within the folder."""
     folder = Path(folder)
     _write(folder, {**(attachments or {}), **_report(portable_record(record), folder)})
-    if record.complete and is_ours(folder / SUPERSEDED):
+    if record.complete and record.results and is_ours(folder / SUPERSEDED):
         (folder / SUPERSEDED).unlink(missing_ok=True)
 
 

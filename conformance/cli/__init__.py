@@ -219,7 +219,10 @@ def run_command() -> int:
     try:
         app(prog_name="bitparity")
     except SystemExit as ended:
-        return int(ended.code or 0)
+        is_typers = isinstance(ended.__context__, typer.Exit)
+        if isinstance(ended.code, int) and (ended.code or is_typers):
+            return ended.code
+        typer.echo(f"bitparity: a kernel's code called sys.exit({ended.code!r}).", err=True)
     except Exception as error:
         from bitparity.reference.errors import BitparityError
         from bitparity.reports.text import printable

@@ -85,7 +85,7 @@ def pytest_arguments(selection: Selection, options: RunOptions) -> list[str]:
         # A root outside the package gives an item the same node id on every machine.
         f"--rootdir={os.path.dirname(os.devnull)}",
         *("-p", "xdist.plugin", "-p", "bitparity.conformance.plugin", "-p", "no:cacheprovider"),
-        *("-p", "no:faulthandler", "-p", "no:warnings", "-p", "no:logging"),
+        *("-p", "no:faulthandler", "-p", "no:warnings", "-p", "no:logging", "-p", "no:tmpdir"),
         *("-qq", "--tb=short", "--assert=plain"),
         "--dist=worksteal",
         "--max-worker-restart=1000000",

@@ -53,7 +53,7 @@ class _Display:
             self.progress.update(self.task, advance=1, description=self._description())
         elif report.failed:
             check = report.nodeid.rpartition("::")[2]
-            why = report.longreprtext if report.when == "call" else "its worker died."
+            why = "its worker died." if str(report.when) == "???" else report.longreprtext
             self.problems.append(f"{check} has no result: {why}")
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:

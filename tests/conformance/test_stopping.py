@@ -83,7 +83,7 @@ def test_a_signal_leaves_the_partial_report_and_nothing_else(tmp_path, send, num
         assert are_gone(processes)
     assert_says_incomplete(tmp_path / "report")
     assert statuses(read_record(tmp_path / "report").results) == {"values": "pass"}
-    assert not list((tmp_path / "tmp").glob("bitparity*"))
+    assert not list((tmp_path / "tmp").iterdir())
 
 
 def test_a_running_folder_is_incomplete_and_taken_until_the_run_is_killed(call, tmp_path):
@@ -166,6 +166,14 @@ def test_anything_that_an_import_raises_gets_one_message(call, tmp_path, stateme
     (tmp_path / "raises.py").write_text(statement)
     status, printed = call("check", "raises.py")
     assert (status, printed.count("\n"), "raises.py cannot be imported" in printed) == (2, 1, True)
+
+
+def test_an_exit_that_nothing_catches_is_no_success(call, tmp_path):
+    (tmp_path / "lazy.py").write_text(
+        "def __getattr__(name):\n    raise SystemExit(0) if name == 'f' else AttributeError(name)"
+    )
+    status, printed = call("identify", "lazy.py:f")
+    assert (status, "called sys.exit(0)" in printed) == (2, True)
 
 
 def test_what_happens_at_exit_changes_no_status(tmp_path, monkeypatch, capfd):
