@@ -38,7 +38,7 @@ def run_probe(target_name: str, out: Path, replay: Path | None) -> int:
 
 def _record(target_name: str, out: Path) -> recording.Recording:
     target = get_target(target_name)
-    architecture = architecture_of(target.device)
+    machine, architecture = target.describe(), architecture_of(target.device)
     if not (instructions := instructions_of(architecture)):
         raise SetupError(f"the GPU is {architecture}, and the probe's instructions need sm_80.")
     if out.is_dir():
@@ -46,8 +46,6 @@ def _record(target_name: str, out: Path) -> recording.Recording:
     require_replaceable([out])
     prepare_folder(out.parent)
     caveat = _OF_THE_HOST if architecture == "host" else ""
-    recorded = recording.record(
-        recording.TargetChip(target), instructions, target.describe(), caveat
-    )
+    recorded = recording.record(recording.TargetChip(target), instructions, machine, caveat)
     write_files({out: recording.dump(recorded)})
     return recorded

@@ -108,10 +108,7 @@ def _on_gpu(tool: str, kernels: Sequence[Kernel], folder: str) -> str:
 
 
 def _require_that_it_works(command: Sequence[str]) -> None:
-    probe = (
-        "from cuda.bindings import driver as d; d.cuInit(0); "
-        "d.cuCtxSetCurrent(d.cuDevicePrimaryCtxRetain(0)[1]); exit(int(d.cuMemAlloc(8)[0]))"
-    )
+    probe = "import torch; torch.zeros(1, device='cuda').item()"
     done = subprocess.run(
         [*command, "--error-exitcode=1", sys.executable, "-c", probe],
         capture_output=True,

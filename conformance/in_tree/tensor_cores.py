@@ -16,6 +16,7 @@ from bitparity.conformance.in_tree.gemms import Claims
 from bitparity.conformance.kernel import Kernel
 from bitparity.device import fp8_wgmma, weight_only_mma
 from bitparity.device.targets import Target
+from bitparity.reference.accumulations import ACCUMULATIONS
 
 FAST = {"accumulation": "hopper.wgmma", "scale_order": "product"}
 PROMOTED = FAST | {"promote_every": fp8_wgmma.BLOCK}
@@ -49,7 +50,8 @@ _HOPPER_OPTIONS = {*PROMOTED, *_ROWS_AND_BIAS, "a_format", "b_format", "out_dtyp
 def mma_sync_of(target: Target) -> dict[str, Any]:
     """The host's twin adds as Hopper does, and that is the best guess for an unknown GPU."""
     generation = generation_of(str(target.device)) if target.device.type == "cuda" else None
-    return {"accumulation": f"{generation or 'hopper'}.mma_sync"}
+    name = f"{generation}.mma_sync"
+    return {"accumulation": name if name in ACCUMULATIONS else "hopper.mma_sync"}
 
 
 def tensor_core_claims(target: Target, thorough: bool) -> Claims:
