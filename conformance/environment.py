@@ -10,6 +10,8 @@ import torch
 
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
+from bitparity.device.foreign import cuda_folders
+from bitparity.device.packages import require_torch
 from bitparity.device.targets import describe_gpu, get_target
 from bitparity.reports.record import Environment, now
 
@@ -34,7 +36,16 @@ _IF_IMPORTED = {
 
 
 def machine_of(kernel: Kernel) -> dict[str, str]:
-    return _machine(kernel.target, kernel.is_cuda_source)
+    """Raises if the packages that the kernel needs are not there."""
+    require_torch()
+    machine = _machine(kernel.target, kernel.is_cuda_source)
+    if kernel.is_cuda_source and not _is_ours(kernel):
+        cuda_folders(on_host=kernel.target == "host")
+    return machine
+
+
+def _is_ours(kernel: Kernel) -> bool:
+    return kernel.origin.startswith("in-tree:")
 
 
 @cache
@@ -57,8 +68,8 @@ def _version(distribution: str) -> str:
 
 def environment_of(kernel: Kernel, settings: Settings) -> Environment:
     used = [*_ALWAYS, *(name for module, name in _IF_IMPORTED.items() if module in sys.modules)]
-    is_ours = kernel.origin.startswith("in-tree:")
-    caveat = get_target(kernel.target).caveat() if is_ours or kernel.target == "host" else None
+    has_caveat = _is_ours(kernel) or kernel.target == "host"
+    caveat = get_target(kernel.target).caveat() if has_caveat else None
     return Environment(
         started=now(),
         target=kernel.target,

@@ -4,6 +4,8 @@ import re
 from functools import cache
 from pathlib import Path
 
+from bitparity.device.packages import cuda_module, missing_cuda
+
 _STAND_INS = Path(__file__).parent / "standard"
 _DYNAMIC_SHARED = re.compile(
     r"extern\s+__shared__\s+(?:__align__\(\d+\)\s+)?([\w:<> ]+?)\s+(\w+)\s*\[\s*\]\s*;"
@@ -19,38 +21,37 @@ _HOST_HEADERS = (
     "limits",
 )
 _CUDA_HEADERS = ("cuda_runtime.h", "cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h")
+_BUILT_INTO_NVRTC = ("nv/target", "crt/host_defines.h")
 # Lets a file leave out its host code, which neither target can compile.
 _MARKER = "#define BITPARITY 1\n"
 
 
 @cache
-def cuda_folders() -> tuple[str, ...]:
+def cuda_folders(on_host: bool) -> tuple[str, ...]:
     """Where CUDA's headers are, from its wheels or from an installed toolkit."""
-    try:
-        from cuda.pathfinder import find_nvidia_header_directory
-    except ImportError:
-        return ()
-    found = (find_nvidia_header_directory(library) for library in ("cudart", "cccl", "nvcc"))
-    return tuple(dict.fromkeys(folder for folder in found if folder))
+    find = cuda_module("pathfinder").find_nvidia_header_directory
+    folders = tuple(dict.fromkeys(filter(None, map(find, ("cudart", "cccl", "nvcc")))))
+    for header in ("cuda_fp16.h", *(_BUILT_INTO_NVRTC if on_host else ())):
+        if not any(Path(folder, header).is_file() for folder in folders):
+            raise missing_cuda(f"CUDA's header {header} is not installed")
+    return folders
 
 
 def gpu_folders() -> tuple[str, ...]:
-    return (*cuda_folders(), str(_STAND_INS))
+    return (*cuda_folders(on_host=False), str(_STAND_INS))
 
 
 def for_gpu(source: str) -> str:
     """Like nvcc, gives every file the fixed-width integers and the types that `T` can stand for."""
-    headers = ("stdint.h", "cuda_fp16.h", "cuda_bf16.h") if cuda_folders() else ()
-    return _MARKER + _includes(headers) + source
+    return _MARKER + _includes(("stdint.h", "cuda_fp16.h", "cuda_bf16.h")) + source
 
 
 def for_host(source: str) -> str:
     """Library headers go first, so that the shim's macros do not reach into them."""
-    headers = (*_HOST_HEADERS, *(_CUDA_HEADERS if cuda_folders() else ()))
     pointed = _DYNAMIC_SHARED.sub(
         r"\1* \2 = static_cast<\1*>(bitparity_host::grid->dynamic_shared);", source
     )
-    return _MARKER + _includes(headers) + pointed
+    return _MARKER + _includes((*_HOST_HEADERS, *_CUDA_HEADERS)) + pointed
 
 
 def _includes(headers: tuple[str, ...]) -> str:

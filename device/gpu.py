@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from bitparity.device.nvrtc import compile_for
+from bitparity.device.nvrtc import checked, compile_for
+from bitparity.device.packages import cuda_module
 from bitparity.device.program import Program
+from bitparity.reference.errors import SetupError
 
 _SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
 _TENSOR_MAP_BYTES = 128
@@ -30,13 +32,26 @@ def architecture_of(device: torch.device) -> str:
     return architecture(device.index) if device.type == "cuda" else "host"
 
 
+def is_nvidia(device: torch.device) -> bool:
+    """A ROCm torch calls its GPUs "cuda" too."""
+    return device.type == "cuda" and not torch.version.hip
+
+
+def require_nvidia() -> None:
+    if torch.version.hip:
+        raise SetupError(
+            f"torch {torch.__version__} is a ROCm build, and .cu kernels need an NVIDIA GPU; "
+            "run them on the CPU, with target 'host' or device 'cpu'."
+        )
+
+
 @cache
 def limits(index: int) -> tuple[int, int]:
     """How many multiprocessors there are, and the most shared memory that a block may have."""
-    from cuda import core
-
-    properties = core.Device(index).properties
-    return properties.multiprocessor_count, properties.max_shared_memory_per_block_optin
+    driver = _driver()
+    most = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+    processors = torch.cuda.get_device_properties(index).multi_processor_count
+    return processors, checked(driver.cuDeviceGetAttribute, most, index)[0]
 
 
 def launch(
@@ -48,15 +63,13 @@ def launch(
     shared_bytes: int,
     index: int,
 ) -> None:
-    from cuda.bindings import driver
-
-    # The driver's own launch, since cuda.core passes no structure by value.
+    driver = _driver()
     slots = [ctypes.create_string_buffer(argument.tobytes()) for argument in arguments]
     pointers = (ctypes.c_void_p * len(slots))(*map(ctypes.addressof, slots))
     with _made_current(index):
         kernel = _kernel(program, entry, index, shared_bytes > _SHARED_BYTES_WITHOUT_ASKING)
         stream = torch.cuda.current_stream().cuda_stream
-        _checked(
+        checked(
             driver.cuLaunchKernel,
             *(kernel, *grid, *block, shared_bytes, stream, ctypes.addressof(pointers), 0),
         )
@@ -64,11 +77,10 @@ def launch(
 
 def tensor_map(matrix: torch.Tensor, box_rows: int) -> np.void:
     """For moving boxes of `box_rows` rows by 128 bytes, swizzled, to or from a dense matrix."""
-    from cuda.bindings import driver
-
+    driver = _driver()
     size, (rows, columns) = matrix.element_size(), matrix.shape
     with _made_current(matrix.device.index):
-        (encoded,) = _checked(
+        (encoded,) = checked(
             driver.cuTensorMapEncodeTiled,
             getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * size}"),
             2,
@@ -85,42 +97,42 @@ def tensor_map(matrix: torch.Tensor, box_rows: int) -> np.void:
     return np.void(ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES))
 
 
+def _driver() -> Any:
+    require_nvidia()
+    return cuda_module("bindings.driver")
+
+
 @contextmanager
 def _made_current(index: int) -> Iterator[None]:
-    from cuda import core
-
     with torch.cuda.device(index):
         # torch makes its context current lazily, and the driver API needs it now.
-        core.Device(index).set_current()
+        checked(_driver().cuCtxSetCurrent, _context(index))
         yield
 
 
-def _checked(function: Any, *arguments: object) -> list[Any]:
-    status, *returned = function(*arguments)
-    if status.value:
-        raise RuntimeError(f"{function.__name__} failed with {status.name}.")
-    return list(returned)
+@cache
+def _context(index: int) -> Any:
+    """The primary context, which is torch's too."""
+    return checked(_driver().cuDevicePrimaryCtxRetain, index)[0]
 
 
 @cache
 def _kernel(program: Program, entry: str, index: int, with_all_shared_memory: bool) -> int:
-    from cuda.bindings import driver
-
+    driver = _driver()
     library, symbols = _library(program, architecture(index))
-    kernel = int(library.get_kernel(symbols[entry]).handle)
+    kernel = int(checked(driver.cuLibraryGetKernel, library, symbols[entry].encode())[0])
     if with_all_shared_memory:
         names = driver.CUfunction_attribute
-        (static,) = _checked(
+        (static,) = checked(
             driver.cuKernelGetAttribute, names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, kernel, index
         )
         dynamic = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        _checked(driver.cuKernelSetAttribute, dynamic, limits(index)[1] - static, kernel, index)
+        checked(driver.cuKernelSetAttribute, dynamic, limits(index)[1] - static, kernel, index)
     return kernel
 
 
 @cache
 def _library(program: Program, target_architecture: str) -> tuple[Any, dict[str, str]]:
-    from cuda import core
-
     compiled = compile_for(program, target_architecture)
-    return core.ObjectCode.from_cubin(compiled.code), compiled.symbols
+    (library,) = checked(_driver().cuLibraryLoadData, compiled.code, [], [], 0, [], [], 0)
+    return library, compiled.symbols

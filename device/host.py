@@ -97,7 +97,8 @@ def _module(program: Program) -> ctypes.CDLL:
     source = f'#include "cuda_on_host.h"\n{program.source()}{"".join(entries)}'
     options: tuple[str, ...] = ()
     if program.foreign:
-        source, options = foreign.for_host(source), tuple(f"-I{f}" for f in foreign.cuda_folders())
+        source = foreign.for_host(source)
+        options = tuple(f"-I{folder}" for folder in foreign.cuda_folders(on_host=True))
     # Hidden symbols keep two builds of one template from sharing their `__shared__` arrays.
     return _load(program, source, ("-fvisibility=hidden", *options))
 

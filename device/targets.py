@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from bitparity.device import gpu, host
+from bitparity.device import driver, gpu, host
 from bitparity.device.nvrtc import nvrtc_version
 from bitparity.reference.errors import SetupError, unknown_name
 
@@ -23,6 +23,7 @@ class Target:
         """What a report says about this target. Raises if it cannot build kernels."""
         if self.device.type == "cpu":
             return {"processor": platform.machine(), "compiler": host.compiler_version()}
+        gpu.require_nvidia()
         return describe_gpu(self.device.index) | {"compiler": nvrtc_version()}
 
     def caveat(self) -> str | None:
@@ -38,14 +39,11 @@ class Target:
 
 
 def describe_gpu(index: int) -> dict[str, str]:
-    described = {"gpu": torch.cuda.get_device_name(index), "architecture": gpu.architecture(index)}
-    try:
-        from cuda.bindings import driver
-    except ImportError:
-        # A kernel in Python needs only torch.
-        return described
-    _, version = driver.cuDriverGetVersion()
-    return described | {"driver": f"CUDA {version // 1000}.{version % 1000 // 10}"}
+    return {
+        "gpu": torch.cuda.get_device_name(index),
+        "architecture": gpu.architecture(index),
+        "driver": driver.version(),
+    }
 
 
 def get_target(name: str = "auto") -> Target:
@@ -65,7 +63,8 @@ def get_target(name: str = "auto") -> Target:
 def require_gpu(argument: str, value: str, index: int, without_one: str) -> None:
     count = torch.cuda.device_count()
     if count == 0:
-        why = "is a CPU build" if torch.version.cuda is None else "sees none (try nvidia-smi)"
+        tool = "amd-smi" if torch.version.hip else torch.version.cuda and "nvidia-smi"
+        why = f"sees none (try {tool})" if tool else "is a CPU build"
         raise SetupError(
             f"{argument} is {value!r}, but there is no GPU: torch {torch.__version__} {why}. "
             f"Use {without_one!r} to run on the CPU."

@@ -14,6 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from bitparity.conformance.calling.frameworks import as_integers
+from bitparity.device import driver
 
 GUARD_BYTES = 4096
 _M_PERTURB = -6
@@ -132,8 +133,6 @@ def _poison_cached_numpy_buffers(poison: int) -> None:
 
 
 def _poison_cached_gpu_blocks(device: torch.device, poison: int) -> None:
-    from cuda.bindings import driver
-
     torch.cuda.synchronize(device)
     with torch.cuda.device(device):
         for segment in torch.cuda.memory_snapshot():  # type: ignore[no-untyped-call]
@@ -143,7 +142,7 @@ def _poison_cached_gpu_blocks(device: torch.device, poison: int) -> None:
             address = segment["address"]
             for block in segment["blocks"]:
                 if block["state"] == "inactive":
-                    driver.cuMemsetD8(address, poison, block["size"])
+                    driver.fill(address, poison, block["size"])
                 address += block["size"]
     torch.cuda.synchronize(device)
 

@@ -1,6 +1,5 @@
 """Calls on a side stream, and in a captured graph."""
 
-import ctypes
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -11,8 +10,8 @@ from bitparity.conformance.calling.caller import Argument, Caller
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.calling.memory import reversed_inputs
 from bitparity.conformance.inputs.plan import Inputs
+from bitparity.device import driver
 from bitparity.reference.arrays import Array
-from bitparity.reference.errors import SetupError
 
 Returned = TypeVar("Returned")
 
@@ -28,23 +27,11 @@ def on_a_side_stream(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     with torch.cuda.stream(side):
         # Allocating from the driver would wait for the delay, so fill this stream's cache first.
         caller.fetch(caller.invoke(arguments, inputs))
-        _hold_up(side)
+        driver.hold_up(side, _DELAY_MICROSECONDS)
         _overwrite(arguments, real)
         outputs = caller.invoke(arguments, inputs)
         consumed = {name: as_integers(t).clone().view(t.dtype) for name, t in outputs.items()}
     return caller.fetch(consumed)
-
-
-def _hold_up(stream: torch.cuda.Stream) -> None:
-    """The driver's own thread sleeps, since a spinning kernel would keep other workers waiting."""
-    # Not through cuda.bindings, which would hold the GIL all the while.
-    status = ctypes.CDLL("libcuda.so.1").cuLaunchHostFunc(
-        ctypes.c_void_p(stream.cuda_stream),
-        ctypes.CDLL(None).usleep,
-        ctypes.c_size_t(_DELAY_MICROSECONDS),
-    )
-    if status:
-        raise SetupError(f"the driver cannot delay a stream (error {status}); skip `streams`.")
 
 
 def in_a_graph(caller: Caller, inputs: Inputs) -> dict[str, Array]:

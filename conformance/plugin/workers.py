@@ -8,10 +8,10 @@ from typing import Any
 
 import pytest
 
+from bitparity.conformance.startup import lasting_objects
+
 _NAME = pytest.StashKey[str]()
-_COUNT_GPUS = (
-    "from cuda.bindings import driver as d; d.cuInit(0); print(d.cuDeviceGetCount()[1] or 0)"
-)
+_COUNT_GPUS = "import torch; print(torch.cuda.device_count())"
 
 
 def _machine_of(spec: Any) -> str:
@@ -43,26 +43,34 @@ def count_gpus() -> int:
     return int(done.stdout) if done.stdout.strip().isdigit() else 0
 
 
-def cuda_has_started() -> bool:
-    """As when a conftest.py asks torch for a GPU. Until then the driver answers with an error."""
-    from cuda.bindings import driver
-
-    return not driver.cuDeviceGetCount()[0]
-
-
 def take_seat(config: pytest.Config) -> None:
-    """In a worker, before CUDA starts. Hiding the other GPUs makes any kernel's "cuda" its own."""
+    """In a worker, before CUDA starts."""
     given = config.workerinput  # type: ignore[attr-defined]
     names = [platform.node()] if given.get("parity_is_remote") else []
-    count = count_gpus() if config.option.parity_spread else 0
-    if count > 1 and cuda_has_started():
-        names.append("not spread: CUDA had started before the plugin")
-    elif count > 1:
-        listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-        visible = listed.split(",") if listed else list(map(str, range(count)))
-        own = os.environ["CUDA_VISIBLE_DEVICES"] = visible[given["parity_seat"] % count].strip()
-        names.append(f"GPU {own}")
+    if config.option.parity_spread and (count := count_gpus()) > 1:
+        names.append(_keep_one_gpu(given["parity_seat"] % count))
     config.stash[_NAME] = ", ".join(names)
+
+
+def _keep_one_gpu(number: int) -> str:
+    """Hiding the others makes any kernel's "cuda" this one. Returns what to call the worker."""
+    with lasting_objects():
+        import torch
+
+    # ROCm reads CUDA's variable only if its own is not set.
+    variables = [*["HIP_VISIBLE_DEVICES"] * bool(torch.version.hip), "CUDA_VISIBLE_DEVICES"]
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    listed = next(iter(before.values()), "")
+    own = listed.split(",")[number].strip() if listed else str(number)
+    os.environ.update(dict.fromkeys(variables, own))
+    torch.cuda.init()  # type: ignore[no-untyped-call]
+    if torch.cuda.device_count() == 1:
+        return f"GPU {own}"
+    # As when a conftest.py has asked torch for a GPU.
+    for name in variables:
+        del os.environ[name]
+    os.environ.update(before)
+    return "not spread: CUDA had started before the plugin"
 
 
 def worker_name(config: pytest.Config) -> str:

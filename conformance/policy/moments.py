@@ -8,6 +8,7 @@ from torch.nn.functional import pad
 
 from bitparity.conformance.calling.frameworks import array_from, array_view, as_integers
 from bitparity.conformance.policy.quantizing import QuantizedTensor, as_matrix
+from bitparity.device.gpu import is_nvidia
 from bitparity.device.statistics import tensor_moments
 from bitparity.device.tensors import VALUE_TYPES
 from bitparity.reference.arrays import bits_of, chunks
@@ -21,7 +22,7 @@ def moments_of(tensor: torch.Tensor) -> Moments:
     values = as_matrix(tensor)
     if values.element_size() == 1:
         values = values.float()
-    if values.is_cuda and values.dtype in VALUE_TYPES:
+    if is_nvidia(values.device) and values.dtype in VALUE_TYPES:
         return Moments(**tensor_moments(values))
     return value_moments(array_view(values.cpu()))
 

@@ -11,6 +11,7 @@ from bitparity import device
 from bitparity.conformance.calling.frameworks import array_from, tensor_from
 from bitparity.conformance.policy.document import advice, spelt
 from bitparity.device import any_recipe
+from bitparity.device.gpu import is_nvidia
 from bitparity.device.program import KERNEL_FOLDER
 from bitparity.device.tensors import VALUE_TYPES
 from bitparity.reference import hadamard, quantizer
@@ -146,7 +147,7 @@ class Quantizer:
             generator = torch.Generator(source.device).manual_seed(self._seed)
             random_bits = torch.empty(source.shape, dtype=torch.int32, device=source.device)
             random_bits.random_(1 << _RANDOM_WIDTH, generator=generator)
-        run = by_kernels if source.is_cuda else by_reference
+        run = by_kernels if is_nvidia(source.device) else by_reference
         codes, scales, restored = run(source, recipe, scale, random_bits)
         return QuantizedTensor(tensor.detach(), self, transposed, source, codes, scales, restored)
 
@@ -218,6 +219,6 @@ def _amax(x: torch.Tensor) -> torch.Tensor:
 
 def _rotated(x: torch.Tensor, recipe: Recipe) -> torch.Tensor:
     x = pad(x, (0, -x.shape[1] % hadamard.POINTS)).contiguous()
-    if x.is_cuda:
+    if is_nvidia(x.device):
         return any_recipe.transformed(x, recipe, KERNEL_FOLDER)
     return tensor_from(hadamard.transformed(array_from(x), recipe)).to(x.device)

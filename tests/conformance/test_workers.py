@@ -19,10 +19,18 @@ from bitparity.conformance.plugin.workers import Seats
 from bitparity.conformance.selection import Selection
 from bitparity.reports import read_record
 
+# Stands for torch. As in CUDA and HIP, the variables count only until the first call.
 TWO_GPUS = """
-started = []
-cuInit = started.append
-def cuDeviceGetCount(): return (0, 2) if started else (3, None)
+import functools, os, types
+
+version = types.SimpleNamespace(hip={hip!r})
+variables = ["HIP_VISIBLE_DEVICES"] * bool(version.hip) + ["CUDA_VISIBLE_DEVICES"]
+
+@functools.cache
+def visible():
+    return next((os.environ[name] for name in variables if name in os.environ), "0,1")
+
+cuda = types.SimpleNamespace(init=visible, device_count=lambda: len(visible().split(",")))
 """
 SERVER = """
 from execnet.gateway_base import get_execmodel
@@ -54,38 +62,39 @@ reason = "sent over the wire"
 """
 
 
-def test_workers_take_turns_over_the_visible_gpus(tmp_path):
-    driver = tmp_path / "simulated/cuda/bindings/driver.py"
-    driver.parent.mkdir(parents=True)
-    driver.write_text(TWO_GPUS)
-    (driver.parents[1] / "__init__.py").touch()
+@pytest.mark.parametrize(
+    ("hip", "variable", "listed"),
+    [(None, "CUDA", "5,GPU-7f"), ("7.0", "HIP", "3,2")],
+)
+def test_workers_take_turns_over_the_visible_gpus(tmp_path, hip, variable, listed):
+    (tmp_path / "torch.py").write_text(TWO_GPUS.format(hip=hip))
     (tmp_path / "test_where.py").write_text(
-        "import os, pathlib\n"
+        "import pathlib, torch\n"
         "from bitparity.conformance.plugin.workers import worker_name\n"
         "def test_where(worker_id, pytestconfig):\n"
-        "    seen = os.environ['CUDA_VISIBLE_DEVICES'] + ': ' + worker_name(pytestconfig)\n"
-        "    pathlib.Path(worker_id).write_text(seen)\n"
+        "    seen = torch.visible(), torch.visible.__wrapped__(), worker_name(pytestconfig)\n"
+        "    pathlib.Path(worker_id).write_text('; '.join(seen))\n"
     )
     (tmp_path / "conftest.py").write_text(
-        "import os, cuda.bindings.driver\n"
-        "if os.environ.get('PYTEST_XDIST_WORKER') == 'gw3': cuda.bindings.driver.cuInit(0)\n"
+        "import os, torch\nif os.environ.get('PYTEST_XDIST_WORKER') == 'gw3': torch.cuda.init()\n"
     )
+    inherited = {name: value for name, value in os.environ.items() if "VISIBLE_DEV" not in name}
     subprocess.run(
         [sys.executable, "-m", "pytest", "-n4", "--dist=each", "test_where.py"],
         cwd=tmp_path,
-        env=os.environ
+        env=inherited
         | {
             "PYTEST_ADDOPTS": "--parity-spread",
-            "PYTHONPATH": str(tmp_path / "simulated"),
-            "CUDA_VISIBLE_DEVICES": "5,GPU-7f",
+            "PYTHONPATH": str(tmp_path),
+            f"{variable}_VISIBLE_DEVICES": listed,
         },
         check=True,
     )
+    first, second = listed.split(",")
+    # What the worker sees, what a process that it starts would see, and its name.
     assert [(tmp_path / f"gw{n}").read_text() for n in range(4)] == [
-        "5: GPU 5",
-        "GPU-7f: GPU GPU-7f",
-        "5: GPU 5",
-        "5,GPU-7f: not spread: CUDA had started before the plugin",
+        *(f"{own}; {own}; GPU {own}" for own in (first, second, first)),
+        f"{listed}; {listed}; not spread: CUDA had started before the plugin",
     ]
 
 

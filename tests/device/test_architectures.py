@@ -40,7 +40,7 @@ def launches_of(kernel):
 
 
 def ptx_of(program, architecture):
-    """Straight from NVRTC, since cuda.core gives PTX only where there is a driver."""
+    """Straight from NVRTC, since `compile_for` keeps only the cubin."""
     _, unit = nvrtc.nvrtcCreateProgram(program.source().encode(), b"unit.cu", 0, [], [])
     nvrtc.nvrtcAddNameExpression(unit, program.entries[0].encode())
     options = [f"-arch={architecture}", "-std=c++17", f"-I{program.path.parent}"]
