@@ -15,7 +15,7 @@ from bitparity.reference.chains import multiply_add
 E4M3, BF16 = ml_dtypes.float8_e4m3fn, ml_dtypes.bfloat16
 E2M1, E8M0, FNUZ = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e8m0fnu, ml_dtypes.float8_e5m2fnuz
 DTYPES = {"e4m3": E4M3, "e5m2": ml_dtypes.float8_e5m2, "fp16": np.float16, "bf16": BF16}
-RECORDED = cases_starting("cublas.", "triton.")
+RECORDED = cases_starting("cublas.", "triton.wgmma.", "triton.mma_sync.")
 
 
 def test_every_recording_is_replayed():
