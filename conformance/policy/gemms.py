@@ -43,7 +43,8 @@ class Layer:
     @property
     def is_idle(self) -> bool:
         """Whether nothing will ever be changed or looked at."""
-        never = all(answer == (False, None) for name in TENSORS for answer in self._asked(name, 0))
+        answers = (self.policy.inspect_tensor_enabled(self.name, name, 0) for name in TENSORS)
+        never = all(answer == (False, None) for answer in answers)
         return never and not self._routes and not self._watchers
 
     def run(self, x: Tensor, weight: Tensor, bias: Tensor | None, native: Native) -> Tensor:
@@ -69,11 +70,11 @@ class Layer:
 
     def wants(self, name: str, iteration: int) -> bool:
         is_watched = bool(self._watchers) and name in INPUTS
-        return is_watched or any(flag for flag, _ in self._asked(name, iteration))
+        return is_watched or self.policy.inspect_tensor_enabled(self.name, name, iteration)[0]
 
     def show(self, name: str, matrix: Tensor, iteration: int) -> None:
         self.policy.inspect_tensor(self.name, name, matrix, iteration)
-        if self._asked(name, iteration)[1][0]:
+        if self.policy.inspect_tensor_postquantize_enabled(self.name, "fprop", name, iteration)[0]:
             # A tensor that stays in high precision is measured as it would have been quantised.
             quantizer = self._routes.get((_ROWWISE_GEMM[name], name)) or self.policy.quantizer(
                 self._recipe or CURRENT, self.name, name
@@ -86,12 +87,6 @@ class Layer:
             self._weight_watched_at = iteration
         for watcher in self._watchers if name in INPUTS else ():
             watcher(self.name, name, matrix, iteration)
-
-    def _asked(self, name: str, iteration: int) -> list[tuple[bool, int | None]]:
-        return [
-            self.policy.inspect_tensor_enabled(self.name, name, iteration),
-            self.policy.inspect_tensor_postquantize_enabled(self.name, "fprop", name, iteration),
-        ]
 
 
 def _axis(quantizer: Quantizer, gemm: str, name: str) -> int | None:

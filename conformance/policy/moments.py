@@ -13,6 +13,7 @@ from bitparity.device.statistics import tensor_moments
 from bitparity.device.tensors import VALUE_TYPES
 from bitparity.reference.arrays import bits_of, chunks
 from bitparity.reference.casts import decode
+from bitparity.reference.errors import InputError
 from bitparity.reference.statistics import Moments, end_codes, overflow_margin, value_moments
 
 _AT_ONCE = 1 << 20
@@ -53,9 +54,13 @@ def losses_of(q: QuantizedTensor) -> Moments:
     )
 
 
-def zero_bytes_of(codes: torch.Tensor) -> Moments:
-    """All that bare FP8 codes tell."""
-    return Moments(quantized=codes.numel(), zero_codes=int((as_integers(codes) == 0).sum()))
+def zeros_of(codes: torch.Tensor, original: torch.Tensor | None) -> Moments:
+    """All that bare FP8 codes tell, beside the values that they were made from."""
+    if original is not None and original.numel() != codes.numel():
+        raise InputError(f"tensor has {original.numel()} elements, but {codes.numel()} codes.")
+    bits = as_integers(codes).flatten()
+    flushed = 0 if original is None else int(((bits & 0x7F == 0) & (original.flatten() != 0)).sum())
+    return Moments(quantized=len(bits), zero_codes=int((bits == 0).sum()), flushed=flushed)
 
 
 def widest_block(tensor: torch.Tensor, blocks: tuple[tuple[int, int], ...]) -> Moments:

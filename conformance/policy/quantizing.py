@@ -152,7 +152,7 @@ class Quantizer:
         return QuantizedTensor(tensor.detach(), self, transposed, source, codes, scales, restored)
 
 
-def as_matrix(tensor: torch.Tensor) -> torch.Tensor:
+def as_matrix(tensor: object) -> torch.Tensor:
     if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():
         found = getattr(tensor, "dtype", type(tensor).__name__)
         raise InputError(f"tensor is {found}; pass a floating-point torch tensor.")

@@ -1,8 +1,10 @@
 """`Policy`: the questions of TransformerEngine's debug API, under its names."""
 
 import warnings
+import weakref
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -10,7 +12,7 @@ import torch
 
 from bitparity.conformance.policy.document import PolicyWarning
 from bitparity.conformance.policy.ledger import Group, HeldGroup, Key, Ledger
-from bitparity.conformance.policy.moments import losses_of, moments_of, widest_block, zero_bytes_of
+from bitparity.conformance.policy.moments import losses_of, moments_of, widest_block, zeros_of
 from bitparity.conformance.policy.quantizing import CURRENT, QuantizedTensor, Quantizer, as_matrix
 from bitparity.conformance.policy.sections import (
     GEMMS,
@@ -30,14 +32,9 @@ from bitparity.reference.statistics import Moments
 
 # Whether something is enabled, and the next iteration at which to ask again, or None for never.
 Answer = tuple[bool, int | None]
+# What a Quantizer returns, or bare FP8 codes.
+Quantized = QuantizedTensor | torch.Tensor
 
-# Later revisions of TransformerEngine pass these to inspect_tensor as well.
-_LATER_ARGUMENTS = (
-    "rowwise_quantized_tensor",
-    "columnwise_quantized_tensor",
-    "quantizer",
-    "tp_size",
-)
 _CURRENT_SCALING = {"e4m3fn": "fp8_tensor.te", "e5m2": "fp8_e5m2_tensor.te"}
 
 
@@ -55,6 +52,9 @@ class Policy:
         self._rules: dict[str, list[Rule]] = {}
         self._quantizers: dict[tuple[str | Recipe, str, str], Quantizer] = {}
         self._ledger = Ledger()
+        # TransformerEngine shows a quantised tensor to both of its calls, and it counts once.
+        self._inspected: weakref.WeakValueDictionary[tuple[str, str], Quantized]
+        self._inspected = weakref.WeakValueDictionary()
 
     @classmethod
     def load(cls, path: str | Path | None, *, group: Group = None) -> "Policy":
@@ -138,7 +138,8 @@ class Policy:
     def inspect_tensor_enabled(
         self, layer_name: str, tensor_name: str, iteration: int | None = None
     ) -> Answer:
-        return self._scheduled(self._matching(layer_name, ("log",), None, tensor_name), iteration)
+        rules = self._matching(layer_name, ("log", "log_losses"), None, tensor_name)
+        return self._scheduled(rules, iteration)
 
     def inspect_tensor_postquantize_enabled(
         self, layer_name: str, gemm: str, tensor_name: str, iteration: int | None = None
@@ -150,56 +151,105 @@ class Policy:
         self,
         layer_name: str,
         tensor_name: str,
-        tensor: torch.Tensor,
+        tensor: torch.Tensor | None,
         iteration: int | None = None,
         tp_group: Group = None,
-        **unused: object,
+        *,
+        rowwise_quantized_tensor: Quantized | None = None,
+        columnwise_quantized_tensor: Quantized | None = None,
+        quantizer: Quantizer | None = None,
+        tp_size: int = 1,
     ) -> None:
-        """Feed a tensor to LogTensorStats. A weight's parts merge across `tp_group`."""
-        for keyword in unused:
-            one_of("argument", keyword, _LATER_ARGUMENTS)
-        now = self._now(iteration)
+        """Feed a tensor to LogTensorStats, and its rowwise quantised copy to LogFp8TensorStats.
+
+        Here `underflows%` leaves out the input's zeros. A weight that exists only quantised has no
+        `tensor`. A weight's parts merge across `tp_group`.
+        """
+        now, quantized = self._now(iteration), rowwise_quantized_tensor
+        if tensor is None and isinstance(quantized, QuantizedTensor):
+            tensor = quantized.dequantize()
+        values = as_matrix(tensor)
 
         @cache
         def measured(blocks: tuple[tuple[int, int], ...]) -> Moments:
-            return widest_block(tensor, blocks) if blocks else moments_of(tensor)
+            return widest_block(values, blocks) if blocks else moments_of(values)
 
-        for each in self._due(layer_name, "log", tensor_name, now, as_matrix(tensor).numel()):
-            self._ledger.add(layer_name, tensor_name, each, measured(each.blocks), now, tp_group)
+        if not values.numel():
+            return
+        for each in self._due(layer_name, "log", tensor_name, now):
+            if self._ledger.wants(layer_name, tensor_name, each, now):
+                moments = measured(each.blocks)
+                self._ledger.add(layer_name, tensor_name, each, moments, now, tp_group)
+        losses = [
+            replace(each, reading="nonzero_underflows%") if each.reading == "underflows%" else each
+            for each in self._due(layer_name, "log_losses", tensor_name, now)
+        ]
+        if not losses or (quantized is None and quantizer is None):
+            return
+        if quantized is not None and _is_quantized(quantized):
+            self._log_losses(layer_name, tensor_name, losses, quantized, values, now, tp_group)
+            self._inspected[layer_name, tensor_name] = quantized
+        else:
+            warnings.warn(
+                f"LogFp8TensorStats skips the {tensor_name} of {layer_name}, since "
+                "rowwise_quantized_tensor is neither what a Quantizer returns nor FP8 codes.",
+                PolicyWarning,
+                stacklevel=2,
+            )
 
     def inspect_tensor_postquantize(
         self,
         layer_name: str,
         tensor_name: str,
-        tensor: QuantizedTensor | torch.Tensor,
+        tensor: Quantized,
         iteration: int | None = None,
         tp_group: Group = None,
         rowwise: bool = True,
         gemm: str | None = None,
+        tp_size: int = 1,
     ) -> None:
-        """Feed a tensor's rowwise copy to LogFp8TensorStats. Bare FP8 codes give underflows%."""
+        """Feed a tensor's rowwise copy to LogFp8TensorStats, unless `inspect_tensor` just has."""
         now = self._now(iteration)
+        losses = self._due(layer_name, "log_losses", tensor_name, now)
+        elements = (tensor.original if isinstance(tensor, QuantizedTensor) else tensor).numel()
+        if (
+            rowwise
+            and elements
+            and self._inspected.pop((layer_name, tensor_name), None) is not tensor
+        ):
+            self._log_losses(layer_name, tensor_name, losses, tensor, None, now, tp_group)
 
+    def _log_losses(
+        self,
+        layer: str,
+        name: str,
+        statistics: Iterable[Statistic],
+        tensor: Quantized,
+        original: torch.Tensor | None,
+        now: int,
+        tp_group: Group,
+    ) -> None:
         @cache
         def measured(recipe: str | None, columnwise: bool) -> Moments:
             assert isinstance(tensor, QuantizedTensor)
             if recipe is None and not columnwise:
                 return losses_of(tensor)
-            other = self.quantizer(recipe, layer_name, tensor_name) if recipe else tensor.quantizer
+            other = self.quantizer(recipe, layer, name) if recipe else tensor.quantizer
             return losses_of(other(tensor.original, 0 if columnwise else 1))
 
-        elements = (tensor.original if isinstance(tensor, QuantizedTensor) else tensor).numel()
-        for each in self._due(layer_name, "log_losses", tensor_name, now, elements * rowwise):
+        for each in statistics:
+            if not self._ledger.wants(layer, name, each, now):
+                continue
             if isinstance(tensor, QuantizedTensor):
                 moments = measured(each.recipe, each.columnwise)
-            elif each.name == "underflows%" and tensor.element_size() == 1:
-                moments = zero_bytes_of(tensor)
+            elif each.name == "underflows%" and _is_quantized(tensor):
+                moments = zeros_of(tensor, original)
             else:
                 raise InputError(
                     f"tensor is plain {tensor.dtype}, which does not tell {each.name}; pass what "
                     "a Quantizer returns."
                 )
-            self._ledger.add(layer_name, tensor_name, each, moments, now, tp_group)
+            self._ledger.add(layer, name, each, moments, now, tp_group)
 
     def quantizer(self, recipe: str | Recipe, layer_name: str, tensor_name: str) -> Quantizer:
         """The one that keeps this recipe's state for this tensor."""
@@ -279,19 +329,18 @@ class Policy:
             min((first for first in later if first is not None), default=None),
         )
 
-    def _due(
-        self, layer: str, action: Action, tensor: str, now: int, elements: int
-    ) -> list[Statistic]:
-        asked = dict.fromkeys(
-            statistic
-            for rule in self._matching(layer, (action,), None, tensor)
-            if elements and rule.schedule.is_active(now)
-            for statistic in rule.statistics
-        )
-        return [each for each in asked if self._ledger.wants(layer, tensor, each, now)]
+    def _due(self, layer: str, action: Action, tensor: str, now: int) -> list[Statistic]:
+        rules = self._matching(layer, (action,), None, tensor)
+        active = (rule for rule in rules if rule.schedule.is_active(now))
+        return list(dict.fromkeys(each for rule in active for each in rule.statistics))
 
     def _now(self, iteration: int | None) -> int:
         return self.iteration if iteration is None else whole_number("iteration", iteration, 0)
+
+
+def _is_quantized(tensor: object) -> bool:
+    is_codes = isinstance(tensor, torch.Tensor) and tensor.element_size() == 1
+    return is_codes or isinstance(tensor, QuantizedTensor)
 
 
 def _element_of(quantizer: object, tensor_name: str) -> str:

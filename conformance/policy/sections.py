@@ -140,6 +140,8 @@ def _rules(feature: _Feature, node: Node) -> Iterator[Rule]:
     with_tensors = (*options, *(("tensors", "tensors_struct") if feature.tensors else ()))
     by_gemm = ("gemms", "gemms_struct") if feature.by_gemm else ()
     outer = node.mapping(("enabled", *by_gemm, *with_tensors))
+    if "gemms_struct" in outer:
+        _refuse_beside(outer, "gemms_struct", ("tensors", "tensors_struct"))
     for gemm, middle, entry in _chosen(node, "gemm", GEMMS if by_gemm else (), with_tensors):
         for tensor, inner, last in _chosen(entry, "tensor", feature.tensors, options):
             given = outer | middle | inner
@@ -158,14 +160,28 @@ def _chosen(
         return [(None, {}, node)]
     chosen: dict[str, tuple[dict[str, Node], Node]] = {}
     if struct in given:
+        _refuse_beside(given, struct, [plain])
         for entry in given[struct].items():
             own = entry.mapping((noun, *inner_keys), required=[noun])
-            chosen.setdefault(own[noun].choice(known), (own, entry))
+            if (name := own[noun].choice(known)) in chosen:
+                raise entry.error(
+                    f"{struct} already has {name} at {chosen[name][1].place}, and only that entry "
+                    "would count; join the two."
+                )
+            chosen[name] = own, entry
     elif plain in given:
         chosen = {entry.choice(known): ({}, node) for entry in given[plain].items()}
     else:
         raise node.error(f"{node.key} names no {plain}; add `{plain}: [{', '.join(known)}]` here.")
     return [(name, *rest) for name, rest in chosen.items()]
+
+
+def _refuse_beside(given: dict[str, Node], struct: str, dropped: Collection[str]) -> None:
+    for key in filter(given.__contains__, dropped):
+        raise given[key].error(
+            f"`{key}` would be dropped, since `{struct}` ({given[struct].place}) decides alone; "
+            "move it into the entries there."
+        )
 
 
 def _rule(

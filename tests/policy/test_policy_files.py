@@ -178,12 +178,36 @@ def test_windows_are_inclusive_and_freq_counts_from_zero(window, active):
         assert policy.inspect_tensor_enabled("a", "output", step) == (step in active, later)
 
 
-def test_struct_forms_come_first_and_their_first_match_and_inner_options_decide():
+def test_the_inner_options_of_a_struct_decide():
     tensors = [{"tensor": "weight", "quant_format": "FP8E5M2"}, {"tensor": "activation"}]
-    gemms = [{"gemm": "fprop", "tensors_struct": tensors}, {"gemm": "fprop", "tensors": "output"}]
-    policy = policy_of(FakeQuant={"gemms": GEMMS, "gemms_struct": gemms, "quant_format": "FP8E4M3"})
+    gemms = [{"gemm": "fprop", "tensors_struct": tensors}]
+    policy = policy_of(FakeQuant={"gemms_struct": gemms, "quant_format": "FP8E4M3"})
     routes = {(g, t): policy.route("a", g, t, None) for g in GEMMS for t in TENSORS}
     assert {key: route.name for key, route in routes.items() if route} == {
         ("fprop", "weight"): "FP8E5M2",
         ("fprop", "activation"): "FP8E4M3",
     }
+
+
+WEIGHT = {"gemm": "fprop", "tensors": "weight"}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"gemms": "fprop", "tensors_struct": [{"tensor": "weight"}, {"tensor": "Weight"}]},
+            r"yaml:12: tensors_struct already has weight at .*yaml:11",
+        ),
+        ({"gemms_struct": [WEIGHT, WEIGHT | {"tensors": "output"}]}, "already has fprop at"),
+        ({"gemms": "dgrad", "gemms_struct": [WEIGHT]}, "`gemms` would be dropped"),
+        ({"tensors": "activation", "gemms_struct": [WEIGHT]}, "`tensors` would be dropped"),
+        (
+            {"gemms_struct": [WEIGHT | {"tensors_struct": [{"tensor": "output"}]}]},
+            "`tensors` would be dropped, since `tensors_struct`",
+        ),
+    ],
+)
+def test_an_entry_that_would_be_dropped_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        policy_of(PerTensorScaling=options)

@@ -1,12 +1,14 @@
-"""Every answer that TransformerEngine's own API test asserts, at revision b6b3abc."""
+"""The answers of TransformerEngine's debug API: release 2.21, and b6b3abc for `postquantize`."""
 
 from pathlib import Path
 
 import pytest
 import torch
-from policies import GEMMS, gaussian, in_float64, logged
+from policies import GEMMS, gaussian, in_float64, logged, policy_of
 
 from bitparity.conformance.policy import Policy, QuantizedTensor, Quantizer
+from bitparity.conformance.policy.document import PolicyWarning
+from bitparity.reference import InputError
 
 FOLDER = Path(__file__).parents[1] / "data" / "policies"
 QKV, FC1 = "decoder.1.attn.qkv", "decoder.1.mlp.fc1"
@@ -37,7 +39,7 @@ ANSWERS = [
     ("fake_quant", FC1, MODIFY, "dgrad", "gradient", 0, (True, 1)),
     ("fake_quant", "decoder.1.fc2", FP8, "wgrad", None, 0, (True, None)),
     ("statistics", FC1, INSPECT, None, "activation", 201, (False, 202)),
-    ("statistics", FC1, INSPECT, None, "gradient", 200, (False, None)),
+    ("statistics", FC1, INSPECT, None, "gradient", 200, (True, 205)),
     ("statistics", FC1, AFTER, "wgrad", "gradient", 200, (True, 205)),
     ("statistics", FC1, AFTER, "fprop", "activation", 201, (False, None)),
     ("statistics", "decoder.2.mlp.fc1", INSPECT, None, "activation", 200, (False, None)),
@@ -140,3 +142,56 @@ def test_two_feeds_equal_their_concatenation(shift):
     apart = after(*halves)
     assert len(apart) == 6
     assert apart == pytest.approx(after(torch.cat(halves)), rel=1e-12)
+
+
+def show(policy, name, tensor, quantized, quantizer=None):
+    """The calls that a layer of release 2.21 makes for one tensor."""
+    common = {"layer_name": "a", "tensor_name": name, "iteration": 0}
+    parallel = {"tp_group": None, "tp_size": 1}
+    if policy.inspect_tensor_enabled(**common)[0]:
+        copies = {"rowwise_quantized_tensor": quantized, "columnwise_quantized_tensor": quantized}
+        policy.inspect_tensor(**common, **parallel, **copies, tensor=tensor, quantizer=quantizer)
+    if quantizer and policy.inspect_tensor_postquantize_enabled(**common, gemm="fprop")[0]:
+        for rowwise in (True, False):
+            policy.inspect_tensor_postquantize(
+                **common, **parallel, tensor=quantized, rowwise=rowwise
+            )
+
+
+def test_one_call_logs_values_and_losses_and_counts_a_tensor_once():
+    policy = policy_of(
+        LogTensorStats={"tensors": "gradient", "stats": "l1_norm"},
+        LogFp8TensorStats={"tensors": "gradient", "stats": ["underflows%", "mse", "mxfp8_mse"]},
+    )
+    quantizer, tiny = Quantizer("FP8E4M3"), 2.0**-20
+    for x in (torch.tensor([[0, 0, 0, 448.0]]), torch.tensor([[0, tiny, -tiny, 448]])):
+        show(policy, "gradient", x, quantizer(x), quantizer)
+    assert logged(policy.log_stats(), "a", "gradient") == {
+        "l1_norm": 896 + 2 * tiny,
+        "underflows%": 25,
+        "mse": tiny**2 / 4,
+        "mxfp8_mse": tiny**2 / 4,
+    }
+
+
+def test_bare_codes_give_underflows_and_high_precision_a_warning():
+    policy = policy_of(LogFp8TensorStats={"tensors": "activation", "stats": "underflows%"})
+    x = torch.tensor([[0, 0, -1e-9, 1]])
+    show(policy, "activation", x, x.to(torch.float8_e4m3fn))
+    assert logged(policy.log_stats(), "a", "activation") == {"underflows%": 25}
+    with pytest.warns(PolicyWarning, match="skips the activation of a"):
+        show(policy, "activation", x, x)
+    assert policy.log_stats() == {}
+    with pytest.raises(InputError, match="has 4 elements, but 2 codes"):
+        show(policy, "activation", x, torch.zeros(2, dtype=torch.uint8))
+
+
+def test_a_weight_that_exists_only_quantised_is_measured_once_a_step():
+    policy = policy_of(
+        LogTensorStats={"tensors": "weight", "stats": "l1_norm"},
+        LogFp8TensorStats={"tensors": "weight", "stats": "scale_inv_max"},
+    )
+    quantizer = Quantizer("FP8E4M3")
+    for _ in range(2):
+        show(policy, "weight", None, quantizer(torch.tensor([[896.0, 33]])), quantizer)
+    assert logged(policy.log_stats(), "a", "weight") == {"l1_norm": 928, "scale_inv_max": 2}
