@@ -40,7 +40,7 @@ def machine_of(kernel: Kernel) -> dict[str, str]:
     require_torch()
     machine = _machine(kernel.target, kernel.is_cuda_source)
     if kernel.is_cuda_source and not _is_ours(kernel):
-        cuda_folders(on_host=kernel.target == "host")
+        cuda_folders()
     return machine
 
 

@@ -21,24 +21,24 @@ _HOST_HEADERS = (
     "limits",
 )
 _CUDA_HEADERS = ("cuda_runtime.h", "cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h")
-_BUILT_INTO_NVRTC = ("nv/target", "crt/host_defines.h")
+_ONE_HEADER_OF_EACH_PACKAGE = ("cuda_fp16.h", "cuda/std/cstdint", "crt/host_defines.h")
 # Lets a file leave out its host code, which neither target can compile.
 _MARKER = "#define BITPARITY 1\n"
 
 
 @cache
-def cuda_folders(on_host: bool) -> tuple[str, ...]:
+def cuda_folders() -> tuple[str, ...]:
     """Where CUDA's headers are, from its wheels or from an installed toolkit."""
     find = cuda_module("pathfinder").find_nvidia_header_directory
     folders = tuple(dict.fromkeys(filter(None, map(find, ("cudart", "cccl", "nvcc")))))
-    for header in ("cuda_fp16.h", *(_BUILT_INTO_NVRTC if on_host else ())):
+    for header in _ONE_HEADER_OF_EACH_PACKAGE:
         if not any(Path(folder, header).is_file() for folder in folders):
             raise missing_cuda(f"CUDA's header {header} is not installed")
     return folders
 
 
 def gpu_folders() -> tuple[str, ...]:
-    return (*cuda_folders(on_host=False), str(_STAND_INS))
+    return (*cuda_folders(), str(_STAND_INS))
 
 
 def for_gpu(source: str) -> str:

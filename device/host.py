@@ -98,7 +98,7 @@ def _module(program: Program) -> ctypes.CDLL:
     options: tuple[str, ...] = ()
     if program.foreign:
         source = foreign.for_host(source)
-        options = tuple(f"-I{folder}" for folder in foreign.cuda_folders(on_host=True))
+        options = tuple(f"-I{folder}" for folder in foreign.cuda_folders())
     # Hidden symbols keep two builds of one template from sharing their `__shared__` arrays.
     return _load(program, source, ("-fvisibility=hidden", *options))
 

@@ -2,7 +2,6 @@
 
 import os
 import tomllib
-from unittest import mock
 
 import pytest
 import torch
@@ -88,15 +87,13 @@ def test_a_cu_kernel_without_them_gets_one_message(without_cuda):
 
 
 def test_a_missing_header_is_named_with_torchs_version_of_cuda(tmp_path, monkeypatch):
-    """A CUDA build of torch brings the runtime's headers, which are enough for NVRTC."""
+    """A CUDA build of torch brings only the runtime's headers."""
     (tmp_path / "cuda_fp16.h").touch()
     monkeypatch.setattr(torch.version, "cuda", "12.8")
-    folders = foreign.cuda_folders.__wrapped__
-    with mock.patch("cuda.pathfinder.find_nvidia_header_directory", {"cudart": tmp_path}.get):
-        assert folders(on_host=False) == (tmp_path,)
-        with pytest.raises(ref.SetupError) as raised:
-            folders(on_host=True)
+    monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", {"cudart": tmp_path}.get)
+    with pytest.raises(ref.SetupError) as raised:
+        foreign.cuda_folders.__wrapped__()
     assert str(raised.value) == (
-        "CUDA's header nv/target is not installed, and .cu kernels need that; pip install "
+        "CUDA's header cuda/std/cstdint is not installed, and .cu kernels need that; pip install "
         "'cuda-bindings==12.*' 'cuda-toolkit[nvrtc,cudart,cccl,nvcc]==12.8.*'"
     )
