@@ -175,23 +175,8 @@ inline float __int_as_float(int x) { return bitparity_host::same_bits<float>(x);
 inline long long __double_as_longlong(double x) { return bitparity_host::same_bits<long long>(x); }
 inline double __longlong_as_double(long long x) { return bitparity_host::same_bits<double>(x); }
 
-inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
-inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
-inline int __popc(unsigned x) { return __builtin_popcount(x); }
-inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
-  const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
-  unsigned result = 0;
-  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i;
-  return result;
-}
-inline unsigned __vmaxu2(unsigned a, unsigned b) {
-  return max(a >> 16, b >> 16) << 16 | max(a & 0xFFFF, b & 0xFFFF);
-}
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
-  return (static_cast<unsigned long long>(high) << 32 | low) << (shift & 31) >> 32;
-}
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
-  return static_cast<unsigned __int128>(a) * b >> 64;
-}
 template <class T>
 inline T __ldg(const T* address) { return *address; }
+
+// Last, since it uses same_bits.
+#include "integer_intrinsics.h"
