@@ -18,6 +18,7 @@ from bitparity.conformance.figures.illustrate import illustrate
 from bitparity.conformance.inputs.plan import Case, Inputs
 from bitparity.conformance.kernel import Kernel
 from bitparity.conformance.settings import Settings
+from bitparity.conformance.settling import settle
 from bitparity.conformance.shrinking import shrink
 from bitparity.reference.arrays import first_index
 from bitparity.reports.record import Cause, Failure, Result, Status
@@ -76,6 +77,7 @@ def run_check(
 
 def judge_recorded(kernel: Kernel, case: Case, outputs: Outputs) -> Result:
     """The result for one call that has been made already, by a kernel that cannot be called."""
+    kernel = replace(kernel, contract=kernel.contract.settled([(case, outputs)]))
     examination = Examination(kernel, Settings(), can_call=False)
     examination.count(examination.judged(case, PLAIN, outputs))
     result = _conclude(examination, "values", None).result
@@ -98,6 +100,8 @@ def _add_counts(result: Result, examination: Examination) -> None:
 def _run(examination: Examination, procedure: Callable[[Examination], object]) -> Ended | None:
     try:
         examination.caller.check_arity()
+        if examination.can_call:
+            settle(examination)
         procedure(examination)
     except Ended as ended:
         return ended

@@ -77,6 +77,10 @@ class Examination:
         self.refusals: list[str] = []
         self.notes: list[str] = []
 
+    def aside(self) -> "Examination":
+        """For calls that are watched like this one's, but are no part of its result."""
+        return Examination(self.kernel, self.settings, self._watch, self.can_call)
+
     def skips(self, check: str) -> bool:
         return check in (*self.settings.skip, *self.kernel.skip)
 

@@ -19,6 +19,7 @@ from bitparity.reports.record import Line
 
 Given = TypeVar("Given")
 Outputs = Mapping[str, Array]
+Answered = tuple[Case, Outputs]
 Section = tuple[str, list[str]]
 
 # The checks whose few crafted inputs tell one arithmetic from another.
@@ -153,6 +154,14 @@ class Contract(ABC):
 
     def fitted(self, device: str, declared: Mapping[str, Any]) -> "Contract":
         """The contract for a kernel that runs on `device` and declares this about itself."""
+        return self
+
+    def probes(self, plan: Plan) -> Iterator[Case]:
+        """If a kernel may follow it in one of several ways: the calls that tell which."""
+        return iter(())
+
+    def settled(self, calls: Sequence[Answered]) -> "Contract":
+        """The contract for a kernel that gave these answers, held to the way that they show."""
         return self
 
     def shape_of(self, inputs: Inputs) -> Shape:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -52,16 +52,26 @@ class Verification:
                 f"{self.cases / 'inputs'}, under the same name."
             )
         settings = Settings.of(manifest.profile, manifest.seed)
+        kernel = self._settled(Examination(self.kernel, settings, can_call=False))
         for check in checks_for(self.kernel.contract):
             if calls := [call for call in manifest.cases if call.check == check]:
                 procedure = partial(self._judge, calls)
-                outcome = run_check(
-                    self.kernel, check, settings, procedure=procedure, can_call=False
-                )
+                outcome = run_check(kernel, check, settings, procedure=procedure, can_call=False)
                 yield _naming_files(outcome.result)
             else:
                 reason = manifest.skipped.get(check, "it was not exported")
                 yield blank_result(self.kernel, check, "skip", reason)
+
+    def _settled(self, examination: Examination) -> Kernel:
+        """Held to the way that its answers to the contract's probes show."""
+        contract, answered = self.kernel.contract, []
+        labels = {case.label for plan in examination.plans() for case in contract.probes(plan)}
+        for call in self.manifest.cases:
+            if call.label in labels:
+                case = self._case(call)
+                with suppress(ValueError, OSError):
+                    answered.append((case, self._returned(call, case)))
+        return replace(self.kernel, contract=contract.settled(answered))
 
     def _judge(self, calls: Sequence[Call], examination: Examination) -> None:
         examination.notes += self.manifest.notes.get(calls[0].check, [])
