@@ -8,4 +8,5 @@ class Evidence(StrEnum):
     HARDWARE = "matched on hardware"
     PUBLISHED = "matched on published recordings"
     SOURCE = "read from source only"
+    FAMILY = "copies no library"
     DECLARED = "declared by its user"

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import ClassVar, Literal
 
 from bitparity.reference.casts import overflow_rule, rounding_rule
 from bitparity.reference.errors import InputError, flag, one_of, unknown_name, whole_number
 from bitparity.reference.evidence import Evidence
 from bitparity.reference.formats import DETERMINISTIC_ROUNDINGS, OVERFLOWS, Format, get_format
-from bitparity.reference.formulas import APPROXIMATE_FUNCTIONS, check_formula, names_in, substituted
+from bitparity.reference.formulas import APPROXIMATE_FUNCTIONS, check_formula, names_in
 from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
 
 Block = int | tuple[int, int] | Literal["axis", "tensor"]
@@ -33,6 +33,7 @@ OPEN_CASES = {
     "and the rest of such a block is free",
     "zero_tensor": "with a computed tensor scale, an all-zero tensor need only decode to zeros",
     "zero_scale": "under a scale of zero, any finite codes and any zero point will do",
+    "infinite_scale": "under a scale that decodes everything to inf or NaN, the rest is free",
     "undefined_cast": "where the scaled value is NaN or inf, the code is free",
     "zero_sign": "a zero may decode with either sign",
 }
@@ -45,12 +46,34 @@ BLOCK_STATISTICS = ("amax", "lowest", "highest", "peak")
 
 
 @dataclass(frozen=True, kw_only=True)
+class Ways:
+    """The sound float32 evaluations of a recipe that is nobody's, exact ones first.
+
+    A scaling is a `factor` and a `scaled`. `largest_floor` is an amax, under a tensor-wide scale
+    of 1. `fixed` names the fields that are no longer for the kernel to choose.
+    """
+
+    scale_rules: tuple[str, ...]
+    scalings: tuple[tuple[str, str], ...]
+    tensor_scale_rules: tuple[str, ...] = ()
+    largest_floor: float
+    fixed: frozenset[str] = frozenset()
+
+    # In each `scaled`, before what holds where the factor is zero, inf or NaN.
+    GUARD: ClassVar[str] = " if factor / factor == 1 else "
+
+    @property
+    def count(self) -> int:
+        return len(self.scale_rules) * len(self.scalings) * max(len(self.tensor_scale_rules), 1)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     """A quantiser and its decoder. docs/recipes.md describes each field.
 
     For each block, in this order, each step seeing the values of those before it:
 
-        amax       = amax_rule, from max(the block's own amax, amax_min)
+        amax       = max(amax_rule, amax_min), from the block's own amax
         raw_scale  = max(scale_rule, scale_min)
         scale      = raw_scale rounded to scale_format; scale_code is its code
         zero_point = zero_point_rule rounded to zero_point_format
@@ -66,8 +89,8 @@ class Recipe:
     ragged: bool = False
     hadamard_signs: int | None = None
 
-    amax_min: float = 0.0
     amax_rule: str = "amax"
+    amax_min: float = 0.0
     scale_rule: str
     scale_min: float = 0.0
     scale_rounding: str = "nearest_even"
@@ -90,6 +113,7 @@ class Recipe:
     nonfinite: str = "propagate"
     amax_limit: float | None = None
     open_cases: tuple[str, ...] = ()
+    ways: Ways | None = None
 
     source: str = "declared by its user"
     version: str = ""
@@ -180,8 +204,8 @@ class Recipe:
         """`amax_rule` with the floor."""
         if not self.amax_min:
             return self.amax_rule
-        floored = "max(amax, {!r})" if self.nonfinite == "skip" else "clamp(amax, {!r}, inf)"
-        return substituted(self.amax_rule, "amax", floored.format(self.amax_min))
+        floored = "max({}, {!r})" if self.nonfinite == "skip" else "clamp({}, {!r}, inf)"
+        return floored.format(self.amax_rule, self.amax_min)
 
     @cached_property
     def element_formula(self) -> str:

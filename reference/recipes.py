@@ -10,6 +10,7 @@ from bitparity.reference.recipe_tables import (
     bitsandbytes,
     compressed_tensors,
     deepgemm,
+    families,
     flashinfer,
     gguf,
     modelopt,
@@ -37,7 +38,11 @@ PUBLIC_FIELDS = (
     "negative_zero",
 )
 
+# In a recipe that is nobody's, the kernel chooses these unless they are given.
+OPEN_FIELDS = ("scale_rule", "amax_min", "scale_min", "nonfinite", "nan_becomes")
+
 _TABLES = (
+    families,
     ocp_mx,
     torchao,
     transformer_engine,
@@ -63,6 +68,8 @@ def recipe(name: str | Recipe, **changes: Any) -> Recipe:
         one_of("recipe field", field, PUBLIC_FIELDS)
     if isinstance(changes.get("block"), list):
         changes["block"] = tuple(changes["block"])
+    if base.ways and (fixed := changes.keys() & OPEN_FIELDS):
+        changes["ways"] = replace(base.ways, fixed=base.ways.fixed | fixed)
     if all(getattr(base, field) == value for field, value in changes.items()):
         return base
     return replace(base, **changes, evidence=Evidence.DECLARED)

@@ -6,6 +6,7 @@ None of them uses bitparity's reference, and bitparity knows nothing of them.
 from zoo import (
     cast_faults,
     cuda_faults,
+    family_faults,
     fused_faults,
     gemm_faults,
     later_faults,
@@ -21,4 +22,5 @@ FAULTS = [
     *later_faults.FAULTS,
     *gemm_faults.FAULTS,
     *fused_faults.FAULTS,
+    *family_faults.FAULTS,
 ]

@@ -22,11 +22,17 @@ from bitparity.reference.layout_record import Layout
 from bitparity.reference.quantized import as_tensor_wide
 from bitparity.reference.quantizer import computed_tensor_scale, out_of_range
 from bitparity.reference.recipe_record import Recipe
-from bitparity.reference.recipes import PUBLIC_FIELDS
+from bitparity.reference.recipes import OPEN_FIELDS, PUBLIC_FIELDS
 from bitparity.reference.recipes import recipe as get_recipe
 
 # Beyond this, the libraries' own reciprocals overflow; no calibration gives such a scale.
 _GIVEN_SCALE_LIMIT = 2.0**100
+_ANY = "any"
+
+
+def counted_from_the_end(recipe: Recipe) -> Recipe:
+    """So that its axis is the same with experts as without."""
+    return replace(recipe, axis=recipe.axis - 2) if recipe.axis >= 0 else recipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,22 +43,23 @@ class BlockScaled(Contract):
     padding: str
 
     def __post_init__(self) -> None:
-        # Counted from the end, the axis is the same with experts as without.
-        if self.recipe.axis >= 0:
-            object.__setattr__(self, "recipe", replace(self.recipe, axis=self.recipe.axis - 2))
+        object.__setattr__(self, "recipe", counted_from_the_end(self.recipe))
 
     @staticmethod
     def fields_from(subject: str, options: Options) -> dict[str, Any]:
         base = get_recipe(subject)
 
         def take(field: str) -> Any:
-            return options.take(
-                field,
-                getattr(base, field),
-                lambda value: getattr(get_recipe(base, **{field: value}), field),
-            )
+            default = _ANY if base.ways and field in OPEN_FIELDS else getattr(base, field)
 
-        recipe = get_recipe(base, **{field: take(field) for field in PUBLIC_FIELDS})
+            def read(value: Any) -> Any:
+                is_open = default == value == _ANY
+                return _ANY if is_open else getattr(get_recipe(base, **{field: value}), field)
+
+            return options.take(field, default, read)
+
+        taken = {field: take(field) for field in PUBLIC_FIELDS}
+        recipe = get_recipe(base, **{field: v for field, v in taken.items() if v != _ANY})
         element = recipe.element_type
         fields = {
             "recipe": recipe,
@@ -190,10 +197,15 @@ class BlockScaled(Contract):
         refused = out_of_range(x, self.recipe)
         return np.where(refused, narrow(0.75, x.dtype), x) if refused.any() else x
 
+    @property
+    def nominal(self) -> Recipe:
+        """The recipe at which inputs are aimed, whatever has been learnt of a kernel."""
+        return self.recipe
+
     def calibrated_scale(self, x: Array) -> Array:
         """The tensor-wide scale that a calibration on `x` would give."""
         finite = np.where(np.isfinite(x), x, np.zeros((), x.dtype))
-        scale = computed_tensor_scale(finite, self.recipe)[1]
+        scale = computed_tensor_scale(finite, self.nominal)[1]
         return np.asarray(np.clip(scale, 1 / _GIVEN_SCALE_LIMIT, _GIVEN_SCALE_LIMIT), np.float32)
 
     def closing_sections(self, *formulas: str) -> list[Section]:

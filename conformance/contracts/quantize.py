@@ -1,34 +1,49 @@
 """`quantize/<recipe>`: values to codes and scales."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.contracts import wording
-from bitparity.conformance.contracts.base import Outputs, Reach, Section
-from bitparity.conformance.contracts.block_scaled import BlockScaled
+from bitparity.conformance.contracts.base import (
+    EDGE_CHECKS,
+    Answered,
+    Contract,
+    Outputs,
+    Reach,
+    Section,
+)
+from bitparity.conformance.contracts.block_samples import Call
+from bitparity.conformance.contracts.block_scaled import BlockScaled, counted_from_the_end
 from bitparity.conformance.contracts.cast import random_bits_ports, random_width_option
+from bitparity.conformance.contracts.leeway import Leeway
 from bitparity.conformance.contracts.options import VALUE_DTYPES, Options
 from bitparity.conformance.contracts.own_bits import FALSE_ALARM_RATE
-from bitparity.conformance.contracts.ports import Port, Storage
+from bitparity.conformance.contracts.ports import Port, Storage, WrongSignature
 from bitparity.conformance.contracts.staged import StagedJudge, codes_of
+from bitparity.conformance.contracts.way_wording import ways_section
 from bitparity.conformance.display import code_line, place_on_grid, value_line
 from bitparity.conformance.inputs import blocks
 from bitparity.conformance.inputs.plan import Case, Inputs, Plan, narrow, random_bits_like
+from bitparity.conformance.inputs.probes import TIES, calls_of_ties, probes
 from bitparity.reference.arrays import Array, Shape, bits_of
 from bitparity.reference.blocking import Blocking
+from bitparity.reference.errors import InputError
 from bitparity.reference.formats import get_format
 from bitparity.reference.hadamard import transformed
+from bitparity.reference.intervals import Interval
 from bitparity.reference.quantizer import (
     computed_tensor_scale,
     intermediates,
     out_of_range,
     run_recipe,
 )
-from bitparity.reference.recipe_record import NAN_RESULTS, NONFINITE_RULES, OPEN_CASES
+from bitparity.reference.recipe_record import NAN_RESULTS, NONFINITE_RULES, OPEN_CASES, Recipe
 from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
 from bitparity.reports.record import Line
 
@@ -38,11 +53,20 @@ class Quantize(BlockScaled):
     computed: bool = False
     random_width: int | None = None
     own_bits: bool = False
+    leeway: Leeway | None = None
 
     @staticmethod
     def fields_from(subject: str, options: Options) -> dict[str, Any]:
         fields = BlockScaled.fields_from(subject, options)
         recipe = fields["recipe"]
+        if recipe.ways:
+            if recipe.rounding == "stochastic":
+                raise InputError(
+                    f"rounding is 'stochastic', but the way of a {subject} kernel is read from "
+                    "its ties; choose a library's recipe."
+                )
+            family = counted_from_the_end(recipe)
+            fields["leeway"] = Leeway(family, family)
         if recipe.rounding == "stochastic":
             fields["own_bits"] = options.choice("random_bits", "given", ("given", "own")) == "own"
         if recipe.tensor_scale and not recipe.static:
@@ -54,6 +78,20 @@ class Quantize(BlockScaled):
     @property
     def dtypes(self) -> tuple[str, ...]:
         return (*VALUE_DTYPES, "float64") if self.recipe.exact else VALUE_DTYPES
+
+    @property
+    def nominal(self) -> Recipe:
+        return self.leeway.family if self.leeway else self.recipe
+
+    def fitted(self, device: str, declared: Mapping[str, Any]) -> "Quantize":
+        if self.leeway is None:
+            return self
+        needed = [port.name for port in self.output_ports if port.name != "codes"]
+        if lacking := [name for name in needed if name not in declared.get("outputs", needed)]:
+            raise InputError(f"outputs lacks {lacking[0]}, without which no way can be told.")
+        # The finer the dtype, the more ways it tells apart.
+        finest = next(name for name in VALUE_DTYPES if name in declared.get("dtypes", [name]))
+        return replace(self, leeway=replace(self.leeway, ties_dtype=finest))
 
     @property
     def rows_are_independent(self) -> bool:
@@ -147,6 +185,7 @@ class Quantize(BlockScaled):
         )
         return [
             ("Arithmetic", arithmetic),
+            *([ways_section(recipe, recipe.ways, self.computed)] if recipe.ways else []),
             ("Edge rules", edges),
             ("Acceptance", acceptance),
             *self.closing_sections(*formulas, "0" if named else recipe.scale_rule),
@@ -158,6 +197,7 @@ class Quantize(BlockScaled):
             "Interval: each rcp may be 1 ulp off, unless its operand has an E4M3 mantissa.": (
                 not names.isdisjoint({"rcp", "div_full"})
             ),
+            "Exact in the kernel's way, but for 1 ulp of any rcp in that.": bool(self.recipe.ways),
             "Interval: scalar_div may give either of its two results.": "scalar_div" in names,
             (
                 f"Each code is one of the two neighbours, and each call is tested for bias with "
@@ -179,8 +219,47 @@ class Quantize(BlockScaled):
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         if check == "nonfinite" and self.may_refuse:
             yield from self._refused_cases(plan)
-        for label, x, scale in blocks.matrices(check, self.recipe, plan, self.computed):
+        for label, x, scale in blocks.matrices(check, self.nominal, plan, self.computed):
             yield Case(label, self._inputs(self.admissible(x), scale))
+        yield from self._probes_of(check, plan)
+
+    def probes(self, plan: Plan) -> Iterator[Case]:
+        for check in EDGE_CHECKS:
+            if plan.nonfinite or check != "nonfinite":
+                yield from self._probes_of(check, plan)
+
+    def _probes_of(self, check: str, plan: Plan) -> Iterator[Case]:
+        if self.leeway is None:
+            return
+        with_ties = plan.dtype.name == self.leeway.ties_dtype
+        for label, x, scale in probes(check, self.nominal, plan, with_ties, self.computed):
+            is_narrow = x.shape[-2] < plan.plain_shape()[-2]
+            yield Case(label, self._inputs(self.admissible(x), scale), is_narrow=is_narrow)
+
+    def settled(self, calls: Sequence[Answered]) -> "Quantize":
+        return self.settled_by(calls, self, self._call)
+
+    def settled_by(
+        self,
+        calls: Sequence[Answered],
+        outer: Contract,
+        as_call: Callable[[Inputs, Outputs], Call],
+    ) -> "Quantize":
+        """`outer` is the contract that took the calls, which may end in this one."""
+        if self.leeway is None:
+            return self
+        read, ties = {}, 0
+        for case, returned in calls:
+            storage = outer.storage(case.inputs)
+            with suppress(WrongSignature):
+                codes = {name: storage[name].read(name, each)[0] for name, each in returned.items()}
+                if case.main.size:
+                    read[call := as_call(case.inputs, codes)] = case, returned
+                    ties += case.label.startswith(TIES) and _are_known(call.values)
+        if not read:
+            return self
+        way, leeway = self.leeway.settled(read, decisive=ties >= calls_of_ties(self.nominal))
+        return replace(self, recipe=way, leeway=leeway)
 
     def _refused_cases(self, plan: Plan) -> Iterator[Case]:
         limit = self.recipe.amax_limit
@@ -207,9 +286,9 @@ class Quantize(BlockScaled):
             )
         return stored
 
-    def tensor_scale_of(self, inputs: Inputs) -> Array | None:
+    def tensor_scale_of(self, inputs: Inputs, way: Recipe | None = None) -> Array | None:
         if self.computed:
-            return computed_tensor_scale(inputs["x"], self.recipe)[1]
+            return computed_tensor_scale(inputs["x"], way or self.recipe)[1]
         return inputs[self.given_scale] if self.given_scale else None
 
     def dither(self, inputs: Inputs) -> Array | None:
@@ -225,11 +304,20 @@ class Quantize(BlockScaled):
         return outputs
 
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        own_width = self.random_width if self.own_bits else None
-        judge = StagedJudge(
-            inputs["x"], self.recipe, self.tensor_scale_of(inputs), self.dither(inputs), own_width
-        )
-        return judge.compare(actual)
+        return self.compare_call(self._call(inputs, actual))
+
+    def compare_call(self, call: Call) -> list[Comparison]:
+        return self.leeway.compare(self.recipe, call) if self.leeway else call.compare(self.recipe)
+
+    def _call(self, inputs: Inputs, actual: Outputs) -> Call:
+        def compare(recipe: Recipe) -> list[Comparison]:
+            scale = self.tensor_scale_of(inputs, recipe)
+            own_width = self.random_width if self.own_bits else None
+            judge = StagedJudge(inputs["x"], recipe, scale, self.dither(inputs), own_width)
+            return judge.compare(actual)
+
+        given = inputs.get(str(self.given_scale))
+        return Call(partial(Interval.of, inputs["x"]), given, actual, compare)
 
     def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
         return super().judge(inputs, self.widened(inputs, returned))
@@ -282,3 +370,7 @@ class Quantize(BlockScaled):
             code_line("scale", recipe.scale_type, named["stored_scale"][0, 0]),
             value_line("scaled", scaled, place_on_grid(scaled, recipe.element_type)),
         ]
+
+
+def _are_known(values: Interval) -> bool:
+    return values.is_point or np.array_equal(values.low, values.high)

@@ -65,6 +65,8 @@ class StagedJudge:
         self.amax = amax_of_rows(self.blocks, "propagate").reshape(self.blocking.grid)
         # Blocks of an all-zero tensor whose own scale is open. They need only decode to zeros.
         self.in_zero_tensor = np.zeros(self.blocking.grid, bool)
+        # Blocks of a tensor whose NaN or inf has gone into its own scale, and so into everything.
+        self.in_lost_tensor = np.zeros(self.blocking.grid, bool)
 
     def compare(self, actual: Outputs) -> list[Comparison]:
         comparisons = []
@@ -130,9 +132,16 @@ class StagedJudge:
         both = (values_of(format, expected) == 0) & (values_of(format, actual) == 0)
         return np.asarray(self._zero_has_either_sign & both & is_code(format, actual))
 
+    def _under_lost_scale(self, own: Outputs) -> Array:
+        """The blocks that decode to nothing finite, whatever their codes."""
+        lost = is_nan(self.recipe.scale_type, own["scales"]) | self.in_lost_tensor
+        if "infinite_scale" in self.recipe.open_cases:
+            lost |= np.isinf(values_of(self.recipe.scale_type, own["scales"]))
+        return np.asarray(lost)
+
     def _under_free_scale(self, own: Outputs) -> Array:
         """The blocks whose scale leaves their codes and their zero point free."""
-        free = is_nan(self.recipe.scale_type, own["scales"])
+        free = self._under_lost_scale(own)
         if "zero_scale" in self.recipe.open_cases:
             free = free | (values_of(self.recipe.scale_type, own["scales"]) == 0)
         return free
@@ -161,16 +170,17 @@ class StagedJudge:
         expected = bits_of(np.asarray(self.tensor_scale))
         comparison = exact(str(self.recipe.tensor_scale), get_format("fp32"), expected, actual)
         self.tensor_scale = actual.view(np.float32)
-        if "zero_tensor" not in self.recipe.open_cases:
-            return comparison
-        is_zero = np.asarray((self.amax == 0).all(axis=(-2, -1)))
-        self.in_zero_tensor |= is_zero[..., None, None]
         # An encode scale of inf is a decode scale of 0, and either decodes zeros to zeros.
         with np.errstate(all="ignore"):
             inverts = self.recipe.tensor_scale == "encode_scale"
             usable = np.isfinite(1 / self.tensor_scale if inverts else self.tensor_scale)
-        wrong = np.where(is_zero, ~usable, comparison.wrong)
-        return replace(comparison, wrong=wrong, open=int(is_zero.sum()))
+        cases, largest = self.recipe.open_cases, self.amax.max(axis=(-2, -1), initial=0)
+        is_zero = np.asarray((largest == 0) & ("zero_tensor" in cases))
+        is_lost = np.asarray(~np.isfinite(largest) & ~usable & ("infinite_scale" in cases))
+        self.in_zero_tensor |= is_zero[..., None, None]
+        self.in_lost_tensor |= is_lost[..., None, None]
+        wrong = np.where(is_zero, ~usable, comparison.wrong & ~is_lost)
+        return replace(comparison, wrong=wrong, open=int((is_zero | is_lost).sum()))
 
     def _scale_stage(
         self, expected: Outputs, ends: tuple[Outputs, Outputs], actual: Array
@@ -182,6 +192,7 @@ class StagedJudge:
             any_finite |= self.amax == 0
         # A block with NaN or inf is judged by what its elements decode to.
         anything = ~np.isfinite(self.amax) & ("nonfinite" in self.recipe.open_cases)
+        anything |= self.in_lost_tensor
         wrong = outside(format, interval, actual) & ~anything
         if wrong.any():
             wrong &= ~self._same_zero(format, expected["scales"], actual)
@@ -209,7 +220,7 @@ class StagedJudge:
             wrong &= ~spread(scale_is_wrong) | differs(format, expected["codes"], actual)
         left_open = interval[0] != interval[1]
 
-        nan_scale = is_nan(self.recipe.scale_type, own["scales"])
+        nan_scale = self._under_lost_scale(own)
         if nan_scale.any() or not np.isfinite(self.amax).all():
             free, required_but_missing = self._nonfinite_rules(
                 nan_scale, scales is not None, actual

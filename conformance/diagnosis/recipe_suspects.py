@@ -35,7 +35,14 @@ _WRONG_LIMITS = {"e4m3fn": (224, 240), "e4m3fnuz": (224, 240, 448), "int8": (127
 
 
 def _with(contract: Scaled, **fields: Any) -> Scaled:
-    return replace(contract, recipe=replace(contract.recipe, **fields))
+    return _following(contract, replace(contract.recipe, **fields))
+
+
+def _following(contract: Scaled, recipe: Recipe) -> Scaled:
+    """That recipe alone, in no other way."""
+    if isinstance(contract, Quantize) and contract.leeway:
+        return replace(contract, recipe=recipe, leeway=replace(contract.leeway, open=None))
+    return replace(contract, recipe=recipe)
 
 
 def _siblings(recipe: Recipe) -> list[Recipe]:
@@ -46,11 +53,14 @@ def _siblings(recipe: Recipe) -> list[Recipe]:
         return formats, each.block, each.axis % 2, each.static, each.rounding == "stochastic"
 
     alike = (r for r in RECIPES.values() if r.name != recipe.name and outputs(r) == outputs(recipe))
-    return sorted(alike, key=lambda each: each.approximate)
+    return sorted((each for each in alike if not each.ways), key=lambda each: each.approximate)
 
 
 def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
     recipe = contract.recipe
+    if (leeway := contract.leeway) and not leeway.unsound:
+        text = "each call is sound, but it changes its way from one call to another"
+        yield Suspect("mixed-ways", "recipe", text, replace(contract, leeway=leeway.reopened({})))
     yield from rounding_suspects(recipe.rounding, lambda value: _with(contract, rounding=value))
     yield from overflow_suspects(
         recipe.element_type, recipe.overflow, lambda value: _with(contract, overflow=value)
@@ -60,6 +70,7 @@ def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
     yield convention("negative_zero", kept, text, _with(contract, negative_zero=kept))
     yield from _scale_suspects(contract)
     yield from _floor_suspects(contract)
+    yield from _epsilon_suspects(contract)
     yield from _nan_suspects(contract)
     for option, format in (
         ("code_layout", recipe.element_type),
@@ -77,7 +88,7 @@ def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
                 f"recipe={other.name}",
                 "recipe",
                 f"it follows {other.title}",
-                replace(contract, recipe=other),
+                _following(contract, other),
                 declare=declare,
             )
     yield from input_suspects(contract)
@@ -102,6 +113,8 @@ def _floor_suspects(contract: Quantize) -> Iterator[Suspect]:
         floors += product(("amax_min", "scale_min"), _USUAL_FLOORS)
     for option, shown in floors:
         floor = 2.0 ** int(shown[3:]) if shown.startswith("2**") else float(shown)
+        if recipe.ways and floor * _as_amax(option, recipe) <= recipe.ways.largest_floor:
+            continue
         text = f"{_FLOORED[option]} is never below {shown}"
         # A kernel has one floor, so a second that would hide this one goes.
         lifted = {other: 0.0 for other in _FLOORED if other != option and getattr(recipe, other)}
@@ -110,15 +123,35 @@ def _floor_suspects(contract: Quantize) -> Iterator[Suspect]:
             f"{option}={shown}", "floor", text, _with(contract, **declare), declare=declare
         )
     for option, floored in _FLOORED.items():
-        if getattr(recipe, option):
+        if getattr(recipe, option) and not recipe.ways:
             text = f"{floored} has no floor"
             suspect = convention(option, 0.0, text, _with(contract, **{option: 0.0}))
             yield replace(suspect, aspect="floor")
 
 
+def _epsilon_suspects(contract: Quantize) -> Iterator[Suspect]:
+    rule = contract.recipe.scale_rule
+    if not contract.leeway or contract.recipe.tensor_scale or " if " in rule:
+        return
+    for epsilon in ("1e-12", "1e-10", "1e-8", "1e-6", "1e-5"):
+        rules = f"{rule} + {epsilon}", substituted(rule, "amax", f"(amax + {epsilon})")
+        for where, changed in zip(("scale", "amax"), rules, strict=True):
+            yield Suspect(
+                f"{where}-plus-{epsilon}",
+                "floor",
+                f"it adds {epsilon} to {_FLOORED[f'{where}_min']} in place of a floor",
+                _with(contract, scale_rule=changed, amax_min=0.0, scale_min=0.0),
+                declare={"scale_rule": changed},
+            )
+
+
+def _as_amax(option: str, recipe: Recipe) -> float:
+    return recipe.element_type.max_value if option == "scale_min" else 1
+
+
 def _nan_suspects(contract: Quantize) -> Iterator[Suspect]:
     recipe = contract.recipe
-    if "nonfinite" in recipe.open_cases:
+    if "nonfinite" in recipe.open_cases or recipe.ways:
         return
     for rule in ("propagate", "skip", "skip_unless_all"):
         changed = _with(contract, nonfinite=rule)
@@ -151,7 +184,7 @@ def _faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
     faults["signed-amax"] = (
         "amax",
         "amax is the largest value, not the largest magnitude",
-        {"amax_rule": substituted(recipe.amax_rule, "amax", "max(highest, 0)")},
+        {"amax_rule": substituted(recipe.amax_rule, "amax", "clamp(highest, 0, inf)")},
     )
     faults["unrounded-scale"] = (
         "factor",
@@ -167,7 +200,7 @@ def _faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
         for rounding in ("toward_zero", "up", "ties_away"):
             text = f"the scale is rounded {ROUNDING_WORDS[rounding]}"
             faults[f"scale-rounded-{rounding}"] = ("scale_rule", text, {"scale_rounding": rounding})
-    if recipe.factor == "1 / scale":
+    if recipe.factor == "1 / scale" and not recipe.ways:
         other, text = (
             ("x * factor", "multiplies by the reciprocal of")
             if "/" in recipe.scaled

@@ -17,7 +17,10 @@ from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.contracts.statistics import Statistics
 from bitparity.conformance.diagnosis.fused_suspects import fused_suspects
 from bitparity.conformance.diagnosis.gemm_suspects import gemm_suspects
-from bitparity.conformance.diagnosis.recipe_suspects import dequantize_suspects, quantize_suspects
+from bitparity.conformance.diagnosis.recipe_suspects import (
+    dequantize_suspects,
+    quantize_suspects,
+)
 from bitparity.conformance.diagnosis.scale_suspects import scale_suspects
 from bitparity.conformance.diagnosis.statistics_suspects import statistics_suspects
 from bitparity.conformance.diagnosis.suspect import (
@@ -31,9 +34,14 @@ from bitparity.conformance.diagnosis.suspect import (
     rounding_suspects,
     same_size,
 )
+from bitparity.conformance.diagnosis.way_suspects import with_ways_read_again
 
 
 def suspects_for(contract: Contract) -> Iterator[Suspect]:
+    return with_ways_read_again(contract, _suspects_for(contract))
+
+
+def _suspects_for(contract: Contract) -> Iterator[Suspect]:
     match contract:
         case _ if contract.name.startswith("fused/"):
             yield from fused_suspects(contract)

@@ -26,16 +26,18 @@ class Identification:
     """`matches` fit every output; if there are several, no input that was tried separates them.
 
     If there are none, `nearest` is the closest contract and `why_not` says how the kernel departs.
-    `sums` describes a GEMM's accumulation.
+    `sums` describes a GEMM's accumulation, and `way` how it evaluates a recipe that is nobody's.
     """
 
     matches: list[Match]
     nearest: Match | None = None
     why_not: str = ""
     sums: str = ""
+    way: str = ""
 
     def __str__(self) -> str:
-        return self._verdict() + f"\nIts sums: {self.sums}." * bool(self.sums)
+        sums = self.sums and f"Its sums: {self.sums}."
+        return "\n".join(filter(None, [self._verdict(), sums, self.way]))
 
     def _verdict(self) -> str:
         if len(self.matches) == 1:

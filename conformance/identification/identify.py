@@ -7,6 +7,7 @@ from typing import Any
 from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.contracts.base import EDGE_CHECKS
 from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.contracts.quantize import Quantize
 from bitparity.conformance.engine import run_check
 from bitparity.conformance.examination import Ended, Examination, Raised
 from bitparity.conformance.identification.accumulations import accumulations_of
@@ -15,6 +16,7 @@ from bitparity.conformance.identification.candidates import candidates_for, firs
 from bitparity.conformance.identification.separating import survivors_of
 from bitparity.conformance.kernel import Kernel, make_kernel
 from bitparity.conformance.settings import Settings
+from bitparity.conformance.settling import settle
 from bitparity.reference.errors import one_of
 from bitparity.reports.record import Result
 from bitparity.reports.text import cause_sentences
@@ -44,12 +46,28 @@ def identify(
     shares, problem = first_look(candidates, kernel_for)
     if not shares:
         return Identification([], why_not=problem)
-    plausible = [kernel for kernel, share in shares.items() if share == 0]
+    fitting = [kernel for kernel, share in shares.items() if share == 0]
+    families = list(filter(_is_family, fitting))
+    plausible = [kernel for kernel in fitting if kernel not in families]
     if survivors := survivors_of(plausible):
         return Identification([match_of(kernel) for kernel in survivors])
-    nearest = plausible[:3] or [min(shares, key=shares.__getitem__)]
+    for kernel in families:
+        if _first_failure(kernel) is None:
+            return Identification([match_of(kernel)], way=_way_of(kernel))
+    nearest = plausible[:3] or families[:1] or [min(shares, key=shares.__getitem__)]
     explained = [_by_diagnosis(kernel, kernel_for) for kernel in nearest]
     return next((each for each in explained if each.matches), explained[0])
+
+
+def _is_family(kernel: Kernel) -> bool:
+    return isinstance(kernel.contract, Quantize) and kernel.contract.leeway is not None
+
+
+def _way_of(kernel: Kernel) -> str:
+    examination = Examination(kernel, Settings())
+    settle(examination)
+    contract = examination.contract
+    return contract.leeway.note if isinstance(contract, Quantize) and contract.leeway else ""
 
 
 def _gemm(kernel: Kernel, kernel_for: KernelFor) -> Identification:
@@ -82,7 +100,7 @@ def _by_diagnosis(kernel: Kernel, kernel_for: KernelFor) -> Identification:
     for _ in range(4):
         failed = _first_failure(kernel)
         if failed is None:
-            return Identification([match])
+            return Identification([match], way=_way_of(kernel))
         cause = failed.failure and failed.failure.cause
         if not cause or cause.kind != "convention":
             break

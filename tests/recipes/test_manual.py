@@ -1,4 +1,4 @@
-"""docs/recipes.md names everything that a recipe can hold, and its example runs."""
+"""docs/recipes.md names everything that a recipe can hold, and its examples run."""
 
 import re
 from dataclasses import fields
@@ -24,7 +24,8 @@ def test_it_names_every_field_function_and_case():
     assert names - set(re.findall(r"`(\w+)", PAGE)) == {"name"}
 
 
-def test_its_example_runs():
+def test_its_examples_run():
     with patch.dict(RECIPES):
-        exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
+        for example in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
+            exec(example, {})
         assert "fp8_1x64.acme" in RECIPES

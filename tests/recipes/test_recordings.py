@@ -19,13 +19,22 @@ ON_AN_H100 = {
 }
 
 
-def assert_follows(case, recipe):
-    assert_matches(f"quantize/{recipe}", recording("x").view(ml_dtypes.bfloat16), golden(case))
+def assert_follows(case, recipe, **options):
+    assert_matches(
+        f"quantize/{recipe}", recording("x").view(ml_dtypes.bfloat16), golden(case), **options
+    )
 
 
 @pytest.mark.parametrize(("case", "recipe"), ON_AN_H100.items())
 def test_a_gpu_kernel_follows_its_recipe(case, recipe):
     assert_follows(case, recipe)
+
+
+@pytest.mark.parametrize("case", [*ON_AN_H100, "triton.e4m3fn.128", "inductor.e4m3fn.row"])
+def test_a_gpu_kernel_passes_the_recipe_that_is_nobodys(case):
+    _, element, block = case.split(".")
+    family = f"{element.replace('e4m3fn', 'fp8')}_{block.replace('128', '1x128')}"
+    assert_follows(case, family, rounding="toward_zero" if element == "int8" else "nearest_even")
 
 
 def test_evidence_says_hardware_only_where_there_is_a_recording():

@@ -31,7 +31,8 @@ def _family(recipe):
 
 FAMILIES = defaultdict(list)
 for entry in RECIPES.values():
-    FAMILIES[_family(entry)].append(entry.name)
+    if not entry.ways:
+        FAMILIES[_family(entry)].append(entry.name)
 WITH_SIBLINGS = [name for names in FAMILIES.values() if len(names) > 1 for name in names]
 
 

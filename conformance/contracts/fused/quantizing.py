@@ -10,11 +10,13 @@ from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.contracts.base import (
     EDGE_CHECKS,
     VALUE_CHECKS,
+    Answered,
     Contract,
     Outputs,
     Reach,
     Section,
 )
+from bitparity.conformance.contracts.block_samples import Call
 from bitparity.conformance.contracts.fused import sentences
 from bitparity.conformance.contracts.fused.choices import dtype_option, resolved, rounded_text
 from bitparity.conformance.contracts.fused.operands import Fused, Operand
@@ -27,6 +29,7 @@ from bitparity.conformance.inputs.plan import Case, Inputs, Plan
 from bitparity.reference.arrays import Array, DType, Shape
 from bitparity.reference.errors import InputError, one_of
 from bitparity.reference.intervals import Interval
+from bitparity.reference.recipe_record import Recipe
 from bitparity.reference.recipes import RECIPES
 from bitparity.reports.record import Line
 
@@ -54,7 +57,8 @@ class Quantizing(Fused):
         name = self.quantizer.recipe.tensor_scale
         if self.quantizer.computed and name not in declared.get("outputs", [name]):
             raise InputError(f"outputs lacks {name}, without which the rest cannot be judged.")
-        return super().fitted(device, declared)
+        fitted = replace(self, quantizer=self.quantizer.fitted(device, declared))
+        return Fused.fitted(fitted, device, declared)
 
     @property
     def takes(self) -> tuple[Operand, ...]:
@@ -143,12 +147,30 @@ class Quantizing(Fused):
         return tensors | self._beside_values(rest)
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
-        for case in self.quantizer.cases(check, plan):
+        yield from self._carried(self.quantizer.cases(check, plan))
+        yield from self._step_cases(check, plan)
+
+    def _carried(self, cases: Iterator[Case]) -> Iterator[Case]:
+        for case in cases:
             if (tensors := self.step.carrying(case.main)) is None:
                 break
-            yield Case(case.label, tensors | self._beside_values(case.inputs))
+            yield replace(case, inputs=tensors | self._beside_values(case.inputs))
+
+    def _step_cases(self, check: str, plan: Plan) -> Iterator[Case]:
         for case in self.step.cases(check, plan):
             yield replace(case, inputs=self._completed(case.inputs))
+
+    def probes(self, plan: Plan) -> Iterator[Case]:
+        if not isinstance(self.step, Normalise):
+            yield from self._carried(self.quantizer.probes(plan))
+        elif self.quantizer.leeway:
+            # No chosen value can be passed through a norm, so its own cases have to do.
+            yield Case("ordinary values", self.ordinary(plan.plain_shape(), plan.dtype))
+            for check in ("tiny", "nonfinite")[: 1 + plan.nonfinite]:
+                yield from self._step_cases(check, plan)
+
+    def settled(self, calls: Sequence[Answered]) -> Contract:
+        return replace(self, quantizer=self.quantizer.settled_by(calls, self, self._call))
 
     def refuses(self, inputs: Inputs) -> bool:
         return self.may_refuse and self.quantizer.refuses(self.quantizer_inputs(inputs))
@@ -177,12 +199,19 @@ class Quantizing(Fused):
         return self.quantizer.expected(self.quantizer_inputs(inputs))
 
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+        return self.quantizer.compare_call(self._call(inputs, actual))
+
+    def _call(self, inputs: Inputs, actual: Outputs) -> Call:
         values, quantizer = self._values(inputs), self.quantizer
         given = self.quantizer_inputs(inputs, values)
-        with np.errstate(all="ignore"):
-            scale, dither = quantizer.tensor_scale_of(given), quantizer.dither(given)
-            judge = RangedJudge(values, self._dtype(inputs), quantizer.recipe, scale, dither)
-            return judge.compare(actual)
+
+        def compare(recipe: Recipe) -> list[Comparison]:
+            with np.errstate(all="ignore"):
+                scale, dither = quantizer.tensor_scale_of(given, recipe), quantizer.dither(given)
+                judge = RangedJudge(values, self._dtype(inputs), recipe, scale, dither)
+                return judge.compare(actual)
+
+        return Call(lambda: values, given.get(str(quantizer.given_scale)), actual, compare)
 
     def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
         like = {"x": np.zeros((), self._dtype(inputs))}
