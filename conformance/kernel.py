@@ -42,6 +42,7 @@ class Kernel:
     outputs: tuple[str, ...] = ()
     multiple_of: tuple[int, ...] = (1, 1)
     shapes: tuple[Shape, ...] = ()
+    batched: bool = False
     contiguous: bool = False
     alignment: int = 1
     deterministic: bool = True
@@ -116,6 +117,12 @@ def _alignment(value: object, contract: Contract) -> int:
     return alignment
 
 
+def _batched(value: object, contract: Contract) -> bool:
+    if flag("batched", value) and not contract.rows_are_tokens:
+        raise InputError(f"batched is True, but the rows of {contract.id} are not tokens.")
+    return bool(value)
+
+
 def check_names(argument: str, value: object) -> tuple[str, ...]:
     from bitparity.conformance.checks.table import CHECKS
 
@@ -141,6 +148,7 @@ DECLARATIONS: dict[str, Callable[[Any, Contract], Any]] = {
     "multiple_of": _multiple_of,
     "shapes": _shapes,
     "alignment": _alignment,
+    "batched": _batched,
     "skip": lambda value, contract: check_names("skip", value),
     **{
         name: _switch(name)

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
+from bitparity.conformance.calling.batches import as_rows
 from bitparity.conformance.calling.caller import name_outputs
-from bitparity.conformance.calling.frameworks import any_tensor, array_from
+from bitparity.conformance.calling.frameworks import any_tensor, array_from, output_from
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.engine import judge_recorded
 from bitparity.conformance.inputs.plan import Case
@@ -30,9 +32,13 @@ def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> 
         ports = kernel.contract.input_ports
         if len(given) != len(ports):
             raise WrongSignature(f"inputs holds {len(given)} argument(s), not {len(ports)}")
-        logical = kernel.contract.inputs_from([_as_argument(argument) for argument in given])
+        arguments = kernel.contract.by_name(map(_as_argument, given))
         tensors = name_outputs(outputs, kernel.output_names)
-        returned = {name: array_from(tensor) for name, tensor in tensors.items()}
+        leading = np.shape(arguments[ports[0].name])[:-1]
+        if kernel.contract.rows_are_tokens and len(leading) > 1:
+            arguments, tensors = as_rows(arguments, leading), as_rows(tensors, leading)
+        logical = kernel.contract.inputs_from(list(arguments.values()))
+        returned = {name: output_from(tensor) for name, tensor in tensors.items()}
         if kernel.contract.refuses(logical):
             raise AssertionError(
                 f"{kernel.contract.name} refuses these inputs, and the kernel answered."

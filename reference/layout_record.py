@@ -230,6 +230,23 @@ class Layout:
             extents.reverse()
         return (*shape[:-2], *extents[len(shape) == 1 :])
 
+    def view_of(self, shape: Shape) -> tuple[Shape, Shape] | None:
+        """The shape and strides, in words, of a view that shows the buffer as [rows, columns].
+
+        None if no view can, or if the buffer itself is that view.
+        """
+        per_word = 1 if self.bits is None else 8 * self.word_bytes // self.bits
+        packs_along_rows = per_word == 1 or self.memory_order[-1] == list(self.digits)[-1]
+        if self.period != (1, per_word) or not packs_along_rows or self.transposed:
+            return None
+        if len(shape) < 2 or (self.rows_lead and self.tile == self.period):
+            return None
+        rows, columns = self.padded(shape)
+        words, experts = columns // per_word, shape[:-2]
+        strides = (words, 1) if self.rows_lead else (1, rows)
+        across = [rows * words * math.prod(experts[axis + 1 :]) for axis in range(len(experts))]
+        return (*shape[:-1], -(-shape[-1] // per_word)), (*across, *strides)
+
     def unpacked_shape(self, buffer_shape: Shape) -> Shape:
         """The inverse of `buffer_shape`, for a layout whose buffers tell it."""
         rank = len(self.dimensions)

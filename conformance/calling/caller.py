@@ -6,11 +6,12 @@ from contextlib import nullcontext
 
 import torch
 
+from bitparity.conformance.calling.batches import as_rows, batch_and_seq, in_batches
 from bitparity.conformance.calling.frameworks import (
     FRAMEWORKS,
     any_tensor,
-    array_from,
     as_integers,
+    output_from,
     tensor_from,
 )
 from bitparity.conformance.calling.poison import GuardingMode
@@ -71,8 +72,22 @@ class Caller:
 
     def invoke(self, arguments: Sequence[Argument], inputs: Inputs) -> Tensors:
         """Calls the kernel and does not wait for it. Of `inputs`, only the shapes are read."""
+        contract = self.kernel.contract
+        buffers = self.buffers(inputs) if self.kernel.fills_outputs else {}
+        if not self.kernel.batched:
+            return self._invoke(arguments, buffers)
+        leading = batch_and_seq(contract, inputs)
+        given = [
+            each if isinstance(each, tuple) else in_batches(each, name, contract, leading)
+            for name, each in contract.by_name(arguments).items()
+        ]
+        buffers = {
+            name: in_batches(each, name, contract, leading) for name, each in buffers.items()
+        }
+        return as_rows(self._invoke(given, buffers), leading)
+
+    def _invoke(self, arguments: Sequence[Argument], buffers: Tensors) -> Tensors:
         kernel = self.kernel
-        buffers = self.buffers(inputs) if kernel.fills_outputs else {}
         with (
             torch.cuda.device(self.device) if self.on_gpu else nullcontext(),
             self.framework.scope(),
@@ -87,7 +102,7 @@ class Caller:
         if self.on_gpu:
             # Waiting for every stream leaves a wrong one to the `streams` check alone.
             torch.cuda.synchronize(self.device)
-        return {name: array_from(tensor) for name, tensor in outputs.items()}
+        return {name: output_from(tensor) for name, tensor in outputs.items()}
 
     def plainly(self, inputs: Inputs) -> dict[str, Array]:
         arguments = self.arguments(inputs)

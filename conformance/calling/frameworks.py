@@ -58,6 +58,19 @@ def array_from(tensor: torch.Tensor) -> Array:
     return integers.view(_numpy_dtype(tensor.dtype)).copy()
 
 
+def output_from(tensor: torch.Tensor) -> Array:
+    """A copy with the same strides, since those of a view tell where its elements lie."""
+    array = array_from(tensor)
+    if tensor.is_contiguous():
+        return array
+    reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    strides = [step * array.itemsize for step in tensor.stride()]
+    memory = np.zeros(reach + 1, array.dtype)
+    view: Array = np.ndarray(array.shape, array.dtype, memory.view(np.uint8), strides=strides)
+    view[...] = array
+    return view
+
+
 def any_tensor(value: object) -> torch.Tensor:
     """What a kernel of any framework returned, sharing its memory where that is possible."""
     if isinstance(value, torch.Tensor):

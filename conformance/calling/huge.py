@@ -71,8 +71,13 @@ def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     for name, output in outputs.items():
         if shape := small[name].buffer_shape:
             axis = contract.stacked_along.get(name) or 0
-            flat = as_integers(output).reshape(-1)[: count * math.prod(shape)]
-            copies[name] = flat.view(*shape[:axis], count, *shape[axis:]).movedim(axis, 0)
+            if output.ndim == len(small[name].shape) > 1 and not output.is_contiguous():
+                # A view is judged by its strides, so each copy must keep them.
+                split = torch.unflatten(as_integers(output), axis, (count, -1))
+            else:
+                flat = as_integers(output).reshape(-1)[: count * math.prod(shape)]
+                split = flat.view(*shape[:axis], count, *shape[axis:])
+            copies[name] = split.movedim(axis, 0)
             chosen = chosen or _first_unlike_copy_0(copies[name])
     one = {
         name: copies[name][chosen].view(t.dtype) if name in copies else t

@@ -112,6 +112,11 @@ class Contract(ABC):
         return {}
 
     @property
+    def rows_are_tokens(self) -> bool:
+        """Whether [batch, seq] may stand for the rows of its arguments and outputs."""
+        return False
+
+    @property
     def may_refuse(self) -> bool:
         """Whether `refuses` holds for some inputs, so that a kernel must look at its results."""
         return False
@@ -226,6 +231,15 @@ class Contract(ABC):
     def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
         """Compare what a kernel returned, padding included."""
         storage = self.storage(inputs)
+        if not any(storage[name].reads_two_ways(array) for name, array in returned.items()):
+            return self._judge_stored(inputs, storage, returned)
+        readings = returned, {name: array.copy() for name, array in returned.items()}
+        verdicts = (self._judge_stored(inputs, storage, each) for each in readings)
+        return min(verdicts, key=lambda verdict: sum(each.mismatches for each in verdict))
+
+    def _judge_stored(
+        self, inputs: Inputs, storage: Mapping[str, Storage], returned: Outputs
+    ) -> list[Comparison]:
         read = {name: storage[name].read(name, array) for name, array in returned.items()}
         paddings = [padding for _, found in read.values() for padding in found]
         return self.compare(inputs, {name: codes for name, (codes, _) in read.items()}) + paddings

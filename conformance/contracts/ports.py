@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bitparity.conformance.acceptance import Comparison, exact
-from bitparity.reference.arrays import Array, DType, Shape
+from bitparity.reference.arrays import Array, DType, Shape, bits_of
+from bitparity.reference.casts import decode
 from bitparity.reference.formats import Format, get_format
 from bitparity.reference.layout_record import Layout
 from bitparity.reference.packing import codes_from, pack, spare_bits, unpack_with_padding
@@ -35,6 +36,7 @@ class Storage:
     """One output of one call: codes of `format` in a logical `shape`, placed by `layout`.
 
     An output `of_values` is returned as floats; any other as integers or in the format's dtype.
+    The scales of an empty input are empty, but the signature may have `shown` a shape that is not.
     """
 
     format: Format
@@ -42,10 +44,12 @@ class Storage:
     layout: Layout | None = None
     padding: str = "zero"
     of_values: bool = False
+    shown: Shape | None = None
 
     @cached_property
     def buffer_shape(self) -> Shape:
-        return self.layout.buffer_shape(self.shape) if self.layout else self.shape
+        shape = self.shown or self.shape
+        return self.layout.buffer_shape(shape) if self.layout else shape
 
     @cached_property
     def dtype(self) -> DType:
@@ -56,13 +60,22 @@ class Storage:
         return self.format.code_dtype
 
     def write(self, codes: Array) -> Array:
+        if self.shown:
+            return np.zeros(self.buffer_shape, self.dtype)
         return (pack(codes, self.layout) if self.layout else codes).view(self.dtype)
 
     def read(self, name: str, returned: Array) -> tuple[Array, list[Comparison]]:
         """The logical codes, and the verdict on any padding."""
+        if self.shown:
+            own = replace(self, shape=self.shown if returned.size else self.shape, shown=None)
+            own.read(name, returned)
+            return np.zeros(self.shape, self.format.code_dtype), []
+        if self.format.kind == "exponent" and returned.dtype == np.float32:
+            return self._read_powers_of_two(name, returned)
+        returned = self._behind_view(name, returned)
         self._check(name, returned)
         size = math.prod(self.buffer_shape)
-        buffer, layout = returned.reshape(-1)[:size], self.layout
+        buffer, layout = np.ascontiguousarray(returned).reshape(-1)[:size], self.layout
         if layout is None or layout.bits is None:
             buffer = buffer.view(self.format.code_dtype)
         if layout is None:
@@ -93,6 +106,56 @@ class Storage:
             )
         return codes, paddings
 
+    def _read_powers_of_two(self, name: str, returned: Array) -> tuple[Array, list[Comparison]]:
+        """E8M0 scales held as float32, whose exponent field is their code."""
+        if self.layout and self.layout.bits:
+            raise WrongSignature(f"{name} has dtype float32, not {self.dtype}")
+        as_floats = replace(self, format=get_format("fp32"), of_values=True)
+        bits, paddings = as_floats.read(name, returned)
+        codes = (bits >> 23).astype(self.format.code_dtype)
+        powers = bits_of(decode(codes, self.format))
+        wrong = (bits != powers) & (codes != self.format.nan_code)
+        return codes, [
+            Comparison(f"bits of {name}", as_floats.format, powers, bits, wrong),
+            *paddings,
+        ]
+
+    def _strides_due(self, returned: Array) -> Shape | None:
+        """Those of the layout's [rows, columns] view, if `returned` has that view's shape."""
+        view = self.layout.view_of(self.shape) if self.layout and returned.size else None
+        return view[1] if view and returned.shape == view[0] else None
+
+    def _may_be_buffer(self, returned: Array) -> bool:
+        """One that was made by transposing has a view's shape only if it is square."""
+        if len(self.buffer_shape) > 1:
+            return returned.shape == self.buffer_shape
+        return returned.flags.c_contiguous or returned.shape[-2] == returned.shape[-1]
+
+    def reads_two_ways(self, returned: Array) -> bool:
+        strides = self._strides_due(returned)
+        if strides is None or returned.flags.c_contiguous:
+            return False
+        return _has_strides(returned, strides) and self._may_be_buffer(returned)
+
+    def _behind_view(self, name: str, returned: Array) -> Array:
+        """The buffer, if `returned` is a view of it. Padding that a view hides is not judged."""
+        if self.layout is None or (strides := self._strides_due(returned)) is None:
+            return returned
+        if _has_strides(returned, strides):
+            buffer = np.zeros(self.buffer_shape, returned.dtype)
+            steps = [step * buffer.itemsize for step in strides]
+            np.ndarray(returned.shape, buffer.dtype, buffer.view("u1"), strides=steps)[...] = (
+                returned
+            )
+            return buffer
+        if self._may_be_buffer(returned):
+            return returned
+        own = tuple(step // returned.itemsize for step in returned.strides)
+        raise WrongSignature(
+            f"{name} has shape {list(returned.shape)} and strides {own}, but in "
+            f"{self.layout.name} that shape has strides {strides}"
+        )
+
     def _check(self, name: str, returned: Array) -> None:
         as_bytes = returned.dtype.kind in "iu" and returned.itemsize == self.dtype.itemsize
         as_format = returned.dtype == self.format.dtype and returned.itemsize == self.dtype.itemsize
@@ -106,3 +169,8 @@ class Storage:
         squeezes = [n for n in returned.shape if n != 1] == [n for n in wanted if n != 1]
         if not (squeezes or (is_flat and returned.size >= size) or returned.size == size == 0):
             raise WrongSignature(f"{name} has shape {list(returned.shape)}, not {list(wanted)}")
+
+
+def _has_strides(array: Array, strides: Shape) -> bool:
+    steps = zip(array.shape, array.strides, strides, strict=True)
+    return all(size == 1 or own == step * array.itemsize for size, own, step in steps)

@@ -157,6 +157,9 @@ class Verification:
             if not path.is_file():
                 raise ValueError(f"{path.name} is missing")
             size, wanted = path.stat().st_size, int(np.prod(shape)) * dtype.itemsize
+            if size == 0 and 0 in storage[name].shape:
+                # Earlier exports asked for no scales of an empty input.
+                shape, wanted = (0,), 0
             if size != wanted:
                 raise ValueError(f"{path.name} has {size:,} bytes, not {wanted:,}")
             raw[name] = np.frombuffer(path.read_bytes(), dtype).reshape(shape)
