@@ -128,6 +128,11 @@ class BlockScaled(Contract):
         )
 
     @property
+    def rows_are_tokens(self) -> bool:
+        along_rows = self.recipe.axis == -1 and not isinstance(self.recipe.block, tuple)
+        return along_rows and self.code_layout.keeps_rows and not self.experts
+
+    @property
     def stacks(self) -> bool:
         layouts_stack = self.code_layout.rows_lead and self.scale_layout.rows_lead
         return self.experts or (self.rows_are_independent and layouts_stack)
@@ -174,6 +179,9 @@ class BlockScaled(Contract):
     def stored(self, shape: Shape) -> dict[str, Storage]:
         recipe = self.recipe
         grid = Blocking.of(recipe, shape).grid
+        # Where a block spans an axis, the signature shows one scale along it, even if it is empty.
+        spanned = {"tensor": (-2, -1), "axis": (recipe.axis,)}.get(str(recipe.block), ())
+        shown = tuple(1 if axis - len(grid) in spanned else n for axis, n in enumerate(grid))
         per_block = {} if recipe.static else {"scales": recipe.scale_type}
         if recipe.zero_point_format:
             per_block["zero_points"] = get_format(recipe.zero_point_format)
@@ -181,7 +189,12 @@ class BlockScaled(Contract):
             "codes": Storage(recipe.element_type, shape, self.code_layout, self.padding),
             **{
                 name: Storage(
-                    format, grid, self.scale_layout, self.padding, of_values=format.bits > 8
+                    format,
+                    grid,
+                    self.scale_layout,
+                    self.padding,
+                    of_values=format.bits > 8,
+                    shown=None if shown == grid else shown,
                 )
                 for name, format in per_block.items()
             },

@@ -6,7 +6,7 @@ from typing import Any
 
 from bitparity.conformance.contracts.base import Contract
 from bitparity.conformance.contracts.cast import Cast
-from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
+from bitparity.conformance.contracts.containers import DequantizeBlocks, PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.decode import Decode
 from bitparity.conformance.contracts.dequantize import Dequantize
 from bitparity.conformance.contracts.fused.table import OPERATIONS, fused_contract, fused_fields
@@ -40,9 +40,10 @@ def _cast_formats() -> list[str]:
     return [name for name in FORMATS if name != "fp32"]
 
 
-def _layout_family(
-    of_arrays: type[Pack | Unpack],
-    of_blocks: type[PackBlocks | UnpackBlocks],
+def _with_containers(
+    of_arrays: type[Pack | Unpack | Dequantize],
+    subjects: Mapping[str, object],
+    of_blocks: type[PackBlocks | UnpackBlocks | DequantizeBlocks],
     containers: list[str],
 ) -> Family:
     def fields(subject: str, options: Options) -> dict[str, Any]:
@@ -51,7 +52,7 @@ def _layout_family(
     def make(**fields: Any) -> Contract:
         return of_blocks(**fields) if "container" in fields else of_arrays(**fields)
 
-    return Family(make, fields, lambda: [*LAYOUTS, *containers])
+    return Family(make, fields, lambda: [*subjects, *containers])
 
 
 _GEMMS: dict[str, type[ScaledGemm | WeightOnlyGemm | BlockScaledGemm]] = {
@@ -74,12 +75,12 @@ FAMILIES = {
     "decode": Family(Decode, Decode.fields_from, _cast_formats),
     "fused": Family(fused_contract, fused_fields, OPERATIONS.keys),
     "quantize": Family(Quantize, Quantize.fields_from, RECIPES.keys),
-    "dequantize": Family(Dequantize, Dequantize.fields_from, RECIPES.keys),
+    "dequantize": _with_containers(Dequantize, RECIPES, DequantizeBlocks, list(CONTAINERS)),
     "scale": Family(scale_contract, scale_fields, SCALE_RULES.keys),
-    "pack": _layout_family(
-        Pack, PackBlocks, [n for n, c in CONTAINERS.items() if not c.decode_only]
+    "pack": _with_containers(
+        Pack, LAYOUTS, PackBlocks, [n for n, c in CONTAINERS.items() if not c.decode_only]
     ),
-    "unpack": _layout_family(Unpack, UnpackBlocks, list(CONTAINERS)),
+    "unpack": _with_containers(Unpack, LAYOUTS, UnpackBlocks, list(CONTAINERS)),
     "gemm": Family(
         _gemm,
         lambda subject, options: _GEMMS[subject].fields_from(subject, options),

@@ -1,6 +1,7 @@
-"""`pack/<layout>` and `unpack/<layout>` for layouts that hold codes and scales together."""
+"""`pack/`, `unpack/` and `dequantize/<layout>` for layouts that hold codes and scales together."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,15 +9,18 @@ import numpy as np
 
 from bitparity.conformance.acceptance import Comparison, exact
 from bitparity.conformance.contracts import wording
-from bitparity.conformance.contracts.base import Contract, Outputs, Section
+from bitparity.conformance.contracts.base import EDGE_CHECKS, Contract, Outputs, Section
+from bitparity.conformance.contracts.decode import narrowed_codes, narrowing_text
 from bitparity.conformance.contracts.options import Options
-from bitparity.conformance.contracts.ports import Port, Storage
-from bitparity.conformance.inputs.plan import Inputs, scrambled
+from bitparity.conformance.contracts.ports import Port, Storage, WrongSignature
+from bitparity.conformance.inputs.codes import LABELS, codes_for
+from bitparity.conformance.inputs.plan import Case, Inputs, Plan, repeated, scrambled, thinned
 from bitparity.reference.arrays import Array, Shape
 from bitparity.reference.container_packing import quantized_from, read_parts, write_parts
 from bitparity.reference.container_record import Container
 from bitparity.reference.containers import CONTAINERS
 from bitparity.reference.formats import Format, get_format
+from bitparity.reference.quantized import dequantize
 
 _TOP_FLOAT16_EXPONENT_BIT = 0x4000
 
@@ -163,3 +167,60 @@ class UnpackBlocks(_MovesBlocks):
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         q = quantized_from(inputs, self.container)
         return {name: getattr(q, name).view(f.code_dtype) for name, f in self.formats.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DequantizeBlocks(_MovesBlocks):
+    out_dtype: str
+
+    @staticmethod
+    def fields_from(subject: str, options: Options) -> dict[str, Any]:
+        return _MovesBlocks.fields_from(subject, options) | {"out_dtype": options.out_dtype()}
+
+    @property
+    def value_checks(self) -> tuple[str, ...]:
+        return EDGE_CHECKS
+
+    @property
+    def input_ports(self) -> tuple[Port, ...]:
+        return (self.buffer_port,)
+
+    @property
+    def output_ports(self) -> tuple[Port, ...]:
+        return (Port("values", f"{self.out_dtype} [{self._leading}, cols]"),)
+
+    def explain(self) -> list[Section]:
+        layout, (heading, edges), *origin = super().explain()
+        return [layout, (heading, [*edges, narrowing_text(self.out_dtype)]), *origin]
+
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
+        """Random codes under each kind of scale. A block's two floats run in opposite orders."""
+        inputs = self.ordinary(plan.plain_shape(), plan.dtype)
+        floats = [part for part in self.container.parts[1:] if part.format.kind != "integer"]
+        for direction, part in zip((1, -1), floats, strict=False):
+            shape = inputs[part.name].shape
+            chosen = thinned(codes_for(check, part.format, plan), math.prod(shape))
+            inputs[part.name] = repeated(chosen[::direction], shape)
+        yield Case(f"scales: {LABELS[check]}", inputs)
+
+    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
+        return (write_parts(inputs, self.container),)
+
+    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
+        container, buffer = self.container, np.asarray(arguments[0])
+        self.require_rank("buffer", buffer.shape)
+        blocks, spare = divmod(buffer.shape[-1], container.block_bytes)
+        if spare or buffer.dtype.kind not in "iu" or buffer.itemsize > 1:
+            raise WrongSignature(
+                f"buffer is {buffer.dtype} {list(buffer.shape)}, not rows of whole blocks of "
+                f"{container.block_bytes} bytes"
+            )
+        return read_parts(buffer, container, (*buffer.shape[:-1], blocks * container.block))
+
+    def storage(self, inputs: Inputs) -> dict[str, Storage]:
+        format = get_format(self.out_dtype)
+        return {"values": Storage(format, inputs["codes"].shape, of_values=True)}
+
+    def expected(self, inputs: Inputs) -> dict[str, Array]:
+        values = dequantize(quantized_from(inputs, self.container))
+        return {"values": narrowed_codes(values, self.out_dtype)}

@@ -40,6 +40,10 @@ class Dequantize(BlockScaled):
         return BlockScaled.fields_from(subject, options) | {"out_dtype": options.out_dtype()}
 
     @property
+    def rows_are_tokens(self) -> bool:
+        return super().rows_are_tokens and self.scale_layout.keeps_rows
+
+    @property
     def input_ports(self) -> tuple[Port, ...]:
         name = self.recipe.decoder_argument
         return (*self.stored_ports(), *([self.tensor_wide_port(name)] if name else []))

@@ -323,11 +323,14 @@ class Quantize(BlockScaled):
         return super().judge(inputs, self.widened(inputs, returned))
 
     def widened(self, inputs: Inputs, returned: Outputs) -> Outputs:
-        """A library that computes its scales in x's dtype may also return them in it."""
+        """Scales that were computed in x's dtype may come in it, and whole zero points as int32."""
         dtype, scales = inputs["x"].dtype, returned.get("scales")
         narrows = self.recipe.scale_format == "fp32" and "narrow" in self.recipe.quantizer_names
         if narrows and scales is not None and scales.dtype == dtype:
             returned = {**returned, "scales": scales.astype(np.float32)}
+        points = returned.get("zero_points")
+        if self.recipe.zero_point_format == "fp32" and points is not None and points.dtype == "i4":
+            returned = {**returned, "zero_points": points.astype(np.float32)}
         return returned
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:

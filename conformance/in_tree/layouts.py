@@ -1,12 +1,15 @@
 """The in-tree kernels of the layouts' contracts."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from bitparity import device
 from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
+from bitparity.conformance.contracts.containers import DequantizeBlocks, PackBlocks, UnpackBlocks
 from bitparity.conformance.contracts.gptq import GptqCheckpoint
 from bitparity.conformance.contracts.packing import Pack, Unpack
 from bitparity.device import gptq
@@ -28,7 +31,7 @@ LAYOUT_OPTIONS: list[tuple[str, dict[str, Any]]] = [
 def quick_layout_declarations(contract: Contract) -> dict[str, Any]:
     """One kernel serves the long tail of layouts, and only shapes tell them apart. So a quick run
     leaves the other checks to `LAYOUT_OPTIONS`."""
-    is_general = isinstance(contract, PackBlocks | UnpackBlocks) or (
+    is_general = isinstance(contract, PackBlocks | UnpackBlocks | DequantizeBlocks) or (
         isinstance(contract, Pack | Unpack) and not is_tuned(contract.layout)
     )
     if is_general and not contract.options:
@@ -46,8 +49,27 @@ def layout_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | N
             return lambda *parts: pack_blocks(parts, container, sources=sources)
         case UnpackBlocks(container=container):
             return lambda buffer, shape: unpack_blocks(buffer, container, shape, sources=sources)
+        case DequantizeBlocks():
+            return partial(_dequantize_blocks, contract, sources)
         case GptqCheckpoint(bits=bits, version=version):
             return lambda *tensors: gptq.dequantize(
                 *tensors, bits=bits, version=version, sources=sources
             )
     return None
+
+
+def _dequantize_blocks(
+    contract: DequantizeBlocks, sources: Path, buffer: torch.Tensor
+) -> torch.Tensor:
+    container = contract.container
+    shape = (*buffer.shape[:-1], buffer.shape[-1] // container.block_bytes * container.block)
+    codes, scales, *zero_points = unpack_blocks(buffer, container, shape, sources=sources)
+    return device.dequantize(
+        codes,
+        scales,
+        container.recipe,
+        zero_points=zero_points[0] if zero_points else None,
+        code_layout="row_major",
+        out_dtype=getattr(torch, contract.out_dtype),
+        sources=sources,
+    )

@@ -21,6 +21,9 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
             partial(_quantize, name)
         )
         yield implements(f"dequantize/{name}.gguf", **keywords)(partial(_dequantize, name))
+    for name in (*_TYPES, "q4_k", "q6_k"):
+        claim = implements(f"dequantize/gguf.{name}", name="gguf", framework="numpy")
+        yield claim(partial(gguf.dequantize, qtype=gguf.GGMLQuantizationType[name.upper()]))
 
 
 def _quantize(name: str, x: Array) -> list[Array]:

@@ -78,6 +78,10 @@ class Fused(Contract):
         return self.batch_invariant
 
     @property
+    def rows_are_tokens(self) -> bool:
+        return all(each.extent != "transposed" for each in self.gives)
+
+    @property
     def stacked_along(self) -> Mapping[str, int | None]:
         return {each.name: _STACKED_ALONG[each.extent] for each in (*self.takes, *self.gives)}
 

@@ -92,6 +92,10 @@ class Quantizing(Fused):
         return replace(reach, whole_rows=reach.whole_rows or isinstance(self.step, Normalise))
 
     @property
+    def rows_are_tokens(self) -> bool:
+        return self.quantizer.rows_are_tokens
+
+    @property
     def stacks(self) -> bool:
         return self.quantizer.stacks
 
