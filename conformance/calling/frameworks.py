@@ -3,6 +3,7 @@
 Every argument is first a torch tensor, so that views, guard bands and streams are built once.
 """
 
+import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -117,6 +118,17 @@ def _cupy_on_torch_stream() -> AbstractContextManager[Any]:
     return stream
 
 
+def _always_compiled() -> AbstractContextManager[Any]:
+    """Our shapes and views use up torch.compile's 8 variants, after which it would run eagerly."""
+    if "torch._dynamo" not in sys.modules:
+        return nullcontext()
+    config = torch._dynamo.config
+    scope: AbstractContextManager[Any] = config.patch(
+        recompile_limit=max(config.recompile_limit, config.accumulated_recompile_limit)
+    )
+    return scope
+
+
 @dataclass(frozen=True)
 class Framework:
     """`sees_memory` is false if the kernel gets copies, and so never meets our views or streams."""
@@ -134,7 +146,7 @@ class Framework:
 
 
 FRAMEWORKS = {
-    "torch": Framework("torch", lambda tensor: tensor),
+    "torch": Framework("torch", lambda tensor: tensor, scope=_always_compiled),
     "numpy": Framework("numpy", array_view, scope=lambda: np.errstate(all="ignore")),
     "jax": Framework("jax", _to_jax, sees_memory=False),
     "cupy": Framework("cupy", _to_cupy, scope=_cupy_on_torch_stream),
