@@ -14,6 +14,10 @@ from bitparity.reports.record import (
 )
 from bitparity.reports.text import describe, printable, share_text, title
 
+# How the note on a kernel's way begins.
+WAY = "Its way"
+_WAYS_SHOWN = 6
+
 
 def verdict(results: Sequence[Result], complete: bool = True) -> str:
     if any(result.failed for result in results):
@@ -109,6 +113,14 @@ def not_run(record: Record) -> list[str]:
     return lines
 
 
+def ways(results: Sequence[Result]) -> list[str]:
+    """How each kernel evaluates a recipe that is nobody's. Many are left to the report."""
+    passed = (result for result in results if result.status == "pass")
+    lines = (f"{r.kernel_id}: {note}" for r in passed for note in r.notes if note.startswith(WAY))
+    found = list(dict.fromkeys(lines))
+    return found if len(found) <= _WAYS_SHOWN else []
+
+
 def untested(record: Record) -> list[str]:
     """Everything that the verdict does not cover."""
     results = record.results
@@ -138,6 +150,7 @@ def summarize(
         for result in results
         if result.status in ("xpass", "unsupported")
     ]
+    remarks += ways(results)
     if len(remarks) > most:
         remarks[most:] = [f"... and {len(remarks) - most} more."]
     remarks += [f"Not tested: {line}" for line in skipped(results)]

@@ -7,8 +7,7 @@ from bitparity.conformance.contracts.ways import Fit, ordinary_part
 from bitparity.reference.formulas import substituted
 from bitparity.reference.recipe_record import NAN_RESULTS, Recipe, Ways
 from bitparity.reference.recipes import RECIPES
-
-WAY = "Its way"
+from bitparity.reports.summary import WAY
 
 
 def way_note(found: Fit, decisive: bool) -> str:

@@ -32,7 +32,7 @@ OF_VALUES = ["values", "boundaries", "tiny", "nonfinite"]
 def test_torch(kernel, family, way):
     verdict = check(kernel, f"quantize/{family}", dtypes=["bfloat16", "float32"], device=DEVICE)
     assert verdict.passed, verdict
-    assert way in verdict.results[0].notes[0]
+    assert way in str(verdict)
 
 
 def test_a_kernel_that_computes_its_tensor_scale():
@@ -51,6 +51,19 @@ def test_compiled_torch(kernel, family):
     only = OF_VALUES if DEVICE == "cpu" else None
     verdict = check(torch.compile(kernel), f"quantize/{family}", only=only, **declared)
     assert verdict.passed, verdict
+
+
+def test_a_compiled_kernel_never_falls_back_on_eager_torch():
+    eager_calls = []
+
+    def kernel(x):
+        if not torch.compiler.is_compiling():
+            eager_calls.append(x.shape)
+        return ordinary.per_group_fp8(x)
+
+    compiled = torch.compile(kernel, backend="eager", dynamic=False)
+    assert check(compiled, "quantize/fp8_1x128", dtypes=["bfloat16"], only="shapes").passed
+    assert eager_calls == []
 
 
 def test_triton(tmp_path):
