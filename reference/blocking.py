@@ -38,7 +38,8 @@ class Blocking:
             if size % extent and not recipe.ragged:
                 raise InputError(
                     f"{argument} has shape {shape}: {size} along axis {axis} is no multiple of "
-                    f"{recipe.name}'s block of {extent}; pad it to {size + -size % extent}."
+                    f"{recipe.name}'s block of {extent}; pad it to {size + -size % extent}, "
+                    "or take the recipe with ragged=True."
                 )
         return _kept(shape, tuple(cell))
 

@@ -17,6 +17,7 @@ from bitparity.reference.quantizer import computed_tensor_scale
 from bitparity.reference.recipe_record import Recipe
 
 _BLOCKS, _ELEMENTS = 256, 64
+_DECIDING = 3
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -38,7 +39,7 @@ class Call:
 class Sample:
     """Each block is an expert of one row, so that it can have its own tensor-wide scale.
 
-    Its first elements decide its amax. A sample of whole tensors has only `tensor_scale`.
+    Its first `_DECIDING` elements give its amax. A sample of whole tensors has only `tensor_scale`.
     """
 
     values: Interval
@@ -143,9 +144,6 @@ class Sample:
             for name, keys in keyed.items()
             if name in self.actual
         )
-
-
-_DECIDING = 3
 
 
 def _deciding_places(values: Interval) -> Array:

@@ -60,14 +60,14 @@ class Quantize(BlockScaled):
         fields = BlockScaled.fields_from(subject, options)
         recipe = fields["recipe"]
         if recipe.ways:
-            if recipe.rounding == "stochastic":
+            family = counted_from_the_end(recipe)
+            fields["leeway"] = Leeway(family, family)
+        if recipe.rounding == "stochastic":
+            if recipe.ways:
                 raise InputError(
                     f"rounding is 'stochastic', but the way of a {subject} kernel is read from "
                     "its ties; choose a library's recipe."
                 )
-            family = counted_from_the_end(recipe)
-            fields["leeway"] = Leeway(family, family)
-        if recipe.rounding == "stochastic":
             fields["own_bits"] = options.choice("random_bits", "given", ("given", "own")) == "own"
         if recipe.tensor_scale and not recipe.static:
             fields["computed"] = (
@@ -164,11 +164,11 @@ class Quantize(BlockScaled):
             if recipe.exact
             else "Each operation is float32, in the order written."
         )
+        has_nan = recipe.element_type.nan_code is not None
         edges = [
             wording.overflow_rule_text(recipe.element_type, recipe.overflow),
             f"NaN and inf: {NONFINITE_RULES[recipe.nonfinite]}.",
-            *[f"In the cast, {NAN_RESULTS[recipe.nan_becomes][0]}."]
-            * (recipe.nan_becomes != "nan"),
+            f"In the cast, {NAN_RESULTS[recipe.nan_becomes][0]}." if has_nan else "",
             "-0 keeps its sign." if recipe.negative_zero else "-0 is never written.",
         ]
         if recipe.amax_limit:
@@ -179,16 +179,15 @@ class Quantize(BlockScaled):
             "Codes are free under a NaN scale, and for a NaN that the format cannot hold.",
             *(f"Left open: {OPEN_CASES[case]}." for case in recipe.open_cases),
         ]
-        formulas = (
-            *(recipe.amax_formula, recipe.zero_point_rule or "0"),
-            *(recipe.factor, recipe.element_formula),
-        )
+        formulas = recipe.amax_formula, recipe.zero_point_rule or "0", recipe.factor
         return [
             ("Arithmetic", arithmetic),
             *([ways_section(recipe, recipe.ways, self.computed)] if recipe.ways else []),
             ("Edge rules", edges),
             ("Acceptance", acceptance),
-            *self.closing_sections(*formulas, "0" if named else recipe.scale_rule),
+            *self.closing_sections(
+                *formulas, recipe.element_formula, "0" if named else recipe.scale_rule
+            ),
         ]
 
     def _open_steps(self) -> list[str]:

@@ -11,7 +11,8 @@ from bitparity.reference.formulas import APPROXIMATE_FUNCTIONS, names_in, substi
 from bitparity.reference.recipe_record import NAN_RESULTS, Recipe, Ways
 
 # Floors that cannot be read off the outputs, since a tensor-wide scale hides them.
-USUAL_FLOORS = (1e-12, 1e-10, 1e-8, 2.0**-23, 1e-6, 1e-5, 1e-4)
+_USUAL_FLOORS = (1e-12, 1e-10, 1e-8, 2.0**-23, 1e-6, 1e-5, 1e-4)
+_LARGEST_TENSOR_FLOOR = 2.0**-9
 _ROUNDS = 8
 # Among the fixed fields of a kernel's remaining ways, which differ only in their arithmetic.
 _EDGES = "edges"
@@ -122,12 +123,12 @@ class _Narrowing:
 
     def _choose(self, vary: Vary, sample: Sample, output: str) -> bool:
         """The arithmetic of one step. False if none fits."""
-        varied = [[replace(way, **each) for each in vary(way, sample)] for way in self.candidates]
-        misses = {way: sample.misses(way, output) for ways in varied for way in ways}
+        varied = (replace(way, **each) for way in self.candidates for each in vary(way, sample))
+        misses = {way: sample.misses(way, output) for way in varied}
         exact = {way: count for way, count in misses.items() if _is_exact(way, output)}
         if self.decisive and exact:
-            fits = min(exact.values()) == 0
-            misses = exact if fits or min(misses.values()) or not sample.is_steady else misses
+            only_approximate_fits = min(misses.values()) == 0 < min(exact.values())
+            misses = misses if only_approximate_fits and sample.is_steady else exact
         self.candidates = _fewest(misses)
         return not min(misses.values())
 
@@ -205,7 +206,7 @@ def _floors(way: Recipe, sample: Sample) -> Changes:
         return
     scales, largest = sample.scales(way), _ways_of(way).largest_floor
     least, top = scales[scales > 0].min(initial=np.inf), way.element_type.max_value
-    floors = [("amax_min", floor) for floor in USUAL_FLOORS] if way.tensor_scale else []
+    floors = [("amax_min", floor) for floor in _USUAL_FLOORS] if way.tensor_scale else []
     if least <= np.float32(largest / top):
         floors.append(("scale_min", _plainest(float(least), float(np.spacing(least)) / 4)))
     if not way.tensor_scale and least < largest:
@@ -253,10 +254,10 @@ def _symmetric_limit(way: Recipe, sample: Sample) -> Changes:
 
 def _tensor_floors(way: Recipe, sample: Sample) -> Changes:
     rule = str(way.tensor_scale_rule)
-    for floor in USUAL_FLOORS:
+    for floor in _USUAL_FLOORS:
         floored = f"clamp(tensor_amax, {floor!r}, inf)"
         yield {"tensor_scale_rule": substituted(rule, "tensor_amax", floored)}
-        if way.tensor_scale == "decode_scale":
+        if way.tensor_scale == "decode_scale" and floor * way.full_range <= _LARGEST_TENSOR_FLOOR:
             yield {"tensor_scale_rule": f"clamp({rule}, {floor!r}, inf)"}
     # As TransformerEngine does, where no finite scale would be right.
     yield {"tensor_scale_rule": f"({rule}) if tensor_amax != inf else 1"}

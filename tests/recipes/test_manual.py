@@ -29,3 +29,10 @@ def test_its_examples_run():
         for example in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
             exec(example, {})
         assert "fp8_1x64.acme" in RECIPES
+
+
+def test_every_recipe_that_the_table_of_kernels_names_exists():
+    page = (Path(__file__).parents[2] / "docs" / "libraries.md").read_text()
+    named = set(re.findall(r"`((?:fp8|int8)_\w+\.[\w.@]+)`", page))
+    assert named
+    assert named <= set(RECIPES)
