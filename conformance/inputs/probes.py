@@ -115,7 +115,7 @@ def _under(maxima: Array, dtype: DType) -> Array:
 
 
 def _filled(blocks: Array, size: int) -> Array:
-    return blocks.take(range(size), axis=1, mode="wrap")
+    return np.tile(blocks, round_up(size, blocks.shape[1]) // blocks.shape[1])[:, :size]
 
 
 def _placed(label: str, blocks: Array, recipe: Recipe, plan: Plan, computed: bool) -> list[Probe]:
