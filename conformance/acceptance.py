@@ -16,7 +16,9 @@ class Comparison:
 
     `open` counts the elements with more than one accepted code. `ends` are the two ends of an
     interval. `counted` is the number of elements compared, if that is not all of them.
-    `notes` tell the user how it was judged.
+    `notes` tell the user how it was judged. `unjudged` marks the elements whose range would also
+    accept zero in place of an ordinary value. `by_found_model` is set if a GEMM was held to an
+    accumulation that it did not declare.
     """
 
     output: str
@@ -28,6 +30,8 @@ class Comparison:
     ends: tuple[Array, Array] | None = None
     counted: int | None = None
     notes: tuple[str, ...] = ()
+    unjudged: Array | None = None
+    by_found_model: bool = False
 
     @property
     def elements(self) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.checks.table import checks_for
+from bitparity.conformance.claims import claims_on
 from bitparity.conformance.engine import blank_result, run_check
 from bitparity.conformance.environment import machine_of
 from bitparity.conformance.inputs.tensors import stored_tensors
@@ -14,6 +15,7 @@ from bitparity.conformance.kernel import Kernel, check_names, make_kernel
 from bitparity.conformance.known import apply_known_failures, load_known_failures
 from bitparity.conformance.marker import KERNELS_ATTRIBUTE
 from bitparity.conformance.settings import Settings
+from bitparity.conformance.uncompared import fail_uncompared, may_go_uncompared
 from bitparity.reference.errors import InputError
 from bitparity.reports.record import Result, conforms
 from bitparity.reports.summary import summarize
@@ -62,18 +64,21 @@ def check(
     if settings.tensors is not None:
         stored_tensors(settings.tensors)
     results: list[Result] = []
+    excused: list[bool] = []
     for kernel in kernels:
         require_setup(kernel)
         machine = machine_of(kernel)
         for name in checks_for(kernel.contract):
             if chosen is not None and name not in chosen:
                 continue
-            if any(result.pin and result.pin.startswith("crash") for result in results):
+            excused.append(may_go_uncompared(kernel, name))
+            if any("crash#" in str(result.pin) for result in results):
                 reason = "the CUDA context is lost; `bitparity check` goes on in a new process"
                 results.append(blank_result(kernel, name, "skip", reason))
                 continue
             results.append(run_check(kernel, name, settings).result)
             apply_known_failures(results[-1], known, machine)
+    fail_uncompared(zip(results, excused, strict=True))
     return Verdict(results)
 
 
@@ -81,28 +86,22 @@ def kernels_of(
     function: Callable[..., Any], contract: str | None, keywords: dict[str, Any]
 ) -> list[Kernel]:
     """What the function claims, narrowed to `contract` and amended by `keywords`."""
-    claims: list[Kernel] = [
-        k for k in getattr(function, KERNELS_ATTRIBUTE, ()) if k.function is function
-    ]
+    # A wrapper may well differ from what it wraps, so it takes over claims only if none is named.
+    carried = getattr(function, KERNELS_ATTRIBUTE, ())
+    claims = (
+        claims_on(function) if contract is None else [k for k in carried if k.function is function]
+    )
     matching = [claim for claim in claims if contract in (None, claim.contract.name)]
     if matching:
-        return [
-            make_kernel(
-                function,
-                claim.contract.name,
-                **{
-                    "name": claim.name,
-                    "device": claim.device,
-                    **claim.contract.options,
-                    **claim.declared,
-                    **keywords,
-                },
-            )
-            for claim in matching
-        ]
+        return [amended(claim, keywords) for claim in matching]
     if contract is None:
         name = getattr(function, "__name__", function)
         raise InputError(
             f"contract is missing, and {name} has no @implements; name one, such as 'cast/e4m3fn'."
         )
     return [make_kernel(function, contract, **keywords)]
+
+
+def amended(claim: Kernel, keywords: dict[str, Any]) -> Kernel:
+    own = {"name": claim.name, "device": claim.device, **claim.contract.options, **claim.declared}
+    return make_kernel(claim.function, claim.contract.name, **own | keywords)

@@ -1,12 +1,12 @@
 """Running one check on one kernel. Every kernel, ours or anybody's, goes through here."""
 
-import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from bitparity.conformance import saved
+from bitparity.conformance import pins, saved
 from bitparity.conformance.calling.caller import Misbehaviour
+from bitparity.conformance.calling.float_modes import default_float_mode
 from bitparity.conformance.calling.manners import PLAIN, Manner
 from bitparity.conformance.checks.table import CHECKS
 from bitparity.conformance.contracts.base import Outputs
@@ -23,7 +23,14 @@ from bitparity.conformance.shrinking import shrink
 from bitparity.reference.arrays import first_index
 from bitparity.reports.record import Cause, Failure, Result, Status
 
-_REFUSALS_SHOWN = 3
+AFTER_A_CRASH = "whatever would have followed a crash or a hang"
+
+_SHOWN = 3
+_WORST_FIRST = ("crash", "fail", "error")
+_SHRUNK_CAUSES = (
+    *("raises", "missing-refusal"),
+    *("out-of-bounds-write", "out-of-bounds-read", "input-modified"),
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,7 @@ def blank_result(kernel: Kernel, check: str, status: Status, reason: str = "") -
     )
 
 
+@default_float_mode()
 def run_check(
     kernel: Kernel,
     check: str,
@@ -65,11 +73,12 @@ def run_check(
     started = time.perf_counter()
     examination = Examination(kernel, settings, watch, can_call)
     try:
-        ended = _run(examination, procedure or CHECKS[check].run)
-        outcome = _conclude(examination, check, ended)
+        skipped = _run(examination, procedure or CHECKS[check].run)
+        outcome = _conclude(examination, check, skipped)
     except Ended as fatal:
         # The kernel took the context down while a failure was being shrunk or explained.
-        outcome = _ended(examination, check, fatal)
+        examination.report(fatal)
+        outcome = _conclude(examination, check, None, may_call=False)
     _add_counts(outcome.result, examination)
     outcome.result.seconds = round(time.perf_counter() - started, 4)
     return outcome
@@ -79,7 +88,16 @@ def judge_recorded(kernel: Kernel, case: Case, outputs: Outputs) -> Result:
     """The result for one call that has been made already, by a kernel that cannot be called."""
     kernel = replace(kernel, contract=kernel.contract.settled([(case, outputs)]))
     examination = Examination(kernel, Settings(), can_call=False)
-    examination.count(examination.judged(case, PLAIN, outputs))
+    observation = examination.judged(case, PLAIN, outputs)
+    if observation.unjudged:
+        # No other call can stand in, and as mismatches they get a place and a cause.
+        examination.notes.append(_unjudged_sentence(observation))
+        comparisons = [
+            each if each.unjudged is None else replace(each, wrong=each.wrong | each.unjudged)
+            for each in observation.comparisons
+        ]
+        observation = replace(observation, comparisons=comparisons)
+    examination.count(observation)
     result = _conclude(examination, "values", None).result
     _add_counts(result, examination)
     return result
@@ -91,66 +109,99 @@ def _add_counts(result: Result, examination: Examination) -> None:
     result.elements = sum(count.elements for count in result.outputs)
     result.mismatches = sum(count.mismatches for count in result.outputs)
     result.notes, result.inputs_digest = examination.notes, examination.inputs_digest
+    result.shapes = [list(shape) for shape in examination.shapes]
+    result.largest, result.left_out = examination.largest, examination.left_out
     if untested := [
         p.name for p in kernel.contract.output_ports if p.name not in kernel.output_names
     ]:
         result.notes.append(f"Not returned, so not tested: {', '.join(untested)}.")
 
 
-def _run(examination: Examination, procedure: Callable[[Examination], object]) -> Ended | None:
+def _run(examination: Examination, procedure: Callable[[Examination], object]) -> str | None:
+    """Returns the reason, if the check turns out not to apply."""
     try:
         examination.caller.check_arity()
         if examination.can_call:
             settle(examination)
         procedure(examination)
     except Ended as ended:
-        return ended
+        if ended.status == "skip":
+            return str(ended)
+        examination.report(ended)
     except WrongSignature as error:
-        return Ended("error", examination.kernel.wrong_signature(error))
+        examination.report(Ended("error", examination.kernel.wrong_signature(error)))
     except Misbehaviour as error:
-        return Ended("fail", str(error), cause=error.cause)
+        examination.report(Ended("fail", str(error), cause=error.cause))
     except Raised as error:
-        return Ended("error", f"It raises on an input that it took before: {error}")
+        reason = f"It raises on an input that it took before: {error}"
+        examination.report(Ended("error", reason, detail=error.kind))
+    except MemoryError:
+        examination.report(Ended("error", "This machine has too little memory for the check."))
+    for each in examination.unjudged_calls()[:1]:
+        reason = _unjudged_sentence(each)
+        examination.report(Ended("error", reason, each.case, each.manner, "unjudged", reason))
     return None
 
 
-def _conclude(examination: Examination, check: str, ended: Ended | None) -> Outcome:
+def _unjudged_sentence(observation: Observation) -> str:
+    return (
+        f"{observation.unjudged:,} outputs could not be judged: no known accumulation gives them, "
+        f"and the bound would also accept zero in their place. If they are right, declare how the "
+        f"kernel sums, or use `check`, which adds inputs whose sums are exact."
+    )
+
+
+def _conclude(
+    examination: Examination, check: str, skipped: str | None, may_call: bool = True
+) -> Outcome:
     kernel, refusals = examination.kernel, examination.refusals
-    if examination.failing and not (ended and ended.status in ("fail", "crash")):
-        outcome = _mismatch(examination, check)
-        if ended:
-            # Two things went wrong, so no known failure may cover the result by naming one.
-            outcome.result.reason = f"The check then stopped. {ended}"
-            outcome.result.pin = f"{outcome.result.pin}+{_digest(str(ended).encode())}"
-        return outcome
-    if ended:
-        return _ended(examination, check, ended)
+    incidents = sorted(examination.incidents, key=lambda each: _WORST_FIRST.index(each.status))
+    if examination.failing or incidents:
+        return _failed(examination, check, incidents, may_call)
+    if skipped:
+        return Outcome(blank_result(kernel, check, "skip", skipped))
     if refusals:
-        more = len(refusals) - _REFUSALS_SHOWN
-        reason = (
-            "It refuses "
-            + "; ".join(refusals[:_REFUSALS_SHOWN])
-            + (f"; and {more} more" if more > 0 else "")
-        )
-        return Outcome(blank_result(kernel, check, "unsupported", reason))
+        return Outcome(blank_result(kernel, check, "unsupported", f"It refuses {_few(refusals)}"))
     if not any(count.elements for count in examination.counts.values()):
         return Outcome(blank_result(kernel, check, "skip", "there was nothing to compare"))
     return Outcome(blank_result(kernel, check, "pass"))
 
 
-def _ended(examination: Examination, check: str, ended: Ended) -> Outcome:
+def _few(lines: Sequence[str]) -> str:
+    more = len(lines) - _SHOWN
+    return "; ".join(lines[:_SHOWN]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _failed(
+    examination: Examination, check: str, incidents: Sequence[Ended], may_call: bool
+) -> Outcome:
+    """One thing is shown in full. The pin names them all, so that none hides behind another."""
+    if any(each.status == "crash" for each in incidents):
+        may_call = False
+        examination.leave_out(AFTER_A_CRASH)
+    if examination.failing and may_call:
+        outcome, others = _mismatch(examination, check), incidents
+    else:
+        outcome, others = _incident(examination, check, incidents[0], may_call), incidents[1:]
+        if examination.failing:
+            outcome.result.pin = pins.of_unexplained(examination)
+    result = outcome.result
+    result.pin = "+".join(filter(None, [result.pin, *pins.of_incidents(incidents)]))
+    also = dict.fromkeys(str(each).partition("\n")[0].removesuffix(".") for each in others)
+    if shown := [line for line in also if line not in result.reason]:
+        result.reason = f"{result.reason}\nAlso: {_few(shown)}.".strip()
+    return outcome
+
+
+def _incident(examination: Examination, check: str, ended: Ended, may_call: bool) -> Outcome:
     misbehaved = ended.status == "fail"
     result = blank_result(
         examination.kernel, check, ended.status, "" if misbehaved and ended.case else str(ended)
     )
-    if result.failed:
-        result.pin = ended.cause or ended.status
-        if examination.failing:
-            result.pin += f"+{_digest_of_mismatches(examination)}"
     if ended.case is None:
         return Outcome(result)
     case = ended.case
-    if ended.cause in ("raises", "out-of-bounds-write", "input-modified", "missing-refusal"):
+    if may_call and ended.cause in _SHRUNK_CAUSES:
         inputs = _shrunk(examination, case, lambda i: _recurs(examination, ended, i))
         case = replace(case, inputs=inputs)
     result.failure = input_failure(case, ended.manner.name)
@@ -170,16 +221,16 @@ def _recurs(examination: Examination, ended: Ended, inputs: Inputs) -> bool:
     case = Case("a smaller input", inputs)
     try:
         examination.observe(case, ended.manner)
-    except Misbehaviour as error:
-        return error.cause == ended.cause and str(error) == str(ended)
     except Raised:
         ordinary = examination.ordinary(
             examination.contract.shape_of(case.inputs), examination.plan_for(case).dtype
         )
         return ended.cause == "raises" and not examination.raises(ordinary)
-    except WrongSignature:
+    except (WrongSignature, Misbehaviour):
         return False
-    return ended.cause == "missing-refusal" and examination.contract.refuses(inputs)
+    if ended.cause == "missing-refusal":
+        return examination.contract.refuses(inputs)
+    return str(ended) in map(str, examination.caller.misbehaviours)
 
 
 def _mismatch(examination: Examination, check: str) -> Outcome:
@@ -189,9 +240,8 @@ def _mismatch(examination: Examination, check: str) -> Outcome:
     result.failure = describe_mismatch(examination, smallest)
     result.failure.shrunk = smallest is not diagnosis.example
     result.failure.figures = illustrate(examination, diagnosis, smallest, result.failure.lines)
-    cause = result.failure.cause = diagnosis.cause
-    explained = cause.kind != "unexplained" and cause.explained == cause.examined
-    result.pin = cause.id if explained else _digest_of_mismatches(examination)
+    result.failure.cause = diagnosis.cause
+    result.pin = pins.of_mismatches(examination, diagnosis)
     if not examination.can_call:
         return Outcome(result)
     return _with_saved_input(examination.kernel, result, smallest.case, smallest.manner)
@@ -248,20 +298,3 @@ def describe_mismatch(examination: Examination, observation: Observation) -> Fai
 def _with_saved_input(kernel: Kernel, result: Result, case: Case, manner: Manner) -> Outcome:
     header = saved.header_for(kernel, result.check, case, manner.name)
     return Outcome(result, saved.dump(header, case.inputs))
-
-
-def _digest_of_mismatches(examination: Examination) -> str:
-    """Where the kernel was wrong and what it gave there."""
-    wrong = (
-        each.wrong.tobytes() + each.actual[each.wrong].tobytes()
-        for observation in examination.failing
-        for each in observation.comparisons
-    )
-    return _digest(*wrong)
-
-
-def _digest(*parts: bytes) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return f"bits-{digest.hexdigest()[:12]}"

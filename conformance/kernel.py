@@ -1,22 +1,27 @@
 """A kernel: any callable that claims a contract, with what it declares about itself."""
 
 import inspect
-import math
+import os
 import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bitparity.conformance.calling.float_modes import FloatMode, default_float_mode
 from bitparity.conformance.contracts.base import Contract, id_text
 from bitparity.conformance.contracts.catalogue import get_contract
 from bitparity.conformance.contracts.options import VALUE_DTYPES, dtype_name
-from bitparity.conformance.marker import KERNELS_ATTRIBUTE
+from bitparity.conformance.marker import CLAIMS_ATTRIBUTE, KERNELS_ATTRIBUTE
 from bitparity.reference.arrays import Shape
 from bitparity.reference.errors import InputError, flag, one_of, whole_number
 
 FRAMEWORKS = ("torch", "numpy", "jax", "cupy")
 _MOST_DECLARED_ELEMENTS = 1 << 30
+UNLIMITED = 1 << 40
+# Of host memory, at the peak of a call that passes.
+_BYTES_FOR_AN_ELEMENT = 32
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,12 +40,16 @@ class Kernel:
     declared: Mapping[str, Any] = field(default_factory=dict)
     # Why it cannot run on its device, if it cannot.
     unavailable: str = ""
+    float_mode: FloatMode = field(default_factory=FloatMode)
+    # Whether it meets the production sizes under some seeds only, as ours do on the host.
+    takes_turns: bool = False
 
     framework: str = "torch"
     fills_outputs: bool = False
     dtypes: tuple[str, ...] = VALUE_DTYPES
     outputs: tuple[str, ...] = ()
     multiple_of: tuple[int, ...] = (1, 1)
+    max_shape: tuple[int, ...] = ()
     shapes: tuple[Shape, ...] = ()
     batched: bool = False
     contiguous: bool = False
@@ -82,32 +91,59 @@ def _listed(argument: str, value: object) -> list[Any]:
     return items
 
 
-def _multiple_of(value: object, contract: Contract) -> tuple[int, ...]:
+def _for_each_size(
+    argument: str, value: object, contract: Contract, default: int, most: int
+) -> tuple[int, ...]:
+    """From one number for the last size, or one for each. None stands for `default`."""
     sizes = [
-        whole_number("multiple_of", size, 1, 1 << 14) for size in _listed("multiple_of", value)
+        default if size is None else whole_number(argument, size, 1, most)
+        for size in _listed(argument, value)
     ]
     names = list(contract.sizes)
     if len(sizes) not in (1, len(names)):
         raise InputError(
-            f"multiple_of is {value!r}; give the multiple of {names[-1]}, or ({', '.join(names)})."
+            f"{argument} is {value!r}; give that of {names[-1]}, or ({', '.join(names)})."
         )
-    return (*[1] * (len(names) - len(sizes)), *sizes)
+    return (*[default] * (len(names) - len(sizes)), *sizes)
+
+
+def _multiple_of(value: object, contract: Contract) -> tuple[int, ...]:
+    return _for_each_size("multiple_of", value, contract, 1, 1 << 14)
+
+
+def _max_shape(value: object, contract: Contract) -> tuple[int, ...]:
+    limits = _for_each_size("max_shape", value, contract, UNLIMITED, UNLIMITED)
+    if any(limit < unit for limit, unit in zip(limits, contract.sizes.values(), strict=True)):
+        least = " x ".join(map(str, contract.sizes.values()))
+        raise InputError(f"max_shape is {value!r}, and the smallest shape is {least}.")
+    return limits
 
 
 def _shapes(value: object, contract: Contract) -> tuple[Shape, ...]:
     shapes, units = [], contract.sizes
     for shape in _listed("shapes", value):
         sizes = tuple(whole_number("each size in shapes", n, 1) for n in _listed("shapes", shape))
-        experts, own = sizes[: contract.experts], sizes[contract.experts :]
+        own = sizes[contract.experts :]
         if len(own) != len(units) or any(n % m for n, m in zip(own, units.values(), strict=True)):
             raise InputError(
                 f"shapes holds {shape!r}; give a list of ({'experts, ' * contract.experts}"
                 f"{', '.join(units)}), in multiples of {' x '.join(map(str, units.values()))}."
             )
-        if math.prod((*experts, *sorted(own)[-2:])) > _MOST_DECLARED_ELEMENTS:
-            raise InputError(f"shapes holds {shape!r}; the limit is 2**30 elements.")
+        _require_room(shape, contract.elements_in(sizes))
         shapes.append(sizes)
     return tuple(shapes)
+
+
+def _require_room(shape: object, elements: int) -> None:
+    if elements > _MOST_DECLARED_ELEMENTS:
+        raise InputError(f"shapes holds {shape!r}; the limit is 2**30 elements.")
+    needed = elements * _BYTES_FOR_AN_ELEMENT
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > installed:
+        raise InputError(
+            f"shapes holds {shape!r}, which takes about {needed / 2**30:.1f} GiB to judge, and "
+            f"this machine has {installed / 2**30:.1f} GiB; give a smaller one."
+        )
 
 
 def _alignment(value: object, contract: Contract) -> int:
@@ -146,6 +182,7 @@ DECLARATIONS: dict[str, Callable[[Any, Contract], Any]] = {
         for name in _listed("outputs", value)
     ),
     "multiple_of": _multiple_of,
+    "max_shape": _max_shape,
     "shapes": _shapes,
     "alignment": _alignment,
     "batched": _batched,
@@ -171,7 +208,8 @@ def make_kernel(
         raise InputError(f"the kernel is {function!r}, which cannot be called; pass a function.")
     keywords = {**getattr(function, "__bitparity_declares__", {}), **keywords}
     options = {key: value for key, value in keywords.items() if key not in DECLARATIONS}
-    chosen = get_contract(contract, options, [*DECLARATIONS, "name", "device"])
+    with default_float_mode():
+        chosen = get_contract(contract, options, [*DECLARATIONS, "name", "device"])
     declared = {
         key: DECLARATIONS[key](value, chosen)
         for key, value in keywords.items()
@@ -230,6 +268,14 @@ def _origin(function: Callable[..., Any]) -> str:
     return f"{file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file}:{name}"
 
 
+def record_claim(kernel: Kernel) -> None:
+    """In the module that is being imported, since a loop or a decorator may take the name."""
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    module = next((frame.f_globals for frame in frames if frame.f_code.co_name == "<module>"), None)
+    if module is not None and module.get("__name__") != "__main__":
+        module.setdefault(CLAIMS_ATTRIBUTE, []).append(kernel)
+
+
 def implements(contract: str, **keywords: Any) -> Callable[[Function], Function]:
     """Declare that a function claims `contract`, so that pytest and `bitparity check` collect it.
 
@@ -249,6 +295,7 @@ def implements(contract: str, **keywords: Any) -> Callable[[Function], Function]
             raise InputError(
                 f"{function!r} takes no attributes; wrap it in a def or a lambda."
             ) from None
+        record_claim(kernel)
         return function
 
     return declare

@@ -159,14 +159,23 @@ def apply_known_failures(
             result.status = "xpass"
             result.reason = f"It now passes; remove the known failure: {named[0].reason}"
     elif result.failed and applying:
-        parts = set(str(result.pin).split("+"))
+        parts = str(result.pin).split("+")
         pins = [{part for pin in entry.pin for part in pin.split("+")} for entry in applying]
-        if parts <= set().union(*pins):
+        covering = [_covering(part, parts) for part in parts]
+        if all(names & set().union(*pins) for names in covering):
+            used = set().union(*covering)
             reasons = dict.fromkeys(
-                e.reason for e, pinned in zip(applying, pins, strict=True) if pinned & parts
+                e.reason for e, pinned in zip(applying, pins, strict=True) if pinned & used
             )
             result.status = "xfail"
             result.reason = " ".join(["Known failure:", *reasons, result.reason]).strip()
         else:
             pinned = ", ".join(sorted(set().union(*pins)))
             result.notes.append(f"This is not the known failure, which is pinned to {pinned}.")
+
+
+def _covering(part: str, parts: Sequence[str]) -> set[str]:
+    """The pins that cover a part: itself, and its bare cause unless another part shares that."""
+    cause = part.partition("#")[0]
+    is_alone = sum(other.partition("#")[0] == cause for other in parts) == 1
+    return {part, cause} if is_alone else {part}

@@ -4,14 +4,17 @@ import importlib
 import importlib.util
 import sys
 import traceback
+from copy import copy
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from bitparity.conformance.api import kernels_of
+from bitparity.conformance.api import amended, kernels_of
+from bitparity.conformance.calling.float_modes import FloatMode
+from bitparity.conformance.claims import claims_in
 from bitparity.conformance.kernel import Kernel
-from bitparity.conformance.marker import KERNELS_ATTRIBUTE
 from bitparity.conformance.raw_cuda import kernels_in_file
 from bitparity.conformance.watchdog import watched
 from bitparity.reference.errors import BitparityError, InputError, unknown_name
@@ -21,30 +24,30 @@ def load_kernels(spec: str, contract: str | None, keywords: dict[str, Any]) -> l
     place, name = _split(spec)
     if place.endswith(".cu"):
         return kernels_in_file(Path(place), name, contract, keywords)
-    if name:
-        return kernels_of(load_function(spec), contract, {"origin": spec, **keywords})
-    kernels = [
-        kernel
-        for attribute, value in vars(_module(place)).items()
-        if isinstance(claims := getattr(value, KERNELS_ATTRIBUTE, None), tuple)
-        if any(
-            claim.function is value and contract in (None, claim.contract.name) for claim in claims
-        )
-        for kernel in kernels_of(value, contract, {"origin": f"{place}:{attribute}", **keywords})
+    module, float_mode = _module(place)
+    claims = [
+        (found_as, claim)
+        for found_as, claim in claims_in(vars(module))
+        if contract in (None, claim.contract.name) and name in ("", found_as)
     ]
+    kernels = [
+        amended(claim, {"origin": f"{place}:{found_as}", **keywords}) for found_as, claim in claims
+    ]
+    if name and not kernels:
+        kernels = kernels_of(load_function(spec), contract, {"origin": spec, **keywords})
     if not kernels:
         raise InputError(
             f"{place} has no function with @implements{f' for {contract}' if contract else ''}; "
             f"decorate one, or give {place}:FUNCTION with --contract."
         )
-    return kernels
+    return [replace(kernel, float_mode=copy(float_mode)) for kernel in kernels]
 
 
 def load_function(spec: str) -> Any:
     place, name = _split(spec)
     if not name:
         raise InputError(f"{spec!r} names no function; write {place}:FUNCTION.")
-    found: Any = _module(place)
+    found: Any = _module(place)[0]
     for part in name.split("."):
         if not hasattr(found, part):
             callables = [key for key, value in vars(found).items() if callable(value)]
@@ -65,7 +68,8 @@ def _split(spec: str) -> tuple[str, str]:
 
 
 @cache
-def _module(place: str) -> ModuleType:
+def _module(place: str) -> tuple[ModuleType, FloatMode]:
+    """With the floating-point mode that importing it left, which is for its own kernels only."""
     path = Path(place)
     if place.endswith(".py") and not path.is_file():
         raise InputError(
@@ -75,9 +79,10 @@ def _module(place: str) -> ModuleType:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
     try:
-        with watched("importing", place):
-            is_file = place.endswith(".py")
-            return _run_file(path.absolute()) if is_file else importlib.import_module(place)
+        float_mode, is_file = FloatMode(), place.endswith(".py")
+        with watched("importing", place), float_mode.applied():
+            module = _run_file(path.absolute()) if is_file else importlib.import_module(place)
+        return module, float_mode
     except (BitparityError, KeyboardInterrupt):
         raise
     except BaseException as error:

@@ -9,6 +9,7 @@ import torch
 
 from bitparity.conformance.calling.batches import as_rows
 from bitparity.conformance.calling.caller import name_outputs
+from bitparity.conformance.calling.float_modes import default_float_mode
 from bitparity.conformance.calling.frameworks import any_tensor, array_from, output_from
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.engine import judge_recorded
@@ -18,6 +19,7 @@ from bitparity.reference.errors import InputError
 from bitparity.reports.text import describe
 
 
+@default_float_mode()
 def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> None:
     """Raise AssertionError, naming the cause, unless `outputs` are right for `inputs`.
 

@@ -13,14 +13,15 @@ from bitparity.conformance.contracts.fused.quantizing import Quantizing
 from bitparity.conformance.contracts.fused.steps import SiluMul
 from bitparity.conformance.contracts.gemm.base import Gemm
 from bitparity.conformance.contracts.ports import cuda_names
-from bitparity.conformance.kernel import Kernel, make_kernel
+from bitparity.conformance.kernel import Kernel, make_kernel, record_claim
 from bitparity.conformance.launch_line import LaunchLine
 from bitparity.conformance.marker import KERNELS_ATTRIBUTE
 from bitparity.device.launching import launch as launch_program
 from bitparity.device.program import Program
 from bitparity.reference.errors import InputError, unknown_name
 
-_ANNOTATION = re.compile(r"\s*//\s*bitparity:(.*)")
+_ANNOTATION = re.compile(r"\s*//[/!]*\s*bitparity\s*:(.*)", re.IGNORECASE)
+_STRAY_ANNOTATION = re.compile(r"\bbitparity\s*:\s*\w+\s*=", re.IGNORECASE)
 # The first of these that a contract has is the whole matrix, unpacked.
 _WHOLE_PORTS = ("x", "values", "array", "weights", "codes")
 _CPP_TYPES = {
@@ -49,6 +50,7 @@ def cuda_kernel(
     """
     kernel = _kernel(Path(path), contract, launch, keywords)
     setattr(kernel.function, KERNELS_ATTRIBUTE, (kernel,))
+    record_claim(kernel)
     return kernel.function
 
 
@@ -143,17 +145,26 @@ def kernels_in_file(
 
 
 def _annotations(path: Path) -> list[dict[str, Any]]:
+    """A kernel's lines end at any other line, or where its contract or its launch comes again."""
     tables: list[dict[str, Any]] = []
     previous = -2
     for number, text in enumerate(Program(path, ()).text().splitlines(), 1):
-        if found := _ANNOTATION.match(text):
-            if number != previous + 1:
-                tables.append({})
-            previous = number
-            try:
-                tables[-1] |= tomllib.loads(found[1])
-            except tomllib.TOMLDecodeError as error:
-                raise InputError(
-                    f'{path}:{number}: write `// bitparity: key = "value"` in TOML ({error}).'
-                ) from None
+        how = f'{path}:{number}: write `// bitparity: key = "value"`'
+        if not (found := _ANNOTATION.match(text)):
+            if _STRAY_ANNOTATION.search(text):
+                raise InputError(f"{how} on a line of its own, or that claim would not be run.")
+            continue
+        try:
+            entry = tomllib.loads(found[1])
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{how} in TOML ({error}).") from None
+        if number != previous + 1 or (entry.keys() & tables[-1].keys() & {"contract", "launch"}):
+            tables.append({})
+        if repeated := entry.keys() & tables[-1].keys():
+            raise InputError(
+                f"{path}:{number}: {repeated.pop()} is given twice for one kernel; begin each "
+                f"kernel's lines with its contract."
+            )
+        tables[-1] |= entry
+        previous = number
     return tables

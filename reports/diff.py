@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bitparity.reports import markdown, summary, text
+from bitparity.reports.coverage import had_equal_inputs, lost_coverage
 from bitparity.reports.record import Record, Result
 
 NEWLY_FAILS, UNTESTED = "Newly fails", "No longer tested"
@@ -89,6 +90,8 @@ def _changes(old: Result | None, new: Result | None) -> Iterator[tuple[str, str]
     elif new.status == "xfail":
         if old is None or old.status != "xfail":
             yield _NOW_KNOWN, text.shortened(new.reason.partition("\n")[0], 240)
+        elif lost := lost_coverage(old, new):
+            yield UNTESTED, "; ".join(lost)
     elif old is None or not _is_tested(old):
         if _is_tested(new):
             yield _ADDED, ""
@@ -99,10 +102,8 @@ def _changes(old: Result | None, new: Result | None) -> Iterator[tuple[str, str]
 
 
 def _changes_in_what_passes(old: Result, new: Result) -> Iterator[tuple[str, str]]:
-    if withheld := _withheld_outputs(old, new):
-        yield UNTESTED, f"it no longer returns {', '.join(withheld)}"
-    elif dropped := _dropped_dtypes(old, new):
-        yield UNTESTED, f"it no longer takes {', '.join(dropped)}"
+    if lost := lost_coverage(old, new):
+        yield UNTESTED, "; ".join(lost)
     elif old.failed or old.status == "xfail":
         yield _FIXED, f"was: {text.why_sentence(old)}"
     elif old.status == "unsupported" != new.status:
@@ -119,29 +120,6 @@ def _is_tested(result: Result) -> bool:
 def _cause(result: Result) -> tuple[str, str | None]:
     cause = result.failure and result.failure.cause
     return result.status, cause.id if cause else result.pin
-
-
-def _withheld_outputs(old: Result, new: Result) -> list[str]:
-    if _declared(old, "outputs") == _declared(new, "outputs"):
-        return []
-    compared = {output.name for output in new.outputs}
-    return [output.name for output in old.outputs if output.name not in compared]
-
-
-def _dropped_dtypes(old: Result, new: Result) -> list[str]:
-    was, now = _declared(old, "dtypes"), _declared(new, "dtypes")
-    if now and not was:
-        return ["some dtypes"] if new.cases < old.cases else []
-    return sorted(was - now) if now else []
-
-
-def _declared(result: Result, name: str) -> set[str]:
-    value = result.declarations.get(name)
-    return set(map(str, value)) if isinstance(value, list | tuple) else set()
-
-
-def had_equal_inputs(first: Result, second: Result) -> bool:
-    return bool(first.inputs_digest) and first.inputs_digest == second.inputs_digest
 
 
 def changed_outputs(first: Result, second: Result) -> list[str]:

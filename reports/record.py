@@ -94,7 +94,8 @@ class Result(_Model):
     """One check of one kernel.
 
     Two results with one `inputs_digest` were given the same inputs. `worker` names the machine or
-    the GPU in a run that had several.
+    the GPU in a run that had several. `shapes` are those in which ordinary values were judged, and
+    `largest` has the most of each size in any call. `left_out` is what the check did not try.
     """
 
     id: str
@@ -116,6 +117,9 @@ class Result(_Model):
     failure: Failure | None = None
     inputs_digest: str = ""
     worker: Text = ""
+    shapes: list[list[int]] = []
+    largest: dict[str, int] = {}
+    left_out: list[Text] = []
 
     @property
     def kernel_id(self) -> str:

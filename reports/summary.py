@@ -12,7 +12,7 @@ from bitparity.reports.record import (
     count_statuses,
     decided_share,
 )
-from bitparity.reports.text import describe, printable, share_text, title
+from bitparity.reports.text import describe, largest_sentence, printable, share_text, title
 
 # How the note on a kernel's way begins.
 WAY = "Its way"
@@ -36,11 +36,45 @@ def verdict_sentence(results: Sequence[Result], complete: bool = True) -> str:
     return f"{verdict(results, complete)}: {tally(results)}"
 
 
+def _compared_by_kernel(results: Sequence[Result]) -> list[list[Result]]:
+    """The results of each kernel on which something was compared, the loosest kernel first."""
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        if result.elements:
+            groups.setdefault(result.kernel_id, []).append(result)
+    return sorted(groups.values(), key=decided_share)
+
+
+def _largest(results: Sequence[Result]) -> dict[str, int]:
+    names = dict.fromkeys(name for result in results for name in result.largest)
+    return {name: max(result.largest.get(name, 0) for result in results) for name in names}
+
+
 def decided_sentence(results: Sequence[Result]) -> str:
-    """How tight the acceptance was. Empty if nothing was compared."""
-    if not any(result.elements for result in results):
+    """How tight the acceptance was for the loosest kernel, and how large the calls were."""
+    kernels = _compared_by_kernel(results)
+    if not kernels:
         return ""
-    return f"{share_text(decided_share(results))} of the elements have exactly one allowed code."
+    share = share_text(decided_share(kernels[0]))
+    if not kernels[1:]:
+        sizes = largest_sentence(_largest(results))
+        return f"{share} of the elements have exactly one allowed code. {sizes}".strip()
+    sentence = f"{share} or more of each kernel's elements have exactly one allowed code."
+    least, most = (pick(_largest(own).get("elements", 0) for own in kernels) for pick in (min, max))
+    span = f"{least:,} to {most:,}" if least < most else f"{most:,}"
+    return f"{sentence} Each kernel's largest call had {span} elements." if least else sentence
+
+
+def by_kernel_lines(results: Sequence[Result], most: int = 10) -> list[str]:
+    """What the verdict rests on: for each kernel, or if there are many, for the loosest."""
+    kernels = _compared_by_kernel(results)
+    shown = kernels if len(kernels) <= most else kernels[:3]
+    lines = [f"{own[0].kernel_id}: {decided_sentence(own)}" for own in shown if kernels[1:]]
+    return (
+        lines
+        if lines and shown is kernels
+        else [*lines, *filter(None, [decided_sentence(results)])]
+    )
 
 
 def facts(environment: Environment) -> dict[str, str]:
@@ -89,11 +123,11 @@ def distinct_failures(results: Sequence[Result]) -> list[list[Result]]:
 
 
 def skipped(results: Sequence[Result]) -> list[str]:
-    """One line for each reason that a check was skipped."""
+    """One line for each reason that a check, or a part of one, was skipped."""
     checks: dict[str, Counter[str]] = {}
     for result in results:
-        if result.status == "skip":
-            checks.setdefault(result.reason, Counter())[result.check] += 1
+        for reason in [result.reason] if result.status == "skip" else result.left_out:
+            checks.setdefault(reason, Counter())[result.check] += 1
     return [f"{_counted(counts)}: {reason}" for reason, counts in checks.items()]
 
 
@@ -154,7 +188,7 @@ def summarize(
     if len(remarks) > most:
         remarks[most:] = [f"... and {len(remarks) - most} more."]
     remarks += [f"Not tested: {line}" for line in skipped(results)]
-    remarks += [decided_sentence(results)] if decided_share(results) < 1 else []
+    remarks += by_kernel_lines(results, most)
     parts.append("\n".join([*remarks, verdict_sentence(results, complete)]))
     return printable("\n\n".join(parts))
 

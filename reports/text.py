@@ -58,6 +58,11 @@ def counts_sentence(result: Result, always_share: bool = False) -> str:
     return sentence[0].upper() + sentence[1:]
 
 
+def largest_sentence(largest: dict[str, int]) -> str:
+    sizes = ", ".join(f"{name} {size:,}" for name, size in largest.items())
+    return sizes and f"Largest sizes tried: {sizes}."
+
+
 def cause_sentences(cause: Cause, result: Result) -> list[str]:
     opening = {"convention": "Another convention", "fault": "Likely cause", "unexplained": "Cause"}
     sentence = f"{opening[cause.kind]}: {cause.text}."
@@ -106,7 +111,12 @@ def about(result: Result, with_worker: bool = False) -> str:
 def brief(result: Result) -> str:
     """All there is to say about a pass or a skip."""
     worker = result.worker and f"Worker: {result.worker}."
-    parts = [counts_sentence(result, always_share=True), result.reason, *result.notes, worker]
+    parts = [counts_sentence(result, always_share=True), result.reason, *result.notes]
+    parts += [
+        largest_sentence(result.largest),
+        *(f"Not tested: {x}." for x in result.left_out),
+        worker,
+    ]
     return " ".join(filter(None, parts))
 
 

@@ -58,7 +58,7 @@ def causes_in(verdict: Verdict) -> set[str]:
     for result in verdict.results:
         if result.failure and result.failure.cause:
             named |= set(result.failure.cause.id.split("+"))
-        elif result.failed and result.pin == "raises":
+        elif str(result.pin).startswith("raises#"):
             named.add("raises")
     return named - {"unexplained"}
 

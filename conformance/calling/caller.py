@@ -48,6 +48,13 @@ class Caller:
         self.framework = FRAMEWORKS[kernel.framework]
         self.on_gpu = self.device.type == "cuda"
         self.poison = 0xA5
+        self._updatable = {port.name for port in kernel.contract.output_ports}
+        # Of the latest call. They do not keep its outputs from being judged.
+        self.misbehaviours: list[Misbehaviour] = []
+        self._changed: list[tuple[str, torch.Tensor]] = []
+
+    def forget_earlier_calls(self) -> None:
+        self.misbehaviours, self._changed = [], []
 
     def check_arity(self) -> None:
         count = len(self.kernel.contract.input_ports)
@@ -88,25 +95,42 @@ class Caller:
 
     def _invoke(self, arguments: Sequence[Argument], buffers: Tensors) -> Tensors:
         kernel = self.kernel
+        read_only = {
+            name: (argument, as_integers(argument).clone())
+            for name, argument in kernel.contract.by_name(arguments).items()
+            if isinstance(argument, torch.Tensor) and name not in self._updatable
+        }
         with (
             torch.cuda.device(self.device) if self.on_gpu else nullcontext(),
             self.framework.scope(),
         ):
-            given = (*arguments, *buffers.values())
-            returned = kernel.function(
-                *(a if isinstance(a, tuple) else self.framework.wrap(a) for a in given)
-            )
+            given = [
+                a if isinstance(a, tuple) else self.framework.wrap(a)
+                for a in (*arguments, *buffers.values())
+            ]
+            with kernel.float_mode.applied():
+                returned = kernel.function(*given)
+            self._changed += [(name, _differs(*pair)) for name, pair in read_only.items()]
             return buffers if kernel.fills_outputs else name_outputs(returned, kernel.output_names)
 
     def fetch(self, outputs: Tensors) -> dict[str, Array]:
+        """Waits for the calls so far, and notes any input that they changed."""
         if self.on_gpu:
             # Waiting for every stream leaves a wrong one to the `streams` check alone.
             torch.cuda.synchronize(self.device)
+        self.misbehaviours += [
+            Misbehaviour("input-modified", f"it changes its input {name}")
+            for name, changed in self._changed
+            if changed.item()
+        ]
+        self._changed = []
         return {name: output_from(tensor) for name, tensor in outputs.items()}
 
     def plainly(self, inputs: Inputs) -> dict[str, Array]:
-        arguments = self.arguments(inputs)
-        # Raw pointers on a CPU can corrupt this process, so give their stray writes room.
+        return self.with_room(self.arguments(inputs), inputs)
+
+    def with_room(self, arguments: Sequence[Argument], inputs: Inputs) -> dict[str, Array]:
+        """Raw pointers on a CPU can corrupt this process, so their stray writes are given room."""
         uses_pointers = self.kernel.is_cuda_source or self.kernel.fills_outputs
         with GuardingMode(self.poison) if uses_pointers and not self.on_gpu else nullcontext():
             outputs = self.invoke(arguments, inputs)
@@ -124,7 +148,7 @@ class Caller:
 
         def call() -> Outputs:
             outputs = self.invoke([a if isinstance(a, tuple) else a.clone() for a in given], inputs)
-            torch.cuda.synchronize(self.device)
+            self.fetch({})
             got = (
                 as_integers(each.detach().resolve_neg()).to(self.device)
                 for each in outputs.values()
@@ -156,6 +180,14 @@ class Caller:
             buffers[name] = torch.empty(storage[name].buffer_shape, dtype=dtype, device=self.device)
             fill_bytes(buffers[name], self.poison)
         return buffers
+
+
+def _differs(tensor: torch.Tensor, before: torch.Tensor) -> torch.Tensor:
+    """The answer stays on the device, since neither a side stream nor a graph may be waited for."""
+    now = as_integers(tensor)
+    if now.shape != before.shape or not now.is_cuda:
+        return torch.tensor(not torch.equal(now, before))
+    return (now != before).any()
 
 
 def _unless_same(again: Outputs, earlier: Outputs) -> Outputs:

@@ -51,7 +51,7 @@ def _call_stacked(caller: Caller, inputs: Inputs, count: int) -> Tensors:
         for name, array in inputs.items()
     }
     arguments = [
-        _stacked(argument, times(port.name))
+        _stacked(argument, times(port.name), contract.stacked_along.get(port.name) or 0)
         for port, argument in zip(contract.input_ports, caller.arguments(inputs), strict=True)
     ]
     outputs = caller.invoke(arguments, shapes_only)
@@ -61,13 +61,12 @@ def _call_stacked(caller: Caller, inputs: Inputs, count: int) -> Tensors:
 def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """The inputs are repeated along their first axis, and so must the outputs be.
 
-    Returns the first copy of the outputs that differs from copy 0, or else copy 0.
+    Each distinct copy of the outputs is judged. Returns the first wrong one, or else the last.
     """
     count, contract = copies_needed(inputs), caller.kernel.contract
     outputs = _call_stacked(caller, inputs, count)
-    torch.cuda.synchronize(caller.device)
-    small, chosen = contract.storage(inputs), 0
-    copies = {}
+    caller.fetch({})
+    small, copies = contract.storage(inputs), {}
     for name, output in outputs.items():
         if shape := small[name].buffer_shape:
             axis = contract.stacked_along.get(name) or 0
@@ -78,30 +77,34 @@ def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
                 flat = as_integers(output).reshape(-1)[: count * math.prod(shape)]
                 split = flat.view(*shape[:axis], count, *shape[axis:])
             copies[name] = split.movedim(axis, 0)
-            chosen = chosen or _first_unlike_copy_0(copies[name])
-    one = {
-        name: copies[name][chosen].view(t.dtype) if name in copies else t
-        for name, t in outputs.items()
-    }
-    return caller.fetch(one)
+    unseen = torch.ones(count, dtype=torch.bool, device=caller.device)
+    while True:
+        chosen = int(unseen.to(torch.uint8).argmax())
+        one = {
+            name: copies[name][chosen].view(output.dtype) if name in copies else output
+            for name, output in outputs.items()
+        }
+        fetched, unlike = caller.fetch(one), torch.zeros_like(unseen)
+        for each in copies.values():
+            unlike |= _unlike(each, chosen)
+        unseen &= unlike
+        if not unseen.any() or any(each.mismatches for each in contract.judge(inputs, fetched)):
+            return fetched
 
 
 def _stacked_shape(shape: tuple[int, ...], count: int) -> tuple[int, ...]:
     return (shape[0] * count, *shape[1:]) if shape else ()
 
 
-def _stacked(argument: Argument, count: int) -> Argument:
+def _stacked(argument: Argument, count: int, axis: int) -> Argument:
     if isinstance(argument, tuple):
         return _stacked_shape(argument, count)
     if argument.ndim == 0:
         return argument
-    return as_integers(argument).repeat(count, *[1] * (argument.ndim - 1)).view(argument.dtype)
+    repeats = [count if each == axis else 1 for each in range(argument.ndim)]
+    return as_integers(argument).repeat(repeats).view(argument.dtype)
 
 
-def _first_unlike_copy_0(copies: torch.Tensor) -> int:
-    step = max(_COMPARED_AT_ONCE // copies[0].numel(), 1)
-    for start in range(0, len(copies), step):
-        unlike = (copies[start : start + step] != copies[0]).flatten(1).any(dim=1).nonzero()
-        if len(unlike):
-            return start + int(unlike[0])
-    return 0
+def _unlike(copies: torch.Tensor, chosen: int) -> torch.Tensor:
+    parts = copies.split(max(_COMPARED_AT_ONCE // copies[0].numel(), 1))  # type: ignore[no-untyped-call]
+    return torch.cat([(part != copies[chosen]).flatten(1).any(dim=1) for part in parts])

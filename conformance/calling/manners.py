@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bitparity.conformance.calling import huge, memory, streams, views
+from bitparity.conformance.calling import fences, huge, memory, streams, views
 from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array
@@ -23,6 +23,8 @@ class Manner:
 
 PLAIN = Manner("plain", Caller.plainly)
 POISONED = Manner("poisoned memory", memory.poisoned)
+FENCED_AT_END = Manner("inputs that end at a page's end", fences.fenced(at_end=True))
+FENCED_AT_START = Manner("inputs that start at a page's start", fences.fenced(at_end=False))
 MISALIGNED = Manner(
     "misaligned",
     views.viewed(views.PLACEMENTS["misaligned"]),
@@ -71,5 +73,8 @@ LARGE = Manner(
 
 MANNERS = {
     manner.name: manner
-    for manner in (PLAIN, POISONED, MISALIGNED, *STRIDED, READ_LATE, SIDE_STREAM, GRAPH, LARGE)
+    for manner in (
+        *(PLAIN, POISONED, FENCED_AT_END, FENCED_AT_START, MISALIGNED, *STRIDED),
+        *(READ_LATE, SIDE_STREAM, GRAPH, LARGE),
+    )
 }

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from bitparity.conformance.calling.caller import Argument, Caller, Misbehaviour
-from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.calling.poison import Guarded, first_damage, poisoned_allocations
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array
@@ -27,8 +26,7 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
     if caller.kernel.target != "host":
         caller.plainly(inputs)
     caller.poison = poison = byte or next(POISONS)
-    contract = caller.kernel.contract
-    originals = contract.by_name(caller.arguments(inputs))
+    originals = caller.kernel.contract.by_name(caller.arguments(inputs))
     # Inputs get another byte, so that a value read from beyond one does not look unwritten.
     guarded = {
         name: Guarded(argument, poison ^ 0x06, copy=True)
@@ -56,16 +54,8 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
     ]
     if damage := first_damage([*allocations, *guarded.values()]):
         number, where = damage
-        raise Misbehaviour("out-of-bounds-write", f"it writes {where} of {described[number]}")
-    updatable = {port.name for port in contract.output_ports}
-    for name, argument in guarded.items():
-        before = originals[name]
-        if (
-            name not in updatable
-            and isinstance(before, torch.Tensor)
-            and not torch.equal(as_integers(argument.tensor), as_integers(before))
-        ):
-            raise Misbehaviour("input-modified", f"it changes its input {name}")
+        text = f"it writes {where} of {described[number]}"
+        caller.misbehaviours.append(Misbehaviour("out-of-bounds-write", text))
     return fetched
 
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 import torch
 
 from bitparity.conformance.acceptance import differs
-from bitparity.conformance.calling import huge, manners
+from bitparity.conformance.calling import fences, huge, manners
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.contracts.ports import WrongSignature
 from bitparity.conformance.examination import Ended, Examination, Observation, Raised
 from bitparity.conformance.inputs.plan import Case, Plan
-from bitparity.reference.arrays import Shape
+from bitparity.reference.arrays import Shape, round_up
 
 _REPEATS = {"quick": 4, "standard": 25, "exhaustive": 200}
 # The input, two outputs' worth of float32, and room for a kernel's temporaries.
@@ -27,22 +27,36 @@ def strides(examination: Examination) -> None:
 
 
 def memory(examination: Examination) -> None:
-    plans = list(examination.plans())
+    plans, caller = list(examination.plans()), examination.caller
+    has_fences = caller.device.type == "cpu" and caller.framework.sees_memory
+    if has_fences and not fences.can_fence():
+        has_fences = False
+        examination.leave_out("reads past an input, which this system does not show")
     for number, plan in enumerate(plans):
         plain = examination.ordinary(plan.plain_shape(), plan.dtype)
         examination.run(plain, manners.POISONED)
         examination.run(plain, manners.READ_LATE)
+        for manner in (manners.FENCED_AT_END, manners.FENCED_AT_START) if has_fences else ():
+            examination.run(plain, manner)
         awkward = examination.contract.awkward_shapes(plan, any_rank=False)
         for shape in awkward[number :: len(plans)] if plan.profile.name == "quick" else awkward:
-            examination.run(examination.ordinary(shape, plan.dtype), manners.POISONED, quietly=True)
+            case = examination.ordinary(shape, plan.dtype)
+            if examination.run(case, manners.POISONED, quietly=True) and has_fences:
+                examination.run(case, manners.FENCED_AT_END, quietly=True)
     # A kernel may skip the stores for a block of zeros, trusting memory that it never cleared.
-    for case in examination.contract.cases("tiny", plans[0]):
+    answered = [plan for plan in plans if plan.dtype not in examination.broken_dtypes]
+    for case in examination.contract.cases("tiny", answered[0]) if answered else ():
         if "zero" in case.label:
             examination.run(case, manners.POISONED)
 
 
 def repeat(examination: Examination) -> None:
-    kernel, plan = examination.kernel, next(examination.plans())
+    for plan in examination.plans():
+        _repeat(examination, plan)
+
+
+def _repeat(examination: Examination, plan: Plan) -> None:
+    kernel = examination.kernel
     # A race needs enough work to fill the GPU.
     elements = 1 << 21 if examination.caller.on_gpu and plan.profile.name != "quick" else 1 << 16
     case = _with_room_to_differ(examination, plan, plan.plain_shape(elements))
@@ -62,7 +76,7 @@ def repeat(examination: Examination) -> None:
                 "the same input gave different bits, each of them allowed; declare "
                 "deterministic=False if so"
             )
-            raise Ended("fail", text, case, cause="nondeterministic")
+            examination.report(Ended("fail", text, case, cause="nondeterministic"))
     if (
         kernel.batch_invariant
         and kernel.deterministic
@@ -97,7 +111,7 @@ def _first_rows_alone(examination: Examination, plan: Plan) -> None:
     together, alone = examination.run(batch), examination.run(part)
     if together and alone and _accepted_but_unequal(alone, together):
         text = "a row's bits depend on the rest of the batch; declare batch_invariant=False if so"
-        raise Ended("fail", text, batch, cause="batch-dependent")
+        examination.report(Ended("fail", text, batch, cause="batch-dependent"))
 
 
 def _accepted_but_unequal(first: Observation, second: Observation, least_rank: int = 2) -> bool:
@@ -116,12 +130,12 @@ def _accepted_but_unequal(first: Observation, second: Observation, least_rank: i
 
 def streams(examination: Examination) -> None:
     _require_gpu(examination)
-    plan = next(examination.plans())
-    case = examination.ordinary(plan.plain_shape(), plan.dtype)
-    examination.run(case, manners.SIDE_STREAM)
-    # A kernel that must refuse some values has to wait for the GPU, which a graph cannot hold.
-    if not examination.contract.may_refuse and examination.kernel.framework == "torch":
-        examination.run(case, manners.GRAPH)
+    for plan in examination.plans():
+        case = examination.ordinary(plan.plain_shape(), plan.dtype)
+        examination.run(case, manners.SIDE_STREAM)
+        # A kernel that must refuse some values has to wait for the GPU, which no graph can hold.
+        if not examination.contract.may_refuse and examination.kernel.framework == "torch":
+            examination.run(case, manners.GRAPH)
 
 
 def large(examination: Examination) -> None:
@@ -131,10 +145,19 @@ def large(examination: Examination) -> None:
     if not examination.contract.stacks:
         raise Ended("skip", "this contract's outputs cannot be checked piece by piece")
     plan = min(examination.plans(), key=lambda plan: plan.dtype.itemsize)
-    *experts, rows, columns = plan.plain_shape()
+    contract, (*experts, rows, columns) = examination.contract, plan.plain_shape()
     # With three tiles of rows, an index that wraps at a power of two lands on other values.
-    shape: Shape = (*experts, 3 * rows, columns)
+    others = (round_up(columns, unit) for unit in examination.units()[1:])
+    shape: Shape = (*experts, 3 * rows, *others)
     case = examination.ordinary(shape, plan.dtype)
+    case = examination.stand_in_for(case) or case
+    count = huge.copies_needed(case.inputs)
+    whole = (count * shape[0], *shape[1:])
+    if examination.kernel.max_shape and whole[len(experts)] > examination.kernel.max_shape[0]:
+        raise Ended("skip", "the kernel's max_shape is smaller")
+    for name in examination.kernel.output_names:
+        if contract.stacked_along.get(name, 0) is None:
+            examination.leave_out(f"{name} past 2**31 elements")
     # The real call meets any such fault again, and reports it.
     with suppress(Raised, Misbehaviour, WrongSignature):
         examination.guarded(
@@ -145,9 +168,10 @@ def large(examination: Examination) -> None:
             raise Ended("skip", f"it needs {_LARGE_BYTES / 2**30:.0f} GiB of free GPU memory")
         observation = examination.run(case, manners.LARGE)
     if observation and not observation.mismatches:
+        examination.count_sizes(whole)
         for each in observation.comparisons:
-            others = huge.copies_needed(case.inputs) - 1 if each.actual.ndim else 0
-            examination.credit(each.output, each.elements * others, 0, each.open * others)
+            more = count - 1 if each.actual.ndim else 0
+            examination.credit(each.output, each.elements * more, 0, each.open * more)
 
 
 def _require_memory_access(examination: Examination) -> None:

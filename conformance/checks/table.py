@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bitparity.conformance.checks import behaviour, sweep, values
+from bitparity.conformance.checks import behaviour, sizes, sweep, values
 from bitparity.conformance.contracts.base import VALUE_CHECKS, Contract
 from bitparity.conformance.examination import Ended, Examination
 
@@ -32,9 +32,10 @@ CHECKS = {
     "tiny": Check("zero blocks, -0, subnormals, the lowest scales", values.fixed("tiny")),
     "nonfinite": Check("NaN and infinities", values.fixed("nonfinite")),
     "exhaustive": Check("every 8- and 16-bit input; every float32 in higher profiles", _exhaustive),
-    "shapes": Check("empty, one row, tails, tile edges, experts", values.shapes),
+    "shapes": Check("empty, one row, tails, tile edges, experts", sizes.shapes),
+    "sizes": Check("production widths and batches, on ordinary and hard values", sizes.sizes),
     "strides": Check("transposed, sliced and misaligned views", behaviour.strides),
-    "memory": Check("poisoned outputs, guard bands, inputs unchanged", behaviour.memory),
+    "memory": Check("poisoned outputs, guard bands, reads past an input", behaviour.memory),
     "repeat": Check("the same bits every time, and in any batch", behaviour.repeat),
     "streams": Check("a side stream, and graph replay (GPU)", behaviour.streams),
     "large": Check("past 2**31 elements (GPU, from the standard profile)", behaviour.large),

@@ -1,4 +1,4 @@
-"""The checks that vary a kernel's values and shapes."""
+"""The checks that vary a kernel's values."""
 
 import zlib
 from collections.abc import Callable
@@ -9,9 +9,10 @@ import numpy as np
 
 from bitparity.conformance.examination import Ended, Examination
 from bitparity.conformance.inputs import tensors
-from bitparity.conformance.inputs.plan import Case, Plan, narrow
+from bitparity.conformance.inputs.plan import Case, Plan, narrow, repeated
+from bitparity.conformance.kernel import UNLIMITED
 from bitparity.conformance.strategies import matrices
-from bitparity.reference.arrays import Array
+from bitparity.reference.arrays import Array, round_up
 
 
 def fixed(check: str) -> Callable[[Examination], None]:
@@ -73,25 +74,21 @@ def _run_in_any_shape(examination: Examination, label: str, x: Array, plan: Plan
         examination.run(Case(label, contract.from_values(plan.matrix_of(x))))
 
 
-def shapes(examination: Examination) -> None:
-    for plan in examination.plans():
-        awkward = examination.contract.awkward_shapes(plan, examination.contract.elementwise)
-        for shape in (
-            plan.plain_shape(),
-            *awkward,
-            *examination.kernel.shapes,
-        ):
-            examination.run(examination.ordinary(shape, plan.dtype))
-
-
 def run_on_matrix(examination: Examination, label: str, matrix: Array, plan: Plan) -> None:
-    """Somebody's own values, in the plan's dtype and in a shape that the kernel takes."""
+    """Somebody's own values, in the plan's dtype and in their own width if the kernel takes it."""
     x = narrow(matrix, plan.dtype)
-    if x.shape[0] % plan.grain[0] or x.shape[1] % plan.grain[1]:
+    most_rows, *_, widest = examination.kernel.max_shape or (UNLIMITED, UNLIMITED)
+    rows, columns = round_up(len(x), plan.grain[0]), x.shape[1]
+    if columns % plan.grain[1] or columns > widest:
+        examination.leave_out("the widths of some tensors, whose values went into a plain shape")
         x = plan.matrix_of(x)
-    elif plan.experts:
-        x = np.stack([x, x[::-1] * x.dtype.type(0.5)])
-    _run_in_any_shape(examination, label, x, plan)
+    else:
+        x = repeated(x, (rows, columns))
+        x = np.stack([x, x[::-1] * x.dtype.type(0.5)]) if plan.experts else x
+    step = max(most_rows - most_rows % plan.grain[0], plan.grain[0])
+    for first in range(0, x.shape[-2], step):
+        inputs = examination.contract.from_values(x[..., first : first + step, :])
+        examination.run(Case(label, inputs, is_required=True, is_real=True))
 
 
 def real_tensors(examination: Examination) -> None:

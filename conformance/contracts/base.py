@@ -1,8 +1,9 @@
 """What every contract provides."""
 
+import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, TypeVar
 
@@ -11,8 +12,10 @@ import numpy as np
 from bitparity.conformance.acceptance import Comparison, exact
 from bitparity.conformance.contracts.options import VALUE_DTYPES
 from bitparity.conformance.contracts.ports import Port, Storage, WrongSignature
+from bitparity.conformance.distinct import compare_distinct
 from bitparity.conformance.inputs.plan import Case, Inputs, Plan, ordinary_values
-from bitparity.conformance.inputs.shapes import awkward_shapes
+from bitparity.conformance.inputs.pools import Pools
+from bitparity.conformance.inputs.shapes import awkward_shapes, production_shapes
 from bitparity.conformance.shrinking import Cut, cuts_of_first
 from bitparity.reference.arrays import Array, DType, Shape
 from bitparity.reports.record import Line
@@ -173,6 +176,14 @@ class Contract(ABC):
         """Any experts, then `sizes`."""
         return next(iter(inputs.values())).shape
 
+    def elements_in(self, shape: Shape) -> int:
+        """Of the largest matrix, or stack of them, in a problem of this shape."""
+        return math.prod(shape)
+
+    def with_exact_sums(self, inputs: Inputs) -> Inputs | None:
+        """Inputs of the same shapes on which every output is judged, if some may not be."""
+        return None
+
     def ordinary(self, shape: Shape, dtype: DType) -> Inputs:
         """`shape` is a problem's, or its first input's."""
         return self.from_values(ordinary_values(shape, dtype))
@@ -183,6 +194,14 @@ class Contract(ABC):
 
     def awkward_shapes(self, plan: Plan, any_rank: bool) -> list[Shape]:
         return awkward_shapes(plan, any_rank)
+
+    def production_shapes(self, plan: Plan) -> list[Shape]:
+        return production_shapes(plan)
+
+    def large_cases(self, plan: Plan) -> Callable[[Shape], Iterator[Case]]:
+        """From a shape of any size to calls in it: on ordinary values, and then on hard ones."""
+        checks = [c for c in EDGE_CHECKS if c in self.value_checks]
+        return Pools(self, plan, [c for c in checks if plan.nonfinite or c != "nonfinite"]).cases
 
     def cuts(self, inputs: Inputs, grain: tuple[int, int]) -> list[Cut]:
         """One for each of `shape_of`."""
@@ -242,7 +261,8 @@ class Contract(ABC):
     ) -> list[Comparison]:
         read = {name: storage[name].read(name, array) for name, array in returned.items()}
         paddings = [padding for _, found in read.values() for padding in found]
-        return self.compare(inputs, {name: codes for name, (codes, _) in read.items()}) + paddings
+        actual = {name: codes for name, (codes, _) in read.items()}
+        return compare_distinct(self, inputs, actual) + paddings
 
     def answer(self, inputs: Inputs) -> dict[str, Array]:
         """What a correct kernel returns."""

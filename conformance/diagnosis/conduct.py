@@ -71,9 +71,14 @@ def _by_manner(examination: Examination, observation: Observation) -> Explanatio
 
 
 def _under(examination: Examination, observation: Observation, byte: int) -> Observation:
-    return examination.observe(
+    poisoned = examination.observe(
         observation.case, replace(POISONED, call=partial(memory.poisoned, byte=byte))
     )
+    # A store that went astray is missing from where it belongs.
+    for each in examination.caller.misbehaviours:
+        if each.cause == "out-of-bounds-write":
+            raise each
+    return poisoned
 
 
 def _same(first: Observation, second: Observation) -> bool:

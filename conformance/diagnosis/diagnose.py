@@ -33,11 +33,15 @@ _SEARCHED: WeakKeyDictionary[Kernel, tuple[Found, bool, set[DType]]] = WeakKeyDi
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """`example` is the call to shrink. `theory` is set if it reproduces that call's outputs."""
+    """`example` is the call to shrink. `theory` is set if it reproduces that call's outputs.
+
+    `loose` are the parts of the cause that say where the kernel is wrong, but not what it gives.
+    """
 
     cause: Cause
     example: Observation
     theory: Theory | None = None
+    loose: tuple[str, ...] = ()
 
     def covers(self, observation: Observation) -> bool:
         return self.theory is None or not self.theory.wrong(Exhibit(observation))
@@ -52,8 +56,9 @@ def diagnose(examination: Examination) -> Diagnosis:
         with suppress(Raised):
             examination.notes.append(catch_rate(examination, example))
     left = sum(total(each.unexcused()) for each in own)
+    loose = tuple(each.id for each in findings if each.id == "out-of-bounds-write")
     if not left:
-        return Diagnosis(_cause(findings, examined, examined), example)
+        return Diagnosis(_cause(findings, examined, examined), example, loose=loose)
 
     exhibits = [*own, *(Exhibit(each) for each in examination.passing[:8])]
     if examination.can_call:
@@ -67,10 +72,11 @@ def diagnose(examination: Examination) -> Diagnosis:
     theory = found.theory
     findings += _suspects_needed(theory, own) + patterns
     cause = _cause(findings, examined - left, examined, found)
+    loose += tuple(each.id for each in patterns)
     reproduced = next((each for each in own if not each.excused and not theory.wrong(each)), None)
     if reproduced and cause.kind != "unexplained":
-        return Diagnosis(cause, reproduced.observation, theory)
-    return Diagnosis(cause, example)
+        return Diagnosis(cause, reproduced.observation, theory, loose)
+    return Diagnosis(cause, example, loose=loose)
 
 
 def _account(

@@ -4,10 +4,9 @@ An excerpt only guides the search. Whatever is reported is first confirmed on th
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -18,13 +17,13 @@ from bitparity.conformance.contracts.ports import Storage, WrongSignature
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks
 from bitparity.conformance.examination import Observation
 from bitparity.conformance.inputs.plan import Inputs
-from bitparity.conformance.shrinking import cropped
 from bitparity.reference.arrays import Array, Shape, first_index, round_up
 from bitparity.reference.errors import InputError
 
 _LARGE_ELEMENTS = 1 << 19
 _WANTED_ELEMENTS = 1 << 16
 _TILE = (128, 256)
+_LARGE_PRODUCTS, _PRODUCT_SIDE = 1 << 24, 64
 
 Window = tuple[slice, ...]
 
@@ -35,6 +34,7 @@ class Excerpt(Exhibit):
 
     whole: Observation
     window: Window
+    shapes_up_to_its_end: Inputs
     left_out: set[str] = field(default_factory=set)
     _stored: dict[tuple[str, Storage, Storage], Array] = field(default_factory=dict)
 
@@ -45,7 +45,7 @@ class Excerpt(Exhibit):
         inputs = (
             prepared(self.observation.case.inputs)
             if by_element
-            else _cropped(prepared(self.whole.case.inputs), self.window)
+            else _cropped(contract, prepared(self.whole.case.inputs), self.window)
         )
         # Which bytes belong to the window depends on the layout that the contract assumes.
         whole, part = contract.storage(self.whole.case.inputs), contract.storage(inputs)
@@ -60,43 +60,63 @@ class Excerpt(Exhibit):
 
     def place_of(self, contract: Contract, output: str) -> Window:
         """The window in an output, which may be transposed or have one entry for each block."""
-        ends = contract.storage(self._shapes_up_to_its_end)[output].shape
+        ends = contract.storage(self.shapes_up_to_its_end)[output].shape
         lengths = contract.storage(self.observation.case.inputs)[output].shape
         return tuple(slice(end - n, end) for end, n in zip(ends, lengths, strict=True))
 
-    @cached_property
-    def _shapes_up_to_its_end(self) -> Inputs:
-        inputs = _cropped(self.whole.case.inputs, tuple(slice(each.stop) for each in self.window))
-        return {n: np.broadcast_to(np.zeros((), a.dtype), a.shape) for n, a in inputs.items()}
-
 
 def is_large(contract: Contract, exhibit: Exhibit) -> bool:
-    # A GEMM's judge takes a sample of its own.
-    return exhibit.observation.case.main.size > _LARGE_ELEMENTS and not isinstance(contract, Gemm)
+    case = exhibit.observation.case
+    if isinstance(contract, Gemm):
+        return not contract.experts and math.prod(contract.shape_of(case.inputs)) > _LARGE_PRODUCTS
+    return case.main.size > _LARGE_ELEMENTS
 
 
 def excerpt_around(contract: Contract, exhibit: Exhibit, wrong: Masks) -> Excerpt | None:
     """Around the first of `wrong`, or at the start. None if no window shows any of `wrong`."""
-    shape = exhibit.observation.case.main.shape
-    place, excerpts = _first_place(contract, shape, wrong), []
-    # Many operations reduce along rows, and so need them whole.
-    for axes in range(len(shape), max(len(shape) - 2, 0), -1):
+    excerpts = []
+    for window in _windows(contract, exhibit.observation.case.inputs, wrong):
         with suppress(WrongSignature, InputError):
-            excerpts.append(_excerpt(contract, exhibit, _window(contract, shape, place, axes)))
+            excerpts.append(_excerpt(contract, exhibit, window))
     best = min(excerpts, key=lambda each: len(each.left_out), default=None)
     shown = {each.output for each in best.observation.comparisons} if best else set()
     return best if not wrong or wrong.keys() & shown else None
 
 
+def _windows(contract: Contract, inputs: Inputs, wrong: Masks) -> list[Window]:
+    shape = contract.shape_of(inputs)
+    if isinstance(contract, Gemm):
+        units = (cut.unit for cut in contract.cuts(inputs, contract.grain)[:2])
+        lengths = [round_up(_PRODUCT_SIDE, unit) for unit in units]
+        return [_around(_first_place(contract, shape[:2], wrong), lengths, shape[:2])]
+    place = _first_place(contract, shape, wrong)
+    # Many operations reduce along rows, and so need them whole.
+    counts = range(len(shape), max(len(shape) - 2, 0), -1)
+    return [_window(contract, shape, place, axes) for axes in counts]
+
+
 def _excerpt(contract: Contract, exhibit: Exhibit, window: Window) -> Excerpt:
     whole = exhibit.observation
-    case = replace(whole.case, inputs=_cropped(whole.case.inputs, window))
-    excerpt = Excerpt(replace(whole, case=case), exhibit.own, whole=whole, window=window)
+    case = replace(whole.case, inputs=_cropped(contract, whole.case.inputs, window))
+    up_to_end = _cropped(contract, whole.case.inputs, tuple(slice(each.stop) for each in window))
+    excerpt = Excerpt(
+        replace(whole, case=case),
+        exhibit.own,
+        whole=whole,
+        window=window,
+        shapes_up_to_its_end={
+            name: np.broadcast_to(np.zeros((), a.dtype), a.shape) for name, a in up_to_end.items()
+        },
+    )
     in_whole, kept = {each.output: each for each in whole.comparisons}, []
     for each in excerpt.judged(contract, lambda inputs: inputs):
         name = each.output
         place = excerpt.place_of(contract, name) if name in whole.outputs else None
-        if place is None or not _agree(each, in_whole[name], place):
+        # A model may judge a window of a product in full, and the whole only in part.
+        is_product = isinstance(contract, Gemm) and each.wrong.ndim == 2
+        if place and is_product and each.unjudged is not None:
+            each = replace(each, wrong=each.wrong | each.unjudged & in_whole[name].wrong[place])
+        if place is None or not (is_product or _agree(each, in_whole[name], place)):
             excerpt.left_out.add(name)
             continue
         kept.append(each)
@@ -128,6 +148,10 @@ def _window(contract: Contract, shape: Shape, place: Shape, axes: int) -> Window
     for axis in range(axes):
         others = math.prod(lengths) // lengths[axis]
         lengths[axis] = min(round_up(-(-_WANTED_ELEMENTS // others), units[axis]), shape[axis])
+    return _around(place, lengths, shape)
+
+
+def _around(place: Shape, lengths: Sequence[int], shape: Shape) -> Window:
     starts = (at - at % length for at, length in zip(place, lengths, strict=True))
     return tuple(
         slice(start, min(start + length, size))
@@ -135,7 +159,7 @@ def _window(contract: Contract, shape: Shape, place: Shape, axes: int) -> Window
     )
 
 
-def _cropped(inputs: Inputs, window: Window) -> Inputs:
-    for axis, part in enumerate(window):
-        inputs = cropped(inputs, axis, part)
+def _cropped(contract: Contract, inputs: Inputs, window: Window) -> Inputs:
+    for cut, part in zip(contract.cuts(inputs, contract.grain), window, strict=False):
+        inputs = cut.crop(inputs, part)
     return inputs

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import numpy as np
@@ -30,7 +30,7 @@ _MOST_HARM = 1.5
 _ROUNDS = 3
 _RIVALS = 3
 # The aspects whose suspects change each input value on its own.
-_BY_ELEMENT = ("input", "subnormals")
+_BY_ELEMENT = ("input", "subnormals", "tail", "a", "b")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,15 +93,30 @@ class Theory:
             with np.errstate(all="ignore"):
                 if isinstance(exhibit, Excerpt):
                     by_element = any(s.aspect in _BY_ELEMENT for s in self.suspects)
-                    return exhibit.judged(self.contract, self.prepared, by_element)
-                inputs = self.prepared(observation.case.inputs)
-                return self.contract.judge(inputs, observation.outputs)
+                    comparisons = exhibit.judged(self.contract, self.prepared, by_element)
+                else:
+                    inputs = self.prepared(observation.case.inputs)
+                    comparisons = self.contract.judge(inputs, observation.outputs)
+            return _without_excuses(comparisons, observation.comparisons)
         except (WrongSignature, InputError):
             # These arrays do not fit the theory, so it explains nothing of them.
             return observation.comparisons
 
     def wrong(self, exhibit: Exhibit) -> Masks:
         return exhibit.unexcused(self.compare(exhibit))
+
+
+def _without_excuses(after: list[Comparison], before: list[Comparison]) -> list[Comparison]:
+    """A theory does not explain a mismatch by judging it more loosely."""
+    originals, kept = {each.output: each for each in before}, []
+    for each in after:
+        original = originals.get(each.output, each)
+        if original.by_found_model and not each.by_found_model:
+            each = replace(each, wrong=each.wrong | original.wrong)
+        elif each.unjudged is not None and each.unjudged.shape == original.wrong.shape:
+            each = replace(each, wrong=each.wrong | original.wrong & each.unjudged)
+        kept.append(each)
+    return kept
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def _other_models(contract: Gemm, calls: Sequence[Call]) -> Iterator[Suspect]:
         wrong = fullest_product(contract, inputs, each.wrong)[2]
         worst = (np.argsort(-wrong.sum(axis=axis))[:_SAMPLE_SIDE] for axis in (1, 0))
         samples.append(Sample.of(single, own, codes, *worst))
-    declared, operands = contract.summation, samples[0].judge.operands
+    declared, operands = contract.summation, samples[0].product.operands
     found = fitting(known_summations(declared, operands), samples)
     local = f"{generation_of(declared.device)}."
     for summation in sorted(found, key=lambda each: not str(each.accumulation).startswith(local)):

@@ -27,7 +27,7 @@ from bitparity.reference.errors import InputError
 from bitparity.reports.writing import prepare_folder, write_files, writing
 
 # The others watch how a kernel behaves while it runs.
-_EXPORTED = ("values", *VALUE_CHECKS, "shapes", "tensors")
+_EXPORTED = ("values", *VALUE_CHECKS, "shapes", "sizes", "tensors")
 _FOLDERS = ("inputs", "expected", "outputs")
 
 
@@ -37,15 +37,24 @@ class _Dictation(Examination):
     def __init__(self, kernel: Kernel, settings: Settings, take: Callable[[Case], None]) -> None:
         super().__init__(kernel, settings, can_call=False)
         self._take = take
+        self._stood_in: set[object] = set()
 
     def run(self, case: Case, manner: Manner = PLAIN, *, quietly: bool = False) -> Observation:
         note = "Inputs that the recipe refuses with an error were not tried."
         if not self.contract.refuses(case.inputs):
             self.cases += 1
             self._take(case)
+            self._add_stand_in(case)
         elif note not in self.notes:
             self.notes.append(note)
         return Observation(case, manner, {}, [])
+
+    def _add_stand_in(self, case: Case) -> None:
+        """One for each shape, since it is not known yet which outputs will go unjudged."""
+        place = self.contract.shape_of(case.inputs), case.main.dtype
+        if place not in self._stood_in and (stand_in := self.stand_in_for(case)):
+            self._stood_in.add(place)
+            self._take(stand_in)
 
 
 def export(kernel: Kernel, settings: Settings, folder: Path) -> Manifest:

@@ -1,1 +1,1 @@
-"""How a GEMM is judged: its sum, its epilogue, and the sample of a large product."""
+"""How a GEMM is judged: its sums, under a model or a bound, and its epilogue."""

@@ -1,8 +1,13 @@
 """Errors that stay within the bound, but lean one way further than truncation explains."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from bitparity.conformance.gemms.epilogue import as_values
 from bitparity.conformance.gemms.problem import Problem
+from bitparity.conformance.gemms.product import Product, around
+from bitparity.conformance.gemms.ranges import Range
 from bitparity.conformance.inputs.plan import thinned
 from bitparity.reference.accumulations import Accumulation
 from bitparity.reference.arrays import Array
@@ -17,8 +22,34 @@ _MARGIN = 4
 _BIASED_SHARE = 0.25
 _LEAST_SUMS = 256
 _SIMULATED = 12
+_MOST_ROWS = 512
 # Scaled elements are aligned by their own exponents, however small.
 _NO_EMIN = -500
+
+
+@np.errstate(all="ignore")
+def narrowed_by_bias(product: Product, allowed: Range, d: Array) -> Range | None:
+    """If the errors are systematic, a range that those which lean furthest lie outside."""
+    rows, columns = (thinned(np.arange(count), _MOST_ROWS) for count in d.shape)
+    where = np.ix_(rows, columns)
+    codes, part = d[where], allowed.map(lambda array: array[where])
+    middle = as_values(part.middle, part.format)
+    outward = np.where(middle < 0, -1, 1)
+    signs = np.sign(np.nan_to_num(as_values(codes, part.format) - middle)) * outward
+    if abs(signs.sum()) <= _BIASED_SHARE * _LEAST_SUMS or part.refuses(codes).any():
+        return None
+    problem = product.part(rows, columns)
+    bound = product.summation.bound(problem)
+    if not lean(signs, bound):
+        return None
+    usual = usual_loss(problem, product.summation.weakest(product.operands), bound)
+    narrow = Range.of(product.allowed(problem, around(bound.exact, usual))["d"])
+    excess = narrow.excess(codes) * outward
+    if not (direction := lean(excess, bound)):
+        return None
+    leans = bound.is_inexact & (excess == direction)
+    low, high = np.where(leans, narrow.low, part.low), np.where(leans, narrow.high, part.high)
+    return allowed.with_part(where, replace(part, low=low, high=high))
 
 
 def lean(outward: Array, bound: SumBound) -> int:

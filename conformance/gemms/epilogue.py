@@ -42,15 +42,6 @@ class Allowed:
         )
         return low, middle, high
 
-    def excess(self, codes: Array, ends: tuple[Array, Array]) -> Array:
-        """0 where a code is allowed, else -1 if it is too low and 1 if it is anything else.
-
-        The sign of a zero is free: it depends on whether a zero bias is added.
-        """
-        got, low, high = (as_values(each, self.format) for each in (codes, *ends))
-        fits = (low <= got) & (got <= high) | np.isnan(got) & (np.isnan(low) | self.may_be_nan)
-        return np.where(fits, 0, np.where(got < low, -1, 1)).astype(np.int8)
-
 
 def rounded(values: Array, format: Format, rounding: str = "nearest_even") -> Array:
     """The codes of float64 values. FP8 saturates."""
@@ -129,7 +120,7 @@ class Epilogue:
                 z = hull(*z, *through(z, side))
             y, is_open, may_be_nan = self._activated(z, problem, is_open)
             if self.gradient and self.bias and self.activation != "identity":
-                allow("bias_grad", side, _column_sums(y, format), is_open.any(axis=0))
+                allow("bias_grad", side, _column_sums(y, format, problem), is_open.any(axis=0))
             if format.bits == 8:
                 allow("amax", FLOAT32, _amax(y), (is_open | np.isnan(y[0])).any())
                 scaled = [end * problem.d_scale for end in y]
@@ -192,11 +183,11 @@ def _plus(ends: Ends, addend: Array) -> Ends:
     return hull(*sums, *(end.astype(np.float32) + addend.astype(np.float32) for end in ends))
 
 
-def _column_sums(y: Ends, format: Format) -> Ends:
+def _column_sums(y: Ends, format: Format, problem: Problem) -> Ends:
     """In any order in float32, of the values before they are rounded or after."""
-    low, high = hull(*y, *through(y, format))
+    low, high = (end * problem.repeats for end in hull(*y, *through(y, format)))
     size = np.maximum(np.abs(low), np.abs(high)).sum(axis=0)
-    error = np.where(np.isfinite(size), np.expm1(len(low) * 2.0**-24) * size, 0)
+    error = np.where(np.isfinite(size), np.expm1(problem.rows_in_all * 2.0**-24) * size, 0)
     return hull(low.sum(axis=0) - error, high.sum(axis=0) + error)
 
 

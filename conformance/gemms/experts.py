@@ -63,13 +63,14 @@ def compare(single: Gemm, inputs: Inputs, actual: Array, padding: str) -> list[C
     format, counts = single.out_format(inputs), inputs["rows"]
     zeros = np.zeros_like(actual)
     wanted, got, low, high = (zeros.copy() for _ in range(4))
-    wrong = np.zeros(actual.shape, bool)
+    wrong, unjudged = np.zeros((2, *actual.shape), bool)
     parts = []
     for expert, rows in enumerate(counts):
         own = expert, slice(rows)
         (part,) = single.compare(one_of_them(inputs, expert), {"d": actual[own]})
         wanted[own], got[own], wrong[own] = part.expected, part.actual, part.wrong
         low[own], high[own] = part.ends or (part.expected,) * 2
+        unjudged[own] = False if part.unjudged is None else part.unjudged
         parts.append(part)
     comparisons = [
         Comparison(
@@ -82,6 +83,8 @@ def compare(single: Gemm, inputs: Inputs, actual: Array, padding: str) -> list[C
             ends=(low, high),
             counted=sum(part.elements for part in parts),
             notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+            unjudged=unjudged,
+            by_found_model=any(part.by_found_model for part in parts),
         )
     ]
     is_past = (np.arange(actual.shape[1]) >= counts[:, None])[..., None]

@@ -4,19 +4,22 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bitparity.conformance.contracts.gemm.base import Gemm
-from bitparity.conformance.gemms.gates import Judge
 from bitparity.conformance.gemms.options import read_accumulation
 from bitparity.conformance.gemms.problem import Problem
+from bitparity.conformance.gemms.product import Product
+from bitparity.conformance.gemms.ranges import Range
 from bitparity.conformance.gemms.summation import Summation
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.accumulations import ACCUMULATIONS, Accumulation, operand_kind
 from bitparity.reference.arrays import Array
 from bitparity.reference.errors import InputError
+
+if TYPE_CHECKING:
+    from bitparity.conformance.contracts.gemm.base import Gemm
 
 _INTERVALS = (None, 16, 32, 64, 128, 256, 512, 1024)
 _SPLITS = (2, 3, 4, 5, 6, 7, 8, 16)
@@ -29,27 +32,36 @@ _IN_ORDER = "float32.in_order"
 class Sample:
     """A few outputs of one call, on which a candidate is quick to try."""
 
-    judge: Judge
+    product: Product
     problem: Problem
     codes: Array
 
     @staticmethod
-    def of(contract: Gemm, inputs: Inputs, codes: Array, rows: Array, columns: Array) -> "Sample":
+    def at(product: Product, d: Array, rows: Array, columns: Array) -> "Sample":
+        """`d`, `rows` and `columns` go by the product's distinct rows and columns."""
         # Any model will do here: it only makes the contract set out the problem for one.
-        modelled = replace(contract.summation, accumulation=_IN_ORDER, split_k=1)
-        judge = replace(contract, summation=modelled).judge_of(inputs)
-        return Sample(judge, judge.problem_of(rows, columns), codes[np.ix_(rows, columns)])
+        product = product.under(replace(product.summation, accumulation=_IN_ORDER, split_k=1))
+        return Sample(product, product.part(rows, columns), d[np.ix_(rows, columns)])
 
-    def fits(self, summation: Summation) -> bool:
+    @staticmethod
+    def of(contract: "Gemm", inputs: Inputs, codes: Array, rows: Array, columns: Array) -> "Sample":
+        part = contract.product_of(contract.taken(inputs, rows, columns))
+        d = part.representatives(codes[np.ix_(rows, columns)])
+        return Sample.at(part, d, *map(np.arange, d.shape))
+
+    def matches(self, summation: Summation) -> Array:
+        """Which outputs the summation gives."""
         b = self.problem.b
-        if b.offsets is not None:
-            return False
         with suppress(InputError), np.errstate(all="ignore"):
             summation.require_fit(operand_kind(b.values.dtype), 0 if b.scales is None else b.block)
-            allowed = self.judge.allowed(self.problem, summation.modelled(self.problem))["d"]
-            low, _, high = allowed.codes()
-            return not allowed.excess(self.codes, (low, high)).any()
-        return False
+            if b.offsets is None:
+                sums = summation.modelled(self.problem)
+                allowed = self.product.under(summation).allowed(self.problem, sums)
+                return ~Range.of(allowed["d"]).refuses(self.codes)
+        return np.zeros(self.codes.shape, bool)
+
+    def fits(self, summation: Summation) -> bool:
+        return bool(self.matches(summation).all())
 
 
 def known_summations(like: Summation, operands: object, split: bool = False) -> Iterator[Summation]:
@@ -83,7 +95,7 @@ def fitting(candidates: Iterable[Summation], samples: Sequence[Sample]) -> list[
 def declaration(summation: Summation, instead_of: Summation) -> dict[str, Any]:
     """The options that turn one into the other."""
     declared: dict[str, Any] = {"accumulation": read_accumulation(summation.accumulation)}
-    for name in ("promote_every", "split_k"):
+    for name in ("promote_every", "split_k", "split_k_tile"):
         if getattr(summation, name) != getattr(instead_of, name):
             declared[name] = getattr(summation, name)
     return declared

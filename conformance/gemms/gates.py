@@ -1,152 +1,206 @@
-"""The three gates of a GEMM: exact sums, a bound with a test for bias, and the declared model."""
+"""Judging a product: by its declared model, by one that is found, or else by the bound."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from types import EllipsisType
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from bitparity.conformance.acceptance import Comparison
-from bitparity.conformance.gemms.bias import BIASED, lean, usual_loss
-from bitparity.conformance.gemms.epilogue import Allowed, Epilogue, as_values
-from bitparity.conformance.gemms.problem import Ends, Problem
-from bitparity.conformance.gemms.sampling import TILE, patches
+from bitparity.conformance.gemms import finding
+from bitparity.conformance.gemms.bias import BIASED, narrowed_by_bias
+from bitparity.conformance.gemms.finding import Places, top_places
+from bitparity.conformance.gemms.fitting import declaration
+from bitparity.conformance.gemms.product import Product
+from bitparity.conformance.gemms.ranges import Range, Ranges, ranges_of
 from bitparity.conformance.gemms.summation import Summation
-from bitparity.reference.arrays import Array, DType
-from bitparity.reference.formats import Format
-from bitparity.reference.sum_bounds import SumBound
+from bitparity.conformance.gemms.survey import Survey, survey
+from bitparity.reference.arrays import Array
+from bitparity.reports.text import options_text
 
-# Each of these takes under a second.
-BOUND_PRODUCTS, MODEL_PRODUCTS = 1 << 31, 1 << 26
+# The multiplications that a model computes in about a second.
+MODEL_PRODUCTS = 1 << 26
 
-# The whole of an output, or a patch of it.
-Where = EllipsisType | tuple[Array, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Judge:
-    """For one product of `shape`, (M, N, K). `problem_of` takes some of its rows and columns."""
-
-    summation: Summation
-    epilogue: Epilogue
-    format: Format
-    operands: DType
-    shape: tuple[int, int, int]
-    problem_of: Callable[[Array, Array], Problem]
-
-    def allowed(self, problem: Problem, sums: Ends) -> dict[str, Allowed]:
-        return self.epilogue.apply(sums, problem, self.format, self.summation.scale_order)
-
-    def sums(self, problem: Problem, by_model: bool) -> tuple[Ends, SumBound]:
-        """The sums that the model gives, or else those that the bound allows."""
-        bound = self.summation.bound(problem)
-        with np.errstate(all="ignore"):
-            if by_model and (bound.error.any() or self.summation.flushes(self.operands)):
-                return self.summation.modelled(problem), bound
-            is_open = np.isinf(bound.error)
-            low = np.where(is_open, -np.inf, bound.exact - bound.error)
-            return (low, np.where(is_open, np.inf, bound.exact + bound.error)), bound
-
-    @property
-    def has_model(self) -> bool:
-        return self.operands != np.int8 and self.summation.fixes_bits(self.operands)
-
-    def expected(self) -> dict[str, Array]:
-        problem = self.problem_of(*map(np.arange, self.shape[:2]))
-        allowed = self.allowed(problem, self.sums(problem, self.has_model)[0])
-        return {name: each.codes()[1] for name, each in allowed.items()}
-
-    def compare(
-        self, actual: Mapping[str, Array], formats: Mapping[str, Format]
-    ) -> list[Comparison]:
-        """A sum over the whole output, such as amax, is judged only where nothing is sampled."""
-        sheets = {name: Sheet(name, formats[name], codes) for name, codes in actual.items()}
-        notes = [self._gate_note()]
-        for rows, columns, by_model in self._patches(notes):
-            problem = self.problem_of(rows, columns)
-            sums, bound = self.sums(problem, by_model)
-            is_whole = (len(rows), len(columns)) == self.shape[:2]
-            where: Where = ... if is_whole else np.ix_(rows, columns)
-            for name, allowed in self.allowed(problem, sums).items():
-                if name in sheets and (is_whole or sheets[name].actual.ndim == 2):
-                    sheets[name].record(where, allowed)
-            # Partial sums in 16 bits lose too much for a lean to mean anything.
-            can_lean = "d" in sheets and not by_model and self.summation.split_k_dtype == "float32"
-            if can_lean and self._marks_bias(sheets["d"], where, problem, bound):
-                notes.append(BIASED)
-        return [sheet.comparison(tuple(dict.fromkeys(notes))) for sheet in sheets.values()]
-
-    def _patches(self, notes: list[str]) -> Iterator[tuple[Array, Array, bool]]:
-        """The bound takes over wherever the model is too slow."""
-        rows, columns, depth = self.shape
-        gates = [("bound", BOUND_PRODUCTS), *[("model", MODEL_PRODUCTS)] * self.has_model]
-        if rows * columns * depth <= MODEL_PRODUCTS:
-            gates = gates[-1:]
-        for gate, products in gates:
-            chosen = patches(rows, columns, depth, products)
-            if (count := sum(len(r) * len(c) for r, c in chosen)) < rows * columns:
-                notes.append(
-                    f"At M, N, K = {rows}, {columns}, {depth} the {gate} judged a sample of "
-                    f"{count:,} of the {rows * columns:,} outputs, with the first and last row "
-                    f"and column of every tile of {TILE}."
-                )
-            yield from ((*patch, gate == "model") for patch in chosen)
-
-    def _gate_note(self) -> str:
-        if self.operands == np.int8:
-            return "Sums must be exact."
-        text = self.summation.describe(self.operands)
-        if self.has_model:
-            return f"Sums must equal the declared model's, bit for bit: {text}."
-        note = f"Sums must be exact where any order is, and elsewhere within the bound of {text}."
-        if self.summation.accumulation is None:
-            note += " Declare the accumulation for bit equality."
-        return note
-
-    def _marks_bias(self, sheet: "Sheet", where: Where, problem: Problem, bound: SumBound) -> bool:
-        """Whether the errors are systematic. If so, those that lean furthest are marked wrong."""
-        codes, middle = sheet.actual[where], as_values(sheet.expected[where], self.format)
-        outward = np.where(middle < 0, -1, 1)
-        with np.errstate(all="ignore"):
-            signs = np.sign(np.nan_to_num(as_values(codes, self.format) - middle))
-            if sheet.wrong[where].any() or not lean(signs * outward, bound):
-                return False
-            usual = usual_loss(problem, self.summation.weakest(self.operands), bound)
-            allowed = self.allowed(problem, (bound.exact - usual, bound.exact + usual))["d"]
-        low, _, high = allowed.codes()
-        excess = allowed.excess(codes, (low, high)) * outward
-        if not (direction := lean(excess, bound)):
-            return False
-        others = ~(bound.is_inexact & (excess == direction))
-        low, high = np.where(others, -np.inf, allowed.low), np.where(others, np.inf, allowed.high)
-        sheet.record(where, replace(allowed, low=low, high=high, may_be_nan=others))
-        return True
+_SEARCHES = 3
+_COUNTEREXAMPLES = 4
+_CERTAIN_OUTPUTS, _CERTAIN_SHARE = 32, 0.9
+_FARTHEST, _LARGEST = (8, 48), 8
+# No order of summing lies so many times farther from the exact sums than the model does.
+_FAR_BEYOND = 4
+_NOWHERE: Places = (np.zeros(0, np.intp), np.zeros(0, np.intp))
+_OTHER_ORDER = 'If it splits K otherwise for some outputs, as stream-K does, declare split_k="any".'
 
 
-class Sheet:
-    """The verdict on one output, filled in patch by patch. What is never judged passes."""
+def compare(product: Product, actual: Mapping[str, Array]) -> list[Comparison]:
+    return _Judgement(product, actual).comparisons()
 
-    def __init__(self, name: str, format: Format, actual: Array) -> None:
-        self.name, self.format, self.actual = name, format, actual
-        self.low, self.expected, self.high = (actual.copy() for _ in range(3))
-        self.wrong, self.judged, self.open = (np.zeros(actual.shape, bool) for _ in range(3))
 
-    def record(self, where: Where, allowed: Allowed) -> None:
-        low, expected, high = allowed.codes()
-        self.low[where], self.expected[where], self.high[where] = low, expected, high
-        self.wrong[where] = allowed.excess(self.actual[where], (low, high)) != 0
-        self.open[where] = as_values(low, self.format) < as_values(high, self.format)
-        self.judged[where] = True
+class _Judgement:
+    def __init__(self, product: Product, actual: Mapping[str, Array]) -> None:
+        self.product, self.actual = product, actual
+        self.d = product.representatives(actual["d"]) if "d" in actual else None
+        self.is_small = math.prod(product.distinct_shape) * product.shape[2] <= MODEL_PRODUCTS
 
-    def comparison(self, notes: tuple[str, ...]) -> Comparison:
-        return Comparison(
-            self.name,
-            self.format,
-            self.expected,
-            self.actual,
-            self.wrong,
-            open=int(np.count_nonzero(self.open)),
-            ends=(self.low, self.high),
-            counted=int(np.count_nonzero(self.judged)),
-            notes=notes,
+    def comparisons(self) -> list[Comparison]:
+        product = self.product
+        if product.has_model and (self.is_small or self.d is not None):
+            how = product.summation.describe(product.operands)
+            note = f"Sums must equal the declared model's, bit for bit: {how}."
+            return _noted(self._by_model(product.ranges(*self._patch)), note)
+        return self._by_found_model() or self._by_bound()
+
+    @cached_property
+    def survey(self) -> Survey:
+        is_compared = self.product.has_model or finding.can_find(self.product)
+        return survey(self.product, self.d if is_compared else None)
+
+    def _judged(self, ranges: Ranges) -> list[Comparison]:
+        spread = self.product.spread
+        return [ranges[n].compared(n, codes, spread) for n, codes in self.actual.items()]
+
+    def _by_found_model(self) -> list[Comparison] | None:
+        """One that gives every output, or else a certain one, with the orders that it allows."""
+        product, d = self.product, self.d
+        if d is None or not finding.can_find(product):
+            return None
+        bound = self.survey.bound["d"]
+        if not bound.is_open.any() or 2 * np.count_nonzero(bound.refuses(d)) > d.size:
+            return None
+        tried: dict[Summation, bool] = {}
+        besides = _NOWHERE
+        while len(tried) < _SEARCHES:
+            found = finding.find_model(product, self.survey, d, besides)
+            if found is None or found in tried:
+                break
+            ranges = product.under(found).ranges(*self._patch)
+            tried[found] = self._is_certain(ranges["d"])
+            comparisons = self._by_model(ranges)
+            if not any(each.mismatches for each in comparisons):
+                return self._as_found(comparisons, found if tried[found] else None)
+            wrong = product.representatives(_product_among(comparisons).wrong)
+            more = top_places(np.where(wrong, -self.survey.size, -np.inf), _COUNTEREXAMPLES)
+            besides = np.append(besides[0], more[0]), np.append(besides[1], more[1])
+        found = next((each for each, is_certain in tried.items() if is_certain), None)
+        return None if found is None else self._in_any_order(found)
+
+    def _is_certain(self, modelled: Range) -> bool:
+        """Whether a model gives so many of the outputs that exact sums do not, as no other could.
+
+        Another order of the same instruction gives up to three in four of them. Outputs that lie
+        far beyond what the model loses are faults, and say nothing about the order.
+        """
+        assert self.d is not None
+        where = np.ix_(*self._patch)
+        deviates, distance = self.survey.deviates[where], self.survey.distance[where]
+        given = deviates & ~modelled.refuses(self.d[where])
+        counted = deviates & (distance <= _FAR_BEYOND * distance[given].max(initial=0))
+        return bool(given.sum() >= max(_CERTAIN_OUTPUTS, _CERTAIN_SHARE * counted.sum()))
+
+    def _in_any_order(self, found: Summation) -> list[Comparison]:
+        """Some outputs leave the model. A kernel may join whole chains otherwise in some tiles."""
+        declared = self.product.summation
+        if not finding.is_coarse(found, self.product.operands):
+            by_its_bound = replace(declared, accumulation=found.accumulation, split_k=None)
+            return compare(self.product.under(by_its_bound), self.actual)
+        found = replace(found, scale_order=declared.scale_order)
+        product = self.product.under(found)
+        problem = product.part(*self._patch)
+        sums = finding.sums_joined_anyhow(found, problem)
+        comparisons = self._by_model(ranges_of(product.allowed(problem, sums)))
+        if any(each.mismatches for each in comparisons):
+            comparisons = _noted(comparisons, _OTHER_ORDER)
+        return self._as_found(comparisons, found)
+
+    def _as_found(self, comparisons: list[Comparison], named: Summation | None) -> list[Comparison]:
+        declared = f": {options_text(declaration(named, self.product.summation))}" if named else ""
+        note = f"Sums must equal those of the model that the outputs show{declared}."
+        return [replace(each, by_found_model=True) for each in _noted(comparisons, note)]
+
+    def _by_model(self, ranges: Ranges) -> list[Comparison]:
+        return self._judged(ranges) if self.is_small else self._beyond_patch(ranges)
+
+    @cached_property
+    def _farthest(self) -> tuple[Places, Places]:
+        """From the exact sums: of the outputs that the bound leaves vague, and of the rest."""
+        vague, distance = self.survey.vague, self.survey.distance
+        count = int(np.clip(math.isqrt(MODEL_PRODUCTS // self.product.shape[2]) // 2, *_FARTHEST))
+        first, second = (top_places(np.where(m, distance, -np.inf), count) for m in (vague, ~vague))
+        return first, second
+
+    @cached_property
+    def _patch(self) -> Places:
+        """What the model computes: all, or the farthest outputs and those that may set an amax."""
+        if self.is_small:
+            return np.arange(self.product.distinct_shape[0]), np.arange(
+                self.product.distinct_shape[1]
+            )
+        places = list(self._farthest)
+        if "amax" in self.actual:
+            bound = self.survey.bound["d"]
+            magnitudes = (bound.middle & (bound.format.sign_bit - 1)).astype(np.float32)
+            places.append(top_places(magnitudes + self.survey.size, _LARGEST))
+        rows, columns = (np.unique(np.concatenate(each)) for each in zip(*places, strict=True))
+        return rows, columns
+
+    def _beyond_patch(self, modelled: Ranges) -> list[Comparison]:
+        """For a product too large for its model. Other outputs are nearer than those it gave."""
+        assert self.d is not None
+        where, ranges = np.ix_(*self._patch), dict(self.survey.bound)
+        for name, each in modelled.items():
+            if each.low.ndim == 2:
+                ranges[name] = ranges[name].with_part(where, each)
+            elif name == "amax":
+                ranges[name] = ranges[name].at_least(each)
+        distance = self.survey.distance
+        vague = self.survey.vague.copy()
+        vague[where] = False
+        comparisons = self._judged(ranges)
+        is_right = ~modelled["d"].refuses(self.d[where])
+        if is_right.any() and not is_right.all():
+            beyond = self.product.spread(distance > _FAR_BEYOND * distance[where][is_right].max())
+            comparisons = [
+                replace(each, wrong=each.wrong | beyond) if each.output == "d" else each
+                for each in comparisons
+            ]
+        # Half a typical size is still short of zero.
+        is_settled = distance[self._farthest[0]].min(initial=np.inf) < 0.5
+        settled = {"amax", *(("d", "pre_activation") if is_settled else ())}
+        note = (
+            "At M, N, K = {}, {}, {} the model judged the outputs farthest from the float64 "
+            "product. All others are nearer, and within the bound."
+        ).format(*self.product.shape)
+        return _noted(
+            [c if c.output in settled else self._with_unjudged(c, vague) for c in comparisons], note
         )
+
+    def _by_bound(self) -> list[Comparison]:
+        product, ranges = self.product, dict(self.survey.bound)
+        if product.operands == np.int8:
+            return _noted(self._judged(ranges), "Sums must be exact.")
+        how = product.summation.describe(product.operands)
+        notes = [f"Sums must be exact where any order is, and elsewhere within the bound of {how}."]
+        # Partial sums in 16 bits lose too much for a lean to mean anything.
+        can_lean = product.summation.split_k_dtype == "float32"
+        if self.d is not None and can_lean:
+            narrowed = narrowed_by_bias(product, ranges["d"], self.d)
+            ranges["d"], notes = narrowed or ranges["d"], notes + [BIASED] * bool(narrowed)
+        comparisons = [self._with_unjudged(c, self.survey.vague) for c in self._judged(ranges)]
+        return _noted(comparisons, *notes)
+
+    def _with_unjudged(self, comparison: Comparison, vague: Array) -> Comparison:
+        if not vague.any():
+            return comparison
+        spread, name = self.product.spread, comparison.output
+        # An output that sums over others is as vague as any of them.
+        vague = np.asarray(vague.any(axis=tuple(range(2 - comparison.actual.ndim))))
+        is_far = self.survey.near[name].refuses(comparison.actual, spread)
+        return replace(comparison, unjudged=np.asarray(spread(vague) & is_far & ~comparison.wrong))
+
+
+def _product_among(comparisons: list[Comparison]) -> Comparison:
+    return next(each for each in comparisons if each.output == "d")
+
+
+def _noted(comparisons: list[Comparison], *notes: str) -> list[Comparison]:
+    return [replace(each, notes=(*notes, *each.notes)) for each in comparisons]

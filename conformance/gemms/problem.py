@@ -28,7 +28,8 @@ _zero = partial(np.zeros, (), np.float32)
 class Problem:
     """a @ b.T * a_scale * b_scale + bias + c. The rest are float32, and broadcast to [M, N].
 
-    `doubt` is how far a sum can move with the way in which its operands are rounded.
+    `doubt` is how far a sum can move with the way in which its operands are rounded. Each row
+    stands for `repeats` of the whole product's `rows_in_all`.
     """
 
     a: Operand
@@ -40,6 +41,8 @@ class Problem:
     pre_activation: Array | None = None
     d_scale: Array = field(default_factory=_one)
     doubt: Array = field(default_factory=_zero)
+    repeats: Array = field(default_factory=_one)
+    rows_in_all: Array = field(default_factory=_one)
 
 
 def hull(*values: Array) -> Ends:

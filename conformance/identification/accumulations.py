@@ -56,7 +56,7 @@ def accumulations_of(kernel: Kernel) -> tuple[list[dict[str, Any]], str]:
             *((_MANY, each) for each in calls),
         ]
     ]
-    like, operands = contract.summation, samples[0].judge.operands
+    like, operands = contract.summation, samples[0].product.operands
     found = (
         fitting(known_summations(like, operands), samples)
         or fitting(known_summations(like, operands, split=True), samples)

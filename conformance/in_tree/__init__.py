@@ -1,6 +1,7 @@
 """The in-tree CUDA kernels, claiming their contracts as anybody's kernel would."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -109,7 +110,8 @@ def in_tree_kernels(target: Target, thorough: bool, sources: Path | None = None)
     ]
     kernels = (in_tree_kernel(name, options, target, sources, thorough) for name, options in claims)
     order = {name: place for place, name in enumerate(contract_names())}
-    distinct = {kernel.id: kernel for kernel in kernels if kernel is not None}
+    on_host = target.device.type == "cpu"
+    distinct = {k.id: replace(k, takes_turns=on_host) for k in kernels if k is not None}
     return sorted(distinct.values(), key=lambda kernel: order[kernel.contract.name])
 
 

@@ -43,6 +43,16 @@ _MORE_AWKWARD = (
     (8, 8208, 256),
 )
 _EXPERTS = (3, 1, 2, 5)
+# Decoding, long sums, more rows than a grid's second axis, and more tiles than a GPU has cores.
+_PRODUCTION = (
+    *((1, 4096, 4096), (1, 512, 14336), (4, 7168, 1024), (16, 1024, 7168), (2, 16400, 256)),
+    *((128, 256, 14336), (65537, 16, 32), (2049, 2064, 272), (2304, 2304, 512)),
+)
+_MORE_PRODUCTION = ((1, 4096, 14336), (32, 4096, 4096), (2304, 2304, 4096))
+_MANY_EXPERTS = (65, 3, 128, 128)
+_UNPOOLED_PRODUCTS, _UNPOOLED_ELEMENTS = 1 << 24, 1 << 20
+_POOL_PRODUCTS, _POOL_SIDES = 1 << 22, (24, 128)
+_POOL_BLOCKS = 4
 
 
 def _top(format: Format) -> float:
@@ -85,6 +95,35 @@ def ordinary(draft: Draft) -> Draft:
             step = 2.0 ** math.floor(math.log2(_top(format) / 4))
             exact[...] = draft.generator.integers(-2, 3, exact.shape) * step
     return draft.holding(a, b, Factors.ORDINARY)
+
+
+def hard(nonfinite: bool, draft: Draft) -> Draft:
+    """Ordinary operands, in which some rows are zero, subnormal, of one sign, lone, or hold NaN."""
+    made = ordinary(draft)
+    for which, (operand, format) in enumerate(zip((made.a, made.b), draft.formats, strict=True)):
+        operand[1::8] = 0
+        operand[2::8] = _top(format)
+        operand[4::8, :-1] = 0
+        if format.kind == "float" and format.emax < 100:
+            operand[5::8] = _subnormal_values(draft, which)[5::8]
+        if nonfinite and format.nan_code is not None:
+            operand[7::24, -1] = np.nan
+    return made
+
+
+def exact_in(bits: int, draft: Draft) -> Draft:
+    """Small integers, and so few on the left that their sums need fewer than `bits`.
+
+    Each row spreads its own over all of K, from a start that differs from row to row.
+    """
+    rows, depth = draft.shapes[0]
+    count = min(1 << bits - 5, depth)
+    starts = np.linspace(1, 0, rows)[:, None] * (1 - count / max(depth, 1))
+    places = np.ceil((np.arange(count) + starts) * depth / max(count, 1)).astype(np.intp)
+    a = np.zeros((rows, depth))
+    values = draft.generator.choice([-2, -1, 1, 2], places.shape)
+    np.put_along_axis(a, places.clip(0, depth - 1), values, axis=1)
+    return draft.holding(a, _integers(draft, 1, -3, 3), Factors.POWERS_OF_TWO)
 
 
 def _integers(draft: Draft, which: int, least: int, most: int) -> Array:
@@ -155,17 +194,18 @@ def _all_zeros(draft: Draft) -> Draft:
     return draft.holding(np.zeros(draft.shapes[0]), np.zeros(draft.shapes[1]))
 
 
-def _subnormal(which: int, draft: Draft) -> Draft:
+def _subnormal_values(draft: Draft, which: int) -> Array:
     """Sparse, since a subnormal takes up as much of an accumulator as the smallest normal."""
-    own, other = draft.formats[which], draft.formats[1 - which]
+    own = draft.formats[which]
     most = min((1 << own.mantissa_bits) - 1, 7)
     tiny = _integers(draft, which, -most, most) * (_integers(draft, which, 0, 7) == 0)
+    return np.asarray(tiny * 2.0 ** (own.emin - own.mantissa_bits))
+
+
+def _subnormal(which: int, draft: Draft) -> Draft:
     # Products stay normal, which some CPUs need.
-    lift = 2.0**100 if other.emax > 100 else 1
-    operands = [
-        tiny * 2.0 ** (own.emin - own.mantissa_bits),
-        _integers(draft, 1 - which, -3, 3) * lift,
-    ]
+    lift = 2.0**100 if draft.formats[1 - which].emax > 100 else 1
+    operands = [_subnormal_values(draft, which), _integers(draft, 1 - which, -3, 3) * lift]
     return draft.holding(operands[which], operands[1 - which], Factors.POWERS_OF_TWO)
 
 
@@ -224,6 +264,36 @@ def fixed_cases(
         yield "every pair of codes", _every_pair, (256, 256, 128)
     elif formats[0].bits == 16:
         yield "every value on the left", _every_value, (512, 128, 128)
+
+
+def production_shapes(plan: Plan) -> list[Shape]:
+    shapes = _PRODUCTION if plan.profile.name == "quick" else _PRODUCTION + _MORE_PRODUCTION
+    return [*((2, *shape) for shape in shapes), _MANY_EXPERTS] if plan.experts else list(shapes)
+
+
+def pool_side(sizes: Sizes) -> int:
+    """How many distinct rows each operand of a product gets."""
+    rows, columns, depth = sizes
+    most = max(rows, columns)
+    if math.prod(sizes) <= _UNPOOLED_PRODUCTS and most * depth <= _UNPOOLED_ELEMENTS:
+        return most
+    return int(np.clip(math.isqrt(_POOL_PRODUCTS // depth), *_POOL_SIDES))
+
+
+def pool_of(
+    count: int, side: int, block: int, generator: np.random.Generator
+) -> tuple[int, Array | None]:
+    """The rows to make, and which of them each of `count` rows is: None if they are all made.
+
+    Each `block` of rows shares a scale, and so comes from one block of the pool.
+    """
+    if count <= side:
+        return count, None
+    if block == 1:
+        return side, generator.integers(0, side, count)
+    blocks = np.repeat(generator.integers(0, _POOL_BLOCKS, -(-count // block)), block)[:count]
+    within = generator.integers(0, min(side // 2, block), count)
+    return _POOL_BLOCKS * block, blocks * block + within
 
 
 def awkward_shapes(plan: Plan, multiples: Sizes) -> list[Shape]:

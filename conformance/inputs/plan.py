@@ -33,6 +33,10 @@ class Case:
     is_narrow: bool = False
     # No order of summing rounds, so that a long sum is still judged to the bit.
     sums_exactly: bool = False
+    # A declared shape, a production shape or a real tensor: to refuse it is an error.
+    is_required: bool = False
+    # A user's own values, for which no other input can stand in.
+    is_real: bool = False
 
     @property
     def main(self) -> Array:

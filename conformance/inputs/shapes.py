@@ -1,6 +1,7 @@
-"""The shapes on which indexing goes wrong: empty, single, and just off a tile's edge."""
+"""The shapes on which indexing goes wrong, and those for which kernels are tuned."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from itertools import cycle
 
 from bitparity.conformance.inputs.plan import Plan
@@ -24,6 +25,15 @@ _MORE_IN_GRAINS = ((31, 7), (32, 33), (64, 15), (65, 17), (255, 4), (256, 31), (
 _WIDE = ((2, 1025), (3, 8193))
 _MORE_WIDE = ((1, 65537), (130, 4097))
 _EXPERTS = (2, 1, 3, 5)
+# Decoding at the widths of real models, then batches: past 65,535 rows, and past 2**22 elements.
+_PRODUCTION = (
+    *((1, width) for width in (4096, 7168, 14336, 16385)),
+    *((7, 512), (8, 1024), (3, 2048), (4, 4096), (2, 5120), (3, 7168), (16, 8192), (2, 14336)),
+    *((5, 16385), (67, 7168), (65537, 32), (1280, 4096)),
+)
+_MORE_PRODUCTION = ((2, 28672), (4, 32768), (256, 7168))
+_MANY_EXPERTS = 257
+_MULTIPLES = tuple(1 << power for power in range(1, 11))
 
 
 def awkward_shapes(plan: Plan, any_rank: bool) -> list[Shape]:
@@ -43,6 +53,50 @@ def awkward_shapes(plan: Plan, any_rank: bool) -> list[Shape]:
     if any_rank and plan.grain == (1, 1):
         shapes += [(1,), (4099,), (2, 3, 35)]
     return shapes
+
+
+def production_shapes(plan: Plan) -> list[Shape]:
+    """Before they are rounded up to what a kernel needs."""
+    shapes = _PRODUCTION if plan.profile.name == "quick" else _PRODUCTION + _MORE_PRODUCTION
+    if not plan.experts:
+        return list(shapes)
+    return [*((2, *shape) for shape in shapes), (_MANY_EXPERTS, 3, 256)]
+
+
+def declaration_that_excludes(
+    shape: Shape, units: Shape, plain: Shape, takes: Callable[[Shape], bool]
+) -> str | None:
+    """The `multiple_of`, or else the `max_shape`, under which a kernel is spared a refused shape.
+
+    `units` are the multiples so far. They belong to the last sizes, after any experts.
+    """
+    experts, own = shape[: -len(units)], shape[-len(units) :]
+
+    # With every size off its next multiple, one declaration serves the other shapes too.
+    ragged = [n - unit * (n % (2 * unit) == 0) for n, unit in zip(own, units, strict=True)]
+
+    def takes_multiples(multiples: Sequence[int]) -> bool:
+        rounded, other = (tuple(map(round_up, sizes, multiples)) for sizes in (own, ragged))
+        is_near = math.prod(rounded) <= max(4 * math.prod(own), 1 << 28)
+        return rounded != own and is_near and all(takes((*experts, *s)) for s in {rounded, other})
+
+    for multiple in _MULTIPLES:
+        multiples = [math.lcm(unit, multiple) for unit in units]
+        if not takes_multiples(multiples):
+            continue
+        for axis, unit in enumerate(units):
+            for least in (math.lcm(unit, each) for each in (1, *_MULTIPLES) if each < multiple):
+                if takes_multiples([*multiples[:axis], least, *multiples[axis + 1 :]]):
+                    multiples[axis] = least
+                    break
+        return f"multiple_of={tuple(multiples)}"
+    for axis in reversed(range(len(units))):
+        limit = 1 << (own[axis] - 1).bit_length() >> 1
+        while limit >= max(plain[-2:]):
+            if takes((*experts, *own[:axis], limit - limit % units[axis], *own[axis + 1 :])):
+                return f"max_shape={tuple(limit if n == axis else None for n in range(len(own)))}"
+            limit //= 2
+    return None
 
 
 def with_experts(shapes: Sequence[Shape], counts: Sequence[int]) -> list[Shape]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from bitparity.conformance.marker import KERNELS_ATTRIBUTE, SUITE_ATTRIBUTE
+from bitparity.conformance.marker import CLAIMS_ATTRIBUTE, KERNELS_ATTRIBUTE, SUITE_ATTRIBUTE
 from bitparity.conformance.plugin import remains
 from bitparity.conformance.plugin.workers import Seats, take_seat
 from bitparity.conformance.startup import lasting_objects
@@ -135,14 +135,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: object) -> Any:
+def pytest_pycollect_makeitem(collector: pytest.Collector, name: str, obj: Any) -> Any:
     # A static look-up, since a mock or a lazy proxy answers to any attribute, or objects to it.
     kernels = inspect.getattr_static(obj, KERNELS_ATTRIBUTE, None)
-    if name != SUITE_ATTRIBUTE and not isinstance(kernels, tuple):
+    if name not in (SUITE_ATTRIBUTE, CLAIMS_ATTRIBUTE) and not isinstance(kernels, tuple):
         return None
     from bitparity.conformance.plugin.items import items_for
 
-    return items_for(collector, obj, kernels)
+    return items_for(collector, obj if name == SUITE_ATTRIBUTE else None)
 
 
 @pytest.hookimpl(tryfirst=True, specname="pytest_collection_modifyitems")

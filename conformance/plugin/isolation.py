@@ -12,9 +12,10 @@ from contextlib import ExitStack, contextmanager, suppress
 import numpy as np
 import pytest
 
-from bitparity.conformance import saved
+from bitparity.conformance import pins, saved
 from bitparity.conformance.calling.manners import Manner
 from bitparity.conformance.display import input_failure
+from bitparity.conformance.engine import AFTER_A_CRASH
 from bitparity.conformance.inputs.plan import Case
 from bitparity.conformance.interrupts import Interrupted, interruptible
 from bitparity.conformance.kernel import Kernel
@@ -137,9 +138,10 @@ def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> No
         result.reason = f"The process died: {last_words.removeprefix('Fatal Python error: ')}."
     else:
         result.reason = last_words or "The process exited, or was killed."
-    result.pin = result.status
+    result.pin, result.left_out = result.status, [AFTER_A_CRASH]
     with suppress(ValueError):
         header, case = _read_call(call)
+        result.pin = pins.of_details(result.status, [f"{case.main.dtype} {case.label}"])
         result.failure = input_failure(case, header.manner)
         message.saved_input = saved.dump(header, case.inputs)
     apply_known_failures(

@@ -1,7 +1,8 @@
 """One pytest item for each kernel and check."""
 
+import inspect
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import pytest
 
 from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.checks.table import checks_for
+from bitparity.conformance.claims import claims_in
 from bitparity.conformance.engine import Outcome, blank_result, run_check
 from bitparity.conformance.environment import environment_of
 from bitparity.conformance.kernel import Kernel
@@ -18,11 +20,13 @@ from bitparity.conformance.plugin.message import Message
 from bitparity.conformance.plugin.options import known_failures_of, settings_of
 from bitparity.conformance.plugin.sharding import parse_shard, share_of
 from bitparity.conformance.plugin.workers import worker_name
-from bitparity.reference.errors import BitparityError, SetupError
+from bitparity.conformance.uncompared import may_go_uncompared
+from bitparity.reference.errors import BitparityError
 from bitparity.reports.record import Environment, Scope, digest_of
 from bitparity.reports.text import describe
 
 _COLLECTED = pytest.StashKey[dict[str, Kernel]]()
+_HAS_GIVEN_CLAIMS = pytest.StashKey[bool]()
 _SCOPE = pytest.StashKey[Scope]()
 
 
@@ -47,9 +51,6 @@ class CheckItem(pytest.Item):
         kernel, settings = self.kernel, settings_of(self.config)
         try:
             require_setup(kernel)
-        except SetupError as error:
-            return self._message(Outcome(blank_result(kernel, self.check, "skip", str(error))))
-        try:
             environment = environment_of(kernel, settings)
             if_it_dies = self._message(
                 Outcome(blank_result(kernel, self.check, "crash")), environment
@@ -64,6 +65,7 @@ class CheckItem(pytest.Item):
                 None,
                 Outcome(blank_result(kernel, self.check, "error", str(error))),
             )
+            outcome.result.pin = "cannot-run"
         apply_known_failures(
             outcome.result,
             known_failures_of(self.config),
@@ -80,6 +82,7 @@ class CheckItem(pytest.Item):
             scope=self.config.stash.get(_SCOPE, None),
             saved_input=outcome.saved_input,
             origin=os.fsencode(self.kernel.origin),
+            may_go_uncompared=may_go_uncompared(self.kernel, self.check),
         )
 
     def reportinfo(self) -> tuple[Any, int, str]:
@@ -87,15 +90,11 @@ class CheckItem(pytest.Item):
 
 
 def items_for(
-    collector: pytest.Collector, source: Any, claimed: Iterable[Kernel] | None
+    collector: pytest.Collector, suite: Callable[[pytest.Config], list[Kernel]] | None
 ) -> list[CheckItem]:
-    """`source` is a function with the `claimed` kernels, or a suite's function of the config."""
+    """For a suite's kernels, or else for all that the collector's module or class claims."""
     try:
-        kernels = (
-            source(collector.config)
-            if claimed is None
-            else [k for k in claimed if k.function is source]
-        )
+        kernels = suite(collector.config) if suite else _claimed_in(collector)
     except BitparityError as error:
         raise collector.CollectError(str(error)) from None
     collected = collector.config.stash.setdefault(_COLLECTED, {})
@@ -113,6 +112,19 @@ def items_for(
             item.own_markers += getattr(kernel.function, "pytestmark", [])
             items.append(item)
     return items
+
+
+def _claimed_in(collector: Any) -> list[Kernel]:
+    if collector.stash.get(_HAS_GIVEN_CLAIMS, False):
+        return []
+    collector.stash[_HAS_GIVEN_CLAIMS] = True
+    file, namespace = os.path.relpath(collector.path), vars(collector.obj)
+    return [
+        claim
+        if claim.origin and namespace.get(name) is inspect.unwrap(claim.function)
+        else replace(claim, origin=f"{file}:{name}")
+        for name, claim in claims_in(namespace)
+    ]
 
 
 def narrow_down(config: pytest.Config, items: list[pytest.Item]) -> None:

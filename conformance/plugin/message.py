@@ -13,3 +13,4 @@ class Message(pydantic.BaseModel, ser_json_bytes="base64", val_json_bytes="base6
     saved_input: bytes | None = None
     # The kernel's, in the file system's own encoding.
     origin: bytes = b""
+    may_go_uncompared: bool = False

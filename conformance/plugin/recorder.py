@@ -13,11 +13,12 @@ from bitparity.conformance.plugin import is_check
 from bitparity.conformance.plugin.message import Message
 from bitparity.conformance.plugin.sharding import parse_shard
 from bitparity.conformance.saved import attach
+from bitparity.conformance.uncompared import UNCOMPARED, fail_uncompared
 from bitparity.reference.errors import BitparityError
 from bitparity.reports.files import write_report
 from bitparity.reports.merging import combined, targets_of
 from bitparity.reports.record import Environment, Record, Scope, Shards, now
-from bitparity.reports.summary import verdict_sentence, warnings
+from bitparity.reports.summary import by_kernel_lines, verdict_sentence, warnings
 from bitparity.reports.text import printable
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -63,6 +64,10 @@ class Recorder:
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
         messages = sorted(self.messages, key=lambda message: message.place)
         results = [message.result for message in messages]
+        # A shard may hold only some of a kernel's checks.
+        has_uncompared = not self.shard and fail_uncompared(
+            (message.result, message.may_go_uncompared) for message in messages
+        )
         complete = exitstatus in _FINISHED and not (
             self._lost_a_result or session.shouldfail or _has_undealt_items(session.config)
         )
@@ -82,7 +87,7 @@ class Recorder:
         if (
             exitstatus == pytest.ExitCode.OK
             and not self.record.passed
-            and (self.folder or only_checks_ran)
+            and (self.folder or only_checks_ran or has_uncompared)
         ):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self.folder is None:
@@ -100,9 +105,12 @@ class Recorder:
             return
         terminalreporter.section("bitparity")
         fixed = [f"XPASS {r.id}: {r.reason}" for r in self.record.results if r.status == "xpass"]
+        unseen = [f"ERROR {r.id}: {r.reason}" for r in self.record.results if r.pin == UNCOMPARED]
         lines = [
             *warnings(self.record),
             *fixed,
+            *unseen,
+            *by_kernel_lines(self.record.results),
             verdict_sentence(self.record.results, self.record.complete),
         ]
         if self.folder:

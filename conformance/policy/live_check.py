@@ -75,6 +75,9 @@ def _carry_over(earlier: Result, latest: Result) -> None:
     if latest.status == "skip" and earlier.cases:
         latest.status, latest.reason = earlier.status, earlier.reason
     latest.cases += earlier.cases
+    latest.left_out = list(dict.fromkeys([*earlier.left_out, *latest.left_out]))
+    for name, size in earlier.largest.items():
+        latest.largest[name] = max(size, latest.largest.get(name, 0))
     latest.elements += earlier.elements
     latest.seconds += earlier.seconds
     counts = {count.name: count for count in latest.outputs}

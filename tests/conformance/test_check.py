@@ -90,7 +90,7 @@ def test_a_refused_shape_or_view_is_unsupported_and_the_rest_is_still_tested():
             raise ValueError("whole tiles only")
         return parts.Mx()(x)
 
-    verdict = check(fussy, FP4)
+    verdict = check(fussy, FP4, skip="sizes")
     found = statuses(verdict.results)
     assert verdict.passed
     assert (found["values"], found["shapes"], found["strides"]) == (

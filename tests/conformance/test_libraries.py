@@ -1,5 +1,6 @@
 """The shipped adapters find the libraries' real faults, with no input written for the purpose."""
 
+import re
 from importlib import metadata
 
 import pytest
@@ -43,7 +44,7 @@ def test_a_real_fault_is_found_named_and_known(library, kernel_id, name, cause):
     (kernel,) = (each for each in discovery.library_kernels(library, "cpu") if each.id == kernel_id)
     verdict = check(kernel.function, only=name, known_failures=SHIPPED)
     (result,) = verdict.results
-    assert set(cause.split("+")) <= set(str(result.pin).split("+")), str(verdict)
+    assert set(cause.split("+")) <= set(re.split("[+#]", str(result.pin))), str(verdict)
     assert result.status == "xfail", str(verdict)
 
 

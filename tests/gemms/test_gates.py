@@ -1,14 +1,19 @@
 """What each gate lets through and what it stops, on a simulated Hopper."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check, identify
 from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.gemms import gates, summation
-from bitparity.conformance.gemms.sampling import patches
+from bitparity.conformance.engine import run_check
+from bitparity.conformance.gemms import gates, summation, survey
+from bitparity.conformance.kernel import make_kernel
+from bitparity.conformance.settings import Settings
 from zoo import FAULTS
 
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -53,12 +58,103 @@ def test_another_accumulation_is_named_with_its_declaration(declared):
         assert_matches("gemm/fp8", (a, b, 1.0, 1.0), ref.matmul(a, b, **HOPPER), **declared)
 
 
-@pytest.mark.parametrize("order", [{}, {"promote_every": 128}, {"split_k": 4}])
-def test_undeclared_on_hopper_its_own_truncation_raises_no_alarm(on_hopper, order):
-    for a, b in ((gaussian(32, 2048), gaussian(32, 2048, 1)), (abs(gaussian(32, 2048)),) * 2):
-        verdict = judged(on_hopper, a, b, ref.matmul(a, b, "hopper.wgmma", **order))
-        assert not verdict.mismatches
-        assert "13 fraction bits, the weakest known" in verdict.notes[0]
+def in_another_order(a, b):
+    """Hopper's instruction on K shuffled, which no model gives."""
+    order = np.random.default_rng(0).permutation(a.shape[1])
+    return ref.matmul(a[:, order], b[:, order], "hopper.wgmma")
+
+
+@pytest.mark.parametrize("out_dtype", [np.float32, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(
+    "order", [{}, {"promote_every": 128}, {"split_k": 4}, {"split_k": 11, "split_k_tile": 64}]
+)
+def test_undeclared_on_hopper_the_model_is_found_and_leaves_one_code(on_hopper, order, out_dtype):
+    contract = get_contract("gemm/fp8", {"out_dtype": out_dtype}).fitted("cuda:0", {})
+    for a, b in ((gaussian(48, 2048), gaussian(48, 2048, 1)), (abs(gaussian(32, 2048)),) * 2):
+        d = ref.matmul(a, b, "hopper.wgmma", **order).astype(out_dtype)
+        verdict = judged(contract, a, b, d)
+        assert (verdict.mismatches, verdict.open, verdict.unjudged) == (0, 0, None)
+
+
+@pytest.mark.parametrize("order", [{}, {"promote_every": 128}])
+@pytest.mark.parametrize("depth", [256, 4096])
+def test_one_output_that_leaves_the_found_model_fails(on_hopper, order, depth):
+    contract = get_contract("gemm/fp8", {"out_dtype": "bfloat16"}).fitted("cuda:0", {})
+    a, b = gaussian(64, depth), gaussian(64, depth, 1)
+    d = ref.matmul(a, b, "hopper.wgmma", **order).astype(ml_dtypes.bfloat16)
+    d.view(np.uint16)[37, 11] += 1
+    assert np.argwhere(judged(contract, a, b, d).wrong).tolist() == [[37, 11]]
+
+
+def test_promoted_chains_may_be_joined_otherwise_in_some_tiles(on_hopper):
+    a, b = gaussian(64, 2048), gaussian(64, 2048, 1)
+    a[:, :128] *= E4M3(64)
+    b[:, :128] *= E4M3(64)
+    d = ref.matmul(a, b, **HOPPER)
+    tail, head = (ref.matmul(a[:16, k], b[:, k], **HOPPER) for k in (slice(384, None), slice(384)))
+    assert (d[:16] != tail + head).any()
+    d[:16] = tail + head
+    assert not judged(on_hopper, a, b, d).mismatches
+
+
+WRONG_PRODUCTS = {
+    "16 zeroed rows": lambda d: np.concatenate([d[:-16], 0 * d[-16:]]),
+    "a zeroed tile": lambda d: np.where(np.add.outer(*[np.arange(len(d)) // 8] * 2), d, 0),
+    "noise": lambda d: d + np.random.default_rng(0).normal(0, d.std(), d.shape).astype(d.dtype),
+    "transposed": lambda d: d.T.copy(),
+}
+
+
+@pytest.mark.parametrize("fault", WRONG_PRODUCTS)
+@pytest.mark.parametrize("sums", [{"accumulation": "exact"}, {"accumulation": "hopper.wgmma"}])
+def test_a_recorded_call_from_a_gpu_is_not_excused_by_a_useless_bound(on_hopper, fault, sums):
+    a, b = gaussian(32, 1024), gaussian(32, 1024, 1)
+    d = ref.matmul(a, b, **sums)
+    assert_matches("gemm/fp8", (a, b, 1.0, 1.0), d, device="cuda")
+    with pytest.raises(AssertionError):
+        assert_matches("gemm/fp8", (a, b, 1.0, 1.0), WRONG_PRODUCTS[fault](d), device="cuda")
+
+
+def test_a_recorded_call_that_no_model_gives_passes_only_under_a_bound_that_excludes_zero(
+    on_hopper,
+):
+    a, b = gaussian(32, 1024), gaussian(32, 1024, 1)
+    short = a[:, :128], b[:, :128]
+    assert_matches("gemm/fp8", (*short, 1.0, 1.0), in_another_order(*short), device="cuda")
+    with pytest.raises(AssertionError, match=r"could not be judged.*would also accept zero"):
+        assert_matches("gemm/fp8", (a, b, 1.0, 1.0), in_another_order(a, b), device="cuda")
+
+
+@pytest.fixture
+def check_as_on_hopper(on_hopper):
+    def run(function, name, **settings):
+        kernel = make_kernel(function, "gemm/fp8", framework="numpy")
+        return run_check(replace(kernel, contract=on_hopper), name, Settings(**settings)).result
+
+    return run
+
+
+def unknown(a, b, a_scale, b_scale):
+    return in_another_order(a, b) * (a_scale * b_scale)
+
+
+def test_exact_sums_stand_in_where_no_model_fits(check_as_on_hopper):
+    def loses_an_output(a, b, a_scale, b_scale):
+        d = unknown(a, b, a_scale, b_scale)
+        d[:, 7:8] *= a.shape[1] < 1024
+        return d
+
+    right = check_as_on_hopper(unknown, "shapes")
+    assert right.status == "pass"
+    assert "exact sums stood in" in right.left_out[0]
+    assert check_as_on_hopper(loses_an_output, "shapes").failure.index[1] == 7
+
+
+def test_nothing_stands_in_for_a_users_tensor(check_as_on_hopper, tmp_path):
+    save_file({"x": gaussian(8, 2048).astype(np.float32)}, tmp_path / "x.safetensors")
+    result = check_as_on_hopper(unknown, "tensors", tensors=str(tmp_path))
+    assert result.status == "error"
+    assert "could not be judged" in result.reason
 
 
 @pytest.mark.parametrize("gain", [0.99, 1.01])
@@ -78,27 +174,36 @@ def test_exact_sums_catch_on_hopper_what_its_bound_cannot(on_hopper):
     assert not verdict.wrong[1::3].any()
 
 
-@pytest.mark.parametrize("shape", [(8192, 8192, 8192), (1, 28672, 8192), (1000, 1008, 512)])
-def test_a_sample_holds_both_edges_of_every_tile(shape):
-    chosen = patches(*shape, gates.MODEL_PRODUCTS)
-    count = sum(len(rows) * len(columns) for rows, columns in chosen)
-    assert count < min(shape[0] * shape[1], 4 * gates.MODEL_PRODUCTS / shape[2])
-    for size, indices in zip(shape, zip(*chosen, strict=True), strict=False):
-        edges = {*range(0, size, 16), *range(15, size, 16), size - 1}
-        assert edges <= set(np.concatenate(indices).tolist())
-
-
-def test_a_sampled_product_says_so_and_still_sees_a_tiles_edge(monkeypatch):
-    monkeypatch.setattr(gates, "MODEL_PRODUCTS", 1 << 16)
-    monkeypatch.setattr(gates, "BOUND_PRODUCTS", 1 << 17)
-    a, b = gaussian(256, 64), gaussian(256, 64, seed=1)
-    d, contract = ref.matmul(a, b, **HOPPER), get_contract("gemm/fp8", HOPPER)
+@pytest.mark.parametrize("declared", [{}, HOPPER, {"accumulation": "hopper.wgmma"}])
+def test_a_product_too_large_for_its_model_hides_no_tile(monkeypatch, on_hopper, declared):
+    monkeypatch.setattr(gates, "MODEL_PRODUCTS", 1 << 18)
+    monkeypatch.setattr(survey, "_TILE_SIDES", (64, 64))
+    a, b = gaussian(160, 1024), gaussian(144, 1024, seed=1)
+    d = ref.matmul(a, b, **(declared or HOPPER))
+    contract = get_contract("gemm/fp8", declared).fitted("cuda:0", {})
     verdict = judged(contract, a, b, d)
-    assert not verdict.mismatches
-    assert 0 < verdict.elements < d.size
-    assert "the model judged a sample of" in verdict.notes[-1]
-    d[127] = np.nextafter(d[127], np.float32(0))
-    assert judged(contract, a, b, d).mismatches
+    assert (verdict.mismatches, verdict.elements, verdict.unjudged) == (0, d.size, None)
+    assert "the outputs farthest from the float64 product" in verdict.notes[-1]
+    for row, column in np.random.default_rng(0).integers(0, 136, (4, 2)):
+        for gain in (0, 1.1):
+            tile, wrong = np.s_[row : row + 8, column : column + 8], d.copy()
+            wrong[tile] *= gain
+            found = judged(contract, a, b, wrong).wrong
+            assert found[tile].sum() == found.sum() > 16
+
+
+@pytest.mark.parametrize(
+    "options", [{"out_dtype": "e4m3fn"}, {"gradient": True, "activation": "gelu", "bias": True}]
+)
+def test_outputs_that_span_the_product_are_judged_across_its_tiles(monkeypatch, options):
+    monkeypatch.setattr(survey, "_TILE_SIDES", (48, 48))
+    contract = get_contract("gemm/fp8", options)
+    inputs = contract.ordinary((700, 400, 128), np.dtype(np.float32))
+    assert contract.product_of(inputs).distinct_shape[0] < 700
+    answer, total = contract.answer(inputs), contract.output_ports[-1].name
+    assert not any(each.mismatches for each in contract.judge(inputs, answer))
+    (wrong,) = contract.judge(inputs, {total: answer[total] * np.float32(1.1)})
+    assert wrong.mismatches > 0.9 * wrong.elements
 
 
 @pytest.mark.parametrize(

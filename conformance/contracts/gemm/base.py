@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -10,12 +10,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bitparity.conformance.acceptance import Comparison
-from bitparity.conformance.contracts.base import Contract, Outputs, Section
+from bitparity.conformance.contracts.base import Contract, Outputs, Reach, Section
 from bitparity.conformance.contracts.ports import Storage, WrongSignature
 from bitparity.conformance.display import value_line, value_text
+from bitparity.conformance.distinct import Distinct
+from bitparity.conformance.gemms import gates
 from bitparity.conformance.gemms.epilogue import Epilogue
-from bitparity.conformance.gemms.gates import Judge
+from bitparity.conformance.gemms.finding import is_coarse
 from bitparity.conformance.gemms.problem import SCALE_ORDERS, Problem
+from bitparity.conformance.gemms.product import Product
 from bitparity.conformance.gemms.summation import Summation
 from bitparity.conformance.inputs import gemms
 from bitparity.conformance.inputs.drafts import Draft, Factors, Maker
@@ -101,8 +104,15 @@ class Gemm(Contract):
         return self.batch_invariant
 
     @property
-    def stacks(self) -> bool:
-        return False
+    def reach(self) -> Reach:
+        # The judge finds a product's distinct rows and columns itself.
+        return Reach(whole_rows=True, counts_rows=True)
+
+    @property
+    def stacked_along(self) -> Mapping[str, int | None]:
+        """The experts repeat, or else the rows."""
+        shared = (name for name, axes in self.axes.items() if axes and M not in axes)
+        return {} if self.experts else dict.fromkeys(shared)
 
     def fitted(self, device: str, declared: Mapping[str, Any]) -> "Gemm":
         rows, columns, depth = map(math.lcm, self.multiples, declared.get("multiple_of", (1, 1, 1)))
@@ -117,6 +127,9 @@ class Gemm(Contract):
         (_, a), (name, b), *_ = inputs.items()
         columns = b.shape[self.experts + self.axes[name].index(N)]
         return (*a.shape[:-1], columns, a.shape[-1])
+
+    def elements_in(self, shape: Shape) -> int:
+        return math.prod((*shape[:-3], *sorted(shape[-3:])[1:]))
 
     def depth_of(self, shape: Shape) -> int:
         """K, from the shape in which a kernel is given its first argument."""
@@ -134,27 +147,66 @@ class Gemm(Contract):
         """The inputs of a call, from those of each of its products."""
         return each[0]
 
-    def build(self, make: Maker, shape: Shape, dtype: DType, seed: int = 0) -> Inputs:
+    def build(
+        self, make: Maker, shape: Shape, dtype: DType, seed: int = 0, pooled: bool = False
+    ) -> Inputs:
+        """A large `pooled` product repeats a few rows of each operand, in no periodic order."""
         *experts, rows, columns, depth = shape
+        side = gemms.pool_side((rows, columns, depth)) if pooled else max(rows, columns)
         each = []
         for expert in range(max(math.prod(experts), 1)):
             generator = (
                 np.random.default_rng([seed, expert]) if seed or expert else fixed_generator()
             )
-            draft = make(Draft(self.formats(dtype), (rows, columns, depth), generator, expert))
+            in_rows, row_picks = gemms.pool_of(rows, side, self._block("m"), generator)
+            in_columns, column_picks = gemms.pool_of(columns, side, self._block("n"), generator)
+            sizes = in_rows, in_columns, depth
+            draft = make(Draft(self.formats(dtype), sizes, generator, expert))
             inputs = self.assemble(draft)
-            each.append(self._mirrored(inputs, generator) if draft.cancels else inputs)
+            inputs = self._mirrored(inputs, generator) if draft.cancels else inputs
+            for axis, picks in (("m", row_picks), ("n", column_picks)):
+                inputs = inputs if picks is None else self._picked(inputs, axis, picks)
+            each.append(inputs)
         return self.stacked(each, shape)
+
+    def _block(self, axis: str) -> int:
+        """The most of an axis that one element of any input covers."""
+        return math.lcm(*(each for axes in self.axes.values() for at, each in axes if at == axis))
+
+    def _picked(self, inputs: Inputs, axis: str, picks: Array, leading: int = 0) -> Inputs:
+        return self._indexed(inputs, axis, lambda each: picks[::each] // each, leading)
 
     def from_values(self, x: Array) -> Inputs:
         make = partial(gemms.around, x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]))
         return self.build(make, self._whole_shape(x.shape), x.dtype, gemms.seed_of(x))
 
     def ordinary(self, shape: Shape, dtype: DType) -> Inputs:
-        return self.build(gemms.ordinary, self._whole_shape(shape), dtype)
+        return self.build(gemms.ordinary, self._whole_shape(shape), dtype, pooled=True)
+
+    def with_exact_sums(self, inputs: Inputs) -> Inputs:
+        operands, summation = self.summed_dtype(inputs), self.summation
+        bits = 24
+        if summation.split_k_dtype != "float32":
+            bits = 8
+        elif operands != np.int8 and is_coarse(summation, operands):
+            bits = 1 + summation.weakest(operands).fraction_bits
+        make, dtype = partial(gemms.exact_in, bits), next(iter(inputs.values())).dtype
+        return self.build(make, self.shape_of(inputs), dtype, pooled=True)
 
     def awkward_shapes(self, plan: Plan, any_rank: bool) -> list[Shape]:
         return gemms.awkward_shapes(plan, self.multiples)
+
+    def production_shapes(self, plan: Plan) -> list[Shape]:
+        return gemms.production_shapes(plan)
+
+    def large_cases(self, plan: Plan) -> Callable[[Shape], Iterator[Case]]:
+        def cases(shape: Shape) -> Iterator[Case]:
+            ordinary = self.ordinary(shape, plan.dtype)
+            yield Case(f"ordinary values of shape {list(shape)}", ordinary, is_ordinary=True)
+            hard = self.build(partial(gemms.hard, plan.nonfinite), shape, plan.dtype, pooled=True)
+            yield Case(f"hard values, in {shape}", hard)
+
+        return cases
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         experts = plan.plain_shape()[:-2]
@@ -169,14 +221,14 @@ class Gemm(Contract):
 
     def _mirrored(self, inputs: Inputs, generator: np.random.Generator) -> Inputs:
         """The second half of K cancels the first, so that only the accumulator's errors remain."""
-        block = math.lcm(*(each for axes in self.axes.values() for at, each in axes if at == "k"))
+        block = self._block("k")
         name, a = next(iter(inputs.items()))
         blocks = np.arange(a.shape[1]).reshape(-1, block)
         half = len(blocks) // 2
         echo = generator.permuted(generator.permutation(blocks[:half]), axis=1)
         order = np.concatenate([blocks[:half], echo, blocks[2 * half :]]).ravel()
         signs = np.where(np.arange(len(order)) < half * block, 1, -1).astype(a.dtype)
-        mirrored = self._indexed(inputs, "k", lambda each: order[::each] // each)
+        mirrored = self._picked(inputs, "k", order)
         return mirrored | {name: mirrored[name] * signs}
 
     def _indexed(self, inputs: Inputs, axis: str, index: Any, leading: int = 0) -> Inputs:
@@ -198,11 +250,9 @@ class Gemm(Contract):
                 return self.shape_of(given)[self.experts + place]
 
             def crop(given: Inputs, part: slice) -> Inputs:
-                kept = np.arange(length(given))[part]
-                return self._indexed(given, axis, lambda n: kept[::n] // n, self.experts)
+                return self._picked(given, axis, np.arange(length(given))[part], self.experts)
 
-            blocks = (each for axes in self.axes.values() for at, each in axes if at == axis)
-            return Cut(length, math.lcm(self.multiples[place], *blocks), crop)
+            return Cut(length, math.lcm(self.multiples[place], self._block(axis)), crop)
 
         return [cut(place, axis) for place, axis in enumerate("mnk")]
 
@@ -228,16 +278,33 @@ class Gemm(Contract):
         stored = Storage(format, self.shape_of(inputs)[:-1], of_values=format.bits > 8)
         return {self.output_ports[0].name: stored}
 
-    def judge_of(self, inputs: Inputs) -> Judge:
+    def product_of(self, inputs: Inputs) -> Product:
         """For the inputs of one product."""
         (_, a), (name, b), *_ = inputs.items()
-        return Judge(
+        shape = len(a), b.shape[self.axes[name].index(N)], a.shape[1]
+
+        def problem_of(rows: Array, columns: Array, summation: Summation) -> Problem:
+            return replace(self, summation=summation).problem(self.taken(inputs, rows, columns))
+
+        def distinct(axis: str, count: int) -> Distinct:
+            along = [
+                (np.repeat(inputs[name], each, place).take(range(count), place), place)
+                if each > 1
+                else (inputs[name], place)
+                for name, axes in self.axes.items()
+                for place, (letter, each) in enumerate(axes)
+                if letter == axis
+            ]
+            return Distinct.among(count, *along)
+
+        return Product(
             self.summation,
             self.epilogue,
             self.out_format(inputs),
             self.summed_dtype(inputs),
-            (len(a), b.shape[self.axes[name].index(N)], a.shape[1]),
-            lambda rows, columns: self.problem(self.taken(inputs, rows, columns)),
+            shape,
+            problem_of,
+            lambda: (distinct("m", shape[0]), distinct("n", shape[1])),
         )
 
     def _swapped(self, name: str) -> str:
@@ -246,26 +313,24 @@ class Gemm(Contract):
         return {"d": own, own: "d"}.get(name, name)
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {self._swapped(n): codes for n, codes in self.judge_of(inputs).expected().items()}
+        expected = self.product_of(inputs).expected()
+        return {self._swapped(name): codes for name, codes in expected.items()}
 
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        stored = self.storage(inputs)
-        comparisons = self.judge_of(inputs).compare(
-            {self._swapped(name): codes for name, codes in actual.items()},
-            {self._swapped(name): stored[name].format for name in actual},
-        )
+        swapped = {self._swapped(name): codes for name, codes in actual.items()}
+        comparisons = gates.compare(self.product_of(inputs), swapped)
         return [replace(each, output=self._swapped(each.output)) for each in comparisons]
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         if len(index) != 2:
             return []
-        judge = self.judge_of(inputs)
-        problem = judge.problem_of(np.array(index[:1]), np.array(index[1:]))
-        (low, _), bound = judge.sums(problem, judge.has_model)
+        product = self.product_of(inputs)
+        problem = product.problem_of(np.array(index[:1]), np.array(index[1:]), self.summation)
+        (low, _), bound = product.sums(problem)
         error = bound.error.item()
         note = f"any order is within {error:.3g} of it" if error else "exact in any order"
         lines = [Line(label="exact sum", value=value_text(bound.exact.item()), note=note)]
-        if judge.has_model and error:
+        if product.has_model and error:
             lines.append(value_line("model's sum", low[0, 0].astype(np.float32)))
         for name, neutral in (
             ("a_scale", 1),
@@ -293,6 +358,7 @@ class Gemm(Contract):
                 "A sum that is exact in any order must be exact. Any other lies, without bias, "
                 f"within the bound derived for {bound}."
             )
+            sums += "" if model else " On a GPU, sums must equal the model that the outputs show."
         rules = [
             sums,
             f"A sum is multiplied by its scales in float32, {SCALE_ORDERS[summation.scale_order]}.",

@@ -139,6 +139,10 @@ class BlockScaledGemm(Gemm):
         return own | {"rows": ()} if self.experts else own
 
     @property
+    def stacks(self) -> bool:
+        return self.experts or self.scale_layout.rows_lead
+
+    @property
     def input_ports(self) -> tuple[Port, ...]:
         def text(format: Format, axes: Axes, layout: Layout | None) -> str:
             sizes = [f"{at.upper()} / {each}" if each > 1 else at.upper() for at, each in axes]

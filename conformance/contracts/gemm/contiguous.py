@@ -26,6 +26,11 @@ class ContiguousGemm(BlockScaledGemm):
     """Its logical inputs are those of padded experts. A layout pads each expert's scales alone."""
 
     @property
+    def stacks(self) -> bool:
+        # Offsets would have to grow from one copy to the next.
+        return False
+
+    @property
     def input_ports(self) -> tuple[Port, ...]:
         ends = Port("offsets", "int32 [E]: the row at which each expert ends")
         return (*map(_without_experts, super().input_ports[:-1]), ends)

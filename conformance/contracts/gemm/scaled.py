@@ -1,6 +1,6 @@
 """`gemm/fp8` and `gemm/int8`: a product under one scale for each tensor or row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,12 +11,13 @@ from bitparity.conformance.contracts.base import Outputs, Section
 from bitparity.conformance.contracts.gemm.base import ONE, Axes, Gemm, K, M, N
 from bitparity.conformance.contracts.options import Options
 from bitparity.conformance.contracts.ports import Port, Storage
-from bitparity.conformance.gemms import tf32
+from bitparity.conformance.distinct import Distinct
+from bitparity.conformance.gemms import gates, tf32
 from bitparity.conformance.gemms.arguments import as_given, as_logical
 from bitparity.conformance.gemms.epilogue import FLOAT32, INT32, Epilogue
-from bitparity.conformance.gemms.gates import Judge
 from bitparity.conformance.gemms.options import read_activation, read_format, read_summation
 from bitparity.conformance.gemms.problem import Problem
+from bitparity.conformance.gemms.product import Product
 from bitparity.conformance.gemms.summation import Summation
 from bitparity.conformance.inputs.drafts import Draft, Factors
 from bitparity.conformance.inputs.plan import Inputs
@@ -127,6 +128,11 @@ class ScaledGemm(Gemm):
         return {name: axes for name, (_, axes, _) in self._inputs.items()}
 
     @property
+    def stacked_along(self) -> Mapping[str, int | None]:
+        a_axis = int(_FORMS[self.form][0])
+        return {**super().stacked_along, "a": a_axis, "bias_grad": 0 if self._sums_a else None}
+
+    @property
     def input_ports(self) -> tuple[Port, ...]:
         return tuple(
             Port(name, f"{format.dtype} {text}") for name, (format, _, text) in self._inputs.items()
@@ -235,16 +241,16 @@ class ScaledGemm(Gemm):
             others["doubt"] = tf32.doubt(inputs["a"], inputs["b"])
         return Problem(a, b, **others)
 
-    def _judge_of_bias_grad(self, inputs: Inputs) -> Judge:
+    def _product_for_bias_grad(self, inputs: Inputs) -> Product:
         """It is the product of a with a row of ones."""
 
-        def problem_of(rows: Array, columns: Array) -> Problem:
+        def problem_of(rows: Array, columns: Array, summation: Summation) -> Problem:
             own = self.problem(self.taken(inputs, rows, columns[:0]))
             ones = np.ones((1, own.a.values.shape[1]), own.a.values.dtype)
             doubt = tf32.doubt(own.a.values, ones) if self.tf32_rounding == "any" else np.zeros(())
             return Problem(own.a, Operand(ones), a_scale=own.a_scale, doubt=doubt)
 
-        whole = self.judge_of(inputs)
+        whole = self.product_of(inputs)
         return replace(
             whole,
             summation=Summation(device=self.summation.device),
@@ -252,20 +258,20 @@ class ScaledGemm(Gemm):
             format=self.side_format,
             shape=(whole.shape[0], 1, whole.shape[2]),
             problem_of=problem_of,
+            find_distinct=lambda: (whole.distinct[0], Distinct.among(1)),
         )
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         expected = super().expected(inputs)
         if self._sums_a:
-            expected["bias_grad"] = self._judge_of_bias_grad(inputs).expected()["d"][:, 0]
+            expected["bias_grad"] = self._product_for_bias_grad(inputs).expected()["d"][:, 0]
         return expected
 
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
         if not (self._sums_a and "bias_grad" in actual):
             return super().compare(inputs, actual)
-        (sums,) = self._judge_of_bias_grad(inputs).compare(
-            {"d": actual["bias_grad"][:, None]}, {"d": self.side_format}
-        )
+        product = self._product_for_bias_grad(inputs)
+        (sums,) = gates.compare(product, {"d": actual["bias_grad"][:, None]})
         rest = super().compare(
             inputs, {n: codes for n, codes in actual.items() if n != "bias_grad"}
         )

@@ -1,0 +1,191 @@
+"""Inputs of production sizes, gathered from a small pool of rows.
+
+A large input holds few distinct rows, in no periodic order, so the reference has little to judge
+although every output is compared. Hard values come from the contract's own edge cases, as tiles.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bitparity.conformance.inputs.plan import (
+    Case,
+    Inputs,
+    Plan,
+    fixed_generator,
+    ordinary_values,
+    thinned,
+)
+from bitparity.conformance.settings import PROFILES
+from bitparity.conformance.shrinking import cropped
+from bitparity.reference.arrays import Array, DType, Shape
+
+if TYPE_CHECKING:
+    from bitparity.conformance.contracts.base import Contract
+
+_POOL_ELEMENTS = 1 << 17
+_LEAST_POOL_BANDS = 3
+# Beyond one call for each edge check, a shape gets this many more, or as many as hold so much.
+_MORE_CALLS, _MORE_ELEMENTS = 4, 1 << 17
+# So few rows add up to a sum in which each of them shows, even in 16 bits.
+_SUMMED_ROWS = 64
+_NONFINITE_TURNS = 4
+
+
+class Pools:
+    """Makes the large cases of one contract in one dtype."""
+
+    def __init__(self, contract: "Contract", plan: Plan, checks: Sequence[str]) -> None:
+        self.contract, self.plan, self.checks = contract, plan, checks
+        self.reach = contract.reach
+
+    def cases(self, shape: Shape) -> Iterator[Case]:
+        *experts, rows, columns = shape
+        band = self.reach.band
+        pool_bands = max(_POOL_ELEMENTS // (math.prod(experts) * band * columns), _LEAST_POOL_BANDS)
+        pool_rows = min(rows, pool_bands * band)
+        ordinary = self.contract.from_values(
+            _with_peaks((*experts, pool_rows, columns), self.plan.dtype)
+        )
+        label = f"values of shape {list(shape)}"
+        yield Case(f"ordinary {label}", self._gathered(ordinary, rows), is_ordinary=True)
+        for group in self._groups(shape, pool_rows):
+            inputs = self._gathered(self._tiled(group, ordinary), rows)
+            if group[0].sums_exactly:
+                inputs = _in_few_rows(inputs)
+            yield Case(f"{'hard values' if group[1:] else group[0].label}, in {shape}", inputs)
+
+    @cached_property
+    def _hard(self) -> list[tuple[Case, bool]]:
+        """Each edge case that can be tiled, and whether every shape must meet it."""
+        plan, hard = replace(self.plan, profile=PROFILES["quick"]), []
+        width = plan.plain_shape()[-1]
+        for check in self.checks:
+            usable = [
+                replace(case, inputs=cropped(case.inputs, case.main.ndim - 1, slice(width)))
+                for case in self.contract.cases(check, plan)
+                if not (case.is_narrow or case.main.shape[-2] % self.reach.band)
+                and not self.contract.refuses(case.inputs)
+            ]
+            exact = next((case for case in usable if case.sums_exactly), None)
+            hard += [(case, case is usable[0] or case is exact) for case in usable]
+        return hard
+
+    def _groups(self, shape: Shape, pool_rows: int) -> list[list[Case]]:
+        """The cases that share each call. They agree in whatever does not run along the rows."""
+        tiles = 1 if self.reach.whole_rows else max(shape[-1] // self.plan.plain_shape()[-1], 1)
+        room = 1 if self.reach.all_rows else -(-pool_rows // self.reach.band) * tiles
+        alike: dict[object, list[Case]] = {}
+        for case, _ in self._hard:
+            shared = [a.tobytes() for a in case.inputs.values() if not self._has_rows(case, a)]
+            alike.setdefault((case.main.shape[-1], *shared), []).append(case)
+        groups = [
+            cases[at : at + room] for cases in alike.values() for at in range(0, len(cases), room)
+        ]
+        needed = {case for case, is_needed in self._hard if is_needed}
+        others = [group for group in groups if needed.isdisjoint(group)]
+        count = min(_MORE_CALLS, _MORE_ELEMENTS // math.prod(shape), len(others))
+        chosen = np.random.default_rng(shape).choice(len(others), count, replace=False)
+        return [*(g for g in groups if not needed.isdisjoint(g)), *(others[n] for n in chosen)]
+
+    def _has_rows(self, case: Case, array: Array) -> bool:
+        """Whether an input has a part for each band of rows, unlike a gain for each column."""
+        main = case.main
+        return array.ndim == main.ndim and array.shape[-2] * self.reach.band % main.shape[-2] == 0
+
+    def _tiled(self, group: Sequence[Case], like: Inputs) -> Inputs:
+        """Inputs in the shapes of `like`, from bands of the cases."""
+        band = self.reach.band
+        *experts, rows, columns = next(iter(like.values())).shape
+        bands, tiles = -(-rows // band), -(-columns // group[0].main.shape[-1])
+        picks = _dealt(group, band, bands * (1 if self.reach.whole_rows else tiles))
+        picks = np.broadcast_to(picks.reshape(bands, -1), (bands, tiles))
+        inputs = {}
+        for name, wanted in like.items():
+            array = group[0].inputs[name]
+            if array.ndim == group[0].main.ndim:
+                stack = np.concatenate([self._in_bands(case, name) for case in group], axis=-3)
+                tiled = stack.take(picks, axis=-3).swapaxes(-3, -2)
+                tiled = tiled.reshape(*array.shape[:-2], bands * stack.shape[-2], -1)
+                array = tiled[..., : wanted.shape[-2], : wanted.shape[-1]]
+            if experts and array.ndim:
+                array = array.take(range(experts[0]), axis=0, mode="wrap")
+            inputs[name] = np.array(array, order="C")
+        return inputs
+
+    def _in_bands(self, case: Case, name: str) -> Array:
+        """[bands, rows of a band, columns], after any experts."""
+        array, bands = case.inputs[name], case.main.shape[-2] // self.reach.band
+        if self._has_rows(case, array):
+            return array.reshape(*array.shape[:-2], bands, -1, array.shape[-1])
+        return np.repeat(array[..., None, :, :], bands, axis=-3)
+
+    def _gathered(self, pool: Inputs, rows: int) -> Inputs:
+        """The pool's last band comes only at the end, so that its peak is found only there."""
+        main, band = next(iter(pool.values())), self.reach.band
+        if main.shape[-2] == rows:
+            return pool
+        bands, count = main.shape[-2] // band, -(-rows // band)
+        picks = fixed_generator().permutation(np.resize(np.arange(bands - 1), count - 1))
+        gathered = with_bands(pool, bands, np.append(picks, bands - 1))
+        return cropped(gathered, main.ndim - 2, slice(rows)) if rows % band else gathered
+
+
+def runs_along_rows(array: Array, main: Array, bands: int) -> bool:
+    return array.ndim == main.ndim and array.shape[-2] % bands == 0
+
+
+def take_bands(array: Array, axis: int, bands: int, picks: Array) -> Array:
+    before, after = array.shape[:axis], array.shape[axis:][1:]
+    taken = array.reshape(*before, bands, -1, *after).take(picks, axis=len(before))
+    return taken.reshape(*before, -1, *after)
+
+
+def with_bands(inputs: Inputs, bands: int, picks: Array) -> Inputs:
+    """The inputs for these of the `bands` equal bands of rows."""
+    main = next(iter(inputs.values()))
+    return {
+        name: take_bands(array, -2, bands, picks) if runs_along_rows(array, main, bands) else array
+        for name, array in inputs.items()
+    }
+
+
+def _dealt(group: Sequence[Case], band: int, count: int) -> Array:
+    """So many bands, numbered through all the cases, which take turns.
+
+    Cases with NaN or inf soon drop out, since those leave whole blocks of the output open.
+    """
+    generator, sizes = fixed_generator(), [case.main.shape[-2] // band for case in group]
+    turns = np.empty((count, len(group)), np.intp)
+    for number, size in enumerate(sizes):
+        # A case's first band may be the one that pins its tensor's amax.
+        order = np.concatenate([[0], 1 + generator.permutation(size - 1)])
+        turns[:, number] = sum(sizes[:number]) + np.resize(order, count)
+    with np.errstate(invalid="ignore"):
+        stays = np.array([np.isfinite(case.main).all() for case in group])
+    later = turns[_NONFINITE_TURNS:, stays | ~stays.any()]
+    return generator.permutation(np.append(turns[:_NONFINITE_TURNS], later)[:count])
+
+
+def _with_peaks(shape: Shape, dtype: DType) -> Array:
+    """Each row's amax stands alone, so a reduction that skips any part of a long row shows."""
+    x = ordinary_values(shape, dtype).astype(np.float32)
+    rows = x.reshape(-1, shape[-1])
+    places = fixed_generator().integers(0, shape[-1], len(rows))
+    places[:2], places[-1] = [shape[-1] - 1, 0][: len(rows)], shape[-1] - 1
+    peaks = np.abs(rows).max(axis=1) * 1.7
+    peaks[-1] = -1.7 * peaks.max()
+    rows[np.arange(len(rows)), places] = peaks
+    return x.astype(dtype)
+
+
+def _in_few_rows(inputs: Inputs) -> Inputs:
+    name, main = next(iter(inputs.items()))
+    kept = thinned(np.arange(len(main)), _SUMMED_ROWS)
+    sparse = np.zeros_like(main)
+    sparse[kept] = main[kept]
+    return inputs | {name: sparse}
