@@ -52,7 +52,7 @@ def compare_distinct(
     if main.ndim < 2 or main.size < _WORTH_IT_ELEMENTS:
         return contract.compare(inputs, actual)
     bands, ragged = divmod(main.shape[-2], contract.reach.band)
-    if contract.reach.counts_rows or ragged or bands < 2:
+    if contract.reach.in_order or ragged or bands < 2:
         return contract.compare(inputs, actual)
     one_band = contract.storage(with_bands(inputs, bands, np.zeros(1, np.intp)))
     axes = {
@@ -69,7 +69,11 @@ def compare_distinct(
     if 2 * len(distinct.firsts) > bands:
         return contract.compare(inputs, actual)
     kept = {name: take_bands(actual[name], at, bands, distinct.firsts) for name, at in axes.items()}
-    comparisons = contract.compare(with_bands(inputs, bands, distinct.firsts), {**actual, **kept})
+    comparisons = contract.compare_repeated(
+        with_bands(inputs, bands, distinct.firsts),
+        {**actual, **kept},
+        distinct.counts.repeat(contract.reach.band)[:, None],
+    )
     return [
         _for_every_band(each, axes[each.output], distinct) if each.output in axes else each
         for each in comparisons

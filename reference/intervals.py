@@ -157,15 +157,19 @@ def product(*factors: Interval, roundings: int) -> Interval:
     return exact.within(error_of(roundings), underflow).open_where(may_overflow)
 
 
-def total(terms: Interval, axis: int) -> Interval:
-    """A float32 sum in any order, which is a single point if every partial sum is exact."""
+def total(terms: Interval, axis: int, repeats: Array | int = 1) -> Interval:
+    """A float32 sum in any order, which is a single point if every partial sum is exact.
+
+    `repeats` says how often each term occurs, and varies along `axis` alone.
+    """
     with np.errstate(all="ignore"):
         sizes = terms.largest
-        size = np.where(np.isfinite(sizes), sizes, 0).sum(axis, keepdims=True)
-        radius = error_of(max(sizes.shape[axis] - 1, 0)) * size
+        size = (np.where(np.isfinite(sizes), sizes, 0) * repeats).sum(axis, keepdims=True)
+        count = int(np.broadcast_to(np.ravel(repeats), sizes.shape[axis]).sum())
+        radius = error_of(max(count - 1, 0)) * size
         radius[size > LARGEST] = np.inf
         radius[sums_exactly(terms, size, axis)] = 0
-        exact = terms.map(lambda end: end.sum(axis, keepdims=True))
+        exact = terms.map(lambda end: (end * repeats).sum(axis, keepdims=True))
     return (exact + Interval.around(np.zeros_like(size), radius)).with_either_zero()
 
 

@@ -106,15 +106,23 @@ class Norm:
         return scaled.rounded() if beta is None else (scaled + beta).rounded().with_either_zero()
 
     def backward(
-        self, dz: Array, x: Array, mu: Array | None, rsigma: Array, gamma: Array
+        self,
+        dz: Array,
+        x: Array,
+        mu: Array | None,
+        rsigma: Array,
+        gamma: Array,
+        repeats: Array | int = 1,
     ) -> dict[str, Interval]:
         """dx [rows, cols], and dgamma and dbeta [1, cols], from the statistics as they are given.
 
         Each is a sum of products, so its error is a share of those products' magnitudes.
+        `repeats` [rows, 1] says how often each row occurs.
         """
         gradient, wide, r = (Interval.of(each).value for each in (dz, x, rsigma))
         mean = np.zeros(()) if mu is None else Interval.of(mu).value
         summed = slice(-1 if self.fault == "sum-skips-last-row" else None)
+        counts = np.broadcast_to(repeats, (len(dz), 1))[summed]
         with np.errstate(all="ignore"):
             y = (wide - mean) * r
             # This also covers a kernel that sums with x and takes mu off afterwards.
@@ -122,8 +130,9 @@ class Norm:
             dx = self._dx(gradient * self._gain(gamma).value, y, y_size, r)
             # Under these statistics a product of dz and x is the whole term.
             plain = bool(((mean == 0) & (np.frexp(r)[0] == 0.5)).all())
-            dgamma = _dgamma((gradient * y)[summed], (np.abs(gradient) * y_size)[summed], plain)
-        dbeta = {"dbeta": total(Interval.of(gradient[summed]), 0)} if self.centred else {}
+            sizes = (np.abs(gradient) * y_size)[summed]
+            dgamma = _dgamma((gradient * y)[summed], sizes, counts, plain)
+        dbeta = {"dbeta": total(Interval.of(gradient[summed]), 0, counts)} if self.centred else {}
         return {"dx": dx, "dgamma": dgamma, **dbeta}
 
     def _dx(self, d: Array, y: Array, y_size: Array, r: Array) -> Interval:
@@ -157,12 +166,12 @@ def _mean(terms: Array) -> Array:
     return np.asarray(terms.sum(axis=1, keepdims=True) / terms.shape[1])
 
 
-def _dgamma(terms: Array, sizes: Array, may_be_exact: bool) -> Interval:
-    size = sizes.sum(axis=0, keepdims=True)
-    roundings = len(terms) - 1 + _ROUNDINGS_OF_DGAMMA_TERM
+def _dgamma(terms: Array, sizes: Array, repeats: Array, may_be_exact: bool) -> Interval:
+    size = (sizes * repeats).sum(axis=0, keepdims=True)
+    roundings = int(repeats.sum()) - 1 + _ROUNDINGS_OF_DGAMMA_TERM
     # A factor that is applied last magnifies an underflow; none is larger than this.
     radius = error_of(roundings) * size + roundings * _SMALLEST_NORMAL * (size > 0)
     if may_be_exact:
         radius[sums_exactly(Interval.of(terms), size, 0) & (size > 2.0**-64)] = 0
-    exact = terms.sum(axis=0, keepdims=True)
+    exact = (terms * repeats).sum(axis=0, keepdims=True)
     return Interval.around(exact, radius).open_where(size > LARGEST).rounded().with_either_zero()

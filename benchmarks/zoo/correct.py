@@ -110,7 +110,11 @@ CORRECT = [
     correct("numpy-float64", "quantize/mxfp6_e2m3.rceil", mxfp6_in_float64, framework="numpy"),
     correct("nan-in-the-elements", "quantize/mxfp8_e4m3.floor", MXFP8_KEEPING_NAN_ELEMENTS),
     correct(
-        "refuses-odd-shapes", "quantize/mxfp4.floor", only_whole_tiles, scale_layout="scale_128x4"
+        "refuses-odd-shapes",
+        "quantize/mxfp4.floor",
+        only_whole_tiles,
+        scale_layout="scale_128x4",
+        multiple_of=(128, 32),
     ),
     correct("experts", "quantize/nvfp4.te", parts.Nvfp4(), experts=True),
     correct("rcp-one-ulp-high", "quantize/nvfp4.trtllm", nvfp4_with_reciprocals_off_by(1)),

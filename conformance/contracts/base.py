@@ -36,13 +36,13 @@ class Reach:
 
     `band` is the number of neighbouring rows that belong together, such as those of a 2-D block.
     With `whole_rows` an output depends on its entire row, and with `all_rows` on every other row.
-    With `counts_rows` it also matters how often a row occurs, as in a sum and unlike a maximum.
+    With `in_order` it matters where a row stands, so a repeated row is judged each time.
     """
 
     band: int = 1
     whole_rows: bool = False
     all_rows: bool = False
-    counts_rows: bool = False
+    in_order: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,7 +102,7 @@ class Contract(ABC):
     def reach(self) -> Reach:
         if self.rows_are_independent:
             return Reach(band=self.grain[0])
-        return Reach(band=self.grain[0], whole_rows=True, all_rows=True, counts_rows=True)
+        return Reach(band=self.grain[0], whole_rows=True, all_rows=True, in_order=True)
 
     @property
     def stacks(self) -> bool:
@@ -246,6 +246,12 @@ class Contract(ABC):
         """The acceptance rule, on logical codes. `actual` may lack some outputs."""
         expected, storage = self.expected(inputs), self.storage(inputs)
         return [exact(name, storage[name].format, expected[name], actual[name]) for name in actual]
+
+    def compare_repeated(
+        self, inputs: Inputs, actual: Outputs, repeats: Array | int
+    ) -> list[Comparison]:
+        """As `compare`, where each row stood `repeats` [rows, 1] times in the kernel's input."""
+        return self.compare(inputs, actual)
 
     def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
         """Compare what a kernel returned, padding included."""

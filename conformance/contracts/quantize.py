@@ -100,7 +100,7 @@ class Quantize(BlockScaled):
     @property
     def reach(self) -> Reach:
         # The test for bias counts every element.
-        return replace(super().reach, counts_rows=self.own_bits)
+        return replace(super().reach, in_order=self.own_bits)
 
     @property
     def stacks(self) -> bool:

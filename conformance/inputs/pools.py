@@ -47,7 +47,7 @@ class Pools:
         *experts, rows, columns = shape
         band = self.reach.band
         pool_bands = max(_POOL_ELEMENTS // (math.prod(experts) * band * columns), _LEAST_POOL_BANDS)
-        pool_rows = min(rows, pool_bands * band)
+        pool_rows = rows if self.reach.in_order else min(rows, pool_bands * band)
         ordinary = self.contract.from_values(
             _with_peaks((*experts, pool_rows, columns), self.plan.dtype)
         )

@@ -72,8 +72,8 @@ def declaration_that_excludes(
     """
     experts, own = shape[: -len(units)], shape[-len(units) :]
 
-    # With every size off its next multiple, one declaration serves the other shapes too.
-    ragged = [n - unit * (n % (2 * unit) == 0) for n, unit in zip(own, units, strict=True)]
+    # With every size just past each multiple, one declaration serves the other shapes too.
+    ragged = [n - n % (_MULTIPLES[-1] * unit) + unit for n, unit in zip(own, units, strict=True)]
 
     def takes_multiples(multiples: Sequence[int]) -> bool:
         rounded, other = (tuple(map(round_up, sizes, multiples)) for sizes in (own, ragged))

@@ -21,7 +21,7 @@ from zoo import parts
 @pytest.fixture(scope="module")
 def cases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cases")
-    export(absent_kernel(MXFP4, "k", {"dtypes": "bfloat16"}), Settings(), folder)
+    export(absent_kernel(MXFP4, "k", {"dtypes": "bfloat16"}), Settings(skip=("sizes",)), folder)
     return folder
 
 
@@ -35,8 +35,9 @@ def verify(call, tmp_path):
     return run
 
 
-def test_the_c_example_conforms_and_a_fault_in_it_is_named(cases, verify, tmp_path):
-    source = (ROOT / "examples/c_mxfp4.c").read_text()
+def test_the_c_example_conforms_and_a_fault_in_it_is_named(verify, tmp_path):
+    source, cases = (ROOT / "examples/c_mxfp4.c").read_text(), tmp_path / "cases"
+    export(absent_kernel(MXFP4, "k", {"dtypes": "bfloat16"}), Settings(), cases)
 
     def build_and_verify(text):
         compiler = [program("cc"), "-std=c99", "-Wall", "-Werror", "-xc", "-", "-lm", "-o", "k"]
@@ -48,7 +49,7 @@ def test_the_c_example_conforms_and_a_fault_in_it_is_named(cases, verify, tmp_pa
     passed = [name for name, result in results.items() if result.status == "pass"]
     assert (status, passed) == (
         0,
-        ["values", "boundaries", "tiny", "nonfinite", "exhaustive", "shapes"],
+        ["values", "boundaries", "tiny", "nonfinite", "exhaustive", "shapes", "sizes"],
     )
     assert (results["memory"].status, results["values"].target) == ("skip", "a simulator")
 
@@ -74,7 +75,7 @@ def test_files_get_the_diagnosis_that_calls_get(cases, verify, tmp_path):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_expected_outputs_of_every_family_are_accepted(family, call, verify, tmp_path):
     contract = f"{family}/{list(FAMILIES[family].subjects())[-1]}"
-    skipped = [f"--skip={name}" for name in ("values", "boundaries", "tiny", "exhaustive")]
+    skipped = [f"--skip={name}" for name in ("values", "boundaries", "tiny", "exhaustive", "sizes")]
     status, printed = call("export", contract, "--set", "dtypes=bfloat16", *skipped)
     assert status == 0, printed
     status, results = verify("bitparity-cases", "bitparity-cases/expected")
@@ -82,7 +83,7 @@ def test_the_expected_outputs_of_every_family_are_accepted(family, call, verify,
 
 
 def test_an_external_gemm_may_sum_as_a_tensor_core_does(call, verify, tmp_path):
-    skipped = [f"--skip={name}" for name in ("boundaries", "tiny", "nonfinite", "shapes")]
+    skipped = [f"--skip={name}" for name in ("boundaries", "tiny", "nonfinite", "shapes", "sizes")]
     declared = ["--set", "accumulation=hopper.wgmma"]
     for out, more in (("undeclared", []), ("hopper", declared)):
         assert call("export", "gemm/fp8", "--out", out, *skipped, *more)[0] == 0
@@ -111,7 +112,8 @@ def test_missing_and_damaged_outputs_never_pass(cases, verify, tmp_path):
     }
     assert f"{last['values']} (missing)" in results["values"].reason
     assert "codes has shape [3, 0]" in results["boundaries"].reason
-    assert {result.pin for result in results.values() if result.failed} == {"missing-outputs"}
+    pins = [result.pin for result in results.values() if result.failed]
+    assert ({pin.partition("#")[0] for pin in pins}, len(set(pins))) == ({"missing-outputs"}, 3)
 
 
 @pytest.mark.parametrize("output", ["codes", "scales"])

@@ -71,7 +71,8 @@ def folder(tmp_path):
 
 
 def test_a_crash_and_a_hang_are_reported_with_their_inputs(folder):
-    done = bitparity("check", "kernels.py", "--timeout", 8, "--skip", "memory", cwd=folder)
+    skipped = "--skip=memory", "--skip=sizes"
+    done = bitparity("check", "kernels.py", "--timeout", 8, *skipped, cwd=folder)
     assert done.returncode == 1, done.stderr
     record = read_record(folder / "bitparity-report")
     failed = {(result.kernel, result.check): result for result in record.results if result.failed}
@@ -139,7 +140,7 @@ def test_a_wild_store_is_a_crash_on_either_target(call, tmp_path):
     (tmp_path / "wild.cu").write_text(
         WILD_STORE.replace("STORE_AT", "x[i] != x[i] ? 1ll << 46 : i")
     )
-    status, _ = call("check", "wild.cu")
+    status, _ = call("check", "wild.cu", "--skip=sizes")
     found = statuses(read_record(tmp_path / "bitparity-report").results)
     assert status == 1
     assert found.pop("nonfinite") == "crash"
@@ -166,7 +167,7 @@ def test_plain_pytest_collects_kernels_under_their_ids(folder):
     (folder / "test_mine.py").write_text(
         "from kernels import dies_on_nan\nalias = dies_on_nan\ndef test_something_else(): pass\n"
     )
-    options = ["-n1", "-rA", "--parity-out=report", "--parity-skip=shapes"]
+    options = ["-n1", "-rA", "--parity-out=report", "--parity-skip=shapes", "--parity-skip=sizes"]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", *options], cwd=folder, capture_output=True, text=True
     )
@@ -174,7 +175,7 @@ def test_plain_pytest_collects_kernels_under_their_ids(folder):
     assert "FAILED test_mine.py::cast/e5m2:dies_on_nan:nonfinite" in done.stdout
     assert "PASSED test_mine.py::test_something_else" in done.stdout
     results = read_record(folder / "report").results
-    assert (len(results), statuses(results)["nonfinite"]) == (12, "crash")
+    assert (len(results), statuses(results)["nonfinite"]) == (13, "crash")
 
 
 def test_checks_that_xdist_gives_up_on_leave_the_record_incomplete(folder):

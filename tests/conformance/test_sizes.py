@@ -158,6 +158,8 @@ def test_every_output_of_a_declared_product_is_judged():
         ("dequantize/fp8_128x128.te", {}),
         ("fused/cast_transpose", {}),
         ("fused/layernorm", {}),
+        ("fused/layernorm_backward", {}),
+        ("fused/cast_transpose_dbias", {}),
         ("pack/gguf.q4_1", {}),
     ],
 )

@@ -96,9 +96,7 @@ def test_a_packer_that_pairs_neighbours_fails():
         shuffled = codes.reshape(-1, 16, 2).transpose(1, 2).reshape(codes.shape)
         return pack_blocks((shuffled, scales), "gguf.q4_0")
 
-    verdict = check(
-        pairs_neighbours, "pack/gguf.q4_0", skip=["shapes", "strides", "memory", "repeat"]
-    )
+    verdict = check(pairs_neighbours, "pack/gguf.q4_0", only="values")
     assert [result.status for result in verdict.results if result.failed] == ["fail"]
 
 

@@ -98,7 +98,7 @@ def packer(layout):
 
 
 def failures(function, contract):
-    return [result for result in check(function, contract).results if result.failed]
+    return [result for result in check(function, contract, skip=["sizes"]).results if result.failed]
 
 
 def test_a_packer_that_stores_a_zero_point_of_0_fails():
@@ -141,7 +141,7 @@ def test_a_gptq_readers_fault_is_named(cause):
             return gptq.dequantize(qweight, qzeros, scales, g_idx, version=2)
         return gptq.dequantize(qweight, qzeros, scales, g_idx.sort().values)
 
-    verdict = check(reader, "checkpoint/gptq", skip=["shapes", "strides", "memory", "repeat"])
+    verdict = check(reader, "checkpoint/gptq", only="values")
     assert [result.failure.cause.id for result in verdict.results if result.failed] == [cause]
 
 

@@ -154,17 +154,7 @@ def test_one_wrong_bit_fails_and_is_reported(name, output):
         outputs[output].reshape(-1).view(np.uint8)[:1] ^= 4
         return outputs
 
-    others = [
-        "boundaries",
-        "tiny",
-        "nonfinite",
-        "exhaustive",
-        "shapes",
-        "strides",
-        "memory",
-        "repeat",
-    ]
-    verdict = check(kernel, f"quantize/{name}", framework="numpy", dtypes=["float32"], skip=others)
+    verdict = check(kernel, f"quantize/{name}", framework="numpy", dtypes="float32", only="values")
     assert [result.status for result in verdict.results if result.check == "values"] == ["fail"]
 
 
@@ -179,17 +169,7 @@ def test_a_wrong_decoder_fails_and_is_reported(name):
         values[:, 200:] *= -1
         return values
 
-    others = [
-        "boundaries",
-        "tiny",
-        "nonfinite",
-        "exhaustive",
-        "shapes",
-        "strides",
-        "memory",
-        "repeat",
-    ]
-    verdict = check(kernel, contract.name, framework="numpy", skip=others)
+    verdict = check(kernel, contract.name, framework="numpy", only="values")
     assert [result.status for result in verdict.results if result.check == "values"] == ["fail"]
 
 

@@ -59,7 +59,7 @@ def test_merged_shards_equal_one_whole_run(runs, call, tmp_path):
     status, printed = call("report", runs / "shards/2", runs / "shards/1")
     merged = tmp_path / "bitparity-report"
     assert status == 1
-    assert "27 checks were left out by -k" in printed
+    assert "30 checks were left out by -k" in printed
     assert timeless(read_record(merged)) == timeless(read_record(runs / "whole"))
     saved = [
         {p.name: p.read_bytes() for p in (f / "failures").iterdir()}

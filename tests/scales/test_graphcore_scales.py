@@ -69,8 +69,7 @@ def test_a_negated_scale_is_named():
     def divides(x, log2_scale):
         return kernels.cast(x, "float8_143", -log2_scale)
 
-    skipped = ["boundaries", "tiny", "nonfinite", "exhaustive", "shapes", "strides", "memory"]
-    failed = [r for r in check(divides, "scale/cast.graphcore", skip=skipped).results if r.failed]
+    failed = [r for r in check(divides, "scale/cast.graphcore", only="values").results if r.failed]
     assert {result.failure.cause.id for result in failed} == {"log2-scale-negated"}
 
 

@@ -108,8 +108,7 @@ def test_the_contract_tells_the_rules_apart(rule, options, cause):
     def update(amax_history, scale):
         return scaling.delayed_update(amax_history, scale, rule, **options)
 
-    skipped = ["values", "shapes", "strides", "memory", "repeat", "tiny", "nonfinite"]
-    failed = [r for r in check(update, "scale/delayed.te", skip=skipped).results if r.failed]
+    failed = [r for r in check(update, "scale/delayed.te", only="boundaries").results if r.failed]
     assert [result.failure.cause.id for result in failed] == [cause]
 
 

@@ -54,7 +54,8 @@ class Backward(Staged):
 
     @property
     def reach(self) -> Reach:
-        return Reach(whole_rows=True, all_rows=True, counts_rows=True)
+        in_order = bool(self.norm.fault or self.sums_in)
+        return Reach(whole_rows=True, all_rows=True, in_order=in_order)
 
     @property
     def value_checks(self) -> tuple[str, ...]:
@@ -113,7 +114,7 @@ class Backward(Staged):
 
     def walk(self, inputs: Inputs, stages: Stages) -> None:
         given = inputs["dz"], inputs["x"], inputs.get("mu"), inputs["rsigma"], inputs["gamma"]
-        for name, allowed in self.norm.backward(*given).items():
+        for name, allowed in self.norm.backward(*given, stages.repeats).items():
             if self.sums_in and name != "dx":
                 allowed = kept_in(self.sums_in, allowed, _terms_of(name, inputs))
             stages.judge(name, allowed, self.rounding)

@@ -104,8 +104,11 @@ class Forward(Staged):
 
     @property
     def reach(self) -> Reach:
-        sums = self.with_dbias
-        return Reach(whole_rows=isinstance(self.step, Normalise), all_rows=sums, counts_rows=sums)
+        return Reach(
+            whole_rows=isinstance(self.step, Normalise),
+            all_rows=self.with_dbias,
+            in_order=bool(self.fault or self.sums_in),
+        )
 
     @property
     def value_checks(self) -> tuple[str, ...]:
@@ -213,7 +216,7 @@ class Forward(Staged):
             at["after_rounding"] = stages.settled("y", at["after_rounding"])
         if self.with_dbias:
             terms = self._dbias_terms(inputs, at, stages)
-            sums = total(terms, axis=0)
+            sums = total(terms, axis=0, repeats=stages.repeats)
             stages.judge(
                 "dbias", kept_in(self.sums_in, sums, terms.value) if self.sums_in else sums
             )

@@ -15,10 +15,15 @@ from bitparity.reference.intervals import Interval
 
 
 class Stages:
-    """With `actual` of None there is no kernel, and each stage takes the value without error."""
+    """With `actual` of None there is no kernel, and each stage takes the value without error.
 
-    def __init__(self, storage: dict[str, Storage], actual: Outputs | None) -> None:
-        self._storage, self._answering = storage, actual is None
+    `repeats` [rows, 1] says how often each row occurred in the kernel's input.
+    """
+
+    def __init__(
+        self, storage: dict[str, Storage], actual: Outputs | None, repeats: Array | int = 1
+    ) -> None:
+        self._storage, self._answering, self.repeats = storage, actual is None, repeats
         self.codes: dict[str, Array] = dict(actual or {})
         self.comparisons: dict[str, Comparison] = {}
 
@@ -80,6 +85,11 @@ class Staged(Fused):
         return {each.name: stages.codes[each.name] for each in self.gives}
 
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        stages = Stages(self.storage(inputs), actual)
+        return self.compare_repeated(inputs, actual, 1)
+
+    def compare_repeated(
+        self, inputs: Inputs, actual: Outputs, repeats: Array | int
+    ) -> list[Comparison]:
+        stages = Stages(self.storage(inputs), actual, repeats)
         self.walk(inputs, stages)
         return list(stages.comparisons.values())

@@ -106,7 +106,7 @@ class Gemm(Contract):
     @property
     def reach(self) -> Reach:
         # The judge finds a product's distinct rows and columns itself.
-        return Reach(whole_rows=True, counts_rows=True)
+        return Reach(whole_rows=True, in_order=True)
 
     @property
     def stacked_along(self) -> Mapping[str, int | None]:
