@@ -62,10 +62,10 @@ def array_from(tensor: torch.Tensor) -> Array:
 def output_from(tensor: torch.Tensor) -> Array:
     """A copy with the same strides, since those of a view tell where its elements lie."""
     array = array_from(tensor)
-    if tensor.is_contiguous():
+    strides = tuple(step * array.itemsize for step in tensor.stride())
+    if strides == array.strides or not array.size:
         return array
     reach = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
-    strides = [step * array.itemsize for step in tensor.stride()]
     memory = np.zeros(reach + 1, array.dtype)
     view: Array = np.ndarray(array.shape, array.dtype, memory.view(np.uint8), strides=strides)
     view[...] = array

@@ -128,7 +128,7 @@ class Storage:
     def _may_be_buffer(self, returned: Array) -> bool:
         """One that was made by transposing has a view's shape only if it is square."""
         if len(self.buffer_shape) > 1:
-            return returned.shape == self.buffer_shape
+            return _squeezed(returned.shape) == _squeezed(self.buffer_shape)
         return returned.flags.c_contiguous or returned.shape[-2] == returned.shape[-1]
 
     def reads_two_ways(self, returned: Array) -> bool:
@@ -166,11 +166,20 @@ class Storage:
             return
         # A flat buffer may have any shape, and slack at its end.
         is_flat = self.layout is not None and (len(wanted) == 1 or returned.ndim == 1)
-        squeezes = [n for n in returned.shape if n != 1] == [n for n in wanted if n != 1]
+        squeezes = _squeezed(returned.shape) == _squeezed(wanted)
         if not (squeezes or (is_flat and returned.size >= size) or returned.size == size == 0):
             raise WrongSignature(f"{name} has shape {list(returned.shape)}, not {list(wanted)}")
 
 
 def _has_strides(array: Array, strides: Shape) -> bool:
-    steps = zip(array.shape, array.strides, strides, strict=True)
-    return all(size == 1 or own == step * array.itemsize for size, own, step in steps)
+    """Even along an axis of one, the longer stride of a matrix shows that its padding is there."""
+    own = [step // array.itemsize for step in array.strides]
+    tells = [n > 1 for n in array.shape]
+    tells[-2:] = (n > 1 or due > 1 for n, due in zip(array.shape[-2:], strides[-2:], strict=True))
+    return all(
+        step == due for step, due, matters in zip(own, strides, tells, strict=True) if matters
+    )
+
+
+def _squeezed(shape: Shape) -> list[int]:
+    return [n for n in shape if n != 1]

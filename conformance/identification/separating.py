@@ -1,6 +1,5 @@
 """Telling apart the candidates that agree on ordinary values."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -37,9 +36,7 @@ def _pads_alike(kernel: Kernel) -> bool:
     examination = Examination(kernel, Settings())
     plan = next(examination.plans())
     *experts, _, columns = plan.plain_shape()
-    # With one row of scales, any array would pass for a view of a padded layout.
-    rows = 3 * math.lcm(plan.grain[0], kernel.contract.reach.band)
-    shape = (*experts, rows, 3 * columns + plan.grain[1])
+    shape = (*experts, 3 * plan.grain[0], 3 * columns + plan.grain[1])
     try:
         return not examination.observe(examination.ordinary(shape, plan.dtype)).mismatches
     except Raised:

@@ -66,6 +66,13 @@ def test_other_strides_are_refused(layout, store, told):
         assert_matches(GROUPS, X, storing(store)(X), scale_layout=layout)
 
 
+def test_one_column_of_scales_needs_its_padding_too():
+    x, declared = X[:, :128], {"scale_layout": "deepgemm.mn_major"}
+    assert_matches(GROUPS, x, storing(lambda scales: column_major(scales, 4))(x), **declared)
+    with pytest.raises(ref.InputError, match=r"has strides \(1, 8\)"):
+        assert_matches(GROUPS, x, Scaled()(x), **declared)
+
+
 def test_row_major_scales_do_not_pass_for_column_major():
     with pytest.raises(AssertionError, match="laid out as row_major"):
         assert_matches(GROUPS, X, Scaled()(X), scale_layout="column_major")
