@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from bitparity.conformance.calling.batches import as_rows
-from bitparity.conformance.calling.caller import name_outputs
+from bitparity.conformance.calling.caller import Tensors, name_outputs
 from bitparity.conformance.calling.float_modes import default_float_mode
 from bitparity.conformance.calling.frameworks import any_tensor, array_from, output_from
 from bitparity.conformance.contracts.ports import WrongSignature
@@ -36,6 +36,7 @@ def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> 
             raise WrongSignature(f"inputs holds {len(given)} argument(s), not {len(ports)}")
         arguments = kernel.contract.by_name(map(_as_argument, given))
         tensors = name_outputs(outputs, kernel.output_names)
+        _require_earlier_values(kernel.contract.by_name(given), tensors)
         leading = np.shape(arguments[ports[0].name])[:-1]
         if kernel.contract.rows_are_tokens and len(leading) > 1:
             arguments, tensors = as_rows(arguments, leading), as_rows(tensors, leading)
@@ -54,6 +55,17 @@ def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> 
     if result.status != "pass":
         result.target = devices
         raise AssertionError(describe(result))
+
+
+def _require_earlier_values(inputs: Mapping[str, Any], outputs: Tensors) -> None:
+    """Judged against itself, a running value would be right whatever it had become."""
+    for name in inputs.keys() & outputs.keys():
+        before = any_tensor(inputs[name]) if hasattr(inputs[name], "shape") else torch.empty(0)
+        if before.numel() and before.data_ptr() == outputs[name].data_ptr():
+            raise InputError(
+                f"{name} was updated in place, so its value before the call is lost; pass a "
+                "copy made before the call as the input."
+            )
 
 
 def _recorded() -> None:

@@ -1,6 +1,7 @@
 """One call of a kernel: arguments onto the device, the call, and named outputs back."""
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 
@@ -24,6 +25,10 @@ from bitparity.reference.arrays import Array, Shape
 
 Argument = torch.Tensor | Shape
 Tensors = dict[str, torch.Tensor]
+
+# So many later calls must leave an output alone.
+HELD_CALLS = 4
+_MOST_HELD_BYTES = 1 << 26
 
 
 class Misbehaviour(Exception):
@@ -52,6 +57,9 @@ class Caller:
         # Of the latest call. They do not keep its outputs from being judged.
         self.misbehaviours: list[Misbehaviour] = []
         self._changed: list[tuple[str, torch.Tensor]] = []
+        self._held: deque[Tensors] = deque(maxlen=HELD_CALLS)
+        # Whether an output has come back in the memory of an earlier one.
+        self.reuses_outputs = False
 
     def forget_earlier_calls(self) -> None:
         self.misbehaviours, self._changed = [], []
@@ -77,12 +85,20 @@ class Caller:
             for given in self.kernel.contract.arguments(inputs)
         ]
 
-    def invoke(self, arguments: Sequence[Argument], inputs: Inputs) -> Tensors:
-        """Calls the kernel and does not wait for it. Of `inputs`, only the shapes are read."""
+    def invoke(
+        self,
+        arguments: Sequence[Argument],
+        inputs: Inputs,
+        place: Callable[[Argument], Argument] = lambda argument: argument,
+    ) -> Tensors:
+        """Calls the kernel and does not wait for it. Of `inputs`, only the shapes are read.
+
+        `place` may move each argument in memory, once it has the shape that the kernel takes.
+        """
         contract = self.kernel.contract
         buffers = self.buffers(inputs) if self.kernel.fills_outputs else {}
         if not self.kernel.batched:
-            return self._invoke(arguments, buffers)
+            return self._invoke(list(map(place, arguments)), buffers)
         leading = batch_and_seq(contract, inputs)
         given = [
             each if isinstance(each, tuple) else in_batches(each, name, contract, leading)
@@ -91,7 +107,7 @@ class Caller:
         buffers = {
             name: in_batches(each, name, contract, leading) for name, each in buffers.items()
         }
-        return as_rows(self._invoke(given, buffers), leading)
+        return as_rows(self._invoke(list(map(place, given)), buffers), leading)
 
     def _invoke(self, arguments: Sequence[Argument], buffers: Tensors) -> Tensors:
         kernel = self.kernel
@@ -134,7 +150,16 @@ class Caller:
         uses_pointers = self.kernel.is_cuda_source or self.kernel.fills_outputs
         with GuardingMode(self.poison) if uses_pointers and not self.on_gpu else nullcontext():
             outputs = self.invoke(arguments, inputs)
+        self._hold(outputs)
         return self.fetch(outputs)
+
+    def _hold(self, outputs: Tensors) -> None:
+        """While an output is held, no allocator hands out its memory again."""
+        places = {each.data_ptr() for each in outputs.values() if each.numel()}
+        held = (each.data_ptr() for earlier in self._held for each in earlier.values())
+        self.reuses_outputs |= not places.isdisjoint(held)
+        if sum(each.nbytes for each in outputs.values()) <= _MOST_HELD_BYTES:
+            self._held.append(outputs)
 
     def rerunning(self, inputs: Inputs, earlier: Outputs) -> Callable[[], Outputs]:
         """A plain call that returns `earlier` itself if it gives the same bits again.

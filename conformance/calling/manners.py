@@ -47,7 +47,13 @@ READ_LATE = Manner(
     "read after another call",
     memory.before_another_call,
     "shared-output",
-    "its outputs share memory between calls, so the next call overwrites them",
+    "its outputs share memory between calls, so a later call overwrites them",
+)
+REFILLED = Manner(
+    "inputs refilled in place",
+    memory.refilled,
+    "stale-input",
+    "it remembers what an input held in an earlier call; the same values pass in new tensors",
 )
 SIDE_STREAM = Manner(
     "on a side stream",
@@ -75,6 +81,6 @@ MANNERS = {
     manner.name: manner
     for manner in (
         *(PLAIN, POISONED, FENCED_AT_END, FENCED_AT_START, MISALIGNED, *STRIDED),
-        *(READ_LATE, SIDE_STREAM, GRAPH, LARGE),
+        *(READ_LATE, REFILLED, SIDE_STREAM, GRAPH, LARGE),
     )
 }

@@ -2,11 +2,12 @@
 
 import itertools
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from bitparity.conformance.calling.caller import Argument, Caller, Misbehaviour
+from bitparity.conformance.calling.caller import HELD_CALLS, Argument, Caller, Misbehaviour
 from bitparity.conformance.calling.poison import Guarded, first_damage, poisoned_allocations
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array
@@ -60,12 +61,32 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
 
 
 def before_another_call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
-    """The outputs are read only after a second call on other data."""
-    outputs = caller.invoke(caller.arguments(inputs), inputs)
-    caller.plainly(reversed_inputs(inputs))
+    """The outputs are read only after more calls on other data."""
+    outputs, others = caller.invoke(caller.arguments(inputs), inputs), other_inputs(inputs)
+    for _ in range(HELD_CALLS):
+        caller.plainly(others)
     return caller.fetch(outputs)
 
 
-def reversed_inputs(inputs: Inputs) -> Inputs:
+def refilled(caller: Caller, inputs: Inputs) -> dict[str, Array]:
+    """The same tensors held other data in the call before, as weights and scales do in training."""
+    arguments = caller.arguments(other_inputs(inputs))
+    caller.with_room(arguments, inputs)
+    overwrite(arguments, caller.arguments(inputs))
+    return caller.with_room(arguments, inputs)
+
+
+def other_inputs(inputs: Inputs) -> Inputs:
     """Other valid inputs of the same shapes."""
-    return {name: np.flip(array).copy() for name, array in inputs.items()}
+
+    def other(array: Array) -> Array:
+        is_scalar = array.size == 1 and array.dtype == np.float32
+        return np.asarray(array / np.float32(2)) if is_scalar else np.flip(array).copy()
+
+    return {name: other(array) for name, array in inputs.items()}
+
+
+def overwrite(arguments: Sequence[Argument], sources: Sequence[Argument]) -> None:
+    for argument, source in zip(arguments, sources, strict=True):
+        if isinstance(argument, torch.Tensor) and isinstance(source, torch.Tensor):
+            argument.copy_(source)

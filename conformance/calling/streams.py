@@ -1,14 +1,14 @@
 """Calls on a side stream, and in a captured graph."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 import torch
 
-from bitparity.conformance.calling.caller import Argument, Caller
+from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.calling.frameworks import as_integers
-from bitparity.conformance.calling.memory import reversed_inputs
+from bitparity.conformance.calling.memory import other_inputs, overwrite
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.device import driver
 from bitparity.reference.arrays import Array
@@ -21,14 +21,14 @@ _DELAY_MICROSECONDS = 25_000
 
 def on_a_side_stream(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """A slow producer writes the inputs, and a consumer reads the outputs, on one side stream."""
-    real, arguments = caller.arguments(inputs), caller.arguments(reversed_inputs(inputs))
+    real, arguments = caller.arguments(inputs), caller.arguments(other_inputs(inputs))
     side = torch.cuda.Stream(caller.device)  # type: ignore[no-untyped-call]
     torch.cuda.synchronize(caller.device)
     with torch.cuda.stream(side):
         # Allocating from the driver would wait for the delay, so fill this stream's cache first.
         caller.fetch(caller.invoke(arguments, inputs))
         driver.hold_up(side, _DELAY_MICROSECONDS)
-        _overwrite(arguments, real)
+        overwrite(arguments, real)
         outputs = caller.invoke(arguments, inputs)
         consumed = {name: as_integers(t).clone().view(t.dtype) for name, t in outputs.items()}
     return caller.fetch(consumed)
@@ -36,10 +36,10 @@ def on_a_side_stream(caller: Caller, inputs: Inputs) -> dict[str, Array]:
 
 def in_a_graph(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """The call is captured on other data, and replayed on this."""
-    real, arguments = caller.arguments(inputs), caller.arguments(reversed_inputs(inputs))
+    real, arguments = caller.arguments(inputs), caller.arguments(other_inputs(inputs))
     caller.fetch(caller.invoke(arguments, inputs))
     graph, outputs = captured(lambda: caller.invoke(arguments, inputs), caller.device)
-    _overwrite(arguments, real)
+    overwrite(arguments, real)
     graph.replay()
     return caller.fetch(outputs)
 
@@ -61,9 +61,3 @@ def captured(
             graph.capture_end()
     torch.cuda.synchronize(device)
     return graph, returned
-
-
-def _overwrite(arguments: Sequence[Argument], sources: Sequence[Argument]) -> None:
-    for argument, source in zip(arguments, sources, strict=True):
-        if isinstance(argument, torch.Tensor) and isinstance(source, torch.Tensor):
-            as_integers(argument).copy_(as_integers(source))

@@ -4,45 +4,44 @@ from collections.abc import Callable
 
 import torch
 
-from bitparity.conformance.calling.caller import Caller, fill_bytes
+from bitparity.conformance.calling.caller import Argument, Caller, fill_bytes
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.inputs.plan import Inputs
 from bitparity.reference.arrays import Array
 
-# From rows, columns and the elements in one unit of declared alignment, to the view's
-# row stride, column stride and offset.
-Placement = Callable[[int, int, int], tuple[int, int, int]]
+# From rows, columns and the elements in one unit of declared alignment, to the view's row stride,
+# column stride and offset, and the rows that lie unused after each matrix of a stack.
+Placement = Callable[[int, int, int], tuple[int, int, int, int]]
 
 PLACEMENTS: dict[str, Placement] = {
-    "transposed": lambda rows, columns, unit: (1, rows, 0),
-    "a slice of wider rows": lambda rows, columns, unit: (columns + 256, 1, 0),
-    "every other row": lambda rows, columns, unit: (2 * columns, 1, 0),
-    "every other column": lambda rows, columns, unit: (2 * columns, 2, 0),
-    "misaligned": lambda rows, columns, unit: (columns, 1, unit),
+    "transposed": lambda rows, columns, unit: (1, rows, 0, 0),
+    "a slice of wider rows": lambda rows, columns, unit: (columns + 256, 1, 0, 16),
+    "every other row": lambda rows, columns, unit: (2 * columns, 1, 0, 0),
+    "every other column": lambda rows, columns, unit: (2 * columns, 2, 0, 0),
+    "misaligned": lambda rows, columns, unit: (columns, 1, unit, 0),
 }
 _FILLER = 0x6B
 
 
 def viewed(placement: Placement) -> Callable[[Caller, Inputs], dict[str, Array]]:
     def call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
-        arguments = [
-            _place(argument, placement, caller.kernel.alignment)
-            if isinstance(argument, torch.Tensor) and argument.ndim >= 2
-            else argument
-            for argument in caller.arguments(inputs)
-        ]
-        return caller.fetch(caller.invoke(arguments, inputs))
+        def place(argument: Argument) -> Argument:
+            if isinstance(argument, tuple) or argument.ndim < 2:
+                return argument
+            return _place(argument, placement, caller.kernel.alignment)
+
+        return caller.fetch(caller.invoke(caller.arguments(inputs), inputs, place))
 
     return call
 
 
 def _place(tensor: torch.Tensor, placement: Placement, alignment: int) -> torch.Tensor:
     rows, columns = tensor.shape[-2:]
-    row_stride, column_stride, offset = placement(
+    row_stride, column_stride, offset, unused_rows = placement(
         rows, columns, max(alignment // tensor.element_size(), 1)
     )
     # Twice the room, so that a kernel that ignores the strides reads filler and does not fault.
-    matrix = max(rows * row_stride, columns * column_stride)
+    matrix = max((rows + unused_rows) * row_stride, columns * column_stride)
     leading = [matrix * stride // max(rows * columns, 1) for stride in tensor.stride()[:-2]]
     backing = torch.empty(
         2 * matrix * tensor.shape[:-2].numel() + offset, dtype=tensor.dtype, device=tensor.device

@@ -13,6 +13,8 @@ from bitparity.conformance.inputs.plan import Case, Plan
 from bitparity.reference.arrays import Shape, round_up
 
 _REPEATS = {"quick": 4, "standard": 25, "exhaustive": 200}
+# Batch, heads, sequence and head size.
+_HEADS = (2, 3, 16, 32)
 # The input, two outputs' worth of float32, and room for a kernel's temporaries.
 _LARGE_BYTES = 10 * huge.LARGE_ELEMENTS
 
@@ -24,6 +26,10 @@ def strides(examination: Examination) -> None:
         case = examination.ordinary(plan.plain_shape(), plan.dtype)
         for manner in views:
             examination.run(case, manner)
+        if examination.contract.elementwise and plan.grain == (1, 1):
+            heads = examination.ordinary(_HEADS, plan.dtype)
+            for manner in views:
+                examination.run(heads, manner, quietly=True)
 
 
 def memory(examination: Examination) -> None:
@@ -36,6 +42,7 @@ def memory(examination: Examination) -> None:
         plain = examination.ordinary(plan.plain_shape(), plan.dtype)
         examination.run(plain, manners.POISONED)
         examination.run(plain, manners.READ_LATE)
+        examination.run(plain, manners.REFILLED)
         for manner in (manners.FENCED_AT_END, manners.FENCED_AT_START) if has_fences else ():
             examination.run(plain, manner)
         awkward = examination.contract.awkward_shapes(plan, any_rank=False)

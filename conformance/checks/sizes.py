@@ -4,7 +4,9 @@ import math
 import zlib
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 
+from bitparity.conformance.calling.manners import READ_LATE
 from bitparity.conformance.examination import Ended, Examination
 from bitparity.conformance.inputs.plan import Case
 from bitparity.conformance.kernel import UNLIMITED
@@ -32,26 +34,36 @@ def sizes(examination: Examination) -> None:
     kernel, contract = examination.kernel, examination.contract
     if kernel.takes_turns and (zlib.crc32(kernel.id.encode()) + examination.settings.seed) % _TURNS:
         raise Ended("skip", "on the host our kernels take turns at it, by the seed")
-    for plan in examination.plans():
+    plans = list(examination.plans())
+    for number, plan in enumerate(plans):
         cases_in, pace = contract.large_cases(plan), _Pace(examination)
-        wanted = (_rounded_up(examination, shape) for shape in contract.production_shapes(plan))
-        allowed = dict.fromkeys(_within_limits(examination, shape) for shape in wanted)
-        for shape in sorted(allowed, key=math.prod):
+        batches = contract.batch_shapes(plan)
+        if plan.profile.name == "quick":
+            batches = batches[number :: len(plans)]
+        # How many of its cases each shape gets: the first holds ordinary values.
+        wanted = dict.fromkeys(_allowed(examination, batches), 1) | dict.fromkeys(
+            _allowed(examination, contract.production_shapes(plan))
+        )
+        for shape in sorted(wanted, key=math.prod):
             if contract.elements_in(shape) > _MOST_ELEMENTS:
                 examination.leave_out(f"shape {list(shape)}, which its multiples make too large")
             elif pace.is_too_slow_for(shape):
                 examination.leave_out(f"shape {list(shape)}, for which it is too slow")
-            elif answered := _run_required(examination, cases_in(shape)):
+            elif answered := _run_required(examination, islice(cases_in(shape), wanted[shape])):
                 pace.after(answered)
 
 
 def _run_required(examination: Examination, cases: Iterable[Case]) -> Case | None:
     """Returns the last case, if the kernel answered it."""
-    answered = None
+    answered = ordinary = None
+    examination.caller.reuses_outputs = False
     for case in cases:
         answered = case if examination.run(replace(case, is_required=True)) else None
+        ordinary = ordinary or answered
         if case.is_ordinary and not answered:
             break
+    if ordinary and examination.caller.reuses_outputs and not examination.skips("memory"):
+        examination.run(ordinary, READ_LATE)
     return answered
 
 
@@ -81,6 +93,10 @@ class _Pace:
             self._examination.observe(self._case)
             self.after(self._case)
         return True
+
+
+def _allowed(examination: Examination, shapes: Iterable[Shape]) -> list[Shape]:
+    return [_within_limits(examination, _rounded_up(examination, shape)) for shape in shapes]
 
 
 def _rounded_up(examination: Examination, shape: Shape) -> Shape:

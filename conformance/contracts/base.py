@@ -15,7 +15,7 @@ from bitparity.conformance.contracts.ports import Port, Storage, WrongSignature
 from bitparity.conformance.distinct import compare_distinct
 from bitparity.conformance.inputs.plan import Case, Inputs, Plan, ordinary_values
 from bitparity.conformance.inputs.pools import Pools
-from bitparity.conformance.inputs.shapes import awkward_shapes, production_shapes
+from bitparity.conformance.inputs.shapes import awkward_shapes, batch_shapes, production_shapes
 from bitparity.conformance.shrinking import Cut, cuts_of_first
 from bitparity.reference.arrays import Array, DType, Shape
 from bitparity.reports.record import Line
@@ -197,6 +197,10 @@ class Contract(ABC):
 
     def production_shapes(self, plan: Plan) -> list[Shape]:
         return production_shapes(plan)
+
+    def batch_shapes(self, plan: Plan) -> list[Shape]:
+        """The sizes between decoding and the largest, at real widths."""
+        return batch_shapes(plan)
 
     def large_cases(self, plan: Plan) -> Callable[[Shape], Iterator[Case]]:
         """From a shape of any size to calls in it: on ordinary values, and then on hard ones."""

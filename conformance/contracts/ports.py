@@ -37,6 +37,7 @@ class Storage:
 
     An output `of_values` is returned as floats; any other as integers or in the format's dtype.
     The scales of an empty input are empty, but the signature may have `shown` a shape that is not.
+    Where moving the elements is the work, as in a transpose, rows must be `dense` in memory.
     """
 
     format: Format
@@ -45,6 +46,7 @@ class Storage:
     padding: str = "zero"
     of_values: bool = False
     shown: Shape | None = None
+    dense: bool = False
 
     @cached_property
     def buffer_shape(self) -> Shape:
@@ -161,6 +163,9 @@ class Storage:
         as_format = returned.dtype == self.format.dtype and returned.itemsize == self.dtype.itemsize
         if not as_format and (self.of_values or not as_bytes):
             raise WrongSignature(f"{name} has dtype {returned.dtype}, not {self.dtype}")
+        is_matrix = len(_squeezed(returned.shape)) == 2 and returned.size
+        if self.dense and is_matrix and returned.squeeze().strides[1] != returned.itemsize:
+            raise WrongSignature(f"{name} is only a view, whose rows are not contiguous in memory")
         wanted, size = self.buffer_shape, math.prod(self.buffer_shape)
         if returned.shape == wanted:
             return

@@ -40,6 +40,11 @@ class Verification:
 
     def results(self) -> Iterator[Result]:
         manifest = self.manifest
+        if self.outputs.resolve() == (self.cases / "expected").resolve():
+            raise InputError(
+                f"{self.outputs} holds the reference's own answers; name the folder that your "
+                "kernel wrote."
+            )
         answers = [self._answers(call) for call in manifest.cases]
         if twice := [" and ".join(each) for each in answers if len(each) > 1]:
             raise InputError(

@@ -15,12 +15,13 @@ from bitparity.reference.arrays import Array, Shape
 
 EMPTY = "empty experts of d"
 PADDING = "padding of d"
+# Of the rows, for each expert. Among many, one is hot, and empty ones come first and in runs.
+_SHARES = ((1, 0.9), (0.7, 0, 1, 0.01, 0), (0, 0.05, 0, 0, 1, 0.01, 0.1, 0))
 
 
 def stacked(each: list[Inputs], shape: Shape) -> Inputs:
-    """From three experts on, the second is empty, so that one with rows follows it."""
     count, rows, *_ = shape
-    shares = np.resize([1, 0.9] if count < 3 else [0.7, 0, 1, 0.01, 0], count)
+    shares = np.resize(next((each for each in _SHARES if count <= len(each)), _SHARES[-1]), count)
     inputs = {name: np.stack([one[name] for one in each])[:count] for name in each[0]}
     return inputs | {"rows": np.ceil(shares * rows).astype(np.int32)}
 

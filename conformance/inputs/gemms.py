@@ -49,7 +49,12 @@ _PRODUCTION = (
     *((128, 256, 14336), (65537, 16, 32), (2049, 2064, 272), (2304, 2304, 512)),
 )
 _MORE_PRODUCTION = ((1, 4096, 14336), (32, 4096, 4096), (2304, 2304, 4096))
-_MANY_EXPERTS = (65, 3, 128, 128)
+# Kernels are chosen by M, and split K into runs of tiles that need not come out even.
+_BATCHES = (
+    *((2, 256, 11008), (8, 1024, 4736), (24, 1024, 2048), (48, 1024, 4096), (100, 1024, 2944)),
+    *((200, 1024, 1024), (400, 1024, 1024), (768, 1024, 1024)),
+)
+_MANY_EXPERTS = ((65, 3, 128, 128), (8, 640, 128, 256))
 _UNPOOLED_PRODUCTS, _UNPOOLED_ELEMENTS = 1 << 24, 1 << 20
 _POOL_PRODUCTS, _POOL_SIDES = 1 << 22, (24, 128)
 _POOL_BLOCKS = 4
@@ -100,6 +105,8 @@ def ordinary(draft: Draft) -> Draft:
 def hard(nonfinite: bool, draft: Draft) -> Draft:
     """Ordinary operands, in which some rows are zero, subnormal, of one sign, lone, or hold NaN."""
     made = ordinary(draft)
+    large = _one_signed(draft)
+    made.a[6::8], made.b[6::8] = large.a[6::8], large.b[6::8]
     for which, (operand, format) in enumerate(zip((made.a, made.b), draft.formats, strict=True)):
         operand[1::8] = 0
         operand[2::8] = _top(format)
@@ -268,7 +275,11 @@ def fixed_cases(
 
 def production_shapes(plan: Plan) -> list[Shape]:
     shapes = _PRODUCTION if plan.profile.name == "quick" else _PRODUCTION + _MORE_PRODUCTION
-    return [*((2, *shape) for shape in shapes), _MANY_EXPERTS] if plan.experts else list(shapes)
+    return [*((2, *shape) for shape in shapes), *_MANY_EXPERTS] if plan.experts else list(shapes)
+
+
+def batch_shapes(plan: Plan) -> list[Shape]:
+    return [(2, *shape) if plan.experts else shape for shape in _BATCHES]
 
 
 def pool_side(sizes: Sizes) -> int:

@@ -33,6 +33,7 @@ _LEAST_POOL_BANDS = 3
 _MORE_CALLS, _MORE_ELEMENTS = 4, 1 << 17
 # So few rows add up to a sum in which each of them shows, even in 16 bits.
 _SUMMED_ROWS = 64
+_CANCELLING_ROWS = 256
 _NONFINITE_TURNS = 4
 
 
@@ -184,8 +185,11 @@ def _with_peaks(shape: Shape, dtype: DType) -> Array:
 
 
 def _in_few_rows(inputs: Inputs) -> Inputs:
+    """Two runs of rows cancel, so that a partial sum needs more bits than the total."""
     name, main = next(iter(inputs.items()))
     kept = thinned(np.arange(len(main)), _SUMMED_ROWS)
     sparse = np.zeros_like(main)
     sparse[kept] = main[kept]
+    run = np.abs(main[: min(_CANCELLING_ROWS, len(main) // 4)])
+    sparse[1:][: len(run)], sparse[len(main) * 3 // 5 :][: len(run)] = run, -run
     return inputs | {name: sparse}

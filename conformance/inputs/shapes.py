@@ -28,9 +28,12 @@ _EXPERTS = (2, 1, 3, 5)
 # Decoding at the widths of real models, then batches: past 65,535 rows, and past 2**22 elements.
 _PRODUCTION = (
     *((1, width) for width in (4096, 7168, 14336, 16385)),
-    *((7, 512), (8, 1024), (3, 2048), (4, 4096), (2, 5120), (3, 7168), (16, 8192), (2, 14336)),
-    *((5, 16385), (67, 7168), (65537, 32), (1280, 4096)),
+    *((7, 512), (5, 1024), (8, 1024), (3, 2048), (2, 2880), (4, 4096), (2, 5120), (3, 7168)),
+    *((2, 11008), (2, 14336), (5, 16385), (17, 512), (30, 512), (16, 8192), (65537, 32)),
+    (1040, 4096),
 )
+# Kernels are chosen by the batch, so one lies between each two powers of two.
+_BATCHES = ((12, 8192), (24, 4096), (48, 4096), (67, 7168), (200, 4096), (400, 2048), (768, 2048))
 _MORE_PRODUCTION = ((2, 28672), (4, 32768), (256, 7168))
 _MANY_EXPERTS = 257
 _MULTIPLES = tuple(1 << power for power in range(1, 11))
@@ -61,6 +64,10 @@ def production_shapes(plan: Plan) -> list[Shape]:
     if not plan.experts:
         return list(shapes)
     return [*((2, *shape) for shape in shapes), (_MANY_EXPERTS, 3, 256)]
+
+
+def batch_shapes(plan: Plan) -> list[Shape]:
+    return [(2, *shape) if plan.experts else shape for shape in _BATCHES]
 
 
 def declaration_that_excludes(

@@ -19,7 +19,7 @@ from bitparity.reference.arrays import Array
 from bitparity.reports.record import Result
 
 _CHECK = "tensors"
-_MOST_ELEMENTS = 1 << 22
+_MOST_ELEMENTS = 1 << 26
 
 
 class LiveCheck:
@@ -52,12 +52,13 @@ class LiveCheck:
     def __call__(self, layer: str, tensor_name: str, matrix: torch.Tensor, iteration: int) -> None:
         label = f"the {tensor_name} of {layer} at step {iteration}"
         rows = max(_MOST_ELEMENTS // matrix.shape[1], 1)
-        if rows < len(matrix):
+        is_cut = rows < len(matrix)
+        if is_cut:
             # Another run of rows each step, in multiples that keep any block whole.
             rows = 1 << rows.bit_length() - 1
             first = iteration % (len(matrix) // rows) * rows
             matrix, label = matrix[first : first + rows], f"{label}, rows {first}:{first + rows}"
-        run = partial(_run, label, array_from(matrix.float()), dtype_name(matrix.dtype))
+        run = partial(_run, label, array_from(matrix.float()), dtype_name(matrix.dtype), is_cut)
         for kernel, earlier in self._outcomes.items():
             if not earlier.result.failed:
                 outcome = run_check(kernel, _CHECK, Settings(), procedure=run)
@@ -65,7 +66,9 @@ class LiveCheck:
                 self._outcomes[kernel] = outcome
 
 
-def _run(label: str, matrix: Array, dtype: str, examination: Examination) -> None:
+def _run(label: str, matrix: Array, dtype: str, is_cut: bool, examination: Examination) -> None:
+    if is_cut:
+        examination.leave_out("whole tensors of over 2^26 elements; each step tried some rows")
     plans = list(examination.plans())
     plan = next((plan for plan in plans if plan.dtype.name == dtype), plans[0])
     run_on_matrix(examination, label, matrix, plan)

@@ -1,6 +1,7 @@
 // Runs a CUDA grid on one CPU thread: blocks in turn, and each thread of a block on a fiber.
 //
-// A warp runs as far as it can before the next one starts, so a missing barrier shows every time.
+// A warp runs as far as it can before the next one starts, and every other block starts with its
+// last warp, so a missing barrier shows every time, whichever warp reads.
 // Fibers are made with ucontext but switched with _setjmp, which saves no signal mask.
 #include <setjmp.h>
 #include <stdlib.h>
@@ -132,10 +133,12 @@ void run_warp(Fiber* warp, unsigned width) {
 }
 
 // False if some threads wait for others that can never arrive.
-bool run_block(unsigned threads) {
+bool run_block(unsigned threads, bool backwards) {
+  const unsigned warps = (threads + kWarp - 1) / kWarp;
   for (unsigned i = 0; i < threads; ++i) fibers[i].state = State::ready;
   for (bool waiting = true; waiting;) {
-    for (unsigned first = 0; first < threads; first += kWarp) {
+    for (unsigned turn = 0; turn < warps; ++turn) {
+      const unsigned first = (backwards ? warps - 1 - turn : turn) * kWarp;
       run_warp(fibers + first, threads - first < kWarp ? threads - first : kWarp);
     }
     waiting = false;
@@ -173,7 +176,7 @@ extern "C" __attribute__((used)) const char* run_grid(ThreadBody thread_body, vo
       for (unsigned x = 0; x < blocks.x; ++x) {
         grid.block = {x, y, z};
         memset(dynamic_shared, 0xA5, shared_bytes);
-        if (run_block(threads)) continue;
+        if (run_block(threads, (x ^ y ^ z) & 1)) continue;
         // The stuck fibers cannot be unwound, so the next launch starts with new ones.
         fibers_made = 0;
         return "deadlock: a warp shuffle or vote waits for a lane that never reaches it";

@@ -78,7 +78,8 @@ def test_the_expected_outputs_of_every_family_are_accepted(family, call, verify,
     skipped = [f"--skip={name}" for name in ("values", "boundaries", "tiny", "exhaustive", "sizes")]
     status, printed = call("export", contract, "--set", "dtypes=bfloat16", *skipped)
     assert status == 0, printed
-    status, results = verify("bitparity-cases", "bitparity-cases/expected")
+    (tmp_path / "bitparity-cases/expected").rename(tmp_path / "answers")
+    status, results = verify("bitparity-cases", "answers")
     assert (status, results["shapes"].status) == (0, "pass")
 
 
@@ -136,6 +137,7 @@ def test_a_wrong_call_gets_one_message(cases, call, tmp_path):
     assert "a folder that `bitparity export` wrote" in refusal("verify", tmp_path)
     copy = shutil.copytree(cases, tmp_path / "copy")
     shutil.copy(copy / "inputs/0001.safetensors", copy / "inputs/0000.safetensors")
-    assert "changed since the export" in refusal("verify", copy, copy / "expected")
+    assert "changed since the export" in refusal("verify", copy, cases / "expected")
+    assert "reference's own answers" in refusal("verify", cases, cases / "expected")
     (copy / "manifest.json").write_text('{"version": 2}')
     assert "upgrade bitparity" in refusal("verify", copy)

@@ -95,7 +95,7 @@ class Transpose(Decode):
         return super().inputs_from(arguments)
 
     def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"transposed": Storage(self.format, inputs["codes"].shape[::-1])}
+        return {"transposed": Storage(self.format, inputs["codes"].shape[::-1], dense=True)}
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
         return {"transposed": inputs["codes"].T.copy()}

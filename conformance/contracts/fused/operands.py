@@ -103,7 +103,12 @@ class Fused(Contract):
     def stored(self, inputs: Inputs, formats: Mapping[str, Format]) -> dict[str, Storage]:
         shape = self.shape_of(inputs)
         return {
-            each.name: Storage(format, each.shape(*shape), of_values=format.bits > 8)
+            each.name: Storage(
+                format,
+                each.shape(*shape),
+                of_values=format.bits > 8,
+                dense=each.extent == "transposed",
+            )
             for each in self.gives
             for format in [formats[each.name]]
         }

@@ -199,6 +199,9 @@ class Gemm(Contract):
     def production_shapes(self, plan: Plan) -> list[Shape]:
         return gemms.production_shapes(plan)
 
+    def batch_shapes(self, plan: Plan) -> list[Shape]:
+        return gemms.batch_shapes(plan)
+
     def large_cases(self, plan: Plan) -> Callable[[Shape], Iterator[Case]]:
         def cases(shape: Shape) -> Iterator[Case]:
             ordinary = self.ordinary(shape, plan.dtype)
