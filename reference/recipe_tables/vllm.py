@@ -28,6 +28,8 @@ _FUSED_SOURCE = f"{_CSRC}/fused_kernels"
 _KEEPS_NAN = "From sm_100, vLLM 0.36 keeps NaN: declare nan_becomes='nan'."
 _FLOOR_IS_AN_ARGUMENT = "The kernel's eps is amax_min."
 _BY_RECIPROCAL = "vLLM from 0.33"
+# Each search starts from the largest finite value, which shows in a row of NaN or inf alone.
+_LOWEST, _HIGHEST = "min(lowest, float32_max)", "max(highest, -float32_max)"
 
 
 def _per_tensor(name: str, element: str, limit: int) -> Recipe:
@@ -204,8 +206,11 @@ ENTRIES = [
     replace(
         _INT8_ROW,
         name="int8_asymmetric_row.vllm",
-        scale_rule=unless_overflowing("(highest - lowest) / 255", "lowest", "highest", 255),
-        zero_point_rule="round(-128 - lowest / scale) + 0 if scale != 0 else 0",
+        scale_rule=unless_overflowing(f"({_HIGHEST} - {_LOWEST}) / 255", _LOWEST, _HIGHEST, 255),
+        # As an int32, the NaN of -inf / inf is 0.
+        zero_point_rule=(
+            f"0 if scale == 0 else 0 if lowest == -inf else round(-128 - {_LOWEST} / scale) + 0"
+        ),
         zero_point_format="fp32",
         factor="1 / scale",
         scaled=f"round({TIMES_FINITE_FACTOR}) + zero_point",

@@ -241,3 +241,10 @@ def test_negative_zero_is_the_lower_zero(statistic, zeros, is_negative):
     assert (
         np.signbit(ref.quantize(np.array(zeros, F32), recipe).scales[:, 0]).tolist() == is_negative
     )
+
+
+def test_vllms_zero_points_are_whole_numbers_under_nan_and_inf():
+    x = np.float32([[np.nan, np.nan], [-np.inf, 1], [np.inf, 1], [np.inf, np.inf]])
+    q = ref.quantize(x, "int8_asymmetric_row.vllm")
+    assert q.scales[:, 0].tolist() == [-np.inf, np.inf, np.inf, np.inf]
+    assert q.zero_points[:, 0].tolist() == [-128, 0, -128, -128]
