@@ -22,6 +22,7 @@ from bitparity.conformance.diagnosis.suspect import (
 from bitparity.reference.formats import FORMATS
 from bitparity.reference.formulas import substituted
 from bitparity.reference.recipe_record import NAN_RESULTS, NONFINITE_RULES, Recipe
+from bitparity.reference.recipe_tables.common import FAST_FACTOR, TIMES_FINITE_FACTOR
 from bitparity.reference.recipes import RECIPES
 from bitparity.reference.scale_rules import POWER_OF_TWO_RULES
 
@@ -203,7 +204,7 @@ def _faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, Any]]]:
     if recipe.factor == "1 / scale" and not recipe.ways:
         other, text = (
             ("x * factor", "multiplies by the reciprocal of")
-            if "/" in recipe.scaled
+            if "/" in recipe.scaled and TIMES_FINITE_FACTOR not in recipe.scaled
             else ("x / scale", "divides by")
         )
         faults["operation-order"] = (
@@ -240,6 +241,18 @@ def _float_scale_faults(recipe: Recipe) -> dict[str, tuple[str, str, dict[str, A
         if limit != own and rules["scale_rule"] != recipe.scale_rule:
             text = f"it scales amax to {limit:g}, not to {own:g}"
             faults[f"limit={limit:g}"] = ("limit", text, rules | {"limit": limit})
+    if TIMES_FINITE_FACTOR in recipe.scaled:
+        faults["factor-overflows"] = (
+            "scaled",
+            "under a tiny scale its factor overflows, so that small values go to the limit",
+            {"scaled": recipe.scaled.replace(TIMES_FINITE_FACTOR, "x * factor")},
+        )
+    if recipe.factor == FAST_FACTOR:
+        faults["reciprocal-flushes"] = (
+            "factor",
+            "above 2**126 its reciprocal of amax is flushed, so that the block becomes zeros",
+            {"factor": "element_max * rcp(amax)"},
+        )
     if "-amax" in recipe.scale_rule:
         faults["range-from-zero"] = (
             "scale_rule",

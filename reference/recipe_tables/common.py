@@ -28,6 +28,7 @@ FACTOR_OVERFLOWS = (
     "Where the factor overflows, the library turns zeros into non-zeros. This recipe divides by "
     "the scale there."
 )
+FAST_FACTOR = "element_max * rcp(amax) if amax <= pow2(126) else element_max / amax"
 MINUS_ZERO_POINT = "(element - zero_point) * scale"
 RANGE_OVERFLOWS = (
     "Where the range overflows, the library's scale is inf and the block is lost. This recipe "

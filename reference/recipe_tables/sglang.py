@@ -10,6 +10,7 @@ from bitparity.reference.evidence import Evidence
 from bitparity.reference.recipe_record import Recipe
 from bitparity.reference.recipe_tables.common import (
     FACTOR_OVERFLOWS,
+    FAST_FACTOR,
     FP8,
     STATIC,
     TIMES_FINITE_FACTOR,
@@ -66,7 +67,7 @@ _UE8M0_GROUP = replace(
 
 # Under the floor of amax, no subnormal can reach a code.
 _FAST_MATH: dict[str, Any] = {
-    "factor": "element_max * rcp(amax) if amax <= pow2(126) else element_max / amax",
+    "factor": FAST_FACTOR,
     "notes": (
         "Above 2**126, rcp flushes its result and the kernel writes zeros. This recipe divides.",
     ),

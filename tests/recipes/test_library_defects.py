@@ -5,6 +5,7 @@ import pytest
 from recipe_peers import QUANTIZERS
 
 from bitparity import reference as ref
+from bitparity.conformance import assert_matches
 from bitparity.conformance.contracts.catalogue import get_contract
 from bitparity.reference.recipes import RECIPES
 
@@ -50,3 +51,18 @@ def test_zeros_decode_to_zeros_at_every_magnitude(name):
     values = ref.dequantize(ref.quantize(x, recipe))
     assert np.isfinite(values).all()
     assert not values[:, 16:].any()
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "codes", "scale", "cause"),
+    [
+        ("fp8_tensor.vllm", [2.0**-124, 0], [0x7E, 0x7E], 2.0**-124 / 448, "overflows"),
+        ("int8_row.vllm", [2.0**-124, -(2.0**-126)], [127, -128], 2.0**-124 / 127, "overflows"),
+        ("int8_1x128.sglang_fast", [127 * 2.0**120] * 128, [0] * 128, 2.0**120, "is flushed"),
+    ],
+)
+def test_a_value_lost_at_either_end_is_named(name, x, codes, scale, cause):
+    dtype = np.int8 if name.startswith("int8") else np.uint8
+    outputs = np.array([codes], dtype), np.float32([[scale]])
+    with pytest.raises(AssertionError, match=cause):
+        assert_matches(f"quantize/{name}", np.float32([x]), outputs)
