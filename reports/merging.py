@@ -50,7 +50,8 @@ def _listed(tables: Sequence[Mapping[str, str]]) -> dict[str, str]:
 
 
 def targets_of(record: Record) -> str:
-    return ", ".join(dict.fromkeys(result.target for result in record.results)) or "none"
+    ran = (result.target for result in record.results if result.pin != "cannot-run")
+    return ", ".join(dict.fromkeys(ran)) or "none"
 
 
 def are_parts_of_one_run(records: Sequence[Record]) -> bool:

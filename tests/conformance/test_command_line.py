@@ -155,7 +155,7 @@ def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path
             "reads one type of value",
         ),
         (["replay", "damaged.safetensors"], "cannot be read as a saved failure"),
-        (["explain", "quantize/nvfp4"], "Did you mean 'quantize/nvfp4."),
+        (["explain", "quantize/mxfp4"], "Did you mean 'quantize/mxfp4."),
         (["list", "recipe"], "Did you mean 'recipes'"),
     ],
 )

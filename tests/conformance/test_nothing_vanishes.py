@@ -147,11 +147,12 @@ def test_a_kernel_that_cannot_run_fails_unless_its_owner_skips_it(tmp_path):
     def absent(x): return x
     """
     failing, skipping = (
-        under_pytest(tmp_path, source, "-k", f"tiny or something or {word}")
+        under_pytest(tmp_path, source, "-k", "tiny or something", f"--parity-out={word}")
         for word in ("RUN", "SKIP")
     )
     assert (failing.returncode, skipping.returncode) == (1, 0), failing.stdout + skipping.stdout
     assert "device is 'cuda:99'" in failing.stdout
+    assert read_record(tmp_path / "RUN").environment.target == "cpu"
 
 
 def test_a_kernel_on_which_nothing_was_compared_fails_the_run(tmp_path):
