@@ -1,5 +1,6 @@
 """The checks that keep the values ordinary and vary how the kernel is called."""
 
+import re
 from contextlib import suppress
 
 import torch
@@ -13,6 +14,7 @@ from bitparity.conformance.inputs.plan import Case, Plan
 from bitparity.reference.arrays import Shape, round_up
 
 _REPEATS = {"quick": 4, "standard": 25, "exhaustive": 200}
+_ZEROS = re.compile("zero (blocks|rows)|all.zero")
 # Batch, heads, sequence and head size.
 _HEADS = (2, 3, 16, 32)
 # The input, two outputs' worth of float32, and room for a kernel's temporaries.
@@ -53,7 +55,7 @@ def memory(examination: Examination) -> None:
     # A kernel may skip the stores for a block of zeros, trusting memory that it never cleared.
     answered = [plan for plan in plans if plan.dtype not in examination.broken_dtypes]
     for case in examination.contract.cases("tiny", answered[0]) if answered else ():
-        if "zero" in case.label:
+        if _ZEROS.search(case.label):
             examination.run(case, manners.POISONED)
 
 

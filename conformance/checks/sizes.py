@@ -34,7 +34,7 @@ def sizes(examination: Examination) -> None:
     kernel, contract = examination.kernel, examination.contract
     if kernel.takes_turns and (zlib.crc32(kernel.id.encode()) + examination.settings.seed) % _TURNS:
         raise Ended("skip", "on the host our kernels take turns at it, by the seed")
-    plans = list(examination.plans())
+    plans, too_slow = list(examination.plans()), set()
     for number, plan in enumerate(plans):
         cases_in, pace = contract.large_cases(plan), _Pace(examination)
         batches = contract.batch_shapes(plan)
@@ -48,9 +48,12 @@ def sizes(examination: Examination) -> None:
             if contract.elements_in(shape) > _MOST_ELEMENTS:
                 examination.leave_out(f"shape {list(shape)}, which its multiples make too large")
             elif pace.is_too_slow_for(shape):
-                examination.leave_out(f"shape {list(shape)}, for which it is too slow")
+                too_slow.add(shape)
             elif answered := _run_required(examination, islice(cases_in(shape), wanted[shape])):
                 pace.after(answered)
+    if too_slow:
+        listed = ", ".join(str(list(shape)) for shape in sorted(too_slow))
+        examination.leave_out(f"shapes for which it is too slow: {listed}")
 
 
 def _run_required(examination: Examination, cases: Iterable[Case]) -> Case | None:

@@ -85,7 +85,7 @@ def test_such_a_fault_fails_the_default_check_and_is_placed():
 def test_the_verdict_states_the_largest_sizes():
     verdict = check(cast, E5M2, only="sizes", **BF16)
     assert verdict.passed
-    assert "Largest sizes tried: rows 65,537, cols 16,385, elements 5,242,880." in str(verdict)
+    assert "Largest sizes tried: rows 65,537, cols 16,385, elements 4,259,840." in str(verdict)
 
 
 @pytest.mark.parametrize(
@@ -241,8 +241,8 @@ def test_only_a_slow_kernel_is_spared_the_largest_sizes(monkeypatch, seconds, is
 
     verdict = check(copy, "pack/row_major", only="sizes")
     assert verdict.passed
-    assert ((1280, 4096) not in seen) == is_slow
-    assert ("shape [1280, 4096], for which it is too slow" in str(verdict)) == is_slow
+    assert ((1040, 4096) not in seen) == is_slow
+    assert ("[1040, 4096]" in str(verdict).partition("it is too slow:")[2]) == is_slow
 
 
 def test_on_the_host_each_of_our_kernels_has_its_turn():
