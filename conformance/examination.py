@@ -95,6 +95,8 @@ class Examination:
         self.counts: dict[str, OutputCount] = {}
         self.passing: list[Observation] = []
         self.failing: list[Observation] = []
+        # The elements that may still be kept, by whether the call was wrong.
+        self._room = {False: _KEPT_ELEMENTS, True: 8 * _KEPT_ELEMENTS}
         # Where the kernel cannot be called: what it gave in other checks, for the diagnosis.
         self.recorded: list[Observation] = []
         self.refusals: list[str] = []
@@ -271,18 +273,17 @@ class Examination:
         self._keep(observation)
 
     def _keep(self, observation: Observation) -> None:
-        kept, room = (self.failing, 8) if observation.mismatches else (self.passing, 1)
-        has_room = sum(self._elements_in(each) for each in kept) < room * _KEPT_ELEMENTS
+        is_wrong = observation.mismatches > 0
+        has_room = self._room[is_wrong] > 0
         if has_room:
-            kept.append(observation)
-        if observation.mismatches:
+            (self.failing if is_wrong else self.passing).append(observation)
+            shape = self.contract.shape_of(observation.case.inputs)
+            self._room[is_wrong] -= self.contract.elements_in(shape)
+        if is_wrong:
             self.has_every_failure &= has_room
             for each in observation.comparisons:
                 self.wrong_bits.update(each.wrong.tobytes() + each.actual[each.wrong].tobytes())
                 self.failing_bits.update(each.actual.tobytes())
-
-    def _elements_in(self, observation: Observation) -> int:
-        return self.contract.elements_in(self.contract.shape_of(observation.case.inputs))
 
     def count_sizes(self, shape: Shape) -> None:
         names = ["experts"] * self.contract.experts + list(self.contract.sizes)
