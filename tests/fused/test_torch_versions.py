@@ -40,7 +40,7 @@ def in_float64(x, gamma, beta):
         ("rmsnorm", ROUNDING_TWICE.rmsnorm, BOTH_ROUNDINGS),
         ("silu_mul_quantize", ROUNDING_TWICE.silu_mul_quantize, BOTH_ROUNDINGS),
         ("cast_back", lambda codes, inverse: codes.view(torch.float8_e4m3fn).float() * inverse, {}),
-        ("transpose", lambda codes: codes.t(), {}),
+        ("transpose", lambda codes: codes.t().contiguous(), {}),
     ],
 )
 def test_an_eager_version_passes(op, kernel, options, target):
