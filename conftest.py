@@ -5,7 +5,7 @@ import os
 import hypothesis
 import pytest
 
-from bitparity.conformance.startup import lasting_objects
+from bitparity.conformance.calling.startup import lasting_objects
 
 # Workers are the parallelism; a thread pool in each would only make them fight.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

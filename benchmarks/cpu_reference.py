@@ -17,7 +17,7 @@ from torchao.prototype.mx_formats.mx_tensor import to_mx
 from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize
 
 from bitparity import reference as ref
-from bitparity.reference.arrays import Array
+from bitparity.reference.base.arrays import Array
 
 SMALL, LARGE, COLUMNS = 1 << 22, 1 << 26, 2048
 MOST_OF_LINEAR, MOST_EXTRA_MEMORY = 1.3, 1.0

@@ -66,7 +66,7 @@ def _in_a_copy() -> Iterator[None]:
         os.environ.update(PYTHONPATH=str(site), OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
         os.environ.setdefault("BITPARITY_CACHE_DIR", f"{folder}/cache")
         sys.dont_write_bytecode = False
-        for slow in ("conformance.plugin.items", "conformance.selection"):
+        for slow in ("conformance.plugin.items", "conformance.adapters.selection"):
             importlib.import_module(f"bitparity.{slow}")
         gc.freeze()
         with contextlib.chdir(copy):

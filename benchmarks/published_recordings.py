@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from bitparity import reference as ref
-from bitparity.reference.arrays import Array
+from bitparity.reference.base.arrays import Array
 
 GENERATIONS = {
     "V100": "volta",

@@ -7,13 +7,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from bitparity.conformance.api import Verdict, check
-    from bitparity.conformance.contracts.custom import register_contract
-    from bitparity.conformance.identification.answer import Identification
-    from bitparity.conformance.identification.identify import identify
-    from bitparity.conformance.kernel import implements
-    from bitparity.conformance.matching import assert_matches
-    from bitparity.conformance.raw_cuda import cuda_kernel
+    from bitparity.conformance.adapters.raw_cuda import cuda_kernel
+    from bitparity.conformance.core.kernel import implements
+    from bitparity.conformance.engine.api import Verdict, check
+    from bitparity.conformance.engine.matching import assert_matches
+    from bitparity.conformance.ops.custom import register_contract
+    from bitparity.conformance.tools.identification.answer import Identification
+    from bitparity.conformance.tools.identification.identify import identify
 
 __all__ = [
     "Identification",
@@ -27,14 +27,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Identification": "identification.answer",
-    "Verdict": "api",
-    "assert_matches": "matching",
-    "check": "api",
-    "cuda_kernel": "raw_cuda",
-    "identify": "identification.identify",
-    "implements": "kernel",
-    "register_contract": "contracts.custom",
+    "Identification": "tools.identification.answer",
+    "Verdict": "engine.api",
+    "assert_matches": "engine.matching",
+    "check": "engine.api",
+    "cuda_kernel": "adapters.raw_cuda",
+    "identify": "tools.identification.identify",
+    "implements": "core.kernel",
+    "register_contract": "ops.custom",
 }
 
 

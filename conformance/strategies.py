@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.contracts.options import dtype_name
-from bitparity.conformance.inputs.plan import narrow
-from bitparity.reference.arrays import FLOAT_DTYPES, Array, DType, Shape
-from bitparity.reference.errors import one_of, whole_number
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.options import dtype_name
+from bitparity.conformance.core.plan import narrow
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, Shape
+from bitparity.reference.base.errors import one_of, whole_number
 
 __all__ = ["arguments", "blocks"]
 

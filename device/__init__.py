@@ -1,11 +1,11 @@
 """The in-tree CUDA kernels. Each runs where its tensors are: on a GPU, or on the host target."""
 
-from bitparity.device.casts import cast, decode, scaled_cast
-from bitparity.device.fp8_wgmma import hopper_gemm
-from bitparity.device.packing import pack, unpack
-from bitparity.device.quantizers import dequantize, quantize, tensor_scale
-from bitparity.device.statistics import tensor_stats
-from bitparity.device.weight_only_mma import weight_only_gemm
+from bitparity.device.ops.casts import cast, decode, scaled_cast
+from bitparity.device.ops.fp8_wgmma import hopper_gemm
+from bitparity.device.ops.packing import pack, unpack
+from bitparity.device.ops.quantizers import dequantize, quantize, tensor_scale
+from bitparity.device.ops.statistics import tensor_stats
+from bitparity.device.ops.weight_only_mma import weight_only_gemm
 
 __all__ = [
     "cast",

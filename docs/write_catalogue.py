@@ -1,15 +1,15 @@
 """Prints docs/catalogue.md, from the definitions."""
 
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.contracts.scale_rules import SCALE_RULES
-from bitparity.conformance.contracts.wording import format_facts
-from bitparity.reference.accumulations import ACCUMULATIONS, Accumulation
-from bitparity.reference.containers import CONTAINERS
-from bitparity.reference.formats import ALL_FORMATS
-from bitparity.reference.layout_record import ROLES, Layout
-from bitparity.reference.layouts import LAYOUTS
-from bitparity.reference.recipe_record import Recipe
-from bitparity.reference.recipes import RECIPES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.ops.scale.table import SCALE_RULES
+from bitparity.conformance.ops.wording import format_facts
+from bitparity.reference.formats.table import ALL_FORMATS
+from bitparity.reference.gemm.accumulations import ACCUMULATIONS, Accumulation
+from bitparity.reference.layouts.containers import CONTAINERS
+from bitparity.reference.layouts.record import ROLES, Layout
+from bitparity.reference.layouts.table import LAYOUTS
+from bitparity.reference.recipes.record import Recipe
+from bitparity.reference.recipes.table import RECIPES
 
 Row = tuple[object, ...]
 

@@ -1,20 +1,20 @@
 """What is right: bit-exact NumPy references of formats, recipes and layouts."""
 
 from bitparity.reference import gptq, graphcore, te, trtllm
-from bitparity.reference.accumulations import Accumulation, accumulation
-from bitparity.reference.casts import decode, encode
-from bitparity.reference.errors import BitparityError, InputError, SetupError
-from bitparity.reference.fused import scaled_cast
-from bitparity.reference.layout_record import Layout
-from bitparity.reference.layouts import layout, register_layout
-from bitparity.reference.locating import locate, occupants
-from bitparity.reference.packing import convert, pack, unpack
-from bitparity.reference.products import matmul
-from bitparity.reference.quantized import Quantized, dequantize
-from bitparity.reference.quantizer import quantize
-from bitparity.reference.recipe_record import Recipe
-from bitparity.reference.recipes import recipe, register_recipe
-from bitparity.reference.statistics import TensorStats
+from bitparity.reference.base.errors import BitparityError, InputError, SetupError
+from bitparity.reference.formats.casts import decode, encode
+from bitparity.reference.gemm.accumulations import Accumulation, accumulation
+from bitparity.reference.gemm.products import matmul
+from bitparity.reference.layouts.locating import locate, occupants
+from bitparity.reference.layouts.packing import convert, pack, unpack
+from bitparity.reference.layouts.record import Layout
+from bitparity.reference.layouts.table import layout, register_layout
+from bitparity.reference.recipes.quantized import Quantized, dequantize
+from bitparity.reference.recipes.quantizer import quantize
+from bitparity.reference.recipes.record import Recipe
+from bitparity.reference.recipes.scaled_cast import scaled_cast
+from bitparity.reference.recipes.statistics import TensorStats
+from bitparity.reference.recipes.table import recipe, register_recipe
 
 __all__ = [
     "Accumulation",

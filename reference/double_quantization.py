@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitparity.reference.arrays import Array
-from bitparity.reference.errors import InputError
-from bitparity.reference.quantized import Quantized, dequantize
-from bitparity.reference.quantizer import quantize
+from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.errors import InputError
+from bitparity.reference.recipes.quantized import Quantized, dequantize
+from bitparity.reference.recipes.quantizer import quantize
 
 _RECIPE, _BLOCK = "dynamic8.bnb_torch", 256
 

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitparity.reference.arrays import Array, as_array, as_floats, as_integers
-from bitparity.reference.errors import InputError
-from bitparity.reference.layouts import gptq_layouts
-from bitparity.reference.packing import unpack
+from bitparity.reference.base.arrays import Array, as_array, as_floats, as_integers
+from bitparity.reference.base.errors import InputError
+from bitparity.reference.layouts.packing import unpack
+from bitparity.reference.layouts.table import gptq_layouts
 
 
 def dequantize(

@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitparity.reference import casts
-from bitparity.reference.arrays import Array, as_array, as_floats
-from bitparity.reference.errors import InputError, flag, whole_number
+from bitparity.reference.base.arrays import Array, as_array, as_floats
+from bitparity.reference.base.errors import InputError, flag, whole_number
+from bitparity.reference.formats import casts
+from bitparity.reference.recipes.tensor_scale_rules import LOG2_SCALES, float8
 from bitparity.reference.te import tensor_amax
-from bitparity.reference.tensor_scale_rules import LOG2_SCALES, float8
 
 CHOSEN_AT_MOST = 31
 

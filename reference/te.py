@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitparity.reference.arrays import Array, as_array, as_floats, bits_of
-from bitparity.reference.errors import InputError, flag, one_of, whole_number
-from bitparity.reference.tensor_scale_rules import (
+from bitparity.reference.base.arrays import Array, as_array, as_floats, bits_of
+from bitparity.reference.base.errors import InputError, flag, one_of, whole_number
+from bitparity.reference.recipes.tensor_scale_rules import (
     AMAX_CHOICES,
     DELAYED_RULES,
     MOST_MARGIN,

@@ -6,14 +6,14 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitparity.reference.arrays import Array, as_array, as_floats
-from bitparity.reference.blocking import Blocking
-from bitparity.reference.errors import InputError, whole_number
-from bitparity.reference.packing import pack, unpack
-from bitparity.reference.quantized import Quantized, dequantize
-from bitparity.reference.quantizer import quantize
-from bitparity.reference.recipe_record import Recipe
-from bitparity.reference.recipes import recipe
+from bitparity.reference.base.arrays import Array, as_array, as_floats
+from bitparity.reference.base.errors import InputError, whole_number
+from bitparity.reference.layouts.packing import pack, unpack
+from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.quantized import Quantized, dequantize
+from bitparity.reference.recipes.quantizer import quantize
+from bitparity.reference.recipes.record import Recipe
+from bitparity.reference.recipes.table import recipe
 
 _CPU_RECIPES = ("fp4_ue8m0.trtllm_cpu", "fp4_ue4m3.trtllm_cpu")
 _GPU_RECIPES = ("mxfp4.trtllm", "nvfp4.trtllm")

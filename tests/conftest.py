@@ -3,9 +3,9 @@ import sys
 import pytest
 
 from bitparity.conformance import cli
-from bitparity.conformance.contracts.catalogue import REGISTERED
-from bitparity.reference.layouts import LAYOUTS
-from bitparity.reference.recipes import RECIPES
+from bitparity.conformance.ops.catalogue import REGISTERED
+from bitparity.reference.layouts.table import LAYOUTS
+from bitparity.reference.recipes.table import RECIPES
 
 
 @pytest.fixture

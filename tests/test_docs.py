@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bitparity.conformance.known import load_known_failures
+from bitparity.conformance.engine.known import load_known_failures
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 from bitparity import reference as ref
 from bitparity.conformance import check
-from bitparity.device import foreign, packages
+from bitparity.device.runtime import foreign, packages
 from bitparity.reports import read_record
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

@@ -28,7 +28,7 @@ def test_strings_and_floats_stay_as_they_are(tmp_path):
 
 
 def test_a_seed_decides_the_order_of_edits_that_all_parse():
-    path = ROOT / "reference/rounding.py"
+    path = ROOT / "reference/formats/rounding.py"
     edits = edits_of(path, seed=0)
     assert edits == edits_of(path, seed=0) != edits_of(path, seed=1)
     original = ast.dump(ast.parse(path.read_text()))

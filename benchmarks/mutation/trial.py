@@ -67,8 +67,8 @@ def _run(steps: Sequence[str], only: str) -> int:
 
 def _claims(watch: _Watch) -> int:
     # Imported here, so as to be the modules of this trial.
-    from bitparity.conformance import engine
-    from bitparity.conformance.selection import Selection
+    from bitparity.conformance.adapters.selection import Selection
+    from bitparity.conformance.engine import run as engine
 
     def chosen(selection: Selection, every: Any = Selection.kernels) -> list[Any]:
         return [kernel for kernel in every(selection) if re.search(watch.step, kernel.id)]

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from bitparity.conformance.acceptance import values_of
-from bitparity.conformance.api import kernels_of
 from bitparity.conformance.calling.caller import Caller
-from bitparity.conformance.inputs.plan import narrow
-from bitparity.reference.arrays import FLOAT_DTYPES
+from bitparity.conformance.core.comparison import values_of
+from bitparity.conformance.core.plan import narrow
+from bitparity.conformance.engine.api import kernels_of
+from bitparity.reference.base.arrays import FLOAT_DTYPES
 from zoo.specimen import Specimen
 
 SHAPE = (128, 256)

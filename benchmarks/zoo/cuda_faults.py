@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from bitparity.conformance import cuda_kernel
-from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.device.program import KERNEL_FOLDER
-from bitparity.device.targets import get_target
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.device.runtime.program import KERNEL_FOLDER
+from bitparity.device.runtime.targets import get_target
 from zoo.specimen import Specimen
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bitparity.conformance import Verdict, check
-from bitparity.conformance.api import kernels_of
-from bitparity.conformance.checks.table import checks_for
-from bitparity.conformance.engine import run_check
-from bitparity.conformance.settings import Settings
-from bitparity.reports.record import Result
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.api import kernels_of
+from bitparity.conformance.engine.checks.table import checks_for
+from bitparity.conformance.engine.run import run_check
+from bitparity.reports.model.record import Result
 
 
 @dataclass(frozen=True)

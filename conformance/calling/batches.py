@@ -5,9 +5,9 @@ from typing import TypeVar
 
 import torch
 
-from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.reference.arrays import Array, Shape
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.plan import Inputs
+from bitparity.reference.base.arrays import Array, Shape
 
 Tensor = TypeVar("Tensor", torch.Tensor, Array)
 

@@ -16,12 +16,12 @@ from bitparity.conformance.calling.frameworks import (
     tensor_from,
 )
 from bitparity.conformance.calling.poison import GuardingMode
-from bitparity.conformance.contracts.base import Outputs
-from bitparity.conformance.contracts.ports import WrongSignature
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.conformance.kernel import Kernel
-from bitparity.device.targets import require_gpu
-from bitparity.reference.arrays import Array, Shape
+from bitparity.conformance.core.contract import Outputs
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.device.runtime.targets import require_gpu
+from bitparity.reference.base.arrays import Array, Shape
 
 Argument = torch.Tensor | Shape
 Tensors = dict[str, torch.Tensor]

@@ -14,8 +14,8 @@ import torch
 
 from bitparity.conformance.calling.caller import Argument, Caller, Misbehaviour
 from bitparity.conformance.calling.frameworks import as_integers
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.reference.arrays import Array, round_up
+from bitparity.conformance.core.plan import Inputs
+from bitparity.reference.base.arrays import Array, round_up
 
 # Wide enough for a read that is a whole tile of long rows too far.
 _FENCE_BYTES = 1 << 22

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from bitparity.conformance.contracts.ports import WrongSignature
-from bitparity.reference.arrays import Array, DType
-from bitparity.reference.errors import SetupError
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.reference.base.arrays import Array, DType
+from bitparity.reference.base.errors import SetupError
 
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 

@@ -10,9 +10,9 @@ from filelock import FileLock
 
 from bitparity.conformance.calling.caller import Argument, Caller, Tensors
 from bitparity.conformance.calling.frameworks import as_integers
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.device.cache import lock_path
-from bitparity.reference.arrays import Array
+from bitparity.conformance.core.plan import Inputs
+from bitparity.device.runtime.cache import lock_path
+from bitparity.reference.base.arrays import Array
 
 # Past 2**31 elements by enough that rows of 256 also outnumber 65,535 tiles of 128.
 LARGE_ELEMENTS = 2**31 + 2**26

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from bitparity.conformance.calling import fences, huge, memory, streams, views
 from bitparity.conformance.calling.caller import Caller
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.reference.arrays import Array
+from bitparity.conformance.core.plan import Inputs
+from bitparity.reference.base.arrays import Array
 
 
 @dataclass(frozen=True)

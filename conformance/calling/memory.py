@@ -9,8 +9,8 @@ import torch
 
 from bitparity.conformance.calling.caller import HELD_CALLS, Argument, Caller, Misbehaviour
 from bitparity.conformance.calling.poison import Guarded, first_damage, poisoned_allocations
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.reference.arrays import Array
+from bitparity.conformance.core.plan import Inputs
+from bitparity.reference.base.arrays import Array
 
 # A new byte for every call: with few, recycled memory looks like fresh poison. Both nibbles change
 # each time. Read as floats they are all large, so a value from beyond an input changes the amax.

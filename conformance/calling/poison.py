@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from bitparity.conformance.calling.frameworks import as_integers
-from bitparity.device import driver
+from bitparity.device.runtime import driver
 
 GUARD_BYTES = 4096
 _M_PERTURB = -6

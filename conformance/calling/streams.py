@@ -9,9 +9,9 @@ import torch
 from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.calling.memory import other_inputs, overwrite
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.device import driver
-from bitparity.reference.arrays import Array
+from bitparity.conformance.core.plan import Inputs
+from bitparity.device.runtime import driver
+from bitparity.reference.base.arrays import Array
 
 Returned = TypeVar("Returned")
 

@@ -6,8 +6,8 @@ import torch
 
 from bitparity.conformance.calling.caller import Argument, Caller, fill_bytes
 from bitparity.conformance.calling.frameworks import as_integers
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.reference.arrays import Array
+from bitparity.conformance.core.plan import Inputs
+from bitparity.reference.base.arrays import Array
 
 # From rows, columns and the elements in one unit of declared alignment, to the view's row stride,
 # column stride and offset, and the rows that lie unused after each matrix of a stack.

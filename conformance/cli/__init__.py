@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from bitparity.conformance.calling.startup import lasting_objects
+from bitparity.conformance.calling.watchdog import DEFAULT_TIMEOUT, time_limit
 from bitparity.conformance.cli import inspect_command, record_commands, supervisor
 from bitparity.conformance.cli.arguments import (
     ContractName,
@@ -20,8 +22,6 @@ from bitparity.conformance.cli.arguments import (
     with_fields_as_options,
 )
 from bitparity.conformance.cli.report_command import ReportCommand
-from bitparity.conformance.startup import lasting_objects
-from bitparity.conformance.watchdog import DEFAULT_TIMEOUT, time_limit
 
 app = typer.Typer(
     help=(
@@ -81,13 +81,13 @@ def check(
 
 
 def _run(options: RunOptions, **selected: Any) -> None:
-    from bitparity.reports.files import reporting_into
+    from bitparity.reports.views.files import reporting_into
 
     # Before torch is imported, which takes seconds.
     with reporting_into(options.out):
         with lasting_objects():
+            from bitparity.conformance.adapters.selection import Selection
             from bitparity.conformance.cli.running import run_suite
-            from bitparity.conformance.selection import Selection
 
         raise typer.Exit(run_suite(Selection(**selected), options))
 
@@ -118,8 +118,8 @@ def identify(
 ) -> None:
     """Find which recipe and layout, or which accumulation, a kernel follows."""
     from bitparity import conformance
-    from bitparity.conformance.key_values import parse_keywords
-    from bitparity.conformance.loading import load_function
+    from bitparity.conformance.adapters.key_values import parse_keywords
+    from bitparity.conformance.adapters.loading import load_function
 
     with time_limit(timeout):
         found = conformance.identify(
@@ -164,8 +164,8 @@ def bench(
     timeout: Timeout = DEFAULT_TIMEOUT,
 ) -> None:
     """Check kernels, then time them beside a device copy and their peers."""
+    from bitparity.conformance.adapters.selection import Selection
     from bitparity.conformance.cli.benching import run_bench
-    from bitparity.conformance.selection import Selection
 
     selection = Selection(target, specs=specs or (), contract=contract, keywords=keywords or ())
     with time_limit(timeout):
@@ -224,8 +224,8 @@ def run_command() -> int:
             return ended.code
         typer.echo(f"bitparity: a kernel's code called sys.exit({ended.code!r}).", err=True)
     except Exception as error:
-        from bitparity.reference.errors import BitparityError
-        from bitparity.reports.text import printable
+        from bitparity.reference.base.errors import BitparityError
+        from bitparity.reports.views.text import printable
 
         if not isinstance(error, BitparityError):
             raise

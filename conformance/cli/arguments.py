@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from bitparity.conformance.watchdog import DEFAULT_TIMEOUT
+from bitparity.conformance.calling.watchdog import DEFAULT_TIMEOUT
 
 REPORT = Path("bitparity-report")
 

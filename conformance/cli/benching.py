@@ -8,16 +8,16 @@ import pydantic
 import safetensors.torch
 import torch
 
-from bitparity.conformance.bench.job import CHECKED_ROWS, Job, Workbench
-from bitparity.conformance.bench.measuring import Measurement, copy_bytes_per_second, measure
-from bitparity.conformance.bench.table import in_tree_jobs, jobs_for, kernel_of, name_of
+from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.calling.caller import require_setup
-from bitparity.conformance.selection import Selection
-from bitparity.device.targets import get_target
-from bitparity.reference.errors import InputError, SetupError, whole_number
-from bitparity.reports.local_paths import portable_text
-from bitparity.reports.text import printable
-from bitparity.reports.writing import holding, prepare_folder, write_files
+from bitparity.conformance.tools.bench.job import CHECKED_ROWS, Job, Workbench
+from bitparity.conformance.tools.bench.measuring import Measurement, copy_bytes_per_second, measure
+from bitparity.conformance.tools.bench.table import in_tree_jobs, jobs_for, kernel_of, name_of
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.errors import InputError, SetupError, whole_number
+from bitparity.reports.model.local_paths import portable_text
+from bitparity.reports.views.text import printable
+from bitparity.reports.views.writing import holding, prepare_folder, write_files
 
 _DEFAULT_SIZES = {"cuda": 16384, "cpu": 256}
 _LARGEST_SIZE = 32768

@@ -3,19 +3,19 @@
 import textwrap
 from collections.abc import Callable, Sequence
 
+from bitparity.conformance.adapters.key_values import parse_keywords
 from bitparity.conformance.cli.drawing import draw_block, draw_tile
-from bitparity.conformance.contracts.catalogue import contract_names, get_contract
-from bitparity.conformance.contracts.containers import PackBlocks, UnpackBlocks
-from bitparity.conformance.contracts.packing import Pack, Unpack
-from bitparity.conformance.contracts.wording import format_facts
-from bitparity.conformance.key_values import parse_keywords
-from bitparity.reference.accumulations import ACCUMULATIONS
-from bitparity.reference.containers import CONTAINERS
-from bitparity.reference.errors import one_of
-from bitparity.reference.formats import ALL_FORMATS, FORMATS
-from bitparity.reference.layouts import LAYOUTS
-from bitparity.reference.recipes import RECIPES
-from bitparity.reports.text import options_text, printable
+from bitparity.conformance.ops.catalogue import contract_names, get_contract
+from bitparity.conformance.ops.layout.containers import PackBlocks, UnpackBlocks
+from bitparity.conformance.ops.layout.packing import Pack, Unpack
+from bitparity.conformance.ops.wording import format_facts
+from bitparity.reference.base.errors import one_of
+from bitparity.reference.formats.table import ALL_FORMATS, FORMATS
+from bitparity.reference.gemm.accumulations import ACCUMULATIONS
+from bitparity.reference.layouts.containers import CONTAINERS
+from bitparity.reference.layouts.table import LAYOUTS
+from bitparity.reference.recipes.table import RECIPES
+from bitparity.reports.views.text import options_text, printable
 
 Rows = list[tuple[str, ...]]
 
@@ -23,13 +23,13 @@ _WIDTH = 100
 
 
 def _checks() -> Rows:
-    from bitparity.conformance.checks.table import CHECKS
+    from bitparity.conformance.engine.checks.table import CHECKS
 
     return [(name, check.summary) for name, check in CHECKS.items()]
 
 
 def _libraries() -> Rows:
-    from bitparity.conformance.libraries.discovery import library_names
+    from bitparity.conformance.adapters.libraries.discovery import library_names
 
     return [(name,) for name in library_names()]
 

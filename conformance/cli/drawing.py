@@ -1,10 +1,10 @@
 """A picture of one tile of a layout, for `bitparity explain`."""
 
-from bitparity.reference.arrays import round_up
-from bitparity.reference.container_packing import places
-from bitparity.reference.container_record import Container
-from bitparity.reference.layout_record import Layout
-from bitparity.reference.locating import locate
+from bitparity.reference.base.arrays import round_up
+from bitparity.reference.layouts.container_packing import places
+from bitparity.reference.layouts.container_record import Container
+from bitparity.reference.layouts.locating import locate
+from bitparity.reference.layouts.record import Layout
 
 _WIDTH = 98
 _GAP = "    "

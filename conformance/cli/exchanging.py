@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from bitparity.conformance.commit import current_commit
-from bitparity.conformance.exchange.exporting import export
-from bitparity.conformance.exchange.manifest import absent_kernel, read_manifest
-from bitparity.conformance.exchange.verifying import Verification
-from bitparity.conformance.kernel import check_names
-from bitparity.conformance.key_values import parse_keywords
-from bitparity.conformance.known import apply_known_failures, load_known_failures
-from bitparity.conformance.settings import Settings
-from bitparity.reports.files import write_report
-from bitparity.reports.record import Environment, Record, now
-from bitparity.reports.summary import render_terminal
-from bitparity.reports.text import printable
+from bitparity.conformance.adapters.key_values import parse_keywords
+from bitparity.conformance.core.kernel import check_names
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.commit import current_commit
+from bitparity.conformance.engine.known import apply_known_failures, load_known_failures
+from bitparity.conformance.tools.exchange.exporting import export
+from bitparity.conformance.tools.exchange.manifest import absent_kernel, read_manifest
+from bitparity.conformance.tools.exchange.verifying import Verification
+from bitparity.reports.model.record import Environment, Record, now
+from bitparity.reports.views.files import write_report
+from bitparity.reports.views.summary import render_terminal
+from bitparity.reports.views.text import printable
 
 
 def export_cases(

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from bitparity.conformance.calling.watchdog import DEFAULT_TIMEOUT
 from bitparity.conformance.cli.arguments import (
     REPORT,
     ContractName,
@@ -16,7 +17,6 @@ from bitparity.conformance.cli.arguments import (
     Timeout,
     with_fields_as_options,
 )
-from bitparity.conformance.watchdog import DEFAULT_TIMEOUT
 
 
 @dataclass(frozen=True)

@@ -10,23 +10,26 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
+from bitparity.conformance.adapters.selection import Selection
+from bitparity.conformance.calling.watchdog import time_limit
 from bitparity.conformance.cli.inspect_command import Request
-from bitparity.conformance.contracts.options import VALUE_DTYPES, dtype_name
-from bitparity.conformance.environment import environment_of
-from bitparity.conformance.origins import remember
+from bitparity.conformance.core.options import VALUE_DTYPES, dtype_name
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.environment import environment_of
+from bitparity.conformance.engine.origins import remember
+from bitparity.conformance.engine.saved import attach
 from bitparity.conformance.policy import LiveCheck, Policy, TensorSaver
 from bitparity.conformance.policy.document import PolicyWarning
 from bitparity.conformance.policy.quantizing import CURRENT, DELAYED, recipe_name
 from bitparity.conformance.policy.survey import Survey
 from bitparity.conformance.policy.text_models import SAMPLE_TEXT, TextModel, text_from
 from bitparity.conformance.policy.watching import Watcher
-from bitparity.conformance.saved import attach
-from bitparity.conformance.selection import Selection
-from bitparity.conformance.settings import Settings
-from bitparity.conformance.watchdog import time_limit
-from bitparity.device.targets import get_target
-from bitparity.reference.errors import InputError, one_of
-from bitparity.reports.files import (
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.errors import InputError, one_of
+from bitparity.reports.model.inspection import Inspection, Logged
+from bitparity.reports.model.local_paths import portable, portable_text
+from bitparity.reports.model.record import Record
+from bitparity.reports.views.files import (
     INSPECTION_PAGE,
     RECORD,
     VIEWS,
@@ -34,19 +37,16 @@ from bitparity.reports.files import (
     reporting_into,
     write_report,
 )
-from bitparity.reports.inspection import Inspection, Logged
-from bitparity.reports.inspection_page import (
+from bitparity.reports.views.inspection_page import (
     INSPECTION,
     LIVE_CHECK_FOLDER,
     render_inspection_text,
     withdraw_inspection_page,
     write_inspection,
 )
-from bitparity.reports.local_paths import portable, portable_text
-from bitparity.reports.record import Record
-from bitparity.reports.summary import summarize
-from bitparity.reports.text import printable
-from bitparity.reports.writing import holding, write_files, writing
+from bitparity.reports.views.summary import summarize
+from bitparity.reports.views.text import printable
+from bitparity.reports.views.writing import holding, write_files, writing
 
 _COMPARED = (CURRENT, "fp8_block_scaling", "mxfp8", "nvfp4.te")
 _MOST_STEPS_UNASKED = 4

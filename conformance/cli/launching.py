@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from bitparity.conformance import suite
+from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.cli.arguments import RunOptions
+from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.inputs.tensors import locate
-from bitparity.conformance.kernel import Kernel
-from bitparity.conformance.selection import Selection
-from bitparity.reference.errors import InputError
+from bitparity.reference.base.errors import InputError
 
 # Each holds about 1 GB of host memory, and half as much on a GPU.
 _MOST_WORKERS_UNASKED = 16

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from bitparity.conformance.probe import recording
-from bitparity.conformance.probe.findings import findings_of
-from bitparity.device.gpu import architecture_of
-from bitparity.device.single_instructions import instructions_of
-from bitparity.device.targets import get_target
-from bitparity.reference.errors import InputError, SetupError
-from bitparity.reports.ownership import require_replaceable
-from bitparity.reports.text import printable
-from bitparity.reports.writing import prepare_folder, write_files
+from bitparity.conformance.tools.probe import recording
+from bitparity.conformance.tools.probe.findings import findings_of
+from bitparity.device.ops.single_instructions import instructions_of
+from bitparity.device.runtime.gpu import architecture_of
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.errors import InputError, SetupError
+from bitparity.reports.views.ownership import require_replaceable
+from bitparity.reports.views.text import printable
+from bitparity.reports.views.writing import prepare_folder, write_files
 
 _OF_THE_HOST = "These are the host target's twins of mma.sync. They say nothing about a GPU."
 

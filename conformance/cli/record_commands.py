@@ -55,7 +55,7 @@ def diff(
 
 def schema() -> None:
     """Print the JSON Schema of results.json."""
-    from bitparity.reports.schema import schema_text
+    from bitparity.reports.model.schema import schema_text
 
     typer.echo(schema_text(), nl=False)
 
@@ -86,7 +86,7 @@ def verify(
     known_failures: Known = None,
 ) -> None:
     """Judge the outputs that a kernel gave for exported inputs."""
-    from bitparity.reports.files import reporting_into
+    from bitparity.reports.views.files import reporting_into
 
     with reporting_into(out):
         from bitparity.conformance.cli.exchanging import verify_outputs

@@ -4,21 +4,21 @@ import contextlib
 import shlex
 from pathlib import Path
 
-from bitparity.conformance import origins, saved
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.conformance.adapters.libraries.discovery import library_kernels
+from bitparity.conformance.adapters.loading import load_kernels
 from bitparity.conformance.calling.caller import require_setup
+from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.calling.manners import MANNERS
-from bitparity.conformance.engine import run_check
-from bitparity.conformance.examination import Examination
-from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.conformance.inputs.plan import Case, Inputs
-from bitparity.conformance.kernel import Kernel
-from bitparity.conformance.libraries.discovery import library_kernels
-from bitparity.conformance.loading import load_kernels
-from bitparity.conformance.settings import Settings
-from bitparity.device.targets import get_target
-from bitparity.reference.arrays import FLOAT_DTYPES
-from bitparity.reference.errors import InputError, one_of
-from bitparity.reports.text import counts_sentence, describe, printable, title
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Case, Inputs
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine import origins, saved
+from bitparity.conformance.engine.run import run_check
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.arrays import FLOAT_DTYPES
+from bitparity.reference.base.errors import InputError, one_of
+from bitparity.reports.views.text import counts_sentence, describe, printable, title
 
 # A race does not show on every call.
 _CALLS = 20

@@ -20,8 +20,8 @@ class ReportCommand(TyperCommand):
         except typer.Exit:
             raise
         except Exception:
-            from bitparity.reference.errors import BitparityError
-            from bitparity.reports.files import withdraw_report
+            from bitparity.reference.base.errors import BitparityError
+            from bitparity.reports.views.files import withdraw_report
 
             lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
             lenient.add_argument("--out", nargs="?", default=REPORT, const=REPORT, type=Path)

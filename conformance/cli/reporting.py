@@ -4,14 +4,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from bitparity.reference.errors import InputError
-from bitparity.reports import files
-from bitparity.reports.columns import MOST_COLUMNS, columns_of, headline
-from bitparity.reports.merging import are_parts_of_one_run, merge_records
-from bitparity.reports.record import Record
-from bitparity.reports.summary import render_terminal, verdict_sentence
-from bitparity.reports.text import printable
-from bitparity.reports.writing import holding
+from bitparity.reference.base.errors import InputError
+from bitparity.reports.model.merging import are_parts_of_one_run, merge_records
+from bitparity.reports.model.record import Record
+from bitparity.reports.views import files
+from bitparity.reports.views.columns import MOST_COLUMNS, columns_of, headline
+from bitparity.reports.views.summary import render_terminal, verdict_sentence
+from bitparity.reports.views.text import printable
+from bitparity.reports.views.writing import holding
 
 Sources = Sequence[tuple[Path, Record]]
 

@@ -11,25 +11,25 @@ import pytest
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.calling.caller import require_setup
-from bitparity.conformance.checks.table import checks_for
+from bitparity.conformance.calling.watchdog import time_limit
 from bitparity.conformance.cli import launching
 from bitparity.conformance.cli.arguments import RunOptions
 from bitparity.conformance.cli.descendants import Descendants
 from bitparity.conformance.cli.sanitizer import sanitized_workers
 from bitparity.conformance.cli.supervisor import INTERRUPTED
 from bitparity.conformance.cli.worker_deaths import WorkerDeaths, last_line
-from bitparity.conformance.environment import machine_of
-from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.engine.checks.table import checks_for
+from bitparity.conformance.engine.environment import machine_of
 from bitparity.conformance.plugin import RECORDER
 from bitparity.conformance.plugin.patterns import require_every_word
 from bitparity.conformance.plugin.recorder import Recorder
 from bitparity.conformance.plugin.sharding import parse_shard
-from bitparity.conformance.selection import Selection
-from bitparity.conformance.watchdog import time_limit
-from bitparity.reference.errors import InputError, SetupError
-from bitparity.reports.summary import render_terminal
-from bitparity.reports.text import printable
+from bitparity.reference.base.errors import InputError, SetupError
+from bitparity.reports.views.summary import render_terminal
+from bitparity.reports.views.text import printable
 
 
 class _Display:

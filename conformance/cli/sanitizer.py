@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from bitparity.conformance.environment import SANITIZER
-from bitparity.conformance.kernel import Kernel
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.engine.environment import SANITIZER
 from bitparity.conformance.plugin.sanitizer_log import ON_HOST
-from bitparity.device.host import compiler_command, compiler_version
-from bitparity.reference.errors import InputError, SetupError, one_of
+from bitparity.device.runtime.host import compiler_command, compiler_version
+from bitparity.reference.base.errors import InputError, SetupError, one_of
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck", "address")
 

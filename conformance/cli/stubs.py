@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.contracts.gemm.base import Gemm
-from bitparity.conformance.contracts.options import VALUE_DTYPES
-from bitparity.conformance.contracts.ports import cuda_names
-from bitparity.conformance.key_values import parse_keywords
-from bitparity.reference.arrays import FLOAT_DTYPES, DType
-from bitparity.reports.text import options_text
+from bitparity.conformance.adapters.key_values import parse_keywords
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.options import VALUE_DTYPES
+from bitparity.conformance.core.storage import cuda_names
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.ops.gemm.base import Gemm
+from bitparity.reference.base.arrays import FLOAT_DTYPES, DType
+from bitparity.reports.views.text import options_text
 
 
 def stub(name: str, keywords: Sequence[str], cuda: bool) -> str:

@@ -17,9 +17,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
+from bitparity.conformance.calling.interrupts import (
+    STOP_SIGNALS,
+    Interrupted,
+    handling,
+    interruptible,
+)
+from bitparity.conformance.calling.watchdog import WATCHDOG, Activity
 from bitparity.conformance.cli.descendants import Descendants
-from bitparity.conformance.interrupts import STOP_SIGNALS, Interrupted, handling, interruptible
-from bitparity.conformance.watchdog import WATCHDOG, Activity
 
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -68,7 +73,7 @@ def _adopt_orphans() -> None:
 
 
 def _last_moments(status: int, activity: Activity | None) -> str:
-    from bitparity.reports.text import printable
+    from bitparity.reports.views.text import printable
 
     during = printable(f" while {activity.verb} {activity.subject}") if activity else ""
     if activity and status == -signal.SIGALRM:

@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 from xdist.scheduler import WorkStealingScheduling
 
-from bitparity.reference.errors import SetupError
+from bitparity.reference.base.errors import SetupError
 
 _MOST_IN_ONE_SEAT = 3
 _NO_LAST_WORDS = "Not properly terminated"

@@ -8,12 +8,12 @@ import numpy as np
 
 from bitparity.conformance.calling import huge, memory
 from bitparity.conformance.calling.caller import Misbehaviour
+from bitparity.conformance.calling.examination import Examination, Observation, Raised
 from bitparity.conformance.calling.manners import LARGE, PLAIN, POISONED
-from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.diagnosis.evidence import Masks
 from bitparity.conformance.diagnosis.finding import Finding
-from bitparity.conformance.examination import Examination, Observation, Raised
-from bitparity.reference.arrays import bits_of
+from bitparity.reference.base.arrays import bits_of
 
 _RERUNS = 2
 # A race gets through with a chance of at most 1 in 4 each time.

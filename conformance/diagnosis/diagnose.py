@@ -11,19 +11,19 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.calling.examination import Examination, Observation, Raised
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Plan
 from bitparity.conformance.diagnosis.conduct import catch_rate, explain_conduct
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, battery, observe_all, total
 from bitparity.conformance.diagnosis.excerpts import Excerpt, excerpt_around, is_large
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.patterns import WHOLE_PATTERNS, Leftover, find_patterns
 from bitparity.conformance.diagnosis.search import Found, Theory, search, still_stands
-from bitparity.conformance.examination import Examination, Observation, Raised
-from bitparity.conformance.inputs.plan import Plan
-from bitparity.conformance.kernel import Kernel
-from bitparity.reference.arrays import DType
-from bitparity.reports.record import Cause
+from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.reference.base.arrays import DType
+from bitparity.reports.model.record import Cause
 
 # A cause that leaves more than half unexplained is likelier a coincidence than a lead.
 _LEAST_SHARE = 0.5

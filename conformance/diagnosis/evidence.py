@@ -7,15 +7,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bitparity.conformance.acceptance import Comparison
 from bitparity.conformance.calling.caller import Misbehaviour
-from bitparity.conformance.contracts.base import EDGE_CHECKS
-from bitparity.conformance.contracts.ports import WrongSignature
-from bitparity.conformance.examination import Examination, Observation, Raised
-from bitparity.conformance.inputs.plan import Case, Plan
-from bitparity.conformance.kernel import Kernel
-from bitparity.conformance.settings import PROFILES
-from bitparity.reference.arrays import Array
+from bitparity.conformance.calling.examination import Examination, Observation, Raised
+from bitparity.conformance.core.comparison import Comparison
+from bitparity.conformance.core.contract import EDGE_CHECKS
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Case, Plan
+from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.reference.base.arrays import Array
 
 Masks = dict[str, Array]
 

@@ -10,15 +10,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bitparity.conformance.acceptance import Comparison
-from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.contracts.gemm.base import Gemm
-from bitparity.conformance.contracts.ports import Storage, WrongSignature
+from bitparity.conformance.calling.examination import Observation
+from bitparity.conformance.core.comparison import Comparison
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks
-from bitparity.conformance.examination import Observation
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.reference.arrays import Array, Shape, first_index, round_up
-from bitparity.reference.errors import InputError
+from bitparity.conformance.ops.gemm.base import Gemm
+from bitparity.reference.base.arrays import Array, Shape, first_index, round_up
+from bitparity.reference.base.errors import InputError
 
 _LARGE_ELEMENTS = 1 << 19
 _WANTED_ELEMENTS = 1 << 16

@@ -11,16 +11,16 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from bitparity.conformance.acceptance import Comparison
-from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.contracts.gemm.base import Gemm
-from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.core.comparison import Comparison
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.places import Spots, places
 from bitparity.conformance.diagnosis.value_classes import CLASS_TEXTS, value_classes
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.reference.arrays import Array, Shape
-from bitparity.reference.blocking import Blocking
+from bitparity.conformance.ops.gemm.base import Gemm
+from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.reference.base.arrays import Array, Shape
+from bitparity.reference.recipes.blocking import Blocking
 
 # These predict every wrong output, where the others only describe the wrong ones.
 WHOLE_PATTERNS = ("scale-offset",)

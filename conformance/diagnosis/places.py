@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitparity.conformance.diagnosis.finding import Finding
-from bitparity.reference.arrays import Array, Shape, chunks
+from bitparity.reference.base.arrays import Array, Shape, chunks
 
 _TILES = [2**power for power in range(1, 14)]
 _LANES = (2, 4, 8, 16, 32)

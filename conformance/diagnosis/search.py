@@ -8,20 +8,20 @@ from itertools import takewhile
 
 import numpy as np
 
-from bitparity.conformance.acceptance import Comparison
-from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.contracts.fused.backward import Backward
-from bitparity.conformance.contracts.fused.forward import Forward
-from bitparity.conformance.contracts.gemm.base import Gemm
-from bitparity.conformance.contracts.ports import WrongSignature
+from bitparity.conformance.core.comparison import Comparison
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.core.suspect import Suspect
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, total
 from bitparity.conformance.diagnosis.excerpts import Excerpt, excerpt_around, is_large
-from bitparity.conformance.diagnosis.row_sum_suspects import row_sum_suspects
-from bitparity.conformance.diagnosis.sum_suspects import sum_suspects
-from bitparity.conformance.diagnosis.suspect import Suspect
 from bitparity.conformance.diagnosis.suspects import suspects_for
-from bitparity.conformance.inputs.plan import Inputs
-from bitparity.reference.errors import InputError
+from bitparity.conformance.ops.fused.backward import Backward
+from bitparity.conformance.ops.fused.forward import Forward
+from bitparity.conformance.ops.fused.row_sum_suspects import row_sum_suspects
+from bitparity.conformance.ops.gemm.base import Gemm
+from bitparity.conformance.ops.gemm.sum_suspects import sum_suspects
+from bitparity.reference.base.errors import InputError
 
 _PROBES = 4
 _FIRST_OF_A_PAIR = 3

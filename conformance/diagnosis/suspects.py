@@ -5,25 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.contracts.cast import Cast
-from bitparity.conformance.contracts.decode import Decode
-from bitparity.conformance.contracts.dequantize import Dequantize
-from bitparity.conformance.contracts.gemm.base import Gemm
-from bitparity.conformance.contracts.gptq import GptqCheckpoint
-from bitparity.conformance.contracts.packing import Pack, Unpack
-from bitparity.conformance.contracts.ports import Storage
-from bitparity.conformance.contracts.quantize import Quantize
-from bitparity.conformance.contracts.statistics import Statistics
-from bitparity.conformance.diagnosis.fused_suspects import fused_suspects
-from bitparity.conformance.diagnosis.gemm_suspects import gemm_suspects
-from bitparity.conformance.diagnosis.recipe_suspects import (
-    dequantize_suspects,
-    quantize_suspects,
-)
-from bitparity.conformance.diagnosis.scale_suspects import scale_suspects
-from bitparity.conformance.diagnosis.statistics_suspects import statistics_suspects
-from bitparity.conformance.diagnosis.suspect import (
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.core.suspect import (
     Suspect,
     changing,
     convention,
@@ -34,7 +18,23 @@ from bitparity.conformance.diagnosis.suspect import (
     rounding_suspects,
     same_size,
 )
-from bitparity.conformance.diagnosis.way_suspects import with_ways_read_again
+from bitparity.conformance.ops.cast.decode import Decode
+from bitparity.conformance.ops.cast.encode import Cast
+from bitparity.conformance.ops.fused.suspects import fused_suspects
+from bitparity.conformance.ops.gemm.base import Gemm
+from bitparity.conformance.ops.gemm.suspects import gemm_suspects
+from bitparity.conformance.ops.layout.gptq import GptqCheckpoint
+from bitparity.conformance.ops.layout.packing import Pack, Unpack
+from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.conformance.ops.quantize.dequantize import Dequantize
+from bitparity.conformance.ops.quantize.suspects import (
+    dequantize_suspects,
+    quantize_suspects,
+)
+from bitparity.conformance.ops.quantize.way_suspects import with_ways_read_again
+from bitparity.conformance.ops.scale.suspects import scale_suspects
+from bitparity.conformance.ops.stats.contract import Statistics
+from bitparity.conformance.ops.stats.suspects import statistics_suspects
 
 
 def suspects_for(contract: Contract) -> Iterator[Suspect]:

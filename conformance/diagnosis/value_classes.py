@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from bitparity.conformance.contracts.base import Contract
-from bitparity.conformance.contracts.cast import Cast
-from bitparity.conformance.contracts.decode import Decode
-from bitparity.conformance.contracts.dequantize import Dequantize
-from bitparity.conformance.contracts.fused.cast import FusedCast
-from bitparity.conformance.contracts.fused.forward import Forward
-from bitparity.conformance.contracts.gemm.base import Gemm, K
-from bitparity.conformance.contracts.quantize import Quantize
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.plan import Inputs, limits
 from bitparity.conformance.inputs.elementwise import turning_points
-from bitparity.conformance.inputs.plan import Inputs, limits
-from bitparity.reference.arrays import Array, chunks
-from bitparity.reference.blocking import Blocking
-from bitparity.reference.casts import decode, encode
-from bitparity.reference.formats import Format
-from bitparity.reference.quantizer import intermediates
+from bitparity.conformance.ops.cast.decode import Decode
+from bitparity.conformance.ops.cast.encode import Cast
+from bitparity.conformance.ops.fused.cast import FusedCast
+from bitparity.conformance.ops.fused.forward import Forward
+from bitparity.conformance.ops.gemm.base import Gemm, K
+from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.conformance.ops.quantize.dequantize import Dequantize
+from bitparity.reference.base.arrays import Array, chunks
+from bitparity.reference.formats.casts import decode, encode
+from bitparity.reference.formats.table import Format
+from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.quantizer import intermediates
 
 Classes = Iterator[tuple[str, Array]]
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bitparity.conformance.inputs.plan import limits, narrow, with_neighbours
-from bitparity.reference.arrays import Array, DType
+from bitparity.conformance.core.plan import limits, narrow, with_neighbours
+from bitparity.reference.base.arrays import Array, DType
 
 
 def amaxes_for(check: str, limit: float, dtype: DType) -> Array:

@@ -8,8 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from bitparity.conformance.inputs import elementwise
-from bitparity.conformance.inputs.plan import (
+from bitparity.conformance.core.plan import (
     Labelled,
     Plan,
     both_signs,
@@ -20,11 +19,12 @@ from bitparity.conformance.inputs.plan import (
     thinned,
     with_neighbours,
 )
-from bitparity.reference.arithmetic import evaluate
-from bitparity.reference.arrays import Array, DType, bits_of, round_up
-from bitparity.reference.blocking import Blocking
-from bitparity.reference.quantizer import computed_tensor_scale, intermediates
-from bitparity.reference.recipe_record import Recipe
+from bitparity.conformance.inputs import elementwise
+from bitparity.reference.base.arrays import Array, DType, bits_of, round_up
+from bitparity.reference.recipes.arithmetic import evaluate
+from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.quantizer import computed_tensor_scale, intermediates
+from bitparity.reference.recipes.record import Recipe
 
 # Exact in bfloat16, and not a simple fraction of any format's range.
 _AWKWARD_AMAX = 3.703125

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from bitparity.conformance.core.plan import Inputs, Plan, fixed_generator, repeated, thinned
 from bitparity.conformance.inputs.blocks import arrange, block_size
 from bitparity.conformance.inputs.elementwise import smallest_ordinary
-from bitparity.conformance.inputs.plan import Inputs, Plan, fixed_generator, repeated, thinned
-from bitparity.reference.arrays import Array, bits_of, round_up
-from bitparity.reference.blocking import Blocking
-from bitparity.reference.casts import decode
-from bitparity.reference.formats import Format, get_format
-from bitparity.reference.recipe_record import Recipe
+from bitparity.reference.base.arrays import Array, bits_of, round_up
+from bitparity.reference.formats.casts import decode
+from bitparity.reference.formats.table import Format, get_format
+from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.record import Recipe
 
 LABELS = {
     "boundaries": "ordinary and largest codes",

@@ -6,7 +6,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from bitparity.conformance.inputs.plan import (
+from bitparity.conformance.core.plan import (
     Labelled,
     Plan,
     both_signs,
@@ -15,9 +15,9 @@ from bitparity.conformance.inputs.plan import (
     thinned,
     with_neighbours,
 )
-from bitparity.reference.arrays import Array, DType
-from bitparity.reference.casts import decode
-from bitparity.reference.formats import Format
+from bitparity.reference.base.arrays import Array, DType
+from bitparity.reference.formats.casts import decode
+from bitparity.reference.formats.table import Format
 
 _FLOAT32_CHUNK = 1 << 22
 

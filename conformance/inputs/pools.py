@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bitparity.conformance.inputs.plan import (
+from bitparity.conformance.core.plan import (
     Case,
     Inputs,
     Plan,
@@ -20,12 +20,12 @@ from bitparity.conformance.inputs.plan import (
     ordinary_values,
     thinned,
 )
-from bitparity.conformance.settings import PROFILES
-from bitparity.conformance.shrinking import cropped
-from bitparity.reference.arrays import Array, DType, Shape
+from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.inputs.shrinking import cropped
+from bitparity.reference.base.arrays import Array, DType, Shape
 
 if TYPE_CHECKING:
-    from bitparity.conformance.contracts.base import Contract
+    from bitparity.conformance.core.contract import Contract
 
 _POOL_ELEMENTS = 1 << 17
 _LEAST_POOL_BANDS = 3

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from itertools import cycle
 
-from bitparity.conformance.inputs.plan import Plan
-from bitparity.reference.arrays import Shape, round_up
+from bitparity.conformance.core.plan import Plan
+from bitparity.reference.base.arrays import Shape, round_up
 
 # Rows, and columns in units of the grain, which for a quantiser is a block.
 _IN_GRAINS = (

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import safetensors
 
-from bitparity.reference.arrays import Array, Shape
-from bitparity.reference.errors import InputError, SetupError, first_line
+from bitparity.reference.base.arrays import Array, Shape
+from bitparity.reference.base.errors import InputError, SetupError, first_line
 
 _FLOAT_TYPES = ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")

@@ -13,11 +13,11 @@ from typing import Any
 
 import pytest
 
-from bitparity.conformance.marker import CLAIMS_ATTRIBUTE, KERNELS_ATTRIBUTE, SUITE_ATTRIBUTE
+from bitparity.conformance.calling.startup import lasting_objects
+from bitparity.conformance.calling.watchdog import DEFAULT_TIMEOUT
+from bitparity.conformance.core.marker import CLAIMS_ATTRIBUTE, KERNELS_ATTRIBUTE, SUITE_ATTRIBUTE
 from bitparity.conformance.plugin import remains
 from bitparity.conformance.plugin.workers import Seats, take_seat
-from bitparity.conformance.startup import lasting_objects
-from bitparity.conformance.watchdog import DEFAULT_TIMEOUT
 
 RECORDER = "bitparity-recorder"
 

@@ -12,14 +12,14 @@ from contextlib import ExitStack, contextmanager, suppress
 import numpy as np
 import pytest
 
-from bitparity.conformance import pins, saved
+from bitparity.conformance.calling.interrupts import Interrupted, interruptible
 from bitparity.conformance.calling.manners import Manner
-from bitparity.conformance.display import input_failure
-from bitparity.conformance.engine import AFTER_A_CRASH
-from bitparity.conformance.inputs.plan import Case
-from bitparity.conformance.interrupts import Interrupted, interruptible
-from bitparity.conformance.kernel import Kernel
-from bitparity.conformance.known import apply_known_failures
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Case
+from bitparity.conformance.engine import pins, saved
+from bitparity.conformance.engine.known import apply_known_failures
+from bitparity.conformance.engine.run import AFTER_A_CRASH
+from bitparity.conformance.judging.display import input_failure
 from bitparity.conformance.plugin import remains
 from bitparity.conformance.plugin.message import Message
 from bitparity.conformance.plugin.options import known_failures_of
@@ -28,8 +28,8 @@ from bitparity.conformance.plugin.sanitizer_log import (
     host_finding,
     keeping_host_findings,
 )
-from bitparity.reports.text import describe
-from bitparity.reports.writing import writing
+from bitparity.reports.views.text import describe
+from bitparity.reports.views.writing import writing
 
 _SPOOL = pytest.StashKey["Spool"]()
 _MOST_SPOOLED_BYTES = 1 << 26

@@ -9,21 +9,21 @@ from typing import Any
 import pytest
 
 from bitparity.conformance.calling.caller import require_setup
-from bitparity.conformance.checks.table import checks_for
-from bitparity.conformance.claims import claims_in
-from bitparity.conformance.engine import Outcome, blank_result, run_check
-from bitparity.conformance.environment import environment_of
-from bitparity.conformance.kernel import Kernel
-from bitparity.conformance.known import apply_known_failures
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.engine.checks.table import checks_for
+from bitparity.conformance.engine.claims import claims_in
+from bitparity.conformance.engine.environment import environment_of
+from bitparity.conformance.engine.known import apply_known_failures
+from bitparity.conformance.engine.run import Outcome, blank_result, run_check
+from bitparity.conformance.engine.uncompared import may_go_uncompared
 from bitparity.conformance.plugin.isolation import Spool
 from bitparity.conformance.plugin.message import Message
 from bitparity.conformance.plugin.options import known_failures_of, settings_of
 from bitparity.conformance.plugin.sharding import parse_shard, share_of
 from bitparity.conformance.plugin.workers import worker_name
-from bitparity.conformance.uncompared import may_go_uncompared
-from bitparity.reference.errors import BitparityError
-from bitparity.reports.record import Environment, Scope, digest_of
-from bitparity.reports.text import describe
+from bitparity.reference.base.errors import BitparityError
+from bitparity.reports.model.record import Environment, Scope, digest_of
+from bitparity.reports.views.text import describe
 
 _COLLECTED = pytest.StashKey[dict[str, Kernel]]()
 _HAS_GIVEN_CLAIMS = pytest.StashKey[bool]()

@@ -2,7 +2,7 @@
 
 import pydantic
 
-from bitparity.reports.record import Environment, Result, Scope
+from bitparity.reports.model.record import Environment, Result, Scope
 
 
 class Message(pydantic.BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):

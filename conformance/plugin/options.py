@@ -6,14 +6,14 @@ from typing import Any
 import pydantic
 import pytest
 
+from bitparity.conformance.core.kernel import check_names
+from bitparity.conformance.core.settings import Settings, checked_timeout
+from bitparity.conformance.engine.known import SHIPPED, KnownFailure, load_known_failures
 from bitparity.conformance.inputs.tensors import stored_tensors
-from bitparity.conformance.kernel import check_names
-from bitparity.conformance.known import SHIPPED, KnownFailure, load_known_failures
 from bitparity.conformance.plugin.patterns import require_every_word
 from bitparity.conformance.plugin.sharding import parse_shard
-from bitparity.conformance.settings import Settings, checked_timeout
-from bitparity.device.targets import get_target
-from bitparity.reference.errors import BitparityError
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.errors import BitparityError
 
 _KNOWN = pytest.StashKey[list[KnownFailure]]()
 _ENTRIES = pydantic.TypeAdapter(list[KnownFailure])

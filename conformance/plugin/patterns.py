@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from bitparity.reference.errors import InputError, unknown_name
+from bitparity.reference.base.errors import InputError, unknown_name
 
 _OPERATORS = ("and", "or", "not")
 

@@ -6,20 +6,20 @@ from typing import Any
 
 import pytest
 
-from bitparity.conformance.commit import current_commit
-from bitparity.conformance.interrupts import STOP_SIGNALS, handling
-from bitparity.conformance.origins import remember
+from bitparity.conformance.calling.interrupts import STOP_SIGNALS, handling
+from bitparity.conformance.engine.commit import current_commit
+from bitparity.conformance.engine.origins import remember
+from bitparity.conformance.engine.saved import attach
+from bitparity.conformance.engine.uncompared import UNCOMPARED, fail_uncompared
 from bitparity.conformance.plugin import is_check
 from bitparity.conformance.plugin.message import Message
 from bitparity.conformance.plugin.sharding import parse_shard
-from bitparity.conformance.saved import attach
-from bitparity.conformance.uncompared import UNCOMPARED, fail_uncompared
-from bitparity.reference.errors import BitparityError
-from bitparity.reports.files import write_report
-from bitparity.reports.merging import combined, targets_of
-from bitparity.reports.record import Environment, Record, Scope, Shards, now
-from bitparity.reports.summary import by_kernel_lines, verdict_sentence, warnings
-from bitparity.reports.text import printable
+from bitparity.reference.base.errors import BitparityError
+from bitparity.reports.model.merging import combined, targets_of
+from bitparity.reports.model.record import Environment, Record, Scope, Shards, now
+from bitparity.reports.views.files import write_report
+from bitparity.reports.views.summary import by_kernel_lines, verdict_sentence, warnings
+from bitparity.reports.views.text import printable
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from bitparity.conformance.interrupts import interruptible
-from bitparity.reference.errors import BitparityError
-from bitparity.reports.files import reporting_into, withdraw_report
+from bitparity.conformance.calling.interrupts import interruptible
+from bitparity.reference.base.errors import BitparityError
+from bitparity.reports.views.files import reporting_into, withdraw_report
 
 
 def withdraw(folder: str) -> None:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from bitparity.reference.errors import InputError
-from bitparity.reports.record import MOST_SHARDS
+from bitparity.reference.base.errors import InputError
+from bitparity.reports.model.record import MOST_SHARDS
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from bitparity.conformance.startup import lasting_objects
+from bitparity.conformance.calling.startup import lasting_objects
 
 _NAME = pytest.StashKey[str]()
 _COUNT_GPUS = "import torch; print(torch.cuda.device_count())"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from bitparity.reference.errors import InputError
+from bitparity.reference.base.errors import InputError
 
 MOST_BYTES = 1 << 18
 MOST_DEPTH = 20

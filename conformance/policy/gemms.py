@@ -12,7 +12,7 @@ from bitparity.conformance.policy.quantizing import CURRENT, TE_FORMATS, Quantiz
 from bitparity.conformance.policy.routing import Policy
 from bitparity.conformance.policy.sections import INPUTS, TENSORS
 from bitparity.conformance.policy.watching import Watcher
-from bitparity.reference.recipe_record import Recipe
+from bitparity.reference.recipes.record import Recipe
 
 # Each GEMM's tensors, with the axis that it sums over. Activations and gradients have a row for
 # each token, and a weight is [out_features, in_features].

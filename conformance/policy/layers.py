@@ -23,8 +23,8 @@ from bitparity.conformance.policy.gemms import Layer
 from bitparity.conformance.policy.quantizing import recipe_name
 from bitparity.conformance.policy.routing import Policy
 from bitparity.conformance.policy.watching import Watcher, checked_watchers
-from bitparity.reference.errors import InputError
-from bitparity.reference.recipe_record import Recipe
+from bitparity.reference.base.errors import InputError
+from bitparity.reference.recipes.record import Recipe
 
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "out_proj")
 _UNDER_A_POLICY: WeakSet[nn.Module] = WeakSet()

@@ -7,8 +7,8 @@ from typing import Any
 import torch.distributed
 
 from bitparity.conformance.policy.statistics import Statistic
-from bitparity.reference.errors import InputError
-from bitparity.reference.statistics import Moments
+from bitparity.reference.base.errors import InputError
+from bitparity.reference.recipes.statistics import Moments
 
 # Layer, tensor, statistic and the last iteration that fed it.
 Key = tuple[str, str, str, int]

@@ -6,17 +6,17 @@ from typing import Any
 
 import torch
 
-from bitparity.conformance.api import Verdict, kernels_of
 from bitparity.conformance.calling.caller import require_setup
+from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.calling.frameworks import array_from
-from bitparity.conformance.checks.values import run_on_matrix
-from bitparity.conformance.contracts.options import dtype_name
-from bitparity.conformance.engine import Outcome, blank_result, run_check
-from bitparity.conformance.examination import Examination
-from bitparity.conformance.kernel import Kernel
-from bitparity.conformance.settings import Settings
-from bitparity.reference.arrays import Array
-from bitparity.reports.record import Result
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.options import dtype_name
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.api import Verdict, kernels_of
+from bitparity.conformance.engine.checks.values import run_on_matrix
+from bitparity.conformance.engine.run import Outcome, blank_result, run_check
+from bitparity.reference.base.arrays import Array
+from bitparity.reports.model.record import Result
 
 _CHECK = "tensors"
 _MOST_ELEMENTS = 1 << 26

@@ -8,13 +8,18 @@ from torch.nn.functional import pad
 
 from bitparity.conformance.calling.frameworks import array_from, array_view, as_integers
 from bitparity.conformance.policy.quantizing import QuantizedTensor, as_matrix
-from bitparity.device.gpu import is_nvidia
-from bitparity.device.statistics import tensor_moments
-from bitparity.device.tensors import VALUE_TYPES
-from bitparity.reference.arrays import bits_of, chunks
-from bitparity.reference.casts import decode
-from bitparity.reference.errors import InputError
-from bitparity.reference.statistics import Moments, end_codes, overflow_margin, value_moments
+from bitparity.device.ops.statistics import tensor_moments
+from bitparity.device.runtime.gpu import is_nvidia
+from bitparity.device.runtime.tensors import VALUE_TYPES
+from bitparity.reference.base.arrays import bits_of, chunks
+from bitparity.reference.base.errors import InputError
+from bitparity.reference.formats.casts import decode
+from bitparity.reference.recipes.statistics import (
+    Moments,
+    end_codes,
+    overflow_margin,
+    value_moments,
+)
 
 _AT_ONCE = 1 << 20
 

@@ -10,17 +10,17 @@ from torch.nn.functional import pad
 from bitparity import device
 from bitparity.conformance.calling.frameworks import array_from, tensor_from
 from bitparity.conformance.policy.document import advice, spelt
-from bitparity.device import any_recipe
-from bitparity.device.gpu import is_nvidia
-from bitparity.device.program import KERNEL_FOLDER
-from bitparity.device.tensors import VALUE_TYPES
-from bitparity.reference import hadamard, quantizer
-from bitparity.reference.errors import InputError, one_of, whole_number
-from bitparity.reference.formats import Format
-from bitparity.reference.quantized import dequantize
-from bitparity.reference.recipe_record import Recipe
-from bitparity.reference.recipes import RECIPES
-from bitparity.reference.statistics import given_scale_recipe
+from bitparity.device.ops import any_recipe
+from bitparity.device.runtime.gpu import is_nvidia
+from bitparity.device.runtime.program import KERNEL_FOLDER
+from bitparity.device.runtime.tensors import VALUE_TYPES
+from bitparity.reference.base.errors import InputError, one_of, whole_number
+from bitparity.reference.formats.table import Format
+from bitparity.reference.recipes import hadamard, quantizer
+from bitparity.reference.recipes.quantized import dequantize
+from bitparity.reference.recipes.record import Recipe
+from bitparity.reference.recipes.statistics import given_scale_recipe
+from bitparity.reference.recipes.table import RECIPES
 from bitparity.reference.te import DelayedScaling
 
 DELAYED = "fp8_delayed_scaling"

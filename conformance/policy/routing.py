@@ -25,10 +25,10 @@ from bitparity.conformance.policy.sections import (
 )
 from bitparity.conformance.policy.statistics import Statistic
 from bitparity.conformance.policy.watching import Watcher
-from bitparity.reference.errors import InputError, one_of, whole_number
-from bitparity.reference.formats import get_format
-from bitparity.reference.recipe_record import Recipe
-from bitparity.reference.statistics import Moments
+from bitparity.reference.base.errors import InputError, one_of, whole_number
+from bitparity.reference.formats.table import get_format
+from bitparity.reference.recipes.record import Recipe
+from bitparity.reference.recipes.statistics import Moments
 
 # Whether something is enabled, and the next iteration at which to ask again, or None for never.
 Answer = tuple[bool, int | None]

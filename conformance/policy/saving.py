@@ -7,8 +7,8 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from bitparity.reference.errors import whole_number
-from bitparity.reports.writing import prepare_folder, write_files
+from bitparity.reference.base.errors import whole_number
+from bitparity.reports.views.writing import prepare_folder, write_files
 
 _VERSION = "1"
 _NAME_AT_MOST = 150

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from bitparity.conformance.policy.document import Node, quoted
-from bitparity.reference.errors import InputError
+from bitparity.reference.base.errors import InputError
 
 # A later selector gives way to an earlier one, but the last two must both hold.
 _SELECTORS = ("exact_layer_names", "layer_name_regex_pattern", "layer_numbers", "layer_types")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from bitparity.conformance.policy.document import Node, advice, quoted, spelt
 from bitparity.conformance.policy.quantizing import TE_RECIPES
-from bitparity.reference.recipes import RECIPES
-from bitparity.reference.statistics import LOSS_STATISTICS, VALUE_STATISTICS, Moments
+from bitparity.reference.recipes.statistics import LOSS_STATISTICS, VALUE_STATISTICS, Moments
+from bitparity.reference.recipes.table import RECIPES
 
 SCALE_STATISTICS = {"scale_inv_min": "min", "scale_inv_max": "max"}
 _BLOCKWISE = "max_blockwise_dynamic_range"

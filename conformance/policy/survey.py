@@ -11,11 +11,11 @@ from bitparity.conformance.policy.moments import losses_of, moments_of
 from bitparity.conformance.policy.quantizing import Quantizer
 from bitparity.conformance.policy.routing import Policy
 from bitparity.conformance.policy.sections import INPUTS
-from bitparity.reference.casts import decode
-from bitparity.reference.errors import InputError
-from bitparity.reference.formats import Format
-from bitparity.reference.statistics import Moments
-from bitparity.reports.inspection import LayerSeen, Outcome, Seen, Span
+from bitparity.reference.base.errors import InputError
+from bitparity.reference.formats.casts import decode
+from bitparity.reference.formats.table import Format
+from bitparity.reference.recipes.statistics import Moments
+from bitparity.reports.model.inspection import LayerSeen, Outcome, Seen, Span
 
 _FIELDS, _BIAS = 256, 127  # of float32's exponent
 _AT_ONCE = 1 << 22

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from bitparity.conformance.policy.document import decoded
-from bitparity.reference.errors import InputError, SetupError, first_line
+from bitparity.reference.base.errors import InputError, SetupError, first_line
 
 # Far more than the tokens of any run, and cheap to tokenise.
 _MOST_BYTES = 1 << 20

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from bitparity.reference.errors import InputError
+from bitparity.reference.base.errors import InputError
 
 # Takes the layer, "activation", "weight" or "gradient", that tensor as a matrix, and the iteration.
 # A weight is [out_features, in_features] in every kind of layer, and comes once a step.

@@ -4,12 +4,12 @@ from contextlib import nullcontext
 
 import pytest
 
-from bitparity.conformance.startup import lasting_objects
-from bitparity.conformance.watchdog import time_limit
+from bitparity.conformance.calling.startup import lasting_objects
+from bitparity.conformance.calling.watchdog import time_limit
 
 with lasting_objects():
-    from bitparity.conformance.kernel import Kernel
-    from bitparity.conformance.selection import Selection
+    from bitparity.conformance.adapters.selection import Selection
+    from bitparity.conformance.core.kernel import Kernel
 
 
 def bitparity_kernels(config: pytest.Config) -> list[Kernel]:

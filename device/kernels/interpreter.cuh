@@ -1,5 +1,5 @@
 // Formats and recipes as run-time data, so that one build serves them all.
-// device/recipe_words.py writes these records, a 32-bit word to a field and in this order.
+// device/codegen/recipe_words.py writes these records, a 32-bit word to a field and in this order.
 #pragma once
 
 #include "recipes.cuh"

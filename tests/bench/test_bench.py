@@ -7,13 +7,13 @@ import safetensors.torch
 import torch
 from command import ROOT
 
-from bitparity.conformance.bench import table
-from bitparity.conformance.bench.job import Job, Peer, Workbench
+from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.cli.benching import run_bench
-from bitparity.conformance.kernel import make_kernel
-from bitparity.conformance.selection import Selection
-from bitparity.device.targets import get_target
-from bitparity.reference.errors import InputError
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.tools.bench import table
+from bitparity.conformance.tools.bench.job import Job, Peer, Workbench
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.errors import InputError
 
 HOST = Workbench(get_target("host"), 256)
 

@@ -5,7 +5,7 @@ import pytest
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches
-from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.conformance.ops.catalogue import get_contract
 
 
 def block(*values, size=32):

@@ -8,9 +8,9 @@ from command import ROOT, bitparity, statuses
 from safetensors.torch import save_file
 
 from bitparity.conformance import check
-from bitparity.conformance.contracts.catalogue import contract_names
-from bitparity.conformance.loading import load_kernels
-from bitparity.device.program import KERNEL_FOLDER
+from bitparity.conformance.adapters.loading import load_kernels
+from bitparity.conformance.ops.catalogue import contract_names
+from bitparity.device.runtime.program import KERNEL_FOLDER
 from bitparity.reports import read_record
 from zoo import parts
 

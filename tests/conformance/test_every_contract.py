@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bitparity.conformance.contracts.catalogue import contract_names, get_contract
 from bitparity.conformance.diagnosis.suspects import suspects_for
 from bitparity.conformance.diagnosis.value_classes import CLASS_TEXTS, value_classes
+from bitparity.conformance.ops.catalogue import contract_names, get_contract
 
 
 def test_each_has_its_classes_of_values_and_its_suspects():

@@ -10,10 +10,10 @@ from command import ROOT, program, statuses
 from sample_results import MXFP4
 
 from bitparity.conformance import check
-from bitparity.conformance.contracts.catalogue import FAMILIES
-from bitparity.conformance.exchange.exporting import export
-from bitparity.conformance.exchange.manifest import absent_kernel
-from bitparity.conformance.settings import Settings
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.ops.catalogue import FAMILIES
+from bitparity.conformance.tools.exchange.exporting import export
+from bitparity.conformance.tools.exchange.manifest import absent_kernel
 from bitparity.reports import read_record
 from zoo import parts
 

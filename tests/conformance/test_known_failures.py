@@ -3,7 +3,7 @@ import torch
 from command import statuses
 
 from bitparity.conformance import check
-from bitparity.conformance.known import SHIPPED, load_known_failures
+from bitparity.conformance.engine.known import SHIPPED, load_known_failures
 from bitparity.reference import InputError
 from zoo import parts
 from zoo.cast_faults import e4m3_without_saturation

@@ -6,8 +6,8 @@ from importlib import metadata
 import pytest
 
 from bitparity.conformance import check, implements
-from bitparity.conformance.known import SHIPPED
-from bitparity.conformance.libraries import discovery
+from bitparity.conformance.adapters.libraries import discovery
+from bitparity.conformance.engine.known import SHIPPED
 from zoo import parts
 
 FINDINGS = [

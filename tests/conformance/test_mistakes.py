@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from bitparity.conformance import assert_matches, check, cuda_kernel
-from bitparity.conformance.checks.table import CHECKS
-from bitparity.conformance.examination import Examination
-from bitparity.conformance.kernel import make_kernel
+from bitparity.conformance.calling.examination import Examination
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.checks.table import CHECKS
 from bitparity.conformance.policy import LiveCheck
-from bitparity.conformance.settings import Settings
 from bitparity.reference import InputError
 
 from .mistakes import MISTAKES, amax_of, fp8

@@ -3,15 +3,16 @@
 import numpy as np
 import pytest
 
-from bitparity.conformance import cuda_kernel, raw_cuda
-from bitparity.conformance.api import kernels_of
+from bitparity.conformance import cuda_kernel
+from bitparity.conformance.adapters import raw_cuda
+from bitparity.conformance.adapters.key_values import parse_keywords
 from bitparity.conformance.calling.caller import Caller
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.diagnosis.recipe_suspects import quantize_suspects
-from bitparity.conformance.engine import blank_result
-from bitparity.conformance.kernel import make_kernel
-from bitparity.conformance.key_values import parse_keywords
-from bitparity.conformance.known import KnownFailure
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.engine.api import kernels_of
+from bitparity.conformance.engine.known import KnownFailure
+from bitparity.conformance.engine.run import blank_result
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.ops.quantize.suspects import quantize_suspects
 
 FLOAT32 = np.dtype(np.float32)
 

@@ -12,10 +12,10 @@ from command import statuses
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check, cuda_kernel, implements
+from bitparity.conformance.adapters.loading import load_kernels
 from bitparity.conformance.calling.fences import can_fence
-from bitparity.conformance.loading import load_kernels
 from bitparity.reports import Record, diff_records, read_record
-from bitparity.reports.record import Environment
+from bitparity.reports.model.record import Environment
 from zoo import parts
 
 E5M2, FP4 = "cast/e5m2", "quantize/mxfp4.floor"

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from bitparity.conformance import check
-from bitparity.device.targets import get_target
+from bitparity.device.runtime.targets import get_target
 from zoo import parts
 
 

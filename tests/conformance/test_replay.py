@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from command import bitparity
 
-from bitparity.conformance import origins, saved
-from bitparity.conformance.engine import Outcome, blank_result
-from bitparity.conformance.inputs.plan import Case
-from bitparity.conformance.kernel import make_kernel
-from bitparity.device.program import KERNEL_FOLDER
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.core.plan import Case
+from bitparity.conformance.engine import origins, saved
+from bitparity.conformance.engine.run import Outcome, blank_result
+from bitparity.device.runtime.program import KERNEL_FOLDER
 
 ZEROS = """import numpy as np
 def gptq(qweight, qzeros, scales, g_idx):
@@ -53,7 +53,7 @@ def save_failure(path, contract="cast/e5m2", without=None, **fields):
 
 @pytest.fixture
 def replay(call, tmp_path, monkeypatch):
-    monkeypatch.setattr("bitparity.conformance.engine._mismatch", _undiagnosed)
+    monkeypatch.setattr("bitparity.conformance.engine.run._mismatch", _undiagnosed)
     (tmp_path / "all_zeros.py").write_text(ZEROS)
 
     def run(contract, function, without=None):

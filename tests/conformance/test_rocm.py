@@ -12,13 +12,14 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 from bitparity import reference as ref
-from bitparity.conformance import check, environment
+from bitparity.conformance import check
 from bitparity.conformance.calling import streams
 from bitparity.conformance.calling.caller import Caller
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.gemms.summation import generation_of
-from bitparity.conformance.kernel import make_kernel
-from bitparity.device import driver, gpu
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.engine import environment
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.ops.gemm.sums.summation import generation_of
+from bitparity.device.runtime import driver, gpu
 
 CACHES = (driver._library, gpu.architecture, generation_of, environment._machine)
 STREAM = 0x7F00_0000_0001

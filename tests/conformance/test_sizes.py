@@ -9,13 +9,15 @@ import torch
 from safetensors.torch import save_file
 
 from bitparity import reference as ref
-from bitparity.conformance import check, distinct, kernel
-from bitparity.conformance.checks import sizes
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.engine import run_check
-from bitparity.conformance.examination import Examination
+from bitparity.conformance import check
+from bitparity.conformance.calling.examination import Examination
+from bitparity.conformance.core import kernel
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.checks import sizes
+from bitparity.conformance.engine.run import run_check
+from bitparity.conformance.judging import distinct
+from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.policy import LiveCheck, Policy
-from bitparity.conformance.settings import Settings
 from zoo import parts
 
 FP4, E5M2 = "quantize/mxfp4.floor", "cast/e5m2"

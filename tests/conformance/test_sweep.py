@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from bitparity import device
-from bitparity.conformance.checks.sweep import ROW, patterns, sweep_rows
-from bitparity.conformance.examination import Examination
-from bitparity.conformance.kernel import make_kernel
-from bitparity.conformance.settings import Settings
+from bitparity.conformance.calling.examination import Examination
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.checks.sweep import ROW, patterns, sweep_rows
 from zoo import parts
 
 # From 0.5 to 0.625, which holds ties of both formats.

@@ -12,11 +12,11 @@ import pytest
 import torch
 from command import ROOT, program
 
-from bitparity.conformance import saved
+from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.cli.launching import gpus_to_spread_over
 from bitparity.conformance.cli.worker_deaths import Scheduler
+from bitparity.conformance.engine import saved
 from bitparity.conformance.plugin.workers import Seats
-from bitparity.conformance.selection import Selection
 from bitparity.reports import read_record
 
 # Stands for torch. As in CUDA and HIP, the variables count only until the first call.

@@ -9,14 +9,14 @@ from unittest import mock
 import pytest
 from cuda.bindings import nvrtc
 
-from bitparity.conformance.examination import Examination
-from bitparity.conformance.in_tree import in_tree_kernels
-from bitparity.conformance.raw_cuda import kernels_in_file
-from bitparity.conformance.settings import Settings
-from bitparity.device import host
-from bitparity.device.nvrtc import compile_for
-from bitparity.device.program import KERNEL_FOLDER
-from bitparity.device.targets import get_target
+from bitparity.conformance.adapters.in_tree import in_tree_kernels
+from bitparity.conformance.adapters.raw_cuda import kernels_in_file
+from bitparity.conformance.calling.examination import Examination
+from bitparity.conformance.core.settings import Settings
+from bitparity.device.runtime import host
+from bitparity.device.runtime.nvrtc import compile_for
+from bitparity.device.runtime.program import KERNEL_FOLDER
+from bitparity.device.runtime.targets import get_target
 
 ARCHITECTURES = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"]
 FP8, MX = ARCHITECTURES[1:], ARCHITECTURES[3:]

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from bitparity.device.cache import cached_build
-from bitparity.device.program import Program
+from bitparity.device.runtime.cache import cached_build
+from bitparity.device.runtime.program import Program
 
 
 @pytest.fixture(autouse=True)
@@ -38,7 +38,7 @@ def test_a_folder_that_cannot_be_written_does_not_stop_a_build(tmp_path, monkeyp
 
 WORKER = """
 import pathlib, time
-from bitparity.device.cache import cached_build
+from bitparity.device.runtime.cache import cached_build
 
 def build():
     with open("builds", "a") as log:

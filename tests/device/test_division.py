@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from bitparity.device.launching import blocks_for, launch
-from bitparity.device.program import KERNEL_FOLDER, Program
-from bitparity.device.targets import get_target
+from bitparity.device.runtime.launching import blocks_for, launch
+from bitparity.device.runtime.program import KERNEL_FOLDER, Program
+from bitparity.device.runtime.targets import get_target
 
 PROGRAM = Program(
     KERNEL_FOLDER / "quantize.cu",

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 import torch
 
-from bitparity.device.launching import launch
-from bitparity.device.program import Program
+from bitparity.device.runtime.launching import launch
+from bitparity.device.runtime.program import Program
 
 
 def operands():

@@ -6,8 +6,8 @@ import torch
 
 from bitparity import device
 from bitparity import reference as ref
-from bitparity.device import casts
-from bitparity.device.targets import get_target
+from bitparity.device.ops import casts
+from bitparity.device.runtime.targets import get_target
 
 # Every sign, exponent and leading mantissa, on and beside the ties of 8 and 16 bits.
 LOW_BITS = np.array([0, 1, 0x0FFF, 0x1000, 0x1001, 0xFFFF], np.uint32)

@@ -8,7 +8,7 @@ from command import bitparity
 from bitparity import device
 from bitparity.conformance.cli.sanitizer import sanitized_workers
 from bitparity.conformance.plugin.sanitizer_log import host_finding
-from bitparity.reference.errors import SetupError
+from bitparity.reference.base.errors import SetupError
 from bitparity.reports import read_record
 
 READS_ON = """
@@ -50,8 +50,8 @@ import os, pathlib, sys, types, numpy
 # The package's own __init__ imports torch, which is slow under a sanitiser.
 sys.modules["bitparity.device"] = package = types.ModuleType("bitparity.device")
 package.__path__ = {device.__path__}
-from bitparity.device.host import launch
-from bitparity.device.program import Program
+from bitparity.device.runtime.host import launch
+from bitparity.device.runtime.program import Program
 program = Program(pathlib.Path("faults.cu").absolute(), ("faults<int>",))
 for fault in range({len(FINDINGS)}):
     if os.fork() == 0:

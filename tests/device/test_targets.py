@@ -4,11 +4,11 @@ import torch
 
 from bitparity import device
 from bitparity import reference as ref
-from bitparity.device import host
-from bitparity.device.launching import launch
-from bitparity.device.program import KERNEL_FOLDER, CompileError, Program
-from bitparity.device.targets import get_target
-from bitparity.reference.arithmetic import evaluate
+from bitparity.device.runtime import host
+from bitparity.device.runtime.launching import launch
+from bitparity.device.runtime.program import KERNEL_FOLDER, CompileError, Program
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.recipes.arithmetic import evaluate
 
 SOURCE = """
 __global__ void reverse_tiles(const int* x, int* y) {

@@ -1,7 +1,7 @@
 import pytest
 
-from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.device.targets import get_target
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.device.runtime.targets import get_target
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,10 @@ import torch
 
 from bitparity.conformance import assert_matches
 from bitparity.conformance.calling.frameworks import tensor_from
-from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference import InputError
-from bitparity.reference.arrays import FLOAT_DTYPES, round_up
-from bitparity.reference.recipes import RECIPES
+from bitparity.reference.base.arrays import FLOAT_DTYPES, round_up
+from bitparity.reference.recipes.table import RECIPES
 
 
 def problem(op, **options):

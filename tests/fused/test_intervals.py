@@ -9,12 +9,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from bitparity.conformance.acceptance import codes_at, within
+from bitparity.conformance.core.comparison import codes_at, within
 from bitparity.conformance.inputs.elementwise import every_pattern
-from bitparity.reference import activations, encode
-from bitparity.reference.arrays import FLOAT_DTYPES, bits_of
-from bitparity.reference.formats import get_format
-from bitparity.reference.intervals import Interval, error_of, product, total
+from bitparity.reference import encode
+from bitparity.reference.base.arrays import FLOAT_DTYPES, bits_of
+from bitparity.reference.bounds import activations
+from bitparity.reference.bounds.intervals import Interval, error_of, product, total
+from bitparity.reference.formats.table import get_format
 
 FP32 = get_format("fp32")
 EDGES = [-np.inf, -3.0, -0.0, 0.0, 2.0, np.inf]

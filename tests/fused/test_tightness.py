@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.reference.arrays import FLOAT_DTYPES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.reference.base.arrays import FLOAT_DTYPES
 
 NO_STATISTICS = ("codes", "amax")
 

@@ -5,12 +5,12 @@ import torch
 
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.calling.frameworks import tensor_from
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.contracts.fused.table import OPERATIONS
-from bitparity.conformance.inputs import rows
-from bitparity.conformance.inputs.plan import Plan
-from bitparity.conformance.settings import PROFILES
-from bitparity.reference.arrays import FLOAT_DTYPES
+from bitparity.conformance.core.plan import Plan
+from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.ops.fused import cases as rows
+from bitparity.conformance.ops.fused.table import OPERATIONS
+from bitparity.reference.base.arrays import FLOAT_DTYPES
 from zoo.fused_faults import NO_STATISTICS, without_statistics
 from zoo.fused_parts import Te, in_input_type, native_layernorm, native_layernorm_backward, welford
 

@@ -9,11 +9,11 @@ from safetensors.numpy import save_file
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check, identify
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.engine import run_check
-from bitparity.conformance.gemms import gates, summation, survey
-from bitparity.conformance.kernel import make_kernel
-from bitparity.conformance.settings import Settings
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.run import run_check
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.ops.gemm.sums import gates, summation, survey
 from zoo import FAULTS
 
 E4M3 = ml_dtypes.float8_e4m3fn

@@ -7,14 +7,14 @@ import torch
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.conformance.in_tree.gemms import THOROUGH_GEMM_OPTIONS
-from bitparity.conformance.inputs.plan import Plan
-from bitparity.conformance.kernel import make_kernel
-from bitparity.conformance.settings import PROFILES
-from bitparity.device import plain_gemm
-from bitparity.device.targets import get_target
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.conformance.adapters.in_tree.gemms import THOROUGH_GEMM_OPTIONS
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.core.plan import Plan
+from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.device.ops import plain_gemm
+from bitparity.device.runtime.targets import get_target
 
 FLOAT16 = np.dtype(np.float16)
 WEIGHTS = [

@@ -9,8 +9,8 @@ import pytest
 from golden import assert_same_bits, cases_starting, golden
 
 from bitparity import reference as ref
-from bitparity.reference.accumulations import ACCUMULATIONS
-from bitparity.reference.chains import multiply_add
+from bitparity.reference.gemm.accumulations import ACCUMULATIONS
+from bitparity.reference.gemm.chains import multiply_add
 
 E4M3, BF16 = ml_dtypes.float8_e4m3fn, ml_dtypes.bfloat16
 E2M1, E8M0, FNUZ = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e8m0fnu, ml_dtypes.float8_e5m2fnuz

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check, identify
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.gemms import summation
-from bitparity.conformance.gemms.problem import Problem
-from bitparity.reference.sum_bounds import Operand
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.ops.gemm.sums import summation
+from bitparity.conformance.ops.gemm.sums.problem import Problem
+from bitparity.reference.bounds.sums import Operand
 
 E2M1, E4M3, E8M0 = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e8m0fnu
 MX, FP4, CDNA3 = "blackwell.tcgen05_mx", "blackwell.tcgen05_fp4", "cdna3.mfma"

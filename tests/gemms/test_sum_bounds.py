@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from bitparity import reference as ref
-from bitparity.reference.accumulations import ACCUMULATIONS
-from bitparity.reference.formats import get_format
-from bitparity.reference.sum_bounds import Held, Operand, bound_sums
+from bitparity.reference.bounds.sums import Held, Operand, bound_sums
+from bitparity.reference.formats.table import get_format
+from bitparity.reference.gemm.accumulations import ACCUMULATIONS
 
 DTYPES = {"fp8": ml_dtypes.float8_e4m3fn, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 MODELS = [

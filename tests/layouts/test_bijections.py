@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from bitparity import device
 from bitparity import reference as ref
-from bitparity.reference.layouts import LAYOUTS
+from bitparity.reference.layouts.table import LAYOUTS
 
 _SHIPPED = tuple(LAYOUTS.values())
 

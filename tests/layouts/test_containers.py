@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.cli.describing import explanation
-from bitparity.device.containers import pack_blocks
-from bitparity.reference.container_packing import read_parts, write_parts
-from bitparity.reference.containers import CONTAINERS
+from bitparity.device.ops.containers import pack_blocks
+from bitparity.reference.layouts.container_packing import read_parts, write_parts
+from bitparity.reference.layouts.containers import CONTAINERS
 
 ENCODED = ["q8_0", "q4_0", "q4_1", "mxfp4"]
 DECODED = [*ENCODED, "q4_k", "q6_k"]

@@ -12,8 +12,8 @@ from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.calling import huge
 from bitparity.conformance.calling.caller import Caller
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.kernel import make_kernel
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.ops.catalogue import get_contract
 from zoo import ordinary
 from zoo.family_faults import Scaled
 

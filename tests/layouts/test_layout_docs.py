@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from bitparity.conformance.cli.describing import explanation, listing
-from bitparity.reference.recipes import RECIPES
+from bitparity.reference.recipes.table import RECIPES
 
 DOCS = Path(__file__).parents[2] / "docs"
 

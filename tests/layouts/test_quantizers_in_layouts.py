@@ -4,11 +4,11 @@ import pytest
 
 from bitparity import device
 from bitparity.conformance import identify
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.engine import run_check
-from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.conformance.settings import Settings
-from bitparity.device.targets import get_target
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.run import run_check
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.device.runtime.targets import get_target
 from bitparity.reference import InputError
 
 

@@ -6,9 +6,9 @@ import torch
 
 from bitparity import device
 from bitparity import reference as ref
-from bitparity.device import packing
-from bitparity.device.tiles import tile_of
-from bitparity.reference.layouts import LAYOUTS
+from bitparity.device.codegen.tiles import tile_of
+from bitparity.device.ops import packing
+from bitparity.reference.layouts.table import LAYOUTS
 
 _OWN = (
     ref.Layout(name="single bits", order="R | C", pads=True, bits=1, high_first=True),

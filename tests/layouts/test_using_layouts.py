@@ -10,8 +10,8 @@ from bitparity import reference as ref
 from bitparity.conformance import check, identify
 from bitparity.conformance.cli.describing import explanation
 from bitparity.conformance.cli.drawing import draw_tile
-from bitparity.device import gptq
-from bitparity.reference.layouts import LAYOUTS
+from bitparity.device.ops import gptq
+from bitparity.reference.layouts.table import LAYOUTS
 
 
 def zeros(*shape):

@@ -20,8 +20,8 @@ from bitparity.conformance import cli
 from bitparity.conformance.policy import Policy
 from bitparity.conformance.policy.survey import Survey
 from bitparity.conformance.policy.text_models import TextModel, text_from
-from bitparity.reports.files import read_record, write_report
-from bitparity.reports.inspection_page import histogram
+from bitparity.reports.views.files import read_record, write_report
+from bitparity.reports.views.inspection_page import histogram
 
 WORDS = ["[UNK]", "[MASK]", *["the", "quick", "brown", "fox", "jumps", "over", "a", "lazy", "dog"]]
 TEXT = " ".join(WORDS[2:] * 4)

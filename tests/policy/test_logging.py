@@ -13,8 +13,8 @@ from bitparity import reference as ref
 from bitparity.conformance.calling.frameworks import array_from
 from bitparity.conformance.policy import Policy, Quantizer, quantizing
 from bitparity.conformance.policy.moments import losses_of
-from bitparity.device.targets import get_target
-from bitparity.reference.recipes import RECIPES
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.recipes.table import RECIPES
 
 DEVICE = get_target().device
 

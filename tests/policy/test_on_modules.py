@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from bitparity import reference as ref
 from bitparity.conformance import check
 from bitparity.conformance.policy import LiveCheck, Policy, Quantizer, TensorSaver
-from bitparity.device.targets import get_target
+from bitparity.device.runtime.targets import get_target
 
 DEVICE = get_target().device
 LOG_LOSSES = {"tensors": INPUTS, "stats": ["underflows%", "overflows%", "mse"]}

@@ -12,10 +12,10 @@ from recipe_peers import to_torch
 from bitparity import device
 from bitparity import reference as ref
 from bitparity.conformance import check
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.device.tuned_recipes import HOT_RECIPES
-from bitparity.reference.formulas import FUNCTIONS
-from bitparity.reference.recipes import RECIPES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.device.ops.tuned_recipes import HOT_RECIPES
+from bitparity.reference.recipes.formulas import FUNCTIONS
+from bitparity.reference.recipes.table import RECIPES
 
 CUSTOM = ref.Recipe(name="custom", element="e5m2", scale_format="fp32", block=1, scale_rule="amax")
 

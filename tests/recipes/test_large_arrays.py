@@ -10,12 +10,12 @@ from recipe_peers import to_torch
 
 from bitparity import device
 from bitparity import reference as ref
-from bitparity.conformance.engine import run_check
-from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.conformance.settings import Settings
-from bitparity.device import any_recipe, column_blocks, tuned_recipes
-from bitparity.device.targets import get_target
-from bitparity.reference.formats import TABLE_FORMATS
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.run import run_check
+from bitparity.device.ops import any_recipe, column_blocks, tuned_recipes
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.formats.table import TABLE_FORMATS
 
 
 @pytest.fixture(autouse=True)

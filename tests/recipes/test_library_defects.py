@@ -6,8 +6,8 @@ from recipe_peers import QUANTIZERS
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.reference.recipes import RECIPES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.reference.recipes.table import RECIPES
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from recipe_inputs import hard_cases
 from recipe_peers import DECODERS, QUANTIZERS, to_torch
 
 from bitparity import reference as ref
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.reference.blocking import Blocking
-from bitparity.reference.evidence import Evidence
-from bitparity.reference.recipes import RECIPES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.reference.base.evidence import Evidence
+from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.table import RECIPES
 
 RECORDED_ONLY = {"fp4_ue8m0.trtllm_cpu", "fp4_ue4m3.trtllm_cpu", "int8.ft", "int4.ft"}
 

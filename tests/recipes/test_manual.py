@@ -5,8 +5,9 @@ from dataclasses import fields
 from pathlib import Path
 from unittest.mock import patch
 
-from bitparity.reference import formulas, recipe_record
-from bitparity.reference.recipes import RECIPES
+from bitparity.reference.recipes import formulas
+from bitparity.reference.recipes import record as recipe_record
+from bitparity.reference.recipes.table import RECIPES
 
 PAGE = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
 

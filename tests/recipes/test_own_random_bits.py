@@ -6,7 +6,7 @@ from recipe_inputs import hard_cases
 
 from bitparity import reference as ref
 from bitparity.conformance import check
-from bitparity.conformance.contracts.catalogue import get_contract
+from bitparity.conformance.ops.catalogue import get_contract
 
 NAME, OPTIONS = "nvfp4_stochastic.te", {"random_bits": "own", "random_width": 8}
 CONTRACT = get_contract(f"quantize/{NAME}", OPTIONS)

@@ -7,8 +7,8 @@ from golden import assert_same_bits, golden, recording
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches
-from bitparity.reference.evidence import Evidence
-from bitparity.reference.recipes import RECIPES
+from bitparity.reference.base.evidence import Evidence
+from bitparity.reference.recipes.table import RECIPES
 
 ON_AN_H100 = {
     "vllm.e4m3fn.row": "fp8_row.vllm",

@@ -7,8 +7,8 @@ import pytest
 from recipe_inputs import hard_cases, reference_kernel
 
 from bitparity.conformance import identify
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.reference.recipes import RECIPES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.reference.recipes.table import RECIPES
 
 
 def _family(recipe):

@@ -12,9 +12,9 @@ from safetensors.torch import load_file, save_file
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check, identify
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.reference import arithmetic
-from bitparity.reference.recipes import RECIPES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.reference.recipes import arithmetic
+from bitparity.reference.recipes.table import RECIPES
 from zoo import FAULTS, ordinary
 from zoo.family_faults import Scaled, by_reciprocal, reciprocal_for_few_rows
 from zoo.specimen import causes_in

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bitparity import reference as ref
-from bitparity.reference.hadamard import transformed, with_exact_sums
+from bitparity.reference.recipes.hadamard import transformed, with_exact_sums
 
 NAN, INF, F32 = np.nan, np.inf, np.float32
 

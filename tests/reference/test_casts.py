@@ -11,7 +11,7 @@ import torch
 from golden import assert_same_bits
 
 from bitparity import reference as ref
-from bitparity.reference.formats import DETERMINISTIC_ROUNDINGS, FORMATS
+from bitparity.reference.formats.table import DETERMINISTIC_ROUNDINGS, FORMATS
 
 DTYPES = [np.float64, np.float32, np.float16, ml_dtypes.bfloat16]
 ML_DTYPES = [name for name in oracle.FLOATS if name != "fp16"]

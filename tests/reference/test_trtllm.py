@@ -4,7 +4,7 @@ from golden import assert_same_bits, golden
 
 from bitparity import reference as ref
 from bitparity.reference import trtllm
-from bitparity.reference.arithmetic import evaluate
+from bitparity.reference.recipes.arithmetic import evaluate
 
 TYPES = [("ue8m0", 32, 0), ("ue4m3", 16, 1)]
 

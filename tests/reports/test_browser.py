@@ -6,9 +6,9 @@ from playwright.sync_api import expect, sync_playwright
 from sample_results import OFFLINE, SHOWN, large_record, sample_record
 
 from bitparity.reports import write_report
-from bitparity.reports.columns import columns_of
-from bitparity.reports.files import write_columns
-from bitparity.reports.html import render_html
+from bitparity.reports.views.columns import columns_of
+from bitparity.reports.views.files import write_columns
+from bitparity.reports.views.html import render_html
 
 TIES = "quantize/mxfp4.floor:ties:values"
 ROWS = ".rows > tr:not(.opened):visible"

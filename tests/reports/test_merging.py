@@ -6,11 +6,11 @@ import pytest
 from command import ROOT
 from sample_results import sample_record
 
-from bitparity.conformance.checks.table import CHECKS
+from bitparity.conformance.engine.checks.table import CHECKS
 from bitparity.conformance.plugin.sharding import share_of
 from bitparity.reference import InputError
 from bitparity.reports import merge_records, read_record, write_report
-from bitparity.reports.summary import not_run
+from bitparity.reports.views.summary import not_run
 
 KERNELS = """
 import torch

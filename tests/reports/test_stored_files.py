@@ -9,13 +9,13 @@ import pytest
 from command import ROOT
 from sample_results import sample_record
 
-from bitparity.conformance import saved
+from bitparity.conformance.adapters.loading import load_kernels
 from bitparity.conformance.calling.frameworks import tensor_from
-from bitparity.conformance.loading import load_kernels
-from bitparity.conformance.matching import assert_matches
+from bitparity.conformance.engine import saved
+from bitparity.conformance.engine.matching import assert_matches
 from bitparity.reference import InputError
 from bitparity.reports import read_record
-from bitparity.reports.record import SCHEMA
+from bitparity.reports.model.record import SCHEMA
 
 RECORDS = ROOT / "tests/data/records"
 PUBLISHED = (ROOT / "docs/results.schema.json").read_text()

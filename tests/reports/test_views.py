@@ -8,12 +8,12 @@ from markdown_it import MarkdownIt
 from sample_results import HOSTILE, SHOWN, record_of, results_of, sample_record
 
 from bitparity.conformance import check
-from bitparity.reference.errors import BitparityError, SetupError
+from bitparity.reference.base.errors import BitparityError, SetupError
 from bitparity.reports import diff_records, read_record, write_report
-from bitparity.reports.columns import columns_of, render_columns_html, render_columns_markdown
-from bitparity.reports.markdown import render_markdown
-from bitparity.reports.summary import render_terminal
-from bitparity.reports.writing import LOCK
+from bitparity.reports.views.columns import columns_of, render_columns_html, render_columns_markdown
+from bitparity.reports.views.markdown import render_markdown
+from bitparity.reports.views.summary import render_terminal
+from bitparity.reports.views.writing import LOCK
 
 MARKDOWN_TAGS = "h2 h3 p strong code pre ul li table thead tbody tr th td details summary"
 

@@ -10,10 +10,10 @@ from command import ROOT, assert_says_incomplete, write_green_report
 from sample_results import sample_record
 
 from bitparity.conformance.policy import TensorSaver
-from bitparity.reference.errors import BitparityError
+from bitparity.reference.base.errors import BitparityError
 from bitparity.reports import read_record, write_report
-from bitparity.reports.local_paths import portable_text
-from bitparity.reports.ownership import is_ours
+from bitparity.reports.model.local_paths import portable_text
+from bitparity.reports.views.ownership import is_ours
 
 DATA = ROOT / "tests/data"
 # Near misses: what a project is likely to have under these names.

@@ -6,8 +6,8 @@ import torch
 from golden import golden
 
 from bitparity.conformance import check
-from bitparity.device import graphcore as kernels
-from bitparity.device import scaling
+from bitparity.device.ops import graphcore as kernels
+from bitparity.device.ops import scaling
 from bitparity.reference import InputError, graphcore
 
 FORMATS = ("float8_143", "float8_152")

@@ -2,11 +2,11 @@
 
 import pytest
 
-from bitparity.conformance.engine import run_check
-from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.conformance.in_tree.scales import SCALE_OPTIONS
-from bitparity.conformance.settings import Settings
-from bitparity.device.targets import get_target
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.conformance.adapters.in_tree.scales import SCALE_OPTIONS
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.run import run_check
+from bitparity.device.runtime.targets import get_target
 
 
 @pytest.mark.parametrize(("contract", "options"), SCALE_OPTIONS)

@@ -7,9 +7,9 @@ from golden import assert_same_bits
 
 from bitparity import reference as ref
 from bitparity.conformance import check
-from bitparity.device import scaling
+from bitparity.device.ops import scaling
+from bitparity.reference.recipes.tensor_scale_rules import DELAYED_RULES
 from bitparity.reference.te import DelayedScaling
-from bitparity.reference.tensor_scale_rules import DELAYED_RULES
 
 LARGEST = float(np.finfo(np.float32).max)
 

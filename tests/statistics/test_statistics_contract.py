@@ -8,10 +8,10 @@ import torch
 
 from bitparity import device
 from bitparity.conformance import check
-from bitparity.device.statistics import tensor_moments
-from bitparity.device.targets import get_target
-from bitparity.reference.statistics import Moments, value_moments
-from bitparity.reference.statistics_bounds import value_bounds
+from bitparity.device.ops.statistics import tensor_moments
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.bounds.statistics import value_bounds
+from bitparity.reference.recipes.statistics import Moments, value_moments
 from zoo.specimen import causes_in
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from bitparity.reports import Record, Result, read_record, write_report
-from bitparity.reports.record import Environment, now
+from bitparity.reports.model.record import Environment, now
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "bitparity.conformance.cli"]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bitparity.conformance.contracts.catalogue import get_contract
-from bitparity.conformance.inputs.plan import Case, Plan, narrow
-from bitparity.conformance.settings import PROFILES
-from bitparity.reference.arrays import FLOAT_DTYPES
+from bitparity.conformance.core.plan import Case, Plan, narrow
+from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.reference.base.arrays import FLOAT_DTYPES
 
 
 def hard_cases(contract, dtype="float32", checks=("boundaries", "tiny", "nonfinite")):

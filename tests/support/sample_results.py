@@ -6,7 +6,7 @@ import torch
 
 from bitparity.conformance import check
 from bitparity.reports import Record
-from bitparity.reports.record import Environment
+from bitparity.reports.model.record import Environment
 from zoo import parts
 
 HOSTILE = '</script><img src=x onerror="1">|```\x1b[2J\x00'

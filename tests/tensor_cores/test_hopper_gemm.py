@@ -5,16 +5,16 @@ import torch
 
 from bitparity import device
 from bitparity.conformance import assert_matches
-from bitparity.conformance.engine import run_check
-from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.conformance.in_tree.tensor_cores import FAST, PROMOTED
-from bitparity.conformance.settings import Settings
-from bitparity.device.fp8_wgmma import why_unavailable
-from bitparity.device.nvrtc import compile_for
-from bitparity.device.program import KERNEL_FOLDER, Program
-from bitparity.device.single_instructions import program_for
-from bitparity.device.targets import get_target
-from bitparity.reference.errors import InputError, SetupError
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.conformance.adapters.in_tree.tensor_cores import FAST, PROMOTED
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.run import run_check
+from bitparity.device.ops.fp8_wgmma import why_unavailable
+from bitparity.device.ops.single_instructions import program_for
+from bitparity.device.runtime.nvrtc import compile_for
+from bitparity.device.runtime.program import KERNEL_FOLDER, Program
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.errors import InputError, SetupError
 
 TARGET = get_target()
 UNAVAILABLE = why_unavailable(TARGET.device)

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bitparity import device
-from bitparity.device.fp8_wgmma import why_unavailable
+from bitparity.device.ops.fp8_wgmma import why_unavailable
 
 if not torch.cuda.is_available() or torch.cuda.mem_get_info()[0] < 24 << 30:
     pytest.skip("it needs a GPU with 24 GiB free", allow_module_level=True)

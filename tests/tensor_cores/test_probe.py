@@ -9,13 +9,13 @@ from command import ROOT
 
 from bitparity import reference as ref
 from bitparity.conformance.cli.probing import run_probe
-from bitparity.conformance.probe import recording
-from bitparity.conformance.probe.findings import findings_of
-from bitparity.conformance.probe.readings import fit, read, trials_of
-from bitparity.device.single_instructions import instructions_of
-from bitparity.device.targets import get_target
-from bitparity.reference.accumulations import Accumulation, accumulation
-from bitparity.reference.errors import InputError
+from bitparity.conformance.tools.probe import recording
+from bitparity.conformance.tools.probe.findings import findings_of
+from bitparity.conformance.tools.probe.readings import fit, read, trials_of
+from bitparity.device.ops.single_instructions import instructions_of
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.errors import InputError
+from bitparity.reference.gemm.accumulations import Accumulation, accumulation
 
 H100 = ROOT / "tests/data/probe_h100.npz"
 INSTRUCTIONS = {each.name: each for name in ("sm_90a", "sm_100a") for each in instructions_of(name)}

@@ -7,13 +7,13 @@ import torch
 
 from bitparity import device
 from bitparity.conformance import assert_matches
-from bitparity.conformance.engine import run_check
-from bitparity.conformance.in_tree import in_tree_kernel
-from bitparity.conformance.in_tree.tensor_cores import mma_sync_of
-from bitparity.conformance.settings import Settings
-from bitparity.device.program import KERNEL_FOLDER
-from bitparity.device.targets import get_target
-from bitparity.reference.errors import InputError
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.conformance.adapters.in_tree.tensor_cores import mma_sync_of
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.run import run_check
+from bitparity.device.runtime.program import KERNEL_FOLDER
+from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.errors import InputError
 from zoo.cuda_faults import edited_copy
 
 TARGET, HOST = get_target(), get_target("host")

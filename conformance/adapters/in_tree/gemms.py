@@ -1,0 +1,99 @@
+"""The plain GEMM's claims, with the signatures of its contracts."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.ops.gemm.block_scaled import BlockScaledGemm
+from bitparity.conformance.ops.gemm.scaled import ScaledGemm
+from bitparity.device.ops import plain_gemm
+from bitparity.reference.formats.table import Format
+
+Claims = list[tuple[str, dict[str, Any]]]
+
+_PLAIN = {"accumulation": "float32.in_order", "scale_order": "product"}
+_SWIZZLED = {"scale_layout": "scale_128x4"}
+_TO_BF16 = {"out_dtype": "bfloat16"}
+
+
+def _in_order(contract: str, *variants: dict[str, Any]) -> Claims:
+    return [(contract, _PLAIN | options) for options in variants]
+
+
+GEMM_OPTIONS: Claims = [
+    *_in_order("gemm/fp8", {}),
+    ("gemm/int8", {"scale_order": "product", "scales": "row", "bias": True}),
+    *_in_order("gemm/block_scaled", {"recipe": "nvfp4.torchao"} | _SWIZZLED),
+]
+THOROUGH_GEMM_OPTIONS: Claims = [
+    *_in_order(
+        "gemm/fp8",
+        {"b_format": "e5m2", "scales": "row", "bias": True} | _TO_BF16,
+        {"bias": True, "activation": "gelu", "out_dtype": "e4m3fn"},
+        {"a_format": "e5m2", "form": "NN", "gradient": True, "activation": "gelu", "bias": True},
+        {"a_format": "bf16", "form": "NT", "gradient": True, "bias": True, "accumulate": True},
+        {"a_format": "fp16", "out_dtype": "float16", "activation": "silu", "math": "approx"},
+        {"a_format": "tf32", "activation": "relu"},
+    ),
+    ("gemm/int8", {"scale_order": "product", "out_dtype": "int32", "form": "NN"}),
+    *_in_order(
+        "gemm/block_scaled",
+        _TO_BF16,
+        {"experts": True},
+        {"recipe": "mxfp8_e4m3.floor", "b_recipe": "mxfp4.floor", "bias": True} | _SWIZZLED,
+        {"recipe": "mxfp4.floor"} | _SWIZZLED,
+        {"recipe": "nvfp4.torchao", "experts": True} | _SWIZZLED | _TO_BF16,
+    ),
+]
+
+
+def is_plain(contract: Contract) -> bool:
+    """Whether the contract's options declare the plain kernel's arithmetic."""
+    if not isinstance(contract, ScaledGemm | BlockScaledGemm):
+        return False
+    summation = contract.summation
+    is_in_order = contract.name == "gemm/int8" or summation.accumulation == _PLAIN["accumulation"]
+    return is_in_order and summation.scale_order == _PLAIN["scale_order"]
+
+
+def plain_gemm_declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
+    """One kernel serves them all, so a quick run watches its conduct under one contract only."""
+    if not is_plain(contract):
+        return {}
+    if thorough or contract.name == "gemm/int8":
+        return {"batch_invariant": True}
+    return {"skip": ("strides", "memory", "repeat")}
+
+
+def gemm_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+    if not isinstance(contract, ScaledGemm | BlockScaledGemm) or not is_plain(contract):
+        return None
+    epilogue = contract.epilogue
+    launcher: Callable[..., Any] = plain_gemm.gemm
+    keywords: dict[str, Any] = {
+        "out_dtype": _dtype(contract.d_format),
+        "activation": epilogue.activation,
+        "math": epilogue.math,
+        "sources": sources,
+    }
+    if isinstance(contract, BlockScaledGemm):
+        launcher = plain_gemm.block_scaled_gemm
+        chosen = {**contract.defaults, **contract.options}
+        keywords |= {name: chosen[name] for name in ("recipe", "b_recipe", "scale_layout")}
+    else:
+        keywords |= {
+            "form": contract.form,
+            "gradient": epilogue.gradient,
+            "bias_grad": epilogue.gradient and epilogue.bias,
+            "bias_dtype": _dtype(contract.side_format),
+            "tf32": contract.tf32_rounding is not None,
+        }
+    return lambda *arguments: launcher(**contract.by_name(arguments), **keywords)
+
+
+def _dtype(format: Format) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, str(format.dtype_name))
+    return dtype

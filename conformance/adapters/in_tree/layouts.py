@@ -1,0 +1,75 @@
+"""The in-tree kernels of the layouts' contracts."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bitparity import device
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.ops.layout.containers import DequantizeBlocks, PackBlocks, UnpackBlocks
+from bitparity.conformance.ops.layout.gptq import GptqCheckpoint
+from bitparity.conformance.ops.layout.packing import Pack, Unpack
+from bitparity.device.ops import gptq
+from bitparity.device.ops.containers import pack_blocks, unpack_blocks
+from bitparity.device.ops.packing import is_tuned
+
+# Between them, these take the general kernels' paths: bit fields, transposed words, whole items
+# and containers.
+LAYOUT_OPTIONS: list[tuple[str, dict[str, Any]]] = [
+    (name, {"experts": True})
+    for name in (
+        *("pack/scale_128x4", "unpack/scale_128x4"),
+        *("pack/ft.sm80.int4", "pack/compressed_tensors.int3", "unpack/gptq.int3"),
+        *("pack/deepgemm.mn_major", "pack/gguf.q4_1", "unpack/gguf.q4_1"),
+    )
+]
+
+
+def quick_layout_declarations(contract: Contract) -> dict[str, Any]:
+    """One kernel serves the long tail of layouts, and only shapes tell them apart. So a quick run
+    leaves the other checks to `LAYOUT_OPTIONS`."""
+    is_general = isinstance(contract, PackBlocks | UnpackBlocks | DequantizeBlocks) or (
+        isinstance(contract, Pack | Unpack) and not is_tuned(contract.layout)
+    )
+    if is_general and not contract.options:
+        return {"skip": ("values", "strides", "memory", "repeat")}
+    return {}
+
+
+def layout_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+    match contract:
+        case Pack(layout=layout):
+            return lambda array: device.pack(array, layout, sources=sources)
+        case Unpack(layout=layout):
+            return lambda buffer, shape: device.unpack(buffer, layout, shape, sources=sources)
+        case PackBlocks(container=container):
+            return lambda *parts: pack_blocks(parts, container, sources=sources)
+        case UnpackBlocks(container=container):
+            return lambda buffer, shape: unpack_blocks(buffer, container, shape, sources=sources)
+        case DequantizeBlocks():
+            return partial(_dequantize_blocks, contract, sources)
+        case GptqCheckpoint(bits=bits, version=version):
+            return lambda *tensors: gptq.dequantize(
+                *tensors, bits=bits, version=version, sources=sources
+            )
+    return None
+
+
+def _dequantize_blocks(
+    contract: DequantizeBlocks, sources: Path, buffer: torch.Tensor
+) -> torch.Tensor:
+    container = contract.container
+    shape = (*buffer.shape[:-1], buffer.shape[-1] // container.block_bytes * container.block)
+    codes, scales, *zero_points = unpack_blocks(buffer, container, shape, sources=sources)
+    return device.dequantize(
+        codes,
+        scales,
+        container.recipe,
+        zero_points=zero_points[0] if zero_points else None,
+        code_layout="row_major",
+        out_dtype=getattr(torch, contract.out_dtype),
+        sources=sources,
+    )

@@ -1,0 +1,57 @@
+"""The in-tree kernels of the `scale/<rule>` contracts."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.ops.scale.delayed import DelayedUpdate
+from bitparity.conformance.ops.scale.graphcore_casts import GraphcoreCast, GraphcoreDecode
+from bitparity.conformance.ops.scale.tensor_scales import AmaxScale, CurrentScale, MseScale
+from bitparity.device.ops import graphcore, scaling
+
+_152 = {"format": "e5m2fnuz"}
+
+# Higher profiles run each rule with these options too.
+SCALE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
+    ("scale/delayed.te", {"format": "e5m2", "amax_choice": "most_recent", "margin": 3}),
+    ("scale/delayed.te_2022", {"amax_choice": "max", "margin": 12}),
+    ("scale/current.te", {"format": "e5m2", "epsilon": 2.0**-10, "power_of_two": True}),
+    ("scale/amax.graphcore", _152),
+    ("scale/mse.graphcore", _152),
+    ("scale/cast.graphcore", _152 | {"nan_on_overflow": False}),
+    ("scale/decode.graphcore", _152 | {"out_dtype": "float16"}),
+]
+
+
+def scale_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+    match contract:
+        case DelayedUpdate(rule=rule, format=format, amax_choice=choice, margin=margin):
+            return lambda amax_history, scale: scaling.delayed_update(
+                amax_history,
+                scale,
+                rule.name,
+                format=format,
+                amax_choice=choice,
+                margin=margin,
+                sources=sources,
+            )
+        case CurrentScale(format=format, epsilon=epsilon, power_of_two=power_of_two):
+            return lambda x: scaling.current_scale(
+                x, format=format, epsilon=epsilon, power_of_two=power_of_two, sources=sources
+            )
+        case AmaxScale(format=format):
+            return lambda x: scaling.amax_log2_scale(x, format, sources=sources)
+        case MseScale(format=format):
+            return lambda x: scaling.mse_log2_scale(x, format, sources=sources)
+        case GraphcoreCast(format=format, nan_on_overflow=nan_on_overflow):
+            return lambda x, log2_scale: graphcore.cast(
+                x, format, log2_scale, nan_on_overflow=nan_on_overflow, sources=sources
+            )
+        case GraphcoreDecode(format=format, out_dtype=dtype):
+            return lambda codes, log2_scale: graphcore.decode(
+                codes, format, log2_scale, out_dtype=getattr(torch, dtype), sources=sources
+            )
+    return None

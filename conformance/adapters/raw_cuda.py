@@ -1,0 +1,170 @@
+"""A user's own `.cu` kernel, launched as one line of CUDA describes."""
+
+import re
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bitparity.conformance.adapters.launch_line import LaunchLine
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.kernel import Kernel, make_kernel, record_claim
+from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
+from bitparity.conformance.core.storage import cuda_names
+from bitparity.conformance.ops.fused.quantizing import Quantizing
+from bitparity.conformance.ops.fused.steps import SiluMul
+from bitparity.conformance.ops.gemm.base import Gemm
+from bitparity.device.runtime.launching import launch as launch_program
+from bitparity.device.runtime.program import Program
+from bitparity.reference.base.errors import InputError, unknown_name
+
+_ANNOTATION = re.compile(r"\s*//[/!]*\s*bitparity\s*:(.*)", re.IGNORECASE)
+_STRAY_ANNOTATION = re.compile(r"\bbitparity\s*:\s*\w+\s*=", re.IGNORECASE)
+# The first of these that a contract has is the whole matrix, unpacked.
+_WHOLE_PORTS = ("x", "values", "array", "weights", "codes")
+_CPP_TYPES = {
+    torch.float32: "float",
+    torch.float64: "double",
+    torch.float16: "__half",
+    torch.bfloat16: "__nv_bfloat16",
+}
+# A wrong number of arguments would otherwise be a wild read at launch.
+_ARITY_CHECK = """
+template <class> constexpr int bitparity_arity = -1;
+template <class... Parameters>
+constexpr int bitparity_arity<void (*)(Parameters...)> = sizeof...(Parameters);
+static_assert(bitparity_arity<decltype(&{entry})> == {count},
+              "the launch line passes {count} arguments, and the kernel takes another number");
+"""
+
+
+def cuda_kernel(
+    path: str | Path, contract: str, launch: str, **keywords: Any
+) -> Callable[..., None]:
+    """A `__global__` function as a kernel that `check` takes and pytest collects.
+
+    `launch` is its launch as CUDA spells it, such as
+    `cast<T><<<ceil_div(numel, 256), 256>>>(x, codes, numel)`. `keywords` are as for `implements`.
+    """
+    kernel = _kernel(Path(path), contract, launch, keywords)
+    setattr(kernel.function, KERNELS_ATTRIBUTE, (kernel,))
+    record_claim(kernel)
+    return kernel.function
+
+
+def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) -> Kernel:
+    source = path.absolute()
+    Program(source, ()).source()
+    line = LaunchLine.parse(launch)
+
+    def function(*arguments: Any) -> None:
+        named = dict(zip(names, arguments, strict=True))
+        if isinstance(kernel.contract, Gemm):
+            # The product gives T, and the shape that `numel` counts.
+            product = named[kernel.contract.output_ports[0].name]
+            depth = kernel.contract.depth_of(arguments[0].shape)
+            named |= dict(zip(kernel.contract.sizes, (*product.shape[-2:], depth), strict=True))
+            named["experts"] = len(arguments[1]) if kernel.contract.experts else 1
+            arguments, shape = (product,), tuple(product.shape)
+        else:
+            shape = _problem_shape(kernel.contract, named)
+        floats = [
+            a.dtype for a in arguments if getattr(a, "dtype", None) in _CPP_TYPES and a.ndim > 1
+        ]
+        floats = floats or [getattr(arguments[0], "dtype", None)]
+        entry = re.sub(r"\bT\b", _CPP_TYPES.get(floats[0], "float"), line.kernel)
+        appendix = _ARITY_CHECK.format(entry=entry, count=len(line.arguments))
+        grid, block, shared_bytes, values = line.evaluate(named, shape)
+        program = Program(source, (entry,), appendix, foreign=True)
+        launch_program(program, entry, grid, values, block=block, shared_bytes=shared_bytes)
+
+    # A pointer says nothing of strides or alignment, so by default the kernel is not asked about
+    # them.
+    declares = {"fills_outputs": True, "contiguous": True, "alignment": 16}
+    vars(function).update(
+        __bitparity_cuda_source__=True,
+        __bitparity_declares__=declares,
+        __bitparity_origin__=f"{path}:{launch}",
+    )
+    function.__name__ = line.kernel.partition("<")[0].strip()
+    kernel = make_kernel(function, contract, **keywords)
+    if (
+        kernel.contract.takes_values
+        and len(kernel.dtypes) > 1
+        and not re.search(r"\bT\b", line.kernel)
+    ):
+        raise InputError(
+            f'{line.kernel} reads one type of value; declare it, as in dtypes = ["bfloat16"], or '
+            f"launch {line.kernel}<T> to have T set for each dtype."
+        )
+    names = cuda_names([port.name for port in kernel.contract.input_ports], kernel.output_names)
+    line.check_names(
+        [*names, *(kernel.contract.sizes if isinstance(kernel.contract, Gemm) else ())]
+    )
+    return kernel
+
+
+def _problem_shape(contract: Contract, named: dict[str, Any]) -> tuple[int, ...]:
+    """The logical shape, which a packed or joined argument does not have."""
+    *leading, columns = named[next(n for n in (*_WHOLE_PORTS, *named) if n in named)].shape
+    is_joined = isinstance(contract, Quantizing) and isinstance(contract.step, SiluMul)
+    return *leading, columns // 2 if is_joined else columns
+
+
+def kernels_in_file(
+    path: Path, name: str, contract: str | None, keywords: dict[str, Any]
+) -> list[Kernel]:
+    """One for each run of `// bitparity: key = value` lines. `name` may be a launch line."""
+    if "<<<" in name:
+        keywords, name = {"launch": name, **keywords}, ""
+    described = _annotations(path) if "launch" not in keywords else []
+    launched = [
+        LaunchLine.parse(str(table.get("launch"))).kernel.partition("<")[0].strip()
+        for table in described
+    ]
+    if name and described and name not in launched:
+        raise unknown_name(f"kernel in {path}:", name, launched)
+    kernels = []
+    for table in [t for t, each in zip(described, launched, strict=True) if name in ("", each)] or [
+        {}
+    ]:
+        settings = table | keywords | ({"contract": contract} if contract else {})
+        if "contract" not in settings or "launch" not in settings:
+            raise InputError(
+                f"{path} does not say how to check {name or 'a kernel'}; add above it:\n"
+                '// bitparity: contract = "cast/e4m3fn"\n'
+                f'// bitparity: launch = "{name or "cast"}<T><<<ceil_div(numel, 256), '
+                f'256>>>(x, codes, numel)"'
+            )
+        kernels.append(
+            _kernel(path, settings.pop("contract"), str(settings.pop("launch")), settings)
+        )
+    return kernels
+
+
+def _annotations(path: Path) -> list[dict[str, Any]]:
+    """A kernel's lines end at any other line, or where its contract or its launch comes again."""
+    tables: list[dict[str, Any]] = []
+    previous = -2
+    for number, text in enumerate(Program(path, ()).text().splitlines(), 1):
+        how = f'{path}:{number}: write `// bitparity: key = "value"`'
+        if not (found := _ANNOTATION.match(text)):
+            if _STRAY_ANNOTATION.search(text):
+                raise InputError(f"{how} on a line of its own, or that claim would not be run.")
+            continue
+        try:
+            entry = tomllib.loads(found[1])
+        except tomllib.TOMLDecodeError as error:
+            raise InputError(f"{how} in TOML ({error}).") from None
+        if number != previous + 1 or (entry.keys() & tables[-1].keys() & {"contract", "launch"}):
+            tables.append({})
+        if repeated := entry.keys() & tables[-1].keys():
+            raise InputError(
+                f"{path}:{number}: {repeated.pop()} is given twice for one kernel; begin each "
+                f"kernel's lines with its contract."
+            )
+        tables[-1] |= entry
+        previous = number
+    return tables

@@ -1,1 +1,0 @@
-"""Operations, each with a signature, a reference, inputs and an acceptance rule."""

@@ -1,0 +1,1 @@
+"""The terms that every other folder uses: contracts, signatures, kernels and options."""

@@ -1,0 +1,128 @@
+"""Which codes are accepted. There is no tolerance and no quota of mismatches."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bitparity.reference.base.arrays import Array, bits_of
+from bitparity.reference.bounds.intervals import Interval
+from bitparity.reference.formats.casts import decode, encode
+from bitparity.reference.formats.table import Format
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """One output against its reference, as codes in logical order.
+
+    `open` counts the elements with more than one accepted code. `ends` are the two ends of an
+    interval. `counted` is the number of elements compared, if that is not all of them.
+    `notes` tell the user how it was judged. `unjudged` marks the elements whose range would also
+    accept zero in place of an ordinary value. `by_found_model` is set if a GEMM was held to an
+    accumulation that it did not declare.
+    """
+
+    output: str
+    format: Format
+    expected: Array
+    actual: Array
+    wrong: Array
+    open: int = 0
+    ends: tuple[Array, Array] | None = None
+    counted: int | None = None
+    notes: tuple[str, ...] = ()
+    unjudged: Array | None = None
+    by_found_model: bool = False
+
+    @property
+    def elements(self) -> int:
+        return self.wrong.size if self.counted is None else self.counted
+
+    @property
+    def mismatches(self) -> int:
+        return int(np.count_nonzero(self.wrong))
+
+
+def exact(output: str, format: Format, expected: Array, actual: Array) -> Comparison:
+    return Comparison(output, format, expected, actual, differs(format, expected, actual))
+
+
+def within(
+    output: str,
+    format: Format,
+    allowed: Interval,
+    actual: Array,
+    rounding: str = "nearest_even",
+    overflow: str | None = None,
+) -> Comparison:
+    """`allowed` holds the float32 values that a kernel may round to `format`."""
+    expected = codes_at(allowed.value, format, rounding, overflow)
+    if allowed.is_point:
+        return exact(output, format, expected, actual)
+    low, high = (codes_at(end, format, rounding, overflow) for end in (allowed.low, allowed.high))
+    anything = allowed.is_open
+    wrong = outside(format, (low, high), actual) & ~anything
+    left_open = int(np.count_nonzero((low != high) | anything))
+    return Comparison(output, format, expected, actual, wrong, left_open, (low, high))
+
+
+def codes_at(
+    values: Array, format: Format, rounding: str = "nearest_even", overflow: str | None = None
+) -> Array:
+    """The codes of float64 values that pass through float32 first."""
+    with np.errstate(all="ignore"):
+        narrow = np.asarray(values, np.float32)
+        if format.bits == 16 and rounding == "nearest_even" and overflow != "saturate":
+            # Many times faster than `encode`, which tests hold equal to this conversion.
+            return np.where(
+                np.isnan(narrow), format.nan_code or 0, bits_of(narrow.astype(format.dtype))
+            )
+    return encode(narrow, format, rounding=rounding, overflow=overflow)
+
+
+def differs(format: Format, expected: Array, actual: Array) -> Array:
+    """Unequal codes, the sign of zero included. Any NaN equals any NaN."""
+    unequal = np.asarray(expected != actual)
+    if format.nan_code is not None and unequal.any():
+        unequal &= ~(is_nan(format, expected) & is_nan(format, actual))
+    return unequal
+
+
+def outside(format: Format, ends: tuple[Array, Array], actual: Array) -> Array:
+    """Where `actual` is neither end of the interval, nor a code between them."""
+    if ends[0] is ends[1]:
+        return differs(format, ends[0], actual)
+    wrong = differs(format, ends[0], actual) & differs(format, ends[1], actual)
+    if wrong.any():
+        first, second, got = (rank_of(format, codes) for codes in (*ends, actual))
+        between = (np.minimum(first, second) < got) & (got < np.maximum(first, second))
+        wrong &= ~(between & is_code(format, actual) & ~is_nan(format, actual))
+    return np.asarray(wrong)
+
+
+def is_nan(format: Format, codes: Array) -> Array:
+    if format.nan_code is None:
+        return np.zeros(np.shape(codes), bool)
+    if format.specials == "fnuz":
+        return np.asarray(codes == format.nan_code, bool)
+    magnitudes = codes & ((1 << (format.bits - format.signed)) - 1)
+    return np.asarray(magnitudes > format.max_code + (format.specials == "ieee"))
+
+
+def is_code(format: Format, codes: Array) -> Array:
+    least, most = format.code_range
+    if least == 0 and codes.dtype.kind == "u":
+        return np.asarray(codes <= most)
+    return np.asarray((codes >= least) & (codes <= most))
+
+
+def values_of(format: Format, codes: Array) -> Array:
+    """Like `decode`, for a kernel's output: a byte with stray bits reads as zero."""
+    return decode(np.where(is_code(format, codes), codes, 0).astype(format.code_dtype), format)
+
+
+def rank_of(format: Format, codes: Array) -> Array:
+    """Integers in the order of the codes' values, with -0 just below +0."""
+    if format.kind == "table":
+        return np.asarray(np.argsort([code for code, _ in format.levels]).take(codes, mode="clip"))
+    wide = codes.astype(np.int64)
+    return np.where(wide & format.sign_bit, format.sign_bit - 1 - wide, wide)

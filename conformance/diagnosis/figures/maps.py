@@ -1,0 +1,92 @@
+"""Where in a matrix the mismatches fall."""
+
+import math
+
+import numpy as np
+
+from bitparity.conformance.calling.examination import Observation
+from bitparity.conformance.core.comparison import Comparison
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
+from bitparity.reference.base.arrays import Array, first_index
+from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reports.model.figures import Edge, Grid, MismatchMap
+
+_WHOLE, _CLOSE_UP = (32, 64), (16, 64)
+# A smaller tile only says how codes share a word.
+_LEAST_TILE = 16
+
+
+def mismatch_map(
+    contract: Contract, observation: Observation, comparison: Comparison
+) -> MismatchMap | None:
+    """Of the matrix that holds the first mismatch, with its padding. None for a single number."""
+    if comparison.wrong.size < 2:
+        return None
+    name = comparison.output.removeprefix("padding of ")
+    wrong_by_name = {each.output: np.atleast_2d(each.wrong) for each in observation.comparisons}
+    leading = first_index(wrong_by_name[comparison.output])[:-2]
+    inside = wrong = wrong_by_name.get(name, wrong_by_name[comparison.output])[leading]
+    storage = contract.storage(observation.case.inputs).get(name)
+    edges = []
+    # An output that was compared only in part has its own rows and columns.
+    if storage and storage.shape[-2:] == inside.shape:
+        edges = _edges(contract, storage, observation)
+        if storage.layout and storage.layout.padded(storage.shape) != inside.shape:
+            wrong = np.zeros(storage.layout.padded(storage.shape), bool)
+            wrong[: inside.shape[0], : inside.shape[1]] = inside
+            if (padding := wrong_by_name.get(f"padding of {name}")) is not None:
+                wrong |= padding[leading]
+    whole = _overview(wrong)
+    return MismatchMap(
+        output=f"{name}{list(leading) or ''}",
+        case=observation.case.label,
+        shape=inside.shape,
+        padded=wrong.shape,
+        mismatches=int(np.count_nonzero(wrong)),
+        edges=edges,
+        whole=whole,
+        close_up=None if whole.cell == (1, 1) else _close_up(wrong),
+    )
+
+
+def _edges(contract: Contract, storage: Storage, observation: Observation) -> list[Edge]:
+    edges = []
+    if isinstance(contract, BlockScaled) and storage.shape == observation.case.main.shape:
+        rows, columns = Blocking.of(contract.recipe, storage.shape).cell[-2:]
+        edges.append(Edge(kind="block", every=(rows, columns)))
+    if storage.layout and math.prod(storage.layout.tile) >= _LEAST_TILE:
+        edges.append(Edge(kind="tile", every=storage.layout.tile))
+    return edges
+
+
+def _overview(wrong: Array) -> Grid:
+    """Cells are powers of two, so that most blocks and tiles end where a cell does."""
+    height, width = (
+        1 << (-(-size // most) - 1).bit_length()
+        for size, most in zip(wrong.shape, _WHOLE, strict=True)
+    )
+    starts = np.arange(0, wrong.shape[1], width)
+    widths = np.diff(starts, append=wrong.shape[1])
+    rows = []
+    for top in range(0, wrong.shape[0], height):
+        band = wrong[top : top + height]
+        counts = np.add.reduceat(band.sum(axis=0, dtype=np.uint32), starts, dtype=np.int64)
+        share = counts / (len(band) * widths)
+        rows.append(_digits((share > 0).astype(int) + (share >= 0.25) + (share == 1)))
+    return Grid(origin=(0, 0), cell=(height, width), rows=rows)
+
+
+def _close_up(wrong: Array) -> Grid:
+    # Start up to half a window early, to show the edge at which the mismatches begin.
+    top, left = (
+        max(min((at - most // 4) // (most // 4) * (most // 4), size - most), 0)
+        for at, size, most in zip(first_index(wrong), wrong.shape, _CLOSE_UP, strict=True)
+    )
+    window = wrong[top : top + _CLOSE_UP[0], left : left + _CLOSE_UP[1]]
+    return Grid(origin=(top, left), cell=(1, 1), rows=[_digits(3 * row) for row in window])
+
+
+def _digits(levels: Array) -> str:
+    return "".join(map(str, levels.tolist()))

@@ -1,0 +1,1 @@
+"""Running checks on a kernel, and what becomes of their results."""

@@ -1,0 +1,107 @@
+"""Checking a kernel from Python, in the caller's own process."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bitparity.conformance.calling.caller import require_setup
+from bitparity.conformance.core.kernel import Kernel, check_names, make_kernel
+from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.checks.table import checks_for
+from bitparity.conformance.engine.claims import claims_on
+from bitparity.conformance.engine.environment import machine_of
+from bitparity.conformance.engine.known import apply_known_failures, load_known_failures
+from bitparity.conformance.engine.run import blank_result, run_check
+from bitparity.conformance.engine.uncompared import fail_uncompared, may_go_uncompared
+from bitparity.conformance.inputs.tensors import stored_tensors
+from bitparity.reference.base.errors import InputError
+from bitparity.reports.model.record import Result, conforms
+from bitparity.reports.views.summary import summarize
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Print it to see each failure with its smallest input and its cause."""
+
+    results: list[Result]
+
+    @property
+    def passed(self) -> bool:
+        """Nothing failed, and something was compared."""
+        return conforms(self.results)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        return summarize(self.results)
+
+    __repr__ = __str__
+
+
+def check(
+    function: Callable[..., Any],
+    contract: str | None = None,
+    *,
+    profile: str = "quick",
+    seed: int = 0,
+    only: Sequence[str] | str | None = None,
+    tensors: str | Path | None = None,
+    known_failures: str | Path | None = None,
+    **keywords: Any,
+) -> Verdict:
+    """Put every check, or `only` some, to a kernel.
+
+    `keywords` are `device`, `name`, `skip`, the contract's options and the kernel's declarations.
+    For a function with `@implements`, they add to what it claims, and `contract` may be left out.
+    """
+    settings = Settings.of(profile, seed, tensors)
+    chosen = None if only is None else check_names("only", only)
+    known = [] if known_failures is None else load_known_failures(known_failures)
+    kernels = kernels_of(function, contract, keywords)
+    if settings.tensors is not None:
+        stored_tensors(settings.tensors)
+    results: list[Result] = []
+    excused: list[bool] = []
+    for kernel in kernels:
+        require_setup(kernel)
+        machine = machine_of(kernel)
+        for name in checks_for(kernel.contract):
+            if chosen is not None and name not in chosen:
+                continue
+            excused.append(may_go_uncompared(kernel, name))
+            if any("crash#" in str(result.pin) for result in results):
+                reason = "the CUDA context is lost; `bitparity check` goes on in a new process"
+                results.append(blank_result(kernel, name, "skip", reason))
+                continue
+            results.append(run_check(kernel, name, settings).result)
+            apply_known_failures(results[-1], known, machine)
+    fail_uncompared(zip(results, excused, strict=True))
+    return Verdict(results)
+
+
+def kernels_of(
+    function: Callable[..., Any], contract: str | None, keywords: dict[str, Any]
+) -> list[Kernel]:
+    """What the function claims, narrowed to `contract` and amended by `keywords`."""
+    # A wrapper may well differ from what it wraps, so it takes over claims only if none is named.
+    carried = getattr(function, KERNELS_ATTRIBUTE, ())
+    claims = (
+        claims_on(function) if contract is None else [k for k in carried if k.function is function]
+    )
+    matching = [claim for claim in claims if contract in (None, claim.contract.name)]
+    if matching:
+        return [amended(claim, keywords) for claim in matching]
+    if contract is None:
+        name = getattr(function, "__name__", function)
+        raise InputError(
+            f"contract is missing, and {name} has no @implements; name one, such as 'cast/e4m3fn'."
+        )
+    return [make_kernel(function, contract, **keywords)]
+
+
+def amended(claim: Kernel, keywords: dict[str, Any]) -> Kernel:
+    own = {"name": claim.name, "device": claim.device, **claim.contract.options, **claim.declared}
+    return make_kernel(claim.function, claim.contract.name, **own | keywords)

@@ -1,0 +1,194 @@
+"""The checks that keep the values ordinary and vary how the kernel is called."""
+
+import re
+from contextlib import suppress
+
+import torch
+
+from bitparity.conformance.calling import fences, huge, manners
+from bitparity.conformance.calling.caller import Misbehaviour
+from bitparity.conformance.calling.examination import Ended, Examination, Observation, Raised
+from bitparity.conformance.core.comparison import differs
+from bitparity.conformance.core.plan import Case, Plan
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.reference.base.arrays import Shape, round_up
+
+_REPEATS = {"quick": 4, "standard": 25, "exhaustive": 200}
+_ZEROS = re.compile("zero (blocks|rows)|all.zero")
+# Batch, heads, sequence and head size.
+_HEADS = (2, 3, 16, 32)
+# The input, two outputs' worth of float32, and room for a kernel's temporaries.
+_LARGE_BYTES = 10 * huge.LARGE_ELEMENTS
+
+
+def strides(examination: Examination) -> None:
+    _require_memory_access(examination)
+    views = (manners.MISALIGNED, *(() if examination.kernel.contiguous else manners.STRIDED))
+    for plan in examination.plans():
+        case = examination.ordinary(plan.plain_shape(), plan.dtype)
+        for manner in views:
+            examination.run(case, manner)
+        if examination.contract.elementwise and plan.grain == (1, 1):
+            heads = examination.ordinary(_HEADS, plan.dtype)
+            for manner in views:
+                examination.run(heads, manner, quietly=True)
+
+
+def memory(examination: Examination) -> None:
+    plans, caller = list(examination.plans()), examination.caller
+    has_fences = caller.device.type == "cpu" and caller.framework.sees_memory
+    if has_fences and not fences.can_fence():
+        has_fences = False
+        examination.leave_out("reads past an input, which this system does not show")
+    for number, plan in enumerate(plans):
+        plain = examination.ordinary(plan.plain_shape(), plan.dtype)
+        examination.run(plain, manners.POISONED)
+        examination.run(plain, manners.READ_LATE)
+        examination.run(plain, manners.REFILLED)
+        for manner in (manners.FENCED_AT_END, manners.FENCED_AT_START) if has_fences else ():
+            examination.run(plain, manner)
+        awkward = examination.contract.awkward_shapes(plan, any_rank=False)
+        for shape in awkward[number :: len(plans)] if plan.profile.name == "quick" else awkward:
+            case = examination.ordinary(shape, plan.dtype)
+            if examination.run(case, manners.POISONED, quietly=True) and has_fences:
+                examination.run(case, manners.FENCED_AT_END, quietly=True)
+    # A kernel may skip the stores for a block of zeros, trusting memory that it never cleared.
+    answered = [plan for plan in plans if plan.dtype not in examination.broken_dtypes]
+    for case in examination.contract.cases("tiny", answered[0]) if answered else ():
+        if _ZEROS.search(case.label):
+            examination.run(case, manners.POISONED)
+
+
+def repeat(examination: Examination) -> None:
+    for plan in examination.plans():
+        _repeat(examination, plan)
+
+
+def _repeat(examination: Examination, plan: Plan) -> None:
+    kernel = examination.kernel
+    # A race needs enough work to fill the GPU.
+    elements = 1 << 21 if examination.caller.on_gpu and plan.profile.name != "quick" else 1 << 16
+    case = _with_room_to_differ(examination, plan, plan.plain_shape(elements))
+    first = examination.run(case)
+    if first is None:
+        return
+    rerun = examination.caller.rerunning(case.inputs, first.outputs)
+    for _ in range(_REPEATS[plan.profile.name] - 1):
+        again = examination.guarded(case, manners.PLAIN, rerun)
+        if again is first.outputs:
+            examination.count_again(first)
+            continue
+        observation = examination.judged(case, manners.PLAIN, again)
+        examination.count(observation)
+        if kernel.deterministic and _accepted_but_unequal(first, observation, least_rank=0):
+            text = (
+                "the same input gave different bits, each of them allowed; declare "
+                "deterministic=False if so"
+            )
+            examination.report(Ended("fail", text, case, cause="nondeterministic"))
+    if (
+        kernel.batch_invariant
+        and kernel.deterministic
+        and examination.contract.rows_are_independent
+    ):
+        _first_rows_alone(examination, plan)
+
+
+def _with_room_to_differ(examination: Examination, plan: Plan, shape: Shape) -> Case:
+    """Ordinary values, after some for which the contract may accept more than one answer."""
+    contract = examination.contract
+    case = examination.ordinary(shape, plan.dtype)
+    if not contract.takes_values or "boundaries" not in contract.value_checks:
+        return case
+    first_label = next(contract.cases("boundaries", plan)).label
+    *_, ties = (each for each in contract.cases("boundaries", plan) if each.label == first_label)
+    if ties.main.ndim != len(shape) or ties.main.shape[-1] != shape[-1]:
+        return case
+    x = case.main.copy()
+    x[..., :96, :], x[..., 96:104, :] = ties.main[..., :96, :], 0
+    inputs = {
+        name: ties.inputs[name] if array.ndim < 2 else array for name, array in case.inputs.items()
+    }
+    return Case("ties, zeros and ordinary values", inputs | {next(iter(inputs)): x})
+
+
+def _first_rows_alone(examination: Examination, plan: Plan) -> None:
+    *experts, rows, columns = plan.plain_shape()
+    batch = _with_room_to_differ(examination, plan, (*experts, 3 * rows, columns))
+    along_rows = examination.contract.cuts(batch.inputs, plan.grain)[len(experts)]
+    part = Case("the first rows alone", along_rows.crop(batch.inputs, slice(rows)))
+    together, alone = examination.run(batch), examination.run(part)
+    if together and alone and _accepted_but_unequal(alone, together):
+        text = "a row's bits depend on the rest of the batch; declare batch_invariant=False if so"
+        examination.report(Ended("fail", text, batch, cause="batch-dependent"))
+
+
+def _accepted_but_unequal(first: Observation, second: Observation, least_rank: int = 2) -> bool:
+    """Whether two accepted answers differ where their outputs of that rank overlap."""
+    if first.mismatches or second.mismatches:
+        return False
+    others = {comparison.output: comparison.actual for comparison in second.comparisons}
+    return any(
+        differs(
+            each.format, each.actual, others[each.output][tuple(map(slice, each.actual.shape))]
+        ).any()
+        for each in first.comparisons
+        if each.output in first.outputs and each.actual.ndim >= least_rank
+    )
+
+
+def streams(examination: Examination) -> None:
+    _require_gpu(examination)
+    for plan in examination.plans():
+        case = examination.ordinary(plan.plain_shape(), plan.dtype)
+        examination.run(case, manners.SIDE_STREAM)
+        # A kernel that must refuse some values has to wait for the GPU, which no graph can hold.
+        if not examination.contract.may_refuse and examination.kernel.framework == "torch":
+            examination.run(case, manners.GRAPH)
+
+
+def large(examination: Examination) -> None:
+    _require_gpu(examination)
+    if examination.settings.profile.name == "quick":
+        raise Ended("skip", "it runs from the standard profile")
+    if not examination.contract.stacks:
+        raise Ended("skip", "this contract's outputs cannot be checked piece by piece")
+    plan = min(examination.plans(), key=lambda plan: plan.dtype.itemsize)
+    contract, (*experts, rows, columns) = examination.contract, plan.plain_shape()
+    # With three tiles of rows, an index that wraps at a power of two lands on other values.
+    others = (round_up(columns, unit) for unit in examination.units()[1:])
+    shape: Shape = (*experts, 3 * rows, *others)
+    case = examination.ordinary(shape, plan.dtype)
+    case = examination.stand_in_for(case) or case
+    count = huge.copies_needed(case.inputs)
+    whole = (count * shape[0], *shape[1:])
+    if examination.kernel.max_shape and whole[len(experts)] > examination.kernel.max_shape[0]:
+        raise Ended("skip", "the kernel's max_shape is smaller")
+    for name in examination.kernel.output_names:
+        if contract.stacked_along.get(name, 0) is None:
+            examination.leave_out(f"{name} past 2**31 elements")
+    # The real call meets any such fault again, and reports it.
+    with suppress(Raised, Misbehaviour, WrongSignature):
+        examination.guarded(
+            case, manners.LARGE, lambda: huge.rehearse(examination.caller, case.inputs)
+        )
+    with huge.gpu_to_ourselves(examination.caller.device):
+        if torch.cuda.mem_get_info(examination.caller.device)[0] < _LARGE_BYTES:
+            raise Ended("skip", f"it needs {_LARGE_BYTES / 2**30:.0f} GiB of free GPU memory")
+        observation = examination.run(case, manners.LARGE)
+    if observation and not observation.mismatches:
+        examination.count_sizes(whole)
+        for each in observation.comparisons:
+            more = count - 1 if each.actual.ndim else 0
+            examination.credit(each.output, each.elements * more, 0, each.open * more)
+
+
+def _require_memory_access(examination: Examination) -> None:
+    if not examination.caller.framework.sees_memory:
+        raise Ended("skip", f"a {examination.kernel.framework} kernel gets copies of its inputs")
+
+
+def _require_gpu(examination: Examination) -> None:
+    if not examination.caller.on_gpu:
+        raise Ended("skip", "it needs a GPU")
+    _require_memory_access(examination)

@@ -1,0 +1,120 @@
+"""The checks of shapes: the awkward ones, and those of production, where tuned paths run."""
+
+import math
+import zlib
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
+
+from bitparity.conformance.calling.examination import Ended, Examination
+from bitparity.conformance.calling.manners import READ_LATE
+from bitparity.conformance.core.kernel import UNLIMITED
+from bitparity.conformance.core.plan import Case
+from bitparity.reference.base.arrays import Shape, round_up
+
+_SLOWEST_CALL_SECONDS = 10.0
+# Reached only where `multiple_of` makes a shape many times larger.
+_MOST_ELEMENTS = 1 << 26
+_TIMINGS = 2
+_TURNS = 32
+
+
+def shapes(examination: Examination) -> None:
+    contract, declared = examination.contract, examination.kernel.shapes
+    for plan in examination.plans():
+        for shape in (plan.plain_shape(), *contract.awkward_shapes(plan, contract.elementwise)):
+            if len(shape) < len(contract.sizes) or _within_limits(examination, shape) == shape:
+                examination.run(examination.ordinary(shape, plan.dtype))
+        cases_in = contract.large_cases(plan)
+        for shape in declared:
+            _run_required(examination, cases_in(shape))
+
+
+def sizes(examination: Examination) -> None:
+    kernel, contract = examination.kernel, examination.contract
+    if kernel.takes_turns and (zlib.crc32(kernel.id.encode()) + examination.settings.seed) % _TURNS:
+        raise Ended("skip", "on the host our kernels take turns at it, by the seed")
+    plans, too_slow = list(examination.plans()), set()
+    for number, plan in enumerate(plans):
+        cases_in, pace = contract.large_cases(plan), _Pace(examination)
+        batches = contract.batch_shapes(plan)
+        if plan.profile.name == "quick":
+            batches = batches[number :: len(plans)]
+        # How many of its cases each shape gets: the first holds ordinary values.
+        wanted = dict.fromkeys(_allowed(examination, batches), 1) | dict.fromkeys(
+            _allowed(examination, contract.production_shapes(plan))
+        )
+        for shape in sorted(wanted, key=math.prod):
+            if contract.elements_in(shape) > _MOST_ELEMENTS:
+                examination.leave_out(f"shape {list(shape)}, which its multiples make too large")
+            elif pace.is_too_slow_for(shape):
+                too_slow.add(shape)
+            elif answered := _run_required(examination, islice(cases_in(shape), wanted[shape])):
+                pace.after(answered)
+    if too_slow:
+        listed = ", ".join(str(list(shape)) for shape in sorted(too_slow))
+        examination.leave_out(f"shapes for which it is too slow: {listed}")
+
+
+def _run_required(examination: Examination, cases: Iterable[Case]) -> Case | None:
+    """Returns the last case, if the kernel answered it."""
+    answered = ordinary = None
+    examination.caller.reuses_outputs = False
+    for case in cases:
+        answered = case if examination.run(replace(case, is_required=True)) else None
+        ordinary = ordinary or answered
+        if case.is_ordinary and not answered:
+            break
+    if ordinary and examination.caller.reuses_outputs and not examination.skips("memory"):
+        examination.run(ordinary, READ_LATE)
+    return answered
+
+
+class _Pace:
+    """Tells from the largest call so far whether a kernel, such as an interpreted one, is slow."""
+
+    def __init__(self, examination: Examination) -> None:
+        self._examination = examination
+        self._case: Case | None = None
+        self._seconds = self._overhead = math.inf
+
+    def after(self, case: Case) -> None:
+        earlier = self._seconds if case is self._case else math.inf
+        self._case, self._seconds = case, min(earlier, self._examination.latest_seconds)
+        self._overhead = min(self._overhead, self._seconds)
+
+    def is_too_slow_for(self, shape: Shape) -> bool:
+        if self._case is None:
+            return False
+        growth = math.prod(shape) / math.prod(
+            self._examination.contract.shape_of(self._case.inputs)
+        )
+        # A call may have compiled something, or waited for other work.
+        for _ in range(_TIMINGS):
+            if (self._seconds - self._overhead) * growth <= _SLOWEST_CALL_SECONDS:
+                return False
+            self._examination.observe(self._case)
+            self.after(self._case)
+        return True
+
+
+def _allowed(examination: Examination, shapes: Iterable[Shape]) -> list[Shape]:
+    return [_within_limits(examination, _rounded_up(examination, shape)) for shape in shapes]
+
+
+def _rounded_up(examination: Examination, shape: Shape) -> Shape:
+    units = examination.units()
+    return (*shape[: -len(units)], *map(round_up, shape[-len(units) :], units))
+
+
+def _within_limits(examination: Examination, shape: Shape) -> Shape:
+    """A shape past the kernel's `max_shape` is tried at that limit."""
+    units = examination.units()
+    limits = examination.kernel.max_shape or (UNLIMITED,) * len(units)
+    own = zip(shape[-len(units) :], limits, units, strict=True)
+    cut = (*shape[: -len(units)], *(min(n, max(most - most % unit, unit)) for n, most, unit in own))
+    if cut != shape:
+        named = zip(examination.contract.sizes, limits, strict=True)
+        past = " or ".join(f"{name} past {most:,}" for name, most in named if most < UNLIMITED)
+        examination.leave_out(f"{past}, as the kernel declares")
+    return cut

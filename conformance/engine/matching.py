@@ -1,0 +1,81 @@
+"""`assert_matches`: judging one call that a test has already made."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from bitparity.conformance.calling.batches import as_rows
+from bitparity.conformance.calling.caller import Tensors, name_outputs
+from bitparity.conformance.calling.float_modes import default_float_mode
+from bitparity.conformance.calling.frameworks import any_tensor, array_from, output_from
+from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.core.plan import Case
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.engine.run import judge_recorded
+from bitparity.reference.base.errors import InputError
+from bitparity.reports.views.text import describe
+
+
+@default_float_mode()
+def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> None:
+    """Raise AssertionError, naming the cause, unless `outputs` are right for `inputs`.
+
+    Both are tuples in the contract's order, of any framework's arrays on any device. `outputs`
+    may also be a dict of some of them by name. `options` are the contract's.
+    """
+    __tracebackhide__ = True
+    given = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
+    subset = {"outputs": list(outputs)} if isinstance(outputs, Mapping) else {}
+    kernel = make_kernel(_recorded, contract, name="the kernel", origin="", **subset, **options)
+    try:
+        ports = kernel.contract.input_ports
+        if len(given) != len(ports):
+            raise WrongSignature(f"inputs holds {len(given)} argument(s), not {len(ports)}")
+        arguments = kernel.contract.by_name(map(_as_argument, given))
+        tensors = name_outputs(outputs, kernel.output_names)
+        _require_earlier_values(kernel.contract.by_name(given), tensors)
+        leading = np.shape(arguments[ports[0].name])[:-1]
+        if kernel.contract.rows_are_tokens and len(leading) > 1:
+            arguments, tensors = as_rows(arguments, leading), as_rows(tensors, leading)
+        logical = kernel.contract.inputs_from(list(arguments.values()))
+        returned = {name: output_from(tensor) for name, tensor in tensors.items()}
+        if kernel.contract.refuses(logical):
+            raise AssertionError(
+                f"{kernel.contract.name} refuses these inputs, and the kernel answered."
+            )
+        devices = ", ".join(dict.fromkeys(str(tensor.device) for tensor in tensors.values()))
+        where = kernel.device if "device" in options else devices.partition(",")[0]
+        kernel = replace(kernel, contract=kernel.contract.fitted(where, kernel.declared))
+        result = judge_recorded(kernel, Case("as given", logical), returned)
+    except WrongSignature as error:
+        raise InputError(kernel.wrong_signature(error)) from None
+    if result.status != "pass":
+        result.target = devices
+        raise AssertionError(describe(result))
+
+
+def _require_earlier_values(inputs: Mapping[str, Any], outputs: Tensors) -> None:
+    """Judged against itself, a running value would be right whatever it had become."""
+    for name in inputs.keys() & outputs.keys():
+        before = any_tensor(inputs[name]) if hasattr(inputs[name], "shape") else torch.empty(0)
+        if before.numel() and before.data_ptr() == outputs[name].data_ptr():
+            raise InputError(
+                f"{name} was updated in place, so its value before the call is lost; pass a "
+                "copy made before the call as the input."
+            )
+
+
+def _recorded() -> None:
+    """Stands for a kernel that cannot be called again."""
+
+
+def _as_argument(argument: object) -> Any:
+    if isinstance(argument, Sequence | torch.Size) and all(
+        isinstance(size, int) for size in argument
+    ):
+        return tuple(argument)
+    is_number = isinstance(argument, int) and not isinstance(argument, bool)
+    return array_from(any_tensor(float(argument) if is_number else argument))  # type: ignore[arg-type]

@@ -1,0 +1,300 @@
+"""Running one check on one kernel. Every kernel, ours or anybody's, goes through here."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from bitparity.conformance.calling.caller import Misbehaviour
+from bitparity.conformance.calling.examination import Ended, Examination, Observation, Raised, Watch
+from bitparity.conformance.calling.float_modes import default_float_mode
+from bitparity.conformance.calling.manners import PLAIN, Manner
+from bitparity.conformance.core.contract import Outputs
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Case, Inputs
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.diagnosis.diagnose import Diagnosis, diagnose
+from bitparity.conformance.diagnosis.figures.illustrate import illustrate
+from bitparity.conformance.engine import pins, saved
+from bitparity.conformance.engine.checks.table import CHECKS
+from bitparity.conformance.engine.settling import settle
+from bitparity.conformance.inputs.shrinking import shrink
+from bitparity.conformance.judging.display import code_line, input_failure
+from bitparity.reference.base.arrays import first_index
+from bitparity.reports.model.record import Cause, Failure, Result, Status
+
+AFTER_A_CRASH = "whatever would have followed a crash or a hang"
+
+_SHOWN = 3
+_WORST_FIRST = ("crash", "fail", "error")
+_SHRUNK_CAUSES = (
+    *("raises", "missing-refusal"),
+    *("out-of-bounds-write", "out-of-bounds-read", "input-modified"),
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`saved_input` is the contents of the file that replays a failure."""
+
+    result: Result
+    saved_input: bytes | None = None
+
+
+def blank_result(kernel: Kernel, check: str, status: Status, reason: str = "") -> Result:
+    return Result(
+        id=f"{kernel.id}:{check}",
+        contract=kernel.contract.name,
+        options=dict(kernel.contract.options),
+        kernel=kernel.name,
+        target=kernel.target,
+        check=check,
+        status=status,
+        declarations=dict(kernel.declared),
+        reason=reason,
+    )
+
+
+@default_float_mode()
+def run_check(
+    kernel: Kernel,
+    check: str,
+    settings: Settings,
+    watch: Watch | None = None,
+    procedure: Callable[[Examination], object] | None = None,
+    can_call: bool = True,
+) -> Outcome:
+    """`procedure` takes the place of the check's own, as when replaying one input."""
+    if kernel.unavailable:
+        return Outcome(blank_result(kernel, check, "skip", kernel.unavailable))
+    if check in (*settings.skip, *kernel.skip):
+        by_whom = "on request" if check in settings.skip else "as the kernel declares"
+        return Outcome(blank_result(kernel, check, "skip", f"skipped {by_whom}"))
+    started = time.perf_counter()
+    examination = Examination(kernel, settings, watch, can_call)
+    try:
+        skipped = _run(examination, procedure or CHECKS[check].run)
+        outcome = _conclude(examination, check, skipped)
+    except Ended as fatal:
+        # The kernel took the context down while a failure was being shrunk or explained.
+        examination.report(fatal)
+        outcome = _conclude(examination, check, None, may_call=False)
+    _add_counts(outcome.result, examination)
+    outcome.result.seconds = round(time.perf_counter() - started, 4)
+    return outcome
+
+
+def judge_recorded(kernel: Kernel, case: Case, outputs: Outputs) -> Result:
+    """The result for one call that has been made already, by a kernel that cannot be called."""
+    kernel = replace(kernel, contract=kernel.contract.settled([(case, outputs)]))
+    examination = Examination(kernel, Settings(), can_call=False)
+    observation = examination.judged(case, PLAIN, outputs)
+    if observation.unjudged:
+        # No other call can stand in, and as mismatches they get a place and a cause.
+        examination.notes.append(_unjudged_sentence(observation))
+        comparisons = [
+            each if each.unjudged is None else replace(each, wrong=each.wrong | each.unjudged)
+            for each in observation.comparisons
+        ]
+        observation = replace(observation, comparisons=comparisons)
+    examination.count(observation)
+    result = _conclude(examination, "values", None).result
+    _add_counts(result, examination)
+    return result
+
+
+def _add_counts(result: Result, examination: Examination) -> None:
+    kernel = examination.kernel
+    result.cases, result.outputs = examination.cases, list(examination.counts.values())
+    result.elements = sum(count.elements for count in result.outputs)
+    result.mismatches = sum(count.mismatches for count in result.outputs)
+    result.notes, result.inputs_digest = examination.notes, examination.inputs_digest
+    result.shapes = [list(shape) for shape in examination.shapes]
+    result.largest, result.left_out = examination.largest, examination.left_out
+    if untested := [
+        p.name for p in kernel.contract.output_ports if p.name not in kernel.output_names
+    ]:
+        result.notes.append(f"Not returned, so not tested: {', '.join(untested)}.")
+
+
+def _run(examination: Examination, procedure: Callable[[Examination], object]) -> str | None:
+    """Returns the reason, if the check turns out not to apply."""
+    try:
+        examination.caller.check_arity()
+        if examination.can_call:
+            settle(examination)
+        procedure(examination)
+    except Ended as ended:
+        if ended.status == "skip":
+            return str(ended)
+        examination.report(ended)
+    except WrongSignature as error:
+        examination.report(Ended("error", examination.kernel.wrong_signature(error)))
+    except Misbehaviour as error:
+        examination.report(Ended("fail", str(error), cause=error.cause))
+    except Raised as error:
+        reason = f"It raises on an input that it took before: {error}"
+        examination.report(Ended("error", reason, detail=error.kind))
+    except MemoryError:
+        examination.report(Ended("error", "This machine has too little memory for the check."))
+    for each in examination.unjudged_calls()[:1]:
+        reason = _unjudged_sentence(each)
+        examination.report(Ended("error", reason, each.case, each.manner, "unjudged", reason))
+    return None
+
+
+def _unjudged_sentence(observation: Observation) -> str:
+    return (
+        f"{observation.unjudged:,} outputs could not be judged: no known accumulation gives them, "
+        f"and the bound would also accept zero in their place. If they are right, declare how the "
+        f"kernel sums, or use `check`, which adds inputs whose sums are exact."
+    )
+
+
+def _conclude(
+    examination: Examination, check: str, skipped: str | None, may_call: bool = True
+) -> Outcome:
+    kernel, refusals = examination.kernel, examination.refusals
+    incidents = sorted(examination.incidents, key=lambda each: _WORST_FIRST.index(each.status))
+    if examination.failing or incidents:
+        return _failed(examination, check, incidents, may_call)
+    if skipped:
+        return Outcome(blank_result(kernel, check, "skip", skipped))
+    if refusals:
+        return Outcome(blank_result(kernel, check, "unsupported", f"It refuses {_few(refusals)}"))
+    if not any(count.elements for count in examination.counts.values()):
+        return Outcome(blank_result(kernel, check, "skip", "there was nothing to compare"))
+    return Outcome(blank_result(kernel, check, "pass"))
+
+
+def _few(lines: Sequence[str]) -> str:
+    more = len(lines) - _SHOWN
+    return "; ".join(lines[:_SHOWN]) + (f"; and {more} more" if more > 0 else "")
+
+
+def _failed(
+    examination: Examination, check: str, incidents: Sequence[Ended], may_call: bool
+) -> Outcome:
+    """One thing is shown in full. The pin names them all, so that none hides behind another."""
+    if any(each.status == "crash" for each in incidents):
+        may_call = False
+        examination.leave_out(AFTER_A_CRASH)
+    if examination.failing and may_call:
+        outcome, others = _mismatch(examination, check), incidents
+    else:
+        outcome, others = _incident(examination, check, incidents[0], may_call), incidents[1:]
+        if examination.failing:
+            outcome.result.pin = pins.of_unexplained(examination)
+    result = outcome.result
+    result.pin = "+".join(filter(None, [result.pin, *pins.of_incidents(incidents)]))
+    also = dict.fromkeys(str(each).partition("\n")[0].removesuffix(".") for each in others)
+    if shown := [line for line in also if line not in result.reason]:
+        result.reason = f"{result.reason}\nAlso: {_few(shown)}.".strip()
+    return outcome
+
+
+def _incident(examination: Examination, check: str, ended: Ended, may_call: bool) -> Outcome:
+    misbehaved = ended.status == "fail"
+    result = blank_result(
+        examination.kernel, check, ended.status, "" if misbehaved and ended.case else str(ended)
+    )
+    if ended.case is None:
+        return Outcome(result)
+    case = ended.case
+    if may_call and ended.cause in _SHRUNK_CAUSES:
+        inputs = _shrunk(examination, case, lambda i: _recurs(examination, ended, i))
+        case = replace(case, inputs=inputs)
+    result.failure = input_failure(case, ended.manner.name)
+    result.failure.shrunk = case is not ended.case
+    if misbehaved:
+        result.failure.cause = Cause(id=str(ended.cause), kind="fault", text=str(ended))
+    return _with_saved_input(examination.kernel, result, case, ended.manner)
+
+
+def _shrunk(examination: Examination, case: Case, still_fails: Callable[[Inputs], bool]) -> Inputs:
+    contract = examination.contract
+    cuts = contract.cuts(case.inputs, examination.plan_for(case).grain)
+    return shrink(case.inputs, cuts, still_fails, contract.operands)
+
+
+def _recurs(examination: Examination, ended: Ended, inputs: Inputs) -> bool:
+    case = Case("a smaller input", inputs)
+    try:
+        examination.observe(case, ended.manner)
+    except Raised:
+        ordinary = examination.ordinary(
+            examination.contract.shape_of(case.inputs), examination.plan_for(case).dtype
+        )
+        return ended.cause == "raises" and not examination.raises(ordinary)
+    except (WrongSignature, Misbehaviour):
+        return False
+    if ended.cause == "missing-refusal":
+        return examination.contract.refuses(inputs)
+    return str(ended) in map(str, examination.caller.misbehaviours)
+
+
+def _mismatch(examination: Examination, check: str) -> Outcome:
+    diagnosis = diagnose(examination)
+    smallest = _smallest(examination, diagnosis)
+    result = blank_result(examination.kernel, check, "fail")
+    result.failure = describe_mismatch(examination, smallest)
+    result.failure.shrunk = smallest is not diagnosis.example
+    result.failure.figures = illustrate(examination, diagnosis, smallest, result.failure.lines)
+    result.failure.cause = diagnosis.cause
+    result.pin = pins.of_mismatches(examination, diagnosis)
+    if not examination.can_call:
+        return Outcome(result)
+    return _with_saved_input(examination.kernel, result, smallest.case, smallest.manner)
+
+
+def _smallest(examination: Examination, diagnosis: Diagnosis) -> Observation:
+    smallest = start = diagnosis.example
+    if not (start.manner.shrinks and examination.can_call):
+        return start
+    output = next(each.output for each in start.comparisons if each.mismatches)
+
+    def still_fails(inputs: Inputs) -> bool:
+        nonlocal smallest
+        try:
+            observation = examination.observe(Case(start.case.label, inputs), start.manner)
+        except (Raised, WrongSignature, Misbehaviour):
+            return False
+        # Shrinking must not wander off to another fault.
+        first_wrong = next(
+            (each.output for each in observation.comparisons if each.mismatches), None
+        )
+        if first_wrong != output or not diagnosis.covers(observation):
+            return False
+        smallest = observation
+        return True
+
+    _shrunk(examination, start.case, still_fails)
+    return smallest
+
+
+def describe_mismatch(examination: Examination, observation: Observation) -> Failure:
+    """The observation's inputs, and the numbers that lead to its first wrong element."""
+    comparison = next(each for each in observation.comparisons if each.mismatches)
+    index, format = first_index(comparison.wrong), comparison.format
+    failure = input_failure(observation.case, observation.manner.name)
+    failure.output, failure.index = comparison.output, list(index)
+    if comparison.output in observation.outputs:
+        failure.lines = examination.contract.trace(
+            observation.case.inputs, comparison.output, index
+        )
+    expected = code_line("expected", format, comparison.expected[index])
+    ends = {code_line("", format, end[index]).value for end in comparison.ends or ()} - {
+        expected.value
+    }
+    if ends:
+        expected.note = f"or {' or '.join(sorted(ends))}"
+    actual = code_line("actual", format, comparison.actual[index])
+    if actual.code == expected.code:
+        actual.note = "but its own scale is not NaN, so the value is lost"
+    failure.lines += [expected, actual]
+    return failure
+
+
+def _with_saved_input(kernel: Kernel, result: Result, case: Case, manner: Manner) -> Outcome:
+    header = saved.header_for(kernel, result.check, case, manner.name)
+    return Outcome(result, saved.dump(header, case.inputs))

@@ -1,0 +1,1 @@
+"""The judge, which compares a kernel's outputs with what its contract allows."""

@@ -1,0 +1,116 @@
+"""Numbers as a failure message shows them: value, code and bit fields."""
+
+from itertools import islice
+
+import numpy as np
+
+from bitparity.conformance.core.comparison import is_code
+from bitparity.conformance.core.plan import Case
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, Shape, bits_of, chunks
+from bitparity.reference.bounds.intervals import Interval
+from bitparity.reference.formats.casts import decode, encode
+from bitparity.reference.formats.table import Format, get_format
+from bitparity.reports.model.record import Failure, InputSummary, Line
+
+_FLOAT64 = Format(name="fp64", bits=64, mantissa_bits=52, bias=1023, source="IEEE 754")
+_SHOWN_AT_MOST = 8
+
+
+def value_text(value: Array | float) -> str:
+    """The shortest text that names the value; float32 unless it needs float64."""
+    with np.errstate(all="ignore"):
+        wide = float(value)
+        narrow = np.float32(wide)
+    if np.isnan(wide):
+        return "NaN"
+    # The shortest float32 text of 2**-10 would hide that it is exact.
+    return repr(wide) if len(repr(wide)) <= 14 or float(narrow) != wide else str(narrow)
+
+
+def code_line(label: str, format: Format, code: Array, note: str = "") -> Line:
+    number = int(code)
+    if not is_code(format, np.asarray(number)):
+        return Line(label=label, value="no code", code=f"{number & 0xFF:#04x}", note="stray bits")
+    value = decode(np.asarray(number, format.code_dtype), format)
+    text = (
+        str(number) if format.kind == "integer" and not format.mantissa_bits else value_text(value)
+    )
+    return _line(label, text, format, number, note)
+
+
+def value_line(label: str, value: Array, note: str = "") -> Line:
+    """A line for one element of a float or integer array, in that array's own type."""
+    element = np.asarray(value)
+    if element.dtype not in FLOAT_DTYPES.values():
+        return Line(label=label, value=str(element), code=f"{int(bits_of(element)):#x}", note=note)
+    format = _FLOAT64 if element.dtype == np.float64 else get_format(element.dtype)
+    return _line(label, value_text(element), format, int(bits_of(element)), note)
+
+
+def range_line(label: str, interval: Interval, index: Shape) -> Line:
+    """A line for one element's value without error, with the float32 range around it."""
+    rounded = interval.rounded()
+    low, high = (value_text(end[index]) for end in (rounded.low, rounded.high))
+    note = "" if low == high else f"may be {low} to {high}"
+    return value_line(label, rounded.value[index].astype(np.float32), note)
+
+
+def _line(label: str, value: str, format: Format, code: int, note: str) -> Line:
+    pattern = code % (1 << format.bits)
+    bits = f"{pattern:0{format.bits}b}"
+    if format.kind == "float":
+        bits = f"{bits[0]} {bits[1 : 1 + format.exponent_bits]} {bits[1 + format.exponent_bits :]}"
+    hexadecimal = f"0x{pattern:0{-(-format.bits // 4)}x}"
+    return Line(
+        label=label, value=value, format=format.name, code=hexadecimal, bits=bits, note=note
+    )
+
+
+def place_on_grid(value: Array, format: Format) -> str:
+    """Where a value lies among the format's own."""
+    with np.errstate(invalid="ignore"):
+        wide = np.asarray(value, np.float64)
+    if not np.isfinite(wide):
+        return ""
+    below, above = (
+        float(decode(encode(wide, format, rounding=direction, overflow="saturate"), format))
+        for direction in ("down", "up")
+    )
+    if below == above:
+        return f"exact in {format.name}" if below == wide else f"outside {format.name}'s range"
+    middle = (below + above) / 2
+    where = (
+        "exactly halfway"
+        if wide == middle
+        else "nearer the former"
+        if wide < middle
+        else "nearer the latter"
+    )
+    return f"between {value_text(below)} and {value_text(above)}, {where}"
+
+
+def is_placed_on_grid(line: Line) -> bool:
+    """Whether the line's note is from `place_on_grid`, so that its value is about to be rounded."""
+    return line.note.startswith(("between ", "exact in ", "outside "))
+
+
+def input_failure(case: Case, manner: str) -> Failure:
+    label = case.label if manner == "plain" else f"{case.label}; {manner}"
+    return Failure(case=label, inputs=[_summarize(*named) for named in case.inputs.items()])
+
+
+def _summarize(name: str, array: Array) -> InputSummary:
+    flat = array.reshape(-1)
+    bits = bits_of(flat)
+    nonzero = (at + part.start for part in chunks(bits.size) for at in np.flatnonzero(bits[part]))
+    shown = [
+        value_line(str([int(i) for i in np.unravel_index(at, array.shape)]), flat[at])
+        for at in islice(nonzero, _SHOWN_AT_MOST)
+    ]
+    return InputSummary(
+        name=name,
+        dtype=array.dtype.name,
+        shape=list(array.shape),
+        nonzero=int(np.count_nonzero(bits)),
+        shown=shown,
+    )

@@ -1,0 +1,1 @@
+"""The operations. Each folder has its contracts, their cases and their suspects."""

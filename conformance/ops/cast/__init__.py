@@ -1,0 +1,1 @@
+"""`cast/` and `decode/`: values to codes and back, one by one."""

@@ -1,0 +1,116 @@
+"""Contracts that users define by giving a reference function."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from bitparity.conformance.core.contract import Contract, Section
+from bitparity.conformance.core.plan import Case, Inputs, Plan
+from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.inputs import elementwise
+from bitparity.conformance.ops import wording
+from bitparity.conformance.ops.catalogue import FAMILIES, REGISTERED, Family
+from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.errors import InputError, whole_number
+from bitparity.reference.base.evidence import Evidence
+from bitparity.reference.formats.casts import as_codes
+from bitparity.reference.formats.table import Format, get_format
+
+
+@dataclass(frozen=True, kw_only=True)
+class Custom(Contract):
+    reference: Callable[[Array], object]
+    formats: Mapping[str, Format] = field(compare=False)
+    columns: int
+
+    @property
+    def grain(self) -> tuple[int, int]:
+        return 1, self.columns
+
+    @property
+    def rows_are_independent(self) -> bool:
+        return False
+
+    @property
+    def stacks(self) -> bool:
+        return False
+
+    @property
+    def input_ports(self) -> tuple[Port, ...]:
+        return (Port("x", "values [rows, cols]"),)
+
+    @property
+    def output_ports(self) -> tuple[Port, ...]:
+        return tuple(
+            Port(name, f"{format.name}, shaped as by the reference")
+            for name, format in self.formats.items()
+        )
+
+    def explain(self) -> list[Section]:
+        return [
+            ("Arithmetic", [self.reference.__doc__ or "that of its reference function"]),
+            ("Formats", [wording.format_facts(format) for format in self.formats.values()]),
+            ("Evidence", [Evidence.DECLARED]),
+        ]
+
+    def from_values(self, x: Array) -> Inputs:
+        return {"x": x}
+
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
+        # With nothing known of the arithmetic, aim at the format of the first output.
+        first = next(iter(self.formats.values()))
+        for label, x in elementwise.CASES[check](
+            first if first.bits <= 16 else get_format("bf16"), plan
+        ):
+            yield Case(label, {"x": x})
+
+    def storage(self, inputs: Inputs) -> dict[str, Storage]:
+        return {
+            name: Storage(self.formats[name], codes.shape, of_values=self.formats[name].bits > 8)
+            for name, codes in self.expected(inputs).items()
+        }
+
+    def expected(self, inputs: Inputs) -> dict[str, Array]:
+        with np.errstate(all="ignore"):
+            returned = self.reference(inputs["x"])
+        arrays = returned if isinstance(returned, tuple) else (returned,)
+        if len(arrays) != len(self.formats):
+            raise InputError(
+                f"the reference of {self.name} returned {len(arrays)} arrays, not "
+                f"{len(self.formats)}."
+            )
+        return {
+            name: as_codes(f"the reference's {name}", np.asarray(array), format)
+            for (name, format), array in zip(self.formats.items(), arrays, strict=True)
+        }
+
+
+def register_contract(
+    name: str,
+    reference: Callable[[Array], object],
+    outputs: Mapping[str, object],
+    *,
+    multiple_of: int = 1,
+) -> None:
+    """Define `name`, such as "acme/relu_fp8", as whatever `reference` returns, bit for bit.
+
+    `reference` takes a NumPy matrix whose width is a multiple of `multiple_of`. `outputs` gives
+    the format of each array that it returns, by name and in order.
+    """
+    if not re.fullmatch(r"\w+/[\w.@-]+", str(name), re.ASCII) or name.partition("/")[0] in FAMILIES:
+        raise InputError(
+            f"name is {name!r}; write GROUP/OPERATION, with a group other than "
+            f"{', '.join(FAMILIES)}."
+        )
+    if not outputs or not callable(reference):
+        raise InputError("give a reference function, and outputs such as {'codes': 'e4m3fn'}.")
+    make = partial(
+        Custom,
+        reference=reference,
+        formats={output: get_format(format) for output, format in outputs.items()},
+        columns=whole_number("multiple_of", multiple_of, 1, 1 << 14),
+    )
+    REGISTERED[name] = Family(make, lambda subject, options: {}, lambda: [name.partition("/")[2]])

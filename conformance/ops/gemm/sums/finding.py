@@ -1,0 +1,177 @@
+"""Finding, from one call's outputs, the accumulation of a kernel that declares none."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bitparity.conformance.ops.gemm.sums import summation as summations
+from bitparity.conformance.ops.gemm.sums.fitting import Sample
+from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS, Ends, Problem, hull
+from bitparity.conformance.ops.gemm.sums.product import Product
+from bitparity.conformance.ops.gemm.sums.summation import Summation
+from bitparity.conformance.ops.gemm.sums.survey import Survey
+from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.errors import InputError
+from bitparity.reference.bounds.sums import paired_terms
+from bitparity.reference.gemm.accumulations import ACCUMULATIONS, Accumulation, operand_kind
+from bitparity.reference.gemm.products import Order, chain_sums
+
+Places = tuple[Array, Array]
+
+_WITNESSES = 16
+_INTERVALS = (128, None, 32, 64, 256, 512, 1024)
+_SPLITS = (*range(2, 17), 20, 24, 28, 32, 48, 64)
+_SPLIT_TILES = (128, 64)
+_IN_ORDER = "float32.in_order"
+_MARGIN = 4
+
+
+def can_find(product: Product) -> bool:
+    """A CPU has no tensor core, and a kernel that declares a loose order has no one model."""
+    declared = product.summation
+    return (
+        product.operands != np.int8
+        and declared.device != "cpu"
+        and declared.accumulation is None
+        and declared.split_k is not None
+        and declared.split_k_dtype == "float32"
+    )
+
+
+def top_places(scores: Array, count: int) -> Places:
+    """Where the highest scores are, but for any of -inf."""
+    flat = scores.ravel()
+    top = np.argpartition(flat, -count)[-count:] if flat.size > count else np.arange(flat.size)
+    rows, columns = np.unravel_index(np.sort(top[flat[top] > -np.inf]), scores.shape)
+    return rows, columns
+
+
+def find_model(product: Product, survey: Survey, d: Array, besides: Places) -> Summation | None:
+    """The model that gives the witnesses and `besides`, or else one that gives most witnesses.
+
+    Witnesses are outputs that exact sums do not give. Those nearest to zero are taken, since even
+    in a narrow type they show the accumulator's last bits.
+    """
+    witnesses = top_places(np.where(survey.deviates, -survey.size, -np.inf), _WITNESSES)
+    count = len(witnesses[0])
+    places = (np.concatenate([*both, [0]]) for both in zip(witnesses, besides, strict=True))
+    sample, matches = Sample.at(product, d, *places), dict[Summation, Array]()
+
+    def first_that_fits(candidates: Iterable[Summation]) -> Summation | None:
+        for candidate in candidates:
+            matches[candidate] = sample.matches(candidate)
+            if matches[candidate].all():
+                return candidate
+        return None
+
+    def witnessed(summation: Summation) -> Array:
+        return np.diagonal(matches[summation])[:count]
+
+    def best() -> Summation:
+        return max(matches, key=lambda each: (witnessed(each).sum(), matches[each].sum()))
+
+    chains = every_chain = _chains_for(product, sample.problem)
+    if count:
+        chains = _that_lose(float(np.median(survey.distance[witnesses])), chains, sample.problem)
+    found = first_that_fits(_promotions_of(chains, product))
+    if found is None and matches:
+        # Splitting a promoted sum changes few outputs, and splitting one chain nearly all.
+        bases = [best()] if 2 * witnessed(best()).sum() > count else []
+        bases += [chains[0]] if chains[0] == every_chain[0] else []
+        found = first_that_fits(_splits_of(dict.fromkeys(bases), product.shape[2])) or best()
+    if found is None:
+        return None
+    if not matches[found].all():
+        return found if 2 * witnessed(found).sum() > count else None
+    orders = (replace(found, scale_order=order) for order in SCALE_ORDERS if order != "any")
+    return (found.scale_order == "any" and first_that_fits(orders)) or found
+
+
+def _chains_for(product: Product, problem: Problem) -> list[Summation]:
+    """One chain of each arithmetic that the device may have, the coarsest first."""
+    generation = summations.generation_of(product.summation.device)
+    kind, plain = operand_kind(product.operands), Accumulation()
+    names: dict[Accumulation, str] = {}
+    # Where several generations share an arithmetic, Hopper's was matched on hardware.
+    for name in sorted(ACCUMULATIONS, key=lambda name: not name.startswith("hopper.")):
+        model = ACCUMULATIONS[name].get(kind)
+        if model and model.unit == "tensor_core" and generation in (None, name.partition(".")[0]):
+            unnamed = replace(model, name=plain.name, evidence=plain.evidence, source=plain.source)
+            names.setdefault(unnamed, name)
+    ordered = [names[model] for model in sorted(names, key=lambda model: model.fraction_bits)]
+    chains = (replace(product.summation, accumulation=name) for name in (*ordered, _IN_ORDER))
+    return [chain for chain in chains if _suits(chain, problem)]
+
+
+def _suits(chain: Summation, problem: Problem) -> bool:
+    """An instruction that applies block scales itself takes only some of them."""
+    b = problem.b
+    try:
+        chain.require_fit(operand_kind(b.values.dtype), 0 if b.scales is None else b.block)
+    except InputError:
+        return False
+    return True
+
+
+@np.errstate(all="ignore")
+def _that_lose(loss: float, chains: list[Summation], problem: Problem) -> list[Summation]:
+    """Those that may lose about so much, in typical sizes. It saves trying all the others."""
+    if not chains or problem.b.offsets is not None:
+        return []
+    (left, _), (right, _) = paired_terms(problem.a, problem.b)
+    errors = chains[0].modelled(problem)[0] - left @ right.T
+    losses = np.abs(errors) / np.sqrt(np.square(left) @ np.square(right).T)
+    most = losses[np.isfinite(losses)].max(initial=0)
+    if loss > _MARGIN * most + 2.0**-20:
+        return []
+    operands = problem.a.values.dtype
+    if not is_coarse(chains[0], operands):
+        return chains
+    # What float32 loses is a thousandth of that, and an output's last rounding may hide any loss.
+    return chains if loss < most / 256 else [each for each in chains if is_coarse(each, operands)]
+
+
+def _promotions_of(chains: Sequence[Summation], product: Product) -> Iterator[Summation]:
+    for chain in chains:
+        intervals = _INTERVALS if is_coarse(chain, product.operands) else _INTERVALS[:2]
+        for interval in intervals:
+            if (interval or 0) < product.shape[2]:
+                yield replace(chain, promote_every=interval)
+
+
+def _splits_of(bases: Iterable[Summation], depth: int) -> Iterator[Summation]:
+    for base in bases:
+        seen = {depth}
+        for tile in _SPLIT_TILES:
+            for count in _SPLITS:
+                width = min(Order(split_k=count, split_k_tile=tile).runs(depth)[0].stop, depth)
+                if width not in seen:
+                    seen.add(width)
+                    yield replace(base, split_k=count, split_k_tile=tile)
+
+
+def is_coarse(summation: Summation, operands: object) -> bool:
+    """Whether its instruction keeps less than float32 does, so that the bound says little."""
+    model = summation.weakest(operands)
+    return model.unit == "tensor_core" and min(model.fraction_bits, model.result_bits) < 23
+
+
+@np.errstate(all="ignore")
+def sums_joined_anyhow(summation: Summation, problem: Problem) -> Ends:
+    """The model's sums, and those of its chains in any other order, as under stream-K."""
+    a, b, modelled = problem.a, problem.b, summation.modelled(problem)
+    length = summation.promote_every or (0 if b.scales is None else b.block)
+    if not length:
+        return modelled
+    model = summation.weakest(a.values.dtype)
+    chains = chain_sums(a.values, b.values, model, length).astype(np.float64)
+    blocks = np.arange(len(chains)) * length // max(b.block, 1)
+    if a.scales is not None:
+        chains *= a.scales.T[blocks, :, None]
+    if b.scales is not None:
+        chains *= b.scales.T[blocks, None, :]
+    # Each chain is added, and may be rounded by two scales.
+    radius = np.expm1((len(chains) + 2) * 2.0**-24) * np.abs(chains).sum(axis=0)
+    radius = np.where(np.isfinite(radius), radius, 0)
+    return hull(*modelled, chains.sum(axis=0) - radius, chains.sum(axis=0) + radius)

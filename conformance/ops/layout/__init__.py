@@ -1,0 +1,1 @@
+"""`pack/`, `unpack/` and `checkpoint/`: moving codes into a layout and back."""

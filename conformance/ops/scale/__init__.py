@@ -1,0 +1,1 @@
+"""`scale/`: the rules that choose one scale for a whole tensor."""

@@ -1,0 +1,1 @@
+"""`stats/`: a tensor's statistics."""

@@ -1,0 +1,1 @@
+"""`identify`, `export` and `verify`, `probe` and `bench`."""

@@ -1,0 +1,149 @@
+"""The fused training operations, each beside the same job under torch.compile."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.tools.bench.job import (
+    CHECKED_ROWS,
+    Arguments,
+    Job,
+    Peer,
+    Workbench,
+    compiled,
+)
+
+Tensors = tuple[Tensor, ...]
+
+_E4M3_MAX, _EPS = 448.0, 1e-5
+
+
+def _codes(v: Tensor) -> Tensor:
+    return v.clamp(-_E4M3_MAX, _E4M3_MAX).to(torch.float8_e4m3fn)
+
+
+def _cast(v: Tensor, scale: Tensor, amax: Tensor) -> Tensors:
+    return _codes(v.float() * scale), torch.maximum(amax, v.abs().max().float()), 1 / scale
+
+
+def _cast_transpose(v: Tensor, scale: Tensor, amax: Tensor) -> Tensors:
+    codes, *state = _cast(v, scale, amax)
+    return codes, codes.t().contiguous(), *state
+
+
+def _dbias(dy: Tensor, *state: Tensor) -> Tensors:
+    return *_cast_transpose(dy, *state), dy.float().sum(0).to(dy.dtype)
+
+
+def _dbias_dgelu(dy: Tensor, x: Tensor, *state: Tensor) -> Tensors:
+    v = torch.ops.aten.gelu_backward(dy.float(), x.float(), approximate="tanh")
+    return *_cast_transpose(v, *state), v.sum(0).to(dy.dtype)
+
+
+def _layernorm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensors:
+    return torch.native_layer_norm(x.float(), x.shape[1:], gamma.float(), beta.float(), _EPS)
+
+
+def _rmsnorm(x: Tensor, gamma: Tensor) -> Tensors:
+    rsigma = torch.rsqrt(x.float().square().mean(1, keepdim=True) + _EPS)
+    return x * rsigma * gamma, rsigma
+
+
+def _to_fp8(norm: Callable[..., Tensors]) -> Callable[..., Tensors]:
+    def job(*arguments: Tensor) -> Tensors:
+        v, *statistics = norm(*arguments[:-2])
+        return *_cast(v, *arguments[-2:]), *statistics
+
+    return job
+
+
+def _plain(norm: Callable[..., Tensors]) -> Callable[..., Tensors]:
+    def job(x: Tensor, *weights: Tensor) -> Tensors:
+        v, *statistics = norm(x, *weights)
+        return v.to(x.dtype), *statistics
+
+    return job
+
+
+def _backward(dz: Tensor, x: Tensor, *rest: Tensor) -> Tensors:
+    *mu, rsigma, gamma = rest
+    y = (x - mu[0][:, None] if mu else x) * rsigma[:, None]
+    d = dz.float() * gamma
+    fitted = y * (d * y).mean(1, keepdim=True)
+    dx = rsigma[:, None] * (d - (fitted + d.mean(1, keepdim=True) if mu else fitted))
+    sums = [(dz * y).sum(0), *(dz.float().sum(0) for _ in mu)]
+    return tuple(each.to(x.dtype) for each in (dx, *sums))
+
+
+def _silu_mul(x: Tensor) -> Tensor:
+    gate, up = x.float().chunk(2, dim=1)
+    return F.silu(gate) * up
+
+
+def _in_groups(v: Tensor, group: int | None) -> Tensors:
+    blocks = v.view(len(v), -1, group or v.shape[1])
+    scales = (blocks.abs().amax(2, keepdim=True) / _E4M3_MAX).clamp(min=1e-10)
+    return _codes(blocks / scales), scales
+
+
+_PEERS: dict[str, Callable[..., object]] = {
+    "cast": _cast,
+    "cast_back": lambda codes, scale_inv: (codes.float() * scale_inv).bfloat16(),
+    "transpose": lambda codes: codes.t().contiguous(),
+    "cast_transpose": _cast_transpose,
+    "cast_transpose_dbias": _dbias,
+    "cast_transpose_dbias_dgelu": _dbias_dgelu,
+    "gelu": lambda x, *state: _cast(F.gelu(x.float(), approximate="tanh"), *state),
+    "layernorm": _to_fp8(_layernorm),
+    "layernorm_plain": _plain(_layernorm),
+    "layernorm_backward": _backward,
+    "rmsnorm": _to_fp8(_rmsnorm),
+    "rmsnorm_plain": _plain(_rmsnorm),
+    "rmsnorm_backward": _backward,
+}
+_GROUPS = {"fp8_row.vllm": None, "fp8_1x128.vllm": 128}
+
+
+def jobs(bench: Workbench) -> Iterator[Job]:
+    def job(name: str, peer: Callable[..., object], **options: Any) -> Job:
+        ports = [port.name for port in get_contract(f"fused/{name}", options).input_ports]
+        return Job(
+            contract=f"fused/{name}",
+            options=options,
+            arguments=lambda: tuple(_argument(bench, port) for port in ports),
+            peers=[Peer("torch.compile", compiled(peer))],
+            checked=partial(_last_rows, ports),
+        )
+
+    for name, peer in _PEERS.items():
+        yield job(name, peer, **({"out_dtype": "bfloat16"} if name == "cast_back" else {}))
+    for recipe, group in _GROUPS.items():
+        peer = partial(lambda n, *given: _in_groups(_rmsnorm(*given)[0], n), group)
+        yield job("rmsnorm_quantize", peer, recipe=recipe)
+        peer = partial(lambda n, x: _in_groups(_silu_mul(x), n), group)
+        yield job("silu_mul_quantize", peer, recipe=recipe)
+
+
+def _argument(bench: Workbench, port: str) -> Tensor:
+    match port:
+        case "scale" | "scale_inv" | "amax":
+            return bench.scalar({"scale": 73.0, "scale_inv": 1 / 73, "amax": 0.0}[port])
+        case "gamma" | "beta":
+            return bench.gaussian(bench.size) / 4 + (port == "gamma")
+        case "mu" | "rsigma":
+            return bench.gaussian(bench.size, dtype=torch.float32) / 100 + (port == "rsigma")
+        case "codes":
+            return _codes(bench.gaussian() * 73)
+    return bench.gaussian()
+
+
+def _last_rows(ports: list[str], arguments: Arguments) -> Arguments:
+    return tuple(
+        given[-CHECKED_ROWS:] if given.ndim == 2 or port in ("mu", "rsigma") else given
+        for port, given in zip(ports, arguments, strict=True)
+    )

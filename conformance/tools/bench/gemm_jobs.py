@@ -1,0 +1,145 @@
+"""The tensor-core GEMMs, beside cuBLAS on dequantised weights and cuBLASLt's FP8."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from bitparity import device
+from bitparity.conformance.adapters.in_tree.tensor_cores import FAST, PROMOTED, mma_sync_of
+from bitparity.conformance.tools.bench.job import Arguments, Job, Peer, Workbench
+from bitparity.device.ops.fp8_wgmma import BLOCK
+
+# The model judges this corner of the output, and the exact product is set beside its rows.
+_LAST_ROWS, _LAST_COLUMNS = 16, 384
+_GROUP = 128
+# Bits, rows of x, and group.
+_WEIGHT_ONLY = ((4, 1, None), (4, 16, None), (4, 16, _GROUP), (8, 1, None), (8, 16, None))
+
+
+def jobs(bench: Workbench) -> Iterator[Job]:
+    # At the default size, a feed-forward layer of a 70B model.
+    depth, columns = bench.size // 2, bench.size * 7 // 4
+    for bits, rows, group in _WEIGHT_ONLY:
+        in_torch = bits == 4 and bench.target.device.type == "cuda"
+        yield Job(
+            contract="gemm/weight_only",
+            options=mma_sync_of(bench.target) | {"layout": f"ft.sm80.int{bits}", "group": group},
+            label=f"{rows}x{columns}x{depth}",
+            grain=(rows, 64, _GROUP),
+            arguments=partial(_weight_only_arguments, bench, bits, group, rows, columns, depth),
+            peers=[
+                Peer("torch.mm, bf16 [K, N]", partial(_on_dequantised, False)),
+                Peer("torch.mm, bf16 [N, K]", partial(_on_dequantised, True)),
+                *[Peer("torch's int4 kernel", _torch_int4)] * in_torch,
+            ],
+            checked=_weight_only_corner,
+            checked_output=_corner,
+            exact=lambda x, weight, scales: x.double() @ _dequantised(weight, scales.double()),
+        )
+    for contract, options in (
+        ("gemm/fp8", FAST),
+        ("gemm/fp8", PROMOTED),
+        ("gemm/block_scaled", FAST),
+    ):
+        is_fast = contract == "gemm/fp8" and options is FAST
+        yield Job(
+            contract=contract,
+            options=options | {"out_dtype": "bfloat16"},
+            label=f"{depth}x{depth}x{depth}",
+            grain=(_LAST_ROWS, BLOCK, BLOCK),
+            arguments=partial(_fp8_arguments, bench, depth, contract == "gemm/block_scaled"),
+            peers=[Peer("torch._scaled_mm", partial(_scaled_mm, is_fast))],
+            checked=_fp8_corner,
+            checked_output=_corner,
+            operations=2 * depth**3,
+            exact=_exact_fp8,
+        )
+
+
+def _corner(output: Tensor) -> Tensor:
+    return output[-_LAST_ROWS:, -_LAST_COLUMNS:]
+
+
+def _weight_only_corner(arguments: Arguments) -> Arguments:
+    """The layout keeps the bytes of the last columns together at its end."""
+    x, weight, scales = arguments
+    kept = weight.numel() // scales.shape[-1] * _LAST_COLUMNS
+    return x, weight.view(-1)[-kept:].view(len(weight), -1), scales[..., -_LAST_COLUMNS:]
+
+
+def _fp8_corner(arguments: Arguments) -> Arguments:
+    a, b, a_scale, b_scale = arguments
+    if a_scale.ndim:
+        a_scale, b_scale = a_scale[-_LAST_ROWS:], b_scale[-_LAST_COLUMNS // BLOCK :]
+    return a[-_LAST_ROWS:], b[-_LAST_COLUMNS:], a_scale, b_scale
+
+
+def _scales(bench: Workbench, *shape: int) -> Tensor:
+    return (1 + torch.rand(shape, device=bench.target.device)) / 128
+
+
+def _weight_only_arguments(
+    bench: Workbench, bits: int, group: int | None, rows: int, columns: int, depth: int
+) -> Arguments:
+    half = 1 << (bits - 1)
+    codes = (bench.gaussian(depth, columns) * (half / 3)).round().clamp(-half, half - 1)
+    weight = device.pack(codes.to(torch.int8), f"ft.sm80.int{bits}").view(torch.int8)
+    scales = _scales(bench, depth // group, columns) if group else _scales(bench, columns)
+    return bench.gaussian(rows, depth), weight.view(depth, -1), scales.bfloat16()
+
+
+def _codes(weight: Tensor, columns: int) -> Tensor:
+    bits = 8 * weight.shape[1] // columns
+    return device.unpack(weight, f"ft.sm80.int{bits}", (len(weight), columns))
+
+
+def _dequantised(weight: Tensor, scales: Tensor) -> Tensor:
+    """[K, N], in the type of the scales."""
+    by_group = scales.view(-1, 1, scales.shape[-1])
+    codes = _codes(weight, scales.shape[-1])
+    return (codes.view(len(by_group), -1, codes.shape[1]) * by_group).view(codes.shape)
+
+
+def _on_dequantised(
+    k_last: bool, x: Tensor, weight: Tensor, scales: Tensor
+) -> Callable[[], Tensor]:
+    values = _dequantised(weight, scales)
+    return partial(torch.mm, x, values.T.contiguous().T if k_last else values)
+
+
+def _torch_int4(x: Tensor, weight: Tensor, scales: Tensor) -> Callable[[], Tensor]:
+    columns = scales.shape[-1]
+    codes = (_codes(weight, columns).T + 8).to(torch.uint8)
+    packed = torch._convert_weight_to_int4pack(
+        (codes[:, ::2] << 4 | codes[:, 1::2]).contiguous(), 8
+    )
+    by_group = scales.expand(len(weight) // _GROUP, columns)
+    with_zeros = torch.stack([by_group, torch.zeros_like(by_group)], -1)
+    return partial(torch._weight_int4pack_mm, x, packed, _GROUP, with_zeros)
+
+
+def _fp8_arguments(bench: Workbench, size: int, by_block: bool) -> Arguments:
+    """Codes that fill the format, since a GPU draws less power, and runs faster, on small ones."""
+    a, b = ((bench.gaussian(size, size) * 90).clamp(-448, 448) for _ in range(2))
+    blocks = size // BLOCK
+    shapes = ((size, blocks), (blocks, blocks)) if by_block else ((), ())
+    scales = (_scales(bench, *shape) for shape in shapes)
+    return a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), *scales
+
+
+def _scaled_mm(
+    is_fast: bool, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor
+) -> Callable[[], Tensor]:
+    scales = (a_scale.T.contiguous().T, b_scale.T) if a_scale.ndim else (a_scale, b_scale)
+    return partial(
+        torch._scaled_mm, a, b.T, *scales, out_dtype=torch.bfloat16, use_fast_accum=is_fast
+    )
+
+
+def _exact_fp8(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    if a_scale.ndim:
+        a_scale = a_scale[-_LAST_ROWS:].repeat_interleave(BLOCK, 1)
+        b_scale = b_scale.repeat_interleave(BLOCK, 0).repeat_interleave(BLOCK, 1)
+    return (a[-_LAST_ROWS:].double() * a_scale) @ (b.double() * b_scale).T

@@ -1,0 +1,159 @@
+"""One job: checked first, and timed only if it passes."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import pydantic
+import torch
+
+from bitparity.conformance.calling.caller import Caller, Tensors, name_outputs
+from bitparity.conformance.calling.frameworks import any_tensor, array_from
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Case, Inputs
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.run import blank_result, judge_recorded, run_check
+from bitparity.conformance.tools.bench.job import Arguments, Job, Peer, Workbench
+from bitparity.conformance.tools.bench.timing import Call, copies_to_miss_the_cache, milliseconds
+from bitparity.reports.model.record import Result
+from bitparity.reports.views.text import describe
+
+
+class Timing(pydantic.BaseModel):
+    """`error` is the norm of the result's distance from the exact one, over that one's norm."""
+
+    name: str
+    milliseconds: float
+    error: float | None = None
+    share_equal_to_kernel: float | None = None
+
+
+class Measurement(pydantic.BaseModel):
+    """`peers` has the fastest first. A kernel that is skipped, or fails, has no timing."""
+
+    job: str
+    kernel: Timing | None = None
+    failure: str = ""
+    skipped: str = ""
+    checked_elements: int = 0
+    bytes_moved: int = 0
+    operations: int = 0
+    peers: list[Timing] = []
+    peers_left_out: dict[str, str] = {}
+
+
+def copy_bytes_per_second(bench: Workbench) -> float:
+    """Bytes read plus bytes written."""
+    x = bench.gaussian()
+    pairs = ((torch.empty_like(x), x.clone()) for _ in range(_copies((x,), x.device)))
+    (taken,) = milliseconds([[partial(to.copy_, source) for to, source in pairs]], x.device)
+    return 2e3 * x.nbytes / taken
+
+
+def measure(name: str, job: Job, kernel: Kernel, with_peers: bool) -> tuple[Measurement, Tensors]:
+    """Also gives the compared rows of each contender's result, if the job has an exact one."""
+    if kernel.unavailable:
+        return Measurement(job=name, skipped=kernel.unavailable), {}
+    torch.manual_seed(0)
+    device, arguments = torch.device(kernel.device), job.arguments()
+    result = _check(name, job, kernel, arguments)
+    if result.status != "pass":
+        return Measurement(job=name, failure=describe(result)), {}
+
+    copies = [arguments, *(_cloned(arguments) for _ in range(1, _copies(arguments, device)))]
+    contenders = {kernel.name: [call_of(kernel, *each) for each in copies]}
+    outputs = name_outputs(contenders[kernel.name][0](), kernel.output_names)
+    found = Measurement(
+        job=name,
+        checked_elements=result.elements,
+        bytes_moved=_bytes_of((*arguments, *outputs.values())),
+        operations=job.operations,
+    )
+    for peer in job.peers if with_peers else ():
+        try:
+            contenders[peer.name] = _warmed_up(peer, copies)
+        except Exception as error:
+            found.peers_left_out[peer.name] = _summary(error)
+    times = milliseconds(list(contenders.values()), device)
+    timings = [Timing(name=n, milliseconds=t) for n, t in zip(contenders, times, strict=True)]
+    found.kernel, found.peers = timings[0], sorted(timings[1:], key=lambda t: t.milliseconds)
+    if job.exact is None:
+        return found, {}
+    return found, _compare_results(job.exact(*arguments), contenders, timings)
+
+
+def _check(name: str, job: Job, kernel: Kernel, arguments: Arguments) -> Result:
+    case = Case(name, _logical(kernel, job.checked(arguments)))
+    # On the part alone first, since the engine can then explain a failure or an exception.
+    result = run_check(kernel, "values", Settings(), procedure=lambda e: e.run(case)).result
+    if result.failure:
+        result.failure.saved_as = None
+    if result.status != "pass" or job.checked_output is None:
+        return result
+    try:
+        outputs = name_outputs(call_of(kernel, *arguments)(), kernel.output_names)
+        parts = {name: array_from(job.checked_output(each)) for name, each in outputs.items()}
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:
+        return blank_result(kernel, "values", "error", f"At full size it raises {_summary(error)}")
+    return judge_recorded(kernel, case, parts)
+
+
+def _summary(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+
+
+def call_of(kernel: Kernel, *arguments: torch.Tensor) -> Call:
+    """The bare call, without the copies and the poison that checking adds."""
+    caller = Caller(kernel)
+    buffers = caller.buffers(_logical(kernel, arguments)) if kernel.fills_outputs else {}
+    wrap: Callable[[torch.Tensor], object] = caller.framework.wrap
+    given = [a if isinstance(a, tuple) else wrap(a) for a in (*arguments, *buffers.values())]
+
+    def call() -> object:
+        with caller.framework.scope():
+            returned = kernel.function(*given)
+        return buffers or returned
+
+    return call
+
+
+def _logical(kernel: Kernel, arguments: Arguments) -> Inputs:
+    arrays = [a if isinstance(a, tuple) else array_from(a) for a in arguments]
+    return kernel.contract.inputs_from(arrays)
+
+
+def _warmed_up(peer: Peer, copies: list[Arguments]) -> list[Call]:
+    calls = [peer.prepare(*each) for each in copies]
+    calls[0]()
+    return calls
+
+
+def _compare_results(
+    exact: torch.Tensor, contenders: dict[str, list[Call]], timings: list[Timing]
+) -> Tensors:
+    results = {}
+    ours = _only_output(contenders[timings[0].name][0]).clone()
+    for timing in timings:
+        result = _only_output(contenders[timing.name][0])
+        results[timing.name] = compared = result[-len(exact) :].clone()
+        timing.error = float((compared.double() - exact).norm() / exact.norm())
+        timing.share_equal_to_kernel = int((result == ours).sum()) / ours.numel()
+    return results
+
+
+def _only_output(call: Call) -> torch.Tensor:
+    returned = call()
+    return any_tensor(next(iter(returned.values())) if isinstance(returned, dict) else returned)
+
+
+def _bytes_of(arguments: Iterable[object]) -> int:
+    return sum(a.nbytes for a in arguments if isinstance(a, torch.Tensor))
+
+
+def _copies(arguments: Arguments, device: torch.device) -> int:
+    return copies_to_miss_the_cache(_bytes_of(arguments), device)
+
+
+def _cloned(arguments: Arguments) -> Arguments:
+    return tuple(a.clone() if isinstance(a, torch.Tensor) else a for a in arguments)

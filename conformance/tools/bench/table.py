@@ -1,0 +1,106 @@
+"""Every job that `bitparity bench` runs: the in-tree ones, or those of a user's kernel."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import repeat
+from operator import mod
+
+from bitparity.conformance.adapters.in_tree import in_tree_kernel
+from bitparity.conformance.calling.examination import Examination
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.tools.bench import (
+    cast_jobs,
+    fused_jobs,
+    gemm_jobs,
+    layout_jobs,
+    quantizer_jobs,
+    statistics_jobs,
+)
+from bitparity.conformance.tools.bench.job import Arguments, Job, Peer, Workbench, whole
+from bitparity.conformance.tools.bench.measuring import call_of
+from bitparity.reference.base.arrays import FLOAT_DTYPES, round_up
+
+# To add a file of jobs, list its function from a `Workbench` to `Job`s.
+_JOB_FILES = (
+    *(cast_jobs.jobs, quantizer_jobs.jobs, layout_jobs.jobs),
+    *(fused_jobs.jobs, statistics_jobs.jobs, gemm_jobs.jobs),
+)
+# Options that say how a kernel rounds, and not what it takes or gives.
+_OF_ARITHMETIC = {
+    *("accumulation", "promote_every", "scale_order", "scale_applied", "bias_applied"),
+    *("split_k", "split_k_tile", "split_k_dtype", "math", "intermediate_dtype"),
+}
+# With no more, a product is limited by reading its weights, and is set beside a copy.
+_FEW_ROWS = 64
+
+
+def in_tree_jobs(bench: Workbench) -> list[Job]:
+    return [job for jobs in _JOB_FILES for job in jobs(bench)]
+
+
+def name_of(job: Job) -> str:
+    return f"{get_contract(job.contract, job.options).id} {job.label}".strip()
+
+
+def kernel_of(job: Job, bench: Workbench) -> Kernel | None:
+    return job.kernel or in_tree_kernel(job.contract, dict(job.options), bench.target, None)
+
+
+def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
+    """On the inputs of our jobs of the same signature, unless it declares shapes or needs others.
+
+    The in-tree kernel, and the peers of those jobs, are its peers.
+    """
+    contract = kernel.contract
+    own = Job(contract=contract.name, options=contract.options, arguments=tuple, checked=whole)
+    alike = [job for job in in_tree_jobs(bench) if _signature(job) == _signature(own)]
+    alike = [job for job in alike if name_of(replace(job, label="")) == contract.id] or alike
+    nearest = alike[-1] if alike else own
+    ours = kernel_of(nearest, bench)
+    peers = [Peer(ours.name, partial(call_of, ours))] if ours and not ours.unavailable else []
+    peers = [peer for peer in (*peers, *nearest.peers) if peer.name != kernel.name]
+    own = replace(own, kernel=kernel, peers=peers)
+
+    takes_bfloat16 = "bfloat16" in kernel.dtypes or not contract.takes_values
+    fitting = [job for job in alike if not any(map(mod, job.grain, kernel.multiple_of))]
+    if fitting and takes_bfloat16 and not kernel.shapes:
+        for label, job in {job.label: job for job in fitting}.items():
+            yield replace(
+                job,
+                options=contract.options,
+                kernel=kernel,
+                peers=peers,
+                label=f"{kernel.name} {label}",
+                checked=job.checked if job.checked_output else whole,
+            )
+    else:
+        yield from _at_own_shapes(own, kernel, "bfloat16" if takes_bfloat16 else None, bench.size)
+
+
+def _at_own_shapes(job: Job, kernel: Kernel, dtype: str | None, size: int) -> Iterator[Job]:
+    contract, examination = kernel.contract, Examination(kernel, Settings())
+    plan = examination.plan(
+        FLOAT_DTYPES[(dtype or kernel.dtypes[0]) if contract.takes_values else "float32"]
+    )
+
+    def arguments(shape: tuple[int, ...]) -> Arguments:
+        return tuple(examination.caller.arguments(examination.ordinary(shape, plan.dtype).inputs))
+
+    # A product has three sizes, and takes half as much of each.
+    size //= len(contract.sizes) - 1
+    steps = map(math.lcm, contract.sizes.values(), kernel.declared.get("multiple_of", repeat(1)))
+    square = (*plan.plain_shape()[:-2], *(round_up(size, step) for step in steps))
+    for shape in kernel.shapes or (square,):
+        label = f"{kernel.name} {'x'.join(map(str, shape))}"
+        is_tall_product = tuple(contract.sizes) == ("M", "N", "K") and shape[-3] > _FEW_ROWS
+        operations = 2 * math.prod(shape) if is_tall_product and not contract.experts else 0
+        yield replace(job, label=label, arguments=partial(arguments, shape), operations=operations)
+
+
+def _signature(job: Job) -> tuple[str, dict[str, object]]:
+    options = get_contract(job.contract, job.options).options
+    return job.contract, {name: v for name, v in options.items() if name not in _OF_ARITHMETIC}

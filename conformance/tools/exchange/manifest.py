@@ -1,0 +1,125 @@
+"""The files of an export: `manifest.json`, and a safetensors file for each side of each case."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import pydantic
+import safetensors.torch
+import torch
+
+from bitparity.conformance.calling.frameworks import array_from, tensor_from
+from bitparity.conformance.core.kernel import Kernel, make_kernel
+from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.errors import InputError
+
+VERSION = 1
+MANIFEST = "manifest.json"
+MOST_BYTES = 1 << 33
+_COMMON = (torch.float8_e4m3fn, torch.float8_e5m2)
+
+
+class Tensor(pydantic.BaseModel):
+    dtype: str
+    shape: list[int]
+
+
+class Call(pydantic.BaseModel):
+    """One case. `file` is its name in `inputs/`, `expected/` and `outputs/`.
+
+    `shapes` are the arguments that are a shape, stored as int64. `sha256` is of the inputs' file.
+    """
+
+    file: Annotated[str, pydantic.StringConstraints(pattern=r"^[0-9]{4,9}\.safetensors$")]
+    check: str
+    label: str
+    is_ordinary: bool
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    shapes: list[str] = []
+    sha256: str
+
+
+class Manifest(pydantic.BaseModel):
+    """`skipped` gives the reason for each check that has no case. `notes` are by check too."""
+
+    version: int = VERSION
+    contract: str
+    options: dict[str, Any]
+    declarations: dict[str, Any]
+    signature: list[str]
+    profile: str
+    seed: int
+    bitparity: str
+    skipped: dict[str, str]
+    notes: dict[str, list[str]] = {}
+    cases: list[Call]
+
+
+def absent_kernel(contract: str, name: str, keywords: Mapping[str, Any]) -> Kernel:
+    def runs_elsewhere(*arguments: object) -> None:
+        raise AssertionError("this kernel cannot be called")
+
+    if misplaced := {"name", "device", "origin"} & set(keywords):
+        raise InputError(f"{misplaced.pop()} means nothing to an export; leave it out.")
+    kernel = make_kernel(runs_elsewhere, contract, name=name, origin="", **keywords)
+    # Judged as if on this CPU, a tensor core's sums would be held to IEEE float32.
+    return replace(kernel, contract=kernel.contract.fitted("an unknown device", kernel.declared))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST
+    try:
+        stored = json.loads(path.read_bytes())
+        version = stored.get("version") if isinstance(stored, dict) else None
+        if version != VERSION:
+            raise InputError(
+                f"{path} has version {version!r}, and this release reads {VERSION}; upgrade "
+                f"bitparity, or export again."
+            )
+        return Manifest.model_validate(stored)
+    except InputError:
+        raise
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    except OSError as error:
+        why = str(error.strerror)
+    except (ValueError, RecursionError) as error:
+        why = str(error)
+    raise InputError(f"{path} cannot be read ({why}); give a folder that `bitparity export` wrote.")
+
+
+def _as_stored(array: Array) -> torch.Tensor:
+    """Of the 8-bit floats, every safetensors reader knows two. The others go as their bytes."""
+    tensor = tensor_from(array)
+    is_rare = tensor.is_floating_point() and array.itemsize == 1 and tensor.dtype not in _COMMON
+    return tensor.view(torch.uint8) if is_rare else tensor
+
+
+def described(arrays: Mapping[str, Array]) -> dict[str, Tensor]:
+    return {
+        name: Tensor(dtype=str(_as_stored(a.flat[:0]).dtype)[len("torch.") :], shape=list(a.shape))
+        for name, a in arrays.items()
+    }
+
+
+def dump_arrays(arrays: Mapping[str, Array]) -> bytes:
+    return safetensors.torch.save({name: _as_stored(array) for name, array in arrays.items()})
+
+
+def load_arrays(path: Path) -> dict[str, Array]:
+    """Raises ValueError, with a reason, for a file that cannot be used."""
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise ValueError("it is larger than the limit of 8 GiB")
+        return {name: array_from(t) for name, t in safetensors.torch.load_file(path).items()}
+    except (safetensors.SafetensorError, OSError, RuntimeError, TypeError, KeyError) as error:
+        raise ValueError(str(error)) from None
+
+
+def digest(contents: bytes) -> str:
+    return hashlib.sha256(contents).hexdigest()

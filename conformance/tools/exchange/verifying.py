@@ -1,0 +1,196 @@
+"""Judging the outputs that came back for an export, with the engine that judges any kernel."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from bitparity.conformance.calling.examination import Ended, Examination, Observation
+from bitparity.conformance.calling.manners import PLAIN
+from bitparity.conformance.core.contract import EDGE_CHECKS
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Case
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.engine.checks.table import checks_for
+from bitparity.conformance.engine.run import blank_result, run_check
+from bitparity.conformance.tools.exchange.manifest import Call, Manifest, digest, load_arrays
+from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.errors import InputError
+from bitparity.reports.model.record import Result
+
+_MOST_TELLING_ELEMENTS = 1 << 22
+_NAMED_AT_MOST = 5
+
+
+class _Unusable(Exception):
+    """A case's outputs are missing, or cannot be read."""
+
+
+@dataclass(frozen=True)
+class Verification:
+    kernel: Kernel
+    manifest: Manifest
+    cases: Path
+    outputs: Path
+
+    def results(self) -> Iterator[Result]:
+        manifest = self.manifest
+        if self.outputs.resolve() == (self.cases / "expected").resolve():
+            raise InputError(
+                f"{self.outputs} holds the reference's own answers; name the folder that your "
+                "kernel wrote."
+            )
+        answers = [self._answers(call) for call in manifest.cases]
+        if twice := [" and ".join(each) for each in answers if len(each) > 1]:
+            raise InputError(
+                f"{self.outputs} holds two answers for {len(twice)} case(s): {_few(twice)}; remove "
+                f"those that the kernel's last run did not write."
+            )
+        if not any(answers):
+            raise InputError(
+                f"{self.outputs} holds no outputs; write a file there for each one in "
+                f"{self.cases / 'inputs'}, under the same name."
+            )
+        settings = Settings.of(manifest.profile, manifest.seed)
+        kernel = self._settled(Examination(self.kernel, settings, can_call=False))
+        for check in checks_for(self.kernel.contract):
+            if calls := [call for call in manifest.cases if call.check == check]:
+                procedure = partial(self._judge, calls)
+                outcome = run_check(kernel, check, settings, procedure=procedure, can_call=False)
+                yield _naming_files(outcome.result)
+            else:
+                reason = manifest.skipped.get(check, "it was not exported")
+                yield blank_result(self.kernel, check, "skip", reason)
+
+    def _settled(self, examination: Examination) -> Kernel:
+        """Held to the way that its answers to the contract's probes show."""
+        contract, answered = self.kernel.contract, []
+        labels = {case.label for plan in examination.plans() for case in contract.probes(plan)}
+        for call in self.manifest.cases:
+            if call.label in labels:
+                case = self._case(call)
+                with suppress(ValueError, OSError):
+                    answered.append((case, self._returned(call, case)))
+        return replace(self.kernel, contract=contract.settled(answered))
+
+    def _judge(self, calls: Sequence[Call], examination: Examination) -> None:
+        examination.notes += self.manifest.notes.get(calls[0].check, [])
+        problems, wrong = [], []
+        for call in calls:
+            try:
+                observation = self._observe(examination, call)
+            except _Unusable as problem:
+                problems.append(str(problem))
+                continue
+            examination.count(observation)
+            wrong += [call.file] if observation.mismatches else []
+        if wrong:
+            examination.notes.append(f"Wrong in {len(wrong)} of {len(calls)} files: {_few(wrong)}.")
+            examination.recorded = self._telling(examination, calls[0].check)
+        if problems:
+            some = f"{len(problems)} of {len(calls)} cases have no usable outputs"
+            raise Ended("error", f"{some}: {_few(problems)}.", cause="missing-outputs")
+
+    def _telling(self, examination: Examination, check: str) -> list[Observation]:
+        """Other checks' cases, in place of the calls that a diagnosis would make."""
+        calls = [c for c in self.manifest.cases if c.check != check]
+        calls = [c for c in calls if c.is_ordinary] + [c for c in calls if c.check in EDGE_CHECKS]
+        failed = next(
+            c for c in self.manifest.cases if _label(c) == examination.failing[0].case.label
+        )
+        observations: list[Observation] = []
+        for call in calls:
+            has_room = sum(each.case.main.size for each in observations) < _MOST_TELLING_ELEMENTS
+            if has_room and _first_dtype(call) == _first_dtype(failed):
+                with suppress(_Unusable):
+                    observations.append(self._observe(examination, call))
+        return observations
+
+    def _observe(self, examination: Examination, call: Call) -> Observation:
+        case = self._case(call)
+        try:
+            return examination.judged(case, PLAIN, self._returned(call, case))
+        except (ValueError, WrongSignature, OSError) as error:
+            raise _Unusable(f"{call.file} ({error})") from None
+
+    def _case(self, call: Call) -> Case:
+        path, contract = self.cases / "inputs" / call.file, self.kernel.contract
+        try:
+            if digest(path.read_bytes()) != call.sha256:
+                raise ValueError("it has changed since the export")
+            arrays = load_arrays(path)
+            arguments = [
+                tuple(arrays[port.name].tolist()) if port.name in call.shapes else arrays[port.name]
+                for port in contract.input_ports
+            ]
+            return Case(_label(call), contract.inputs_from(arguments), call.is_ordinary)
+        except (OSError, ValueError, KeyError, WrongSignature) as error:
+            raise InputError(f"{path} cannot be used ({error}); export again.") from None
+
+    def _raw_path(self, call: Call, output: str) -> Path:
+        return self.outputs / f"{Path(call.file).stem}.{output}.bin"
+
+    def _answers(self, call: Call) -> list[str]:
+        """A file's name for each form in which the case is answered, even in part."""
+        raw = [self._raw_path(call, name) for name in self.kernel.output_names]
+        forms = ([self.outputs / call.file], raw)
+        present = ([path.name for path in form if path.is_file()] for form in forms)
+        return [names[0] for names in present if names]
+
+    def _returned(self, call: Call, case: Case) -> dict[str, Array]:
+        """From one safetensors file, or else from a file of raw bytes for each output."""
+        names = self.kernel.output_names
+        if not self._answers(call):
+            raise ValueError("missing")
+        if (self.outputs / call.file).is_file():
+            arrays = load_arrays(self.outputs / call.file)
+            if lacking := [name for name in names if name not in arrays]:
+                raise ValueError(f"it has no tensor named {lacking[0]}")
+            return {name: arrays[name] for name in names}
+        storage, raw = self.kernel.contract.storage(case.inputs), {}
+        for name in names:
+            path, shape, dtype = (
+                self._raw_path(call, name),
+                storage[name].buffer_shape,
+                storage[name].dtype,
+            )
+            if not path.is_file():
+                raise ValueError(f"{path.name} is missing")
+            size, wanted = path.stat().st_size, int(np.prod(shape)) * dtype.itemsize
+            if size == 0 and 0 in storage[name].shape:
+                # Earlier exports asked for no scales of an empty input.
+                shape, wanted = (0,), 0
+            if size != wanted:
+                raise ValueError(f"{path.name} has {size:,} bytes, not {wanted:,}")
+            raw[name] = np.frombuffer(path.read_bytes(), dtype).reshape(shape)
+        return raw
+
+
+def _first_dtype(call: Call) -> str:
+    return next((tensor.dtype for tensor in call.inputs.values()), "")
+
+
+def _label(call: Call) -> str:
+    # The diagnosis takes labels that differ only in trailing numbers for one kind of input.
+    return f"{call.label} [{Path(call.file).stem}]"
+
+
+def _naming_files(result: Result) -> Result:
+    def named(label: str) -> str:
+        return re.sub(r" \[([0-9]+)\]$", r", in inputs/\1.safetensors", label)
+
+    if failure := result.failure:
+        failure.case = named(failure.case)
+        if failure.figures.map:
+            failure.figures.map.case = named(failure.figures.map.case)
+    return result
+
+
+def _few(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_AT_MOST
+    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,76 @@
+"""Finding a GEMM kernel's accumulation by experiment."""
+
+from typing import Any
+
+import numpy as np
+
+from bitparity.conformance.calling.examination import Examination
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Case, Inputs, thinned
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.ops.gemm import cases as gemms
+from bitparity.conformance.ops.gemm.base import Gemm
+from bitparity.conformance.ops.gemm.experts import fullest_product
+from bitparity.conformance.ops.gemm.sums.fitting import (
+    Sample,
+    declaration,
+    fitting,
+    known_summations,
+    unnamed_summations,
+)
+from bitparity.conformance.ops.gemm.sums.summation import Summation, generation_of
+from bitparity.reference.base.arrays import Array, round_up
+
+# Twice the longest interval that is tried.
+_SIZES = (128, 128, 2048)
+# Most candidates fall at a few outputs of a short sum.
+_SHORT, _FEW, _MANY = 128, 4, 24
+
+
+def accumulations_of(kernel: Kernel) -> tuple[list[dict[str, Any]], str]:
+    """The declarations under which a model gives the kernel's bits, and the first one in words."""
+    contract, examination = kernel.contract, Examination(kernel, Settings())
+    assert isinstance(contract, Gemm)
+    plan = next(examination.plans())
+    sizes = tuple(map(round_up, _SIZES, contract.multiples))
+    shape = (*plan.plain_shape()[:-2], *sizes)
+
+    def call(inputs: Inputs, depth: int) -> tuple[Gemm, Inputs, Array]:
+        """With zeros past `depth`, where a model then has nothing to compute."""
+        name = next(iter(inputs))
+        inputs = inputs | {name: inputs[name].copy()}
+        inputs[name][..., depth:] = 0
+        comparison = examination.observe(Case("an experiment", inputs)).comparisons[0]
+        kept = contract.cuts(inputs, plan.grain)[-1].crop(inputs, slice(depth))
+        return fullest_product(contract, kept, comparison.actual)
+
+    cancelling, gaussian = (
+        contract.build(make, shape, plan.dtype) for make in (gemms.cancelling, gemms.gaussian)
+    )
+    short = call(cancelling, round_up(_SHORT, contract.multiples[2]))
+    calls = [short, call(cancelling, sizes[2]), call(gaussian, sizes[2])]
+    samples = [
+        Sample.of(single, inputs, codes, *(thinned(np.arange(n), side) for n in codes.shape))
+        for side, (single, inputs, codes) in [
+            *((_FEW, each) for each in calls[:2]),
+            *((_MANY, each) for each in calls),
+        ]
+    ]
+    like, operands = contract.summation, samples[0].product.operands
+    found = (
+        fitting(known_summations(like, operands), samples)
+        or fitting(known_summations(like, operands, split=True), samples)
+        or fitting(unnamed_summations(like), samples)
+    )
+    if not found:
+        return [], ""
+    found = _of_this_gpu(found, kernel.device) or found
+    where = " at M, N, K = {}, {}, {}".format(*sizes)
+    return [declaration(each, like) for each in found], found[0].describe(operands) + where
+
+
+def _of_this_gpu(found: list[Summation], device: str) -> list[Summation]:
+    """Several generations share an arithmetic, and the GPU at hand can be only one of them."""
+    return [
+        each for each in found if str(each.accumulation).startswith(f"{generation_of(device)}.")
+    ]

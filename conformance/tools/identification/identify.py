@@ -1,0 +1,131 @@
+"""From a first look, through hard inputs, to the diagnosis if nothing fits."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from bitparity.conformance.calling.caller import require_setup
+from bitparity.conformance.calling.examination import Ended, Examination, Raised
+from bitparity.conformance.core.contract import EDGE_CHECKS
+from bitparity.conformance.core.kernel import Kernel, make_kernel
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.engine.run import run_check
+from bitparity.conformance.engine.settling import settle
+from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.conformance.tools.identification.accumulations import accumulations_of
+from bitparity.conformance.tools.identification.answer import (
+    Identification,
+    KernelFor,
+    Match,
+    match_of,
+)
+from bitparity.conformance.tools.identification.candidates import candidates_for, first_look
+from bitparity.conformance.tools.identification.separating import survivors_of
+from bitparity.reference.base.errors import one_of
+from bitparity.reports.model.record import Result
+from bitparity.reports.views.text import cause_sentences
+
+_OPERATIONS = ("quantize", "cast", "decode", "pack", "unpack")
+_GEMMS = ("gemm", "gemm/fp8", "gemm/weight_only", "gemm/block_scaled")
+
+
+def identify(
+    function: Callable[..., Any], operation: str = "quantize", **keywords: Any
+) -> Identification:
+    """Try every recipe, format or layout of `operation`. `keywords` are as for `check`.
+
+    For a GEMM contract it is the accumulations that are tried; "gemm" means "gemm/fp8".
+    """
+    one_of("operation", operation, (*_OPERATIONS, *_GEMMS))
+
+    def kernel_for(match: Match) -> Kernel:
+        return make_kernel(function, match.contract, **{**match.options, **keywords})
+
+    if operation in _GEMMS:
+        return _gemm(
+            kernel_for(Match("gemm/fp8" if operation == "gemm" else operation, {})), kernel_for
+        )
+    candidates = list(candidates_for(operation, kernel_for))
+    require_setup(candidates[0])
+    shares, problem = first_look(candidates, kernel_for)
+    if not shares:
+        return Identification([], why_not=problem)
+    fitting = [kernel for kernel, share in shares.items() if share == 0]
+    families = list(filter(_is_family, fitting))
+    plausible = [kernel for kernel in fitting if kernel not in families]
+    if survivors := survivors_of(plausible):
+        return Identification([match_of(kernel) for kernel in survivors])
+    for kernel in families:
+        if _first_failure(kernel) is None:
+            return Identification([match_of(kernel)], way=_way_of(kernel))
+    nearest = plausible[:3] or families[:1] or [min(shares, key=shares.__getitem__)]
+    explained = [_by_diagnosis(kernel, kernel_for) for kernel in nearest]
+    return next((each for each in explained if each.matches), explained[0])
+
+
+def _is_family(kernel: Kernel) -> bool:
+    return isinstance(kernel.contract, Quantize) and kernel.contract.leeway is not None
+
+
+def _way_of(kernel: Kernel) -> str:
+    examination = Examination(kernel, Settings())
+    settle(examination)
+    contract = examination.contract
+    return contract.leeway.note if isinstance(contract, Quantize) and contract.leeway else ""
+
+
+def _gemm(kernel: Kernel, kernel_for: KernelFor) -> Identification:
+    def by_models(match: Match) -> Identification | None:
+        declarations, sums = accumulations_of(kernel_for(match))
+        claims = (kernel_for(Match(match.contract, match.options | each)) for each in declarations)
+        return Identification(list(map(match_of, claims)), sums=sums) if declarations else None
+
+    require_setup(kernel)
+    try:
+        Examination(kernel, Settings()).caller.check_arity()
+        if found := by_models(match_of(kernel)):
+            return found
+    except WrongSignature as error:
+        return Identification([], why_not=kernel.wrong_signature(error))
+    except (Raised, Ended) as error:
+        return Identification([], why_not=f"It raises {error}")
+    # Another convention, such as where a scale is applied, hides the accumulation.
+    found = _by_diagnosis(kernel, kernel_for)
+    if not found.matches:
+        return found
+    is_amended = found.matches[0] != match_of(kernel)
+    unmodelled = replace(found, sums="within their bound, but no model gives their bits")
+    return (is_amended and by_models(found.matches[0])) or unmodelled
+
+
+def _by_diagnosis(kernel: Kernel, kernel_for: KernelFor) -> Identification:
+    """Follows the conventions that the diagnosis names, for as long as it names any."""
+    match = match_of(kernel)
+    for _ in range(4):
+        failed = _first_failure(kernel)
+        if failed is None:
+            return Identification([match], way=_way_of(kernel))
+        cause = failed.failure and failed.failure.cause
+        if not cause or cause.kind != "convention":
+            break
+        options = {**match.options, **cause.declare}
+        kernel = kernel_for(Match(options.pop("contract", match.contract), options))
+        match = match_of(kernel)
+    why_not = (
+        " ".join(cause_sentences(cause, failed))
+        if cause and failed
+        else failed.reason
+        if failed
+        else ""
+    )
+    return Identification([], match, why_not)
+
+
+def _first_failure(kernel: Kernel) -> Result | None:
+    checks = [
+        "values",
+        *(check for check in EDGE_CHECKS if check in kernel.contract.value_checks),
+    ]
+    results = (run_check(kernel, check, Settings()).result for check in checks)
+    return next((result for result in results if result.failed), None)

@@ -1,0 +1,1 @@
+"""The reference's records as C++ declarations and template arguments."""

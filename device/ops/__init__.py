@@ -1,0 +1,1 @@
+"""The launchers of the in-tree kernels, on torch tensors."""

@@ -1,0 +1,131 @@
+"""Launchers of the elementwise kernels."""
+
+from pathlib import Path
+
+import torch
+
+from bitparity.device.codegen.declarations import cpp_bool, format_type
+from bitparity.device.codegen.fused_choices import IN_FLOAT32, Arithmetic, fp8_type, scaling_state
+from bitparity.device.runtime.launching import WIDENING_THREADS, blocks_for, is_large, launch
+from bitparity.device.runtime.program import KERNEL_FOLDER, Program, for_each_type
+from bitparity.device.runtime.tensors import (
+    code_dtype,
+    dense,
+    dense_items,
+    per_expert,
+    value_type,
+)
+from bitparity.reference.base.errors import InputError, one_of, whole_number
+from bitparity.reference.formats.table import ROUNDINGS, Format, get_format
+
+_PIECE, _CAST_TURNS = 8, 4
+_DECODED_BYTES, _DECODE_TURNS = 16, 2
+_SCALED_CAST_PIECE, _GELU_PIECE, _SCALED_CAST_TURNS = 8, 16, 4
+
+
+def _plain_format(name: object) -> Format:
+    format = get_format(name)
+    if format.kind == "table":
+        raise InputError(
+            f"format is {format.name!r}, which exists only under a block scale; use quantize or "
+            "dequantize with a recipe that has it."
+        )
+    return format
+
+
+def cast(
+    x: torch.Tensor,
+    format: object,
+    *,
+    rounding: str = "nearest_even",
+    overflow: str | None = None,
+    random_bits: torch.Tensor | None = None,
+    random_width: int = 16,
+    sources: Path = KERNEL_FOLDER,
+) -> torch.Tensor:
+    """One code per element. Stochastic rounding takes int32 `random_bits` of x's shape."""
+    chosen = _plain_format(format)
+    x = dense("x", x)
+    input_type = "FP64" if x.dtype == torch.float64 else value_type("x", x.dtype)
+    if one_of("rounding", rounding, ROUNDINGS) == "stochastic":
+        if random_bits is None:
+            raise InputError("rounding is 'stochastic'; pass random_bits, one int32 per element.")
+        random_bits = dense_items("random_bits", random_bits, 4, x.numel())
+    rules = ("saturate",) if chosen.specials == "none" else ("saturate", "nonfinite")
+    saturate = one_of("overflow", overflow or chosen.default_overflow, rules) == "saturate"
+    codes = torch.empty(x.shape, dtype=code_dtype(chosen), device=x.device)
+    # More loads in flight make a longer build. float64 needs none, and the rarer roundings get
+    # them only if it pays.
+    for_size = rounding != "nearest_even" and is_large(x.numel())
+    most = _CAST_TURNS if rounding == "nearest_even" or for_size else 1
+    turns = {"FP32": most, "FP16": most, "BF16": most, "FP64": 1}
+    choices = f"{format_type(chosen)}, Rounding::{rounding}, {cpp_bool(saturate)}, {_PIECE}"
+    entries = {name: f"cast<{name}, {choices}, {count}>" for name, count in turns.items()}
+    entry = entries[input_type]
+    program = Program(sources / "cast.cu", (entry,) if for_size else tuple(entries.values()))
+    arguments = [
+        x,
+        codes,
+        random_bits,
+        whole_number("random_width", random_width, 1, 31),
+        x.numel(),
+    ]
+    launch(program, entry, blocks_for(x.numel(), _PIECE * turns[input_type]), arguments)
+    return codes
+
+
+def decode(
+    codes: torch.Tensor,
+    format: object,
+    *,
+    scale: torch.Tensor | float | None = None,
+    out_dtype: torch.dtype = torch.float32,
+    sources: Path = KERNEL_FOLDER,
+) -> torch.Tensor:
+    """The codes' values, times `scale` in float32 if there is one."""
+    source = _plain_format(format)
+    codes = dense_items("codes", codes, source.code_dtype.itemsize)
+    template = f"decode_codes<{{}}, {format_type(source)}, {_DECODED_BYTES}, {_DECODE_TURNS}>"
+    entry = template.format(value_type("out_dtype", out_dtype))
+    values = torch.empty(codes.shape, dtype=out_dtype, device=codes.device)
+    program = for_each_type(sources / "decode.cu", template)
+    multiplier = None if scale is None else per_expert("scale", scale, codes)
+    launch(
+        program,
+        entry,
+        blocks_for(values.nbytes, _DECODED_BYTES * _DECODE_TURNS, WIDENING_THREADS),
+        [codes, values, multiplier, codes.numel()],
+        block=WIDENING_THREADS,
+    )
+    return values
+
+
+def scaled_cast(
+    x: torch.Tensor,
+    scale: torch.Tensor | float,
+    amax: torch.Tensor | float = 0.0,
+    *,
+    format: object = "e4m3fn",
+    gelu: bool = False,
+    arithmetic: Arithmetic = IN_FLOAT32,
+    sources: Path = KERNEL_FOLDER,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The saturated codes of `x * scale`, the new running amax, and `1 / scale`.
+
+    With `gelu`, GELU of `x` takes its place.
+    """
+    x = dense("x", x)
+    piece, turns = _GELU_PIECE if gelu else _SCALED_CAST_PIECE, _SCALED_CAST_TURNS
+    step = f"Gelu<{arithmetic.math_type}>" if gelu else "Unchanged"
+    choices = f"{fp8_type(format)}, {step}, {arithmetic.roundings_type}"
+    template = f"scaled_cast<{{0}}, {choices}, {piece}, {turns}>"
+    entry = template.format(value_type("x", x.dtype))
+    codes = torch.empty(x.shape, dtype=torch.uint8, device=x.device)
+    scale, new_amax, scale_inv = scaling_state(scale, amax, x)
+    launch(
+        for_each_type(sources / "scaled_cast.cu", template),
+        entry,
+        max(1, blocks_for(x.numel(), piece * turns)),
+        [x, scale, codes, new_amax, scale_inv, x.numel()],
+    )
+    return codes, new_amax, scale_inv

@@ -1,0 +1,53 @@
+"""Checking the arguments that the GEMMs have in common."""
+
+import torch
+from torch import Tensor
+
+from bitparity.device.runtime.launching import Argument
+from bitparity.device.runtime.tensors import dense, dense_like
+from bitparity.reference.base.errors import InputError
+
+ACTIVATIONS = ("identity", "relu", "gelu", "silu")  # in the order of activations.cuh
+
+
+def matrix_of_rank(name: str, tensor: Tensor, rank: int) -> Tensor:
+    tensor = dense(name, tensor)
+    if tensor.ndim != rank:
+        wanted = "a matrix" if rank == 2 else "a matrix for each expert, as rows is given"
+        raise InputError(f"{name} has shape {list(tensor.shape)}; give {wanted}.")
+    return tensor
+
+
+def require_depth(depth: int, b_depth: int, reading: str, multiple: int = 16) -> None:
+    if depth != b_depth:
+        raise InputError(f"{reading}, a has K = {depth} and b has K = {b_depth}; they must agree.")
+    if depth % multiple or not depth:
+        raise InputError(f"K is {depth}; give a positive multiple of {multiple}.")
+
+
+def scale_and_stride(
+    name: str, scale: Tensor | None, count: int, like: Tensor
+) -> tuple[Argument, Argument]:
+    """The scales and their stride."""
+    if scale is None:
+        return None, 0
+    scale = torch.as_tensor(scale, dtype=torch.float32, device=like.device).contiguous()
+    if scale.numel() not in (1, count):
+        raise InputError(
+            f"{name} has {scale.numel()} elements; give 1, or one for each of {count} rows."
+        )
+    return scale, int(scale.numel() > 1)
+
+
+def shaped(
+    name: str, tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...]
+) -> Tensor | None:
+    return None if tensor is None else dense_like(name, tensor, shape, dtype)
+
+
+def require_sizes(rows: int, columns: int, depth: int, multiple: int) -> None:
+    """For a kernel that holds each size in 32 bits."""
+    if columns % multiple or depth % multiple:
+        raise InputError(f"N is {columns} and K is {depth}; give multiples of {multiple}.")
+    if max(rows, columns, depth) > 1 << 30:
+        raise InputError(f"M, N, K are {rows}, {columns}, {depth}; the limit of each is 2**30.")

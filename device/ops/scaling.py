@@ -1,0 +1,117 @@
+"""Launchers of the kernels that choose one scale for each tensor."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from bitparity.device.runtime.launching import Argument, blocks_for, launch
+from bitparity.device.runtime.program import KERNEL_FOLDER, Program
+from bitparity.device.runtime.tensors import VALUE_TYPES, dense, value_type
+from bitparity.reference.base.errors import InputError, one_of, whole_number
+from bitparity.reference.recipes.tensor_scale_rules import (
+    AMAX_CHOICES,
+    DELAYED_RULES,
+    MOST_MARGIN,
+    as_epsilon,
+    float8,
+    fp8_format,
+)
+
+_FORMULAS = ("quotient", "reciprocal", "power_of_two")  # Formula in delayed_scaling.cu
+_TURNS = 64  # kTurns in choose_scale.cu
+_STATISTICS = {"amax": (1, torch.float32), "exponents": (256, torch.int64)}
+_ENTRIES = (
+    *(f"gather_{name}<{values}>" for name in _STATISTICS for values in VALUE_TYPES.values()),
+    "current_scale",
+    "amax_log2_scale",
+    "mse_log2_scale",
+)
+
+
+def delayed_update(
+    amax_history: torch.Tensor,
+    scale: torch.Tensor,
+    rule: str = "delayed.te",
+    *,
+    format: object = "e4m3fn",
+    amax_choice: str | None = None,
+    margin: int = 0,
+    sources: Path = KERNEL_FOLDER,
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The next amax history, scale and inverse scale, with a column for each tensor."""
+    chosen = DELAYED_RULES[one_of("rule", rule, DELAYED_RULES)]
+    history, scale = dense("amax_history", amax_history), dense("scale", scale)
+    if (
+        history.ndim != 2
+        or scale.shape != history.shape[1:]
+        or {history.dtype, scale.dtype} != {torch.float32}
+    ):
+        raise InputError(
+            f"amax_history is {history.dtype} {list(history.shape)} and scale {scale.dtype} "
+            f"{list(scale.shape)}; give float32 [history length, tensors] and [tensors]."
+        )
+    outputs = torch.empty_like(history), torch.empty_like(scale), torch.empty_like(scale)
+    settings: list[Argument] = [
+        np.float32(fp8_format(format).max_value),
+        whole_number("margin", margin, 0, MOST_MARGIN),
+        _FORMULAS.index(chosen.formula),
+        one_of("amax_choice", amax_choice or chosen.amax_choice, AMAX_CHOICES) == "most_recent",
+        chosen.skips_nan,
+        chosen.rests_when_idle,
+        chosen.inf_inverts,
+    ]
+    program = Program(sources / "delayed_scaling.cu", ("delayed_update",))
+    arguments: list[Argument] = [history, scale, *outputs, *history.shape, *settings]
+    launch(program, "delayed_update", blocks_for(scale.numel()), arguments)
+    return outputs
+
+
+def current_scale(
+    x: torch.Tensor,
+    *,
+    format: object = "e4m3fn",
+    epsilon: float = 0.0,
+    power_of_two: bool = False,
+    sources: Path = KERNEL_FOLDER,
+) -> torch.Tensor:
+    limit, floor = np.float32(fp8_format(format).max_value), np.float32(as_epsilon(epsilon))
+    return _choose(x, "amax", "current_scale", torch.float32, [limit, floor, power_of_two], sources)
+
+
+def amax_log2_scale(
+    x: torch.Tensor, format: object, *, sources: Path = KERNEL_FOLDER
+) -> torch.Tensor:
+    limit = np.float32(float8(format).max_value)
+    return _choose(x, "amax", "amax_log2_scale", torch.int32, [limit], sources)
+
+
+def mse_log2_scale(
+    x: torch.Tensor, format: object, *, sources: Path = KERNEL_FOLDER
+) -> torch.Tensor:
+    x, chosen = dense("x", x), float8(format)
+    kept = {torch.float32: 23, torch.float16: 10}
+    if x.dtype not in kept:
+        raise InputError(f"x has dtype {x.dtype}; use float32 or float16.")
+    binades = (1 << chosen.exponent_bits) - 1 + chosen.mantissa_bits
+    lowest = 1 - chosen.bias - chosen.mantissa_bits
+    settings: list[Argument] = [x.numel(), lowest, binades, kept[x.dtype] - chosen.mantissa_bits]
+    return _choose(x, "exponents", "mse_log2_scale", torch.int32, settings, sources)
+
+
+def _choose(
+    x: torch.Tensor,
+    statistic: str,
+    entry: str,
+    dtype: torch.dtype,
+    settings: list[Argument],
+    sources: Path,
+) -> torch.Tensor:
+    x, program = dense("x", x), Program(sources / "choose_scale.cu", _ENTRIES)
+    size, statistic_dtype = _STATISTICS[statistic]
+    gathered = torch.zeros(size, dtype=statistic_dtype, device=x.device)
+    gather = f"gather_{statistic}<{value_type('x', x.dtype)}>"
+    launch(program, gather, blocks_for(x.numel(), _TURNS), [x, gathered, x.numel()])
+    scale = torch.empty((), dtype=dtype, device=x.device)
+    launch(program, entry, 1, [gathered, scale, *settings], block=1)
+    return scale

@@ -1,0 +1,1 @@
+"""Arrays, errors and the grades of evidence, which every other folder uses."""

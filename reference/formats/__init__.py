@@ -1,0 +1,1 @@
+"""Number formats, and the casts between them and values."""

@@ -1,0 +1,1 @@
+"""Bit-exact models of how tensor cores add up products."""

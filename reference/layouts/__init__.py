@@ -1,0 +1,1 @@
+"""Memory layouts as data, and packing into them."""

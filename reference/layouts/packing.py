@@ -1,0 +1,232 @@
+"""Moving an array into a layout and back."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bitparity.reference.base.arrays import Array, Shape, as_array, as_integers, round_up
+from bitparity.reference.base.errors import InputError, flag, whole_number
+from bitparity.reference.layouts.container_packing import pack_blocks, unpack_blocks
+from bitparity.reference.layouts.containers import CONTAINERS
+from bitparity.reference.layouts.record import Layout
+from bitparity.reference.layouts.table import layout as get_layout
+from bitparity.reference.recipes.quantized import Quantized
+
+
+def pack(array: ArrayLike | Quantized, layout: str | Layout) -> Array:
+    """`array` in the layout, with zero padding. Each expert (leading axis) is padded alone.
+
+    A layout of bit fields gives its own words and, unless it has an offset, stores negative
+    integers in two's complement. Any other keeps the dtype. A container, such as "gguf.q8_0",
+    takes a whole Quantized and gives uint8.
+    """
+    if isinstance(layout, str) and layout in CONTAINERS:
+        return pack_blocks(array, CONTAINERS[layout])
+    if isinstance(array, Quantized):
+        raise InputError(
+            f"array is a Quantized, but {get_layout(layout).name} holds one array; pack its "
+            f"codes or its scales."
+        )
+    layout = get_layout(layout)
+    elements = as_array("array", array)
+    if elements.dtype.kind in "OUS":
+        raise InputError(f"array has dtype {elements.dtype}; pass codes or scales as numbers.")
+    shape = elements.shape
+    full_rows, full_columns = layout.padded(shape)
+    if layout.bits is not None:
+        elements = _as_fields(elements, layout, layout.bits)
+    experts, (rows, columns) = math.prod(shape[:-2]), (1, *shape)[-2:]
+    padded = np.zeros((experts, full_rows, full_columns), elements.dtype)
+    padded[:, :rows, :columns] = elements.reshape(experts, rows, columns)
+    split = padded.reshape(experts, *layout.digit_sizes(shape).values())
+    stored = split.transpose(_permutation(layout)).reshape(-1)
+    if layout.bits is not None:
+        stored = _words_from(stored, layout, layout.bits, shape)
+    return stored.reshape(layout.buffer_shape(shape))
+
+
+def unpack(
+    buffer: ArrayLike, layout: str | Layout, shape: Sequence[int], *, signed: bool = False
+) -> Any:
+    """The array of `shape` that `buffer` holds. The buffer may have any shape, and be longer.
+
+    `signed` reads bit fields as two's complement, in a layout that takes codes of either kind.
+    A container gives a Quantized whose codes have that shape.
+    """
+    if isinstance(layout, str) and layout in CONTAINERS:
+        return unpack_blocks(as_array("buffer", buffer), CONTAINERS[layout], as_shape(shape))
+    layout = get_layout(layout)
+    logical = as_shape(shape)
+    padded = unpack_with_padding(as_array("buffer", buffer), layout, logical)
+    rows, columns = (1, *logical)[-2:]
+    return codes_from(padded[..., :rows, :columns].reshape(logical).copy(), layout, signed)
+
+
+def convert(
+    buffer: ArrayLike,
+    source: str | Layout,
+    target: str | Layout,
+    shape: Sequence[int],
+    *,
+    add: int = 0,
+    transpose: bool = False,
+) -> Array:
+    """The codes that `buffer` holds in `source` with `shape`, packed in `target`.
+
+    `add` goes between signed and unsigned codes, and `transpose` between [K, N] and [N, K].
+    A source that holds either kind is read as signed if `add` is half its range, or if `add`
+    is 0 and the target is signed.
+    """
+    source, target = get_layout(source), get_layout(target)
+    add = whole_number("add", add, -255, 255)
+    signed = add == 1 << (source.format.bits - 1) if add else bool(target.signed)
+    codes = unpack(buffer, source, shape, signed=signed)
+    if add:
+        codes = as_integers("buffer", codes, -128, 255, "codes").astype(np.int16) + add
+    if flag("transpose", transpose):
+        codes = np.atleast_2d(codes).swapaxes(-1, -2)
+    return pack(codes, target)
+
+
+def as_shape(shape: Sequence[int]) -> Shape:
+    if not isinstance(shape, Sequence):
+        raise InputError(f"shape is {shape!r}; give the unpacked shape, such as (rows, columns).")
+    return tuple(whole_number("each size in shape", size, 0) for size in shape)
+
+
+def unpack_with_padding(buffer: Array, layout: Layout, shape: Shape) -> Array:
+    """The matrices in `buffer`, each at its padded size. Bit fields are as stored."""
+    full = layout.padded(shape, "the unpacked array")
+    if layout.bits is None:
+        stored = _leading(buffer, math.prod(layout.buffer_shape(shape)), layout, shape)
+    else:
+        lines, fields = _lines(buffer, layout, shape), layout.extents(shape)[-1]
+        period = math.lcm(layout.bits, 8)
+        lines = _widened(lines, round_up(lines.shape[1], period // 8))
+        stored = _split_fields(lines, layout.bits, layout.high_first)
+        stored = stored.reshape(len(lines), lines.shape[1] * 8 // layout.bits)[:, :fields]
+    sizes = layout.digit_sizes(shape)
+    split = stored.reshape(math.prod(shape[:-2]), *(sizes[name] for name in layout.memory_order))
+    return split.transpose(np.argsort(_permutation(layout))).reshape(*shape[:-2], *full)
+
+
+def codes_from(fields: Array, layout: Layout, signed: bool) -> Array:
+    """Stored fields as codes. A field that no code gives wraps around."""
+    if layout.bits is None:
+        return fields
+    if layout.offset:
+        fields = (fields - np.uint8(layout.offset % 256)) & ((1 << layout.bits) - 1)
+    if signed if layout.signed is None else layout.signed:
+        spare = 8 - layout.bits
+        return np.asarray((fields << spare).view(np.int8) >> spare)
+    return fields
+
+
+def spare_bits(buffer: Array, layout: Layout, shape: Shape) -> Array:
+    """For each line, the bits between its last field and the end of its last word."""
+    used = layout.extents(shape)[-1] * (layout.bits or 8)
+    if not used % (8 * layout.word_bytes):
+        return np.zeros((0, 0), np.uint8)
+    tails = _lines(buffer, layout, shape)[:, used // 8 :]
+    bits = np.unpackbits(tails, axis=1, bitorder="big" if layout.high_first else "little")
+    return bits[:, used % 8 :]
+
+
+def _leading(buffer: Array, needed: int, layout: Layout, shape: Shape) -> Array:
+    if buffer.size < needed:
+        raise InputError(
+            f"buffer has {buffer.size} elements, but shape {shape} takes {needed} in "
+            f"{layout.name}; check the shape and the layout."
+        )
+    return np.ascontiguousarray(buffer.reshape(-1)[:needed])
+
+
+def _lines(buffer: Array, layout: Layout, shape: Shape) -> Array:
+    """The bytes of each line. Words may be given as such, or as their bytes."""
+    *outer, fields = layout.extents(shape)
+    experts, lines, words = math.prod(shape[:-2]), math.prod(outer), layout.words_for(fields)
+    size = layout.word_bytes
+    if 1 < buffer.itemsize < size:
+        raise InputError(
+            f"buffer has dtype {buffer.dtype}, but {layout.name} holds {layout.word} words; "
+            "view it as those, or as bytes."
+        )
+    needed = experts * lines * words * (size if buffer.itemsize == 1 else 1)
+    stored = _leading(buffer, needed, layout, shape)
+    if stored.itemsize > 1:
+        least, most, holder = (0, 255, "bytes") if size == 1 else (-(2**31), 2**32 - 1, "words")
+        stored = as_integers("buffer", stored, least, most, holder).astype(f"<u{size}")
+    stored = stored.view(f"<u{size}")
+    if layout.transposed:
+        stored = np.ascontiguousarray(stored.reshape(experts, words, lines).swapaxes(1, 2))
+    return stored.reshape(-1).view(np.uint8).reshape(experts * lines, words * size)
+
+
+def _words_from(stored: Array, layout: Layout, bits: int, shape: Shape) -> Array:
+    *outer, fields = layout.extents(shape)
+    experts, lines, words = math.prod(shape[:-2]), math.prod(outer), layout.words_for(fields)
+    filled = round_up(fields, math.lcm(bits, 8 * layout.word_bytes) // bits)
+    whole = _widened(stored.reshape(experts * lines, fields), filled)
+    stream = _join_fields(whole, bits, layout.high_first).view(layout.word)
+    joined = stream.reshape(experts, lines, layout.words_for(filled))[..., :words]
+    return np.ascontiguousarray(joined.swapaxes(1, 2) if layout.transposed else joined)
+
+
+def _widened(lines: Array, length: int) -> Array:
+    missing = length - lines.shape[1]
+    return np.pad(lines, ((0, 0), (0, missing))) if missing else lines
+
+
+def _permutation(layout: Layout) -> list[int]:
+    names = list(layout.digits)
+    return [0, *(1 + names.index(name) for name in layout.memory_order)]
+
+
+def _as_fields(elements: Array, layout: Layout, bits: int) -> Array:
+    if layout.signed is None:
+        signed = elements.dtype.kind == "i" and elements.size and elements.min() < 0
+        least = -(1 << (bits - 1)) if signed else 0
+        most = least + (1 << bits) - 1
+        holder = f"{'signed ' if signed else ''}{bits}-bit codes"
+    else:
+        least, most = layout.code_range
+        stored_as = f", which stores code {layout.offset:+d}," if layout.offset else ""
+        holder = f"the codes of {layout.name}{stored_as}"
+    fields = as_integers("array", elements, least, most, holder).astype(np.uint8, copy=False)
+    if layout.offset:
+        fields = fields + np.uint8(layout.offset % 256)
+    return fields & ((1 << bits) - 1)
+
+
+def _overlaps(bits: int, high_first: bool) -> Iterator[tuple[int, int, int]]:
+    """(field, byte, left shift from field to byte) for each pair that shares bits in one period."""
+    for field in range(math.lcm(bits, 8) // bits):
+        start = field * bits
+        for byte in range(start // 8, (start + bits - 1) // 8 + 1):
+            offset = start - 8 * byte
+            yield field, byte, 8 - bits - offset if high_first else offset
+
+
+def _shifted(values: Array, left: int) -> Array:
+    return values << left if left >= 0 else values >> -left
+
+
+def _join_fields(fields: Array, bits: int, high_first: bool) -> Array:
+    period = math.lcm(bits, 8)
+    groups = fields.reshape(-1, period // bits)
+    stream = np.zeros((len(groups), period // 8), np.uint8)
+    for field, byte, shift in _overlaps(bits, high_first):
+        stream[:, byte] |= _shifted(groups[:, field], shift)
+    return stream.reshape(-1)
+
+
+def _split_fields(stream: Array, bits: int, high_first: bool) -> Array:
+    period = math.lcm(bits, 8)
+    groups = stream.reshape(-1, period // 8)
+    fields = np.zeros((len(groups), period // bits), np.uint8)
+    for field, byte, shift in _overlaps(bits, high_first):
+        fields[:, field] |= _shifted(groups[:, byte], -shift)
+    return fields.reshape(-1) & ((1 << bits) - 1)

@@ -1,0 +1,1 @@
+"""Quantisation recipes as data, and the arithmetic that runs them."""

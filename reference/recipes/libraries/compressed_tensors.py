@@ -1,0 +1,116 @@
+"""compressed-tensors: `calculate_qparams`, then `quantize` with the zero point that it returns."""
+
+from dataclasses import replace
+
+from bitparity.reference.base.evidence import Evidence
+from bitparity.reference.recipes.libraries.common import (
+    MINUS_ZERO_POINT,
+    MXFP4,
+    NVFP4,
+    RANGE_OVERFLOWS,
+    unless_overflowing,
+)
+from bitparity.reference.recipes.record import Recipe
+
+_SOURCE = (
+    "compressed-tensors 0.21 quantization/utils/helpers.py, "
+    "quantization/lifecycle/forward_helpers.py"
+)
+_ADDS_ZERO = "It adds a zero point of 0, so a scaled value of -0 gives code 0."
+_IN_INPUT_TYPE = "Every step is computed in x's dtype."
+
+_MXFP4 = Recipe(
+    name="mxfp4.ct",
+    **MXFP4,
+    scale_rule="even",
+    scaled="narrow(x / scale) + 0",
+    nonfinite="poison",
+    open_cases=("nonfinite",),
+    source=_SOURCE,
+    evidence=Evidence.REAL_CODE,
+    notes=(
+        _ADDS_ZERO,
+        "compressed-tensors loses a block with NaN, one whose amax rounds up to inf, and a float16 "
+        "one whose amax or scale is too small for that dtype. This recipe keeps them.",
+    ),
+)
+
+_GLOBAL_SCALE = "narrow(narrow(1 / tensor_amax) * 2688)"
+_NVFP4_SCALE = "encode_scale * narrow(amax / 6)"
+
+
+def _epsilon_for_zero(scale: str) -> str:
+    return f"input_epsilon if narrow({scale}) == 0 else narrow({scale})"
+
+
+_INT4 = Recipe(
+    name="int4.ct",
+    element="int4",
+    scale_format="fp32",
+    block=128,
+    scale_rule=_epsilon_for_zero("amax / 7.5"),
+    scaled="narrow(x / scale)",
+    open_cases=("undefined_cast",),
+    source=_SOURCE,
+    evidence=Evidence.REAL_CODE,
+    notes=("The weight is [N, K].", _IN_INPUT_TYPE),
+)
+
+_LOWEST, _HIGHEST = "clamp(lowest, -inf, 0)", "clamp(highest, 0, inf)"
+_STEP = unless_overflowing(f"narrow({_HIGHEST} - {_LOWEST}) / 15", _LOWEST, _HIGHEST, 15)
+
+ENTRIES = [
+    _MXFP4,
+    replace(
+        _MXFP4,
+        name="mxfp8_e4m3.ct",
+        element="e4m3fn",
+        scale_rule="pow2_down(amax) / (128 if amax >= 1.75 * pow2_down(amax) else 256)",
+        notes=("The scale steps where amax's mantissa reaches 1.75, as for MXFP4.", *_MXFP4.notes),
+    ),
+    Recipe(
+        name="nvfp4.ct",
+        **NVFP4,
+        tensor_scale="encode_scale",
+        tensor_scale_rule=f"{_GLOBAL_SCALE} if {_GLOBAL_SCALE} < inf else 1",
+        scale_rule=f"0.125 if {_NVFP4_SCALE} <= 1 / 1024 else {_NVFP4_SCALE}",
+        factor="scale / encode_scale",
+        scaled="x / factor + 0",
+        decoder="element * (scale / encode_scale)",
+        source=_SOURCE,
+        evidence=Evidence.REAL_CODE,
+        notes=("A scale that rounds to zero becomes 0.125 (0x20).", _ADDS_ZERO),
+    ),
+    _INT4,
+    replace(
+        _INT4,
+        name="int4_asymmetric.ct",
+        scale_rule=_epsilon_for_zero(_STEP),
+        zero_point_rule=f"narrow(-8 - narrow({_LOWEST} / narrow({_STEP})))",
+        zero_point_format="int4",
+        scaled="narrow(narrow(x / scale) + zero_point)",
+        decoder=MINUS_ZERO_POINT,
+        notes=(*_INT4.notes, "The zero point is added before rounding.", RANGE_OVERFLOWS),
+    ),
+    replace(
+        _INT4,
+        name="int8_row.ct",
+        element="int8",
+        block="axis",
+        scale_rule=_epsilon_for_zero("amax / 127.5"),
+    ),
+    replace(
+        _INT4,
+        name="fp8_row.ct",
+        element="e4m3fn",
+        block="axis",
+        scale_rule=_epsilon_for_zero("scalar_div(amax, 448)"),
+        scaled="narrow(x / scale) + 0",
+        open_cases=(),
+        notes=(
+            "This is FP8_DYNAMIC, for weights and activations. Another block gives FP8_BLOCK.",
+            _IN_INPUT_TYPE,
+            _ADDS_ZERO,
+        ),
+    ),
+]

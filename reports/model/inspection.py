@@ -1,0 +1,85 @@
+"""What `bitparity inspect` saw of a model. `inspection.json` holds it, and the page is a view."""
+
+import math
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bitparity.reports.model.record import Record, Text
+
+SCHEMA = 1
+
+
+class _Model(BaseModel):
+    model_config = ConfigDict(ser_json_inf_nan="strings", populate_by_name=True)
+
+
+class Span(_Model):
+    """A format's magnitudes as log2, over its largest. Below `least` they round to zero."""
+
+    format: str
+    least: float
+    normal: float
+
+
+class Outcome(_Model):
+    """Of one recipe on one tensor. `error` is 100 ||restored - x|| / ||x||."""
+
+    error: float
+    statistics: dict[str, float]
+
+    @property
+    def flushed(self) -> float:
+        return self.statistics["nonzero_underflows%"]
+
+
+class Seen(_Model):
+    """`exponents` counts the finite elements other than zero by floor(log2 |x|)."""
+
+    tensor: str
+    elements: int
+    zeros: int
+    statistics: dict[str, float]
+    exponents: dict[int, int]
+    span: Span
+    # In the order of the recipes; None where one refuses these values.
+    outcomes: list[Outcome | None]
+
+    @property
+    def harm(self) -> tuple[float, float]:
+        """What the first recipe does to it. NaN and inf are worst of all."""
+        first = self.outcomes[0]
+        if first is None or not math.isfinite(first.error + self.statistics["cur_amax"]):
+            return math.inf, math.inf
+        return first.flushed, first.error
+
+
+class LayerSeen(_Model):
+    name: str
+    tensors: list[Seen]
+
+    @property
+    def worst(self) -> Seen:
+        return max(self.tensors, key=lambda seen: seen.harm)
+
+
+class Logged(_Model):
+    """The latest value of each statistic that the policy logs for one tensor."""
+
+    layer: str
+    tensor: str
+    step: int
+    values: dict[str, float] = {}
+
+
+class Inspection(_Model):
+    """`layers` has the worst first. `losses` are of the first sequence, by how the model ran."""
+
+    schema_version: int = Field(default=SCHEMA, alias="schema")
+    model: Text
+    facts: dict[str, Text]
+    notes: list[Text]
+    recipes: list[str]
+    losses: dict[str, float]
+    layers: list[LayerSeen]
+    logged: list[Logged]
+    live_check: Record | None = Field(default=None, exclude=True)

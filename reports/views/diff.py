@@ -1,0 +1,161 @@
+"""What changed between two records."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bitparity.reports.model.record import Record, Result
+from bitparity.reports.views import markdown, summary, text
+from bitparity.reports.views.coverage import had_equal_inputs, lost_coverage
+
+NEWLY_FAILS, UNTESTED = "Newly fails", "No longer tested"
+_ANOTHER_CAUSE, _NOW_KNOWN, _FIXED = "Fails for another cause", "Now a known failure", "Fixed"
+_BITS, _STILL_FAILS, _ADDED = "Other bits, still accepted", "Still fails", "Newly tested"
+_KINDS = (NEWLY_FAILS, UNTESTED, _ANOTHER_CAUSE, _NOW_KNOWN, _FIXED, _BITS, _STILL_FAILS, _ADDED)
+
+_ACCEPTED = ("pass", "xpass")
+_MOST_IN_MARKDOWN = 20
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    id: str
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Diff:
+    """`context` says how the runs themselves differ. `regressions` are the kinds that count."""
+
+    changes: list[Change]
+    context: list[str]
+    regressions: tuple[str, ...]
+
+    @property
+    def regressed(self) -> bool:
+        return any(change.kind in self.regressions for change in self.changes)
+
+    def by_kind(self) -> dict[str, list[str]]:
+        lines: dict[str, list[str]] = {kind: [] for kind in _KINDS}
+        for change in self.changes:
+            lines[change.kind].append("  ".join(filter(None, [change.id, change.detail])))
+        return {kind: listed for kind, listed in lines.items() if listed}
+
+    def verdict(self) -> str:
+        counts = ", ".join(f"{kind.lower()} {len(n):,}" for kind, n in self.by_kind().items())
+        opening = "Regressed" if self.regressed else "No regression"
+        return f"{opening}: {counts or 'no result changed'}."
+
+    def __str__(self) -> str:
+        parts = ["\n".join(self.context)]
+        for kind, lines in self.by_kind().items():
+            # What is merely new can run to thousands, and asks nothing of the reader.
+            shown = [*lines[:10], "..."] if kind == _ADDED and lines[10:] else lines
+            parts.append("\n  ".join([f"{kind} ({len(lines):,}):", *shown]))
+        return text.printable("\n\n".join(filter(None, [*parts, self.verdict()])))
+
+    def markdown(self) -> str:
+        parts = [
+            markdown.heading(not self.regressed, " diff"),
+            f"**{self.verdict()}**",
+            markdown.bullets(self.context),
+        ]
+        for kind, lines in self.by_kind().items():
+            parts += [f"### {kind}", markdown.bullets(lines, _MOST_IN_MARKDOWN)]
+        return "\n\n".join(filter(None, parts))
+
+
+def diff_records(old: Record, new: Record, allow_untested: bool = False) -> Diff:
+    """A new failure is a regression, and so is lost coverage unless `allow_untested`."""
+    before, after = ({result.id: result for result in record.results} for record in (old, new))
+    changes = [
+        Change(kind, id, detail)
+        for id in before | after
+        for kind, detail in _changes(before.get(id), after.get(id))
+    ]
+    regressions = (NEWLY_FAILS,) if allow_untested else (NEWLY_FAILS, UNTESTED)
+    return Diff(changes, _context(old, new, before, after), regressions)
+
+
+def _changes(old: Result | None, new: Result | None) -> Iterator[tuple[str, str]]:
+    if new is None or new.status == "skip":
+        if old and _is_tested(old):
+            yield UNTESTED, f"skip: {new.reason}" if new else "it is not in the new record"
+    elif new.failed:
+        why = f"{new.status}: {text.why_sentence(new)}"
+        if not (old and old.failed):
+            yield NEWLY_FAILS, why if old else f"{why} The old record lacks this check."
+        else:
+            yield _STILL_FAILS if _cause(old) == _cause(new) else _ANOTHER_CAUSE, why
+    elif new.status == "xfail":
+        if old is None or old.status != "xfail":
+            yield _NOW_KNOWN, text.shortened(new.reason.partition("\n")[0], 240)
+        elif lost := lost_coverage(old, new):
+            yield UNTESTED, "; ".join(lost)
+    elif old is None or not _is_tested(old):
+        if _is_tested(new):
+            yield _ADDED, ""
+    elif new.status == "unsupported" and (old.status != "unsupported" or not _is_tested(new)):
+        yield UNTESTED, text.why_sentence(new)
+    else:
+        yield from _changes_in_what_passes(old, new)
+
+
+def _changes_in_what_passes(old: Result, new: Result) -> Iterator[tuple[str, str]]:
+    if lost := lost_coverage(old, new):
+        yield UNTESTED, "; ".join(lost)
+    elif old.failed or old.status == "xfail":
+        yield _FIXED, f"was: {text.why_sentence(old)}"
+    elif old.status == "unsupported" != new.status:
+        yield _ADDED, "it no longer refuses any input"
+    elif outputs := changed_outputs(old, new):
+        unsteady = new.declarations.get("deterministic") is False
+        yield _BITS, ", ".join(outputs) + ("; it declares deterministic=False" if unsteady else "")
+
+
+def _is_tested(result: Result) -> bool:
+    return result.status != "skip" and (result.status != "unsupported" or result.elements > 0)
+
+
+def _cause(result: Result) -> tuple[str, str | None]:
+    cause = result.failure and result.failure.cause
+    return result.status, cause.id if cause else result.pin
+
+
+def changed_outputs(first: Result, second: Result) -> list[str]:
+    """Of two accepted results, the outputs that differ although the inputs did not."""
+    if not (first.status in _ACCEPTED and second.status in _ACCEPTED):
+        return []
+    digests = {output.name: output.digest for output in first.outputs}
+    return [
+        output.name
+        for output in second.outputs
+        if had_equal_inputs(first, second)
+        and digests.get(output.name, output.digest) != output.digest
+    ]
+
+
+def _context(
+    old: Record, new: Record, before: dict[str, Result], after: dict[str, Result]
+) -> list[str]:
+    was, now = (summary.facts(record.environment) for record in (old, new))
+    lines = [
+        f"{name}: {was.get(name, 'none')} -> {now.get(name, 'none')}"
+        for name in was | now
+        if name != "started" and was.get(name) != now.get(name)
+    ]
+    named = (("old", old), ("new", new))
+    lines += [f"The {name} record is incomplete." for name, record in named if not record.complete]
+    pairs: Sequence[tuple[Result, Result]] = [
+        (before[id], after[id]) for id in before if id in after
+    ]
+    unlike = sum(
+        all(result.status in _ACCEPTED for result in pair) and not had_equal_inputs(*pair)
+        for pair in pairs
+    )
+    if unlike:
+        lines.append(
+            f"The bits of {unlike:,} passing checks were not compared: their inputs differ, or a "
+            f"record has no checksums."
+        )
+    return lines

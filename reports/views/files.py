@@ -1,0 +1,145 @@
+"""A report on disk."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import pydantic
+
+from bitparity.reference.base.errors import InputError
+from bitparity.reports.model.local_paths import portable_record
+from bitparity.reports.model.record import SCHEMA, Environment, Record, now
+from bitparity.reports.views.columns import Column, render_columns_html, render_columns_markdown
+from bitparity.reports.views.html import render_html
+from bitparity.reports.views.junit import render_junit, render_suites
+from bitparity.reports.views.markdown import render_markdown
+from bitparity.reports.views.ownership import head_of, is_ours, require_replaceable
+from bitparity.reports.views.writing import holding, prepare_folder, write_files, writing
+
+RECORD = "results.json"
+SUPERSEDED = "results.superseded.json"
+VIEWS = ("junit.xml", "summary.md", "index.html")
+INSPECTION_PAGE = "inspection.html"
+MOST_BYTES = 1 << 30
+_SAVED_FAILURE = re.compile(r"failures/[\w.-]+\.npz")
+
+
+def write_report(
+    record: Record, folder: Path | str, attachments: Mapping[str, bytes] | None = None
+) -> None:
+    """The record and its views. `attachments` are its saved failures, by path within the folder."""
+    folder = Path(folder)
+    _write(folder, {**(attachments or {}), **_report(portable_record(record), folder)})
+    if record.complete and record.results and is_ours(folder / SUPERSEDED):
+        (folder / SUPERSEDED).unlink(missing_ok=True)
+
+
+def write_views(record: Record, folder: Path) -> None:
+    _write(folder, _views(record, folder))
+
+
+def write_columns(columns: Sequence[Column], folder: Path) -> None:
+    """The views of several records side by side."""
+    suites = render_suites({f"{c.folder}: {c.label}": c.record for c in columns})
+    _write(folder, _named(suites, render_columns_markdown(columns), render_columns_html(columns)))
+
+
+@contextmanager
+def reporting_into(folder: Path) -> Iterator[None]:
+    """Holds the folder for one run. It says "Incomplete" until that run writes its report."""
+    withdraw_report(folder)
+    with holding(folder, RECORD, *VIEWS):
+        write_report(_blank_record(folder), folder)
+        if os.path.lexists(folder / "failures"):
+            prepare_folder(folder / "failures")
+        yield
+
+
+def withdraw_report(folder: Path) -> None:
+    """Has what there is of an earlier report say "Incomplete". Its record is kept under another
+    name, and its saved failures stay."""
+    names = [name for name in (RECORD, *VIEWS) if is_ours(folder / name)]
+    if not names:
+        return
+    with holding(folder), writing(folder):
+        if RECORD in names and b'"results":[]' not in head_of(folder / RECORD):
+            require_replaceable([folder / SUPERSEDED])
+            (folder / RECORD).replace(folder / SUPERSEDED)
+        blank = _report(_blank_record(folder), folder)
+        # On a full disk this makes room, and no file is better than a stale one.
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
+        for name in names:
+            write_files({folder / name: blank[name]})
+
+
+def _blank_record(folder: Path) -> Record:
+    kept = [f"The record of an earlier run is kept as {SUPERSEDED}."]
+    caveats = kept if is_ours(folder / SUPERSEDED) else []
+    environment = Environment(started=now(), target="none", profile="", seed=0, caveats=caveats)
+    return Record(environment=environment, results=[], complete=False)
+
+
+def _report(record: Record, folder: Path) -> dict[str, bytes]:
+    return {**_views(record, folder), RECORD: record.model_dump_json(by_alias=True).encode()}
+
+
+def _views(record: Record, folder: Path) -> dict[str, bytes]:
+    page = render_html(record, has_inspection=is_ours(folder / INSPECTION_PAGE))
+    return _named(render_junit(record), render_markdown(record), page)
+
+
+def _named(*views: str) -> dict[str, bytes]:
+    return {name: view.encode() for name, view in zip(VIEWS, views, strict=True)}
+
+
+def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+    with holding(folder, *files):
+        write_files({folder / name: contents for name, contents in files.items()})
+
+
+def record_path(path: str | Path) -> Path:
+    return Path(path) / RECORD if os.path.isdir(path) else Path(path)
+
+
+def read_record(path: str | Path) -> Record:
+    """The record in a `results.json`, or in the report folder that holds one."""
+    path = record_path(path)
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise ValueError("it is larger than the limit of 1 GiB")
+        stored = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        why = error.strerror if isinstance(error, OSError) else error
+        raise InputError(f"{path} cannot be read as a record: {why}.") from None
+    schema = stored.get("schema") if isinstance(stored, dict) else None
+    if schema != SCHEMA:
+        newer = isinstance(schema, int) and schema > SCHEMA
+        fix = "upgrade bitparity" if newer else "give the results.json of a run"
+        raise InputError(f"{path} has schema {schema!r}, and this release reads {SCHEMA}; {fix}.")
+    try:
+        return Record.model_validate(stored)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "its top level"
+        raise InputError(f"{path} is damaged at {place}: {first['msg']}.") from None
+
+
+def saved_failures_of(record: Record) -> list[str]:
+    return [r.failure.saved_as for r in record.results if r.failure and r.failure.saved_as]
+
+
+def read_attachments(names: Iterable[str], folder: Path) -> dict[str, bytes]:
+    """Those of a record's saved failures that are there. A record may come from anybody, so
+    nothing outside its own failures folder is read."""
+    return {
+        name: (folder / name).read_bytes()
+        for name in names
+        if _SAVED_FAILURE.fullmatch(name)
+        and os.access(folder / name, os.R_OK)
+        and (folder / name).is_file()
+        and (folder / name).resolve() == folder.resolve() / name
+    }

@@ -1,0 +1,96 @@
+"""The record as one self-contained HTML page."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bitparity.reports.model.record import STATUSES, Record, Result, count_statuses, decided_share
+from bitparity.reports.views import drawing, summary, text
+from bitparity.reports.views.pages import render_page
+
+# Pictures are most of a failure's bytes, and a page with thousands of them helps nobody.
+MOST_ILLUSTRATED = 300
+_MARKS = {"pass": "✓", "fail": "✗ fail", "skip": "\N{EN DASH}", "unsupported": "refused"}
+
+
+@dataclass
+class Row:
+    """One kernel under one contract, with its results by check."""
+
+    cells: dict[str, Result] = field(default_factory=dict)
+
+    @property
+    def results(self) -> list[Result]:
+        return list(self.cells.values())
+
+    @property
+    def worst(self) -> Result:
+        return min(self.cells.values(), key=severity)
+
+    @property
+    def share(self) -> str:
+        compared = any(result.elements for result in self.results)
+        return text.share_text(decided_share(self.results)) if compared else ""
+
+    @property
+    def causes(self) -> list[Result]:
+        """One result for each different thing that is wrong."""
+        return [group[0] for group in summary.distinct_failures(self.results)]
+
+
+def severity(result: Result) -> int:
+    return STATUSES.index(result.status)
+
+
+def tone(result: Result) -> str:
+    return "fail" if result.failed else result.status if is_plain(result) else "remark"
+
+
+def is_plain(result: Result) -> bool:
+    return result.status in ("pass", "skip")
+
+
+def rows_of(results: Iterable[Result]) -> list[Row]:
+    rows: dict[str, list[Row]] = {}
+    for result in results:
+        namesakes = rows.setdefault(result.kernel_id, [Row()])
+        if result.check in namesakes[-1].cells:
+            namesakes.append(Row())
+        namesakes[-1].cells[result.check] = result
+    return [row for namesakes in rows.values() for row in namesakes]
+
+
+def illustrated(results: Sequence[Result], most: int = MOST_ILLUSTRATED) -> set[str]:
+    """The ids whose pictures are drawn: one of each different failure first."""
+    firsts = [group[0] for group in summary.distinct_failures(results)]
+    return set([*dict.fromkeys(r.id for r in (*firsts, *results) if r.failure)][:most])
+
+
+def render_results_page(template: str, **context: Any) -> str:
+    """A page that shows results with `templates/result.html`."""
+    return render_page(
+        template,
+        "report.js",
+        text=text,
+        summary=summary,
+        drawing=drawing,
+        tone=tone,
+        mark=lambda result: _MARKS.get(result.status, result.status),
+        **context,
+    )
+
+
+def render_html(record: Record, has_inspection: bool = False) -> str:
+    rows = rows_of(record.results)
+    fullest_first = sorted(rows, key=lambda row: -len(row.cells))
+    return render_results_page(
+        "report.html",
+        record=record,
+        has_inspection=has_inspection,
+        rows=sorted(rows, key=lambda row: (not row.worst.failed, is_plain(row.worst))),
+        checks=list(dict.fromkeys(check for row in fullest_first for check in row.cells)),
+        families=list(dict.fromkeys(r.contract.partition("/")[0] for r in record.results)),
+        counts=count_statuses(record.results),
+        details=sorted((r for r in record.results if not is_plain(r)), key=severity),
+        illustrated=illustrated(record.results),
+    )

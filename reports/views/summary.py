@@ -1,0 +1,210 @@
+"""A whole run as plain text: its verdict, what it ran on, and what it left out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from bitparity.reports.model.record import (
+    Environment,
+    Record,
+    Result,
+    conforms,
+    count_statuses,
+    decided_share,
+)
+from bitparity.reports.views.text import describe, largest_sentence, printable, share_text, title
+
+# How the note on a kernel's way begins.
+WAY = "Its way"
+_WAYS_SHOWN = 6
+
+
+def verdict(results: Sequence[Result], complete: bool = True) -> str:
+    if any(result.failed for result in results):
+        return "Does not conform" if complete else "Does not conform, and incomplete"
+    if not complete:
+        return "Incomplete"
+    return "Conforms" if conforms(results) else "Nothing was compared"
+
+
+def tally(results: Sequence[Result]) -> str:
+    counts = ", ".join(f"{count:,} {status}" for status, count in count_statuses(results).items())
+    return f"{counts or 'no results'}; {sum(r.elements for r in results):,} elements compared."
+
+
+def verdict_sentence(results: Sequence[Result], complete: bool = True) -> str:
+    return f"{verdict(results, complete)}: {tally(results)}"
+
+
+def _compared_by_kernel(results: Sequence[Result]) -> list[list[Result]]:
+    """The results of each kernel on which something was compared, the loosest kernel first."""
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        if result.elements:
+            groups.setdefault(result.kernel_id, []).append(result)
+    return sorted(groups.values(), key=decided_share)
+
+
+def _largest(results: Sequence[Result]) -> dict[str, int]:
+    names = dict.fromkeys(name for result in results for name in result.largest)
+    return {name: max(result.largest.get(name, 0) for result in results) for name in names}
+
+
+def decided_sentence(results: Sequence[Result]) -> str:
+    """How tight the acceptance was for the loosest kernel, and how large the calls were."""
+    kernels = _compared_by_kernel(results)
+    if not kernels:
+        return ""
+    share = share_text(decided_share(kernels[0]))
+    if not kernels[1:]:
+        sizes = largest_sentence(_largest(results))
+        return f"{share} of the elements have exactly one allowed code. {sizes}".strip()
+    sentence = f"{share} or more of each kernel's elements have exactly one allowed code."
+    least, most = (pick(_largest(own).get("elements", 0) for own in kernels) for pick in (min, max))
+    span = f"{least:,} to {most:,}" if least < most else f"{most:,}"
+    return f"{sentence} Each kernel's largest call had {span} elements." if least else sentence
+
+
+def by_kernel_lines(results: Sequence[Result], most: int = 10) -> list[str]:
+    """What the verdict rests on: for each kernel, or if there are many, for the loosest."""
+    kernels = _compared_by_kernel(results)
+    shown = kernels if len(kernels) <= most else kernels[:3]
+    lines = [f"{own[0].kernel_id}: {decided_sentence(own)}" for own in shown if kernels[1:]]
+    return (
+        lines
+        if lines and shown is kernels
+        else [*lines, *filter(None, [decided_sentence(results)])]
+    )
+
+
+def facts(environment: Environment) -> dict[str, str]:
+    """What ran on what."""
+    named = {
+        "target": environment.target,
+        **environment.machine,
+        "profile": environment.profile,
+        "seed": str(environment.seed),
+        "sanitizer": environment.sanitizer,
+        "commit": environment.commit,
+        "started": environment.started,
+        **environment.versions,
+    }
+    return {name: value for name, value in named.items() if value}
+
+
+def warnings(record: Record) -> list[str]:
+    """What limits the meaning of the verdict."""
+    lines, shards = [], record.shards
+    if shards is None:
+        lines += [] if record.complete else ["The run stopped before its end."]
+    elif record.complete:
+        lines.append(
+            f"This is shard {shards.held[0]} of {shards.count} alone; `bitparity report` merges "
+            f"them."
+        )
+    else:
+        for numbers, state in ((shards.missing, "missing"), (shards.unfinished, "unfinished")):
+            if numbers:
+                noun, verb = ("Shards", "are") if numbers[1:] else ("Shard", "is")
+                listed = ", ".join(map(str, numbers))
+                lines.append(f"{noun} {listed} of {shards.count} {verb} {state}.")
+    return [*lines, *record.environment.caveats]
+
+
+def distinct_failures(results: Sequence[Result]) -> list[list[Result]]:
+    """Failed results, grouped where one kernel fails several checks for one reason."""
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for result in results:
+        if result.failed:
+            cause = result.failure and result.failure.cause
+            why = cause.id if cause else result.reason
+            groups.setdefault((result.kernel_id, result.status, why), []).append(result)
+    return list(groups.values())
+
+
+def skipped(results: Sequence[Result]) -> list[str]:
+    """One line for each reason that a check, or a part of one, was skipped."""
+    checks: dict[str, Counter[str]] = {}
+    for result in results:
+        for reason in [result.reason] if result.status == "skip" else result.left_out:
+            checks.setdefault(reason, Counter())[result.check] += 1
+    return [f"{_counted(counts)}: {reason}" for reason, counts in checks.items()]
+
+
+def _counted(checks: Counter[str]) -> str:
+    return ", ".join(f"{check} ({count:,})" for check, count in checks.items())
+
+
+def not_run(record: Record) -> list[str]:
+    """The checks that have no result at all."""
+    lines, scope = [], record.scope
+    if scope and scope.selected > len(record.results):
+        where = "are in other shards" if record.shards and record.complete else "have no result"
+        lines.append(f"{scope.selected - len(record.results):,} selected checks {where}")
+    if scope and scope.deselected:
+        by = f" by -k {scope.pattern}" if scope.pattern else ""
+        lines.append(f"{scope.deselected:,} checks were left out{by}")
+    return lines
+
+
+def ways(results: Sequence[Result]) -> list[str]:
+    """How each kernel evaluates a recipe that is nobody's. Many are left to the report."""
+    passed = (result for result in results if result.status == "pass")
+    lines = (f"{r.kernel_id}: {note}" for r in passed for note in r.notes if note.startswith(WAY))
+    found = list(dict.fromkeys(lines))
+    return found if len(found) <= _WAYS_SHOWN else []
+
+
+def untested(record: Record) -> list[str]:
+    """Everything that the verdict does not cover."""
+    results = record.results
+    refused = Counter(result.check for result in results if result.status == "unsupported")
+    withheld = {r.kernel_id for r in results if "outputs" in r.declarations}
+    return [
+        *not_run(record),
+        *skipped(results),
+        *([f"{_counted(refused)}: the kernel refuses some inputs"] if refused else []),
+        *([f"outputs that {len(withheld)} kernel(s) do not return"] if withheld else []),
+    ]
+
+
+def summarize(
+    results: Sequence[Result], folder: Path | None = None, complete: bool = True, most: int = 10
+) -> str:
+    """The failures, at most `most` of them in full, then what was not tested, then the verdict."""
+    groups = distinct_failures(results)
+    parts = []
+    for first, *others in groups[:most]:
+        also = f"\nAlso fails: {', '.join(other.check for other in others)}" if others else ""
+        parts.append(describe(first, folder) + also)
+    if len(groups) > most:
+        parts.append(f"... and {len(groups) - most} more failures.")
+    remarks = [
+        f"{result.status.upper()} {title(result)}: {result.reason}"
+        for result in results
+        if result.status in ("xpass", "unsupported")
+    ]
+    remarks += ways(results)
+    if len(remarks) > most:
+        remarks[most:] = [f"... and {len(remarks) - most} more."]
+    remarks += [f"Not tested: {line}" for line in skipped(results)]
+    remarks += by_kernel_lines(results, most)
+    parts.append("\n".join([*remarks, verdict_sentence(results, complete)]))
+    return printable("\n\n".join(parts))
+
+
+def render_terminal(record: Record, folder: Path) -> str:
+    """What a command prints after it has written `record` into `folder`."""
+    environment = record.environment
+    ran_on = ", ".join([environment.target, *environment.machine.values()])
+    ran_on += environment.sanitizer and f", under --sanitize {environment.sanitizer}"
+    *body, last = summarize(record.results, folder, record.complete).split("\n")
+    lines = [
+        *body,
+        *(f"Not tested: {line}" for line in not_run(record)),
+        f"Ran the {environment.profile} profile with seed {environment.seed} on {ran_on}.",
+        *warnings(record),
+        last,
+        f"Report: {folder / 'index.html'}",
+    ]
+    return printable("\n".join(lines))
