@@ -53,7 +53,7 @@ _FILLERS: dict[str, _Filler] = {
 def matrices(
     dtype: DType,
     span: tuple[float, float],
-    grain: tuple[int, int],
+    multiples: tuple[int, int],
     experts: bool,
     max_rows: int = 160,
     max_cols: int = 320,
@@ -65,7 +65,7 @@ def matrices(
     special = st.tuples(
         st.integers(0, 2**20), st.booleans(), st.integers(0, 31), st.sampled_from(exponents)
     )
-    sizes = [size(grain[0], max_rows), size(grain[1], max(max_cols, 3 * grain[1]))]
+    sizes = [size(multiples[0], max_rows), size(multiples[1], max(max_cols, 3 * multiples[1]))]
     sizes += [size(1, 4)] * experts
     fillers, seeds = st.sampled_from(list(_FILLERS)), st.integers(0, 2**32 - 1)
     flags, specials = st.booleans(), st.lists(special, max_size=6)
@@ -75,7 +75,7 @@ def matrices(
     def matrix(draw: st.DrawFn) -> Array:
         rows, columns, *leading = map(draw, sizes)
         fill = _FILLERS[draw(fillers)]
-        x = fill(np.random.default_rng(draw(seeds)), (*leading, rows, columns), grain[1], span)
+        x = fill(np.random.default_rng(draw(seeds)), (*leading, rows, columns), multiples[1], span)
         if draw(flags):
             # bfloat16-valued data lands on ties; float32 noise almost never does.
             x = narrow(x, FLOAT_DTYPES["bfloat16"]).astype(np.float64)
@@ -87,7 +87,7 @@ def matrices(
 
 
 def _dtype_of(contract: Contract, dtype: object) -> DType:
-    return FLOAT_DTYPES[one_of("dtype", dtype_name(dtype), contract.dtypes)]
+    return FLOAT_DTYPES[one_of("dtype", dtype_name(dtype), contract.signature.dtypes)]
 
 
 def blocks(
@@ -105,5 +105,11 @@ def arguments(
     chosen = get_contract(contract, options)
     values = _dtype_of(chosen, dtype)
     rows = whole_number("max_rows", max_rows, 1)
-    drawn = matrices(values, chosen.magnitudes(values), chosen.grain, chosen.experts, rows)
-    return drawn.map(lambda x: chosen.arguments(chosen.from_values(x)))
+    drawn = matrices(
+        values,
+        chosen.magnitudes(values),
+        chosen.signature.shape_multiple,
+        chosen.signature.experts,
+        rows,
+    )
+    return drawn.map(lambda x: chosen.signature.arguments(chosen.from_values(x)))

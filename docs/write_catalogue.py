@@ -62,9 +62,11 @@ def _recipe(recipe: Recipe) -> Row:
 
 def _scale_rule(name: str) -> Row:
     contract = get_contract(f"scale/{name}")
-    options = ", ".join(f"`{option}={value!r}`" for option, value in contract.defaults.items())
+    options = ", ".join(
+        f"`{option}={value!r}`" for option, value in contract.options.values().items()
+    )
     evidence = dict(contract.explain())["Evidence"][0]
-    return f"`{contract.name}`", f"`{contract.signature()}`", options, evidence
+    return f"`{contract.name}`", f"`{str(contract.signature)}`", options, evidence
 
 
 def _layout(layout: Layout) -> Row:

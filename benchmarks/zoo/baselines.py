@@ -4,9 +4,10 @@ import numpy as np
 import torch
 
 from bitparity.conformance.calling.caller import Caller
-from bitparity.conformance.core.comparison import values_of
+from bitparity.conformance.core.codes import values_of
 from bitparity.conformance.core.plan import narrow
 from bitparity.conformance.engine.api import kernels_of
+from bitparity.conformance.judging.judge import expected_codes, judge
 from bitparity.reference.base.arrays import FLOAT_DTYPES
 from zoo.specimen import Specimen
 
@@ -21,10 +22,12 @@ def usual_tests(specimen: Specimen) -> tuple[bool, bool]:
     keywords |= {"device": "cuda"} if specimen.needs_gpu else {}
     (kernel,) = kernels_of(specimen.build(), specimen.contract, keywords)
     contract = kernel.contract
-    x = np.random.default_rng(0).standard_normal((2, *SHAPE) if contract.experts else SHAPE)
+    x = np.random.default_rng(0).standard_normal(
+        (2, *SHAPE) if contract.signature.experts else SHAPE
+    )
     inputs = contract.from_values(narrow(x, FLOAT_DTYPES[kernel.dtypes[0]]))
-    comparisons = contract.judge(inputs, Caller(kernel).plainly(inputs))
-    expected = contract.expected(inputs)
+    comparisons = judge(contract, inputs, Caller(kernel).plainly(inputs))
+    expected = expected_codes(contract, inputs)
     close = equal = True
     for each in (comparison for comparison in comparisons if comparison.output in expected):
         wanted, got = (

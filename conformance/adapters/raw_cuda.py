@@ -12,7 +12,6 @@ from bitparity.conformance.adapters.launch_line import LaunchLine
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.kernel import Kernel, make_kernel, record_claim
 from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
-from bitparity.conformance.core.storage import cuda_names
 from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.fused.steps import SiluMul
 from bitparity.conformance.ops.gemm.base import Gemm
@@ -63,10 +62,12 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
         named = dict(zip(names, arguments, strict=True))
         if isinstance(kernel.contract, Gemm):
             # The product gives T, and the shape that `numel` counts.
-            product = named[kernel.contract.output_ports[0].name]
+            product = named[kernel.contract.signature.outputs[0].name]
             depth = kernel.contract.depth_of(arguments[0].shape)
-            named |= dict(zip(kernel.contract.sizes, (*product.shape[-2:], depth), strict=True))
-            named["experts"] = len(arguments[1]) if kernel.contract.experts else 1
+            named |= dict(
+                zip(kernel.contract.signature.multiples, (*product.shape[-2:], depth), strict=True)
+            )
+            named["experts"] = len(arguments[1]) if kernel.contract.signature.experts else 1
             arguments, shape = (product,), tuple(product.shape)
         else:
             shape = _problem_shape(kernel.contract, named)
@@ -91,7 +92,7 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
     function.__name__ = line.kernel.partition("<")[0].strip()
     kernel = make_kernel(function, contract, **keywords)
     if (
-        kernel.contract.takes_values
+        kernel.contract.signature.takes_values
         and len(kernel.dtypes) > 1
         and not re.search(r"\bT\b", line.kernel)
     ):
@@ -99,9 +100,12 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
             f'{line.kernel} reads one type of value; declare it, as in dtypes = ["bfloat16"], or '
             f"launch {line.kernel}<T> to have T set for each dtype."
         )
-    names = cuda_names([port.name for port in kernel.contract.input_ports], kernel.output_names)
+    names = kernel.contract.signature.cuda_names(kernel.output_names)
     line.check_names(
-        [*names, *(kernel.contract.sizes if isinstance(kernel.contract, Gemm) else ())]
+        [
+            *names,
+            *(kernel.contract.signature.multiples if isinstance(kernel.contract, Gemm) else ()),
+        ]
     )
     return kernel
 

@@ -1,1 +1,1 @@
-"""Running a kernel on given inputs, plainly or in a manner that tries it."""
+"""Running a kernel on given inputs, plainly or in a mode that tries it."""

@@ -13,7 +13,7 @@ Tensor = TypeVar("Tensor", torch.Tensor, Array)
 
 
 def batch_and_seq(contract: Contract, inputs: Inputs) -> Shape:
-    rows = contract.shape_of(inputs)[0]
+    rows = contract.signature.shape_of(inputs)[0]
     batch = next((n for n in (2, 3, 5, 7) if rows and rows % n == 0), 1)
     return batch, rows // batch
 
@@ -21,7 +21,7 @@ def batch_and_seq(contract: Contract, inputs: Inputs) -> Shape:
 def in_batches(tensor: torch.Tensor, name: str, contract: Contract, leading: Shape) -> torch.Tensor:
     """A view, if that port runs along the rows."""
     has_rows = tensor.shape[:1] == (leading[0] * leading[1],)
-    along_rows = has_rows and contract.stacked_along.get(name, 0) == 0
+    along_rows = has_rows and contract.signature.repeat_axis(name) == 0
     return torch.unflatten(tensor, 0, leading) if along_rows else tensor
 
 

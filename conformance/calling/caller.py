@@ -53,7 +53,7 @@ class Caller:
         self.framework = FRAMEWORKS[kernel.framework]
         self.on_gpu = self.device.type == "cuda"
         self.poison = 0xA5
-        self._updatable = {port.name for port in kernel.contract.output_ports}
+        self._updatable = {port.name for port in kernel.contract.signature.inputs if port.in_place}
         # Of the latest call. They do not keep its outputs from being judged.
         self.misbehaviours: list[Misbehaviour] = []
         self._changed: list[tuple[str, torch.Tensor]] = []
@@ -65,7 +65,7 @@ class Caller:
         self.misbehaviours, self._changed = [], []
 
     def check_arity(self) -> None:
-        count = len(self.kernel.contract.input_ports)
+        count = len(self.kernel.contract.signature.inputs)
         count += len(self.kernel.output_names) if self.kernel.fills_outputs else 0
         try:
             signature = inspect.signature(self.kernel.function, follow_wrapped=False)
@@ -82,7 +82,7 @@ class Caller:
         """Fresh copies, so that a kernel that writes to them spoils nothing."""
         return [
             given if isinstance(given, tuple) else tensor_from(given).to(self.device)
-            for given in self.kernel.contract.arguments(inputs)
+            for given in self.kernel.contract.signature.arguments(inputs)
         ]
 
     def invoke(
@@ -102,7 +102,7 @@ class Caller:
         leading = batch_and_seq(contract, inputs)
         given = [
             each if isinstance(each, tuple) else in_batches(each, name, contract, leading)
-            for name, each in contract.by_name(arguments).items()
+            for name, each in contract.signature.by_name(arguments).items()
         ]
         buffers = {
             name: in_batches(each, name, contract, leading) for name, each in buffers.items()
@@ -113,7 +113,7 @@ class Caller:
         kernel = self.kernel
         read_only = {
             name: (argument, as_integers(argument).clone())
-            for name, argument in kernel.contract.by_name(arguments).items()
+            for name, argument in kernel.contract.signature.by_name(arguments).items()
             if isinstance(argument, torch.Tensor) and name not in self._updatable
         }
         with (
@@ -198,7 +198,7 @@ class Caller:
         return None
 
     def buffers(self, inputs: Inputs) -> Tensors:
-        storage = self.kernel.contract.storage(inputs)
+        storage = self.kernel.contract.signature.storage(inputs)
         buffers = {}
         for name in self.kernel.output_names:
             dtype = getattr(torch, storage[name].dtype.name)

@@ -14,22 +14,22 @@ import numpy as np
 
 from bitparity.conformance.calling.caller import Caller, Misbehaviour
 from bitparity.conformance.calling.digests import with_codes, with_inputs
-from bitparity.conformance.calling.manners import PLAIN, Manner
+from bitparity.conformance.calling.modes import PLAIN, CallMode
 from bitparity.conformance.calling.watchdog import watched
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import Outputs
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case, Plan
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.inputs.shapes import declaration_that_excludes
+from bitparity.conformance.inputs.shapes import declaration_that_excludes, shapes_for
+from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.device.runtime.program import CompileError
 from bitparity.reference.base.arrays import FLOAT_DTYPES, DType, Shape
 from bitparity.reference.base.errors import SetupError
 from bitparity.reports.model.record import OutputCount, Status
 
 # Surrounds every call, so that a crash or a hang can be traced to its input.
-Watch = Callable[[Case, Manner], AbstractContextManager[object]]
+Watch = Callable[[Case, CallMode], AbstractContextManager[object]]
 
 _KEPT_ELEMENTS = 1 << 22
 
@@ -37,7 +37,7 @@ _KEPT_ELEMENTS = 1 << 22
 @dataclass(frozen=True, eq=False)
 class Observation:
     case: Case
-    manner: Manner
+    mode: CallMode
     outputs: Outputs
     comparisons: list[Comparison]
 
@@ -63,12 +63,12 @@ class Ended(Exception):
         status: Status,
         reason: str,
         case: Case | None = None,
-        manner: Manner = PLAIN,
+        mode: CallMode = PLAIN,
         cause: str | None = None,
         detail: str | None = None,
     ) -> None:
         super().__init__(reason)
-        self.status, self.case, self.manner, self.cause = status, case, manner, cause
+        self.status, self.case, self.mode, self.cause = status, case, mode, cause
         self.detail = reason if detail is None else detail
 
 
@@ -89,7 +89,7 @@ class Examination:
         self.can_call = can_call
         self.kernel, self.contract, self.settings = kernel, kernel.contract, settings
         self.caller = Caller(kernel)
-        self._watch: Watch = watch or (lambda case, manner: watched("calling", kernel.name))
+        self._watch: Watch = watch or (lambda case, mode: watched("calling", kernel.name))
         self.cases = 0
         self.inputs_digest = ""
         self.counts: dict[str, OutputCount] = {}
@@ -111,7 +111,7 @@ class Examination:
         self.shapes: dict[Shape, None] = {}
         self.largest: dict[str, int] = {}
         self.latest_seconds = 0.0
-        # By shape, dtype and manner: a call with unjudged outputs, and whether one had none.
+        # By shape, dtype and mode: a call with unjudged outputs, and whether one had none.
         self._vague: dict[object, Observation] = {}
         self._sharp: set[object] = set()
 
@@ -124,17 +124,25 @@ class Examination:
 
     def plans(self) -> Iterator[Plan]:
         """One for each dtype that the kernel takes."""
-        for name in self.kernel.dtypes if self.contract.takes_values else ("float32",):
+        for name in self.kernel.dtypes if self.contract.signature.takes_values else ("float32",):
             yield self.plan(FLOAT_DTYPES[name])
 
     def plan(self, dtype: DType) -> Plan:
         first, *_, last = self.kernel.multiple_of
-        rows, columns = map(math.lcm, self.contract.grain, (first, last))
+        rows, columns = map(math.lcm, self.contract.signature.shape_multiple, (first, last))
         nonfinite = not self.skips("nonfinite")
-        return Plan(self.settings.profile, dtype, (rows, columns), self.contract.experts, nonfinite)
+        return Plan(
+            self.settings.profile,
+            dtype,
+            (rows, columns),
+            self.contract.signature.experts,
+            nonfinite,
+        )
 
     def plan_for(self, case: Case) -> Plan:
-        return self.plan(case.main.dtype if self.contract.takes_values else FLOAT_DTYPES["float32"])
+        return self.plan(
+            case.main.dtype if self.contract.signature.takes_values else FLOAT_DTYPES["float32"]
+        )
 
     def ordinary(self, shape: Shape, dtype: DType) -> Case:
         inputs = self.contract.ordinary(shape, dtype)
@@ -150,18 +158,16 @@ class Examination:
         if what not in self.left_out:
             self.left_out.append(what)
 
-    def guarded(self, case: Case, manner: Manner, call: Callable[[], Outputs]) -> Outputs:
+    def guarded(self, case: Case, mode: CallMode, call: Callable[[], Outputs]) -> Outputs:
         """Runs a call under the watch, and sorts out what it may raise."""
         self.caller.forget_earlier_calls()
         started = time.perf_counter()
         try:
-            with self._watch(case, manner):
+            with self._watch(case, mode):
                 outputs = call()
         except Misbehaviour as error:
             if self.caller.context_error():
-                raise Ended(
-                    "crash", f"It poisoned the CUDA context; {error}", case, manner
-                ) from None
+                raise Ended("crash", f"It poisoned the CUDA context; {error}", case, mode) from None
             raise
         except (WrongSignature, SetupError, KeyboardInterrupt):
             raise
@@ -171,50 +177,54 @@ class Examination:
             # pytest.skip and sys.exit raise no Exception.
             if sticky := self.caller.context_error():
                 raise Ended(
-                    "crash", f"It poisoned the CUDA context: {sticky}", case, manner
+                    "crash", f"It poisoned the CUDA context: {sticky}", case, mode
                 ) from None
             raise Raised(error) from None
         self.latest_seconds = time.perf_counter() - started
         for each in self.caller.misbehaviours:
-            self.report(_misbehaved(each, case, manner))
+            self.report(_misbehaved(each, case, mode))
         return outputs
 
-    def observe(self, case: Case, manner: Manner = PLAIN) -> Observation:
+    def observe(self, case: Case, mode: CallMode = PLAIN) -> Observation:
         """One judged call, which is not counted."""
-        outputs = self.guarded(case, manner, lambda: manner.call(self.caller, case.inputs))
-        return self.judged(case, manner, outputs)
+        outputs = self.guarded(case, mode, lambda: mode.call(self.caller, case.inputs))
+        return self.judged(case, mode, outputs)
 
-    def judged(self, case: Case, manner: Manner, outputs: Outputs) -> Observation:
-        return Observation(case, manner, outputs, self.contract.judge(case.inputs, outputs))
+    def judged(self, case: Case, mode: CallMode, outputs: Outputs) -> Observation:
+        return Observation(case, mode, outputs, judge(self.contract, case.inputs, outputs))
 
     def run(
-        self, case: Case, manner: Manner = PLAIN, *, quietly: bool = False
+        self, case: Case, mode: CallMode = PLAIN, *, quietly: bool = False
     ) -> Observation | None:
         """One counted call. None if the kernel gave no answer.
 
         Under `quietly`, a refused shape is only listed as left out, since `shapes` reports those.
         """
-        observation = self._answered(case, manner, quietly)
+        observation = self._answered(case, mode, quietly)
         if observation is None:
             return None
         if self.contract.refuses(case.inputs):
             text = "it answers where its recipe refuses the input with an error"
-            self.report(Ended("fail", text, case, manner, "missing-refusal", case.label))
+            self.report(Ended("fail", text, case, mode, "missing-refusal", case.label))
             return None
         self.count(observation)
         if observation.unjudged and self._place_of(observation) not in self._sharp:
             stand_in = self.stand_in_for(case)
-            if stand_in and (answer := self._answered(stand_in, manner, quietly)):
+            if stand_in and (answer := self._answered(stand_in, mode, quietly)):
                 self.count(answer)
                 self.leave_out("outputs whose bound would also accept zero; exact sums stood in")
         return observation
 
     def stand_in_for(self, case: Case) -> Case | None:
         """A call in the same shape that is judged in full, where this one may not be."""
-        exact = None if case.is_real else self.contract.with_exact_sums(case.inputs)
+        exact = (
+            None
+            if case.is_real
+            else shapes_for(self.contract, self.plan_for(case)).with_exact_sums(case.inputs)
+        )
         if exact is None:
             return None
-        label = f"exact sums of shape {list(self.contract.shape_of(exact))}"
+        label = f"exact sums of shape {list(self.contract.signature.shape_of(exact))}"
         return Case(label, exact, is_ordinary=True, is_required=case.is_required)
 
     def unjudged_calls(self) -> list[Observation]:
@@ -225,19 +235,19 @@ class Examination:
         case = observation.case
         if case.is_real:
             return case.label
-        return self.contract.shape_of(case.inputs), case.main.dtype, observation.manner.name
+        return self.contract.signature.shape_of(case.inputs), case.main.dtype, observation.mode.name
 
-    def _answered(self, case: Case, manner: Manner, quietly: bool) -> Observation | None:
+    def _answered(self, case: Case, mode: CallMode, quietly: bool) -> Observation | None:
         dtype = self.plan_for(case).dtype
         if dtype in self.broken_dtypes:
             return None
         try:
             try:
-                return self.observe(case, manner)
+                return self.observe(case, mode)
             except Raised as error:
-                self._account_for(error, case, manner, quietly)
+                self._account_for(error, case, mode, quietly)
         except Misbehaviour as error:
-            self.report(_misbehaved(error, case, manner))
+            self.report(_misbehaved(error, case, mode))
         except WrongSignature as error:
             shape = list(case.main.shape)
             reason = self.kernel.wrong_signature(f"{error} for an input of shape {shape}")
@@ -261,7 +271,7 @@ class Examination:
             count = self.counts[comparison.output]
             count.digest = with_codes(count.digest, comparison.actual)
             self.notes += [note for note in comparison.notes if note not in self.notes]
-        shape = self.contract.shape_of(case.inputs)
+        shape = self.contract.signature.shape_of(case.inputs)
         self.count_sizes(shape)
         if case.is_ordinary:
             self.shapes[shape] = None
@@ -277,8 +287,8 @@ class Examination:
         has_room = self._room[is_wrong] > 0
         if has_room:
             (self.failing if is_wrong else self.passing).append(observation)
-            shape = self.contract.shape_of(observation.case.inputs)
-            self._room[is_wrong] -= self.contract.elements_in(shape)
+            shape = self.contract.signature.shape_of(observation.case.inputs)
+            self._room[is_wrong] -= self.contract.signature.elements_in(shape)
         if is_wrong:
             self.has_every_failure &= has_room
             for each in observation.comparisons:
@@ -286,9 +296,11 @@ class Examination:
                 self.failing_bits.update(each.actual.tobytes())
 
     def count_sizes(self, shape: Shape) -> None:
-        names = ["experts"] * self.contract.experts + list(self.contract.sizes)
+        names = ["experts"] * self.contract.signature.experts + list(
+            self.contract.signature.multiples
+        )
         sizes = dict(zip(names, (1, 1, *shape)[-len(names) :], strict=True))
-        sizes["elements"] = self.contract.elements_in(shape)
+        sizes["elements"] = self.contract.signature.elements_in(shape)
         if sizes["elements"]:
             self.largest = {name: max(n, self.largest.get(name, 0)) for name, n in sizes.items()}
 
@@ -313,9 +325,9 @@ class Examination:
             return False
         return False
 
-    def _account_for(self, error: Raised, case: Case, manner: Manner, quietly: bool) -> None:
+    def _account_for(self, error: Raised, case: Case, mode: CallMode, quietly: bool) -> None:
         """Tells a refused shape or view from an error, by changing one thing at a time."""
-        plan, shape = self.plan_for(case), self.contract.shape_of(case.inputs)
+        plan, shape = self.plan_for(case), self.contract.signature.shape_of(case.inputs)
         if self.raises(self.ordinary(shape, plan.dtype)):
             plain = self.ordinary(plan.plain_shape(), plan.dtype)
             if self.raises(plain):
@@ -329,8 +341,8 @@ class Examination:
                 self._report_refused_size(error, case, plan)
                 return
             refused = f"shape {list(shape)}"
-        elif manner is not PLAIN and not self.raises(case):
-            refused = manner.name
+        elif mode is not PLAIN and not self.raises(case):
+            refused = mode.name
         elif self.contract.refuses(case.inputs):
             self.cases += 1
             self.credit("refusals", 1)
@@ -338,7 +350,7 @@ class Examination:
         else:
             reason = f"It raises because of the values: {error}"
             detail = f"{plan.dtype} {case.label} {error.kind}"
-            self.report(Ended("error", reason, case, manner, "raises", detail))
+            self.report(Ended("error", reason, case, mode, "raises", detail))
             return
         if quietly:
             self.leave_out("some shapes, which it refuses")
@@ -346,7 +358,7 @@ class Examination:
             self.refusals.append(f"{refused}: {error}")
 
     def _report_refused_size(self, error: Raised, case: Case, plan: Plan) -> None:
-        shape = self.contract.shape_of(case.inputs)
+        shape = self.contract.signature.shape_of(case.inputs)
         reason = f"It raises on shape {list(shape)}: {error}"
         # Only the first is shown, and the search for a way out takes many calls.
         if not any(each.cause == "refuses-size" for each in self.incidents):
@@ -362,11 +374,11 @@ class Examination:
 
     def units(self) -> Shape:
         """What both the contract and the kernel need each size to be a multiple of."""
-        own = tuple(self.contract.sizes.values())
+        own = tuple(self.contract.signature.multiples.values())
         return tuple(map(math.lcm, own, self.kernel.declared.get("multiple_of", (1,) * len(own))))
 
 
-def _misbehaved(error: Misbehaviour, case: Case, manner: Manner) -> Ended:
+def _misbehaved(error: Misbehaviour, case: Case, mode: CallMode) -> Ended:
     # How far a stray access goes depends on the shape.
     detail = re.sub(r"[\d,]+", "", str(error))
-    return Ended("fail", str(error), case, manner, error.cause, detail)
+    return Ended("fail", str(error), case, mode, error.cause, detail)

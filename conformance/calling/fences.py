@@ -55,7 +55,7 @@ def can_fence() -> bool:
 
 def fenced(at_end: bool) -> Callable[[Caller, Inputs], dict[str, Array]]:
     def call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
-        given = caller.kernel.contract.by_name(caller.arguments(inputs))
+        given = caller.kernel.contract.signature.by_name(caller.arguments(inputs))
         fences = {
             name: Fenced(argument, caller.kernel.alignment, at_end)
             for name, argument in given.items()

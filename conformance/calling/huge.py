@@ -11,6 +11,7 @@ from filelock import FileLock
 from bitparity.conformance.calling.caller import Argument, Caller, Tensors
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.judging.judge import judge
 from bitparity.device.runtime.cache import lock_path
 from bitparity.reference.base.arrays import Array
 
@@ -41,18 +42,18 @@ def rehearse(caller: Caller, inputs: Inputs) -> dict[str, Array]:
 
 
 def _call_stacked(caller: Caller, inputs: Inputs, count: int) -> Tensors:
-    contract = caller.kernel.contract
+    signature = caller.kernel.contract.signature
 
     def times(name: str) -> int:
-        return 1 if contract.stacked_along.get(name, 0) is None else count
+        return 1 if signature.repeat_axis(name) is None else count
 
-    shapes_only = {
-        name: np.broadcast_to(np.zeros((), array.dtype), _stacked_shape(array.shape, times(name)))
-        for name, array in inputs.items()
-    }
+    shapes_only = dict(inputs)
+    for name, (at, _) in signature.along(0).items():
+        shape = [n * count if axis == at else n for axis, n in enumerate(inputs[name].shape)]
+        shapes_only[name] = np.broadcast_to(np.zeros((), inputs[name].dtype), shape)
     arguments = [
-        _stacked(argument, times(port.name), contract.stacked_along.get(port.name) or 0)
-        for port, argument in zip(contract.input_ports, caller.arguments(inputs), strict=True)
+        _stacked(argument, times(name), signature.repeat_axis(name) or 0)
+        for name, argument in signature.by_name(caller.arguments(inputs)).items()
     ]
     outputs = caller.invoke(arguments, shapes_only)
     return {name: output for name, output in outputs.items() if times(name) == count}
@@ -66,10 +67,10 @@ def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     count, contract = copies_needed(inputs), caller.kernel.contract
     outputs = _call_stacked(caller, inputs, count)
     caller.fetch({})
-    small, copies = contract.storage(inputs), {}
+    small, copies = contract.signature.storage(inputs), {}
     for name, output in outputs.items():
         if shape := small[name].buffer_shape:
-            axis = contract.stacked_along.get(name) or 0
+            axis = contract.signature.repeat_axis(name) or 0
             if output.ndim == len(small[name].shape) > 1 and not output.is_contiguous():
                 # A view is judged by its strides, so each copy must keep them.
                 split = torch.unflatten(as_integers(output), axis, (count, -1))
@@ -88,17 +89,13 @@ def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
         for each in copies.values():
             unlike |= _unlike(each, chosen)
         unseen &= unlike
-        if not unseen.any() or any(each.mismatches for each in contract.judge(inputs, fetched)):
+        if not unseen.any() or any(each.mismatches for each in judge(contract, inputs, fetched)):
             return fetched
-
-
-def _stacked_shape(shape: tuple[int, ...], count: int) -> tuple[int, ...]:
-    return (shape[0] * count, *shape[1:]) if shape else ()
 
 
 def _stacked(argument: Argument, count: int, axis: int) -> Argument:
     if isinstance(argument, tuple):
-        return _stacked_shape(argument, count)
+        return (argument[0] * count, *argument[1:])
     if argument.ndim == 0:
         return argument
     repeats = [count if each == axis else 1 for each in range(argument.ndim)]

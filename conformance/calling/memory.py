@@ -27,7 +27,7 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
     if caller.kernel.target != "host":
         caller.plainly(inputs)
     caller.poison = poison = byte or next(POISONS)
-    originals = caller.kernel.contract.by_name(caller.arguments(inputs))
+    originals = caller.kernel.contract.signature.by_name(caller.arguments(inputs))
     # Inputs get another byte, so that a value read from beyond one does not look unwritten.
     guarded = {
         name: Guarded(argument, poison ^ 0x06, copy=True)

@@ -50,7 +50,7 @@ _TABLES: dict[str, Callable[[], Rows]] = {
         for name, models in ACCUMULATIONS.items()
         for kind, model in models.items()
     ],
-    "contracts": lambda: [(name, get_contract(name).signature()) for name in contract_names()],
+    "contracts": lambda: [(name, str(get_contract(name).signature)) for name in contract_names()],
     "checks": _checks,
     "libraries": _libraries,
 }
@@ -89,9 +89,9 @@ def explanation(name: str, keywords: Sequence[str]) -> str:
         name, keywords = gemm, [f"accumulation={name}", operands, *keywords]
     contract = get_contract(name, parse_keywords(keywords))
     sections = [
-        ("Signature", [contract.signature(), *contract.describe_ports()]),
+        ("Signature", [str(contract.signature), *contract.signature.describe_ports()]),
         *contract.explain(),
-        ("Options", [options_text({**contract.defaults, **contract.options})]),
+        ("Options", [options_text(contract.options.values())]),
     ]
     parts = [contract.name]
     for heading, lines in sections:

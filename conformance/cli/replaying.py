@@ -9,14 +9,13 @@ from bitparity.conformance.adapters.libraries.discovery import library_kernels
 from bitparity.conformance.adapters.loading import load_kernels
 from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.calling.examination import Examination
-from bitparity.conformance.calling.manners import MANNERS
+from bitparity.conformance.calling.modes import CALL_MODES
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case, Inputs
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine import origins, saved
 from bitparity.conformance.engine.run import run_check
 from bitparity.device.runtime.targets import get_target
-from bitparity.reference.base.arrays import FLOAT_DTYPES
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reports.views.text import counts_sentence, describe, printable, title
 
@@ -31,8 +30,8 @@ def replay(path: Path, spec: str | None, device: str | None) -> int:
         kernel = _kernel(header, origin, device or header.device)
         require_setup(kernel)
         # These are not the arguments' names where a contract packs or joins its inputs.
-        needed = kernel.contract.smallest_inputs(FLOAT_DTYPES["float16"])
-        if not needed.keys() <= inputs.keys():
+        needed = [port.name for port in kernel.contract.signature.logical]
+        if not set(needed) <= inputs.keys():
             raise InputError(
                 f"{path} holds {', '.join(inputs) or 'nothing'}, but {header.contract} takes "
                 f"{', '.join(needed)}."
@@ -41,7 +40,7 @@ def replay(path: Path, spec: str | None, device: str | None) -> int:
 
 
 def _call_again(kernel: Kernel, header: saved.Header, inputs: Inputs) -> int:
-    manner = MANNERS[one_of("manner", header.manner, MANNERS)]
+    manner = CALL_MODES[one_of("manner", header.manner, CALL_MODES)]
 
     def call(examination: Examination) -> None:
         for _ in range(_CALLS if manner.shrinks else 1):
@@ -79,7 +78,7 @@ def _kernel(header: saved.Header, origin: str, device: str) -> Kernel:
         found += (
             k
             for k in library_kernels(detail, device)
-            if (k.name, k.contract.name, k.contract.options) == claim
+            if (k.name, k.contract.name, k.contract.options.changed()) == claim
         )
     elif origin:
         print(printable(f"Loading {origin}"), flush=True)

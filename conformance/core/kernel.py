@@ -68,16 +68,16 @@ class Kernel:
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        return self.outputs or tuple(port.name for port in self.contract.output_ports)
+        return self.outputs or tuple(self.contract.signature.output_names)
 
     def expected_signature(self) -> str:
-        inputs = [port.name for port in self.contract.input_ports]
+        inputs = self.contract.signature.input_names
         if self.fills_outputs:
             line = f"({', '.join([*inputs, *self.output_names])}) -> None"
         else:
             returned = ", ".join(self.output_names)
             line = f"({', '.join(inputs)}) -> {f'({returned})' if ',' in returned else returned}"
-        ports = (f"  {port}" for port in self.contract.describe_ports())
+        ports = (f"  {port}" for port in self.contract.signature.describe_ports())
         return "\n".join([f"{self.contract.name} expects {line}", *ports])
 
     def wrong_signature(self, how: object) -> str:
@@ -99,7 +99,7 @@ def _for_each_size(
         default if size is None else whole_number(argument, size, 1, most)
         for size in _listed(argument, value)
     ]
-    names = list(contract.sizes)
+    names = list(contract.signature.multiples)
     if len(sizes) not in (1, len(names)):
         raise InputError(
             f"{argument} is {value!r}; give that of {names[-1]}, or ({', '.join(names)})."
@@ -113,23 +113,26 @@ def _multiple_of(value: object, contract: Contract) -> tuple[int, ...]:
 
 def _max_shape(value: object, contract: Contract) -> tuple[int, ...]:
     limits = _for_each_size("max_shape", value, contract, UNLIMITED, UNLIMITED)
-    if any(limit < unit for limit, unit in zip(limits, contract.sizes.values(), strict=True)):
-        least = " x ".join(map(str, contract.sizes.values()))
+    if any(
+        limit < unit
+        for limit, unit in zip(limits, contract.signature.multiples.values(), strict=True)
+    ):
+        least = " x ".join(map(str, contract.signature.multiples.values()))
         raise InputError(f"max_shape is {value!r}, and the smallest shape is {least}.")
     return limits
 
 
 def _shapes(value: object, contract: Contract) -> tuple[Shape, ...]:
-    shapes, units = [], contract.sizes
+    shapes, units = [], contract.signature.multiples
     for shape in _listed("shapes", value):
         sizes = tuple(whole_number("each size in shapes", n, 1) for n in _listed("shapes", shape))
-        own = sizes[contract.experts :]
+        own = sizes[contract.signature.experts :]
         if len(own) != len(units) or any(n % m for n, m in zip(own, units.values(), strict=True)):
             raise InputError(
-                f"shapes holds {shape!r}; give a list of ({'experts, ' * contract.experts}"
+                f"shapes holds {shape!r}; give a list of ({'experts, ' * contract.signature.experts}"
                 f"{', '.join(units)}), in multiples of {' x '.join(map(str, units.values()))}."
             )
-        _require_room(shape, contract.elements_in(sizes))
+        _require_room(shape, contract.signature.elements_in(sizes))
         shapes.append(sizes)
     return tuple(shapes)
 
@@ -154,7 +157,7 @@ def _alignment(value: object, contract: Contract) -> int:
 
 
 def _batched(value: object, contract: Contract) -> bool:
-    if flag("batched", value) and not contract.rows_are_tokens:
+    if flag("batched", value) and not contract.signature.rows_are_tokens:
         raise InputError(f"batched is True, but the rows of {contract.id} are not tokens.")
     return bool(value)
 
@@ -175,10 +178,11 @@ def _switch(name: str) -> Callable[[object, Contract], bool]:
 DECLARATIONS: dict[str, Callable[[Any, Contract], Any]] = {
     "framework": lambda value, contract: one_of("framework", value, FRAMEWORKS),
     "dtypes": lambda value, contract: tuple(
-        one_of("dtype", dtype_name(dtype), contract.dtypes) for dtype in _listed("dtypes", value)
+        one_of("dtype", dtype_name(dtype), contract.signature.dtypes)
+        for dtype in _listed("dtypes", value)
     ),
     "outputs": lambda value, contract: tuple(
-        one_of("output", name, [port.name for port in contract.output_ports])
+        one_of("output", name, contract.signature.output_names)
         for name in _listed("outputs", value)
     ),
     "multiple_of": _multiple_of,
@@ -209,7 +213,7 @@ def make_kernel(
     keywords = {**getattr(function, "__bitparity_declares__", {}), **keywords}
     options = {key: value for key, value in keywords.items() if key not in DECLARATIONS}
     with default_float_mode():
-        chosen = get_contract(contract, options, [*DECLARATIONS, "name", "device"])
+        chosen = get_contract(contract, options)
     declared = {
         key: DECLARATIONS[key](value, chosen)
         for key, value in keywords.items()
@@ -222,13 +226,16 @@ def make_kernel(
     placed = _device(device, framework, is_cuda_source)
     return Kernel(
         function=function,
-        contract=chosen.fitted(placed, declared),
+        contract=chosen.specialize(placed, declared),
         name=str(name or getattr(function, "__name__", type(function).__name__)),
         device=placed,
         origin=_origin(function) if origin is None else origin,
         is_cuda_source=is_cuda_source,
         declared=declared,
-        **{"dtypes": tuple(name for name in VALUE_DTYPES if name in chosen.dtypes), **declared},
+        **{
+            "dtypes": tuple(name for name in VALUE_DTYPES if name in chosen.signature.dtypes),
+            **declared,
+        },
     )
 
 

@@ -1,60 +1,98 @@
-"""Reading a contract's options, and remembering which of them differ from their defaults."""
+"""A contract's options, as a pydantic model whose errors say what to give instead."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Annotated, Any, Self
 
-from bitparity.reference.base.errors import flag, one_of, unknown_name
-from bitparity.reference.formats.table import Format, get_format
-from bitparity.reference.layouts.record import Layout
-from bitparity.reference.layouts.table import layout as get_layout
+import pydantic
+
+from bitparity.reference.base.errors import InputError, flag, one_of, unknown_name, whole_number
+from bitparity.reference.layouts.table import layout
 from bitparity.reference.recipes.tensor_scale_rules import fp8_format
 
 VALUE_DTYPES = ("float32", "float16", "bfloat16")
-
-
-class Options:
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        self._given = given
-        self.defaults: dict[str, Any] = {}
-        self.changed: dict[str, Any] = {}
-
-    def take(self, name: str, default: Any, read: Callable[[Any], Any]) -> Any:
-        """`read` checks the value and returns it in its canonical, JSON-like form."""
-        self.defaults[name] = default
-        value = read(self._given[name]) if name in self._given else default
-        if value != default:
-            self.changed[name] = value
-        return value
-
-    def choice(self, name: str, default: str, known: Collection[str]) -> str:
-        return str(self.take(name, default, lambda value: one_of(name, value, known)))
-
-    def flag(self, name: str) -> bool:
-        return bool(self.take(name, False, lambda value: flag(name, value)))
-
-    def layout(self, name: str, default: str) -> Layout:
-        return get_layout(self.take(name, default, lambda value: get_layout(value).name))
-
-    def fp8_format(self) -> Format:
-        """One of the two that TransformerEngine scales to."""
-        return get_format(self.take("format", "e4m3fn", lambda value: fp8_format(value).name))
-
-    def out_dtype(self) -> str:
-        def read(value: object) -> str:
-            return one_of("out_dtype", dtype_name(value), VALUE_DTYPES)
-
-        return str(self.take("out_dtype", "float32", read))
-
-    def padding(self) -> str:
-        return self.choice("padding", "zero", ("zero", "any"))
-
-    def refuse_the_rest(self, contract: str, also_known: Collection[str] = ()) -> None:
-        for name in self._given:
-            if name not in self.defaults:
-                raise unknown_name(f"option of {contract}:", name, [*self.defaults, *also_known])
 
 
 def dtype_name(dtype: object) -> str:
     """The plain name of a torch, NumPy or ml_dtypes type."""
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     return {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}.get(name, name)
+
+
+def read_by(read: Callable[[str, Any], Any]) -> pydantic.PlainValidator:
+    """`read` takes the option's name and value, and returns the value as JSON would hold it."""
+    return pydantic.PlainValidator(lambda value, info: read(info.field_name, value))
+
+
+def read_after(read: Callable[[Any, dict[str, Any]], Any]) -> pydantic.PlainValidator:
+    """`read` takes the value, and the fields that come before this one."""
+    return pydantic.PlainValidator(lambda value, info: read(value, info.data))
+
+
+def default_after(choose: Callable[[dict[str, Any]], Any]) -> Any:
+    """A default that follows from the fields before this one."""
+    return pydantic.Field(default_factory=choose)
+
+
+def choice(known: Collection[str]) -> pydantic.PlainValidator:
+    return read_by(lambda name, value: one_of(name, value, known))
+
+
+def dtype_choice(known: Collection[str]) -> pydantic.PlainValidator:
+    return read_by(lambda name, value: one_of(name, dtype_name(value), known))
+
+
+def whole(least: int, most: int) -> pydantic.PlainValidator:
+    return read_by(lambda name, value: whole_number(name, value, least, most))
+
+
+Flag = Annotated[bool, read_by(flag)]
+DTypeName = Annotated[str, dtype_choice(VALUE_DTYPES)]
+LayoutName = Annotated[str, read_by(lambda name, value: layout(value).name)]
+# One of the two formats that TransformerEngine scales to.
+Fp8Name = Annotated[str, read_by(lambda name, value: fp8_format(value).name)]
+Padding = Annotated[str, choice(("zero", "any"))]
+
+
+class UnknownOption(InputError):
+    def __init__(self, contract: str, name: str, known: Collection[str]) -> None:
+        nearest = str(unknown_name(f"option of {contract}:", name, known)).partition(" Choose")[0]
+        own = f"Its options are: {', '.join(known)}." if known else "It has none."
+        super().__init__(f"{nearest.partition(' `bitparity list`')[0]} {own}")
+        self.name = name
+
+
+class Options(pydantic.BaseModel):
+    """The base of every contract's options. `subject` is the part of its name after the slash."""
+
+    model_config = pydantic.ConfigDict(frozen=True, defer_build=True)
+
+    subject: str = ""
+
+    @classmethod
+    def read(cls, contract: str, given: Mapping[str, Any]) -> Self:
+        try:
+            options = cls.model_validate({**given, "subject": contract.partition("/")[2]})
+        except pydantic.ValidationError as error:
+            raise error.errors()[0]["ctx"]["error"] from None
+        known = options.values()
+        for name in given:
+            if name not in known:
+                raise UnknownOption(contract, name, known)
+        return options
+
+    def inapplicable(self) -> Collection[str]:
+        """The fields that mean nothing beside the others. To give one is an error."""
+        return ()
+
+    def values(self) -> dict[str, Any]:
+        left_out = {"subject", *self.inapplicable()}
+        return {name: value for name, value in self if name not in left_out}
+
+    def changed(self) -> dict[str, Any]:
+        """Those that differ from their defaults. They name the contract in ids and records."""
+        fields, data = type(self).model_fields, dict(self)
+        return {
+            name: value
+            for name, value in self.values().items()
+            if value != fields[name].get_default(call_default_factory=True, validated_data=data)
+        }

@@ -46,17 +46,17 @@ class Case:
 
 @dataclass(frozen=True)
 class Plan:
-    """`grain` is what both the contract and the kernel need rows and columns to be multiples of."""
+    """`shape_multiple` is what both the contract and the kernel need rows and columns to be multiples of."""
 
     profile: Profile
     dtype: DType
-    grain: tuple[int, int] = (1, 1)
+    shape_multiple: tuple[int, int] = (1, 1)
     experts: bool = False
     nonfinite: bool = True
 
     def plain_shape(self, elements: int = 1) -> Shape:
         """The smallest plain shape that holds `elements`."""
-        row_step, columns = map(math.lcm, _PLAIN_SHAPE, self.grain)
+        row_step, columns = map(math.lcm, _PLAIN_SHAPE, self.shape_multiple)
         leading = (_PLAIN_EXPERTS,) if self.experts else ()
         rows = -(-max(elements, 1) // (columns * math.prod(leading)))
         return (*leading, round_up(rows, row_step), columns)

@@ -1,30 +1,20 @@
-"""A contract's inputs and outputs, and how an output sits in memory."""
+"""How an output sits in memory, and reading it from there."""
 
 import math
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison, exact
-from bitparity.reference.base.arrays import Array, DType, Shape, bits_of
+from bitparity.conformance.core.allowed import Allowed, any_code
+from bitparity.reference.base.arrays import Array, DType, Shape
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.packing import codes_from, pack, spare_bits, unpack_with_padding
 from bitparity.reference.layouts.record import Layout
 
-
-@dataclass(frozen=True)
-class Port:
-    name: str
-    description: str
-
-
-def cuda_names(inputs: Sequence[str], outputs: Iterable[str]) -> list[str]:
-    """Ports' names as CUDA source and launch lines spell them."""
-    spelt = (f"{name}_out" if name in inputs else name.replace("%", "_percent") for name in outputs)
-    return [*inputs, *spelt]
+# A test of something besides an output's codes, such as its padding, and what stands there.
+Extra = tuple[Allowed, Array]
 
 
 class WrongSignature(Exception):
@@ -47,6 +37,7 @@ class Storage:
     of_values: bool = False
     shown: Shape | None = None
     dense: bool = False
+    or_dtype: str | None = None
 
     @cached_property
     def buffer_shape(self) -> Shape:
@@ -66,8 +57,10 @@ class Storage:
             return np.zeros(self.buffer_shape, self.dtype)
         return (pack(codes, self.layout) if self.layout else codes).view(self.dtype)
 
-    def read(self, name: str, returned: Array) -> tuple[Array, list[Comparison]]:
+    def read(self, name: str, returned: Array) -> tuple[Array, list[Extra]]:
         """The logical codes, and the verdict on any padding."""
+        if returned.dtype.name == self.or_dtype and returned.dtype != self.dtype:
+            returned = returned.astype(self.dtype)
         if self.shown:
             own = replace(self, shape=self.shown if returned.size else self.shape, shown=None)
             own.read(name, returned)
@@ -88,39 +81,27 @@ class Storage:
         if self.padding == "any":
             return codes, []
         paddings = []
-        if counted := padded.size - codes.size:
-            wrong = padded != 0
-            wrong[inside] = False
+        if padded.size > codes.size:
+            is_padding = np.ones(padded.shape, bool)
+            is_padding[inside] = False
             stored = padded.view(codes.dtype)
-            paddings.append(
-                Comparison(
-                    f"padding of {name}",
-                    self.format,
-                    np.zeros_like(stored),
-                    stored,
-                    wrong,
-                    counted=counted,
-                )
-            )
+            zeros = Allowed(f"padding of {name}", self.format, np.zeros_like(stored))
+            paddings.append((replace(zeros, judged=is_padding), stored))
         if (spare := spare_bits(buffer, layout, self.shape)).size:
-            paddings.append(
-                exact(f"padding bits of {name}", get_format("uint8"), np.zeros_like(spare), spare)
-            )
+            zeros = Allowed(f"padding bits of {name}", get_format("uint8"), np.zeros_like(spare))
+            paddings.append((zeros, spare))
         return codes, paddings
 
-    def _read_powers_of_two(self, name: str, returned: Array) -> tuple[Array, list[Comparison]]:
+    def _read_powers_of_two(self, name: str, returned: Array) -> tuple[Array, list[Extra]]:
         """E8M0 scales held as float32, whose exponent field is their code."""
         if self.layout and self.layout.bits:
             raise WrongSignature(f"{name} has dtype float32, not {self.dtype}")
         as_floats = replace(self, format=get_format("fp32"), of_values=True)
         bits, paddings = as_floats.read(name, returned)
         codes = (bits >> 23).astype(self.format.code_dtype)
-        powers = bits_of(decode(codes, self.format))
-        wrong = (bits != powers) & (codes != self.format.nan_code)
-        return codes, [
-            Comparison(f"bits of {name}", as_floats.format, powers, bits, wrong),
-            *paddings,
-        ]
+        powers = Allowed.exactly(f"bits of {name}", as_floats.format, decode(codes, self.format))
+        powers = powers.also(codes == self.format.nan_code, any_code, opens=False)
+        return codes, [(powers, bits), *paddings]
 
     def _strides_due(self, returned: Array) -> Shape | None:
         """Those of the layout's [rows, columns] view, if `returned` has that view's shape."""
@@ -130,7 +111,7 @@ class Storage:
     def _may_be_buffer(self, returned: Array) -> bool:
         """One that was made by transposing has a view's shape only if it is square."""
         if len(self.buffer_shape) > 1:
-            return _squeezed(returned.shape) == _squeezed(self.buffer_shape)
+            return squeezed(returned.shape) == squeezed(self.buffer_shape)
         return returned.flags.c_contiguous or returned.shape[-2] == returned.shape[-1]
 
     def reads_two_ways(self, returned: Array) -> bool:
@@ -163,7 +144,7 @@ class Storage:
         as_format = returned.dtype == self.format.dtype and returned.itemsize == self.dtype.itemsize
         if not as_format and (self.of_values or not as_bytes):
             raise WrongSignature(f"{name} has dtype {returned.dtype}, not {self.dtype}")
-        is_matrix = len(_squeezed(returned.shape)) == 2 and returned.size
+        is_matrix = len(squeezed(returned.shape)) == 2 and returned.size
         if self.dense and is_matrix and returned.squeeze().strides[1] != returned.itemsize:
             raise WrongSignature(f"{name} is only a view, whose rows are not contiguous in memory")
         wanted, size = self.buffer_shape, math.prod(self.buffer_shape)
@@ -171,7 +152,7 @@ class Storage:
             return
         # A flat buffer may have any shape, and slack at its end.
         is_flat = self.layout is not None and (len(wanted) == 1 or returned.ndim == 1)
-        squeezes = _squeezed(returned.shape) == _squeezed(wanted)
+        squeezes = squeezed(returned.shape) == squeezed(wanted)
         if not (squeezes or (is_flat and returned.size >= size) or returned.size == size == 0):
             raise WrongSignature(f"{name} has shape {list(returned.shape)}, not {list(wanted)}")
 
@@ -186,5 +167,5 @@ def _has_strides(array: Array, strides: Shape) -> bool:
     )
 
 
-def _squeezed(shape: Shape) -> list[int]:
+def squeezed(shape: Shape) -> list[int]:
     return [n for n in shape if n != 1]

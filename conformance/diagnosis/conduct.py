@@ -9,10 +9,11 @@ import numpy as np
 from bitparity.conformance.calling import huge, memory
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Examination, Observation, Raised
-from bitparity.conformance.calling.manners import LARGE, PLAIN, POISONED
+from bitparity.conformance.calling.modes import LARGE, PLAIN, POISONED
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.diagnosis.evidence import Masks
 from bitparity.conformance.diagnosis.finding import Finding
+from bitparity.conformance.judging.judge import judge
 from bitparity.reference.base.arrays import bits_of
 
 _RERUNS = 2
@@ -41,7 +42,7 @@ _UNSTEADY = Explanation(
 
 def explain_conduct(examination: Examination, observation: Observation) -> Explanation | None:
     try:
-        if observation.manner.cause:
+        if observation.mode.cause:
             return _by_manner(examination, observation)
         if examination.caller.framework.sees_memory:
             return _by_poison(examination, observation)
@@ -53,21 +54,21 @@ def explain_conduct(examination: Examination, observation: Observation) -> Expla
 
 
 def _by_manner(examination: Examination, observation: Observation) -> Explanation | None:
-    """A race can strike in any manner, so one takes the blame only if it alone fails, each time."""
-    case, manner = observation.case, observation.manner
-    with huge.gpu_to_ourselves(examination.caller.device) if manner is LARGE else nullcontext():
+    """A race can strike in any mode, so one takes the blame only if it alone fails, each time."""
+    case, mode = observation.case, observation.mode
+    with huge.gpu_to_ourselves(examination.caller.device) if mode is LARGE else nullcontext():
         for rerun in range(_RERUNS_TO_BLAME_A_MANNER):
             plain = examination.observe(case)
             if plain.mismatches:
                 return _UNSTEADY if rerun else explain_conduct(examination, plain)
-            if not examination.observe(case, manner).mismatches:
+            if not examination.observe(case, mode).mismatches:
                 return _UNSTEADY
     arrays = [each for each in observation.comparisons if each.wrong.ndim]
-    if manner is LARGE and arrays and not any(each.mismatches for each in arrays):
+    if mode is LARGE and arrays and not any(each.mismatches for each in arrays):
         # Every element was read and written in its place, so no index went astray.
         return None
-    declare = dict([manner.declare]) if manner.declare else {}
-    return Explanation(Finding(manner.cause, "fault", manner.blame, declare))
+    declare = dict([mode.declare]) if mode.declare else {}
+    return Explanation(Finding(mode.cause, "fault", mode.blame, declare))
 
 
 def _under(examination: Examination, observation: Observation, byte: int) -> Observation:
@@ -133,7 +134,7 @@ def _holding(examination: Examination, observation: Observation, byte: int) -> M
     filled = {name: array.copy() for name, array in observation.outputs.items()}
     for array in filled.values():
         bits_of(array)[...] = int.from_bytes([byte] * array.itemsize)
-    untouched = examination.contract.judge(observation.case.inputs, filled)
+    untouched = judge(examination.contract, observation.case.inputs, filled)
     return {
         a.output: np.asarray(a.actual == b.actual)
         for a, b in zip(observation.comparisons, untouched, strict=True)

@@ -113,7 +113,9 @@ def _ordinary_twins(
     """Ordinary values in the shapes that failed, to tell a fault of place from one of value."""
     cases = (each.observation.case for each in own if each.unexcused())
     shapes = dict.fromkeys(
-        examination.contract.shape_of(case.inputs) for case in cases if not case.is_ordinary
+        examination.contract.signature.shape_of(case.inputs)
+        for case in cases
+        if not case.is_ordinary
     )
     return observe_all(
         examination, [examination.ordinary(shape, plan.dtype) for shape in list(shapes)[:3]]
@@ -121,7 +123,7 @@ def _ordinary_twins(
 
 
 def _plainest_first(observation: Observation) -> tuple[bool, bool]:
-    return not observation.manner.shrinks, observation.case.main.size > 1 << 17
+    return not observation.mode.shrinks, observation.case.main.size > 1 << 17
 
 
 def _excuse_conduct(examination: Examination, own: Sequence[Exhibit]) -> list[Finding]:
@@ -130,12 +132,12 @@ def _excuse_conduct(examination: Examination, own: Sequence[Exhibit]) -> list[Fi
     for exhibit in own:
         observation = exhibit.observation
         # If several calls show nothing of the kind, the fault is in the arithmetic.
-        if clean_by_manner.get(observation.manner.name, 0) >= 3 and not findings:
+        if clean_by_manner.get(observation.mode.name, 0) >= 3 and not findings:
             continue
         explanation = explain_conduct(examination, observation)
         if explanation is None:
-            clean_by_manner[observation.manner.name] = (
-                clean_by_manner.get(observation.manner.name, 0) + 1
+            clean_by_manner[observation.mode.name] = (
+                clean_by_manner.get(observation.mode.name, 0) + 1
             )
             continue
         findings.setdefault(explanation.finding.id, explanation.finding)

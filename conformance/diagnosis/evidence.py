@@ -9,12 +9,12 @@ import numpy as np
 
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Examination, Observation, Raised
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import EDGE_CHECKS
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case, Plan
 from bitparity.conformance.core.settings import PROFILES
 from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.reference.base.arrays import Array
 
 Masks = dict[str, Array]
@@ -59,7 +59,7 @@ def battery(examination: Examination, plan: Plan) -> list[Observation]:
     """
     made = _BATTERIES.get(examination.kernel) or {}
     if plan.dtype.name not in made:
-        plan = Plan(PROFILES["quick"], plan.dtype, plan.grain, plan.experts)
+        plan = Plan(PROFILES["quick"], plan.dtype, plan.shape_multiple, plan.experts)
         *experts, rows, columns = plan.plain_shape()
         cases = [
             examination.ordinary((*experts, tiles * rows, columns), plan.dtype) for tiles in (1, 2)

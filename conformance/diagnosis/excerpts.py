@@ -11,11 +11,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bitparity.conformance.calling.examination import Observation
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks
+from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.reference.base.arrays import Array, Shape, first_index, round_up
 from bitparity.reference.base.errors import InputError
@@ -48,7 +48,10 @@ class Excerpt(Exhibit):
             else _cropped(contract, prepared(self.whole.case.inputs), self.window)
         )
         # Which bytes belong to the window depends on the layout that the contract assumes.
-        whole, part = contract.storage(self.whole.case.inputs), contract.storage(inputs)
+        whole, part = (
+            contract.signature.storage(self.whole.case.inputs),
+            contract.signature.storage(inputs),
+        )
         outputs = {}
         for name, returned in self.whole.outputs.items():
             key = name, whole[name], part[name]
@@ -56,19 +59,22 @@ class Excerpt(Exhibit):
                 codes = whole[name].read(name, returned)[0][self.place_of(contract, name)]
                 self._stored[key] = part[name].write(np.array(codes))
             outputs[name] = self._stored[key]
-        return [c for c in contract.judge(inputs, outputs) if c.output not in self.left_out]
+        return [c for c in judge(contract, inputs, outputs) if c.output not in self.left_out]
 
     def place_of(self, contract: Contract, output: str) -> Window:
         """The window in an output, which may be transposed or have one entry for each block."""
-        ends = contract.storage(self.shapes_up_to_its_end)[output].shape
-        lengths = contract.storage(self.observation.case.inputs)[output].shape
+        ends = contract.signature.storage(self.shapes_up_to_its_end)[output].shape
+        lengths = contract.signature.storage(self.observation.case.inputs)[output].shape
         return tuple(slice(end - n, end) for end, n in zip(ends, lengths, strict=True))
 
 
 def is_large(contract: Contract, exhibit: Exhibit) -> bool:
     case = exhibit.observation.case
     if isinstance(contract, Gemm):
-        return not contract.experts and math.prod(contract.shape_of(case.inputs)) > _LARGE_PRODUCTS
+        return (
+            not contract.signature.experts
+            and math.prod(contract.signature.shape_of(case.inputs)) > _LARGE_PRODUCTS
+        )
     return case.main.size > _LARGE_ELEMENTS
 
 
@@ -84,9 +90,9 @@ def excerpt_around(contract: Contract, exhibit: Exhibit, wrong: Masks) -> Excerp
 
 
 def _windows(contract: Contract, inputs: Inputs, wrong: Masks) -> list[Window]:
-    shape = contract.shape_of(inputs)
+    shape = contract.signature.shape_of(inputs)
     if isinstance(contract, Gemm):
-        units = (cut.unit for cut in contract.cuts(inputs, contract.grain)[:2])
+        units = contract.signature.steps(shape)[:2]
         lengths = [round_up(_PRODUCT_SIDE, unit) for unit in units]
         return [_around(_first_place(contract, shape[:2], wrong), lengths, shape[:2])]
     place = _first_place(contract, shape, wrong)
@@ -134,7 +140,7 @@ def _agree(part: Comparison, whole: Comparison, place: Window) -> bool:
 
 def _first_place(contract: Contract, shape: Shape, wrong: Masks) -> Shape:
     for name, stored in wrong.items():
-        mask = contract.as_matrix(name, stored)
+        mask = contract.signature.as_matrix(name, stored)
         if mask.ndim == len(shape) and not name.startswith("padding"):
             sizes = zip(first_index(mask), shape, mask.shape, strict=True)
             return tuple(at * whole // own for at, whole, own in sizes)
@@ -143,7 +149,9 @@ def _first_place(contract: Contract, shape: Shape, wrong: Masks) -> Shape:
 
 def _window(contract: Contract, shape: Shape, place: Shape, axes: int) -> Window:
     """Cuts the first `axes` axes, at the edges of every layout's tiles."""
-    units = (*[1] * len(shape), *map(math.lcm, _TILE, contract.grain))[-len(shape) :]
+    units = (*[1] * len(shape), *map(math.lcm, _TILE, contract.signature.shape_multiple))[
+        -len(shape) :
+    ]
     lengths = list(shape)
     for axis in range(axes):
         others = math.prod(lengths) // lengths[axis]
@@ -160,6 +168,6 @@ def _around(place: Shape, lengths: Sequence[int], shape: Shape) -> Window:
 
 
 def _cropped(contract: Contract, inputs: Inputs, window: Window) -> Inputs:
-    for cut, part in zip(contract.cuts(inputs, contract.grain), window, strict=False):
-        inputs = cut.crop(inputs, part)
+    for dim, part in enumerate(window):
+        inputs = contract.signature.cropped(inputs, dim, part)
     return inputs

@@ -11,12 +11,12 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.places import Spots, places
 from bitparity.conformance.diagnosis.value_classes import CLASS_TEXTS, value_classes
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.reference.base.arrays import Array, Shape
@@ -47,7 +47,7 @@ class Leftover:
     @property
     def shape(self) -> Shape:
         """That of the array in which places are looked for."""
-        shape = self.contract.shape_of(self.inputs)
+        shape = self.contract.signature.shape_of(self.inputs)
         return shape[:-1] if isinstance(self.contract, Gemm) else shape
 
     @cached_property
@@ -58,7 +58,7 @@ class Leftover:
         """A mask over the first input, over an output: a scale is in it if any of its block is."""
         shape = self.comparisons[output].wrong.shape
         reached = np.zeros(shape, bool)
-        lying = self.contract.as_matrix(output, reached)
+        lying = self.contract.signature.as_matrix(output, reached)
         if lying.shape != shape or not lying.flags.c_contiguous:
             across = tuple(axis for axis, size in enumerate(lying.shape) if size == 1)
             lying[...] = mask.any(axis=across, keepdims=True)
@@ -191,7 +191,7 @@ def _spots(call: Leftover) -> Spots | None:
         # One number for the whole call has no place, but goes wrong with the parts that have one.
         if name.startswith("padding") or (call.shape and not stored.ndim):
             continue
-        wrong = call.contract.as_matrix(name, stored)
+        wrong = call.contract.signature.as_matrix(name, stored)
         if wrong.ndim != len(call.shape) or any(
             n % m or not n for n, m in zip(call.shape, wrong.shape, strict=True)
         ):
@@ -213,7 +213,7 @@ def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fin
     ordinary = [call.shape for call in calls if call.is_ordinary]
     best, least = None, math.inf
     for place in places(located[0][1]):
-        if place.axis == "expert" and not failing[0].contract.experts:
+        if place.axis == "expert" and not failing[0].contract.signature.experts:
             continue
         if not all(place.contains(spots) for _, spots in located):
             continue

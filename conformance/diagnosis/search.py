@@ -8,14 +8,13 @@ from itertools import takewhile
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.core.suspect import Suspect
+from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, total
 from bitparity.conformance.diagnosis.excerpts import Excerpt, excerpt_around, is_large
-from bitparity.conformance.diagnosis.suspects import suspects_for
+from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.conformance.ops.fused.backward import Backward
 from bitparity.conformance.ops.fused.forward import Forward
 from bitparity.conformance.ops.fused.row_sum_suspects import row_sum_suspects
@@ -61,7 +60,7 @@ class Theory:
             return not any(map(self._with(suspect).wrong, (*probes, *exhibits)))
 
         if isinstance(self.contract, Gemm):
-            product = self.contract.output_ports[0].name
+            product = self.contract.signature.outputs[0].name
             calls = [
                 (self.prepared(probe.observation.case.inputs), each)
                 for probe in probes
@@ -96,7 +95,7 @@ class Theory:
                     comparisons = exhibit.judged(self.contract, self.prepared, by_element)
                 else:
                     inputs = self.prepared(observation.case.inputs)
-                    comparisons = self.contract.judge(inputs, observation.outputs)
+                    comparisons = judge(self.contract, inputs, observation.outputs)
             return _without_excuses(comparisons, observation.comparisons)
         except (WrongSignature, InputError):
             # These arrays do not fit the theory, so it explains nothing of them.

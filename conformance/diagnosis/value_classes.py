@@ -83,7 +83,7 @@ def value_classes(contract: Contract, inputs: Inputs) -> dict[str, Array]:
                 return dict(_quantized(contract, inputs))
             case Dequantize():
                 return dict(_dequantized(contract, inputs))
-            case Gemm() if len(contract.output_ports) == 1:
+            case Gemm() if len(contract.signature.outputs) == 1:
                 return dict(_multiplied(contract, inputs))
     return {}
 
@@ -92,7 +92,11 @@ def _multiplied(contract: Gemm, inputs: Inputs) -> Classes:
     """Over the product: the outputs that such a value takes part in."""
     for cause, holds in (("nan", np.isnan), ("infinity", np.isinf)):
         rows, columns = (
-            np.asarray(holds(inputs[name].astype(np.float32)).any(contract.experts + axes.index(K)))
+            np.asarray(
+                holds(inputs[name].astype(np.float32)).any(
+                    contract.signature.experts + axes.index(K)
+                )
+            )
             for name, axes in list(contract.axes.items())[:2]
         )
         yield cause, rows[..., None] | columns[..., None, :]

@@ -103,5 +103,10 @@ def kernels_of(
 
 
 def amended(claim: Kernel, keywords: dict[str, Any]) -> Kernel:
-    own = {"name": claim.name, "device": claim.device, **claim.contract.options, **claim.declared}
+    own = {
+        "name": claim.name,
+        "device": claim.device,
+        **claim.contract.options.changed(),
+        **claim.declared,
+    }
     return make_kernel(claim.function, claim.contract.name, **own | keywords)

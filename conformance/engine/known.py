@@ -82,7 +82,7 @@ def _has_options(result: Result, wanted: Mapping[str, object]) -> bool:
     options = dict(result.options)
     # A user's contract has no options, and only the workers may know it.
     with suppress(InputError):
-        options = {**get_contract(result.contract).defaults, **options}
+        options = {**get_contract(result.contract).options.values(), **options}
     # TOML has no tuples.
     listed = {name: list(v) if isinstance(v, tuple) else v for name, v in options.items()}
     return all(listed.get(name) == value for name, value in wanted.items())

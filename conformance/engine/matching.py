@@ -31,16 +31,16 @@ def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> 
     subset = {"outputs": list(outputs)} if isinstance(outputs, Mapping) else {}
     kernel = make_kernel(_recorded, contract, name="the kernel", origin="", **subset, **options)
     try:
-        ports = kernel.contract.input_ports
+        ports = kernel.contract.signature.inputs
         if len(given) != len(ports):
             raise WrongSignature(f"inputs holds {len(given)} argument(s), not {len(ports)}")
-        arguments = kernel.contract.by_name(map(_as_argument, given))
+        arguments = kernel.contract.signature.by_name(map(_as_argument, given))
         tensors = name_outputs(outputs, kernel.output_names)
-        _require_earlier_values(kernel.contract.by_name(given), tensors)
+        _require_earlier_values(kernel.contract.signature.by_name(given), tensors)
         leading = np.shape(arguments[ports[0].name])[:-1]
-        if kernel.contract.rows_are_tokens and len(leading) > 1:
+        if kernel.contract.signature.rows_are_tokens and len(leading) > 1:
             arguments, tensors = as_rows(arguments, leading), as_rows(tensors, leading)
-        logical = kernel.contract.inputs_from(list(arguments.values()))
+        logical = kernel.contract.signature.inputs_from(list(arguments.values()))
         returned = {name: output_from(tensor) for name, tensor in tensors.items()}
         if kernel.contract.refuses(logical):
             raise AssertionError(
@@ -48,7 +48,7 @@ def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> 
             )
         devices = ", ".join(dict.fromkeys(str(tensor.device) for tensor in tensors.values()))
         where = kernel.device if "device" in options else devices.partition(",")[0]
-        kernel = replace(kernel, contract=kernel.contract.fitted(where, kernel.declared))
+        kernel = replace(kernel, contract=kernel.contract.specialize(where, kernel.declared))
         result = judge_recorded(kernel, Case("as given", logical), returned)
     except WrongSignature as error:
         raise InputError(kernel.wrong_signature(error)) from None

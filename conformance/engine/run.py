@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Ended, Examination, Observation, Raised, Watch
 from bitparity.conformance.calling.float_modes import default_float_mode
-from bitparity.conformance.calling.manners import PLAIN, Manner
+from bitparity.conformance.calling.modes import PLAIN, CallMode
 from bitparity.conformance.core.contract import Outputs
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case, Inputs
@@ -45,7 +45,7 @@ def blank_result(kernel: Kernel, check: str, status: Status, reason: str = "") -
     return Result(
         id=f"{kernel.id}:{check}",
         contract=kernel.contract.name,
-        options=dict(kernel.contract.options),
+        options=kernel.contract.options.changed(),
         kernel=kernel.name,
         target=kernel.target,
         check=check,
@@ -112,7 +112,7 @@ def _add_counts(result: Result, examination: Examination) -> None:
     result.shapes = [list(shape) for shape in examination.shapes]
     result.largest, result.left_out = examination.largest, examination.left_out
     if untested := [
-        p.name for p in kernel.contract.output_ports if p.name not in kernel.output_names
+        p.name for p in kernel.contract.signature.outputs if p.name not in kernel.output_names
     ]:
         result.notes.append(f"Not returned, so not tested: {', '.join(untested)}.")
 
@@ -139,7 +139,7 @@ def _run(examination: Examination, procedure: Callable[[Examination], object]) -
         examination.report(Ended("error", "This machine has too little memory for the check."))
     for each in examination.unjudged_calls()[:1]:
         reason = _unjudged_sentence(each)
-        examination.report(Ended("error", reason, each.case, each.manner, "unjudged", reason))
+        examination.report(Ended("error", reason, each.case, each.mode, "unjudged", reason))
     return None
 
 
@@ -204,26 +204,24 @@ def _incident(examination: Examination, check: str, ended: Ended, may_call: bool
     if may_call and ended.cause in _SHRUNK_CAUSES:
         inputs = _shrunk(examination, case, lambda i: _recurs(examination, ended, i))
         case = replace(case, inputs=inputs)
-    result.failure = input_failure(case, ended.manner.name)
+    result.failure = input_failure(case, ended.mode.name)
     result.failure.shrunk = case is not ended.case
     if misbehaved:
         result.failure.cause = Cause(id=str(ended.cause), kind="fault", text=str(ended))
-    return _with_saved_input(examination.kernel, result, case, ended.manner)
+    return _with_saved_input(examination.kernel, result, case, ended.mode)
 
 
 def _shrunk(examination: Examination, case: Case, still_fails: Callable[[Inputs], bool]) -> Inputs:
-    contract = examination.contract
-    cuts = contract.cuts(case.inputs, examination.plan_for(case).grain)
-    return shrink(case.inputs, cuts, still_fails, contract.operands)
+    return shrink(examination.contract.signature, case.inputs, examination.units(), still_fails)
 
 
 def _recurs(examination: Examination, ended: Ended, inputs: Inputs) -> bool:
     case = Case("a smaller input", inputs)
     try:
-        examination.observe(case, ended.manner)
+        examination.observe(case, ended.mode)
     except Raised:
         ordinary = examination.ordinary(
-            examination.contract.shape_of(case.inputs), examination.plan_for(case).dtype
+            examination.contract.signature.shape_of(case.inputs), examination.plan_for(case).dtype
         )
         return ended.cause == "raises" and not examination.raises(ordinary)
     except (WrongSignature, Misbehaviour):
@@ -244,19 +242,19 @@ def _mismatch(examination: Examination, check: str) -> Outcome:
     result.pin = pins.of_mismatches(examination, diagnosis)
     if not examination.can_call:
         return Outcome(result)
-    return _with_saved_input(examination.kernel, result, smallest.case, smallest.manner)
+    return _with_saved_input(examination.kernel, result, smallest.case, smallest.mode)
 
 
 def _smallest(examination: Examination, diagnosis: Diagnosis) -> Observation:
     smallest = start = diagnosis.example
-    if not (start.manner.shrinks and examination.can_call):
+    if not (start.mode.shrinks and examination.can_call):
         return start
     output = next(each.output for each in start.comparisons if each.mismatches)
 
     def still_fails(inputs: Inputs) -> bool:
         nonlocal smallest
         try:
-            observation = examination.observe(Case(start.case.label, inputs), start.manner)
+            observation = examination.observe(Case(start.case.label, inputs), start.mode)
         except (Raised, WrongSignature, Misbehaviour):
             return False
         # Shrinking must not wander off to another fault.
@@ -276,7 +274,7 @@ def describe_mismatch(examination: Examination, observation: Observation) -> Fai
     """The observation's inputs, and the numbers that lead to its first wrong element."""
     comparison = next(each for each in observation.comparisons if each.mismatches)
     index, format = first_index(comparison.wrong), comparison.format
-    failure = input_failure(observation.case, observation.manner.name)
+    failure = input_failure(observation.case, observation.mode.name)
     failure.output, failure.index = comparison.output, list(index)
     if comparison.output in observation.outputs:
         failure.lines = examination.contract.trace(
@@ -295,6 +293,6 @@ def describe_mismatch(examination: Examination, observation: Observation) -> Fai
     return failure
 
 
-def _with_saved_input(kernel: Kernel, result: Result, case: Case, manner: Manner) -> Outcome:
-    header = saved.header_for(kernel, result.check, case, manner.name)
+def _with_saved_input(kernel: Kernel, result: Result, case: Case, mode: CallMode) -> Outcome:
+    header = saved.header_for(kernel, result.check, case, mode.name)
     return Outcome(result, saved.dump(header, case.inputs))

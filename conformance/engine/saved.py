@@ -54,7 +54,7 @@ def attach(outcomes: Iterable[tuple[Result, bytes | None]]) -> dict[str, bytes]:
 def header_for(kernel: Kernel, check: str, case: Case, manner: str) -> Header:
     return Header(
         contract=kernel.contract.name,
-        options=dict(kernel.contract.options),
+        options=kernel.contract.options.changed(),
         kernel=kernel.name,
         origin=portable_origin(kernel.origin),
         device=kernel.device,

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Examination, Raised
-from bitparity.conformance.calling.manners import PLAIN
+from bitparity.conformance.calling.modes import PLAIN
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.storage import WrongSignature
 

@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bitparity.conformance.core.contract import EDGE_CHECKS, Contract
 from bitparity.conformance.core.plan import (
     Case,
     Inputs,
@@ -21,11 +21,8 @@ from bitparity.conformance.core.plan import (
     thinned,
 )
 from bitparity.conformance.core.settings import PROFILES
-from bitparity.conformance.inputs.shrinking import cropped
+from bitparity.conformance.judging.distinct import take_bands
 from bitparity.reference.base.arrays import Array, DType, Shape
-
-if TYPE_CHECKING:
-    from bitparity.conformance.core.contract import Contract
 
 _POOL_ELEMENTS = 1 << 17
 _LEAST_POOL_BANDS = 3
@@ -40,9 +37,12 @@ _NONFINITE_TURNS = 4
 class Pools:
     """Makes the large cases of one contract in one dtype."""
 
-    def __init__(self, contract: "Contract", plan: Plan, checks: Sequence[str]) -> None:
-        self.contract, self.plan, self.checks = contract, plan, checks
-        self.reach = contract.reach
+    def __init__(self, contract: Contract, plan: Plan) -> None:
+        self.contract, self.plan = contract, plan
+        self.signature, self.reach = contract.signature, contract.reach
+        self.rows = int(self.signature.experts)
+        # The inputs that have a part for each band of rows, unlike a gain for each column.
+        self.along_rows = self.signature.along(self.rows)
 
     def cases(self, shape: Shape) -> Iterator[Case]:
         *experts, rows, columns = shape
@@ -65,9 +65,15 @@ class Pools:
         """Each edge case that can be tiled, and whether every shape must meet it."""
         plan, hard = replace(self.plan, profile=PROFILES["quick"]), []
         width = plan.plain_shape()[-1]
-        for check in self.checks:
+        for check in EDGE_CHECKS:
+            if check not in self.contract.value_checks or (
+                check == "nonfinite" and not plan.nonfinite
+            ):
+                continue
             usable = [
-                replace(case, inputs=cropped(case.inputs, case.main.ndim - 1, slice(width)))
+                replace(
+                    case, inputs=self.signature.cropped(case.inputs, self.rows + 1, slice(width))
+                )
                 for case in self.contract.cases(check, plan)
                 if not (case.is_narrow or case.main.shape[-2] % self.reach.band)
                 and not self.contract.refuses(case.inputs)
@@ -82,7 +88,7 @@ class Pools:
         room = 1 if self.reach.all_rows else -(-pool_rows // self.reach.band) * tiles
         alike: dict[object, list[Case]] = {}
         for case, _ in self._hard:
-            shared = [a.tobytes() for a in case.inputs.values() if not self._has_rows(case, a)]
+            shared = [a.tobytes() for n, a in case.inputs.items() if n not in self.along_rows]
             alike.setdefault((case.main.shape[-1], *shared), []).append(case)
         groups = [
             cases[at : at + room] for cases in alike.values() for at in range(0, len(cases), room)
@@ -92,11 +98,6 @@ class Pools:
         count = min(_MORE_CALLS, _MORE_ELEMENTS // math.prod(shape), len(others))
         chosen = np.random.default_rng(shape).choice(len(others), count, replace=False)
         return [*(g for g in groups if not needed.isdisjoint(g)), *(others[n] for n in chosen)]
-
-    def _has_rows(self, case: Case, array: Array) -> bool:
-        """Whether an input has a part for each band of rows, unlike a gain for each column."""
-        main = case.main
-        return array.ndim == main.ndim and array.shape[-2] * self.reach.band % main.shape[-2] == 0
 
     def _tiled(self, group: Sequence[Case], like: Inputs) -> Inputs:
         """Inputs in the shapes of `like`, from bands of the cases."""
@@ -121,7 +122,7 @@ class Pools:
     def _in_bands(self, case: Case, name: str) -> Array:
         """[bands, rows of a band, columns], after any experts."""
         array, bands = case.inputs[name], case.main.shape[-2] // self.reach.band
-        if self._has_rows(case, array):
+        if name in self.along_rows:
             return array.reshape(*array.shape[:-2], bands, -1, array.shape[-1])
         return np.repeat(array[..., None, :, :], bands, axis=-3)
 
@@ -132,27 +133,11 @@ class Pools:
             return pool
         bands, count = main.shape[-2] // band, -(-rows // band)
         picks = fixed_generator().permutation(np.resize(np.arange(bands - 1), count - 1))
-        gathered = with_bands(pool, bands, np.append(picks, bands - 1))
-        return cropped(gathered, main.ndim - 2, slice(rows)) if rows % band else gathered
-
-
-def runs_along_rows(array: Array, main: Array, bands: int) -> bool:
-    return array.ndim == main.ndim and array.shape[-2] % bands == 0
-
-
-def take_bands(array: Array, axis: int, bands: int, picks: Array) -> Array:
-    before, after = array.shape[:axis], array.shape[axis:][1:]
-    taken = array.reshape(*before, bands, -1, *after).take(picks, axis=len(before))
-    return taken.reshape(*before, -1, *after)
-
-
-def with_bands(inputs: Inputs, bands: int, picks: Array) -> Inputs:
-    """The inputs for these of the `bands` equal bands of rows."""
-    main = next(iter(inputs.values()))
-    return {
-        name: take_bands(array, -2, bands, picks) if runs_along_rows(array, main, bands) else array
-        for name, array in inputs.items()
-    }
+        gathered = pool | {
+            name: take_bands(pool[name], at, bands, np.append(picks, bands - 1))
+            for name, (at, _) in self.along_rows.items()
+        }
+        return self.signature.cropped(gathered, self.rows, slice(rows)) if rows % band else gathered
 
 
 def _dealt(group: Sequence[Case], band: int, count: int) -> Array:

@@ -1,14 +1,17 @@
 """The shapes on which indexing goes wrong, and those for which kernels are tuned."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, singledispatch
 from itertools import cycle
 
-from bitparity.conformance.core.plan import Plan
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.plan import Case, Inputs, Plan
+from bitparity.conformance.inputs.pools import Pools
 from bitparity.reference.base.arrays import Shape, round_up
 
-# Rows, and columns in units of the grain, which for a quantiser is a block.
-_IN_GRAINS = (
+# Rows, and columns in units of their multiple, which for a quantiser is a block.
+_IN_BLOCKS = (
     (1, 1),
     (1, 3),
     (2, 2),
@@ -20,11 +23,12 @@ _IN_GRAINS = (
     (129, 5),
     (257, 9),
 )
-_MORE_IN_GRAINS = ((31, 7), (32, 33), (64, 15), (65, 17), (255, 4), (256, 31), (385, 13), (1025, 1))
+_MORE_IN_BLOCKS = ((31, 7), (32, 33), (64, 15), (65, 17), (255, 4), (256, 31), (385, 13), (1025, 1))
 # Rows, and at least this many columns: past what one block of threads covers.
 _WIDE = ((2, 1025), (3, 8193))
 _MORE_WIDE = ((1, 65537), (130, 4097))
 _EXPERTS = (2, 1, 3, 5)
+OTHER_RANKS = ((1,), (4099,), (2, 3, 35))
 # Decoding at the widths of real models, then batches: past 65,535 rows, and past 2**22 elements.
 _PRODUCTION = (
     *((1, width) for width in (4096, 7168, 14336, 16385)),
@@ -39,35 +43,52 @@ _MANY_EXPERTS = 257
 _MULTIPLES = tuple(1 << power for power in range(1, 11))
 
 
-def awkward_shapes(plan: Plan, any_rank: bool) -> list[Shape]:
-    row_grain, column_grain = plan.grain
-    quick = plan.profile.name == "quick"
-    in_grains = _IN_GRAINS if quick else _IN_GRAINS + _MORE_IN_GRAINS
-    sizes = [(rows, count * column_grain) for rows, count in in_grains]
-    sizes += _WIDE if quick else _WIDE + _MORE_WIDE
-    sizes += [(0, column_grain), (3, 0)]
-    shapes: list[Shape] = list(
-        dict.fromkeys(
-            (round_up(rows, row_grain), round_up(columns, column_grain)) for rows, columns in sizes
-        )
-    )
-    if plan.experts:
-        return with_experts(shapes, _EXPERTS)
-    if any_rank and plan.grain == (1, 1):
-        shapes += [(1,), (4099,), (2, 3, 35)]
-    return shapes
+class Shapes:
+    """The shapes that a contract is tried in, and its large inputs. These suit one matrix."""
+
+    def __init__(self, contract: Contract, plan: Plan) -> None:
+        self.contract, self.plan = contract, plan
+        self.is_quick = plan.profile.name == "quick"
+
+    def awkward(self) -> list[Shape]:
+        """Empty, one row, tails and tile edges."""
+        row_step, column_step = self.plan.shape_multiple
+        in_steps = _IN_BLOCKS if self.is_quick else _IN_BLOCKS + _MORE_IN_BLOCKS
+        sizes = [(rows, count * column_step) for rows, count in in_steps]
+        sizes += _WIDE if self.is_quick else _WIDE + _MORE_WIDE
+        sizes += [(0, column_step), (3, 0)]
+        rounded = ((round_up(rows, row_step), round_up(cols, column_step)) for rows, cols in sizes)
+        shapes: list[Shape] = list(dict.fromkeys(rounded))
+        return with_experts(shapes, _EXPERTS) if self.plan.experts else shapes
+
+    def production(self) -> list[Shape]:
+        """Before they are rounded up to what a kernel needs."""
+        shapes = _PRODUCTION if self.is_quick else _PRODUCTION + _MORE_PRODUCTION
+        if not self.plan.experts:
+            return list(shapes)
+        return [*((2, *shape) for shape in shapes), (_MANY_EXPERTS, 3, 256)]
+
+    def batches(self) -> list[Shape]:
+        """The sizes between decoding and the largest, at real widths."""
+        return [(2, *shape) if self.plan.experts else shape for shape in _BATCHES]
+
+    def large_cases(self, shape: Shape) -> Iterator[Case]:
+        """Calls in a shape of any size: on ordinary values, and then on hard ones."""
+        return self._pools.cases(shape)
+
+    def with_exact_sums(self, inputs: Inputs) -> Inputs | None:
+        """Inputs of the same shapes on which every output is judged, if some may not be."""
+        return None
+
+    @cached_property
+    def _pools(self) -> Pools:
+        return Pools(self.contract, self.plan)
 
 
-def production_shapes(plan: Plan) -> list[Shape]:
-    """Before they are rounded up to what a kernel needs."""
-    shapes = _PRODUCTION if plan.profile.name == "quick" else _PRODUCTION + _MORE_PRODUCTION
-    if not plan.experts:
-        return list(shapes)
-    return [*((2, *shape) for shape in shapes), (_MANY_EXPERTS, 3, 256)]
-
-
-def batch_shapes(plan: Plan) -> list[Shape]:
-    return [(2, *shape) if plan.experts else shape for shape in _BATCHES]
+@singledispatch
+def shapes_for(contract: Contract, plan: Plan) -> Shapes:
+    """An operation with other dimensions registers its own."""
+    return Shapes(contract, plan)
 
 
 def declaration_that_excludes(

@@ -4,7 +4,7 @@ from itertools import islice
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import is_code
+from bitparity.conformance.core.codes import is_code
 from bitparity.conformance.core.plan import Case
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, Shape, bits_of, chunks
 from bitparity.reference.bounds.intervals import Interval
@@ -94,8 +94,8 @@ def is_placed_on_grid(line: Line) -> bool:
     return line.note.startswith(("between ", "exact in ", "outside "))
 
 
-def input_failure(case: Case, manner: str) -> Failure:
-    label = case.label if manner == "plain" else f"{case.label}; {manner}"
+def input_failure(case: Case, mode: str) -> Failure:
+    label = case.label if mode == "plain" else f"{case.label}; {mode}"
     return Failure(case=label, inputs=[_summarize(*named) for named in case.inputs.items()])
 
 

@@ -2,22 +2,44 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Contract, Section
+from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.contract import EVERYTHING, VALUE_CHECKS, Contract, Section
+from bitparity.conformance.core.options import (
+    Options,
+)
 from bitparity.conformance.core.plan import Case, Inputs, Plan
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.ports import Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.catalogue import FAMILIES, REGISTERED, Family
+from bitparity.conformance.ops.catalogue import REGISTERED, contract_names
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError, whole_number
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.casts import as_codes
 from bitparity.reference.formats.table import Format, get_format
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ShapedByReference(Signature):
+    """Only a call of the reference tells the outputs' shapes."""
+
+    reference: Callable[[Inputs], dict[str, Array]]
+
+    def storage(self, inputs: Inputs) -> dict[str, Storage]:
+        stored = super().storage(inputs)
+        return {
+            n: replace(stored[n], shape=codes.shape) for n, codes in self.reference(inputs).items()
+        }
+
+    def describe_ports(self) -> list[str]:
+        return [line.replace(" 0-d", "") for line in super().describe_ports()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,27 +48,18 @@ class Custom(Contract):
     formats: Mapping[str, Format] = field(compare=False)
     columns: int
 
-    @property
-    def grain(self) -> tuple[int, int]:
-        return 1, self.columns
+    value_checks = VALUE_CHECKS
+    reach = EVERYTHING
 
-    @property
-    def rows_are_independent(self) -> bool:
-        return False
-
-    @property
-    def stacks(self) -> bool:
-        return False
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return (Port("x", "values [rows, cols]"),)
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return tuple(
-            Port(name, f"{format.name}, shaped as by the reference")
-            for name, format in self.formats.items()
+    @cached_property
+    def signature(self) -> Signature:
+        return ShapedByReference(
+            dims={"rows": 1, "cols": self.columns},
+            inputs=(Port("x", ("rows", "cols")),),
+            outputs=tuple(
+                Port(n, (), f, "shaped as by the reference") for n, f in self.formats.items()
+            ),
+            reference=self._codes,
         )
 
     def explain(self) -> list[Section]:
@@ -67,13 +80,11 @@ class Custom(Contract):
         ):
             yield Case(label, {"x": x})
 
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {
-            name: Storage(self.formats[name], codes.shape, of_values=self.formats[name].bits > 8)
-            for name, codes in self.expected(inputs).items()
-        }
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        for name, codes in self._codes(inputs).items():
+            yield Allowed(name, self.formats[name], codes)
 
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
+    def _codes(self, inputs: Inputs) -> dict[str, Array]:
         with np.errstate(all="ignore"):
             returned = self.reference(inputs["x"])
         arrays = returned if isinstance(returned, tuple) else (returned,)
@@ -100,10 +111,11 @@ def register_contract(
     `reference` takes a NumPy matrix whose width is a multiple of `multiple_of`. `outputs` gives
     the format of each array that it returns, by name and in order.
     """
-    if not re.fullmatch(r"\w+/[\w.@-]+", str(name), re.ASCII) or name.partition("/")[0] in FAMILIES:
+    families = dict.fromkeys(n.partition("/")[0] for n in contract_names() if n not in REGISTERED)
+    if not re.fullmatch(r"\w+/[\w.@-]+", str(name), re.ASCII) or name.partition("/")[0] in families:
         raise InputError(
             f"name is {name!r}; write GROUP/OPERATION, with a group other than "
-            f"{', '.join(FAMILIES)}."
+            f"{', '.join(families)}."
         )
     if not outputs or not callable(reference):
         raise InputError("give a reference function, and outputs such as {'codes': 'e4m3fn'}.")
@@ -113,4 +125,4 @@ def register_contract(
         formats={output: get_format(format) for output, format in outputs.items()},
         columns=whole_number("multiple_of", multiple_of, 1, 1 << 14),
     )
-    REGISTERED[name] = Family(make, lambda subject, options: {}, lambda: [name.partition("/")[2]])
+    REGISTERED[name] = lambda name, given: make(name=name, options=Options.read(name, given))

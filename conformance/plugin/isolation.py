@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from bitparity.conformance.calling.interrupts import Interrupted, interruptible
-from bitparity.conformance.calling.manners import Manner
+from bitparity.conformance.calling.modes import CallMode
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.engine import pins, saved
@@ -68,7 +68,7 @@ class Spool:
     @contextmanager
     def watching(self, kernel: Kernel, if_it_dies: Message) -> Iterator["Spool"]:
         self.kernel, self.check = kernel, if_it_dies.result.check
-        self.spooled: tuple[Case, Manner] | None = None
+        self.spooled: tuple[Case, CallMode] | None = None
         if self.folder is not None:
             with writing(self.folder):
                 os.pwrite(self.item, if_it_dies.model_dump_json().encode(), 0)
@@ -89,7 +89,7 @@ class Spool:
                 os.ftruncate(self.item, 0)
 
     @contextmanager
-    def around_call(self, case: Case, manner: Manner) -> Iterator[None]:
+    def around_call(self, case: Case, manner: CallMode) -> Iterator[None]:
         if self.folder is None:
             yield
             return
@@ -106,7 +106,7 @@ class Spool:
             faulthandler.cancel_dump_traceback_later()
             self.sanitizer.raise_for_news()
 
-    def _stored(self, case: Case, manner: Manner) -> list[bytes]:
+    def _stored(self, case: Case, manner: CallMode) -> list[bytes]:
         if sum(array.nbytes for array in case.inputs.values()) > _MOST_SPOOLED_BYTES:
             return [b"\n"]
         header = saved.header_for(self.kernel, self.check, case, manner.name)

@@ -85,5 +85,9 @@ def chunks(count: int, elements_each: int = 1, elements: int = CHUNK_ELEMENTS) -
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def ceil_div(number: int, divisor: int) -> int:
+    return -(-number // divisor)
+
+
 def round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
+    return ceil_div(number, multiple) * multiple

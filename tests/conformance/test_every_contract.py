@@ -10,6 +10,6 @@ from bitparity.conformance.ops.catalogue import contract_names, get_contract
 def test_each_has_its_classes_of_values_and_its_suspects():
     for name in contract_names():
         contract = get_contract(name)
-        inputs = contract.smallest_inputs(np.dtype(np.float16))
+        inputs = contract.ordinary(tuple(contract.signature.dims.values()), np.dtype(np.float16))
         assert set(value_classes(contract, inputs)) <= set(CLASS_TEXTS), name
         assert all(suspect.id and suspect.text for suspect in suspects_for(contract)), name

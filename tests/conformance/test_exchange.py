@@ -11,7 +11,7 @@ from sample_results import MXFP4
 
 from bitparity.conformance import check
 from bitparity.conformance.core.settings import Settings
-from bitparity.conformance.ops.catalogue import FAMILIES
+from bitparity.conformance.ops.catalogue import contract_names
 from bitparity.conformance.tools.exchange.exporting import export
 from bitparity.conformance.tools.exchange.manifest import absent_kernel
 from bitparity.reports import read_record
@@ -72,9 +72,9 @@ def test_files_get_the_diagnosis_that_calls_get(cases, verify, tmp_path):
     assert results["values"].failure.figures.moves.actual[0][:2] == ["0:4", "0:0"]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", sorted({name.partition("/")[0] for name in contract_names()}))
 def test_the_expected_outputs_of_every_family_are_accepted(family, call, verify, tmp_path):
-    contract = f"{family}/{list(FAMILIES[family].subjects())[-1]}"
+    contract = contract_names(family)[-1]
     skipped = [f"--skip={name}" for name in ("values", "boundaries", "tiny", "exhaustive", "sizes")]
     status, printed = call("export", contract, "--set", "dtypes=bfloat16", *skipped)
     assert status == 0, printed

@@ -17,6 +17,7 @@ from bitparity.conformance.calling import streams
 from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.engine import environment
+from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.ops.gemm.sums.summation import generation_of
 from bitparity.device.runtime import driver, gpu
@@ -100,7 +101,7 @@ def test_a_side_stream_is_held_up_by_hip(rocm):
     kernel = make_kernel(to_bf16, "cast/bf16", **ON_THE_GPU)
     inputs = kernel.contract.ordinary((4, 8), np.dtype(np.float32))
     outputs = streams.on_a_side_stream(Caller(kernel), inputs)
-    assert not any(each.mismatches for each in kernel.contract.judge(inputs, outputs))
+    assert not any(each.mismatches for each in judge(kernel.contract, inputs, outputs))
     sleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p).value
     assert rocm.delays == [(STREAM, sleep, 25_000)]
 
@@ -120,7 +121,7 @@ def test_the_machine_is_described_as_amds(rocm):
 def test_a_gpu_gets_the_models_of_its_generation(rocm, architecture, generation, words):
     rocm.properties.gcnArchName = architecture
     assert generation_of("cuda:0") == generation
-    summation = get_contract("gemm/fp8").fitted("cuda:0", {}).summation
+    summation = get_contract("gemm/fp8").specialize("cuda:0", {}).summation
     assert words in summation.weakest("e4m3fnuz").describe()
 
 

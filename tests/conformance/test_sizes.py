@@ -15,7 +15,9 @@ from bitparity.conformance.core import kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.checks import sizes
 from bitparity.conformance.engine.run import run_check
+from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.conformance.judging import distinct
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.policy import LiveCheck, Policy
 from zoo import parts
@@ -35,7 +37,7 @@ def first_wrong_shape(function, contract, **keywords):
     class Stopping(Examination):
         def count(self, observation):
             if observation.mismatches:
-                raise StopIteration(self.contract.shape_of(observation.case.inputs))
+                raise StopIteration(self.contract.signature.shape_of(observation.case.inputs))
 
     try:
         sizes.sizes(Stopping(kernel.make_kernel(function, contract, **keywords), Settings()))
@@ -143,10 +145,10 @@ def test_a_gemm_that_is_wrong_only_at_production_sizes_fails(fault):
 def test_every_output_of_a_declared_product_is_judged():
     contract = get_contract("gemm/fp8", {"out_dtype": "bfloat16"})
     inputs = contract.ordinary((2048, 2048, 1024), np.dtype(np.float32))
-    d = contract.answer(inputs)["d"]
+    d = correct_outputs(contract, inputs)["d"]
     places = np.random.default_rng(0).integers(0, 2048, (200, 2))
     d[tuple(places.T)] = np.nan
-    (verdict,) = contract.judge(inputs, {"d": d})
+    (verdict,) = judge(contract, inputs, {"d": d})
     assert verdict.elements == d.size
     assert sorted(np.argwhere(verdict.wrong).tolist()) == sorted(places.tolist())
 
@@ -168,14 +170,16 @@ def test_every_output_of_a_declared_product_is_judged():
 def test_judging_distinct_rows_gives_the_verdict_of_judging_all(monkeypatch, name, options):
     claim = kernel.make_kernel(lambda: None, name, **options)
     contract, plan = claim.contract, next(Examination(claim, Settings()).plans())
-    for case in contract.large_cases(plan)((*[2] * contract.experts, 2048, 256)):
-        answer = contract.answer(case.inputs)
+    for case in shapes_for(contract, plan).large_cases(
+        (*[2] * contract.signature.experts, 2048, 256)
+    ):
+        answer = correct_outputs(contract, case.inputs)
         for array in answer.values():
             array.reshape(-1).view(np.uint8)[array.nbytes * 2 // 3] ^= 0x10
-        quick = contract.judge(case.inputs, answer)
+        quick = judge(contract, case.inputs, answer)
         with monkeypatch.context() as patch:
             patch.setattr(distinct, "_WORTH_IT_ELEMENTS", np.inf)
-            whole = contract.judge(case.inputs, answer)
+            whole = judge(contract, case.inputs, answer)
         assert any(each.mismatches for each in whole) or not case.is_ordinary
         for first, second in zip(quick, whole, strict=True):
             assert np.array_equal(first.wrong, second.wrong), case.label

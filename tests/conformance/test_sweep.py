@@ -9,6 +9,7 @@ from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.checks.sweep import ROW, patterns, sweep_rows
+from bitparity.conformance.judging.judge import judge
 from zoo import parts
 
 # From 0.5 to 0.625, which holds ties of both formats.
@@ -33,7 +34,7 @@ def test_counts_equal_those_of_a_full_comparison(contract, function, is_right):
     examination = Examination(make_kernel(function, contract), Settings())
     sweep_rows(examination, ROWS)
     inputs = {"x": patterns(ROWS, np.arange(ROW))}
-    (full,) = examination.contract.judge(inputs, examination.caller.plainly(inputs))
+    (full,) = judge(examination.contract, inputs, examination.caller.plainly(inputs))
     counted = examination.counts["codes"]
     assert (counted.elements, counted.mismatches) == (full.elements, full.mismatches)
     assert (full.mismatches == 0) == (not examination.failing) == is_right

@@ -6,6 +6,7 @@ import torch
 
 from bitparity.conformance import assert_matches
 from bitparity.conformance.calling.frameworks import tensor_from
+from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference import InputError
 from bitparity.reference.base.arrays import FLOAT_DTYPES, round_up
@@ -14,7 +15,10 @@ from bitparity.reference.recipes.table import RECIPES
 
 def problem(op, **options):
     contract = get_contract(f"fused/{op}", options)
-    shape = round_up(16, contract.grain[0]), round_up(256, contract.grain[1])
+    shape = (
+        round_up(16, contract.signature.shape_multiple[0]),
+        round_up(256, contract.signature.shape_multiple[1]),
+    )
     return contract, contract.ordinary(shape, FLOAT_DTYPES["bfloat16"])
 
 
@@ -25,7 +29,7 @@ def test_any_value_within_the_interval_passes_and_a_larger_error_fails(recipe):
 
     def mismatches(values):
         given = contract.quantizer_inputs(inputs) | {"x": values.astype(np.float32)}
-        return sum(c.mismatches for c in contract.judge(inputs, contract.quantizer.answer(given)))
+        return sum(c.mismatches for c in judge(contract, inputs, contract.quantizer.answer(given)))
 
     generator = np.random.default_rng(0)
     for weight in (
@@ -41,7 +45,7 @@ def test_the_in_tree_kernels_compose(recipe, in_tree, target):
     options = {"recipe": recipe, "intermediate_dtype": "input"}
     options |= {"tensor_scale": "computed"} if RECIPES[recipe].tensor_scale else {}
     contract, inputs = problem("silu_mul_quantize", **options)
-    given = [tensor_from(array).to(target.device) for array in contract.arguments(inputs)]
+    given = [tensor_from(array).to(target.device) for array in contract.signature.arguments(inputs)]
     assert_matches(contract.name, given, in_tree(contract.name, **options)(*given), **options)
 
 

@@ -9,7 +9,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from bitparity.conformance.core.comparison import codes_at, within
+from bitparity.conformance.core.codes import codes_at
+from bitparity.conformance.core.legacy import within
 from bitparity.conformance.inputs.elementwise import every_pattern
 from bitparity.reference import encode
 from bitparity.reference.base.arrays import FLOAT_DTYPES, bits_of

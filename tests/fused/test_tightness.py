@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.base.arrays import FLOAT_DTYPES
 
@@ -16,8 +17,8 @@ def share_with_one_code(op, width, outputs=None, **options):
     inputs = contract.from_values(first)
     if "dy" in inputs and "x" in inputs:
         inputs["x"] = second
-    answer = contract.answer(inputs)
-    judged = contract.judge(inputs, {name: answer[name] for name in outputs or answer})
+    answer = correct_outputs(contract, inputs)
+    judged = judge(contract, inputs, {name: answer[name] for name in outputs or answer})
     assert not any(each.mismatches for each in judged)
     (codes,) = (each for each in judged if each.output == "codes")
     return 1 - codes.open / codes.elements

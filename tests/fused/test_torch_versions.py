@@ -64,7 +64,7 @@ def test_compiled_versions_pass(target):
     plain = [x for x in matrices if x.shape == plan.plain_shape()]
     assert len(plain) >= 10
     for x in [rows.activations(plan.plain_shape(), plan.dtype), *plain]:
-        arrays = [contract.arguments(contract.from_values(x)) for contract in contracts]
+        arrays = [contract.signature.arguments(contract.from_values(x)) for contract in contracts]
         arguments = [[tensor_from(a).to(target.device) for a in each] for each in arrays]
         for contract, given, outputs in zip(
             contracts, arguments, all_of_them(arguments), strict=True

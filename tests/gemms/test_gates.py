@@ -12,6 +12,7 @@ from bitparity.conformance import assert_matches, check, identify
 from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.run import run_check
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.ops.gemm.sums import gates, summation, survey
 from zoo import FAULTS
@@ -35,11 +36,11 @@ def gaussian(rows, depth, seed=0):
 def on_hopper(monkeypatch):
     """Judges `gemm/fp8` as it is judged on that GPU when nothing is declared."""
     monkeypatch.setattr(summation, "generation_of", lambda device: "hopper")
-    return get_contract("gemm/fp8").fitted("cuda:0", {})
+    return get_contract("gemm/fp8").specialize("cuda:0", {})
 
 
 def judged(contract, a, b, d):
-    (comparison,) = contract.judge(contract.inputs_from([a, b, ONE, ONE]), {"d": d})
+    (comparison,) = judge(contract, contract.signature.inputs_from([a, b, ONE, ONE]), {"d": d})
     return comparison
 
 
@@ -69,7 +70,7 @@ def in_another_order(a, b):
     "order", [{}, {"promote_every": 128}, {"split_k": 4}, {"split_k": 11, "split_k_tile": 64}]
 )
 def test_undeclared_on_hopper_the_model_is_found_and_leaves_one_code(on_hopper, order, out_dtype):
-    contract = get_contract("gemm/fp8", {"out_dtype": out_dtype}).fitted("cuda:0", {})
+    contract = get_contract("gemm/fp8", {"out_dtype": out_dtype}).specialize("cuda:0", {})
     for a, b in ((gaussian(48, 2048), gaussian(48, 2048, 1)), (abs(gaussian(32, 2048)),) * 2):
         d = ref.matmul(a, b, "hopper.wgmma", **order).astype(out_dtype)
         verdict = judged(contract, a, b, d)
@@ -79,7 +80,7 @@ def test_undeclared_on_hopper_the_model_is_found_and_leaves_one_code(on_hopper, 
 @pytest.mark.parametrize("order", [{}, {"promote_every": 128}])
 @pytest.mark.parametrize("depth", [256, 4096])
 def test_one_output_that_leaves_the_found_model_fails(on_hopper, order, depth):
-    contract = get_contract("gemm/fp8", {"out_dtype": "bfloat16"}).fitted("cuda:0", {})
+    contract = get_contract("gemm/fp8", {"out_dtype": "bfloat16"}).specialize("cuda:0", {})
     a, b = gaussian(64, depth), gaussian(64, depth, 1)
     d = ref.matmul(a, b, "hopper.wgmma", **order).astype(ml_dtypes.bfloat16)
     d.view(np.uint16)[37, 11] += 1
@@ -180,7 +181,7 @@ def test_a_product_too_large_for_its_model_hides_no_tile(monkeypatch, on_hopper,
     monkeypatch.setattr(survey, "_TILE_SIDES", (64, 64))
     a, b = gaussian(160, 1024), gaussian(144, 1024, seed=1)
     d = ref.matmul(a, b, **(declared or HOPPER))
-    contract = get_contract("gemm/fp8", declared).fitted("cuda:0", {})
+    contract = get_contract("gemm/fp8", declared).specialize("cuda:0", {})
     verdict = judged(contract, a, b, d)
     assert (verdict.mismatches, verdict.elements, verdict.unjudged) == (0, d.size, None)
     assert "the outputs farthest from the float64 product" in verdict.notes[-1]
@@ -200,9 +201,9 @@ def test_outputs_that_span_the_product_are_judged_across_its_tiles(monkeypatch, 
     contract = get_contract("gemm/fp8", options)
     inputs = contract.ordinary((700, 400, 128), np.dtype(np.float32))
     assert contract.product_of(inputs).distinct_shape[0] < 700
-    answer, total = contract.answer(inputs), contract.output_ports[-1].name
-    assert not any(each.mismatches for each in contract.judge(inputs, answer))
-    (wrong,) = contract.judge(inputs, {total: answer[total] * np.float32(1.1)})
+    answer, total = correct_outputs(contract, inputs), contract.signature.outputs[-1].name
+    assert not any(each.mismatches for each in judge(contract, inputs, answer))
+    (wrong,) = judge(contract, inputs, {total: answer[total] * np.float32(1.1)})
     assert wrong.mismatches > 0.9 * wrong.elements
 
 

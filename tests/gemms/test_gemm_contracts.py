@@ -12,6 +12,7 @@ from bitparity.conformance.adapters.in_tree.gemms import THOROUGH_GEMM_OPTIONS
 from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.core.plan import Plan
 from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.device.ops import plain_gemm
 from bitparity.device.runtime.targets import get_target
@@ -36,14 +37,14 @@ def short(claim):
 def test_a_recorded_call_is_read_back_and_each_output_is_judged(claim):
     contract = get_contract(*claim)
     sizes = [-(-40 // multiple) * multiple for multiple in contract.multiples]
-    inputs = contract.ordinary((*[3] * contract.experts, *sizes), FLOAT16)
-    read = contract.inputs_from(contract.arguments(inputs))
+    inputs = contract.ordinary((*[3] * contract.signature.experts, *sizes), FLOAT16)
+    read = contract.signature.inputs_from(contract.signature.arguments(inputs))
     assert all(np.array_equal(read[name], inputs[name]) for name in inputs)
-    answer = contract.answer(inputs)
-    assert set(answer) == {port.name for port in contract.output_ports}
-    assert not any(each.mismatches for each in contract.judge(read, answer))
+    answer = correct_outputs(contract, inputs)
+    assert set(answer) == set(contract.signature.output_names)
+    assert not any(each.mismatches for each in judge(contract, read, answer))
     for name, right in answer.items():
-        assert contract.judge(read, {name: np.zeros_like(right)})[0].mismatches, name
+        assert judge(contract, read, {name: np.zeros_like(right)})[0].mismatches, name
 
 
 @pytest.mark.parametrize("claim", THOROUGH_GEMM_OPTIONS, ids=short)
@@ -60,7 +61,7 @@ def test_every_fixed_input_is_one_that_its_formats_hold(claim):
     contract = get_contract(*claim)
     for name in contract.value_checks:
         for case in contract.cases(name, Plan(PROFILES["quick"], FLOAT16)):
-            read = contract.inputs_from(contract.arguments(case.inputs))
+            read = contract.signature.inputs_from(contract.signature.arguments(case.inputs))
             for port, values in case.inputs.items():
                 np.testing.assert_array_equal(read[port], values, f"{port} of {case.label}")
 
@@ -84,15 +85,17 @@ def test_a_zero_point_that_is_off_by_one_is_named():
     options = {"layout": "gptq.int4", "group": 32, "zero_points": True}
     contract = get_contract("gemm/weight_only", options)
     inputs = contract.ordinary((8, 16, 64), FLOAT16)
-    y = contract.answer(inputs | {"zero_points": inputs["zero_points"] + 1})
+    y = correct_outputs(contract, inputs | {"zero_points": inputs["zero_points"] + 1})
     with pytest.raises(AssertionError, match=r"every zero point is off by \+1"):
-        assert_matches("gemm/weight_only", contract.arguments(inputs), y, **options)
+        assert_matches("gemm/weight_only", contract.signature.arguments(inputs), y, **options)
 
 
 def test_interleaved_scales_that_are_read_row_by_row_are_named():
     options = {"recipe": "mxfp4", "scale_layout": "scale_128x4"}
     contract = get_contract("gemm/block_scaled", options)
-    a, b, *scales = given = contract.arguments(contract.ordinary((128, 128, 128), FLOAT16))
+    a, b, *scales = given = contract.signature.arguments(
+        contract.ordinary((128, 128, 128), FLOAT16)
+    )
     d = plain_gemm.block_scaled_gemm(
         *(torch.tensor(x.view(np.uint8)) for x in (a, b, *scales)), "mxfp4.floor"
     )
@@ -120,7 +123,7 @@ def test_contiguous_experts_end_where_their_offsets_say(layout):
     verdict = check(grouped, "gemm/block_scaled", framework="numpy", only="shapes", **options)
     assert [result.status for result in verdict.results] == ["pass"], str(verdict)
     contract = get_contract("gemm/block_scaled", options)
-    given = contract.arguments(contract.ordinary((3, 10, 16, 64), FLOAT16))
+    given = contract.signature.arguments(contract.ordinary((3, 10, 16, 64), FLOAT16))
     assert given[-1].tolist() == [7, 7, 17]
     assert_matches("gemm/block_scaled", given, grouped(*given), **options)
     with pytest.raises(AssertionError, match="160 of 272 d differ"):
@@ -139,7 +142,8 @@ def test_a_fault_in_every_output_is_diagnosed_without_an_error(options):
 
     def loses_the_last_column(*arguments):
         outputs = {
-            n: np.array(x) for n, x in contract.answer(contract.inputs_from(arguments)).items()
+            n: np.array(x)
+            for n, x in correct_outputs(contract, contract.signature.inputs_from(arguments)).items()
         }
         for array in outputs.values():
             np.atleast_1d(array)[..., -1:] = 0

@@ -13,6 +13,7 @@ from bitparity.conformance import assert_matches, check
 from bitparity.conformance.calling import huge
 from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from zoo import ordinary
 from zoo.family_faults import Scaled
@@ -106,7 +107,7 @@ def test_a_huge_call_keeps_the_strides_of_a_view():
         mock.patch.object(torch.cuda, "synchronize"),
     ):
         outputs = huge.stacked_past_2_to_31(Caller(kernel), inputs)
-    assert not any(each.mismatches for each in kernel.contract.judge(inputs, outputs))
+    assert not any(each.mismatches for each in judge(kernel.contract, inputs, outputs))
 
 
 def test_powers_of_two_in_float32_pass_up_to_inf():
@@ -193,11 +194,11 @@ def test_gguf_bytes_decode_to_the_librarys_values(name):
 def test_an_empty_input_has_the_scales_that_the_signature_shows(name, shape, shown):
     contract = get_contract(f"quantize/{name}")
     inputs = {"x": np.zeros(shape, np.float32)}
-    answer = contract.answer(inputs)
+    answer = correct_outputs(contract, inputs)
     assert answer["scales"].shape == shown
 
     def judged(scales_shape):
-        return contract.judge(inputs, answer | {"scales": np.full(scales_shape, np.nan, "f4")})
+        return judge(contract, inputs, answer | {"scales": np.full(scales_shape, np.nan, "f4")})
 
     assert not any(each.mismatches for each in (*judged(shown), *judged(0)))
     with pytest.raises(Exception, match=r"scales has shape \[5, 5\]"):

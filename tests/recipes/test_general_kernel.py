@@ -12,6 +12,7 @@ from recipe_peers import to_torch
 from bitparity import device
 from bitparity import reference as ref
 from bitparity.conformance import check
+from bitparity.conformance.judging.judge import compare, correct_outputs
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.device.ops.tuned_recipes import HOT_RECIPES
 from bitparity.reference.recipes.formulas import FUNCTIONS
@@ -30,7 +31,7 @@ def _mismatches(contract, recipe, dtype):
             outputs = device.quantize(x, recipe, *scale, **random, code_layout="row_major")
             codes, scales = (output.numpy() for output in outputs)
             returned = {"codes": codes, "scales": scales.view(recipe.scale_type.code_dtype)}
-            found += sum(each.mismatches for each in contract.compare(case.inputs, returned))
+            found += sum(each.mismatches for each in compare(contract, case.inputs, returned))
     return found
 
 
@@ -165,7 +166,7 @@ def test_a_wrong_decoder_fails_and_is_reported(name):
     contract = get_contract(f"dequantize/{name}")
 
     def kernel(*arguments):
-        values = contract.answer(contract.inputs_from(arguments))["values"]
+        values = correct_outputs(contract, contract.signature.inputs_from(arguments))["values"]
         values[:, 200:] *= -1
         return values
 

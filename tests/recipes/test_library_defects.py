@@ -6,6 +6,7 @@ from recipe_peers import QUANTIZERS
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches
+from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.recipes.table import RECIPES
 
@@ -29,8 +30,10 @@ def test_the_library_fails_where_the_recipe_departs_from_it(name, values, scale)
     assert ref.quantize(x, name).scales[0, 0] == scale
     contract = get_contract(f"quantize/{name}", {"code_layout": "row_major"})
     with np.errstate(all="ignore"):
-        returned = dict(zip(contract.storage({"x": x}), QUANTIZERS[name].run(x), strict=True))
-    assert any(each.mismatches for each in contract.judge({"x": x}, returned))
+        returned = dict(
+            zip(contract.signature.storage({"x": x}), QUANTIZERS[name].run(x), strict=True)
+        )
+    assert any(each.mismatches for each in judge(contract, {"x": x}, returned))
 
 
 @pytest.mark.parametrize(

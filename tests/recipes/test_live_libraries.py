@@ -11,6 +11,7 @@ from recipe_inputs import hard_cases
 from recipe_peers import DECODERS, QUANTIZERS, to_torch
 
 from bitparity import reference as ref
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.recipes.blocking import Blocking
@@ -37,8 +38,10 @@ def test_quantizer(name, dtype):
         with np.errstate(all="ignore"):
             blocks = blocking.split(inputs["x"].astype(np.float64))
             lost = peer.loses(blocks, ml_dtypes.finfo(inputs["x"].dtype)).reshape(blocking.grid)
-            returned = dict(zip(contract.storage(inputs), peer.run(*inputs.values()), strict=True))
-        for comparison in contract.judge(inputs, returned):
+            returned = dict(
+                zip(contract.signature.storage(inputs), peer.run(*inputs.values()), strict=True)
+            )
+        for comparison in judge(contract, inputs, returned):
             excused = blocking.spread(lost) if comparison.output == "codes" else lost
             wrong = np.argwhere(comparison.wrong & ~excused)
             assert not len(wrong), (
@@ -49,7 +52,9 @@ def test_quantizer(name, dtype):
         if case.label == "ordinary values":
             # The contract also accepts the scale that a GPU gives; a CPU must give the reference's.
             scales = contract.widened(inputs, returned)["scales"].reshape(lost.shape)
-            np.testing.assert_array_equal(scales[~lost], contract.answer(inputs)["scales"][~lost])
+            np.testing.assert_array_equal(
+                scales[~lost], correct_outputs(contract, inputs)["scales"][~lost]
+            )
         compared, total = compared + np.count_nonzero(~lost), total + lost.size
     assert compared > total / 2
 
@@ -59,8 +64,8 @@ def test_decoder(name):
     contract = get_contract(f"dequantize/{name}", {"code_layout": "row_major"})
     for case in hard_cases(contract):
         with np.errstate(all="ignore"):
-            values = DECODERS[name](*contract.arguments(case.inputs))
-        (comparison,) = contract.judge(case.inputs, {"values": values})
+            values = DECODERS[name](*contract.signature.arguments(case.inputs))
+        (comparison,) = judge(contract, case.inputs, {"values": values})
         wrong = np.argwhere(comparison.wrong)
         assert not len(wrong), (
             f"{case.label}: {contract.trace(case.inputs, 'values', tuple(wrong[0]))} "

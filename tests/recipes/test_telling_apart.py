@@ -7,6 +7,7 @@ import pytest
 from recipe_inputs import hard_cases, reference_kernel
 
 from bitparity.conformance import identify
+from bitparity.conformance.judging.judge import compare, expected_codes
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.recipes.table import RECIPES
 
@@ -43,7 +44,7 @@ def _answer(name, inputs):
         own[contract.given_scale] = np.asarray(
             inputs[given] if given == contract.given_scale else 1 / inputs[given]
         )
-    return None if contract.refuses(own) else contract.expected(own)
+    return None if contract.refuses(own) else expected_codes(contract, own)
 
 
 def _accepted_siblings(name):
@@ -61,7 +62,7 @@ def _accepted_siblings(name):
                 other
                 for other, answer in answers.items()
                 if answer
-                and not any(each.mismatches for each in contract.compare(case.inputs, answer))
+                and not any(each.mismatches for each in compare(contract, case.inputs, answer))
             }
     return left
 

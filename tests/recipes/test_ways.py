@@ -12,6 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check, identify
+from bitparity.conformance.judging.judge import correct_outputs
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.recipes import arithmetic
 from bitparity.reference.recipes.table import RECIPES
@@ -39,7 +40,9 @@ def kernel_in_a_way(family, options, **fields):
 
     def kernel(*arguments):
         with mock.patch.object(arithmetic, "_approximate_reciprocal", rcp_of_a_gpu):
-            return tuple(contract.answer(contract.inputs_from(arguments)).values())
+            return tuple(
+                correct_outputs(contract, contract.signature.inputs_from(arguments)).values()
+            )
 
     return kernel
 

@@ -5,12 +5,13 @@ from sample_results import MXFP4, results_of
 from bitparity import reference as ref
 from bitparity.conformance import check
 from bitparity.conformance.calling.examination import Observation
-from bitparity.conformance.calling.manners import PLAIN
-from bitparity.conformance.core.comparison import Comparison, exact
+from bitparity.conformance.calling.modes import PLAIN
+from bitparity.conformance.core.legacy import exact
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.diagnosis.figures.distances import distances, number_line
 from bitparity.conformance.diagnosis.figures.maps import mismatch_map
 from bitparity.conformance.judging.display import place_on_grid, value_line
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.formats.table import FORMATS, get_format
 from zoo import parts

@@ -4,13 +4,14 @@ import numpy as np
 
 from bitparity.conformance.core.plan import Case, Plan, narrow
 from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.judging.judge import correct_outputs
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.base.arrays import FLOAT_DTYPES
 
 
 def hard_cases(contract, dtype="float32", checks=("boundaries", "tiny", "nonfinite")):
     """Ordinary values, then the contract's own fixed inputs."""
-    plan = Plan(PROFILES["quick"], FLOAT_DTYPES[dtype], contract.grain)
+    plan = Plan(PROFILES["quick"], FLOAT_DTYPES[dtype], contract.signature.shape_multiple)
     generator = np.random.default_rng(4)
     shape = plan.plain_shape()
     x = generator.standard_normal(shape) * 2.0 ** generator.integers(-4, 5, (shape[0], 1))
@@ -24,12 +25,12 @@ def reference_kernel(name, **options):
     contract = get_contract(f"quantize/{name}", options)
 
     def kernel(*arguments):
-        if len(arguments) != len(contract.input_ports):
-            raise TypeError(f"{name} takes {contract.signature()}")
-        inputs = contract.inputs_from(arguments)
+        if len(arguments) != len(contract.signature.inputs):
+            raise TypeError(f"{name} takes {str(contract.signature)}")
+        inputs = contract.signature.inputs_from(arguments)
         if contract.refuses(inputs):
             raise ValueError(f"{name} refuses these values")
-        outputs = tuple(contract.answer(inputs).values())
+        outputs = tuple(correct_outputs(contract, inputs).values())
         return outputs if len(outputs) > 1 else outputs[0]
 
     return kernel

@@ -137,7 +137,9 @@ def in_tree_kernel(
     if function is None:
         return tensor_core_kernel(contract, target, sources or KERNEL_FOLDER, thorough, make)
     function.__bitparity_cuda_source__ = True
-    declared: dict[str, Any] = {"dtypes": contract.dtypes} if isinstance(contract, Cast) else {}
+    declared: dict[str, Any] = (
+        {"dtypes": contract.signature.dtypes} if isinstance(contract, Cast) else {}
+    )
     declared |= plain_gemm_declarations(contract, thorough)
     declared |= fused_declarations(contract, thorough)
     if thorough and isinstance(contract, Quantize) and options == _SWIZZLED_EXPERTS:
@@ -152,20 +154,13 @@ def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
     if contract.name.startswith("fused/"):
         return fused_launcher(contract, sources)
     match contract:
-        case Cast(format=format, rounding=rounding, overflow=overflow, random_width=width):
+        case Cast(format=format, options=options):
             return lambda x, random_bits=None: device.cast(
-                x,
-                format,
-                rounding=rounding,
-                overflow=overflow,
-                random_bits=random_bits,
-                random_width=width or 1,
-                sources=sources,
+                x, format, random_bits=random_bits, **options.values(), sources=sources
             )
-        case Decode(format=format, out_dtype=dtype):
-            return lambda codes: device.decode(
-                codes, format, out_dtype=getattr(torch, dtype), sources=sources
-            )
+        case Decode(format=format):
+            dtype = getattr(torch, contract.options.out_dtype)
+            return lambda codes: device.decode(codes, format, out_dtype=dtype, sources=sources)
         case Statistics(format=cast_to):
             return lambda x, scale=None: device.tensor_stats(
                 x, scale, format=cast_to, sources=sources

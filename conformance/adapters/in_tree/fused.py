@@ -63,14 +63,14 @@ def fused_declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
     declared: dict[str, Any] = {"batch_invariant": True}
     if thorough or contract.name == "fused/layernorm":
         # Widths that fill a block's registers have a build of their own.
-        declared["shapes"] = [(3 * contract.grain[0], 16384)]
+        declared["shapes"] = [(3 * contract.signature.shape_multiple[0], 16384)]
     # Types share every line of these kernels, so a quick run tries one, as do further recipes.
-    tries_every_dtype = thorough and "recipe" not in contract.options
+    tries_every_dtype = thorough and "recipe" not in contract.options.changed()
     return declared | ({} if tries_every_dtype else {"dtypes": ("bfloat16",)})
 
 
 def fused_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
-    if contract.options.get("weight_dtype", "input") != "input":
+    if contract.options.changed().get("weight_dtype", "input") != "input":
         return None
     match contract:
         case FusedCast(format=format):
@@ -91,12 +91,14 @@ def fused_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | No
 
 
 def _by_name(contract: Contract, call: Callable[[Any], Any]) -> Callable[..., Any]:
-    return lambda *arguments: call(contract.by_name(arguments))
+    return lambda *arguments: call(contract.signature.by_name(arguments))
 
 
 def _arithmetic(contract: Contract) -> Arithmetic:
     names = {field.name for field in fields(Arithmetic)}
-    return Arithmetic(**{key: value for key, value in contract.options.items() if key in names})
+    return Arithmetic(
+        **{key: value for key, value in contract.options.changed().items() if key in names}
+    )
 
 
 def _rows(step: Step, given: Tensors, arithmetic: Arithmetic) -> rows.Rows:

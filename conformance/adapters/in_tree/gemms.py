@@ -81,7 +81,7 @@ def gemm_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | Non
     }
     if isinstance(contract, BlockScaledGemm):
         launcher = plain_gemm.block_scaled_gemm
-        chosen = {**contract.defaults, **contract.options}
+        chosen = contract.options.values()
         keywords |= {name: chosen[name] for name in ("recipe", "b_recipe", "scale_layout")}
     else:
         keywords |= {
@@ -91,7 +91,7 @@ def gemm_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | Non
             "bias_dtype": _dtype(contract.side_format),
             "tf32": contract.tf32_rounding is not None,
         }
-    return lambda *arguments: launcher(**contract.by_name(arguments), **keywords)
+    return lambda *arguments: launcher(**contract.signature.by_name(arguments), **keywords)
 
 
 def _dtype(format: Format) -> torch.dtype:

@@ -34,7 +34,7 @@ def quick_layout_declarations(contract: Contract) -> dict[str, Any]:
     is_general = isinstance(contract, PackBlocks | UnpackBlocks | DequantizeBlocks) or (
         isinstance(contract, Pack | Unpack) and not is_tuned(contract.layout)
     )
-    if is_general and not contract.options:
+    if is_general and not contract.options.changed():
         return {"skip": ("values", "strides", "memory", "repeat")}
     return {}
 
@@ -51,9 +51,9 @@ def layout_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | N
             return lambda buffer, shape: unpack_blocks(buffer, container, shape, sources=sources)
         case DequantizeBlocks():
             return partial(_dequantize_blocks, contract, sources)
-        case GptqCheckpoint(bits=bits, version=version):
+        case GptqCheckpoint(options=options):
             return lambda *tensors: gptq.dequantize(
-                *tensors, bits=bits, version=version, sources=sources
+                *tensors, bits=options.bits, version=options.version, sources=sources
             )
     return None
 
@@ -70,6 +70,6 @@ def _dequantize_blocks(
         container.recipe,
         zero_points=zero_points[0] if zero_points else None,
         code_layout="row_major",
-        out_dtype=getattr(torch, contract.out_dtype),
+        out_dtype=getattr(torch, contract.options.out_dtype),
         sources=sources,
     )

@@ -33,7 +33,7 @@ def quantizer(contract: Quantize, sources: Path) -> Callable[..., Any] | None:
     """None if the kernel is to draw its own random bits, which ours never do."""
 
     def quantize(*arguments: torch.Tensor) -> tuple[torch.Tensor, ...] | torch.Tensor:
-        given = contract.by_name(arguments)
+        given = contract.signature.by_name(arguments)
         x = given["x"]
         computed = (
             [device.tensor_scale(x, contract.recipe, sources=sources)] if contract.computed else []
@@ -55,7 +55,7 @@ def quantizer(contract: Quantize, sources: Path) -> Callable[..., Any] | None:
 
 def dequantizer(contract: Dequantize, sources: Path) -> Callable[..., Any]:
     def dequantize(*arguments: torch.Tensor) -> torch.Tensor:
-        given = contract.by_name(arguments)
+        given = contract.signature.by_name(arguments)
         return device.dequantize(
             given["codes"],
             given.get("scales"),

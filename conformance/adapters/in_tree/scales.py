@@ -27,31 +27,23 @@ SCALE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
 
 
 def scale_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+    keywords = {**contract.options.values(), "sources": sources}
     match contract:
-        case DelayedUpdate(rule=rule, format=format, amax_choice=choice, margin=margin):
-            return lambda amax_history, scale: scaling.delayed_update(
-                amax_history,
-                scale,
-                rule.name,
-                format=format,
-                amax_choice=choice,
-                margin=margin,
-                sources=sources,
+        case DelayedUpdate(rule=rule):
+            return lambda history, scale: scaling.delayed_update(
+                history, scale, rule.name, **keywords
             )
-        case CurrentScale(format=format, epsilon=epsilon, power_of_two=power_of_two):
-            return lambda x: scaling.current_scale(
-                x, format=format, epsilon=epsilon, power_of_two=power_of_two, sources=sources
-            )
+        case CurrentScale():
+            return lambda x: scaling.current_scale(x, **keywords)
         case AmaxScale(format=format):
             return lambda x: scaling.amax_log2_scale(x, format, sources=sources)
         case MseScale(format=format):
             return lambda x: scaling.mse_log2_scale(x, format, sources=sources)
-        case GraphcoreCast(format=format, nan_on_overflow=nan_on_overflow):
-            return lambda x, log2_scale: graphcore.cast(
-                x, format, log2_scale, nan_on_overflow=nan_on_overflow, sources=sources
-            )
-        case GraphcoreDecode(format=format, out_dtype=dtype):
+        case GraphcoreCast():
+            return lambda x, log2_scale: graphcore.cast(x, log2_scale=log2_scale, **keywords)
+        case GraphcoreDecode():
+            keywords["out_dtype"] = getattr(torch, keywords["out_dtype"])
             return lambda codes, log2_scale: graphcore.decode(
-                codes, format, log2_scale, out_dtype=getattr(torch, dtype), sources=sources
+                codes, log2_scale=log2_scale, **keywords
             )
     return None

@@ -87,10 +87,12 @@ def tensor_core_kernel(
         return None
 
     def function(*arguments: Any) -> torch.Tensor:
-        return launcher(**contract.by_name(arguments), **keywords, sources=sources)
+        return launcher(**contract.signature.by_name(arguments), **keywords, sources=sources)
 
     vars(function).update(__bitparity_cuda_source__=True)
-    return replace(make(function, **contract.options, **declared), unavailable=unavailable)
+    return replace(
+        make(function, **contract.options.changed(), **declared), unavailable=unavailable
+    )
 
 
 def _quick_on_the_host(contract: WeightOnlyGemm) -> dict[str, Any]:
@@ -103,7 +105,7 @@ def _quick_on_the_host(contract: WeightOnlyGemm) -> dict[str, Any]:
 
 def _is_weight_only_mma(contract: WeightOnlyGemm) -> bool:
     return (
-        set(contract.options) <= _WEIGHT_ONLY_OPTIONS
+        set(contract.options.changed()) <= _WEIGHT_ONLY_OPTIONS
         and str(contract.summation.accumulation).endswith(".mma_sync")
         and contract.layout.name in ("ft.sm80.int4", "ft.sm80.int8")
         and contract.zero_points != "integer"
@@ -112,7 +114,7 @@ def _is_weight_only_mma(contract: WeightOnlyGemm) -> bool:
 
 
 def _is_wgmma(contract: ScaledGemm | BlockScaledGemm) -> bool:
-    options = contract.options
+    options = contract.options.changed()
     return (
         set(options) <= _HOPPER_OPTIONS
         and FAST.items() <= options.items()

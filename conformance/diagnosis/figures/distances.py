@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison, is_code, is_nan
+from bitparity.conformance.core.codes import is_code, is_nan
 from bitparity.conformance.judging.display import code_line, is_placed_on_grid
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.table import Format
 from bitparity.reports.model.figures import Bar, Distances, NumberLine, Tick

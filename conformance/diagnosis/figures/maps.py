@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from bitparity.conformance.calling.examination import Observation
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
 from bitparity.reference.base.arrays import Array, first_index
 from bitparity.reference.recipes.blocking import Blocking
@@ -28,7 +28,7 @@ def mismatch_map(
     wrong_by_name = {each.output: np.atleast_2d(each.wrong) for each in observation.comparisons}
     leading = first_index(wrong_by_name[comparison.output])[:-2]
     inside = wrong = wrong_by_name.get(name, wrong_by_name[comparison.output])[leading]
-    storage = contract.storage(observation.case.inputs).get(name)
+    storage = contract.signature.storage(observation.case.inputs).get(name)
     edges = []
     # An output that was compared only in part has its own rows and columns.
     if storage and storage.shape[-2:] == inside.shape:

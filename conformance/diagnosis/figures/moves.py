@@ -15,6 +15,7 @@ from bitparity.conformance.core.plan import Case, fixed_generator
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.diagnosis.diagnose import Diagnosis
 from bitparity.conformance.diagnosis.evidence import observe_all
+from bitparity.conformance.judging.judge import correct_outputs, expected_codes
 from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, first_index
 from bitparity.reference.layouts.locating import locate
 from bitparity.reference.layouts.packing import codes_from, unpack_with_padding
@@ -31,7 +32,7 @@ def moves(
 ) -> Moves | None:
     """None unless most of the output's elements turn up, and some of them elsewhere."""
     contract, main = examination.contract, observation.case.main
-    storage = contract.storage(observation.case.inputs).get(output)
+    storage = contract.signature.storage(observation.case.inputs).get(output)
     if storage is None or len(storage.shape) < 2 or main.size > _MOST_ELEMENTS:
         return None
     # An element that went into the padding hides an unknown layout from the diagnosis.
@@ -43,9 +44,9 @@ def moves(
     answers = _answers(examination, diagnosis, cases)
     if len(answers) < len(cases) or any(output not in answer for answer in answers):
         return None
-    if contract.storage(cases[0].inputs)[output] != storage:
+    if contract.signature.storage(cases[0].inputs)[output] != storage:
         return None
-    wanted = _sequences([contract.expected(case.inputs)[output] for case in cases])
+    wanted = _sequences([expected_codes(contract, case.inputs)[output] for case in cases])
     stored = _sequences([_as_stored(storage, answer[output]) for answer in answers])
     return _compare(output, storage, wanted, stored)
 
@@ -70,7 +71,11 @@ def _answers(
         return [observation.outputs for observation in observe_all(examination, cases)]
     # A theory that reproduced the recorded outputs stands in for the kernel.
     theory = diagnosis.theory
-    return [theory.contract.answer(theory.prepared(c.inputs)) for c in cases] if theory else []
+    return (
+        [correct_outputs(theory.contract, theory.prepared(c.inputs)) for c in cases]
+        if theory
+        else []
+    )
 
 
 def _as_stored(storage: Storage, returned: Array) -> Array:

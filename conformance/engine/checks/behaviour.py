@@ -5,12 +5,13 @@ from contextlib import suppress
 
 import torch
 
-from bitparity.conformance.calling import fences, huge, manners
+from bitparity.conformance.calling import fences, huge, modes
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Ended, Examination, Observation, Raised
-from bitparity.conformance.core.comparison import differs
+from bitparity.conformance.core.codes import differs
 from bitparity.conformance.core.plan import Case, Plan
 from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.reference.base.arrays import Shape, round_up
 
 _REPEATS = {"quick": 4, "standard": 25, "exhaustive": 200}
@@ -23,15 +24,15 @@ _LARGE_BYTES = 10 * huge.LARGE_ELEMENTS
 
 def strides(examination: Examination) -> None:
     _require_memory_access(examination)
-    views = (manners.MISALIGNED, *(() if examination.kernel.contiguous else manners.STRIDED))
+    views = (modes.MISALIGNED, *(() if examination.kernel.contiguous else modes.STRIDED))
     for plan in examination.plans():
         case = examination.ordinary(plan.plain_shape(), plan.dtype)
-        for manner in views:
-            examination.run(case, manner)
-        if examination.contract.elementwise and plan.grain == (1, 1):
+        for mode in views:
+            examination.run(case, mode)
+        if examination.contract.signature.any_rank and plan.shape_multiple == (1, 1):
             heads = examination.ordinary(_HEADS, plan.dtype)
-            for manner in views:
-                examination.run(heads, manner, quietly=True)
+            for mode in views:
+                examination.run(heads, mode, quietly=True)
 
 
 def memory(examination: Examination) -> None:
@@ -42,21 +43,21 @@ def memory(examination: Examination) -> None:
         examination.leave_out("reads past an input, which this system does not show")
     for number, plan in enumerate(plans):
         plain = examination.ordinary(plan.plain_shape(), plan.dtype)
-        examination.run(plain, manners.POISONED)
-        examination.run(plain, manners.READ_LATE)
-        examination.run(plain, manners.REFILLED)
-        for manner in (manners.FENCED_AT_END, manners.FENCED_AT_START) if has_fences else ():
-            examination.run(plain, manner)
-        awkward = examination.contract.awkward_shapes(plan, any_rank=False)
+        examination.run(plain, modes.POISONED)
+        examination.run(plain, modes.READ_LATE)
+        examination.run(plain, modes.REFILLED)
+        for mode in (modes.FENCED_AT_END, modes.FENCED_AT_START) if has_fences else ():
+            examination.run(plain, mode)
+        awkward = shapes_for(examination.contract, plan).awkward()
         for shape in awkward[number :: len(plans)] if plan.profile.name == "quick" else awkward:
             case = examination.ordinary(shape, plan.dtype)
-            if examination.run(case, manners.POISONED, quietly=True) and has_fences:
-                examination.run(case, manners.FENCED_AT_END, quietly=True)
+            if examination.run(case, modes.POISONED, quietly=True) and has_fences:
+                examination.run(case, modes.FENCED_AT_END, quietly=True)
     # A kernel may skip the stores for a block of zeros, trusting memory that it never cleared.
     answered = [plan for plan in plans if plan.dtype not in examination.broken_dtypes]
     for case in examination.contract.cases("tiny", answered[0]) if answered else ():
         if _ZEROS.search(case.label):
-            examination.run(case, manners.POISONED)
+            examination.run(case, modes.POISONED)
 
 
 def repeat(examination: Examination) -> None:
@@ -74,11 +75,11 @@ def _repeat(examination: Examination, plan: Plan) -> None:
         return
     rerun = examination.caller.rerunning(case.inputs, first.outputs)
     for _ in range(_REPEATS[plan.profile.name] - 1):
-        again = examination.guarded(case, manners.PLAIN, rerun)
+        again = examination.guarded(case, modes.PLAIN, rerun)
         if again is first.outputs:
             examination.count_again(first)
             continue
-        observation = examination.judged(case, manners.PLAIN, again)
+        observation = examination.judged(case, modes.PLAIN, again)
         examination.count(observation)
         if kernel.deterministic and _accepted_but_unequal(first, observation, least_rank=0):
             text = (
@@ -89,7 +90,7 @@ def _repeat(examination: Examination, plan: Plan) -> None:
     if (
         kernel.batch_invariant
         and kernel.deterministic
-        and examination.contract.rows_are_independent
+        and examination.contract.reach.batch_invariant
     ):
         _first_rows_alone(examination, plan)
 
@@ -98,7 +99,7 @@ def _with_room_to_differ(examination: Examination, plan: Plan, shape: Shape) -> 
     """Ordinary values, after some for which the contract may accept more than one answer."""
     contract = examination.contract
     case = examination.ordinary(shape, plan.dtype)
-    if not contract.takes_values or "boundaries" not in contract.value_checks:
+    if not contract.signature.takes_values or "boundaries" not in contract.value_checks:
         return case
     first_label = next(contract.cases("boundaries", plan)).label
     *_, ties = (each for each in contract.cases("boundaries", plan) if each.label == first_label)
@@ -115,8 +116,8 @@ def _with_room_to_differ(examination: Examination, plan: Plan, shape: Shape) -> 
 def _first_rows_alone(examination: Examination, plan: Plan) -> None:
     *experts, rows, columns = plan.plain_shape()
     batch = _with_room_to_differ(examination, plan, (*experts, 3 * rows, columns))
-    along_rows = examination.contract.cuts(batch.inputs, plan.grain)[len(experts)]
-    part = Case("the first rows alone", along_rows.crop(batch.inputs, slice(rows)))
+    first_rows = examination.contract.signature.cropped(batch.inputs, len(experts), slice(rows))
+    part = Case("the first rows alone", first_rows)
     together, alone = examination.run(batch), examination.run(part)
     if together and alone and _accepted_but_unequal(alone, together):
         text = "a row's bits depend on the rest of the batch; declare batch_invariant=False if so"
@@ -141,17 +142,17 @@ def streams(examination: Examination) -> None:
     _require_gpu(examination)
     for plan in examination.plans():
         case = examination.ordinary(plan.plain_shape(), plan.dtype)
-        examination.run(case, manners.SIDE_STREAM)
+        examination.run(case, modes.SIDE_STREAM)
         # A kernel that must refuse some values has to wait for the GPU, which no graph can hold.
         if not examination.contract.may_refuse and examination.kernel.framework == "torch":
-            examination.run(case, manners.GRAPH)
+            examination.run(case, modes.GRAPH)
 
 
 def large(examination: Examination) -> None:
     _require_gpu(examination)
     if examination.settings.profile.name == "quick":
         raise Ended("skip", "it runs from the standard profile")
-    if not examination.contract.stacks:
+    if not examination.contract.reach.can_repeat_rows:
         raise Ended("skip", "this contract's outputs cannot be checked piece by piece")
     plan = min(examination.plans(), key=lambda plan: plan.dtype.itemsize)
     contract, (*experts, rows, columns) = examination.contract, plan.plain_shape()
@@ -165,17 +166,17 @@ def large(examination: Examination) -> None:
     if examination.kernel.max_shape and whole[len(experts)] > examination.kernel.max_shape[0]:
         raise Ended("skip", "the kernel's max_shape is smaller")
     for name in examination.kernel.output_names:
-        if contract.stacked_along.get(name, 0) is None:
+        if contract.signature.repeat_axis(name) is None:
             examination.leave_out(f"{name} past 2**31 elements")
     # The real call meets any such fault again, and reports it.
     with suppress(Raised, Misbehaviour, WrongSignature):
         examination.guarded(
-            case, manners.LARGE, lambda: huge.rehearse(examination.caller, case.inputs)
+            case, modes.LARGE, lambda: huge.rehearse(examination.caller, case.inputs)
         )
     with huge.gpu_to_ourselves(examination.caller.device):
         if torch.cuda.mem_get_info(examination.caller.device)[0] < _LARGE_BYTES:
             raise Ended("skip", f"it needs {_LARGE_BYTES / 2**30:.0f} GiB of free GPU memory")
-        observation = examination.run(case, manners.LARGE)
+        observation = examination.run(case, modes.LARGE)
     if observation and not observation.mismatches:
         examination.count_sizes(whole)
         for each in observation.comparisons:

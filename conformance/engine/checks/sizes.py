@@ -7,9 +7,10 @@ from dataclasses import replace
 from itertools import islice
 
 from bitparity.conformance.calling.examination import Ended, Examination
-from bitparity.conformance.calling.manners import READ_LATE
+from bitparity.conformance.calling.modes import READ_LATE
 from bitparity.conformance.core.kernel import UNLIMITED
 from bitparity.conformance.core.plan import Case
+from bitparity.conformance.inputs.shapes import OTHER_RANKS, shapes_for
 from bitparity.reference.base.arrays import Shape, round_up
 
 _SLOWEST_CALL_SECONDS = 10.0
@@ -22,12 +23,16 @@ _TURNS = 32
 def shapes(examination: Examination) -> None:
     contract, declared = examination.contract, examination.kernel.shapes
     for plan in examination.plans():
-        for shape in (plan.plain_shape(), *contract.awkward_shapes(plan, contract.elementwise)):
-            if len(shape) < len(contract.sizes) or _within_limits(examination, shape) == shape:
+        own = shapes_for(contract, plan)
+        any_rank = contract.signature.any_rank and plan.shape_multiple == (1, 1)
+        for shape in (plan.plain_shape(), *own.awkward(), *(OTHER_RANKS if any_rank else ())):
+            if (
+                len(shape) < len(contract.signature.multiples)
+                or _within_limits(examination, shape) == shape
+            ):
                 examination.run(examination.ordinary(shape, plan.dtype))
-        cases_in = contract.large_cases(plan)
         for shape in declared:
-            _run_required(examination, cases_in(shape))
+            _run_required(examination, own.large_cases(shape))
 
 
 def sizes(examination: Examination) -> None:
@@ -36,20 +41,22 @@ def sizes(examination: Examination) -> None:
         raise Ended("skip", "on the host our kernels take turns at it, by the seed")
     plans, too_slow = list(examination.plans()), set()
     for number, plan in enumerate(plans):
-        cases_in, pace = contract.large_cases(plan), _Pace(examination)
-        batches = contract.batch_shapes(plan)
+        own, pace = shapes_for(contract, plan), _Pace(examination)
+        batches = own.batches()
         if plan.profile.name == "quick":
             batches = batches[number :: len(plans)]
         # How many of its cases each shape gets: the first holds ordinary values.
         wanted = dict.fromkeys(_allowed(examination, batches), 1) | dict.fromkeys(
-            _allowed(examination, contract.production_shapes(plan))
+            _allowed(examination, own.production())
         )
         for shape in sorted(wanted, key=math.prod):
-            if contract.elements_in(shape) > _MOST_ELEMENTS:
+            if contract.signature.elements_in(shape) > _MOST_ELEMENTS:
                 examination.leave_out(f"shape {list(shape)}, which its multiples make too large")
             elif pace.is_too_slow_for(shape):
                 too_slow.add(shape)
-            elif answered := _run_required(examination, islice(cases_in(shape), wanted[shape])):
+            elif answered := _run_required(
+                examination, islice(own.large_cases(shape), wanted[shape])
+            ):
                 pace.after(answered)
     if too_slow:
         listed = ", ".join(str(list(shape)) for shape in sorted(too_slow))
@@ -87,7 +94,7 @@ class _Pace:
         if self._case is None:
             return False
         growth = math.prod(shape) / math.prod(
-            self._examination.contract.shape_of(self._case.inputs)
+            self._examination.contract.signature.shape_of(self._case.inputs)
         )
         # A call may have compiled something, or waited for other work.
         for _ in range(_TIMINGS):
@@ -114,7 +121,7 @@ def _within_limits(examination: Examination, shape: Shape) -> Shape:
     own = zip(shape[-len(units) :], limits, units, strict=True)
     cut = (*shape[: -len(units)], *(min(n, max(most - most % unit, unit)) for n, most, unit in own))
     if cut != shape:
-        named = zip(examination.contract.sizes, limits, strict=True)
+        named = zip(examination.contract.signature.multiples, limits, strict=True)
         past = " or ".join(f"{name} past {most:,}" for name, most in named if most < UNLIMITED)
         examination.leave_out(f"{past}, as the kernel declares")
     return cut

@@ -13,8 +13,9 @@ import torch
 from bitparity.conformance.calling.examination import Examination, Raised
 from bitparity.conformance.calling.frameworks import array_from, as_integers
 from bitparity.conformance.calling.huge import gpu_to_ourselves
-from bitparity.conformance.calling.manners import PLAIN
+from bitparity.conformance.calling.modes import PLAIN
 from bitparity.conformance.core.plan import Case, thinned
+from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.ops.cast.encode import Cast
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array
 
@@ -29,7 +30,7 @@ def can_sweep(examination: Examination) -> bool:
     return (
         isinstance(contract, Cast)
         and contract.format.bits <= 8
-        and contract.rounding != "stochastic"
+        and contract.options.rounding != "stochastic"
         and "float32" in kernel.dtypes
         and examination.caller.on_gpu
         and examination.caller.framework.sees_memory
@@ -77,7 +78,7 @@ def sweep_rows(examination: Examination, rows: Array) -> None:
     # If a class's least and greatest code are one code, that code is all there is to judge.
     extremes = torch.stack([codes[:, 0], *torch.aminmax(codes[:, 1:], dim=1)], dim=1)
     summary = array_from(extremes.view(returned["codes"].dtype))
-    (judged,) = contract.judge({"x": members}, {"codes": summary})
+    (judged,) = judge(contract, {"x": members}, {"codes": summary})
     tested = np.isfinite(members[:, 0]) | examination.plan(FLOAT_DTYPES["float32"]).nonfinite
     uniform = judged.actual[:, 1] == judged.actual[:, 2]
     mismatches = judged.wrong[:, 0] + judged.wrong[:, 1] * (ROW - 1)
@@ -102,5 +103,5 @@ def sweep_rows(examination: Examination, rows: Array) -> None:
 
 def _wrong_in_class(examination: Examination, member: Array, codes: torch.Tensor) -> int:
     every_code = np.arange(256, dtype=np.uint8)
-    (judged,) = examination.contract.judge({"x": np.full(256, member)}, {"codes": every_code})
+    (judged,) = judge(examination.contract, {"x": np.full(256, member)}, {"codes": every_code})
     return int(torch.bincount(codes, minlength=256).cpu().numpy()[judged.wrong].sum())

@@ -39,7 +39,7 @@ def _drawer(plan: Plan, span: tuple[float, float]) -> Callable[[bytes], list[Arr
     drawn: list[Array] = []
 
     @hypothesis.settings(database=None, deadline=None)
-    @hypothesis.given(matrices(plan.dtype, span, plan.grain, plan.experts))
+    @hypothesis.given(matrices(plan.dtype, span, plan.shape_multiple, plan.experts))
     def collect(x: Array) -> None:
         drawn.append(x)
 
@@ -78,14 +78,14 @@ def run_on_matrix(examination: Examination, label: str, matrix: Array, plan: Pla
     """Somebody's own values, in the plan's dtype and in their own width if the kernel takes it."""
     x = narrow(matrix, plan.dtype)
     most_rows, *_, widest = examination.kernel.max_shape or (UNLIMITED, UNLIMITED)
-    rows, columns = round_up(len(x), plan.grain[0]), x.shape[1]
-    if columns % plan.grain[1] or columns > widest:
+    rows, columns = round_up(len(x), plan.shape_multiple[0]), x.shape[1]
+    if columns % plan.shape_multiple[1] or columns > widest:
         examination.leave_out("the widths of some tensors, whose values went into a plain shape")
         x = plan.matrix_of(x)
     else:
         x = repeated(x, (rows, columns))
         x = np.stack([x, x[::-1] * x.dtype.type(0.5)]) if plan.experts else x
-    step = max(most_rows - most_rows % plan.grain[0], plan.grain[0])
+    step = max(most_rows - most_rows % plan.shape_multiple[0], plan.shape_multiple[0])
     for first in range(0, x.shape[-2], step):
         inputs = examination.contract.from_values(x[..., first : first + step, :])
         examination.run(Case(label, inputs, is_required=True, is_real=True))

@@ -1,48 +1,61 @@
 """`decode/<format>`: codes to values, one by one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
 
+from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import VALUE_CHECKS, Contract, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.options import (
+    DTypeName,
+    Options,
+)
 from bitparity.conformance.core.plan import Case, Inputs, Plan
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.ports import ANY_SHAPE, Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.inputs import codes as code_inputs
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.judging.display import code_line
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.cast.encode import format_evidence
+from bitparity.conformance.ops.suspects import (
+    other_contract,
+    same_size,
+)
 from bitparity.reference.base.arrays import Array, DType, Shape, bits_of
-from bitparity.reference.formats.casts import as_codes, decode, encode
-from bitparity.reference.formats.table import Format, get_format
+from bitparity.reference.formats.casts import decode, encode
+from bitparity.reference.formats.table import FORMATS, Format, get_format
 from bitparity.reports.model.record import Line
+
+
+class DecodeOptions(Options):
+    out_dtype: DTypeName = "float32"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decode(Contract):
-    format: Format
-    out_dtype: str
-
-    takes_values: ClassVar[bool] = False
-    elementwise: ClassVar[bool] = True
+    options: DecodeOptions
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        return {"format": get_format(subject), "out_dtype": options.out_dtype()}
+    def names() -> list[str]:
+        return [f"decode/{name}" for name in FORMATS if name != "fp32"]
+
+    @property
+    def format(self) -> Format:
+        return get_format(self.options.subject)
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(
+            inputs=(Port("codes", ANY_SHAPE, self.format, passes_codes=True),),
+            outputs=(Port("values", ANY_SHAPE, get_format(self.options.out_dtype)),),
+        )
 
     @property
     def value_checks(self) -> tuple[str, ...]:
         has_nan = self.format.nan_code is not None
         return tuple(check for check in VALUE_CHECKS if has_nan or check != "nonfinite")
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return (Port("codes", wording.stored_text(self.format, "of any shape")),)
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("values", f"{self.out_dtype} of the codes' shape"),)
 
     def explain(self) -> list[Section]:
         return [
@@ -50,7 +63,7 @@ class Decode(Contract):
                 "Arithmetic",
                 ["values = what each code stands for", wording.format_facts(self.format)],
             ),
-            ("Edge rules", [narrowing_text(self.out_dtype), "A NaN code gives any NaN."]),
+            ("Edge rules", [narrowing_text(self.options.out_dtype), "A NaN code gives any NaN."]),
             ("Source", [self.format.source]),
             ("Evidence", [format_evidence(self.format)]),
         ]
@@ -65,30 +78,29 @@ class Decode(Contract):
         chosen = code_inputs.codes_for(check, self.format, plan)
         yield Case(code_inputs.LABELS[check], {"codes": plan.matrix_of(chosen)})
 
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        (codes,) = arguments
-        return {
-            "codes": as_codes(
-                "codes", Storage(self.format, codes.shape).read("codes", codes)[0], self.format
-            )
-        }
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {
-            "values": Storage(get_format(self.out_dtype), inputs["codes"].shape, of_values=True)
-        }
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {"values": narrowed_codes(decode(inputs["codes"], self.format), self.out_dtype)}
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        yield narrowed(decode(inputs["codes"], self.format), self.options.out_dtype)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         return [code_line("code", self.format, inputs["codes"][index])]
 
 
-def narrowed_codes(values: Array, out_dtype: str, rounding: str = "nearest_even") -> Array:
-    return (
+@suspects_for.register
+def _suspects(contract: Decode) -> Iterator[Suspect]:
+    for other in same_size(contract.format):
+        text, changed = (
+            f"it reads the codes as {other.name}",
+            contract.with_options(subject=other.name),
+        )
+        yield other_contract(f"decode/{other.name}", "format", text, changed)
+
+
+def narrowed(values: Array, out_dtype: str, rounding: str = "nearest_even") -> Allowed:
+    """The output `values`, from their float32 results."""
+    codes = (
         bits_of(values) if out_dtype == "float32" else encode(values, out_dtype, rounding=rounding)
     )
+    return Allowed("values", get_format(out_dtype), codes)
 
 
 def narrowing_text(out_dtype: str) -> str:

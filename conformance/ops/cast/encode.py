@@ -1,63 +1,89 @@
 """`cast/<format>`: values to codes, one by one."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison, differs, is_code, is_nan
-from bitparity.conformance.core.contract import Contract, Outputs, Section
-from bitparity.conformance.core.options import VALUE_DTYPES, Options
+from bitparity.conformance.core.allowed import Allowed, Observed, any_code, any_nan
+from bitparity.conformance.core.contract import (
+    VALUE_CHECKS,
+    Contract,
+    Section,
+)
+from bitparity.conformance.core.options import (
+    VALUE_DTYPES,
+    Options,
+    choice,
+    default_after,
+    read_after,
+    whole,
+)
 from bitparity.conformance.core.plan import Case, Inputs, Plan, random_bits_like
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.ports import ANY_SHAPE, INT32, Axes, Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.judging.display import place_on_grid, value_line
 from bitparity.conformance.ops import wording
+from bitparity.conformance.ops.suspects import (
+    changing,
+    input_suspects,
+    other_contract,
+    overflow_suspects,
+    rounding_suspects,
+    same_size,
+)
 from bitparity.reference.base.arrays import Array, DType, Shape
-from bitparity.reference.base.errors import whole_number
 from bitparity.reference.formats.casts import encode, overflow_rule
-from bitparity.reference.formats.table import ROUNDINGS, Format, get_format
+from bitparity.reference.formats.table import FORMATS, ROUNDINGS, Format, get_format
 from bitparity.reports.model.record import Line
+
+RandomWidth = Annotated[int, whole(1, 31)]
+
+
+class CastOptions(Options):
+    rounding: Annotated[str, choice(ROUNDINGS)] = "nearest_even"
+    overflow: Annotated[
+        str, read_after(lambda value, own: overflow_rule(get_format(own["subject"]), value))
+    ] = default_after(lambda own: get_format(own["subject"]).default_overflow)
+    random_width: RandomWidth = 16
+
+    def inapplicable(self) -> Collection[str]:
+        return () if self.rounding == "stochastic" else ("random_width",)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cast(Contract):
-    format: Format
-    rounding: str
-    overflow: str
-    random_width: int | None = None
+    options: CastOptions
 
-    elementwise: ClassVar[bool] = True
+    value_checks = VALUE_CHECKS
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        format = get_format(subject)
-        rounding = options.choice("rounding", "nearest_even", ROUNDINGS)
-        return {
-            "format": format,
-            "rounding": rounding,
-            "overflow": options.take(
-                "overflow", format.default_overflow, lambda value: overflow_rule(format, value)
-            ),
-            "random_width": random_width_option(options, rounding),
-        }
+    def names() -> list[str]:
+        return [f"cast/{name}" for name in FORMATS if name != "fp32"]
 
     @property
-    def dtypes(self) -> tuple[str, ...]:
-        return (*VALUE_DTYPES, "float64")
+    def format(self) -> Format:
+        return get_format(self.options.subject)
 
     @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return (Port("x", "values of any shape"), *random_bits_ports(self.random_width))
+    def random_width(self) -> int | None:
+        return self.options.values().get("random_width")
 
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("codes", wording.stored_text(self.format, "of x's shape")),)
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(
+            inputs=(Port("x", ANY_SHAPE), *random_bits_ports(self.random_width, ANY_SHAPE)),
+            outputs=(Port("codes", ANY_SHAPE, self.format, passes_codes=True),),
+            dtypes=(*VALUE_DTYPES, "float64"),
+        )
 
     def explain(self) -> list[Section]:
         format = self.format
-        edges = [wording.overflow_rule_text(format, self.overflow)]
+        edges = [wording.overflow_rule_text(format, self.options.overflow)]
         if format.nan_code is None:
             edges.append("NaN may give any code.")
         else:
@@ -67,7 +93,7 @@ class Cast(Contract):
             edges.append("Under nearest_even, ties go up, as in torch and ml_dtypes.")
         elif format.kind == "float" and format.specials != "fnuz":
             edges.append("Subnormals and the sign of zero are kept.")
-        rule = f"codes = x, rounded once {wording.ROUNDING_WORDS[self.rounding]}"
+        rule = f"codes = x, rounded once {wording.ROUNDING_WORDS[self.options.rounding]}"
         return [
             ("Arithmetic", [rule, wording.format_facts(format)]),
             ("Edge rules", edges),
@@ -85,37 +111,24 @@ class Cast(Contract):
         for label, x in elementwise.CASES[check](self.format, plan):
             yield Case(label, self.from_values(x))
 
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"codes": Storage(self.format, inputs["x"].shape)}
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        x, format = inputs["x"], self.format
         codes = encode(
-            inputs["x"],
-            self.format,
-            rounding=self.rounding,
-            overflow=self.overflow,
+            x,
+            format,
+            rounding=self.options.rounding,
+            overflow=self.options.overflow,
             random_bits=inputs.get("random_bits"),
             random_width=self.random_width,
         )
-        return {"codes": codes}
-
-    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        x, codes, format = inputs["x"], actual["codes"], self.format
-        expected = self.expected(inputs)["codes"]
-        wrong = differs(format, expected, codes)
+        allowed = Allowed("codes", format, codes)
         with np.errstate(invalid="ignore"):
             if format.nan_code is None:
-                left_open = np.isnan(x)
-                wrong &= ~(left_open & is_code(format, codes))
+                allowed = allowed.also(np.isnan(x), any_code)
             elif format.kind == "exponent":
                 # E8M0 has neither a sign nor a zero, and libraries disagree on what to do.
-                left_open = x <= 0
-                wrong &= ~(left_open & is_nan(format, codes))
-            else:
-                left_open = np.zeros((), bool)
-        return [
-            Comparison("codes", format, expected, codes, wrong, int(np.count_nonzero(left_open)))
-        ]
+                allowed = allowed.also(x <= 0, any_nan)
+        yield allowed
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         x = inputs["x"][index]
@@ -136,13 +149,25 @@ def format_evidence(format: Format) -> str:
     return f"matched against the real code ({peer}), and against exact rational arithmetic"
 
 
-def random_width_option(options: Options, rounding: str) -> int | None:
-    if rounding != "stochastic":
-        return None
-    return int(
-        options.take("random_width", 16, lambda value: whole_number("random_width", value, 1, 31))
+def random_bits_ports(width: int | None, axes: Axes) -> tuple[Port, ...]:
+    return (Port("random_bits", axes, INT32, f"below 2**{width}"),) if width else ()
+
+
+@suspects_for.register
+def _suspects(contract: Cast) -> Iterator[Suspect]:
+    format, options = contract.format, contract.options
+    yield from rounding_suspects(options.rounding, lambda v: contract.with_options(rounding=v))
+    yield from overflow_suspects(
+        format, options.overflow, lambda v: contract.with_options(overflow=v)
     )
-
-
-def random_bits_ports(width: int | None) -> tuple[Port, ...]:
-    return (Port("random_bits", f"int32 of x's shape, below 2**{width}"),) if width else ()
+    for other in same_size(format):
+        changed = contract.with_options(subject=other.name, overflow=other.default_overflow)
+        yield other_contract(f"cast/{other.name}", "format", f"it writes {other.name}", changed)
+    yield from input_suspects(contract)
+    if format.kind == "float":
+        text = f"values below {format.name}'s smallest normal are flushed to zero"
+        flushed = changing(
+            "x",
+            lambda x: np.where(np.abs(x) < np.float32(2.0**format.emin), x * x.dtype.type(0), x),
+        )
+        yield Suspect("flushed-results", "subnormals", text, contract, flushed)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bitparity.conformance.core.contract import EDGE_CHECKS, Reach, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.ops.fused import cases as rows
@@ -53,7 +53,7 @@ class Backward(Staged):
         )
 
     @property
-    def reach(self) -> Reach:
+    def old_reach(self) -> Reach:
         in_order = bool(self.norm.fault or self.sums_in)
         return Reach(whole_rows=True, all_rows=True, in_order=in_order)
 

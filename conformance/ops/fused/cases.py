@@ -67,7 +67,10 @@ def _boundaries(plan: Plan) -> Labelled:
     signs = _column(np.array([1, 1, -1]), shape)
     yield "rows with a large mean", narrow(signs * means * 1.3 + plain, dtype)
     # With a power of two for a width, the moments of 16-bit values would not round at all.
-    for width, kind in ((3 * shape[1], ""), (3 * round_up(8, plan.grain[1]), ", in narrow rows")):
+    for width, kind in (
+        (3 * shape[1], ""),
+        (3 * round_up(8, plan.shape_multiple[1]), ", in narrow rows"),
+    ):
         yield f"almost constant values{kind}", _almost_constant((shape[0], width), dtype)
 
     yield "variances around eps", narrow(plain * _column(2.0 ** np.arange(-22, -2), shape), dtype)

@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Contract, Section
+from bitparity.conformance.core.contract import Section
+from bitparity.conformance.core.legacy import Contract, Port
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, narrow
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.inputs.amaxes import earlier_amax
 from bitparity.conformance.judging.display import place_on_grid, value_line

@@ -1,6 +1,7 @@
 """The options that several fused contracts take."""
 
-from bitparity.conformance.core.options import VALUE_DTYPES, Options, dtype_name
+from bitparity.conformance.core.legacy_options import Options
+from bitparity.conformance.core.options import VALUE_DTYPES, dtype_name
 from bitparity.reference.base.arrays import FLOAT_DTYPES, DType
 from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.bounds.activations import TANH_ERRORS

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from bitparity.conformance.core.contract import EDGE_CHECKS, VALUE_CHECKS, Reach, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy import cropped
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Case, Inputs, Plan, both_signs, narrow, repeated
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.inputs import elementwise
-from bitparity.conformance.inputs.shrinking import cropped
 from bitparity.conformance.judging.display import place_on_grid, range_line, value_line
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.fused import cases as rows
@@ -104,7 +104,7 @@ class Forward(Staged):
         return self.batch_invariant or not self.step.adds_bits
 
     @property
-    def reach(self) -> Reach:
+    def old_reach(self) -> Reach:
         return Reach(
             whole_rows=isinstance(self.step, Normalise),
             all_rows=self.with_dbias,

@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bitparity.conformance.core.contract import Section
+from bitparity.conformance.core.legacy import Port
 from bitparity.conformance.core.plan import Case, Inputs, Plan
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.cast.decode import Decode, narrowed_codes, narrowing_text
 from bitparity.conformance.ops.fused import sentences
+from bitparity.conformance.ops.fused.legacy_decode import Decode, narrowed_codes, narrowing_text
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.recipes.quantized import as_tensor_wide

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.legacy import Contract, Port
 from bitparity.conformance.core.options import VALUE_DTYPES
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.storage import Port, Storage, WrongSignature
+from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.conformance.judging.display import value_line
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.table import Format
@@ -85,7 +85,7 @@ class Fused(Contract):
     def stacked_along(self) -> Mapping[str, int | None]:
         return {each.name: _STACKED_ALONG[each.extent] for each in (*self.takes, *self.gives)}
 
-    def fitted(self, device: str, declared: Mapping[str, Any]) -> Contract:
+    def specialize(self, device: str, declared: Mapping[str, Any]) -> Contract:
         return replace(self, batch_invariant=declared.get("batch_invariant", False))
 
     def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import (
     EDGE_CHECKS,
     VALUE_CHECKS,
     Answered,
-    Contract,
     Outputs,
     Reach,
     Section,
 )
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy import Contract, Port
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Case, Inputs, Plan
-from bitparity.conformance.core.storage import Port, Storage, WrongSignature
+from bitparity.conformance.core.storage import Storage, WrongSignature
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.fused import sentences
 from bitparity.conformance.ops.fused.choices import dtype_option, resolved, rounded_text
 from bitparity.conformance.ops.fused.operands import Fused, Operand
@@ -53,12 +53,12 @@ class Quantizing(Fused):
         intermediate_dtype = dtype_option(options, "intermediate_dtype")
         return {"step": step, "quantizer": quantizer, "intermediate_dtype": intermediate_dtype}
 
-    def fitted(self, device: str, declared: Mapping[str, Any]) -> Contract:
+    def specialize(self, device: str, declared: Mapping[str, Any]) -> Contract:
         name = self.quantizer.recipe.tensor_scale
         if self.quantizer.computed and name not in declared.get("outputs", [name]):
             raise InputError(f"outputs lacks {name}, without which the rest cannot be judged.")
-        fitted = replace(self, quantizer=self.quantizer.fitted(device, declared))
-        return Fused.fitted(fitted, device, declared)
+        fitted = replace(self, quantizer=self.quantizer.specialize(device, declared))
+        return Fused.specialize(fitted, device, declared)
 
     @property
     def takes(self) -> tuple[Operand, ...]:
@@ -87,7 +87,7 @@ class Quantizing(Fused):
         return self.batch_invariant and self.quantizer.rows_are_independent
 
     @property
-    def reach(self) -> Reach:
+    def old_reach(self) -> Reach:
         reach = self.quantizer.reach
         return replace(reach, whole_rows=reach.whole_rows or isinstance(self.step, Normalise))
 
@@ -217,9 +217,9 @@ class Quantizing(Fused):
 
         return Call(lambda: values, given.get(str(quantizer.given_scale)), actual, compare)
 
-    def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
+    def old_widened(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
         like = {"x": np.zeros((), self._dtype(inputs))}
-        return super().judge(inputs, self.quantizer.widened(like, returned))
+        return self.quantizer.widened(like, returned)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         lines = self.quantizer.trace(self.quantizer_inputs(inputs), output, index)

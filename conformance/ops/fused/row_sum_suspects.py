@@ -10,8 +10,9 @@ from itertools import islice
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison, values_of
+from bitparity.conformance.core.codes import values_of
 from bitparity.conformance.core.suspect import Suspect
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.fused.backward import Backward
 from bitparity.conformance.ops.fused.forward import Forward
 

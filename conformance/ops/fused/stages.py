@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison, codes_at, exact, values_of, within
+from bitparity.conformance.core.codes import codes_at, values_of
 from bitparity.conformance.core.contract import Outputs
+from bitparity.conformance.core.legacy import exact, within
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.fused.operands import Fused
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.bounds.intervals import Interval

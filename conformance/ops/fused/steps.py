@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.inputs.amaxes import earlier_amax

@@ -7,16 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.suspect import (
-    Suspect,
-    changing,
-    convention,
-    input_suspects,
-    overflow_suspects,
-    rounding_suspects,
-    same_size,
-)
+from bitparity.conformance.core.legacy import Contract
+from bitparity.conformance.core.suspect import Suspect
 from bitparity.conformance.ops.fused.backward import Backward
 from bitparity.conformance.ops.fused.cast import FusedCast
 from bitparity.conformance.ops.fused.forward import Forward
@@ -32,6 +24,14 @@ from bitparity.conformance.ops.fused.steps import (
     Step,
 )
 from bitparity.conformance.ops.quantize.suspects import quantize_suspects
+from bitparity.conformance.ops.suspects import (
+    changing,
+    convention,
+    input_suspects,
+    overflow_suspects,
+    rounding_suspects,
+    same_size,
+)
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.bounds.norms import Norm
 from bitparity.reference.formats.table import Format

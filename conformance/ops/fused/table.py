@@ -3,22 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy import Contract
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.ops.fused.backward import Backward
 from bitparity.conformance.ops.fused.cast import FusedCast
 from bitparity.conformance.ops.fused.choices import format_option
 from bitparity.conformance.ops.fused.forward import Forward
 from bitparity.conformance.ops.fused.of_codes import CastBack, Transpose
 from bitparity.conformance.ops.fused.quantizing import Quantizing
-from bitparity.conformance.ops.fused.steps import (
-    DGelu,
-    Gelu,
-    Identity,
-    Normalise,
-    SiluMul,
-    Step,
-)
+from bitparity.conformance.ops.fused.steps import DGelu, Gelu, Identity, Normalise, SiluMul, Step
 
 Fields = Callable[[Options], dict[str, Any]]
 MakeStep = Callable[[Options], Step]

@@ -9,13 +9,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
-from bitparity.conformance.core.contract import Contract, Outputs, Reach, Section
+from bitparity.conformance.core.contract import Outputs, Reach, Section
+from bitparity.conformance.core.legacy import Contract, Cut
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator
 from bitparity.conformance.core.storage import Storage, WrongSignature
-from bitparity.conformance.inputs.shrinking import Cut
+from bitparity.conformance.inputs.shapes import Shapes, shapes_for
 from bitparity.conformance.judging.display import value_line, value_text
 from bitparity.conformance.judging.distinct import Distinct
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.gemm import cases as gemms
 from bitparity.conformance.ops.gemm.drafts import Draft, Factors, Maker
 from bitparity.conformance.ops.gemm.sums import gates
@@ -104,7 +105,7 @@ class Gemm(Contract):
         return self.batch_invariant
 
     @property
-    def reach(self) -> Reach:
+    def old_reach(self) -> Reach:
         # The judge finds a product's distinct rows and columns itself.
         return Reach(whole_rows=True, in_order=True)
 
@@ -114,7 +115,7 @@ class Gemm(Contract):
         shared = (name for name, axes in self.axes.items() if axes and M not in axes)
         return {} if self.experts else dict.fromkeys(shared)
 
-    def fitted(self, device: str, declared: Mapping[str, Any]) -> "Gemm":
+    def specialize(self, device: str, declared: Mapping[str, Any]) -> "Gemm":
         rows, columns, depth = map(math.lcm, self.multiples, declared.get("multiple_of", (1, 1, 1)))
         return replace(
             self,
@@ -371,3 +372,23 @@ class Gemm(Contract):
         evidence = [f"This arithmetic: {Evidence.SOURCE}"]
         evidence += [f"{model.name}: {model.evidence}", model.source] if model else []
         return [("Acceptance", rules), ("Evidence", evidence)]
+
+
+class GemmShapes(Shapes):  # LEGACY
+    def awkward(self):
+        return self.contract.awkward_shapes(self.plan, False)
+
+    def production(self):
+        return self.contract.production_shapes(self.plan)
+
+    def batches(self):
+        return self.contract.batch_shapes(self.plan)
+
+    def large_cases(self, shape):
+        return self.contract.large_cases(self.plan)(shape)
+
+    def with_exact_sums(self, inputs):
+        return self.contract.with_exact_sums(inputs)
+
+
+shapes_for.register(Gemm, GemmShapes)

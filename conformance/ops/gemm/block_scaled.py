@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import Outputs, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy import Cut, Port
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.storage import Port, WrongSignature
-from bitparity.conformance.inputs.shrinking import Cut
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.gemm import experts
 from bitparity.conformance.ops.gemm.arguments import as_given, as_logical, unpacked

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import Outputs
+from bitparity.conformance.core.legacy import Port
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.storage import Port, Storage, WrongSignature
+from bitparity.conformance.core.storage import Storage, WrongSignature
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.gemm import experts
 from bitparity.conformance.ops.gemm.arguments import as_logical, unpacked
 from bitparity.conformance.ops.gemm.block_scaled import BlockScaledGemm

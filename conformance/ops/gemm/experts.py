@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
+from bitparity.conformance.core.legacy import Cut
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.inputs.shrinking import Cut
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.conformance.ops.gemm.sums.epilogue import as_values
 from bitparity.reference.base.arrays import Array, Shape

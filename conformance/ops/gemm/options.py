@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
-from bitparity.conformance.core.options import Options, dtype_name
+from bitparity.conformance.core.legacy_options import Options
+from bitparity.conformance.core.options import dtype_name
 from bitparity.conformance.ops.gemm.sums.epilogue import ACTIVATIONS, Epilogue
 from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS
 from bitparity.conformance.ops.gemm.sums.summation import Summation

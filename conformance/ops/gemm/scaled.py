@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import Outputs, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy import Port
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.judging.distinct import Distinct
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.gemm.arguments import as_given, as_logical
 from bitparity.conformance.ops.gemm.base import ONE, Axes, Gemm, K, M, N
 from bitparity.conformance.ops.gemm.drafts import Draft, Factors

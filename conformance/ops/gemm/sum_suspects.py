@@ -6,9 +6,9 @@ from itertools import chain, islice
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.suspect import Suspect, convention
+from bitparity.conformance.core.suspect import Suspect
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.conformance.ops.gemm.experts import fullest_product
 from bitparity.conformance.ops.gemm.sums.epilogue import INT32, as_values
@@ -19,6 +19,7 @@ from bitparity.conformance.ops.gemm.sums.fitting import (
     known_summations,
 )
 from bitparity.conformance.ops.gemm.sums.summation import generation_of
+from bitparity.conformance.ops.suspects import convention
 
 # A failing call: its inputs, and the verdict on its product.
 Call = tuple[Inputs, Comparison]

@@ -9,13 +9,7 @@ import numpy as np
 
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import Storage
-from bitparity.conformance.core.suspect import (
-    Suspect,
-    changing,
-    convention,
-    misread,
-    other_layouts,
-)
+from bitparity.conformance.core.suspect import Suspect
 from bitparity.conformance.ops.gemm import block_scaled, weight_only
 from bitparity.conformance.ops.gemm.arguments import as_given
 from bitparity.conformance.ops.gemm.base import Gemm
@@ -25,6 +19,7 @@ from bitparity.conformance.ops.gemm.sums import tf32
 from bitparity.conformance.ops.gemm.sums.epilogue import ACTIVATIONS, INT32
 from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS
 from bitparity.conformance.ops.gemm.weight_only import WeightOnlyGemm
+from bitparity.conformance.ops.suspects import changing, convention, misread, other_layouts
 from bitparity.reference.base.arrays import Array, bits_of
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.formats.table import FORMATS

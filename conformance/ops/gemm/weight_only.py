@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bitparity.conformance.core.contract import Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy import Port
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Inputs, limits, narrow
-from bitparity.conformance.core.storage import Port, WrongSignature
+from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.gemm.arguments import unpacked
 from bitparity.conformance.ops.gemm.base import Axes, Gemm, K, M, N

@@ -3,18 +3,28 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison, exact
-from bitparity.conformance.core.contract import EDGE_CHECKS, Contract, Outputs, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.contract import (
+    EDGE_CHECKS,
+    Contract,
+    Section,
+)
+from bitparity.conformance.core.options import (
+    DTypeName,
+    Flag,
+    Options,
+)
 from bitparity.conformance.core.plan import Case, Inputs, Plan, repeated, scrambled, thinned
-from bitparity.conformance.core.storage import Port, Storage, WrongSignature
+from bitparity.conformance.core.ports import SHAPE, Axis, Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.inputs.codes import LABELS, codes_for
-from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.cast.decode import narrowed_codes, narrowing_text
+from bitparity.conformance.ops.cast.decode import narrowed, narrowing_text
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.container_packing import quantized_from, read_parts, write_parts
@@ -25,66 +35,78 @@ from bitparity.reference.recipes.quantized import dequantize
 _TOP_FLOAT16_EXPONENT_BIT = 0x4000
 
 
-@dataclass(frozen=True, kw_only=True)
-class _MovesBlocks(Contract):
-    """Its logical inputs are the container's parts, as codes."""
+class BlockOptions(Options):
+    experts: Flag = False
+
+
+class DequantizeBlockOptions(BlockOptions):
+    out_dtype: DTypeName = "float32"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FromBuffer(Signature):
+    """The kernel is given one buffer, which holds all the parts."""
 
     container: Container
 
-    takes_values: ClassVar[bool] = False
+    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
+        return (write_parts(inputs, self.container), self.shape_of(inputs))[: len(self.inputs)]
 
-    @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        return {"container": CONTAINERS[subject], "experts": options.flag("experts")}
+    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
+        container, buffer = self.container, np.asarray(arguments[0])
+        if arguments[1:]:
+            return read_parts(buffer, container, self.stated_shape(arguments[1]))
+        shape = sum(self.inputs[0].sizes_in(buffer).values(), ())
+        if buffer.shape[-1] % container.block_bytes or buffer.dtype not in ("u1", "i1"):
+            raise WrongSignature(
+                f"buffer is {buffer.dtype} {list(buffer.shape)}, not rows of whole blocks of "
+                f"{container.block_bytes} bytes"
+            )
+        return read_parts(buffer, container, shape)
 
-    @property
-    def value_checks(self) -> tuple[str, ...]:
-        return ()
 
-    @property
-    def grain(self) -> tuple[int, int]:
-        return 1, self.container.block
+@dataclass(frozen=True, kw_only=True)
+class Blocks(Contract):
+    """Its logical inputs are the container's parts, as codes."""
 
-    @property
-    def formats(self) -> dict[str, Format]:
-        """Of each unpacked array."""
-        recipe = self.container.recipe
-        names = {
-            "codes": recipe.element,
-            "scales": recipe.scale_format,
-            "zero_points": recipe.zero_point_format,
-        }
-        return {name: get_format(format) for name, format in names.items() if format}
-
-    def unpacked(self, shape: Shape) -> dict[str, Storage]:
-        grid = (*shape[:-1], shape[-1] // self._sub_block)
-        return {
-            name: Storage(format, shape if name == "codes" else grid, of_values=format.bits > 8)
-            for name, format in self.formats.items()
-        }
+    options: BlockOptions
 
     @property
-    def _sub_block(self) -> int:
-        container = self.container
-        return container.block // max(part.count for part in container.parts[1:])
+    def container(self) -> Container:
+        return CONTAINERS[self.options.subject]
+
+    def _port(self, name: str, format: Format, count: int) -> Port:
+        """`count` of it to a block."""
+        common = math.gcd(count, self.container.block)
+        axis = Axis("cols", self.container.block // common, count // common)
+        return Port(name, ("rows", axis), format, holds_codes=True)
 
     @property
-    def _leading(self) -> str:
-        return "experts, rows" if self.experts else "rows"
-
-    @property
-    def array_ports(self) -> tuple[Port, ...]:
-        return tuple(
-            Port(name, f"{stored.dtype} [{self._leading}, cols / {self._sub_block}]")
-            if name != "codes"
-            else Port(name, wording.stored_text(stored.format, f"[{self._leading}, cols]"))
-            for name, stored in self.unpacked((0, 0)).items()
+    def arrays(self) -> tuple[Port, ...]:
+        """The container, unpacked."""
+        container, recipe = self.container, self.container.recipe
+        scales = max(part.count for part in container.parts[1:])
+        arrays = (
+            ("codes", recipe.element, container.block),
+            ("scales", recipe.scale_format, scales),
+            ("zero_points", recipe.zero_point_format, scales),
         )
+        return tuple(self._port(name, get_format(f), count) for name, f, count in arrays if f)
 
     @property
-    def buffer_port(self) -> Port:
-        row = f"cols / {self.container.block} * {self.container.block_bytes}"
-        return Port("buffer", f"uint8 [{self._leading}, {row}], in {self.container.name}")
+    def buffer(self) -> Port:
+        row = Axis("cols", self.container.block, self.container.block_bytes)
+        return Port("buffer", ("rows", row), get_format("uint8"), f"in {self.container.name}")
+
+    def from_buffer(self, inputs: tuple[Port, ...], outputs: tuple[Port, ...]) -> Signature:
+        container = self.container
+        return FromBuffer(
+            dims={"rows": 1, "cols": container.block},
+            inputs=inputs,
+            outputs=outputs,
+            parts=tuple(self._port(part.name, part.format, part.count) for part in container.parts),
+            container=container,
+        ).for_experts(self.options.experts)
 
     def explain(self) -> list[Section]:
         container = self.container
@@ -111,87 +133,60 @@ class _MovesBlocks(Contract):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PackBlocks(_MovesBlocks):
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return self.array_ports
+class PackBlocks(Blocks):
+    @staticmethod
+    def names() -> list[str]:
+        return [f"pack/{name}" for name, each in CONTAINERS.items() if not each.decode_only]
 
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (self.buffer_port,)
+    @cached_property
+    def signature(self) -> Signature:
+        dims = {"rows": 1, "cols": self.container.block}
+        signature = Signature(dims=dims, inputs=self.arrays, outputs=(self.buffer,))
+        return signature.for_experts(self.options.experts)
 
-    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
-        stored = self.unpacked(inputs["codes"].shape)
-        return tuple(storage.write(inputs[name]) for name, storage in stored.items())
-
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        given = super().inputs_from(arguments)
-        stored = self.unpacked(given["codes"].shape)
-        return {name: storage.read(name, given[name])[0] for name, storage in stored.items()}
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        shape = self.container.buffer_shape(inputs["codes"].shape)
-        return {"buffer": Storage(get_format("uint8"), shape)}
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {"buffer": write_parts(inputs, self.container)}
-
-    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        """A mismatch is reported by its block, and its byte within that."""
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        # A mismatch is reported by its block, and its byte within that.
         shape = (*self.container.blocks(inputs["codes"].shape), self.container.block_bytes)
-        expected, got = (each["buffer"].reshape(shape) for each in (self.expected(inputs), actual))
-        return [exact("buffer", get_format("uint8"), expected, got)]
+        yield Allowed(
+            "buffer", get_format("uint8"), write_parts(inputs, self.container).reshape(shape)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
-class UnpackBlocks(_MovesBlocks):
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return self.buffer_port, Port("shape", "a tuple of ints: the codes' shape")
+class UnpackBlocks(Blocks):
+    @staticmethod
+    def names() -> list[str]:
+        return [f"unpack/{name}" for name in CONTAINERS]
 
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return self.array_ports
+    @cached_property
+    def signature(self) -> Signature:
+        return self.from_buffer((self.buffer, SHAPE), self.arrays)
 
-    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
-        return write_parts(inputs, self.container), inputs["codes"].shape
-
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        buffer, shape = arguments
-        self.require_rank("codes", shape)
-        return read_parts(buffer, self.container, tuple(shape))
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return self.unpacked(inputs["codes"].shape)
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        q = quantized_from(inputs, self.container)
-        return {name: getattr(q, name).view(f.code_dtype) for name, f in self.formats.items()}
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        unpacked = quantized_from(inputs, self.container)
+        for port in self.arrays:
+            assert port.format
+            yield Allowed.exactly(port.name, port.format, getattr(unpacked, port.name))
 
 
 @dataclass(frozen=True, kw_only=True)
-class DequantizeBlocks(_MovesBlocks):
-    out_dtype: str
+class DequantizeBlocks(Blocks):
+    options: DequantizeBlockOptions
+
+    value_checks = EDGE_CHECKS
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        return _MovesBlocks.fields_from(subject, options) | {"out_dtype": options.out_dtype()}
+    def names() -> list[str]:
+        return [f"dequantize/{name}" for name in CONTAINERS]
 
-    @property
-    def value_checks(self) -> tuple[str, ...]:
-        return EDGE_CHECKS
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return (self.buffer_port,)
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("values", f"{self.out_dtype} [{self._leading}, cols]"),)
+    @cached_property
+    def signature(self) -> Signature:
+        values = Port("values", ("rows", "cols"), get_format(self.options.out_dtype))
+        return self.from_buffer((self.buffer,), (values,))
 
     def explain(self) -> list[Section]:
         layout, (heading, edges), *origin = super().explain()
-        return [layout, (heading, [*edges, narrowing_text(self.out_dtype)]), *origin]
+        return [layout, (heading, [*edges, narrowing_text(self.options.out_dtype)]), *origin]
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         """Random codes under each kind of scale. A block's two floats run in opposite orders."""
@@ -203,24 +198,5 @@ class DequantizeBlocks(_MovesBlocks):
             inputs[part.name] = repeated(chosen[::direction], shape)
         yield Case(f"scales: {LABELS[check]}", inputs)
 
-    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
-        return (write_parts(inputs, self.container),)
-
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        container, buffer = self.container, np.asarray(arguments[0])
-        self.require_rank("buffer", buffer.shape)
-        blocks, spare = divmod(buffer.shape[-1], container.block_bytes)
-        if spare or buffer.dtype.kind not in "iu" or buffer.itemsize > 1:
-            raise WrongSignature(
-                f"buffer is {buffer.dtype} {list(buffer.shape)}, not rows of whole blocks of "
-                f"{container.block_bytes} bytes"
-            )
-        return read_parts(buffer, container, (*buffer.shape[:-1], blocks * container.block))
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        format = get_format(self.out_dtype)
-        return {"values": Storage(format, inputs["codes"].shape, of_values=True)}
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        values = dequantize(quantized_from(inputs, self.container))
-        return {"values": narrowed_codes(values, self.out_dtype)}
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        yield narrowed(dequantize(quantized_from(inputs, self.container)), self.options.out_dtype)

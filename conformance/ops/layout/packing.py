@@ -1,75 +1,80 @@
 """`pack/<layout>` and `unpack/<layout>`: moving codes into a layout and back."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
-from bitparity.conformance.core.contract import Contract, Outputs, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.contract import Contract, Reach, Section
+from bitparity.conformance.core.options import (
+    Flag,
+    Options,
+    Padding,
+)
 from bitparity.conformance.core.plan import Case, Inputs, Plan, scrambled
-from bitparity.conformance.core.storage import Port, Storage, WrongSignature
+from bitparity.conformance.core.ports import SHAPE, Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.ops import wording
-from bitparity.reference.base.arrays import Array, Shape
+from bitparity.conformance.ops.suspects import (
+    convention,
+    misread,
+    other_contract,
+    other_layouts,
+)
+from bitparity.reference.base.arrays import Array
 from bitparity.reference.formats.table import Format
 from bitparity.reference.layouts.record import Layout
+from bitparity.reference.layouts.table import LAYOUTS
 from bitparity.reference.layouts.table import layout as get_layout
 
 
+class PackingOptions(Options):
+    padding: Padding = "zero"
+    experts: Flag = False
+
+
 @dataclass(frozen=True, kw_only=True)
-class _Moves(Contract):
-    layout: Layout
-    padding: str
+class Packing(Contract):
+    """Either direction. The logical input is the unpacked `array`."""
 
-    takes_values: ClassVar[bool] = False
+    options: PackingOptions
 
-    @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        return {
-            "layout": get_layout(subject),
-            "padding": options.padding(),
-            "experts": options.flag("experts"),
-        }
+    @property
+    def layout(self) -> Layout:
+        return get_layout(self.options.subject)
 
     @property
     def item(self) -> Format:
         return self.layout.format
 
-    def unpacked(self, shape: Shape) -> Storage:
-        return Storage(self.item, shape, of_values=self.item.bits > 8)
+    @cached_property
+    def ports(self) -> tuple[Port, Port]:
+        """The array, and the buffer."""
+        note = "whose rows are K and columns N" if self.layout.role == "weights" else ""
+        array = Port("array", ("rows", "cols"), self.item, note, holds_codes=True)
+        packed = replace(array, layout=self.layout, padding=self.options.padding)
+        return array, replace(packed, name="buffer", held_as="array")
 
-    def packed(self, shape: Shape) -> Storage:
-        return Storage(self.item, shape, self.layout, self.padding, of_values=self.item.bits > 8)
-
-    @property
-    def value_checks(self) -> tuple[str, ...]:
-        return ()
-
-    @property
-    def grain(self) -> tuple[int, int]:
-        return self.layout.grain
-
-    @property
-    def stacks(self) -> bool:
-        return self.experts or self.layout.rows_lead
+    def _signature(self, inputs: tuple[Port, ...], output: Port) -> Signature:
+        dims = dict(zip(("rows", "cols"), self.layout.grain, strict=True))
+        return Signature(dims=dims, inputs=inputs, outputs=(output,)).for_experts(
+            self.options.experts
+        )
 
     @property
-    def array_port(self) -> Port:
-        shape = "[experts, rows, cols]" if self.experts else "[rows, cols]"
-        if self.layout.role == "weights":
-            shape = shape.replace("rows, cols", "K, N")
-        each = "" if self.item.bits > 8 else f", one {self.item.bits}-bit code to a byte"
-        return Port("array", f"{self.unpacked(()).dtype} {shape}{each}")
-
-    @property
-    def buffer_port(self) -> Port:
-        return Port("buffer", f"{self.packed(()).dtype}, in {self.layout.name}")
+    def reach(self) -> Reach:
+        repeats = self.options.experts or self.layout.rows_lead
+        return Reach(band=self.layout.grain[0], can_repeat_rows=repeats)
 
     def explain(self) -> list[Section]:
         padding = (
-            "Padding must be zero." if self.padding == "zero" else "Padding may hold anything."
+            "Padding must be zero."
+            if self.options.padding == "zero"
+            else "Padding may hold anything."
         )
         return [
             ("Layout", wording.layout_facts(self.layout)),
@@ -92,17 +97,15 @@ class _Moves(Contract):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pack(_Moves):
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return (self.array_port,)
+class Pack(Packing):
+    @staticmethod
+    def names() -> list[str]:
+        return [f"pack/{name}" for name in LAYOUTS]
 
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (self.buffer_port,)
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"buffer": self.packed(inputs["array"].shape)}
+    @cached_property
+    def signature(self) -> Signature:
+        array, buffer = self.ports
+        return self._signature((array,), buffer)
 
     @property
     def may_refuse(self) -> bool:
@@ -129,44 +132,43 @@ class Pack(_Moves):
             ((inputs["array"] < least) | (inputs["array"] > most)).any()
         )
 
-    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         # Where no buffer is right, the fault is the missing refusal.
-        return [] if self.refuses(inputs) else super().compare(inputs, actual)
-
-    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
-        return (self.unpacked(inputs["array"].shape).write(inputs["array"]),)
-
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        array = super().inputs_from(arguments)["array"]
-        wanted = self.unpacked(array.shape).dtype
-        if array.itemsize != wanted.itemsize:
-            raise WrongSignature(f"array has dtype {array.dtype}, not {wanted}")
-        return {"array": array.view(self.item.code_dtype)}
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {"buffer": inputs["array"]}
+        if not (observed and self.refuses(inputs)):
+            yield Allowed("buffer", self.item, inputs["array"])
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unpack(_Moves):
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return self.buffer_port, Port("shape", "a tuple of ints: the array's shape")
+class Unpack(Packing):
+    @staticmethod
+    def names() -> list[str]:
+        return [f"unpack/{name}" for name in LAYOUTS]
 
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (self.array_port,)
+    @cached_property
+    def signature(self) -> Signature:
+        array, buffer = self.ports
+        return self._signature((buffer, SHAPE), array)
 
-    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
-        return self.packed(inputs["array"].shape).write(inputs["array"]), inputs["array"].shape
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        yield Allowed("array", self.item, inputs["array"])
 
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        buffer, shape = arguments
-        self.require_rank("array", shape)
-        return {"array": self.packed(shape).read("buffer", buffer)[0]}
 
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"array": self.unpacked(inputs["array"].shape)}
+@suspects_for.register
+def _pack_suspects(contract: Pack) -> Iterator[Suspect]:
+    for layout in other_layouts(contract.layout, contract.item):
+        changed = contract.with_options(subject=layout.name)
+        yield other_contract(f"pack/{layout.name}", "layout", f"it writes {layout.name}", changed)
+    padded = contract.with_options(padding="any")
+    yield convention("padding", "any", "the padding is not zero", padded)
 
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {"array": inputs["array"]}
+
+@suspects_for.register
+def _unpack_suspects(contract: Unpack) -> Iterator[Suspect]:
+    def written(inputs: Inputs) -> Storage:
+        return Storage(contract.item, inputs["array"].shape, contract.layout)
+
+    for layout in other_layouts(contract.layout, contract.item):
+        suspect = other_contract(
+            f"unpack/{layout.name}", "layout", f"it reads {layout.name}", contract
+        )
+        yield replace(suspect, prepare=misread("array", written, layout))

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison, values_of
+from bitparity.conformance.core.codes import values_of
 from bitparity.conformance.core.contract import Outputs
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.quantize.ranged import RangedJudge
 from bitparity.conformance.ops.quantize.staged import StagedJudge
 from bitparity.reference.base.arrays import Array

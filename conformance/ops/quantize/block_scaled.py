@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Contract, Reach, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.contract import Reach, Section
+from bitparity.conformance.core.legacy import Contract, Port
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Inputs, narrow
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.inputs.blocks import amax_span
 from bitparity.conformance.ops import wording
 from bitparity.reference.base.arrays import Array, DType, Shape
@@ -120,7 +121,7 @@ class BlockScaled(Contract):
         )
 
     @property
-    def reach(self) -> Reach:
+    def old_reach(self) -> Reach:
         return Reach(
             band=math.lcm(self._cell[0], self.grain[0]),
             whole_rows=(self.recipe.block, self.recipe.axis) == ("axis", -1),

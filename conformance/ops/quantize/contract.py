@@ -8,22 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
-from bitparity.conformance.core.contract import (
-    EDGE_CHECKS,
-    Answered,
-    Contract,
-    Outputs,
-    Reach,
-    Section,
-)
-from bitparity.conformance.core.options import VALUE_DTYPES, Options
+from bitparity.conformance.core.contract import EDGE_CHECKS, Answered, Outputs, Reach, Section
+from bitparity.conformance.core.legacy import Contract, Port, random_bits_ports, random_width_option
+from bitparity.conformance.core.legacy_options import Options
+from bitparity.conformance.core.options import VALUE_DTYPES
 from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow, random_bits_like
-from bitparity.conformance.core.storage import Port, Storage, WrongSignature
+from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.conformance.inputs import blocks
 from bitparity.conformance.judging.display import code_line, place_on_grid, value_line
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.cast.encode import random_bits_ports, random_width_option
 from bitparity.conformance.ops.quantize.block_samples import Call
 from bitparity.conformance.ops.quantize.block_scaled import BlockScaled, counted_from_the_end
 from bitparity.conformance.ops.quantize.leeway import Leeway
@@ -83,7 +77,7 @@ class Quantize(BlockScaled):
     def nominal(self) -> Recipe:
         return self.leeway.family if self.leeway else self.recipe
 
-    def fitted(self, device: str, declared: Mapping[str, Any]) -> "Quantize":
+    def specialize(self, device: str, declared: Mapping[str, Any]) -> "Quantize":
         if self.leeway is None:
             return self
         needed = [port.name for port in self.output_ports if port.name != "codes"]
@@ -98,9 +92,9 @@ class Quantize(BlockScaled):
         return super().rows_are_independent and not self.computed and not self.own_bits
 
     @property
-    def reach(self) -> Reach:
+    def old_reach(self) -> Reach:
         # The test for bias counts every element.
-        return replace(super().reach, in_order=self.own_bits)
+        return replace(super().old_reach, in_order=self.own_bits)
 
     @property
     def stacks(self) -> bool:
@@ -318,8 +312,8 @@ class Quantize(BlockScaled):
         given = inputs.get(str(self.given_scale))
         return Call(partial(Interval.of, inputs["x"]), given, actual, compare)
 
-    def judge(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
-        return super().judge(inputs, self.widened(inputs, returned))
+    def old_widened(self, inputs, returned):
+        return self.widened(inputs, returned)
 
     def widened(self, inputs: Inputs, returned: Outputs) -> Outputs:
         """Scales that were computed in x's dtype may come in it, and whole zero points as int32."""

@@ -6,14 +6,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison, values_of
+from bitparity.conformance.core.codes import values_of
 from bitparity.conformance.core.contract import Outputs, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy import Port, narrowed_codes
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Case, Inputs, Plan
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.inputs import codes as code_inputs
 from bitparity.conformance.judging.display import code_line, value_line
-from bitparity.conformance.ops.cast.decode import narrowed_codes, narrowing_text
+from bitparity.conformance.judging.judge import Comparison
+from bitparity.conformance.ops.cast.decode import narrowing_text
 from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
 from bitparity.conformance.ops.quantize.staged import codes_of
 from bitparity.reference.base.arrays import Array, Shape

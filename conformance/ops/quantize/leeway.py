@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bitparity.conformance.core.comparison import Comparison
 from bitparity.conformance.core.contract import Answered
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.quantize.block_samples import Call
 from bitparity.conformance.ops.quantize.way_wording import way_note
 from bitparity.conformance.ops.quantize.ways import exact_fit, fit

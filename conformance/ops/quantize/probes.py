@@ -131,7 +131,7 @@ def _placed(label: str, blocks: Array, recipe: Recipe, plan: Plan, computed: boo
 def _in_few_rows(blocks: Array, recipe: Recipe, plan: Plan) -> Array:
     *experts, _, columns = plan.plain_shape()
     needed = 0 if recipe.block == "tensor" else len(blocks) * block_size(recipe, plan) // columns
-    rows = round_up(max(needed, _FEW_ROWS), plan.grain[0])
+    rows = round_up(max(needed, _FEW_ROWS), plan.shape_multiple[0])
     blocking = Blocking.of(recipe, (*experts, rows, columns))
     order = np.arange(np.prod(blocking.grid)) % len(blocks)
     return blocking.join(_filled(blocks, blocking.size)[order])

@@ -6,8 +6,9 @@ from itertools import product
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison, outside, rank_of
+from bitparity.conformance.core.codes import outside, rank_of
 from bitparity.conformance.core.contract import Outputs
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.quantize.staged import StagedJudge, codes_of
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, bits_of
 from bitparity.reference.bounds.intervals import Interval, total

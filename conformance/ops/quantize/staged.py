@@ -8,16 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import (
-    Comparison,
-    differs,
-    exact,
-    is_code,
-    is_nan,
-    outside,
-    values_of,
-)
+from bitparity.conformance.core.codes import differs, is_code, is_nan, outside, values_of
 from bitparity.conformance.core.contract import Outputs
+from bitparity.conformance.core.legacy import exact
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.quantize.own_bits import biased
 from bitparity.reference.base.arrays import Array, bits_of
 from bitparity.reference.formats.table import Format, get_format

@@ -5,8 +5,11 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, TypeVar
 
-from bitparity.conformance.core.suspect import (
-    Suspect,
+from bitparity.conformance.core.suspect import Suspect
+from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
+from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.conformance.ops.quantize.dequantize import Dequantize
+from bitparity.conformance.ops.suspects import (
     convention,
     input_suspects,
     misread,
@@ -15,9 +18,6 @@ from bitparity.conformance.core.suspect import (
     rounding_suspects,
     tensor_wide_suspects,
 )
-from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
-from bitparity.conformance.ops.quantize.contract import Quantize
-from bitparity.conformance.ops.quantize.dequantize import Dequantize
 from bitparity.conformance.ops.wording import ROUNDING_WORDS
 from bitparity.reference.formats.table import FORMATS
 from bitparity.reference.recipes.formulas import substituted

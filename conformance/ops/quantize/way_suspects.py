@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.legacy import Contract
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.core.suspect import Suspect
 from bitparity.conformance.ops.fused.quantizing import Quantizing

@@ -1,22 +1,36 @@
 """`scale/delayed.*`: one update of TransformerEngine's delayed scaling, for several tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated
 
 import numpy as np
 
-from bitparity.conformance.core.contract import EDGE_CHECKS, Contract, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.contract import (
+    EDGE_CHECKS,
+    EVERYTHING,
+    Contract,
+    Section,
+)
+from bitparity.conformance.core.options import (
+    Fp8Name,
+    Options,
+    choice,
+    default_after,
+    whole,
+)
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, repeated
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.inputs.amaxes import amaxes_for
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops import wording
+from bitparity.conformance.ops.scale.suspects import other_options
 from bitparity.reference import te
-from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, round_up
-from bitparity.reference.base.errors import whole_number
-from bitparity.reference.formats.table import Format, get_format
+from bitparity.reference.base.arrays import Array, DType, Shape, round_up
+from bitparity.reference.formats.table import get_format
 from bitparity.reference.recipes.tensor_scale_rules import (
     AMAX_CHOICES,
     DELAYED_RULES,
@@ -28,62 +42,51 @@ from bitparity.reports.model.record import Line
 _SHORT_HISTORY, _STEPS = 4, 12
 
 
+class DelayedOptions(Options):
+    format: Fp8Name = "e4m3fn"
+    amax_choice: Annotated[str, choice(AMAX_CHOICES)] = default_after(
+        lambda own: DELAYED_RULES[own["subject"]].amax_choice
+    )
+    margin: Annotated[int, whole(0, MOST_MARGIN)] = 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class DelayedUpdate(Contract):
-    """Its logical `scale` is a row, [1, tensors], so that it shrinks along with the history."""
+    options: DelayedOptions
 
-    rule: DelayedRule
-    format: Format
-    amax_choice: str
-    margin: int
-
-    takes_values: ClassVar[bool] = False
+    signature = Signature(
+        inputs=(
+            Port(
+                "amax_history", ("rows", "cols"), FLOAT32, "a column for each tensor", in_place=True
+            ),
+            Port("scale", (None, "cols"), FLOAT32, in_place=True),
+        ),
+        outputs=(
+            Port("amax_history", ("rows", "cols"), FLOAT32),
+            Port("scale", ("cols",), FLOAT32),
+            Port("scale_inv", ("cols",), FLOAT32),
+        ),
+    )
+    value_checks = EDGE_CHECKS
+    reach = EVERYTHING
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        rule = DELAYED_RULES[subject]
-        return {
-            "rule": rule,
-            "format": options.fp8_format(),
-            "amax_choice": options.choice("amax_choice", rule.amax_choice, AMAX_CHOICES),
-            "margin": options.take(
-                "margin", 0, lambda value: whole_number("margin", value, 0, MOST_MARGIN)
-            ),
-        }
+    def names() -> list[str]:
+        return [f"scale/{name}" for name in DELAYED_RULES]
 
     @property
-    def value_checks(self) -> tuple[str, ...]:
-        return EDGE_CHECKS
-
-    @property
-    def rows_are_independent(self) -> bool:
-        return False
-
-    @property
-    def stacks(self) -> bool:
-        return False
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return self.output_ports[:2]
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (
-            Port("amax_history", "float32 [length, tensors]; a kernel may update it in place"),
-            Port("scale", "float32 [tensors]; likewise"),
-            Port("scale_inv", "float32 [tensors]"),
-        )
+    def rule(self) -> DelayedRule:
+        return DELAYED_RULES[self.options.subject]
 
     def explain(self) -> list[Section]:
         rule = self.rule
-        picked = "h[0]" if self.amax_choice == "most_recent" else "the maximum of h"
+        picked = "h[0]" if self.options.amax_choice == "most_recent" else "the maximum of h"
         arithmetic = [
             f"amax      = {picked}, where h is a tensor's column of amax_history",
             "h         = [0, h[2], ..., h[-1], h[0]]",
             f"scale     = {te.FORMULAS[rule.formula][1]}",
             "scale_inv = 1 / scale",
-            wording.format_facts(self.format),
+            wording.format_facts(get_format(self.options.format)),
         ]
         edges = [
             "An amax of 0 or NaN keeps the old scale.",
@@ -109,7 +112,9 @@ class DelayedUpdate(Contract):
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         rows, columns = plan.plain_shape()
-        special = repeated(amaxes_for(check, self.format.max_value, plan.dtype), (columns,))
+        special = repeated(
+            amaxes_for(check, get_format(self.options.format).max_value, plan.dtype), (columns,)
+        )
         older = fixed_generator().uniform(0.1, 0.9, (rows, columns)).astype(np.float32)
         if check != "nonfinite":
             older *= special
@@ -123,7 +128,7 @@ class DelayedUpdate(Contract):
             yield Case(f"amax at the {label}", self.from_values(history))
         if check == "tiny":
             yield Case("all zeros", self.from_values(np.zeros_like(older)))
-        yield from self._sequence(special, round_up(_SHORT_HISTORY, plan.grain[0]))
+        yield from self._sequence(special, round_up(_SHORT_HISTORY, plan.shape_multiple[0]))
 
     def _sequence(self, special: Array, length: int) -> Iterator[Case]:
         """Steps from the initial state, long enough for entries to leave the history.
@@ -139,31 +144,34 @@ class DelayedUpdate(Contract):
             yield Case(f"a sequence from the initial state, step {step}", inputs)
             state = self._updated(inputs)
 
-    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
-        return inputs["amax_history"], inputs["scale"][0]
-
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        state = te.DelayedScaling(**super().inputs_from(arguments))
-        return {"amax_history": state.amax_history, "scale": state.scale[None]}
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        shape = inputs["amax_history"].shape
-        shapes = {"amax_history": shape, "scale": shape[1:], "scale_inv": shape[1:]}
-        return {name: Storage(get_format("fp32"), s, of_values=True) for name, s in shapes.items()}
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         state = self._updated(inputs)
-        return {port.name: bits_of(getattr(state, port.name)) for port in self.output_ports}
+        for name in self.signature.output_names:
+            yield Allowed.exactly(name, FLOAT32, getattr(state, name))
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         column = inputs["amax_history"][:, index[-1]]
         return [
             *(value_line("newest amax", newest) for newest in column[:1]),
-            value_line("chosen amax", te.chosen_amax(column, self.rule, self.amax_choice)),
+            value_line("chosen amax", te.chosen_amax(column, self.rule, self.options.amax_choice)),
             value_line("old scale", inputs["scale"][0, index[-1]]),
         ]
 
     def _updated(self, inputs: Inputs) -> te.DelayedScaling:
         return te.DelayedScaling(inputs["amax_history"], inputs["scale"][0]).updated(
-            self.rule.name, format=self.format, amax_choice=self.amax_choice, margin=self.margin
+            self.rule.name, **self.options.values()
         )
+
+
+@suspects_for.register
+def _suspects(contract: DelayedUpdate) -> Iterator[Suspect]:
+    yield from other_options(contract)
+    for name, rule in DELAYED_RULES.items():
+        if rule != contract.rule:
+            declare = {"contract": f"scale/{name}"}
+            if rule.amax_choice != contract.options.amax_choice:
+                declare["amax_choice"] = contract.options.amax_choice
+            following = contract.with_options(subject=name)
+            yield Suspect(
+                f"rule={name}", "recipe", f"it follows {name}", following, declare=declare
+            )

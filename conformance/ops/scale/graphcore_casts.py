@@ -2,33 +2,42 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Contract, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.contract import VALUE_CHECKS, Contract, Section
+from bitparity.conformance.core.options import (
+    DTypeName,
+    Flag,
+)
 from bitparity.conformance.core.plan import Case, Inputs, Plan, scrambled
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.ports import ANY_SHAPE, INT32, Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.inputs.codes import LABELS, codes_for
 from bitparity.conformance.judging.display import code_line, place_on_grid, value_line
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.cast.decode import narrowed_codes, narrowing_text
+from bitparity.conformance.ops.cast.decode import narrowed, narrowing_text
+from bitparity.conformance.ops.scale.suspects import other_options
 from bitparity.conformance.ops.scale.tensor_scales import (
     GRAPHCORE_DTYPES,
     POPXL_SOURCE,
-    graphcore_format,
+    GraphcoreOptions,
+)
+from bitparity.conformance.ops.suspects import (
+    changing,
 )
 from bitparity.reference import graphcore
 from bitparity.reference.base.arrays import Array, DType, Shape
-from bitparity.reference.base.errors import flag
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.recipes.tensor_scale_rules import LOG2_SCALES
 from bitparity.reports.model.record import Line
 
-_LOG2_SCALE = Port("log2_scale", "0-d int32, from -32 to 31")
+_LOG2_SCALE = Port("log2_scale", (), INT32, "from -32 to 31")
 _TRIED = (0, -3, 5, *LOG2_SCALES)
 
 
@@ -36,38 +45,40 @@ def _with_scale(name: str, array: Array, log2_scale: int) -> Inputs:
     return {name: array, "log2_scale": np.asarray(log2_scale, np.int32)}
 
 
+class CastOptions(GraphcoreOptions):
+    nan_on_overflow: Flag = True
+
+
+class DecodeOptions(GraphcoreOptions):
+    out_dtype: DTypeName = "float32"
+
+
 @dataclass(frozen=True, kw_only=True)
 class GraphcoreCast(Contract):
-    format: Format
-    nan_on_overflow: bool
+    options: CastOptions
 
-    elementwise: ClassVar[bool] = True
+    value_checks = VALUE_CHECKS
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        return {
-            "format": graphcore_format(options),
-            "nan_on_overflow": options.take(
-                "nan_on_overflow", True, lambda value: flag("nan_on_overflow", value)
-            ),
-        }
+    def names() -> list[str]:
+        return ["scale/cast.graphcore"]
 
     @property
-    def dtypes(self) -> tuple[str, ...]:
-        return GRAPHCORE_DTYPES
+    def format(self) -> Format:
+        return get_format(self.options.format)
 
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return Port("x", "values of any shape"), _LOG2_SCALE
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("codes", wording.stored_text(self.format, "of x's shape")),)
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(
+            inputs=(Port("x", ANY_SHAPE), _LOG2_SCALE),
+            outputs=(Port("codes", ANY_SHAPE, self.format),),
+            dtypes=GRAPHCORE_DTYPES,
+        )
 
     def explain(self) -> list[Section]:
         rule = "codes = x * 2**log2_scale, rounded once to nearest, ties to even"
         edges = [
-            f"Overflow {'gives NaN' if self.nan_on_overflow else 'saturates'}; inf gives NaN.",
+            f"Overflow {'gives NaN' if self.options.nan_on_overflow else 'saturates'}; inf gives NaN.",
             (
                 "The conversion itself is closed source. The tie rule, that overflow is judged "
                 "after rounding, and that a negative underflow gives 0 are assumed."
@@ -93,16 +104,14 @@ class GraphcoreCast(Contract):
             for label, x in elementwise.CASES[check](self.format, plan, 2.0**log2_scale):
                 yield Case(f"{label}, log2_scale {log2_scale}", _with_scale("x", x, log2_scale))
 
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"codes": Storage(self.format, inputs["x"].shape)}
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        x, log2_scale = inputs["x"], inputs["log2_scale"].item()
-        return {
-            "codes": graphcore.cast(
-                x, self.format, log2_scale, nan_on_overflow=self.nan_on_overflow
-            )
-        }
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        x, log2_scale, to_nan = (
+            inputs["x"],
+            inputs["log2_scale"].item(),
+            self.options.nan_on_overflow,
+        )
+        codes = graphcore.cast(x, self.format, log2_scale, nan_on_overflow=to_nan)
+        yield Allowed("codes", self.format, codes)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         x = inputs["x"][index]
@@ -115,29 +124,30 @@ class GraphcoreCast(Contract):
 
 @dataclass(frozen=True, kw_only=True)
 class GraphcoreDecode(Contract):
-    format: Format
-    out_dtype: str
+    options: DecodeOptions
 
-    takes_values: ClassVar[bool] = False
-    elementwise: ClassVar[bool] = True
+    value_checks = VALUE_CHECKS
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        return {"format": graphcore_format(options), "out_dtype": options.out_dtype()}
+    def names() -> list[str]:
+        return ["scale/decode.graphcore"]
 
     @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return Port("codes", wording.stored_text(self.format, "of any shape")), _LOG2_SCALE
+    def format(self) -> Format:
+        return get_format(self.options.format)
 
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("values", f"{self.out_dtype} of the same shape"),)
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(
+            inputs=(Port("codes", ANY_SHAPE, self.format), _LOG2_SCALE),
+            outputs=(Port("values", ANY_SHAPE, get_format(self.options.out_dtype)),),
+        )
 
     def explain(self) -> list[Section]:
         rule = "value = element * 2**log2_scale, so a round trip needs the scale negated"
         return [
             ("Arithmetic", [rule, wording.format_facts(self.format)]),
-            ("Edge rules", [narrowing_text(self.out_dtype), "Any NaN equals any NaN."]),
+            ("Edge rules", [narrowing_text(self.options.out_dtype), "Any NaN equals any NaN."]),
             ("Source", [POPXL_SOURCE]),
             ("Evidence", [Evidence.SOURCE]),
         ]
@@ -153,15 +163,18 @@ class GraphcoreDecode(Contract):
             label = f"{LABELS[check]}, log2_scale {log2_scale}"
             yield Case(label, _with_scale("codes", codes, log2_scale))
 
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {
-            "values": Storage(get_format(self.out_dtype), inputs["codes"].shape, of_values=True)
-        }
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         values = graphcore.decode(inputs["codes"], self.format, inputs["log2_scale"].item())
-        return {"values": narrowed_codes(values, self.out_dtype, "nearest_even")}
+        yield narrowed(values, self.options.out_dtype)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         element = code_line("element", self.format, inputs["codes"][index])
         return [element, value_line("log2_scale", inputs["log2_scale"])]
+
+
+@suspects_for.register
+def _suspects(contract: GraphcoreCast | GraphcoreDecode) -> Iterator[Suspect]:
+    yield from other_options(contract)
+    negated = changing("log2_scale", lambda scale: np.clip(-scale, *LOG2_SCALES))
+    text = "it divides by 2**log2_scale instead of multiplying"
+    yield Suspect("log2-scale-negated", "tensor scale", text, contract, negated)

@@ -2,20 +2,33 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Annotated
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
-from bitparity.conformance.core.contract import EDGE_CHECKS, Contract, Outputs, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.contract import (
+    EDGE_CHECKS,
+    EVERYTHING,
+    Contract,
+    Section,
+)
+from bitparity.conformance.core.options import (
+    Flag,
+    Fp8Name,
+    Options,
+    read_by,
+)
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, narrow
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.ports import ANY_SHAPE, FLOAT32, INT32, Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.suspect import suspects_for
 from bitparity.conformance.inputs.amaxes import amaxes_for
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops import wording
+from bitparity.conformance.ops.scale.suspects import other_options
 from bitparity.reference import graphcore, te
-from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, round_up
+from bitparity.reference.base.arrays import Array, DType, Shape, round_up
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.recipes.tensor_scale_rules import as_epsilon, float8
@@ -24,30 +37,27 @@ from bitparity.reports.model.record import Line
 GRAPHCORE_DTYPES = ("float32", "float16")
 POPXL_SOURCE = "graphcore/popart python/popxl/python_files/fp8_utils.py @d2f20d7"
 
-_INT32 = Format(name="int32", bits=32, kind="integer", source="two's complement")
+
+class CurrentOptions(Options):
+    format: Fp8Name = "e4m3fn"
+    epsilon: Annotated[float, read_by(lambda name, value: as_epsilon(value))] = 0.0
+    power_of_two: Flag = False
 
 
-def graphcore_format(options: Options) -> Format:
-    return get_format(options.take("format", "e4m3fnuz", lambda value: float8(value).name))
+class GraphcoreOptions(Options):
+    format: Annotated[str, read_by(lambda name, value: float8(value).name)] = "e4m3fnuz"
 
 
 @dataclass(frozen=True, kw_only=True)
-class _OfTensor(Contract):
-    format: Format
+class TensorScale(Contract):
+    options: CurrentOptions | GraphcoreOptions
 
-    elementwise: ClassVar[bool] = True
-
-    @property
-    def value_checks(self) -> tuple[str, ...]:
-        return EDGE_CHECKS
+    value_checks = EDGE_CHECKS
+    reach = replace(EVERYTHING, can_repeat_rows=True)
 
     @property
-    def rows_are_independent(self) -> bool:
-        return False
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return (Port("x", "values of any shape"),)
+    def format(self) -> Format:
+        return get_format(self.options.format)
 
     def magnitudes(self, dtype: DType) -> tuple[float, float]:
         return (2.0**-12, 2.0**14) if dtype == np.float16 else (2.0**-40, 2.0**40)
@@ -57,7 +67,7 @@ class _OfTensor(Contract):
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         # A call gives one number, so there are many small ones.
-        shape = round_up(16, plan.grain[0]), round_up(128, plan.grain[1])
+        shape = round_up(16, plan.shape_multiple[0]), round_up(128, plan.shape_multiple[1])
         noise = fixed_generator().uniform(-0.9, 0.9, shape)
         for number, amax in enumerate(amaxes_for(check, self.format.max_value, plan.dtype)):
             x = narrow(noise * (float(amax) if check != "nonfinite" else 1), plan.dtype)
@@ -75,25 +85,21 @@ class _OfTensor(Contract):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CurrentScale(_OfTensor):
-    epsilon: float
-    power_of_two: bool
+class CurrentScale(TensorScale):
+    options: CurrentOptions
+
+    signature = Signature(
+        inputs=(Port("x", ANY_SHAPE),),
+        outputs=(Port("scale", (), FLOAT32, "by which a cast multiplies"),),
+    )
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        return {
-            "format": options.fp8_format(),
-            "epsilon": options.take("epsilon", 0.0, as_epsilon),
-            "power_of_two": options.flag("power_of_two"),
-        }
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("scale", "0-d float32, by which a cast multiplies"),)
+    def names() -> list[str]:
+        return ["scale/current.te"]
 
     def explain(self) -> list[Section]:
         rule = "scale = min(format_max / max(amax, epsilon), float32_max)"
-        rounded = ", rounded down to a power of two" if self.power_of_two else ""
+        rounded = ", rounded down to a power of two" if self.options.power_of_two else ""
         source = (
             "NVIDIA/TransformerEngine transformer_engine/common/recipe/recipe_common.cuh @d0067d0"
         )
@@ -104,36 +110,29 @@ class CurrentScale(_OfTensor):
             ("Evidence", [Evidence.SOURCE]),
         ]
 
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"scale": Storage(get_format("fp32"), (), of_values=True)}
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        scale = te.current_scale(
-            inputs["x"], format=self.format, epsilon=self.epsilon, power_of_two=self.power_of_two
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        yield Allowed.exactly(
+            "scale", FLOAT32, te.current_scale(inputs["x"], **self.options.values())
         )
-        return {"scale": bits_of(scale)}
+
+
+_TO_LOG2_SCALE = Signature(
+    inputs=(Port("x", ANY_SHAPE),),
+    outputs=(Port("log2_scale", (), INT32, "from -31 to 31"),),
+    dtypes=GRAPHCORE_DTYPES,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Log2Scale(_OfTensor):
+class AmaxScale(TensorScale):
+    options: GraphcoreOptions
+
+    signature = _TO_LOG2_SCALE
+
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        return {"format": graphcore_format(options)}
+    def names() -> list[str]:
+        return ["scale/amax.graphcore"]
 
-    @property
-    def dtypes(self) -> tuple[str, ...]:
-        return GRAPHCORE_DTYPES
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("log2_scale", "0-d int32, from -31 to 31"),)
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"log2_scale": Storage(_INT32, ())}
-
-
-@dataclass(frozen=True, kw_only=True)
-class AmaxScale(_Log2Scale):
     def explain(self) -> list[Section]:
         rule = "log2_scale = floor(log2(format_max / amax)) in exact arithmetic, within +-31"
         edge = "For all zeros, or with NaN or inf, PopXL's is undefined: any in that range passes."
@@ -144,19 +143,25 @@ class AmaxScale(_Log2Scale):
             ("Evidence", [Evidence.SOURCE]),
         ]
 
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {"log2_scale": np.asarray(graphcore.amax_scale(inputs["x"], self.format), np.int32)}
-
-    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        (exact,), x = super().compare(inputs, actual), inputs["x"]
-        if np.isfinite(x).all() and x.any():
-            return [exact]
-        beyond = np.abs(exact.actual.astype(np.int64)) > graphcore.CHOSEN_AT_MOST
-        return [replace(exact, wrong=np.asarray(beyond), open=1)]
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        x, most = inputs["x"], graphcore.CHOSEN_AT_MOST
+        exact, low, high = (
+            np.asarray(n, np.int32) for n in (graphcore.amax_scale(x, self.format), -most, most)
+        )
+        is_defined = np.isfinite(x).all() and x.any()
+        yield Allowed("log2_scale", INT32, exact, None if is_defined else (low, high))
 
 
 @dataclass(frozen=True, kw_only=True)
-class MseScale(_Log2Scale):
+class MseScale(TensorScale):
+    options: GraphcoreOptions
+
+    signature = _TO_LOG2_SCALE
+
+    @staticmethod
+    def names() -> list[str]:
+        return ["scale/mse.graphcore"]
+
     def explain(self) -> list[Section]:
         arithmetic = [
             "p[E] is the share of elements with floor(log2 |x|) = E, for E from -126 to 126.",
@@ -180,5 +185,9 @@ class MseScale(_Log2Scale):
             ("Evidence", [Evidence.REAL_CODE]),
         ]
 
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {"log2_scale": np.asarray(graphcore.mse_scale(inputs["x"], self.format), np.int32)}
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        chosen = graphcore.mse_scale(inputs["x"], self.format)
+        yield Allowed("log2_scale", INT32, np.asarray(chosen, np.int32))
+
+
+suspects_for.register(TensorScale, other_options)

@@ -10,7 +10,7 @@ from bitparity.reference.base.arrays import Array, Shape, round_up
 
 def _shapes(plan: Plan) -> tuple[Shape, Shape]:
     """One that fills some tiles, and one so short that a sum's order hides next to nothing."""
-    return plan.plain_shape(), (plan.grain[0], round_up(64, plan.grain[1]))
+    return plan.plain_shape(), (plan.shape_multiple[0], round_up(64, plan.shape_multiple[1]))
 
 
 def _placed(background: Array, position: int, value: float) -> Array:

@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
-from bitparity.conformance.core.contract import Contract, Outputs, Section
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.contract import Outputs, Section
+from bitparity.conformance.core.legacy import Contract, Port
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow
-from bitparity.conformance.core.storage import Port, Storage
+from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.inputs import elementwise
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.stats.cases import CASES
 from bitparity.reference.base.arrays import Array, DType, bits_of
@@ -70,9 +71,6 @@ class Statistics(Contract):
     def output_ports(self) -> tuple[Port, ...]:
         defined = VALUE_STATISTICS | (LOSS_STATISTICS if self.format else {})
         return tuple(Port(name, f"0-d float32: {text}") for name, text in defined.items())
-
-    def signature(self) -> str:
-        return f"({', '.join(port.name for port in self.input_ports)}) -> dict"
 
     def explain(self) -> list[Section]:
         arithmetic = [

@@ -7,8 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from bitparity.conformance.core.suspect import Suspect, changing, input_suspects
+from bitparity.conformance.core.suspect import Suspect
 from bitparity.conformance.ops.stats.contract import Bounds, Mistake, Statistics
+from bitparity.conformance.ops.suspects import changing, input_suspects
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.bounds.intervals import ROUNDOFF
 from bitparity.reference.bounds.statistics import Bound

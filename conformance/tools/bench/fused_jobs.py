@@ -111,7 +111,7 @@ _GROUPS = {"fp8_row.vllm": None, "fp8_1x128.vllm": 128}
 
 def jobs(bench: Workbench) -> Iterator[Job]:
     def job(name: str, peer: Callable[..., object], **options: Any) -> Job:
-        ports = [port.name for port in get_contract(f"fused/{name}", options).input_ports]
+        ports = [port.name for port in get_contract(f"fused/{name}", options).signature.inputs]
         return Job(
             contract=f"fused/{name}",
             options=options,

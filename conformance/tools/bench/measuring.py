@@ -120,7 +120,7 @@ def call_of(kernel: Kernel, *arguments: torch.Tensor) -> Call:
 
 def _logical(kernel: Kernel, arguments: Arguments) -> Inputs:
     arrays = [a if isinstance(a, tuple) else array_from(a) for a in arguments]
-    return kernel.contract.inputs_from(arrays)
+    return kernel.contract.signature.inputs_from(arrays)
 
 
 def _warmed_up(peer: Peer, copies: list[Arguments]) -> list[Call]:

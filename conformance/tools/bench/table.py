@@ -56,7 +56,9 @@ def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
     The in-tree kernel, and the peers of those jobs, are its peers.
     """
     contract = kernel.contract
-    own = Job(contract=contract.name, options=contract.options, arguments=tuple, checked=whole)
+    own = Job(
+        contract=contract.name, options=contract.options.changed(), arguments=tuple, checked=whole
+    )
     alike = [job for job in in_tree_jobs(bench) if _signature(job) == _signature(own)]
     alike = [job for job in alike if name_of(replace(job, label="")) == contract.id] or alike
     nearest = alike[-1] if alike else own
@@ -65,13 +67,13 @@ def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
     peers = [peer for peer in (*peers, *nearest.peers) if peer.name != kernel.name]
     own = replace(own, kernel=kernel, peers=peers)
 
-    takes_bfloat16 = "bfloat16" in kernel.dtypes or not contract.takes_values
+    takes_bfloat16 = "bfloat16" in kernel.dtypes or not contract.signature.takes_values
     fitting = [job for job in alike if not any(map(mod, job.grain, kernel.multiple_of))]
     if fitting and takes_bfloat16 and not kernel.shapes:
         for label, job in {job.label: job for job in fitting}.items():
             yield replace(
                 job,
-                options=contract.options,
+                options=contract.options.changed(),
                 kernel=kernel,
                 peers=peers,
                 label=f"{kernel.name} {label}",
@@ -84,23 +86,31 @@ def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
 def _at_own_shapes(job: Job, kernel: Kernel, dtype: str | None, size: int) -> Iterator[Job]:
     contract, examination = kernel.contract, Examination(kernel, Settings())
     plan = examination.plan(
-        FLOAT_DTYPES[(dtype or kernel.dtypes[0]) if contract.takes_values else "float32"]
+        FLOAT_DTYPES[(dtype or kernel.dtypes[0]) if contract.signature.takes_values else "float32"]
     )
 
     def arguments(shape: tuple[int, ...]) -> Arguments:
         return tuple(examination.caller.arguments(examination.ordinary(shape, plan.dtype).inputs))
 
     # A product has three sizes, and takes half as much of each.
-    size //= len(contract.sizes) - 1
-    steps = map(math.lcm, contract.sizes.values(), kernel.declared.get("multiple_of", repeat(1)))
+    size //= len(contract.signature.multiples) - 1
+    steps = map(
+        math.lcm,
+        contract.signature.multiples.values(),
+        kernel.declared.get("multiple_of", repeat(1)),
+    )
     square = (*plan.plain_shape()[:-2], *(round_up(size, step) for step in steps))
     for shape in kernel.shapes or (square,):
         label = f"{kernel.name} {'x'.join(map(str, shape))}"
-        is_tall_product = tuple(contract.sizes) == ("M", "N", "K") and shape[-3] > _FEW_ROWS
-        operations = 2 * math.prod(shape) if is_tall_product and not contract.experts else 0
+        is_tall_product = (
+            tuple(contract.signature.multiples) == ("M", "N", "K") and shape[-3] > _FEW_ROWS
+        )
+        operations = (
+            2 * math.prod(shape) if is_tall_product and not contract.signature.experts else 0
+        )
         yield replace(job, label=label, arguments=partial(arguments, shape), operations=operations)
 
 
 def _signature(job: Job) -> tuple[str, dict[str, object]]:
-    options = get_contract(job.contract, job.options).options
+    options = get_contract(job.contract, job.options).options.changed()
     return job.contract, {name: v for name, v in options.items() if name not in _OF_ARITHMETIC}

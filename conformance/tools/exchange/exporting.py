@@ -9,12 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from bitparity.conformance.calling.examination import Ended, Examination, Observation
-from bitparity.conformance.calling.manners import PLAIN, Manner
+from bitparity.conformance.calling.modes import PLAIN, CallMode
 from bitparity.conformance.core.contract import VALUE_CHECKS
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.checks.table import CHECKS, checks_for
+from bitparity.conformance.judging.judge import correct_outputs
 from bitparity.conformance.tools.exchange.manifest import (
     MANIFEST,
     Call,
@@ -39,7 +40,7 @@ class _Dictation(Examination):
         self._take = take
         self._stood_in: set[object] = set()
 
-    def run(self, case: Case, manner: Manner = PLAIN, *, quietly: bool = False) -> Observation:
+    def run(self, case: Case, manner: CallMode = PLAIN, *, quietly: bool = False) -> Observation:
         note = "Inputs that the recipe refuses with an error were not tried."
         if not self.contract.refuses(case.inputs):
             self.cases += 1
@@ -51,7 +52,7 @@ class _Dictation(Examination):
 
     def _add_stand_in(self, case: Case) -> None:
         """One for each shape, since it is not known yet which outputs will go unjudged."""
-        place = self.contract.shape_of(case.inputs), case.main.dtype
+        place = self.contract.signature.shape_of(case.inputs), case.main.dtype
         if place not in self._stood_in and (stand_in := self.stand_in_for(case)):
             self._stood_in.add(place)
             self._take(stand_in)
@@ -64,7 +65,7 @@ def export(kernel: Kernel, settings: Settings, folder: Path) -> Manifest:
         raise InputError(f"out is {str(folder)!r}, which is not empty; choose another folder.")
     manifest = Manifest(
         contract=kernel.contract.name,
-        options=dict(kernel.contract.options),
+        options=kernel.contract.options.changed(),
         declarations=dict(kernel.declared),
         signature=kernel.expected_signature().splitlines(),
         profile=settings.profile.name,
@@ -111,12 +112,12 @@ def _export_check(
 
 def _write(kernel: Kernel, check: str, manifest: Manifest, folder: Path, case: Case) -> None:
     contract, file = kernel.contract, f"{len(manifest.cases):04}.safetensors"
-    arguments = contract.by_name(contract.arguments(case.inputs))
+    arguments = contract.signature.by_name(contract.signature.arguments(case.inputs))
     inputs = {
         name: np.asarray(given, np.int64) if isinstance(given, tuple) else np.asarray(given)
         for name, given in arguments.items()
     }
-    answer = contract.answer(case.inputs)
+    answer = correct_outputs(contract, case.inputs)
     outputs = {name: np.asarray(answer[name]) for name in kernel.output_names}
     stored = dump_arrays(inputs)
     write_files(

@@ -67,7 +67,9 @@ def absent_kernel(contract: str, name: str, keywords: Mapping[str, Any]) -> Kern
         raise InputError(f"{misplaced.pop()} means nothing to an export; leave it out.")
     kernel = make_kernel(runs_elsewhere, contract, name=name, origin="", **keywords)
     # Judged as if on this CPU, a tensor core's sums would be held to IEEE float32.
-    return replace(kernel, contract=kernel.contract.fitted("an unknown device", kernel.declared))
+    return replace(
+        kernel, contract=kernel.contract.specialize("an unknown device", kernel.declared)
+    )
 
 
 def read_manifest(folder: Path) -> Manifest:

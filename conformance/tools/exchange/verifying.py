@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from bitparity.conformance.calling.examination import Ended, Examination, Observation
-from bitparity.conformance.calling.manners import PLAIN
+from bitparity.conformance.calling.modes import PLAIN
 from bitparity.conformance.core.contract import EDGE_CHECKS
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case
@@ -126,9 +126,9 @@ class Verification:
             arrays = load_arrays(path)
             arguments = [
                 tuple(arrays[port.name].tolist()) if port.name in call.shapes else arrays[port.name]
-                for port in contract.input_ports
+                for port in contract.signature.inputs
             ]
-            return Case(_label(call), contract.inputs_from(arguments), call.is_ordinary)
+            return Case(_label(call), contract.signature.inputs_from(arguments), call.is_ordinary)
         except (OSError, ValueError, KeyError, WrongSignature) as error:
             raise InputError(f"{path} cannot be used ({error}); export again.") from None
 
@@ -152,7 +152,7 @@ class Verification:
             if lacking := [name for name in names if name not in arrays]:
                 raise ValueError(f"it has no tensor named {lacking[0]}")
             return {name: arrays[name] for name in names}
-        storage, raw = self.kernel.contract.storage(case.inputs), {}
+        storage, raw = self.kernel.contract.signature.storage(case.inputs), {}
         for name in names:
             path, shape, dtype = (
                 self._raw_path(call, name),

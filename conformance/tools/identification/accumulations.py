@@ -41,7 +41,7 @@ def accumulations_of(kernel: Kernel) -> tuple[list[dict[str, Any]], str]:
         inputs = inputs | {name: inputs[name].copy()}
         inputs[name][..., depth:] = 0
         comparison = examination.observe(Case("an experiment", inputs)).comparisons[0]
-        kept = contract.cuts(inputs, plan.grain)[-1].crop(inputs, slice(depth))
+        kept = contract.signature.cropped(inputs, len(contract.signature.dims) - 1, slice(depth))
         return fullest_product(contract, kept, comparison.actual)
 
     cancelling, gaussian = (

@@ -54,4 +54,4 @@ class Identification:
 
 
 def match_of(kernel: Kernel) -> Match:
-    return Match(kernel.contract.name, dict(kernel.contract.options))
+    return Match(kernel.contract.name, kernel.contract.options.changed())

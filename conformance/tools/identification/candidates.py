@@ -10,15 +10,16 @@ from statistics import fmean
 import numpy as np
 
 from bitparity.conformance.calling.examination import Ended, Examination, Raised
-from bitparity.conformance.calling.manners import PLAIN
+from bitparity.conformance.calling.modes import PLAIN
 from bitparity.conformance.core.contract import Contract, Outputs
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case, Inputs
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import Storage, WrongSignature
-from bitparity.conformance.core.suspect import other_layouts
-from bitparity.conformance.ops.catalogue import FAMILIES, get_contract
+from bitparity.conformance.judging.judge import expected_codes, judge
+from bitparity.conformance.ops.catalogue import contract_names, get_contract
 from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.conformance.ops.suspects import other_layouts
 from bitparity.conformance.tools.identification.answer import KernelFor, Match
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
@@ -31,9 +32,8 @@ _HOPELESS_SHARE = 0.6
 def candidates_for(operation: str, kernel_for: KernelFor) -> Iterator[Kernel]:
     """One for each subject and signature, in its default layouts."""
     made, refusal = 0, None
-    for subject in FAMILIES[operation].subjects():
-        name = f"{operation}/{subject}"
-        computes = "tensor_scale" in get_contract(name).defaults
+    for name in contract_names(operation):
+        computes = "tensor_scale" in get_contract(name).options.values()
         for options in [{}, {"tensor_scale": "computed"}] if computes else [{}]:
             try:
                 yield kernel_for(Match(name, options))
@@ -73,11 +73,11 @@ def first_look(
         judged = set()
         for layouts in _likely_layouts(candidate.contract, case.inputs, returned):
             with suppress(WrongSignature, InputError):
-                options = {**candidate.contract.options, **layouts}
+                options = {**candidate.contract.options.changed(), **layouts}
                 kernel = kernel_for(Match(candidate.contract.name, options))
                 if kernel.id not in judged:
                     judged.add(kernel.id)
-                    comparisons = kernel.contract.judge(case.inputs, returned)
+                    comparisons = judge(kernel.contract, case.inputs, returned)
                     shares[kernel] = fmean(each.mismatches / each.elements for each in comparisons)
     return {
         kernel: share for kernel, share in shares.items() if share < _HOPELESS_SHARE
@@ -85,13 +85,13 @@ def first_look(
 
 
 def _takes_random_bits(kernel: Kernel) -> bool:
-    return any(port.name == "random_bits" for port in kernel.contract.input_ports)
+    return any(port.name == "random_bits" for port in kernel.contract.signature.inputs)
 
 
 def _arguments_key(kernel: Kernel) -> str:
     """Equal for all quantisers that take ordinary values as they are, and nothing else."""
     contract = kernel.contract
-    if not isinstance(contract, Quantize) or len(contract.input_ports) > 1:
+    if not isinstance(contract, Quantize) or len(contract.signature.inputs) > 1:
         return kernel.id
     return kernel.id if contract.may_refuse or contract.recipe.hadamard_signs is not None else "x"
 
@@ -106,7 +106,7 @@ def _likely_layouts(
     if not isinstance(contract, Quantize):
         yield {}
         return
-    stored = contract.storage(inputs)
+    stored = contract.signature.storage(inputs)
     readings = {
         name: dict(_readings(name, stored[name], contract.widened(inputs, returned)[name]))
         for name in _LAYOUT_OPTIONS
@@ -114,7 +114,7 @@ def _likely_layouts(
     }
     if not all(readings.values()):
         return
-    expected = contract.expected(inputs)
+    expected = expected_codes(contract, inputs)
     choices = []
     for name, by_layout in readings.items():
         misses = {

@@ -8,6 +8,7 @@ from bitparity.conformance.core.contract import EDGE_CHECKS
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.reference.base.errors import InputError
 
@@ -36,7 +37,7 @@ def _pads_alike(kernel: Kernel) -> bool:
     examination = Examination(kernel, Settings())
     plan = next(examination.plans())
     *experts, _, columns = plan.plain_shape()
-    shape = (*experts, 3 * plan.grain[0], 3 * columns + plan.grain[1])
+    shape = (*experts, 3 * plan.shape_multiple[0], 3 * columns + plan.shape_multiple[1])
     try:
         return not examination.observe(examination.ordinary(shape, plan.dtype)).mismatches
     except Raised:
@@ -65,7 +66,7 @@ def _fits(kernel: Kernel, observation: Observation) -> bool:
     # An encode scale and a decode scale go by other names, in the same position.
     inputs = dict(
         zip(
-            (port.name for port in contract.input_ports),
+            (contract.signature.input_names),
             observation.case.inputs.values(),
             strict=False,
         )
@@ -73,7 +74,7 @@ def _fits(kernel: Kernel, observation: Observation) -> bool:
     outputs = dict(zip(kernel.output_names, observation.outputs.values(), strict=True))
     try:
         return not contract.refuses(inputs) and not any(
-            each.mismatches for each in contract.judge(inputs, outputs)
+            each.mismatches for each in judge(contract, inputs, outputs)
         )
     except (WrongSignature, InputError):
         return False

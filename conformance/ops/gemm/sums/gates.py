@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.gemm.sums import finding
 from bitparity.conformance.ops.gemm.sums.bias import BIASED, narrowed_by_bias
 from bitparity.conformance.ops.gemm.sums.finding import Places, top_places

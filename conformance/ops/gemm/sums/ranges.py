@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitparity.conformance.core.comparison import Comparison
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.gemm.sums.epilogue import Allowed
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.formats.table import Format

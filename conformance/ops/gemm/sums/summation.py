@@ -7,13 +7,7 @@ from typing import Any
 import numpy as np
 
 from bitparity.conformance.ops.gemm.arguments import as_given
-from bitparity.conformance.ops.gemm.sums.problem import (
-    Ends,
-    Problem,
-    distinct,
-    hull,
-    scaled_sums,
-)
+from bitparity.conformance.ops.gemm.sums.problem import Ends, Problem, distinct, hull, scaled_sums
 from bitparity.reference.base.arrays import Array, DType
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.bounds.sums import Held, SumBound, bound_sums

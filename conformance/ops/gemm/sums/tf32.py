@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bitparity.conformance.core.options import Options
+from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.ops.gemm.sums.summation import Summation
 from bitparity.reference.base.arrays import Array, bits_of
 from bitparity.reference.base.errors import InputError

@@ -10,7 +10,7 @@ from bitparity.reference.base.arrays import Array
 
 
 @dataclass(frozen=True)
-class Manner:
+class CallMode:
     """`cause` and `blame` name the fault when inputs fail this way and pass when called plainly."""
 
     name: str
@@ -21,11 +21,11 @@ class Manner:
     shrinks: bool = True
 
 
-PLAIN = Manner("plain", Caller.plainly)
-POISONED = Manner("poisoned memory", memory.poisoned)
-FENCED_AT_END = Manner("inputs that end at a page's end", fences.fenced(at_end=True))
-FENCED_AT_START = Manner("inputs that start at a page's start", fences.fenced(at_end=False))
-MISALIGNED = Manner(
+PLAIN = CallMode("plain", Caller.plainly)
+POISONED = CallMode("poisoned memory", memory.poisoned)
+FENCED_AT_END = CallMode("inputs that end at a page's end", fences.fenced(at_end=True))
+FENCED_AT_START = CallMode("inputs that start at a page's start", fences.fenced(at_end=False))
+MISALIGNED = CallMode(
     "misaligned",
     views.viewed(views.PLACEMENTS["misaligned"]),
     "misaligned",
@@ -33,7 +33,7 @@ MISALIGNED = Manner(
     ("alignment", 16),
 )
 STRIDED = tuple(
-    Manner(
+    CallMode(
         name,
         views.viewed(placement),
         "strides-ignored",
@@ -43,33 +43,33 @@ STRIDED = tuple(
     for name, placement in views.PLACEMENTS.items()
     if name != MISALIGNED.name
 )
-READ_LATE = Manner(
+READ_LATE = CallMode(
     "read after another call",
     memory.before_another_call,
     "shared-output",
     "its outputs share memory between calls, so a later call overwrites them",
 )
-REFILLED = Manner(
+REFILLED = CallMode(
     "inputs refilled in place",
     memory.refilled,
     "stale-input",
     "it remembers what an input held in an earlier call; the same values pass in new tensors",
 )
-SIDE_STREAM = Manner(
+SIDE_STREAM = CallMode(
     "on a side stream",
     streams.on_a_side_stream,
     "wrong-stream",
     "it does not run on the current stream; the same input passes on the default stream",
     shrinks=False,
 )
-GRAPH = Manner(
+GRAPH = CallMode(
     "replayed from a graph",
     streams.in_a_graph,
     "not-captured",
     "a graph does not capture all of its work, as when it launches on another stream",
     shrinks=False,
 )
-LARGE = Manner(
+LARGE = CallMode(
     "repeated past 2**31 elements",
     huge.stacked_past_2_to_31,
     "index-limit",
@@ -77,9 +77,9 @@ LARGE = Manner(
     shrinks=False,
 )
 
-MANNERS = {
-    manner.name: manner
-    for manner in (
+CALL_MODES = {
+    mode.name: mode
+    for mode in (
         *(PLAIN, POISONED, FENCED_AT_END, FENCED_AT_START, MISALIGNED, *STRIDED),
         *(READ_LATE, REFILLED, SIDE_STREAM, GRAPH, LARGE),
     )

@@ -1,68 +1,10 @@
-"""Which codes are accepted. There is no tolerance and no quota of mismatches."""
-
-from dataclasses import dataclass
+"""Comparing codes: which are NaN, which differ, and in what order they stand."""
 
 import numpy as np
 
 from bitparity.reference.base.arrays import Array, bits_of
-from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.formats.casts import decode, encode
 from bitparity.reference.formats.table import Format
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """One output against its reference, as codes in logical order.
-
-    `open` counts the elements with more than one accepted code. `ends` are the two ends of an
-    interval. `counted` is the number of elements compared, if that is not all of them.
-    `notes` tell the user how it was judged. `unjudged` marks the elements whose range would also
-    accept zero in place of an ordinary value. `by_found_model` is set if a GEMM was held to an
-    accumulation that it did not declare.
-    """
-
-    output: str
-    format: Format
-    expected: Array
-    actual: Array
-    wrong: Array
-    open: int = 0
-    ends: tuple[Array, Array] | None = None
-    counted: int | None = None
-    notes: tuple[str, ...] = ()
-    unjudged: Array | None = None
-    by_found_model: bool = False
-
-    @property
-    def elements(self) -> int:
-        return self.wrong.size if self.counted is None else self.counted
-
-    @property
-    def mismatches(self) -> int:
-        return int(np.count_nonzero(self.wrong))
-
-
-def exact(output: str, format: Format, expected: Array, actual: Array) -> Comparison:
-    return Comparison(output, format, expected, actual, differs(format, expected, actual))
-
-
-def within(
-    output: str,
-    format: Format,
-    allowed: Interval,
-    actual: Array,
-    rounding: str = "nearest_even",
-    overflow: str | None = None,
-) -> Comparison:
-    """`allowed` holds the float32 values that a kernel may round to `format`."""
-    expected = codes_at(allowed.value, format, rounding, overflow)
-    if allowed.is_point:
-        return exact(output, format, expected, actual)
-    low, high = (codes_at(end, format, rounding, overflow) for end in (allowed.low, allowed.high))
-    anything = allowed.is_open
-    wrong = outside(format, (low, high), actual) & ~anything
-    left_open = int(np.count_nonzero((low != high) | anything))
-    return Comparison(output, format, expected, actual, wrong, left_open, (low, high))
 
 
 def codes_at(

@@ -1,0 +1,174 @@
+"""The one judge: what a kernel returned, against what its contract allows."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.contract import Contract, Outputs
+from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.judging.distinct import Distinct, take_bands
+from bitparity.reference.base.arrays import Array
+from bitparity.reference.formats.table import Format
+
+# From this size on, it pays to look for rows that come again.
+_LARGE_ELEMENTS = 1 << 18
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """The verdict on one output, as codes in logical order. `Allowed` explains the fields.
+
+    `counted` is the number of elements compared, if that is not all of them.
+    """
+
+    output: str
+    format: Format
+    expected: Array
+    actual: Array
+    wrong: Array
+    open: int = 0
+    ends: tuple[Array, Array] | None = None
+    counted: int | None = None
+    notes: tuple[str, ...] = ()
+    unjudged: Array | None = None
+    by_found_model: bool = False
+
+    @staticmethod
+    def of(allowed: Allowed, codes: Array) -> "Comparison":
+        actual, judged = allowed.arranged(codes), allowed.judged
+        if judged is not None:
+            judged = np.broadcast_to(judged, actual.shape)
+            actual = np.where(judged, actual, allowed.expected)
+        return Comparison(
+            allowed.label or allowed.output,
+            allowed.format,
+            allowed.expected,
+            actual,
+            allowed.rejects(codes),
+            allowed.open,
+            allowed.ends,
+            None if judged is None else int(np.count_nonzero(judged)),
+            allowed.notes,
+            allowed.unjudged,
+            allowed.by_found_model,
+        )
+
+    @property
+    def elements(self) -> int:
+        return self.wrong.size if self.counted is None else self.counted
+
+    @property
+    def mismatches(self) -> int:
+        return int(np.count_nonzero(self.wrong))
+
+
+def judge(contract: Contract, inputs: Inputs, returned: Outputs) -> list[Comparison]:
+    """Compare the arrays that a kernel returned, padding included. It may leave some out."""
+    if hasattr(contract, "old_widened"):  # LEGACY
+        returned = contract.old_widened(inputs, returned)  # LEGACY
+    storage = contract.signature.storage(inputs)
+    readings = [returned]
+    if any(storage[name].reads_two_ways(array) for name, array in returned.items()):
+        readings.append({name: array.copy() for name, array in returned.items()})
+    verdicts = [_judge_stored(contract, inputs, storage, each) for each in readings]
+    if len(verdicts) == 1:
+        return verdicts[0]
+    return min(verdicts, key=lambda verdict: sum(each.mismatches for each in verdict))
+
+
+def compare(
+    contract: Contract, inputs: Inputs, actual: Outputs, repeats: Array | int = 1
+) -> list[Comparison]:
+    """As `judge`, for logical codes."""
+    if hasattr(contract, "compare_repeated"):  # LEGACY
+        return contract.compare_repeated(inputs, actual, repeats)  # type: ignore # LEGACY
+    observed = Observed(actual)
+    observed.repeats = repeats
+    stages = contract.allowed(inputs, observed) if actual else ()
+    return [Comparison.of(each, actual[each.output]) for each in stages if each.output in actual]
+
+
+def expected_codes(contract: Contract, inputs: Inputs) -> dict[str, Array]:
+    """The logical codes of a kernel that makes no error."""
+    if hasattr(contract, "expected"):  # LEGACY
+        return contract.expected(inputs)  # type: ignore # LEGACY
+    stages = contract.allowed(inputs, Observed())
+    codes = {each.output: each.expected for each in stages if not each.label}
+    return {name: codes[name] for name in contract.signature.output_names}
+
+
+def correct_outputs(contract: Contract, inputs: Inputs) -> dict[str, Array]:
+    """What such a kernel returns."""
+    storage = contract.signature.storage(inputs)
+    return {
+        name: storage[name].write(codes.reshape(storage[name].shape))
+        for name, codes in expected_codes(contract, inputs).items()
+    }
+
+
+def _judge_stored(
+    contract: Contract, inputs: Inputs, storage: dict[str, Storage], returned: Outputs
+) -> list[Comparison]:
+    read = {name: storage[name].read(name, array) for name, array in returned.items()}
+    actual = {name: codes for name, (codes, _) in read.items()}
+    paddings = [Comparison.of(*padding) for _, found in read.values() for padding in found]
+    return (
+        _compare_distinct(contract, inputs, actual) or compare(contract, inputs, actual)
+    ) + paddings
+
+
+def _compare_distinct(contract: Contract, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+    """Bands of rows with the same inputs and outputs are judged once. Empty if that saves little."""
+    signature = contract.signature
+    shape = signature.shape_of(inputs)
+    if len(shape) < 2 or math.prod(shape) < _LARGE_ELEMENTS:
+        return []
+    reach, rows = contract.reach, len(shape) - 2
+    bands, ragged = divmod(shape[rows], reach.band)
+    if reach.in_order or ragged or bands < 2:
+        return []
+    along = signature.along(rows)
+
+    def with_bands(picks: Array) -> Inputs:
+        return inputs | {n: take_bands(inputs[n], at, bands, picks) for n, (at, _) in along.items()}
+
+    one_band = signature.storage(with_bands(np.zeros(1, np.intp)))
+    axes = {
+        name: axis
+        for name, codes in actual.items()
+        for axis, (whole, part) in enumerate(zip(codes.shape, one_band[name].shape, strict=True))
+        if whole != part
+    }
+    distinct = Distinct.among(
+        bands,
+        *((inputs[name], at) for name, (at, _) in along.items()),
+        *((actual[name], at) for name, at in axes.items()),
+    )
+    if 2 * len(distinct.firsts) > bands:
+        return []
+    kept = {name: take_bands(actual[name], at, bands, distinct.firsts) for name, at in axes.items()}
+    repeats = distinct.counts.repeat(reach.band)[:, None]
+    return [
+        _for_every_band(each, axes[each.output], distinct) if each.output in axes else each
+        for each in compare(contract, with_bands(distinct.firsts), {**actual, **kept}, repeats)
+    ]
+
+
+def _for_every_band(comparison: Comparison, axis: int, distinct: Distinct) -> Comparison:
+    """The count of open elements is scaled, since only their number is known."""
+    spread: dict[int, Array] = {}
+    ends = comparison.ends or ()
+    for array in (comparison.expected, comparison.actual, comparison.wrong, *ends):
+        if id(array) not in spread:
+            spread[id(array)] = take_bands(array, axis, len(distinct.firsts), distinct.index)
+    return replace(
+        comparison,
+        expected=spread[id(comparison.expected)],
+        actual=spread[id(comparison.actual)],
+        wrong=spread[id(comparison.wrong)],
+        ends=(spread[id(ends[0])], spread[id(ends[1])]) if ends else None,
+        open=math.ceil(comparison.open * len(distinct.index) / len(distinct.firsts)),
+    )

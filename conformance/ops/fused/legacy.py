@@ -1,0 +1,17 @@
+"""TEMPORARY: registers the unconverted contracts."""
+
+# mypy: ignore-errors
+from bitparity.conformance.core.legacy import register_old
+from bitparity.conformance.core.suspect import suspects_for
+from bitparity.conformance.ops.fused.operands import Fused
+from bitparity.conformance.ops.fused.suspects import fused_suspects
+from bitparity.conformance.ops.fused.table import OPERATIONS, fused_contract, fused_fields
+from bitparity.conformance.ops.quantize.way_suspects import with_ways_read_again
+
+register_old("fused", fused_contract, fused_fields, OPERATIONS.keys)
+suspects_for.register(Fused, lambda c: with_ways_read_again(c, fused_suspects(c)))
+from bitparity.conformance.ops.fused.cast import FusedCast
+from bitparity.conformance.ops.fused.of_codes import CastBack
+
+suspects_for.register(CastBack, fused_suspects)
+suspects_for.register(FusedCast, fused_suspects)
