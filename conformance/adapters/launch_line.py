@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError, unknown_name
 
 _LINE = re.compile(r"\s*(.+?)\s*<<<(.+)>>>\s*\((.*)\)\s*;?\s*", re.DOTALL)
@@ -24,7 +25,7 @@ _OPERATORS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Div: lambda a, b: a // b if isinstance(a + b, int) else a / b,
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "ceil_div": lambda a, b: -(-a // b),
+    "ceil_div": ceil_div,
     "min": min,
     "max": max,
     "dim3": lambda *sizes: sizes,

@@ -24,7 +24,7 @@ from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.conformance.judging.judge import Comparison
-from bitparity.reference.base.arrays import Array, DType, Shape, bits_of
+from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, ceil_div
 from bitparity.reference.base.errors import whole_number
 from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.formats.casts import encode
@@ -324,9 +324,9 @@ def cropped(inputs: Inputs, axis: int, part: slice) -> Inputs:
         if array.ndim <= axis or array.ndim not in (main.ndim, main.ndim - 2):
             result[name] = array
             continue
-        each = -(-main.shape[axis] // max(array.shape[axis], 1))
+        each = ceil_div(main.shape[axis], max(array.shape[axis], 1))
         result[name] = array[
-            (slice(None),) * axis + (slice(start // each, -(-stop // each)),)
+            (slice(None),) * axis + (slice(start // each, ceil_div(stop, each)),)
         ].copy()
     return result
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitparity.conformance.core.settings import Profile
-from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, chunks, round_up
+from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, ceil_div, chunks, round_up
 
 Inputs = dict[str, Array]
 Labelled = Iterator[tuple[str, Array]]
@@ -58,7 +58,7 @@ class Plan:
         """The smallest plain shape that holds `elements`."""
         row_step, columns = map(math.lcm, _PLAIN_SHAPE, self.shape_multiple)
         leading = (_PLAIN_EXPERTS,) if self.experts else ()
-        rows = -(-max(elements, 1) // (columns * math.prod(leading)))
+        rows = ceil_div(max(elements, 1), (columns * math.prod(leading)))
         return (*leading, round_up(rows, row_step), columns)
 
     def is_narrow(self, x: Array) -> bool:
@@ -77,7 +77,9 @@ class Plan:
 
 def repeated(elements: Array, shape: Shape) -> Array:
     size = math.prod(shape)
-    return np.tile(elements.reshape(-1), -(-size // max(elements.size, 1)))[:size].reshape(shape)
+    return np.tile(elements.reshape(-1), ceil_div(size, max(elements.size, 1)))[:size].reshape(
+        shape
+    )
 
 
 def fixed_generator() -> np.random.Generator:
@@ -115,7 +117,9 @@ def _gaussian(shape: Shape, dtype: DType) -> Array:
         x = repeated(_draws(), shape)
     one = np.float32(1)
     x *= np.ldexp(one, generator.integers(-3, 4, (*shape[:-1], 1)))
-    x *= np.repeat(np.ldexp(one, generator.integers(-2, 3, -(-shape[-1] // 16))), 16)[: shape[-1]]
+    x *= np.repeat(np.ldexp(one, generator.integers(-2, 3, ceil_div(shape[-1], 16))), 16)[
+        : shape[-1]
+    ]
     values = x.astype(dtype, copy=False)
     values.flags.writeable = False
     return values

@@ -17,7 +17,7 @@ from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks
 from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.conformance.ops.gemm.base import Gemm
-from bitparity.reference.base.arrays import Array, Shape, first_index, round_up
+from bitparity.reference.base.arrays import Array, Shape, ceil_div, first_index, round_up
 from bitparity.reference.base.errors import InputError
 
 _LARGE_ELEMENTS = 1 << 19
@@ -155,7 +155,7 @@ def _window(contract: Contract, shape: Shape, place: Shape, axes: int) -> Window
     lengths = list(shape)
     for axis in range(axes):
         others = math.prod(lengths) // lengths[axis]
-        lengths[axis] = min(round_up(-(-_WANTED_ELEMENTS // others), units[axis]), shape[axis])
+        lengths[axis] = min(round_up(ceil_div(_WANTED_ELEMENTS, others), units[axis]), shape[axis])
     return _around(place, lengths, shape)
 
 

@@ -20,7 +20,7 @@ from bitparity.conformance.core.plan import (
     with_neighbours,
 )
 from bitparity.conformance.inputs import elementwise
-from bitparity.reference.base.arrays import Array, DType, bits_of, round_up
+from bitparity.reference.base.arrays import Array, DType, bits_of, ceil_div, round_up
 from bitparity.reference.recipes.arithmetic import evaluate
 from bitparity.reference.recipes.blocking import Blocking
 from bitparity.reference.recipes.quantizer import computed_tensor_scale, intermediates
@@ -43,7 +43,7 @@ def arrange(blocks: Array, recipe: Recipe, plan: Plan) -> Array:
     shape = plan.plain_shape(blocks.size)
     if recipe.block == "axis" and recipe.axis == -2:
         *experts, rows, columns = plan.plain_shape()
-        shape = (*experts, rows, round_up(-(-len(blocks) // math.prod(experts)), columns))
+        shape = (*experts, rows, round_up(ceil_div(len(blocks), math.prod(experts)), columns))
     blocking = Blocking.of(recipe, shape)
     return blocking.join(repeated(blocks, (math.prod(blocking.grid), blocking.size)))
 
@@ -160,7 +160,7 @@ def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
         values = np.concatenate([row[fits], [amax]])
         ends = [amax, -amax] if has_two_ends else [amax]
         others = max(aim.size - len(ends), 1)
-        filled = repeated(values, (-(-values.size // others), others))
+        filled = repeated(values, (ceil_div(values.size, others), others))
         led = np.concatenate([np.tile(ends, (len(filled), 1)), filled], axis=1)[:, -aim.size :]
         blocks.append(np.roll(led, len(blocks), axis=1))
     return np.concatenate(blocks)
@@ -217,7 +217,7 @@ def _nonfinite(aim: _Aim) -> Labelled:
 
 def _exhaustive(aim: _Aim) -> Labelled:
     def in_blocks(values: Array) -> Array:
-        return repeated(values, (-(-values.size // aim.size), aim.size))
+        return repeated(values, (ceil_div(values.size, aim.size), aim.size))
 
     dtype, profile = aim.plan.dtype, aim.plan.profile
     if dtype.itemsize == 2:

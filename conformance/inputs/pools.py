@@ -22,7 +22,7 @@ from bitparity.conformance.core.plan import (
 )
 from bitparity.conformance.core.settings import PROFILES
 from bitparity.conformance.judging.distinct import take_bands
-from bitparity.reference.base.arrays import Array, DType, Shape
+from bitparity.reference.base.arrays import Array, DType, Shape, ceil_div
 
 _POOL_ELEMENTS = 1 << 17
 _LEAST_POOL_BANDS = 3
@@ -103,7 +103,7 @@ class Pools:
         """Inputs in the shapes of `like`, from bands of the cases."""
         band = self.reach.band
         *experts, rows, columns = next(iter(like.values())).shape
-        bands, tiles = -(-rows // band), -(-columns // group[0].main.shape[-1])
+        bands, tiles = ceil_div(rows, band), -(-columns // group[0].main.shape[-1])
         picks = _dealt(group, band, bands * (1 if self.reach.whole_rows else tiles))
         picks = np.broadcast_to(picks.reshape(bands, -1), (bands, tiles))
         inputs = {}
@@ -131,7 +131,7 @@ class Pools:
         main, band = next(iter(pool.values())), self.reach.band
         if main.shape[-2] == rows:
             return pool
-        bands, count = main.shape[-2] // band, -(-rows // band)
+        bands, count = main.shape[-2] // band, ceil_div(rows, band)
         picks = fixed_generator().permutation(np.resize(np.arange(bands - 1), count - 1))
         gathered = pool | {
             name: take_bands(pool[name], at, bands, np.append(picks, bands - 1))

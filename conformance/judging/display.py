@@ -6,7 +6,7 @@ import numpy as np
 
 from bitparity.conformance.core.codes import is_code
 from bitparity.conformance.core.plan import Case
-from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, Shape, bits_of, chunks
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, Shape, bits_of, ceil_div, chunks
 from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.formats.casts import decode, encode
 from bitparity.reference.formats.table import Format, get_format
@@ -60,7 +60,7 @@ def _line(label: str, value: str, format: Format, code: int, note: str) -> Line:
     bits = f"{pattern:0{format.bits}b}"
     if format.kind == "float":
         bits = f"{bits[0]} {bits[1 : 1 + format.exponent_bits]} {bits[1 + format.exponent_bits :]}"
-    hexadecimal = f"0x{pattern:0{-(-format.bits // 4)}x}"
+    hexadecimal = f"0x{pattern:0{ceil_div(format.bits, 4)}x}"
     return Line(
         label=label, value=value, format=format.name, code=hexadecimal, bits=bits, note=note
     )

@@ -39,9 +39,6 @@ class Comparison:
     @staticmethod
     def of(allowed: Allowed, codes: Array) -> "Comparison":
         actual, judged = allowed.arranged(codes), allowed.judged
-        if judged is not None:
-            judged = np.broadcast_to(judged, actual.shape)
-            actual = np.where(judged, actual, allowed.expected)
         return Comparison(
             allowed.label or allowed.output,
             allowed.format,
@@ -50,7 +47,9 @@ class Comparison:
             allowed.rejects(codes),
             allowed.open,
             allowed.ends,
-            None if judged is None else int(np.count_nonzero(judged)),
+            None
+            if judged is None
+            else int(np.count_nonzero(np.broadcast_to(judged, actual.shape))),
             allowed.notes,
             allowed.unjudged,
             allowed.by_found_model,

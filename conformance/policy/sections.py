@@ -10,6 +10,7 @@ from bitparity.conformance.policy.document import Node, advice, quoted, read_doc
 from bitparity.conformance.policy.quantizing import quant_formats
 from bitparity.conformance.policy.selecting import Selector
 from bitparity.conformance.policy.statistics import Statistic, loss_statistic, value_statistic
+from bitparity.reference.base.arrays import ceil_div
 
 GEMMS = ("fprop", "dgrad", "wgrad")
 INPUTS = ("activation", "weight", "gradient")
@@ -56,7 +57,8 @@ class Schedule:
 
     def first_from(self, iteration: int) -> int | None:
         firsts = (
-            (-(-max(start, iteration) // self.freq) * self.freq, end) for start, end in self.windows
+            (ceil_div(max(start, iteration), self.freq) * self.freq, end)
+            for start, end in self.windows
         )
         return min((first for first, end in firsts if first <= end), default=None)
 

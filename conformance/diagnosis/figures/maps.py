@@ -9,7 +9,7 @@ from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
-from bitparity.reference.base.arrays import Array, first_index
+from bitparity.reference.base.arrays import Array, ceil_div, first_index
 from bitparity.reference.recipes.blocking import Blocking
 from bitparity.reports.model.figures import Edge, Grid, MismatchMap
 
@@ -64,7 +64,7 @@ def _edges(contract: Contract, storage: Storage, observation: Observation) -> li
 def _overview(wrong: Array) -> Grid:
     """Cells are powers of two, so that most blocks and tiles end where a cell does."""
     height, width = (
-        1 << (-(-size // most) - 1).bit_length()
+        1 << (ceil_div(size, most) - 1).bit_length()
         for size, most in zip(wrong.shape, _WHOLE, strict=True)
     )
     starts = np.arange(0, wrong.shape[1], width)

@@ -16,7 +16,7 @@ from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.diagnosis.diagnose import Diagnosis
 from bitparity.conformance.diagnosis.evidence import observe_all
 from bitparity.conformance.judging.judge import correct_outputs, expected_codes
-from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, first_index
+from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, ceil_div, first_index
 from bitparity.reference.layouts.locating import locate
 from bitparity.reference.layouts.packing import codes_from, unpack_with_padding
 from bitparity.reports.model.figures import Moves
@@ -54,7 +54,7 @@ def moves(
 def _spread(shape: Shape, dtype: DType) -> list[Array]:
     """Values whose codes vary within a block, and whose scales vary between blocks."""
     generator = fixed_generator()
-    runs = (*shape[:-1], -(-shape[-1] // 32))
+    runs = (*shape[:-1], ceil_div(shape[-1], 32))
     return [
         (
             generator.uniform(-1, 1, shape)

@@ -25,7 +25,7 @@ from bitparity.conformance.ops.gemm.sums.finding import is_coarse
 from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS, Problem
 from bitparity.conformance.ops.gemm.sums.product import Product
 from bitparity.conformance.ops.gemm.sums.summation import Summation
-from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, Shape, round_up
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, Shape, ceil_div, round_up
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reports.model.record import Line
@@ -268,7 +268,10 @@ class Gemm(Contract):
         sizes = {"m": rows, "n": columns, "k": depth, "": 1}
         shaped = {}
         for name, array in inputs.items():
-            wanted = [*experts, *(-(-sizes[letter] // each) for letter, each in self.axes[name])]
+            wanted = [
+                *experts,
+                *(ceil_div(sizes[letter], each) for letter, each in self.axes[name]),
+            ]
             if [n for n in array.shape if n != 1] != [n for n in wanted if n != 1]:
                 raise WrongSignature(
                     f"{name} has shape {list(array.shape)}, but M, N, K = {rows}, {columns}, "

@@ -21,7 +21,7 @@ from bitparity.conformance.ops.gemm.drafts import Draft, nearest
 from bitparity.conformance.ops.gemm.options import read_activation, read_summation
 from bitparity.conformance.ops.gemm.sums.epilogue import FLOAT32, rounded
 from bitparity.conformance.ops.gemm.sums.problem import Problem
-from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, Shape
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, Shape, ceil_div
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.bounds.sums import Operand
 from bitparity.reference.formats.casts import encode
@@ -194,10 +194,10 @@ class BlockScaledGemm(Gemm):
         wide = {}
         sides = (
             ("a", self.a, rows, draft.exponent // 2),
-            ("b", self.b, columns, -(-draft.exponent // 2)),
+            ("b", self.b, columns, ceil_div(draft.exponent, 2)),
         )
         for name, blocks, count, exponent in sides:
-            factors = draft.factors(-(-count // blocks.rows), depth // blocks.columns)
+            factors = draft.factors(ceil_div(count, blocks.rows), depth // blocks.columns)
             if draft.cancels and blocks.scale.bits == 8:
                 # Under like scales, no accumulator loses anything of FP4 products.
                 most = min(-blocks.scale.emin, _SPREAD_OF_SCALES)
@@ -258,7 +258,7 @@ class BlockScaledGemm(Gemm):
             raise WrongSignature(f"K is {sizes['k']}, not a multiple of {self.a.columns}")
         for name, (format, axes, layout) in self._inputs.items():
             if layout not in (None, get_layout("row_major")):
-                shape = (*leading, *(-(-sizes[at] // each) for at, each in axes))
+                shape = (*leading, *(ceil_div(sizes[at], each) for at, each in axes))
                 given[name] = unpacked(name, given[name], get_layout(layout), shape)
             given[name] = as_logical(name, given[name], format)
         inputs = self.require_shapes(given)

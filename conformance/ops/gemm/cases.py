@@ -11,7 +11,7 @@ import numpy as np
 from bitparity.conformance.core.plan import Plan, repeated
 from bitparity.conformance.inputs.shapes import with_experts
 from bitparity.conformance.ops.gemm.drafts import EXACT_EVERY, Draft, Factors, Maker, Sizes
-from bitparity.reference.base.arrays import Array, Shape, round_up
+from bitparity.reference.base.arrays import Array, Shape, ceil_div, round_up
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.formats.table import Format
 
@@ -302,7 +302,7 @@ def pool_of(
         return count, None
     if block == 1:
         return side, generator.integers(0, side, count)
-    blocks = np.repeat(generator.integers(0, _POOL_BLOCKS, -(-count // block)), block)[:count]
+    blocks = np.repeat(generator.integers(0, _POOL_BLOCKS, ceil_div(count, block)), block)[:count]
     within = generator.integers(0, min(side // 2, block), count)
     return _POOL_BLOCKS * block, blocks * block + within
 

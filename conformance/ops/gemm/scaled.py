@@ -22,7 +22,7 @@ from bitparity.conformance.ops.gemm.sums.epilogue import FLOAT32, INT32, Epilogu
 from bitparity.conformance.ops.gemm.sums.problem import Problem
 from bitparity.conformance.ops.gemm.sums.product import Product
 from bitparity.conformance.ops.gemm.sums.summation import Summation
-from bitparity.reference.base.arrays import Array, DType, Shape
+from bitparity.reference.base.arrays import Array, DType, Shape, ceil_div
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.bounds.sums import Operand
 from bitparity.reference.formats.table import Format, get_format
@@ -182,7 +182,7 @@ class ScaledGemm(Gemm):
     def assemble(self, draft: Draft) -> Inputs:
         rows, columns, _ = draft.sizes
         sizes = {"m": rows, "n": columns, "": 1}
-        exponents = {"a_scale": draft.exponent // 2, "b_scale": -(-draft.exponent // 2)}
+        exponents = {"a_scale": draft.exponent // 2, "b_scale": ceil_div(draft.exponent, 2)}
         inputs = {"a": draft.a, "b": draft.b}
         for name, (format, axes, _) in list(self._inputs.items())[2:]:
             shape = [sizes[letter] for letter, _ in axes]
