@@ -7,6 +7,7 @@ without error stays a single point. docs/intervals.md derives the bounds.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -122,6 +123,9 @@ class Interval:
             lambda end: end.astype(np.float32).astype(dtype, copy=False).astype(np.float64)
         )
 
+    def __getitem__(self, index: Any) -> "Interval":
+        return self.map(lambda end: end[index])
+
     def __neg__(self) -> "Interval":
         value = -self.value
         return Interval.of(value) if self.is_point else Interval(value, -self.high, -self.low)
@@ -145,6 +149,30 @@ class Interval:
                 return Interval(value, value, value)
             corners = [mine * theirs for mine in _ends(self) for theirs in _ends(other)]
             return _settled(value, reduce(_lower, corners), reduce(_higher, corners), self, other)
+
+    def __truediv__(self, operand: "Interval | ArrayLike") -> "Interval":
+        """Anything is allowed where the divisor may have either sign."""
+        other = Interval.of(operand)
+        with np.errstate(all="ignore"):
+            value = self.value / other.value
+            if self.is_point and other.is_point:
+                return Interval(value, value, value)
+            corners = [mine / theirs for mine in _ends(self) for theirs in _ends(other)]
+        result = _settled(value, reduce(_lower, corners), reduce(_higher, corners), self, other)
+        has_pole = np.signbit(other.low) != np.signbit(other.high)
+        # Zero over zero has no corner if the dividend's zero lies between its ends.
+        may_be_nan = (self.low < 0) & (self.high > 0) & (other.smallest == 0)
+        is_nan = np.isnan(self.low) | np.isnan(other.low)
+        return result.open_where((has_pole | may_be_nan) & ~is_nan)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, operand: ArrayLike) -> "Interval":
+        return Interval.of(operand) - self
+
+    def __rtruediv__(self, operand: ArrayLike) -> "Interval":
+        return Interval.of(operand) / self
 
 
 def product(*factors: Interval, roundings: int) -> Interval:

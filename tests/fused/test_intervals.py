@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from fractions import Fraction
 
 import numpy as np
@@ -38,16 +39,46 @@ def test_the_error_of_roundings_compounds():
     assert error_of(1000) == pytest.approx(float((1 + Fraction(1, 2**24)) ** 1000 - 1), rel=1e-12)
 
 
-@pytest.mark.parametrize("operation", ["__add__", "__sub__", "__mul__"])
+@pytest.mark.parametrize("operation", ["__add__", "__sub__", "__mul__", "__truediv__"])
 def test_an_operator_holds_every_result_of_its_members(operation):
     ranges = list(itertools.combinations_with_replacement(range(len(EDGES)), 2))
     for first, second in itertools.product(ranges, ranges):
         members = [np.array(EDGES[low : high + 1]) for low, high in (first, second)]
         a, b = (Interval(each[:1], each[:1], each[-1:]) for each in members)
-        with np.errstate(invalid="ignore"):
+        with np.errstate(all="ignore"):
             results = getattr(members[0][:, None], operation)(members[1]).ravel()
         allowed = getattr(a, operation)(b)
         assert all(holds(allowed, [result]) for result in results), (members, allowed)
+
+
+def ends_of(interval):
+    return interval.low.tolist(), interval.high.tolist()
+
+
+@pytest.mark.parametrize("left", [8.0, np.float32(8), np.array([8.0])])
+@pytest.mark.parametrize(
+    ("operation", "low", "high"),
+    [
+        (operator.add, 10, 12),
+        (operator.sub, 4, 6),
+        (operator.mul, 16, 32),
+        (operator.truediv, 2, 4),
+    ],
+)
+def test_a_number_or_an_array_may_stand_on_the_left(left, operation, low, high):
+    assert ends_of(operation(left, Interval.around(np.array([3.0]), 1))) == ([low], [high])
+
+
+def test_a_quotient_is_open_only_if_the_divisor_may_have_either_sign():
+    divisor = Interval(np.ones(3), np.array([0.5, 0.0, -0.0]), np.full(3, 2.0))
+    assert ends_of(1 / divisor) == ([0.5, 0.5, -np.inf], [2, np.inf, np.inf])
+    assert not holds(np.nan / divisor, [1.0] * 3).any()
+
+
+def test_indexing_selects_from_both_ends_and_keeps_a_point():
+    x = np.arange(6.0).reshape(2, 3)
+    assert ends_of(Interval.around(x, 1)[1, ::2]) == ([2, 4], [4, 6])
+    assert Interval.of(x)[x > 2].is_point
 
 
 def test_nan_stays_certain_and_zero_keeps_its_sign():
