@@ -15,13 +15,13 @@ from bitparity.conformance.calling.examination import Examination, Observation, 
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Plan
+from bitparity.conformance.core.suspect import blocks_of
 from bitparity.conformance.diagnosis.conduct import catch_rate, explain_conduct
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, battery, observe_all, total
 from bitparity.conformance.diagnosis.excerpts import Excerpt, excerpt_around, is_large
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.patterns import WHOLE_PATTERNS, Leftover, find_patterns
 from bitparity.conformance.diagnosis.search import Found, Theory, search, still_stands
-from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.reference.base.arrays import DType
 from bitparity.reports.model.record import Cause
 
@@ -188,7 +188,8 @@ def _part_with_like_values(contract: Contract, exhibit: Exhibit, wrong: Masks) -
         return None
     part = excerpt_around(contract, exhibit, wrong)
     # Under another scale than the whole's, other values would be ties or overflow.
-    return None if part and part.left_out and isinstance(contract, Quantize) else part
+    is_scaled = blocks_of(contract, exhibit.observation.case.main.shape)
+    return None if part and part.left_out and is_scaled else part
 
 
 def _cause(

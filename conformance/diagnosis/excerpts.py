@@ -16,7 +16,6 @@ from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks
 from bitparity.conformance.judging.judge import Comparison, judge
-from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.reference.base.arrays import Array, Shape, ceil_div, first_index, round_up
 from bitparity.reference.base.errors import InputError
 
@@ -68,9 +67,14 @@ class Excerpt(Exhibit):
         return tuple(slice(end - n, end) for end, n in zip(ends, lengths, strict=True))
 
 
+def has_depth(contract: Contract) -> bool:
+    """Whether a last dimension is summed over, besides the outputs' rows and columns."""
+    return len(contract.signature.multiples) > 2
+
+
 def is_large(contract: Contract, exhibit: Exhibit) -> bool:
     case = exhibit.observation.case
-    if isinstance(contract, Gemm):
+    if has_depth(contract):
         return (
             not contract.signature.experts
             and math.prod(contract.signature.shape_of(case.inputs)) > _LARGE_PRODUCTS
@@ -91,7 +95,7 @@ def excerpt_around(contract: Contract, exhibit: Exhibit, wrong: Masks) -> Excerp
 
 def _windows(contract: Contract, inputs: Inputs, wrong: Masks) -> list[Window]:
     shape = contract.signature.shape_of(inputs)
-    if isinstance(contract, Gemm):
+    if has_depth(contract):
         units = contract.signature.steps(shape)[:2]
         lengths = [round_up(_PRODUCT_SIDE, unit) for unit in units]
         return [_around(_first_place(contract, shape[:2], wrong), lengths, shape[:2])]
@@ -119,7 +123,7 @@ def _excerpt(contract: Contract, exhibit: Exhibit, window: Window) -> Excerpt:
         name = each.output
         place = excerpt.place_of(contract, name) if name in whole.outputs else None
         # A model may judge a window of a product in full, and the whole only in part.
-        is_product = isinstance(contract, Gemm) and each.wrong.ndim == 2
+        is_product = has_depth(contract) and each.wrong.ndim == 2
         if place and is_product and each.unjudged is not None:
             each = replace(each, wrong=each.wrong | each.unjudged & in_whole[name].wrong[place])
         if place is None or not (is_product or _agree(each, in_whole[name], place)):

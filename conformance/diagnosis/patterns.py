@@ -13,14 +13,12 @@ import numpy as np
 
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.suspect import ValueClass, blocks_of, value_classes
+from bitparity.conformance.diagnosis.excerpts import has_depth
 from bitparity.conformance.diagnosis.finding import Finding
 from bitparity.conformance.diagnosis.places import Spots, places
-from bitparity.conformance.diagnosis.value_classes import CLASS_TEXTS, value_classes
 from bitparity.conformance.judging.judge import Comparison
-from bitparity.conformance.ops.gemm.base import Gemm
-from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.reference.base.arrays import Array, Shape
-from bitparity.reference.recipes.blocking import Blocking
 
 # These predict every wrong output, where the others only describe the wrong ones.
 WHOLE_PATTERNS = ("scale-offset",)
@@ -48,11 +46,12 @@ class Leftover:
     def shape(self) -> Shape:
         """That of the array in which places are looked for."""
         shape = self.contract.signature.shape_of(self.inputs)
-        return shape[:-1] if isinstance(self.contract, Gemm) else shape
+        return shape[:-1] if has_depth(self.contract) else shape
 
     @cached_property
-    def classes(self) -> dict[str, Array]:
-        return value_classes(self.contract, self.inputs)
+    def classes(self) -> dict[str, ValueClass]:
+        with np.errstate(all="ignore"):
+            return {each.id: each for each in value_classes(self.contract, self.inputs)}
 
     def over(self, output: str, mask: Array) -> Array:
         """A mask over the first input, over an output: a scale is in it if any of its block is."""
@@ -65,14 +64,9 @@ class Leftover:
             return reached
         if shape == mask.shape:
             return mask
-        if (
-            isinstance(self.contract, Quantize)
-            and len(shape) == mask.ndim
-            and not output.startswith("padding")
-        ):
-            return np.asarray(
-                Blocking.of(self.contract.recipe, mask.shape).split(mask).any(axis=1)
-            ).reshape(shape)
+        blocks = blocks_of(self.contract, mask.shape)
+        if blocks and len(shape) == mask.ndim and not output.startswith("padding"):
+            return np.asarray(blocks.split(mask).any(axis=1)).reshape(shape)
         if len(shape) < mask.ndim:
             return np.asarray(mask.any(axis=tuple(range(len(shape), mask.ndim))))
         return reached
@@ -92,13 +86,13 @@ def find_patterns(calls: Sequence[Leftover]) -> list[Finding]:
 
 def _without_nonfinite_blocks(call: Leftover) -> Leftover:
     """In a block with NaN or inf, a wrong scale shows as wrong codes, hiding its pattern."""
-    if "codes" not in call.wrong or not isinstance(call.contract, Quantize):
+    blocking = blocks_of(call.contract, call.shape)
+    if "codes" not in call.wrong or not blocking:
         return call
     with np.errstate(invalid="ignore"):
         finite = np.isfinite(call.inputs["x"])
     if finite.all():
         return call
-    blocking = Blocking.of(call.contract.recipe, finite.shape)
     codes = call.wrong["codes"] & blocking.spread(np.asarray(blocking.split(finite).all(axis=1)))
     return replace(
         call,
@@ -160,14 +154,12 @@ def _scale_offset(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Fin
 
 
 def _amax_position(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> Finding | None:
-    contract = failing[0].contract
-    if not isinstance(contract, Quantize) or any(set(call.wrong) != {"scales"} for call in failing):
-        return None
     positions, ordinary_count, size = set(), 0, 1
     for call in failing:
-        blocks = Blocking.of(contract.recipe, call.shape).split(call.inputs["x"])[
-            call.wrong["scales"].ravel()
-        ]
+        blocking = blocks_of(call.contract, call.shape)
+        if not blocking or set(call.wrong) != {"scales"}:
+            return None
+        blocks = blocking.split(call.inputs["x"])[call.wrong["scales"].ravel()]
         with np.errstate(invalid="ignore"):
             positions |= set(np.abs(blocks.astype(np.float64)).argmax(axis=1).tolist())
         ordinary_count, size = ordinary_count + len(blocks) * call.is_ordinary, blocks.shape[1]
@@ -242,18 +234,22 @@ def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) ->
     for call in failing:
         for output, wrong in call.wrong.items():
             bits = sum(
-                call.over(output, call.classes[n])[wrong].astype(np.uint32) << i
+                call.over(output, call.classes[n].members)[wrong].astype(np.uint32) << i
                 for i, n in enumerate(names)
             )
             memberships[call.own] |= set(np.unique(bits).tolist())
     every = memberships[True] | memberships[False]
-    sizes = [sum(np.count_nonzero(call.classes[name]) for call in calls) for name in names]
+    sizes = [sum(np.count_nonzero(call.classes[name].members) for call in calls) for name in names]
     # Enough common classes would hold anything, so only rare ones may be many.
     ordinary = [call for call in calls if call.is_ordinary]
     rare = [
         i
         for i, name in enumerate(names)
-        if all(call.classes[name].mean() < _RARE for call in ordinary if call.classes[name].size)
+        if all(
+            call.classes[name].members.mean() < _RARE
+            for call in ordinary
+            if call.classes[name].members.size
+        )
     ]
     for how_many in range(1, _MOST_CLASSES + 1):
         allowed = range(len(names)) if how_many <= 2 else rare
@@ -267,14 +263,14 @@ def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) ->
             if not _is_telling([names[i] for i in chosen], calls, failing):
                 return []
             needed = [i for i in chosen if any(bits >> i & 1 for bits in memberships[True])]
-            return [Finding(names[i], "fault", CLASS_TEXTS[names[i]]) for i in needed]
+            return [Finding(names[i], "fault", failing[0].classes[names[i]].text) for i in needed]
     return []
 
 
 def _has_a_class_for_each(call: Leftover) -> bool:
     if not call.classes:
         return False
-    in_any = reduce(np.logical_or, call.classes.values())
+    in_any = reduce(np.logical_or, (each.members for each in call.classes.values()))
     return all(call.over(output, in_any)[wrong].all() for output, wrong in call.wrong.items())
 
 
@@ -285,7 +281,12 @@ def _is_telling(
     log_chance = 0.0
     for output in {name for call in failing for name in call.wrong}:
         members = [
-            (call, call.over(output, np.logical_or.reduce([call.classes[name] for name in names])))
+            (
+                call,
+                call.over(
+                    output, np.logical_or.reduce([call.classes[name].members for name in names])
+                ),
+            )
             for call in calls
             if output in call.comparisons
         ]

@@ -11,15 +11,10 @@ import numpy as np
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.core.suspect import Suspect, suspects_for
+from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, total
 from bitparity.conformance.diagnosis.excerpts import Excerpt, excerpt_around, is_large
 from bitparity.conformance.judging.judge import Comparison, judge
-from bitparity.conformance.ops.fused.backward import Backward
-from bitparity.conformance.ops.fused.forward import Forward
-from bitparity.conformance.ops.fused.row_sum_suspects import row_sum_suspects
-from bitparity.conformance.ops.gemm.base import Gemm
-from bitparity.conformance.ops.gemm.sum_suspects import sum_suspects
 from bitparity.reference.base.errors import InputError
 
 _PROBES = 4
@@ -59,20 +54,16 @@ class Theory:
         def explains_all(suspect: Suspect) -> bool:
             return not any(map(self._with(suspect).wrong, (*probes, *exhibits)))
 
-        if isinstance(self.contract, Gemm):
-            product = self.contract.signature.outputs[0].name
-            calls = [
-                (self.prepared(probe.observation.case.inputs), each)
-                for probe in probes
-                for each in self.compare(probe)
-                if each.output == product and each.mismatches
-            ]
-            yield from sum_suspects(self.contract, calls, explains_all)
-        elif isinstance(self.contract, Forward | Backward):
-            # A lone call, without the other checks' hard inputs, would fit too many faults.
-            ordinary = [e for e in exhibits if not e.own and e.observation.case.is_ordinary]
-            outputs = (each for exhibit in ordinary[:1] for each in self.compare(exhibit))
-            yield from row_sum_suspects(self.contract, outputs, explains_all)
+        failing = (
+            (self.prepared(probe.observation.case.inputs), each)
+            for probe in probes
+            for each in self.compare(probe)
+            if each.mismatches
+        )
+        # A lone call, without the other checks' hard inputs, would fit too many faults.
+        ordinary = [e for e in exhibits if not e.own and e.observation.case.is_ordinary]
+        outputs = (each for exhibit in ordinary[:1] for each in self.compare(exhibit))
+        return measured_suspects(self.contract, Clues(failing, outputs, explains_all))
 
     def prepared(self, inputs: Inputs) -> Inputs:
         for suspect in self.suspects:

@@ -23,6 +23,10 @@ MODULES = (
     "fused.legacy",
     "gemm.legacy",
     "stats.legacy",
+    "cast.symptoms",
+    "quantize.symptoms",
+    "fused.symptoms",
+    "gemm.symptoms",
 )
 for _module in MODULES:
     importlib.import_module(f"{__package__}.{_module}")

@@ -7,10 +7,9 @@ import numpy as np
 from bitparity.conformance.calling.examination import Observation
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.core.suspect import blocks_of
 from bitparity.conformance.judging.judge import Comparison
-from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
 from bitparity.reference.base.arrays import Array, ceil_div, first_index
-from bitparity.reference.recipes.blocking import Blocking
 from bitparity.reports.model.figures import Edge, Grid, MismatchMap
 
 _WHOLE, _CLOSE_UP = (32, 64), (16, 64)
@@ -53,8 +52,9 @@ def mismatch_map(
 
 def _edges(contract: Contract, storage: Storage, observation: Observation) -> list[Edge]:
     edges = []
-    if isinstance(contract, BlockScaled) and storage.shape == observation.case.main.shape:
-        rows, columns = Blocking.of(contract.recipe, storage.shape).cell[-2:]
+    blocks = blocks_of(contract, observation.case.main.shape)
+    if blocks and storage.shape == observation.case.main.shape:
+        rows, columns = blocks.cell[-2:]
         edges.append(Edge(kind="block", every=(rows, columns)))
     if storage.layout and math.prod(storage.layout.tile) >= _LEAST_TILE:
         edges.append(Edge(kind="tile", every=storage.layout.tile))
