@@ -72,6 +72,13 @@ def bits_of(array: Array) -> Array:
     return array.view(_UNSIGNED[array.dtype.itemsize])
 
 
+def quieted(values: Array) -> Array:
+    """With every NaN made quiet. Whatever may hold an input's own bits needs this before `np.fmax`
+    or `np.fmin`, which drop a signalling NaN in their vector loops but not in their scalar ones."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(values * values.dtype.type(1))
+
+
 def first_index(mask: Array) -> Shape:
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))
 

@@ -45,6 +45,8 @@ class Interval:
             return given
         with np.errstate(invalid="ignore"):
             value = np.asarray(given).astype(np.float64)
+            # As `quieted`, in place: widening a float16 leaves a signalling NaN as it is.
+            value *= 1
         return Interval(value, value, value)
 
     @staticmethod

@@ -12,7 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.arrays import Array, quieted
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.gemm.accumulations import Accumulation
 
@@ -39,7 +39,8 @@ class Operand:
     def largest_scales(self) -> Array:
         if self.scales is None:
             return np.ones(len(self.values))
-        return np.asarray(np.fmax.reduce(np.abs(self.scales), axis=1, initial=0), np.float64)
+        sizes = np.abs(quieted(self.scales))
+        return np.asarray(np.fmax.reduce(sizes, axis=1, initial=0), np.float64)
 
     @cached_property
     def terms(self) -> tuple[Array, Array]:

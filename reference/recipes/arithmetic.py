@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, bits_of
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, bits_of, quieted
 from bitparity.reference.recipes.formulas import (
     APPROXIMATE_FUNCTIONS,
     Operation,
@@ -50,8 +50,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     ">=": np.greater_equal,
     "negate": np.negative,
     "abs": np.abs,
-    "min": np.fmin,
-    "max": np.fmax,
+    "min": lambda a, b: np.fmin(quieted(a), quieted(b)),
+    "max": lambda a, b: np.fmax(quieted(a), quieted(b)),
     "clamp": lambda value, least, most: np.minimum(np.maximum(value, least), most),
     "floor": np.floor,
     "ceil": np.ceil,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bitparity.reference.base.arrays import Array, bits_of, chunks
+from bitparity.reference.base.arrays import Array, bits_of, chunks, quieted
 
 
 def amax_of_rows(blocks: Array, nonfinite: str) -> Array:
@@ -41,8 +41,7 @@ def _extreme(
 ) -> Callable[[Array, str], Array]:
     def reduce(blocks: Array, nonfinite: str) -> Array:
         chosen = dropping if nonfinite.startswith("skip") else propagating
-        # fmin and fmax drop only a quiet NaN, and any arithmetic makes a NaN quiet.
-        extreme = np.asarray(chosen.reduce(blocks * 1, axis=1, keepdims=True))
+        extreme = np.asarray(chosen.reduce(quieted(blocks), axis=1, keepdims=True))
         if (extreme == 0).any():
             # NumPy leaves the order of the two zeros open; here -0 is the lower.
             winners = (blocks == 0) & (np.signbit(blocks) == np.signbit(zero))
@@ -53,7 +52,9 @@ def _extreme(
 
 
 def _peak(blocks: Array, nonfinite: str) -> Array:
-    magnitudes = np.fmax(np.abs(blocks), 0) if nonfinite.startswith("skip") else np.abs(blocks)
+    magnitudes = np.abs(blocks)
+    if nonfinite.startswith("skip"):
+        magnitudes[np.isnan(magnitudes)] = 0
     return np.take_along_axis(blocks, magnitudes.argmax(axis=1, keepdims=True), axis=1)
 
 
