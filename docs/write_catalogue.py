@@ -70,7 +70,7 @@ def _scale_rule(name: str) -> Row:
 
 
 def _layout(layout: Layout) -> Row:
-    needs = "" if layout.grain == (1, 1) else _size(layout.grain)
+    needs = "" if layout.shape_multiple == (1, 1) else _size(layout.shape_multiple)
     pads = "" if not layout.pads else "whole words" if layout.tile == (1, 1) else _size(layout.tile)
     return f"`{layout.name}`", layout.summary, needs, pads, layout.evidence
 

@@ -163,7 +163,7 @@ FAULTS = [
         "nan-to-largest",
         "cast/e5m2",
         (
-            "software_encode.cuh",
+            "common/software_encode.cuh",
             "return is_integer ? 0 : f.nan;",
             "return is_integer ? 0 : f.largest;",
         ),
@@ -173,7 +173,7 @@ FAULTS = [
         "tail/shape",
         "padding-rows-skipped",
         FP4,
-        ("layouts.cuh", "each = layout.size() - rows * columns", "each = beside"),
+        ("common/layouts.cuh", "each = layout.size() - rows * columns", "each = beside"),
         "unwritten-padding",
         scale_layout="scale_128x4",
     ),

@@ -67,9 +67,9 @@ def layout_facts(layout: Layout) -> list[str]:
 
 def shape_rules(layout: Layout) -> list[str]:
     rules = []
-    if layout.grain != (1, 1):
-        rules.append("The shape must be a multiple of {} x {}.".format(*layout.grain))
-    if layout.tile != layout.grain:
+    if layout.shape_multiple != (1, 1):
+        rules.append("The shape must be a multiple of {} x {}.".format(*layout.shape_multiple))
+    if layout.tile != layout.shape_multiple:
         rules.append(
             "Each expert is padded with zeros to a multiple of {} x {}.".format(*layout.tile)
         )

@@ -70,7 +70,7 @@ class Geometry:
 
 
 def _program(sources: Path) -> Program:
-    return Program(sources / "any_recipe.cu", _ENTRIES)
+    return Program(sources / "quantize/any_recipe.cu", _ENTRIES)
 
 
 def _type_number(argument: str, dtype: torch.dtype) -> int:

@@ -62,7 +62,7 @@ def cast(
     choices = f"{format_type(chosen)}, Rounding::{rounding}, {cpp_bool(saturate)}, {_PIECE}"
     entries = {name: f"cast<{name}, {choices}, {count}>" for name, count in turns.items()}
     entry = entries[input_type]
-    program = Program(sources / "cast.cu", (entry,) if for_size else tuple(entries.values()))
+    program = Program(sources / "cast/cast.cu", (entry,) if for_size else tuple(entries.values()))
     arguments = [
         x,
         codes,
@@ -88,7 +88,7 @@ def decode(
     template = f"decode_codes<{{}}, {format_type(source)}, {_DECODED_BYTES}, {_DECODE_TURNS}>"
     entry = template.format(value_type("out_dtype", out_dtype))
     values = torch.empty(codes.shape, dtype=out_dtype, device=codes.device)
-    program = for_each_type(sources / "decode.cu", template)
+    program = for_each_type(sources / "cast/decode.cu", template)
     multiplier = None if scale is None else per_expert("scale", scale, codes)
     launch(
         program,
@@ -123,7 +123,7 @@ def scaled_cast(
     codes = torch.empty(x.shape, dtype=torch.uint8, device=x.device)
     scale, new_amax, scale_inv = scaling_state(scale, amax, x)
     launch(
-        for_each_type(sources / "scaled_cast.cu", template),
+        for_each_type(sources / "fused/scaled_cast.cu", template),
         entry,
         max(1, blocks_for(x.numel(), piece * turns)),
         [x, scale, codes, new_amax, scale_inv, x.numel()],

@@ -105,4 +105,4 @@ def dequantize(
 
 
 def _program(entries: list[str], recipe: Recipe, sources: Path) -> Program:
-    return Program(sources / "column_blocks.cu", tuple(entries), recipe_struct(recipe))
+    return Program(sources / "quantize/column_blocks.cu", tuple(entries), recipe_struct(recipe))

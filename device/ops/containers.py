@@ -62,7 +62,7 @@ def unpack_blocks(
 
 
 def _program(sources: Path) -> Program:
-    return Program(sources / "containers.cu", _ENTRIES)
+    return Program(sources / "layout/containers.cu", _ENTRIES)
 
 
 def _move(

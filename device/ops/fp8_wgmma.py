@@ -87,7 +87,7 @@ def hopper_gemm(
     maps = map(gpu.tensor_map, (a, b, d), (_BOX_ROWS, _BOX_ROWS, _OUT_BOX_ROWS))
     sizes = map(np.int32, (rows, columns, depth))
     launch(
-        Program(sources / "fp8_wgmma.cu", (entry,)),
+        Program(sources / "gemm/fp8_wgmma.cu", (entry,)),
         entry,
         _CLUSTER * min(tiles, gpu.limits(a.device.index)[0] // _CLUSTER),
         [*maps, *scales[0], *scales[1], bias, *sizes],

@@ -38,6 +38,6 @@ def dequantize(
     weights = torch.empty(shape, dtype=torch.float16, device=scales.device)
     g_idx = dense_items("g_idx", g_idx, 4, shape[0])
     arguments: list[Argument] = [codes, zero_points, scales, g_idx, weights, *shape, len(scales)]
-    program = Program(sources / "gptq.cu", ("weights_by_group",))
+    program = Program(sources / "layout/gptq.cu", ("weights_by_group",))
     launch(program, program.entries[0], blocks_for(weights.numel()), arguments)
     return weights

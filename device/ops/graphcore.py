@@ -54,7 +54,7 @@ def _launch(
         f"{way}_float8<{name}{last}" for way in ("to", "from") for name in VALUE_TYPES.values()
     )
     launch(
-        Program(sources / "graphcore.cu", tuple(entries)),
+        Program(sources / "cast/graphcore.cu", tuple(entries)),
         kernel + last,
         blocks_for(count),
         arguments,

@@ -41,7 +41,7 @@ def norm_backward(
     dx = torch.empty_like(x)
     sums = x.new_empty(blocks, 1 if mu is None else 2, columns, dtype=torch.float32)
     launch(
-        Program(sources / "norm_backward.cu", (entry,)),
+        Program(sources / "fused/norm_backward.cu", (entry,)),
         entry,
         blocks,
         [*inputs, dx, sums, rows, columns],

@@ -98,7 +98,7 @@ def _move_tiles(
     down, across = tile.counts(shape)
     entries = ("unpack_tiles<Chosen>", "pack_tiles<Chosen>")
     launch(
-        Program(sources / "repack.cu", entries, tile.declaration),
+        Program(sources / "layout/repack.cu", entries, tile.declaration),
         entries[packs],
         math.prod(shape[:-2]) * down * across,
         [array, buffer, rows, columns * tile.item_bytes, down, across],
@@ -126,7 +126,7 @@ def _move_streams(
     groups = array.numel() // _GROUP
     sizes = [groups, array.shape[-1] // 4] if layout.transposed else [groups]
     blocks = blocks_for(groups, 4 if layout.transposed else 1)
-    program = Program(sources / "streams.cu", entries)
+    program = Program(sources / "layout/streams.cu", entries)
     launch(program, entries[packs], blocks, [array, buffer, *sizes])
 
 
@@ -137,7 +137,7 @@ def _move_runs(
     *outer, line_length = layout.extents(shape)
     experts = math.prod(shape[:-2])
     runs = experts * math.prod(outer) * -(-line_length // _RUN)
-    program = Program(sources / "any_layout.cu", ("move_runs<true>", "move_runs<false>"))
+    program = Program(sources / "layout/any_layout.cu", ("move_runs<true>", "move_runs<false>"))
     sizes = [array.element_size(), experts, *(1, *shape)[-2:], *layout.padded(shape), line_length]
     table = _description(layout, array.device)
     entry = f"move_runs<{cpp_bool(packs)}>"

@@ -211,7 +211,7 @@ def _row_sums(
 
 
 def _launch(sources: Path, entry: str, blocks: int, arguments: list[Argument]) -> None:
-    launch(Program(sources / "plain_gemm.cu", (entry,)), entry, blocks, arguments)
+    launch(Program(sources / "gemm/plain_gemm.cu", (entry,)), entry, blocks, arguments)
 
 
 def _sum_type(sums: Tensor) -> str:

@@ -85,7 +85,7 @@ def to_recipe(
     given = per_expert("tensor_scale", tensor_scale, x) if recipe.tensor_scale else None
     with quantizers.refusals(recipe, x) as refused:
         launch(
-            Program(sources / "row_quantize.cu", (entry,), recipe_struct(recipe)),
+            Program(sources / "fused/row_quantize.cu", (entry,), recipe_struct(recipe)),
             entry,
             len(x),
             [x, rows.gamma, *rows.numbers, given, codes, scales, refused],

@@ -144,7 +144,7 @@ def _cast(
         for weight in (rows.beta, rows.gamma)
     )
     launch(
-        Program(sources / "row_cast.cu", (entry,)),
+        Program(sources / "fused/row_cast.cu", (entry,)),
         entry,
         max(1, len(x)),
         [x, rows.gamma, rows.beta, mu, rsigma, *rows.numbers, scale, out, amax, scale_inv],

@@ -61,7 +61,7 @@ def delayed_update(
         chosen.rests_when_idle,
         chosen.inf_inverts,
     ]
-    program = Program(sources / "delayed_scaling.cu", ("delayed_update",))
+    program = Program(sources / "scale/delayed_scaling.cu", ("delayed_update",))
     arguments: list[Argument] = [history, scale, *outputs, *history.shape, *settings]
     launch(program, "delayed_update", blocks_for(scale.numel()), arguments)
     return outputs
@@ -107,7 +107,7 @@ def _choose(
     settings: list[Argument],
     sources: Path,
 ) -> torch.Tensor:
-    x, program = dense("x", x), Program(sources / "choose_scale.cu", _ENTRIES)
+    x, program = dense("x", x), Program(sources / "scale/choose_scale.cu", _ENTRIES)
     size, statistic_dtype = _STATISTICS[statistic]
     gathered = torch.zeros(size, dtype=statistic_dtype, device=x.device)
     gather = f"gather_{statistic}<{value_type('x', x.dtype)}>"

@@ -74,7 +74,7 @@ def instructions_of(architecture: str) -> tuple[Instruction, ...]:
 
 def program_for(architecture: str) -> Program:
     entries = tuple(each.entry for each in instructions_of(architecture))
-    return Program(KERNEL_FOLDER / "probe.cu", entries)
+    return Program(KERNEL_FOLDER / "gemm/probe.cu", entries)
 
 
 def run_matrix(

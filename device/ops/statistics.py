@@ -51,7 +51,7 @@ def _gather(
     template = f"gather<{{}}, {cast_to}, {_TURNS}, {_RESIDENT}>"
     entry = template.format(value_type("x", x.dtype))
     program = Program(
-        sources / "statistics.cu", (*map(template.format, VALUE_TYPES.values()), "finish")
+        sources / "stats/statistics.cu", (*map(template.format, VALUE_TYPES.values()), "finish")
     )
     processors = processors_of(x.device, _HOST_PROCESSORS)
     blocks = max(1, min(blocks_for(x.numel()), processors * _RESIDENT))

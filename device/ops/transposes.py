@@ -21,7 +21,7 @@ def transpose(codes: torch.Tensor, *, sources: Path = KERNEL_FOLDER) -> torch.Te
     codes = dense_items("codes", dense_matrix("codes", codes), 1)
     rows, columns = codes.shape
     transposed = codes.new_empty(columns, rows)
-    program = Program(sources / "transpose.cu", ("transpose<uint8>",))
+    program = Program(sources / "fused/transpose.cu", ("transpose<uint8>",))
     blocks = _tiles(rows) * _tiles(columns)
     launch(program, program.entries[0], blocks, [codes, transposed, rows, columns])
     return transposed
@@ -55,7 +55,7 @@ def cast_transpose(
     sums = x.new_empty(_tiles(rows), columns, dtype=torch.float32) if dbias else None
     scale, amax, scale_inv = scaling_state(scale, amax, x)
     launch(
-        Program(sources / "transpose.cu", (entry,)),
+        Program(sources / "fused/transpose.cu", (entry,)),
         entry,
         max(1, _tiles(rows) * _tiles(columns)),
         [x, gelu_input, scale, codes, transposed, sums, amax, scale_inv, rows, columns],
@@ -69,7 +69,7 @@ def column_sums(partial: torch.Tensor, dtype: torch.dtype, sources: Path) -> tor
     sums = partial.new_empty(partial.shape[1:], dtype=dtype)
     template = "column_sums<{}>"
     launch(
-        for_each_type(sources / "column_sums.cu", template),
+        for_each_type(sources / "fused/column_sums.cu", template),
         template.format(value_type("dtype", dtype)),
         -(-sums.numel() // 32),
         [partial, sums, len(partial), sums.numel()],

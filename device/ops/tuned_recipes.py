@@ -107,7 +107,9 @@ def _build(
     """The program and its entry. A hot recipe is likely to meet every type."""
     template = f"{kernel}<{{}}, Chosen, {choices}>"
     types = tuple(VALUE_TYPES.values()) if recipe.name in HOT_RECIPES else (input_type,)
-    program = for_each_type(sources / f"{kernel}.cu", template, recipe_struct(recipe), types)
+    program = for_each_type(
+        sources / f"quantize/{kernel}.cu", template, recipe_struct(recipe), types
+    )
     return program, template.format(input_type)
 
 
@@ -194,7 +196,7 @@ def _amax_program(recipe: Recipe, sources: Path) -> Program:
     choices = f"Chosen, {_AMAX_PIECE}, {_AMAX_TURNS}"
     entries = [f"tensor_amax<{name}, {choices}>" for name in VALUE_TYPES.values()]
     entries += ["tensor_scale<Chosen>"] * bool(recipe.tensor_scale_rule)
-    return Program(sources / "tensor_scale.cu", tuple(entries), recipe_struct(recipe))
+    return Program(sources / "quantize/tensor_scale.cu", tuple(entries), recipe_struct(recipe))
 
 
 def _amaxes(x: torch.Tensor, recipe: Recipe, sources: Path) -> torch.Tensor:

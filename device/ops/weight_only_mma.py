@@ -78,7 +78,7 @@ def weight_only_gemm(
     block = _block_for(bits, rows, columns, x.device)
     entry = f"weight_only_mma<{VALUE_TYPES[x.dtype]}, {bits}, {block.rows // 8}, {block.tiles}>"
     launch(
-        Program(sources / "weight_only_mma.cu", (entry,)),
+        Program(sources / "gemm/weight_only_mma.cu", (entry,)),
         entry,
         -(-columns // (block.warps * _WARP_COLUMNS)) * -(-rows // block.rows),
         [*pointers, y, *map(np.int32, (rows, columns, depth, group_shift, activation_number))],

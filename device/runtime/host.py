@@ -108,11 +108,12 @@ def _load(program: Program, source: str, more_options: tuple[str, ...]) -> ctype
 
     def build() -> bytes:
         with tempfile.TemporaryDirectory() as folder:
-            includes = [f"-I{program.path.parent.absolute()}", f"-I{_SHIM_FOLDER}"]
+            home, module = program.path.parent.absolute(), Path(folder, "module.so")
             done = subprocess.run(
-                [*command, *includes, "-x", "c++", "-", "-o", "module.so"],
+                [*command, f"-I{home}", f"-I{_SHIM_FOLDER}", "-x", "c++", "-", "-o", module],
                 input=source,
-                cwd=folder,
+                # Source on the standard input looks for "../common/" from the current folder.
+                cwd=home,
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
@@ -120,7 +121,7 @@ def _load(program: Program, source: str, more_options: tuple[str, ...]) -> ctype
             )
             if done.returncode:
                 raise CompileError(f"{program.path.name} does not compile:\n{done.stderr}")
-            return Path(folder, "module.so").read_bytes()
+            return module.read_bytes()
 
     shim = Program(_SHIM_FOLDER / "cuda_on_host.h", ()).fingerprint()
     machine = [compiler_version(), platform.machine(), *platform.libc_ver()]

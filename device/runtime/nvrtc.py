@@ -47,7 +47,7 @@ def compile_for(program: Program, architecture: str) -> Compiled:
         folders = [program.path.parent, *(foreign.gpu_folders() if program.foreign else ())]
         options = [f"-arch={architecture}", *_OPTIONS, *(f"-I{folder}" for folder in folders)]
         try:
-            built = _compile(source, program.entries, options)
+            built = _compile(source, program, options)
         except CompileError as error:
             message = f"{program.path.name} does not compile for {architecture}:\n{error}"
             raise CompileError(message) from None
@@ -58,9 +58,11 @@ def compile_for(program: Program, architecture: str) -> Compiled:
     return Compiled(code, json.loads(symbols))
 
 
-def _compile(source: str, entries: Sequence[str], options: Sequence[str]) -> Compiled:
+def _compile(source: str, program: Program, options: Sequence[str]) -> Compiled:
     nvrtc = cuda_module("bindings.nvrtc")
-    (unit,) = checked(nvrtc.nvrtcCreateProgram, source.encode(), b"unit.cu", 0, [], [])
+    # Includes are looked for beside this name first, and else would be in the current folder.
+    name = bytes(program.path.absolute().with_name("unit.cu"))
+    (unit,) = checked(nvrtc.nvrtcCreateProgram, source.encode(), name, 0, [], [])
 
     def read(get_size: Any, get: Any) -> bytes:
         buffer = bytearray(*checked(get_size, unit))
@@ -68,7 +70,7 @@ def _compile(source: str, entries: Sequence[str], options: Sequence[str]) -> Com
         return bytes(buffer)
 
     try:
-        for entry in entries:
+        for entry in program.entries:
             checked(nvrtc.nvrtcAddNameExpression, unit, entry.encode())
         (status,) = nvrtc.nvrtcCompileProgram(unit, len(options), [x.encode() for x in options])
         if status.value:
@@ -76,7 +78,7 @@ def _compile(source: str, entries: Sequence[str], options: Sequence[str]) -> Com
             raise CompileError(log.rstrip(b"\0").decode(errors="replace") or status.name)
         symbols = {
             entry: checked(nvrtc.nvrtcGetLoweredName, unit, entry.encode())[0].decode()
-            for entry in entries
+            for entry in program.entries
         }
         return Compiled(read(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), symbols)
     finally:

@@ -148,7 +148,7 @@ class Layout:
         return rows, columns
 
     @cached_property
-    def grain(self) -> tuple[int, int]:
+    def shape_multiple(self) -> tuple[int, int]:
         """What the rows and columns of a matrix must be multiples of, before any padding."""
         rows, columns = self.tile
         return (
@@ -201,11 +201,12 @@ class Layout:
                 "[experts, rows, columns]; reshape it."
             )
         rows, columns = (1, *shape)[-2:]
-        wanted = round_up(rows, self.grain[0]), round_up(columns, self.grain[1])
+        height, width = self.shape_multiple
+        wanted = round_up(rows, height), round_up(columns, width)
         if wanted != (rows, columns):
             raise InputError(
                 f"{argument} has shape {shape}, but {self.name} holds only whole tiles of "
-                f"{self.grain[0]} x {self.grain[1]}; pad it to {wanted[0]} x {wanted[1]}."
+                f"{height} x {width}; pad it to {wanted[0]} x {wanted[1]}."
             )
         return round_up(rows, self.tile[0]), round_up(columns, self.tile[1])
 

@@ -17,8 +17,8 @@ from zoo import parts
 
 def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(call, tmp_path):
     edited = shutil.copytree(KERNEL_FOLDER, tmp_path / "kernels")
-    source = (edited / "quantize.cu").read_text()
-    (edited / "quantize.cu").write_text(
+    source = (edited / "quantize/quantize.cu").read_text()
+    (edited / "quantize/quantize.cu").write_text(
         source.replace("matrix.clear_padding(scales, experts);", "")
     )
     chosen = "quantize/mxfp4.floor+scale_layout-scale_128x4:bitparity:shapes"
@@ -41,7 +41,7 @@ def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(call, tmp_path)
     with np.load(saved, allow_pickle=False) as arrays:
         assert arrays["x"].shape == (1, 32)
     assert bitparity("replay", saved, cwd=tmp_path).returncode == 1
-    (edited / "quantize.cu").write_text(source)
+    (edited / "quantize/quantize.cu").write_text(source)
     status, printed = call("replay", saved)
     assert status == 0
     assert "It passes now" in printed

@@ -1,12 +1,14 @@
 """Every kernel compiles for every architecture, and uses the conversions that the chip has."""
 
 import re
+import tempfile
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from unittest import mock
 
 import pytest
+import torch
 from cuda.bindings import nvrtc
 
 from bitparity.conformance.adapters.in_tree import in_tree_kernels
@@ -14,8 +16,9 @@ from bitparity.conformance.adapters.raw_cuda import kernels_in_file
 from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.core.settings import Settings
 from bitparity.device.runtime import host
+from bitparity.device.runtime.launching import launch
 from bitparity.device.runtime.nvrtc import compile_for
-from bitparity.device.runtime.program import KERNEL_FOLDER
+from bitparity.device.runtime.program import KERNEL_FOLDER, Program
 from bitparity.device.runtime.targets import get_target
 
 ARCHITECTURES = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"]
@@ -64,7 +67,7 @@ def launches_by_contract():
 def test_every_kernel_compiles(architecture):
     programs = {program for launched in launches_by_contract().values() for program in launched}
     # tests/tensor_cores compiles the two files that the host target cannot run in full.
-    paths = {p for p in KERNEL_FOLDER.glob("*.cu") if p.stem not in ("fp8_wgmma", "probe")}
+    paths = {p for p in KERNEL_FOLDER.glob("*/*.cu") if p.stem not in ("fp8_wgmma", "probe")}
     assert {program.path for program in programs} == paths
     # One unit for each file, since starting NVRTC costs more than a kernel does.
     for path in paths:
@@ -115,3 +118,20 @@ def test_a_users_kernel_compiles_with_cudas_headers(architecture):
     )
     (program,) = launches_of(kernel)
     assert compile_for(program, architecture).code.startswith(b"\x7fELF")
+
+
+def test_a_header_near_the_current_folder_is_not_taken_for_a_kernels_own(tmp_path, monkeypatch):
+    for name, text in {
+        "kernels/cast/k.cu": '#include "../common/h.cuh"\n__global__ void k(int* y) { *y = ONE; }',
+        "kernels/common/h.cuh": "#define ONE 1",
+        "common/h.cuh": "#error another header",
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path / "kernels")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setenv("BITPARITY_CACHE_DIR", str(tmp_path / "cache"))
+    program, y = Program(tmp_path / "kernels/cast/k.cu", ("k",)), torch.zeros(1, dtype=torch.int32)
+    assert compile_for(program, "sm_90a").symbols
+    launch(program, "k", 1, [y], block=1)
+    assert y.item() == 1

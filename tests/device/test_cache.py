@@ -62,12 +62,13 @@ def test_parallel_workers_share_one_build(tmp_path):
 
 def test_the_key_follows_nested_headers(tmp_path):
     for name, text in {
-        "a.cu": '#include "b.cuh"',
-        "b.cuh": '#include "c.cuh"',
-        "c.cuh": "// one",
+        "cast/a.cu": '#include "../common/b.cuh"',
+        "common/b.cuh": '#include "c.cuh"',
+        "common/c.cuh": "// one",
     }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    program = Program(tmp_path / "a.cu", ())
+    program = Program(tmp_path / "cast/a.cu", ())
     before = program.fingerprint()
-    (tmp_path / "c.cuh").write_text("// two")
+    (tmp_path / "common/c.cuh").write_text("// two")
     assert program.fingerprint() != before

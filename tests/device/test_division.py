@@ -9,7 +9,7 @@ from bitparity.device.runtime.program import KERNEL_FOLDER, Program
 from bitparity.device.runtime.targets import get_target
 
 PROGRAM = Program(
-    KERNEL_FOLDER / "quantize.cu",
+    KERNEL_FOLDER / "quantize/quantize.cu",
     ("divide_each",),
     """
     __global__ void divide_each(const float* a, const float* b, float* q, bool* exact, int64 n) {

@@ -98,7 +98,7 @@ def test_rcp_stays_within_what_the_reference_allows(here):
         "__global__ void rcp(float* x) { x += blockIdx.x * 256 + threadIdx.x; *x = "
         "approximate_reciprocal(*x); }"
     )
-    program = Program(KERNEL_FOLDER / "instructions.cuh", ("rcp",), source)
+    program = Program(KERNEL_FOLDER / "common/instructions.cuh", ("rcp",), source)
     every_exponent = np.arange(1 << 16, dtype=np.uint32) << 16
     mantissas = (
         np.arange(0, 1 << 23, 1 if here.type == "cuda" else 64, dtype=np.uint32) | 0x3F800000

@@ -20,7 +20,7 @@ _SHIPPED = tuple(LAYOUTS.values())
 def shapes(draw, layout):
     sizes = (
         step * draw(st.integers(1, 2 if step > 8 else (tile + 9) // step))
-        for step, tile in zip(layout.grain, layout.tile, strict=True)
+        for step, tile in zip(layout.shape_multiple, layout.tile, strict=True)
     )
     return (*draw(st.sampled_from([(), (2,)])), *sizes)
 

@@ -150,7 +150,12 @@ def test_no_two_layouts_give_the_same_buffers():
         """On a shape that every layout holds, and on one that shows its padding."""
         codes = 1 + np.random.default_rng(0).integers(0, 255, (256, 256)) % layout.code_range[1]
         whole = ref.pack(codes.astype(layout.format.code_dtype), layout)
-        return whole.tobytes(), whole.shape, layout.grain, layout.buffer_shape(layout.grain)
+        return (
+            whole.tobytes(),
+            whole.shape,
+            layout.shape_multiple,
+            layout.buffer_shape(layout.shape_multiple),
+        )
 
     assert len(set(map(fingerprint, LAYOUTS.values()))) == len(LAYOUTS)
 

@@ -31,7 +31,7 @@ def test_it_compiles_for_hopper():
         "fp8_wgmma<E5M2, E4M3, FP16, Summing::promoted>",
         "fp8_wgmma<E4M3, E4M3, BF16, Summing::block_scaled>",
     )
-    program = Program(KERNEL_FOLDER / "fp8_wgmma.cu", entries)
+    program = Program(KERNEL_FOLDER / "gemm/fp8_wgmma.cu", entries)
     assert set(compile_for(program, "sm_90a").symbols) == set(entries)
 
 

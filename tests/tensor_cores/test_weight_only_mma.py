@@ -86,7 +86,7 @@ def test_a_weight_is_rounded_once_with_its_zero():
 )
 def test_the_twins_show_a_fault_of_layout_or_ordering(edit):
     inputs, _ = problem(4, torch.bfloat16, 1, 64, 1024, on=HOST)
-    sources = edited_copy(KERNEL_FOLDER, "weight_only_mma.cu", *edit)
+    sources = edited_copy(KERNEL_FOLDER, "gemm/weight_only_mma.cu", *edit)
     faulty = device.weight_only_gemm(*inputs, sources=sources)
     assert (faulty != device.weight_only_gemm(*inputs)).float().mean() > 0.5
 

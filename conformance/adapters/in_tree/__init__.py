@@ -126,9 +126,10 @@ def in_tree_kernel(
     name: str, options: dict[str, Any], target: Target, sources: Path | None, thorough: bool = True
 ) -> Kernel | None:
     """None where we have no kernel: a user's own contract, or a GEMM of other arithmetic."""
-    if sources is not None and not (sources / "cast.cu").is_file():
+    if sources is not None and not (sources / "cast/cast.cu").is_file():
         raise InputError(
-            f"kernels is {str(sources)!r}, which has no cast.cu; give a copy of {KERNEL_FOLDER}."
+            f"kernels is {str(sources)!r}, which has no cast/cast.cu; "
+            f"give a copy of {KERNEL_FOLDER}."
         )
     contract = get_contract(name, options)
     origin = f"in-tree:{sources or ''}"

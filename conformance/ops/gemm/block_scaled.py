@@ -97,7 +97,10 @@ class BlockScaledGemm(Gemm):
         place = options.choice("scale_applied", "accumulator", SCALE_PLACES)
         kind, block = ("fp8", a.columns) if place == "accumulator" else ("bf16", 0)
         formats = (a.element, b.element, a.scale, b.scale) if block else ()
-        depth, rows = math.lcm(16, a.columns * scale_layout.grain[1]), scale_layout.grain[0]
+        depth, rows = (
+            math.lcm(16, a.columns * scale_layout.shape_multiple[1]),
+            scale_layout.shape_multiple[0],
+        )
         grouping = options.take("experts", False, _read_grouping)
         if grouping and rows > 1:
             raise InputError(f"an expert may have any number of rows, and the scales need {rows}.")

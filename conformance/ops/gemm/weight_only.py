@@ -72,7 +72,7 @@ class WeightOnlyGemm(Gemm):
                 "no model says how float zeros join an accumulator; declare split_k='any', or "
                 "leave the accumulation out."
             )
-        depth = math.lcm(16, layouts["layout"].grain[0], group or 1)
+        depth = math.lcm(16, layouts["layout"].shape_multiple[0], group or 1)
         return {
             **layouts,
             "group": group,
@@ -80,7 +80,11 @@ class WeightOnlyGemm(Gemm):
             "scale_applied": place,
             "epilogue": replace(read_activation(options), rounds_before_scaling=place == "output"),
             "summation": summation,
-            "multiples": (1, math.lcm(16, *(each.grain[1] for each in layouts.values())), depth),
+            "multiples": (
+                1,
+                math.lcm(16, *(each.shape_multiple[1] for each in layouts.values())),
+                depth,
+            ),
         }
 
     @property
@@ -288,7 +292,7 @@ def _require_roles(layouts: dict[str, Layout], zero_points: str | None) -> None:
     if weights.role not in ("weights", "codes", "any") or weights.item:
         raise InputError(f"layout is {weights.name!r}, which holds {weights.role}, not weights.")
     for name, layout in list(layouts.items())[1:]:
-        if layout.tile[0] > 1 or layout.tile != layout.grain:
+        if layout.tile[0] > 1 or layout.tile != layout.shape_multiple:
             raise InputError(
                 f"{name} is {layout.name!r}; give one that takes any [groups, N] as it is."
             )

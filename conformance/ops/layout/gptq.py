@@ -59,7 +59,10 @@ class GptqCheckpoint(Contract):
         (codes, zeros), group, half = self.layouts, self.options.group, get_format("fp16")
         groups = Axis("rows", group)
         return Signature(
-            dims={"rows": math.lcm(group, codes.grain[0]), "cols": zeros.grain[1]},
+            dims={
+                "rows": math.lcm(group, codes.shape_multiple[0]),
+                "cols": zeros.shape_multiple[1],
+            },
             inputs=(
                 Port("qweight", ("rows", "cols"), codes.format, layout=codes, held_as="codes"),
                 Port("qzeros", (groups, "cols"), zeros.format, layout=zeros, held_as="zero_points"),

@@ -60,7 +60,7 @@ class Packing(Contract):
         return array, replace(packed, name="buffer", held_as="array")
 
     def _signature(self, inputs: tuple[Port, ...], output: Port) -> Signature:
-        dims = dict(zip(("rows", "cols"), self.layout.grain, strict=True))
+        dims = dict(zip(("rows", "cols"), self.layout.shape_multiple, strict=True))
         return Signature(dims=dims, inputs=inputs, outputs=(output,)).for_experts(
             self.options.experts
         )
@@ -68,7 +68,7 @@ class Packing(Contract):
     @property
     def reach(self) -> Reach:
         repeats = self.options.experts or self.layout.rows_lead
-        return Reach(band=self.layout.grain[0], can_repeat_rows=repeats)
+        return Reach(band=self.layout.shape_multiple[0], can_repeat_rows=repeats)
 
     def explain(self) -> list[Section]:
         padding = (

@@ -105,9 +105,10 @@ class BlockScaled(Contract):
         if self.recipe.hadamard_signs is not None:
             grain[1] = math.lcm(grain[1], POINTS)
         for layout, unit in ((self.code_layout, [1, 1]), (self.scale_layout, cell)):
-            if layout.grain != (1, 1):
+            if layout.shape_multiple != (1, 1):
                 grain = [
-                    math.lcm(g, t * u) for g, t, u in zip(grain, layout.grain, unit, strict=True)
+                    math.lcm(g, t * u)
+                    for g, t, u in zip(grain, layout.shape_multiple, unit, strict=True)
                 ]
         return grain[0], grain[1]
 

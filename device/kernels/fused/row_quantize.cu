@@ -1,0 +1,63 @@
+// A row's values, quantised in blocks along the row, or as one block if Recipe::block is 0.
+// The outputs are those of quantize.cu for one expert. Launch one block for each row.
+#include "../quantize/elements.cuh"
+#include "../common/layouts.cuh"
+#include "rows.cuh"
+
+template <class Row, class Rounds, class Recipe, class ScaleLayout, bool kNibbles>
+__global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
+    const typename Row::Input::Code* __restrict__ x,
+    const typename Row::Input::Code* __restrict__ gamma, int64 rows, int64 columns,
+    int64 rows_ahead, float eps, const float* __restrict__ tensor_scale, uint8* __restrict__ codes,
+    typename Recipe::Scale::Code* __restrict__ scales, int* __restrict__ refused) {
+  constexpr int kLanes = Recipe::block / kPiece, kPerByte = kNibbles ? 2 : 1;
+  static_assert(kLanes * kPiece == Recipe::block && kLanes <= 32, "a block sits in one warp");
+  const uint64 blocks_per_row = kLanes ? columns / max(Recipe::block, 1) : 1;
+  const ScaleLayout layout(rows, blocks_per_row);
+  const auto widen = [](float a, float b) { return widen_amax<Recipe>(a, b); };
+  const Variables start = starting_variables<Recipe>(Recipe::has_tensor_scale ? *tensor_scale : 1);
+
+  Row row({x, gamma, nullptr, nullptr, nullptr, int(columns), int(rows_ahead), eps});
+  const auto amax_of = [&](const Values& values, float amax) {
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) amax = widen(amax, Rounds::result(values[i]));
+    return amax;
+  };
+  const auto scale_for = [&](float amax, bool stores, int block) {
+    Variables v = start;
+    v.amax = amax;
+    const auto code = choose_scale<Recipe>(v);
+    v.factor = Recipe::factor(v);
+    if (stores) scales[layout.offset(0, blockIdx.x, block)] = code;
+    if (stores && is_refused(Recipe::nonfinite, Recipe::amax_limit, amax)) *refused = 1;
+    return v;
+  };
+  const auto store = [&](int column, const Values& values, const Variables& v, float amax) {
+    auto encoded = quantize_piece<Recipe, kNibbles, kPiece>(
+        [&](int i) { return with_x(v, Rounds::result(values[i])); });
+    if (is_poisoned<Recipe>(amax)) encoded = {};
+    store_run(codes + (blockIdx.x * columns + column) / kPerByte,
+              row.in.count_from(column) / kPerByte, row.in.aligned, encoded);
+  };
+
+  if constexpr (kLanes > 0) {
+    row.visit([&](int column, Values& values) {
+      float amax = amax_of(values, empty_amax<Recipe>());
+#pragma unroll
+      for (int distance = 1; distance < kLanes; distance *= 2) {
+        amax = widen(amax, __shfl_xor_sync(kWholeWarp, amax, distance));
+      }
+      const bool stores = threadIdx.x % kLanes == 0 && column < columns;
+      store(column, values, scale_for(amax, stores, column / Recipe::block), amax);
+    });
+  } else {
+    static_assert(kLanes > 0 || Recipe::nonfinite != Nonfinite::skip_unless_all, "zeros pad a row");
+    __shared__ float shared[1][32];
+    float amax[1] = {};
+    row.visit([&](int, Values& values) { amax[0] = amax_of(values, amax[0]); });
+    across_block(amax, shared, row.in.threads(), widen);
+    const Variables v = scale_for(amax[0], threadIdx.x == 0, 0);
+    row.visit([&](int column, Values& values) { store(column, values, v, amax[0]); });
+  }
+  ScaleMatrix<ScaleLayout>{uint64(rows), blocks_per_row}.clear_padding(scales, 1);
+}
