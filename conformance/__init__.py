@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bitparity.conformance.adapters.raw_cuda import cuda_kernel
-    from bitparity.conformance.core.kernel import implements
     from bitparity.conformance.engine.api import Verdict, check
+    from bitparity.conformance.engine.declaring import implements
     from bitparity.conformance.engine.matching import assert_matches
     from bitparity.conformance.ops.custom import register_contract
     from bitparity.conformance.tools.identification.answer import Identification
@@ -33,7 +33,7 @@ _HOMES = {
     "check": "engine.api",
     "cuda_kernel": "adapters.raw_cuda",
     "identify": "tools.identification.identify",
-    "implements": "core.kernel",
+    "implements": "engine.declaring",
     "register_contract": "ops.custom",
 }
 

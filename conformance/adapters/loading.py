@@ -12,8 +12,8 @@ from types import ModuleType
 from typing import Any
 
 from bitparity.conformance.adapters.raw_cuda import kernels_in_file
-from bitparity.conformance.calling.float_modes import FloatMode
 from bitparity.conformance.calling.watchdog import watched
+from bitparity.conformance.core.float_modes import FloatMode
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.engine.api import amended, kernels_of
 from bitparity.conformance.engine.claims import claims_in

@@ -10,8 +10,9 @@ import torch
 
 from bitparity.conformance.adapters.launch_line import LaunchLine
 from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.kernel import Kernel, make_kernel, record_claim
+from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
+from bitparity.conformance.engine.declaring import make_kernel, record_claim
 from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.fused.steps import SiluMul
 from bitparity.conformance.ops.gemm.base import Gemm

@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from bitparity.conformance.calling.digests import with_codes, with_inputs
 from bitparity.conformance.calling.modes import PLAIN, CallMode
 from bitparity.conformance.calling.watchdog import watched
 from bitparity.conformance.core.contract import Outputs
-from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.kernel import Claim, Kernel
 from bitparity.conformance.core.plan import Case, Plan
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import WrongSignature
@@ -83,12 +84,11 @@ class Raised(Exception):
 
 
 class Examination:
-    def __init__(
-        self, kernel: Kernel, settings: Settings, watch: Watch | None = None, can_call: bool = True
-    ) -> None:
-        self.can_call = can_call
+    """For a mere claim, outputs can be judged and counted, but nothing can be called."""
+
+    def __init__(self, kernel: Claim, settings: Settings, watch: Watch | None = None) -> None:
         self.kernel, self.contract, self.settings = kernel, kernel.contract, settings
-        self.caller = Caller(kernel)
+        self.can_call = isinstance(kernel, Kernel)
         self._watch: Watch = watch or (lambda case, mode: watched("calling", kernel.name))
         self.cases = 0
         self.inputs_digest = ""
@@ -115,9 +115,14 @@ class Examination:
         self._vague: dict[object, Observation] = {}
         self._sharp: set[object] = set()
 
+    @cached_property
+    def caller(self) -> Caller:
+        assert isinstance(self.kernel, Kernel)
+        return Caller(self.kernel)
+
     def aside(self) -> "Examination":
         """For calls that are watched like this one's, but are no part of its result."""
-        return Examination(self.kernel, self.settings, self._watch, self.can_call)
+        return Examination(self.kernel, self.settings, self._watch)
 
     def skips(self, check: str) -> bool:
         return check in (*self.settings.skip, *self.kernel.skip)

@@ -23,9 +23,9 @@ _WIDTH = 100
 
 
 def _checks() -> Rows:
-    from bitparity.conformance.engine.checks.table import CHECKS
+    from bitparity.conformance.core.checks import CHECKS
 
-    return [(name, check.summary) for name, check in CHECKS.items()]
+    return list(CHECKS.items())
 
 
 def _libraries() -> Rows:

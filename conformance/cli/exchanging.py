@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 
 from bitparity.conformance.adapters.key_values import parse_keywords
-from bitparity.conformance.core.kernel import check_names
+from bitparity.conformance.core.checks import check_names
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.commit import current_commit
 from bitparity.conformance.engine.known import apply_known_failures, load_known_failures

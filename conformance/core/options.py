@@ -5,7 +5,13 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
-from bitparity.reference.base.errors import InputError, flag, one_of, unknown_name, whole_number
+from bitparity.reference.base.errors import (
+    InputError,
+    did_you_mean,
+    flag,
+    one_of,
+    whole_number,
+)
 from bitparity.reference.layouts.table import layout
 from bitparity.reference.recipes.tensor_scale_rules import fp8_format
 
@@ -54,11 +60,15 @@ Padding = Annotated[str, choice(("zero", "any"))]
 
 
 class UnknownOption(InputError):
-    def __init__(self, contract: str, name: str, known: Collection[str]) -> None:
-        nearest = str(unknown_name(f"option of {contract}:", name, known)).partition(" Choose")[0]
+    """`others` are the caller's own keywords, which may have been meant too."""
+
+    def __init__(
+        self, contract: str, name: str, known: Collection[str], others: Collection[str] = ()
+    ) -> None:
+        self.contract, self.name, self.known = contract, name, known
         own = f"Its options are: {', '.join(known)}." if known else "It has none."
-        super().__init__(f"{nearest.partition(' `bitparity list`')[0]} {own}")
-        self.name = name
+        nearest = did_you_mean(name, [*known, *others])
+        super().__init__(f"unknown option of {contract}: {name!r}.{nearest} {own}")
 
 
 class Options(pydantic.BaseModel):

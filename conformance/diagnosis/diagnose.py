@@ -13,7 +13,7 @@ import numpy as np
 
 from bitparity.conformance.calling.examination import Examination, Observation, Raised
 from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Plan
 from bitparity.conformance.core.suspect import blocks_of
 from bitparity.conformance.diagnosis.conduct import catch_rate, explain_conduct
@@ -28,7 +28,7 @@ from bitparity.reports.model.record import Cause
 # A cause that leaves more than half unexplained is likelier a coincidence than a lead.
 _LEAST_SHARE = 0.5
 _ALTERNATIVES_SHOWN = 3
-_SEARCHED: WeakKeyDictionary[Kernel, tuple[Found, bool, set[DType]]] = WeakKeyDictionary()
+_SEARCHED: WeakKeyDictionary[Claim, tuple[Found, bool, set[DType]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def diagnose(examination: Examination) -> Diagnosis:
 
 
 def _account(
-    kernel: Kernel, own: Sequence[Exhibit], exhibits: Sequence[Exhibit]
+    kernel: Claim, own: Sequence[Exhibit], exhibits: Sequence[Exhibit]
 ) -> tuple[Found, list[Finding], int]:
     """The best theory, the patterns in what it leaves, and how much neither explains."""
 

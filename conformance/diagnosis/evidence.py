@@ -10,7 +10,7 @@ import numpy as np
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Examination, Observation, Raised
 from bitparity.conformance.core.contract import EDGE_CHECKS
-from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case, Plan
 from bitparity.conformance.core.settings import PROFILES
 from bitparity.conformance.core.storage import WrongSignature
@@ -49,7 +49,7 @@ def total(masks: Masks) -> int:
     return sum(int(np.count_nonzero(mask)) for mask in masks.values())
 
 
-_BATTERIES: WeakKeyDictionary[Kernel, dict[str, list[Observation]]] = WeakKeyDictionary()
+_BATTERIES: WeakKeyDictionary[Claim, dict[str, list[Observation]]] = WeakKeyDictionary()
 
 
 def battery(examination: Examination, plan: Plan) -> list[Observation]:

@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from bitparity.conformance.calling.caller import require_setup
-from bitparity.conformance.core.kernel import Kernel, check_names, make_kernel
+from bitparity.conformance.core.checks import check_names
+from bitparity.conformance.core.declarations import takes_declarations
+from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.checks.table import checks_for
 from bitparity.conformance.engine.claims import claims_on
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.engine.environment import machine_of
 from bitparity.conformance.engine.known import apply_known_failures, load_known_failures
 from bitparity.conformance.engine.run import blank_result, run_check
@@ -41,6 +44,7 @@ class Verdict:
     __repr__ = __str__
 
 
+@takes_declarations
 def check(
     function: Callable[..., Any],
     contract: str | None = None,
@@ -50,17 +54,23 @@ def check(
     only: Sequence[str] | str | None = None,
     tensors: str | Path | None = None,
     known_failures: str | Path | None = None,
-    **keywords: Any,
+    **options: Any,
 ) -> Verdict:
-    """Put every check, or `only` some, to a kernel.
+    """Check a kernel against a contract, such as "cast/e4m3fn", in this process.
 
-    `keywords` are `device`, `name`, `skip`, the contract's options and the kernel's declarations.
-    For a function with `@implements`, they add to what it claims, and `contract` may be left out.
+    For a function with `@implements`, `contract` may be left out, and keywords add to its claim.
+
+    About the run:
+        profile: How hard to try: "quick", "standard" or "exhaustive".
+        seed: Of the random inputs.
+        only: The checks to run, if not all.
+        tensors: A safetensors file, a folder or a Hugging Face model, whose values are tried too.
+        known_failures: A TOML file of failures that are accepted for now.
     """
     settings = Settings.of(profile, seed, tensors)
     chosen = None if only is None else check_names("only", only)
     known = [] if known_failures is None else load_known_failures(known_failures)
-    kernels = kernels_of(function, contract, keywords)
+    kernels = kernels_of(function, contract, options)
     if settings.tensors is not None:
         stored_tensors(settings.tensors)
     results: list[Result] = []

@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 import pydantic
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from bitparity.conformance.core.checks import CHECKS
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.base.errors import InputError, unknown_name
 from bitparity.reports.model.record import Result
@@ -138,8 +139,6 @@ def _explained(path: str | Path, error: pydantic.ValidationError) -> InputError:
 
 
 def _check_names(path: str | Path, entries: Sequence[KnownFailure]) -> None:
-    from bitparity.conformance.engine.checks.table import CHECKS
-
     for number, entry in enumerate(entries, 1):
         for pattern in entry.check:
             if not _matches([pattern], list(CHECKS)):

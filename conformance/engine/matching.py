@@ -9,49 +9,54 @@ import torch
 
 from bitparity.conformance.calling.batches import as_rows
 from bitparity.conformance.calling.caller import Tensors, name_outputs
-from bitparity.conformance.calling.float_modes import default_float_mode
 from bitparity.conformance.calling.frameworks import any_tensor, array_from, output_from
-from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.core.float_modes import default_float_mode
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.engine.declaring import make_claim
 from bitparity.conformance.engine.run import judge_recorded
 from bitparity.reference.base.errors import InputError
 from bitparity.reports.views.text import describe
 
 
 @default_float_mode()
-def assert_matches(contract: str, inputs: Any, outputs: Any, **options: Any) -> None:
+def assert_matches(
+    contract: str, inputs: Any, outputs: Any, *, device: object = None, **options: Any
+) -> None:
     """Raise AssertionError, naming the cause, unless `outputs` are right for `inputs`.
 
     Both are tuples in the contract's order, of any framework's arrays on any device. `outputs`
-    may also be a dict of some of them by name. `options` are the contract's.
+    may also be a dict of some of them by name. `device` is where the kernel ran, if the outputs
+    have been moved since; a GEMM's sums depend on it. Any other keyword is one of the contract's
+    options, which `bitparity explain` lists.
     """
     __tracebackhide__ = True
     given = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
     subset = {"outputs": list(outputs)} if isinstance(outputs, Mapping) else {}
-    kernel = make_kernel(_recorded, contract, name="the kernel", origin="", **subset, **options)
+    claim = make_claim(contract, "the kernel", device, **subset, **options)
+    signature = claim.contract.signature
     try:
-        ports = kernel.contract.signature.inputs
+        ports = signature.inputs
         if len(given) != len(ports):
             raise WrongSignature(f"inputs holds {len(given)} argument(s), not {len(ports)}")
-        arguments = kernel.contract.signature.by_name(map(_as_argument, given))
-        tensors = name_outputs(outputs, kernel.output_names)
-        _require_earlier_values(kernel.contract.signature.by_name(given), tensors)
+        arguments = signature.by_name(map(_as_argument, given))
+        tensors = name_outputs(outputs, claim.output_names)
+        _require_earlier_values(signature.by_name(given), tensors)
         leading = np.shape(arguments[ports[0].name])[:-1]
-        if kernel.contract.signature.rows_are_tokens and len(leading) > 1:
+        if signature.rows_are_tokens and len(leading) > 1:
             arguments, tensors = as_rows(arguments, leading), as_rows(tensors, leading)
-        logical = kernel.contract.signature.inputs_from(list(arguments.values()))
+        logical = signature.inputs_from(list(arguments.values()))
         returned = {name: output_from(tensor) for name, tensor in tensors.items()}
-        if kernel.contract.refuses(logical):
+        if claim.contract.refuses(logical):
             raise AssertionError(
-                f"{kernel.contract.name} refuses these inputs, and the kernel answered."
+                f"{claim.contract.name} refuses these inputs, and the kernel answered."
             )
         devices = ", ".join(dict.fromkeys(str(tensor.device) for tensor in tensors.values()))
-        where = kernel.device if "device" in options else devices.partition(",")[0]
-        kernel = replace(kernel, contract=kernel.contract.specialize(where, kernel.declared))
-        result = judge_recorded(kernel, Case("as given", logical), returned)
+        where = claim.device if device else devices.partition(",")[0]
+        claim = replace(claim, contract=claim.contract.specialize(where, claim.declared))
+        result = judge_recorded(claim, Case("as given", logical), returned)
     except WrongSignature as error:
-        raise InputError(kernel.wrong_signature(error)) from None
+        raise InputError(claim.wrong_signature(error)) from None
     if result.status != "pass":
         result.target = devices
         raise AssertionError(describe(result))
@@ -66,10 +71,6 @@ def _require_earlier_values(inputs: Mapping[str, Any], outputs: Tensors) -> None
                 f"{name} was updated in place, so its value before the call is lost; pass a "
                 "copy made before the call as the input."
             )
-
-
-def _recorded() -> None:
-    """Stands for a kernel that cannot be called again."""
 
 
 def _as_argument(argument: object) -> Any:

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Ended, Examination, Observation, Raised, Watch
-from bitparity.conformance.calling.float_modes import default_float_mode
 from bitparity.conformance.calling.modes import PLAIN, CallMode
 from bitparity.conformance.core.contract import Outputs
-from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.float_modes import default_float_mode
+from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case, Inputs
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.diagnosis.diagnose import Diagnosis, diagnose
 from bitparity.conformance.diagnosis.figures.illustrate import illustrate
 from bitparity.conformance.engine import pins, saved
-from bitparity.conformance.engine.checks.table import CHECKS
+from bitparity.conformance.engine.checks.table import PROCEDURES
 from bitparity.conformance.engine.settling import settle
 from bitparity.conformance.inputs.shrinking import shrink
 from bitparity.conformance.judging.display import code_line, input_failure
@@ -41,7 +41,7 @@ class Outcome:
     saved_input: bytes | None = None
 
 
-def blank_result(kernel: Kernel, check: str, status: Status, reason: str = "") -> Result:
+def blank_result(kernel: Claim, check: str, status: Status, reason: str = "") -> Result:
     return Result(
         id=f"{kernel.id}:{check}",
         contract=kernel.contract.name,
@@ -57,12 +57,11 @@ def blank_result(kernel: Kernel, check: str, status: Status, reason: str = "") -
 
 @default_float_mode()
 def run_check(
-    kernel: Kernel,
+    kernel: Claim,
     check: str,
     settings: Settings,
     watch: Watch | None = None,
     procedure: Callable[[Examination], object] | None = None,
-    can_call: bool = True,
 ) -> Outcome:
     """`procedure` takes the place of the check's own, as when replaying one input."""
     if kernel.unavailable:
@@ -71,9 +70,9 @@ def run_check(
         by_whom = "on request" if check in settings.skip else "as the kernel declares"
         return Outcome(blank_result(kernel, check, "skip", f"skipped {by_whom}"))
     started = time.perf_counter()
-    examination = Examination(kernel, settings, watch, can_call)
+    examination = Examination(kernel, settings, watch)
     try:
-        skipped = _run(examination, procedure or CHECKS[check].run)
+        skipped = _run(examination, procedure or PROCEDURES[check])
         outcome = _conclude(examination, check, skipped)
     except Ended as fatal:
         # The kernel took the context down while a failure was being shrunk or explained.
@@ -84,10 +83,10 @@ def run_check(
     return outcome
 
 
-def judge_recorded(kernel: Kernel, case: Case, outputs: Outputs) -> Result:
+def judge_recorded(kernel: Claim, case: Case, outputs: Outputs) -> Result:
     """The result for one call that has been made already, by a kernel that cannot be called."""
     kernel = replace(kernel, contract=kernel.contract.settled([(case, outputs)]))
-    examination = Examination(kernel, Settings(), can_call=False)
+    examination = Examination(kernel.without_function(), Settings())
     observation = examination.judged(case, PLAIN, outputs)
     if observation.unjudged:
         # No other call can stand in, and as mismatches they get a place and a cause.
@@ -120,8 +119,8 @@ def _add_counts(result: Result, examination: Examination) -> None:
 def _run(examination: Examination, procedure: Callable[[Examination], object]) -> str | None:
     """Returns the reason, if the check turns out not to apply."""
     try:
-        examination.caller.check_arity()
         if examination.can_call:
+            examination.caller.check_arity()
             settle(examination)
         procedure(examination)
     except Ended as ended:
@@ -293,6 +292,6 @@ def describe_mismatch(examination: Examination, observation: Observation) -> Fai
     return failure
 
 
-def _with_saved_input(kernel: Kernel, result: Result, case: Case, mode: CallMode) -> Outcome:
+def _with_saved_input(kernel: Claim, result: Result, case: Case, mode: CallMode) -> Outcome:
     header = saved.header_for(kernel, result.check, case, mode.name)
     return Outcome(result, saved.dump(header, case.inputs))

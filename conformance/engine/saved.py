@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pydantic
 
-from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case, Inputs
 from bitparity.conformance.engine.archives import ArchiveKind, dump_archive
 from bitparity.conformance.engine.origins import portable_origin
@@ -51,7 +51,7 @@ def attach(outcomes: Iterable[tuple[Result, bytes | None]]) -> dict[str, bytes]:
     return files
 
 
-def header_for(kernel: Kernel, check: str, case: Case, manner: str) -> Header:
+def header_for(kernel: Claim, check: str, case: Case, manner: str) -> Header:
     return Header(
         contract=kernel.contract.name,
         options=kernel.contract.options.changed(),

@@ -12,11 +12,11 @@ from weakref import WeakKeyDictionary
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Examination, Raised
 from bitparity.conformance.calling.modes import PLAIN
-from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.storage import WrongSignature
 
 # For each kernel, by whether NaN and inf are left out.
-_SETTLED: WeakKeyDictionary[Kernel, dict[bool, Kernel]] = WeakKeyDictionary()
+_SETTLED: WeakKeyDictionary[Claim, dict[bool, Claim]] = WeakKeyDictionary()
 
 
 def settle(examination: Examination) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import pydantic
 import pytest
 
-from bitparity.conformance.core.kernel import check_names
+from bitparity.conformance.core.checks import check_names
 from bitparity.conformance.core.settings import Settings, checked_timeout
 from bitparity.conformance.engine.known import SHIPPED, KnownFailure, load_known_failures
 from bitparity.conformance.inputs.tensors import stored_tensors

@@ -20,16 +20,19 @@ class SetupError(BitparityError, RuntimeError):
 _LISTED_AT_MOST = 16
 
 
-def unknown_name(argument: str, value: object, known: Iterable[str]) -> InputError:
-    """The error for a name that is not in `known`, suggesting the nearest ones."""
-    names = list(known)
+def did_you_mean(value: object, names: list[str]) -> str:
+    """A sentence with the nearest names, after a space. Empty if none is near."""
     text = str(value).lower()
     containing = [name for name in names if text and text in name.lower()]
     nearest = difflib.get_close_matches(text, containing, n=3, cutoff=0)
     nearest = nearest or difflib.get_close_matches(text, names, n=3, cutoff=0.6)
-    message = f"unknown {argument} {value!r}."
-    if nearest:
-        message += f" Did you mean {' or '.join(map(repr, nearest))}?"
+    return f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+
+
+def unknown_name(argument: str, value: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is not in `known`."""
+    names = list(known)
+    message = f"unknown {argument} {value!r}.{did_you_mean(value, names)}"
     if len(names) <= _LISTED_AT_MOST:
         return InputError(f"{message} Choose from: {', '.join(names)}.")
     return InputError(f"{message} `bitparity list` shows every name.")

@@ -9,7 +9,7 @@ from command import ROOT
 
 from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.cli.benching import run_bench
-from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.tools.bench import table
 from bitparity.conformance.tools.bench.job import Job, Peer, Workbench
 from bitparity.device.runtime.targets import get_target

@@ -5,9 +5,9 @@ import torch
 
 from bitparity.conformance import assert_matches, check, cuda_kernel
 from bitparity.conformance.calling.examination import Examination
-from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.core.settings import Settings
-from bitparity.conformance.engine.checks.table import CHECKS
+from bitparity.conformance.engine.checks.table import PROCEDURES
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.policy import LiveCheck
 from bitparity.reference import InputError
 
@@ -57,10 +57,10 @@ def test_a_mistake_is_caught_and_its_twin_is_not(name):
         UntilWrong(make_kernel(make(wrong), contract, **declarations), Settings())
         for wrong in (False, True)
     )
-    CHECKS[check_name].run(twin)
+    PROCEDURES[check_name](twin)
     assert twin.cases
     with pytest.raises(Caught):
-        CHECKS[check_name].run(faulty)
+        PROCEDURES[check_name](faulty)
 
 
 @pytest.mark.parametrize(

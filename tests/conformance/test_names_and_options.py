@@ -7,8 +7,8 @@ from bitparity.conformance import cuda_kernel
 from bitparity.conformance.adapters import raw_cuda
 from bitparity.conformance.adapters.key_values import parse_keywords
 from bitparity.conformance.calling.caller import Caller
-from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.engine.api import kernels_of
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.engine.known import KnownFailure
 from bitparity.conformance.engine.run import blank_result
 from bitparity.conformance.ops.catalogue import get_contract

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from command import bitparity
 
-from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.engine import origins, saved
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.engine.run import Outcome, blank_result
 from bitparity.device.runtime.program import KERNEL_FOLDER
 

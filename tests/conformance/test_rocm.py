@@ -15,8 +15,8 @@ from bitparity import reference as ref
 from bitparity.conformance import check
 from bitparity.conformance.calling import streams
 from bitparity.conformance.calling.caller import Caller
-from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.engine import environment
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.ops.gemm.sums.summation import generation_of

@@ -6,9 +6,9 @@ import torch
 
 from bitparity import device
 from bitparity.conformance.calling.examination import Examination
-from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.checks.sweep import ROW, patterns, sweep_rows
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.judging.judge import judge
 from zoo import parts
 

@@ -9,8 +9,8 @@ from safetensors.numpy import save_file
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check, identify
-from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.engine.run import run_check
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract

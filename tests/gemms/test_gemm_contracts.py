@@ -9,9 +9,9 @@ from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.adapters.in_tree import in_tree_kernel
 from bitparity.conformance.adapters.in_tree.gemms import THOROUGH_GEMM_OPTIONS
-from bitparity.conformance.core.kernel import make_kernel
 from bitparity.conformance.core.plan import Plan
 from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.device.ops import plain_gemm

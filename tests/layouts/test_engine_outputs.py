@@ -12,7 +12,7 @@ from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.calling import huge
 from bitparity.conformance.calling.caller import Caller
-from bitparity.conformance.core.kernel import make_kernel
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from zoo import ordinary

@@ -6,7 +6,7 @@ import pytest
 from command import ROOT
 from sample_results import sample_record
 
-from bitparity.conformance.engine.checks.table import CHECKS
+from bitparity.conformance.core.checks import CHECKS
 from bitparity.conformance.plugin.sharding import share_of
 from bitparity.reference import InputError
 from bitparity.reports import merge_records, read_record, write_report

@@ -37,7 +37,8 @@ from bitparity.conformance.adapters.in_tree.tensor_cores import (
     tensor_core_kernel,
 )
 from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.kernel import Kernel, make_kernel
+from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.ops.cast.decode import Decode
 from bitparity.conformance.ops.cast.encode import Cast
 from bitparity.conformance.ops.catalogue import contract_names, get_contract

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from bitsandbytes import functional
 
-from bitparity.conformance.core.kernel import implements
+from bitparity.conformance.engine.declaring import implements
 
 _BLOCK = 64
 

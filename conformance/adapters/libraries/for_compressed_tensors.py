@@ -9,7 +9,7 @@ from compressed_tensors import quantization
 from compressed_tensors.compressors.mx_utils import compress_mx_scale
 from compressed_tensors.compressors.nvfp4.helpers import pack_fp4_to_uint8
 
-from bitparity.conformance.core.kernel import implements
+from bitparity.conformance.engine.declaring import implements
 
 _SCHEMES = {
     "mxfp4.ct": "MXFP4A16",

@@ -6,7 +6,7 @@ from typing import Any
 
 import gguf
 
-from bitparity.conformance.core.kernel import implements
+from bitparity.conformance.engine.declaring import implements
 from bitparity.reference import Quantized, pack, recipe, unpack
 from bitparity.reference.base.arrays import Array
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from bitparity.conformance.core.kernel import implements
+from bitparity.conformance.engine.declaring import implements
 from bitparity.reference.formats.table import FORMATS, Format
 
 FLOAT_FORMATS = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e2m1", "e2m3", "e3m2", "e8m0", "bf16")

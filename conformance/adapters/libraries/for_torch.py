@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from bitparity.conformance.adapters.libraries.torch_gemms import gemm_kernels
-from bitparity.conformance.core.kernel import implements
+from bitparity.conformance.engine.declaring import implements
 from bitparity.reference.formats.table import FORMATS
 
 _EAGER = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "e8m0", "bf16", "fp16")

@@ -10,7 +10,7 @@ from torchao.prototype.mx_formats import constants, mx_tensor, nvfp4_tensor, uti
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 
 from bitparity.conformance.adapters.libraries.torchao_gemms import gemm_kernels
-from bitparity.conformance.core.kernel import implements
+from bitparity.conformance.engine.declaring import implements
 
 _ELEMENTS = {
     "mxfp8_e4m3": torch.float8_e4m3fn,

@@ -9,7 +9,7 @@ import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
 from bitparity.conformance.adapters.libraries.triton_gemms import gemm_kernels
-from bitparity.conformance.core.kernel import implements
+from bitparity.conformance.engine.declaring import implements
 
 _FORMATS = {"e4m3fn": torch.float8_e4m3fn, "e5m2": torch.float8_e5m2}
 # The interpreter pays for each program, not for each element.

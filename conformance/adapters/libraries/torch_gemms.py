@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from bitparity.conformance.core.kernel import implements
+from bitparity.conformance.engine.declaring import implements
 from bitparity.conformance.ops.gemm.sums.summation import generation_of
 
 Tensor = torch.Tensor

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from triton.runtime.interpreter import InterpretedFunction
 
-from bitparity.conformance.core.kernel import implements
+from bitparity.conformance.engine.declaring import implements
 from bitparity.conformance.ops.gemm.sums.summation import generation_of
 
 _COLUMNS, _DEPTH = 64, 128

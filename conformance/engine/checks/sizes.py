@@ -8,7 +8,7 @@ from itertools import islice
 
 from bitparity.conformance.calling.examination import Ended, Examination
 from bitparity.conformance.calling.modes import READ_LATE
-from bitparity.conformance.core.kernel import UNLIMITED
+from bitparity.conformance.core.declarations import UNLIMITED
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.inputs.shapes import OTHER_RANKS, shapes_for
 from bitparity.reference.base.arrays import Shape, round_up
@@ -66,13 +66,15 @@ def sizes(examination: Examination) -> None:
 def _run_required(examination: Examination, cases: Iterable[Case]) -> Case | None:
     """Returns the last case, if the kernel answered it."""
     answered = ordinary = None
-    examination.caller.reuses_outputs = False
+    if examination.can_call:
+        examination.caller.reuses_outputs = False
     for case in cases:
         answered = case if examination.run(replace(case, is_required=True)) else None
         ordinary = ordinary or answered
         if case.is_ordinary and not answered:
             break
-    if ordinary and examination.caller.reuses_outputs and not examination.skips("memory"):
+    reuses_outputs = examination.can_call and examination.caller.reuses_outputs
+    if ordinary and reuses_outputs and not examination.skips("memory"):
         examination.run(ordinary, READ_LATE)
     return answered
 

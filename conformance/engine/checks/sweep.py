@@ -32,6 +32,7 @@ def can_sweep(examination: Examination) -> bool:
         and contract.format.bits <= 8
         and contract.options.rounding != "stochastic"
         and "float32" in kernel.dtypes
+        and examination.can_call
         and examination.caller.on_gpu
         and examination.caller.framework.sees_memory
         and examination.settings.profile.name != "quick"

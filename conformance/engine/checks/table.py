@@ -1,19 +1,13 @@
-"""The table of checks."""
+"""What each check does."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from bitparity.conformance.calling.examination import Ended, Examination
-from bitparity.conformance.core.contract import VALUE_CHECKS, Contract
+from bitparity.conformance.core.checks import CHECKS
+from bitparity.conformance.core.contract import EDGE_CHECKS, VALUE_CHECKS, Contract
 from bitparity.conformance.engine.checks import behaviour, sizes, sweep, values
-
-
-@dataclass(frozen=True)
-class Check:
-    summary: str
-    run: Callable[[Examination], None]
 
 
 def _exhaustive(examination: Examination) -> None:
@@ -26,20 +20,18 @@ def _exhaustive(examination: Examination) -> None:
         raise Ended("skip", "it takes no 16-bit dtype, and every float32 needs a higher profile")
 
 
-CHECKS = {
-    "values": Check("random inputs that know about blocks", values.values),
-    "boundaries": Check("ties after scaling, scale steps, saturation", values.fixed("boundaries")),
-    "tiny": Check("zero blocks, -0, subnormals, the lowest scales", values.fixed("tiny")),
-    "nonfinite": Check("NaN and infinities", values.fixed("nonfinite")),
-    "exhaustive": Check("every 8- and 16-bit input; every float32 in higher profiles", _exhaustive),
-    "shapes": Check("empty, one row, tails, tile edges, experts", sizes.shapes),
-    "sizes": Check("production widths and batches, on ordinary and hard values", sizes.sizes),
-    "strides": Check("transposed, sliced and misaligned views", behaviour.strides),
-    "memory": Check("poisoned outputs, guard bands, reads past an input", behaviour.memory),
-    "repeat": Check("the same bits every time, and in any batch", behaviour.repeat),
-    "streams": Check("a side stream, and graph replay (GPU)", behaviour.streams),
-    "large": Check("past 2**31 elements (GPU, from the standard profile)", behaviour.large),
-    "tensors": Check("your own safetensors files or model", values.real_tensors),
+PROCEDURES: dict[str, Callable[[Examination], None]] = {
+    "values": values.values,
+    **{check: values.fixed(check) for check in EDGE_CHECKS},
+    "exhaustive": _exhaustive,
+    "shapes": sizes.shapes,
+    "sizes": sizes.sizes,
+    "strides": behaviour.strides,
+    "memory": behaviour.memory,
+    "repeat": behaviour.repeat,
+    "streams": behaviour.streams,
+    "large": behaviour.large,
+    "tensors": values.real_tensors,
 }
 
 

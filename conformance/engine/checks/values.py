@@ -8,7 +8,7 @@ import hypothesis
 import numpy as np
 
 from bitparity.conformance.calling.examination import Ended, Examination
-from bitparity.conformance.core.kernel import UNLIMITED
+from bitparity.conformance.core.declarations import UNLIMITED
 from bitparity.conformance.core.plan import Case, Plan, narrow, repeated
 from bitparity.conformance.inputs import tensors
 from bitparity.conformance.strategies import matrices

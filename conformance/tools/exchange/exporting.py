@@ -11,10 +11,10 @@ import numpy as np
 from bitparity.conformance.calling.examination import Ended, Examination, Observation
 from bitparity.conformance.calling.modes import PLAIN, CallMode
 from bitparity.conformance.core.contract import VALUE_CHECKS
-from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.settings import Settings
-from bitparity.conformance.engine.checks.table import CHECKS, checks_for
+from bitparity.conformance.engine.checks.table import PROCEDURES, checks_for
 from bitparity.conformance.judging.judge import correct_outputs
 from bitparity.conformance.tools.exchange.manifest import (
     MANIFEST,
@@ -35,8 +35,8 @@ _FOLDERS = ("inputs", "expected", "outputs")
 class _Dictation(Examination):
     """Hands each case to `take` where an examination would call the kernel."""
 
-    def __init__(self, kernel: Kernel, settings: Settings, take: Callable[[Case], None]) -> None:
-        super().__init__(kernel, settings, can_call=False)
+    def __init__(self, kernel: Claim, settings: Settings, take: Callable[[Case], None]) -> None:
+        super().__init__(kernel, settings)
         self._take = take
         self._stood_in: set[object] = set()
 
@@ -58,7 +58,7 @@ class _Dictation(Examination):
             self._take(stand_in)
 
 
-def export(kernel: Kernel, settings: Settings, folder: Path) -> Manifest:
+def export(kernel: Claim, settings: Settings, folder: Path) -> Manifest:
     """The manifest is written last, so a folder that has one is whole."""
     prepare_folder(folder)
     if any(folder.iterdir()):
@@ -93,7 +93,7 @@ def export(kernel: Kernel, settings: Settings, folder: Path) -> Manifest:
 
 
 def _export_check(
-    kernel: Kernel, settings: Settings, check: str, manifest: Manifest, folder: Path
+    kernel: Claim, settings: Settings, check: str, manifest: Manifest, folder: Path
 ) -> str | None:
     """Returns the reason, if it is skipped."""
     if check not in _EXPORTED:
@@ -102,7 +102,7 @@ def _export_check(
         return "skipped on request"
     dictation = _Dictation(kernel, settings, partial(_write, kernel, check, manifest, folder))
     try:
-        CHECKS[check].run(dictation)
+        PROCEDURES[check](dictation)
     except Ended as ended:
         return str(ended)
     if dictation.notes:
@@ -110,7 +110,7 @@ def _export_check(
     return None if dictation.cases else " ".join(dictation.notes) or "there was nothing to compare"
 
 
-def _write(kernel: Kernel, check: str, manifest: Manifest, folder: Path, case: Case) -> None:
+def _write(kernel: Claim, check: str, manifest: Manifest, folder: Path, case: Case) -> None:
     contract, file = kernel.contract, f"{len(manifest.cases):04}.safetensors"
     arguments = contract.signature.by_name(contract.signature.arguments(case.inputs))
     inputs = {

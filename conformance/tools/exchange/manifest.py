@@ -12,7 +12,8 @@ import safetensors.torch
 import torch
 
 from bitparity.conformance.calling.frameworks import array_from, tensor_from
-from bitparity.conformance.core.kernel import Kernel, make_kernel
+from bitparity.conformance.core.kernel import Claim
+from bitparity.conformance.engine.declaring import make_claim
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
 
@@ -59,13 +60,10 @@ class Manifest(pydantic.BaseModel):
     cases: list[Call]
 
 
-def absent_kernel(contract: str, name: str, keywords: Mapping[str, Any]) -> Kernel:
-    def runs_elsewhere(*arguments: object) -> None:
-        raise AssertionError("this kernel cannot be called")
-
+def absent_kernel(contract: str, name: str, keywords: Mapping[str, Any]) -> Claim:
     if misplaced := {"name", "device", "origin"} & set(keywords):
         raise InputError(f"{misplaced.pop()} means nothing to an export; leave it out.")
-    kernel = make_kernel(runs_elsewhere, contract, name=name, origin="", **keywords)
+    kernel = make_claim(contract, name, **keywords)
     # Judged as if on this CPU, a tensor core's sums would be held to IEEE float32.
     return replace(
         kernel, contract=kernel.contract.specialize("an unknown device", kernel.declared)

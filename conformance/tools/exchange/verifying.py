@@ -12,7 +12,7 @@ import numpy as np
 from bitparity.conformance.calling.examination import Ended, Examination, Observation
 from bitparity.conformance.calling.modes import PLAIN
 from bitparity.conformance.core.contract import EDGE_CHECKS
-from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import WrongSignature
@@ -33,7 +33,7 @@ class _Unusable(Exception):
 
 @dataclass(frozen=True)
 class Verification:
-    kernel: Kernel
+    kernel: Claim
     manifest: Manifest
     cases: Path
     outputs: Path
@@ -57,17 +57,17 @@ class Verification:
                 f"{self.cases / 'inputs'}, under the same name."
             )
         settings = Settings.of(manifest.profile, manifest.seed)
-        kernel = self._settled(Examination(self.kernel, settings, can_call=False))
+        kernel = self._settled(Examination(self.kernel, settings))
         for check in checks_for(self.kernel.contract):
             if calls := [call for call in manifest.cases if call.check == check]:
                 procedure = partial(self._judge, calls)
-                outcome = run_check(kernel, check, settings, procedure=procedure, can_call=False)
+                outcome = run_check(kernel, check, settings, procedure=procedure)
                 yield _naming_files(outcome.result)
             else:
                 reason = manifest.skipped.get(check, "it was not exported")
                 yield blank_result(self.kernel, check, "skip", reason)
 
-    def _settled(self, examination: Examination) -> Kernel:
+    def _settled(self, examination: Examination) -> Claim:
         """Held to the way that its answers to the contract's probes show."""
         contract, answered = self.kernel.contract, []
         labels = {case.label for plan in examination.plans() for case in contract.probes(plan)}

@@ -7,9 +7,10 @@ from typing import Any
 from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.calling.examination import Ended, Examination, Raised
 from bitparity.conformance.core.contract import EDGE_CHECKS
-from bitparity.conformance.core.kernel import Kernel, make_kernel
+from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.engine.run import run_check
 from bitparity.conformance.engine.settling import settle
 from bitparity.conformance.ops.quantize.contract import Quantize
