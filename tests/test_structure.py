@@ -6,8 +6,10 @@ import re
 import subprocess
 import sys
 import tomllib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from fnmatch import fnmatch
+from functools import cache
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -22,16 +24,71 @@ MAY_IMPORT = {
 }
 
 
-def imports_of(folder):
+# Within a package, each part imports only those before it.
+ORDER = {
+    "reference": "base formats recipes layouts gemm bounds double_quantization gptq te "
+    "graphcore trtllm",
+    "device": "runtime codegen ops",
+    "reports": "model views",
+    "conformance": "core judging inputs ops strategies calling diagnosis engine adapters tools "
+    "policy plugin suite cli",
+    "conformance.ops": "wording suspects cast layout scale quantize fused stats gemm catalogue "
+    "custom",
+}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for folder in MAY_IMPORT
+    for path in (ROOT / folder).rglob("*.py")
+}
+
+
+@cache
+def imports_in(path):
+    """Those inside functions too."""
     found = set()
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                found |= {alias.name for alias in node.names}
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{path} has a relative import"
-                found |= {f"{node.module}.{alias.name}" for alias in node.names}
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            found |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            found |= {f"{node.module}.{alias.name}" for alias in node.names}
     return found
+
+
+def imports_of(folder):
+    return set().union(*map(imports_in, (ROOT / folder).rglob("*.py")))
+
+
+def modules_used_by(module):
+    names = (name.removeprefix("bitparity.") for name in imports_in(MODULES[module]))
+    return {name if name in MODULES else name.rpartition(".")[0] for name in names} & set(MODULES)
+
+
+def test_no_module_is_in_an_import_cycle():
+    graph = {module: modules_used_by(module) for module in MODULES}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_a_part_imports_only_those_before_it(package):
+    def place(module):
+        return ORDER[package].split().index(module.removeprefix(f"{package}.").partition(".")[0])
+
+    inside = {module for module in MODULES if module.startswith(f"{package}.")}
+    uses = ((module, used) for module in inside for used in modules_used_by(module) & inside)
+    assert [(module, used) for module, used in uses if place(used) > place(module)] == []
+
+
+def test_the_diagnosis_knows_no_operation():
+    assert not any(".ops." in name for name in imports_of("conformance/diagnosis"))
+
+
+def test_no_folder_holds_more_than_twenty_files():
+    files = (path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.*"))
+    counts = Counter(
+        path.parent for path in files if not path.match("__*") and path.suffix != ".pyc"
+    )
+    assert {folder: count for folder, count in counts.items() if count > 20} == {}
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
@@ -46,23 +103,12 @@ def test_the_reference_needs_only_numpy_and_ml_dtypes():
 
 
 def test_kernels_read_the_references_records_and_never_its_arithmetic():
-    used = {
-        name.split(".")[2]
-        for name in imports_of("device")
-        if name.startswith("bitparity.reference.")
-    }
-    assert used <= {
-        "container_record",
-        "containers",
-        "errors",
-        "formats",
-        "formulas",
-        "layout_record",
-        "layouts",
-        "recipe_record",
-        "recipes",
-        "tensor_scale_rules",
-    }
+    used = set().union(*(modules_used_by(name) for name in MODULES if name.startswith("device")))
+    records = ["base.*", "*.table", "*record", "*.formulas", "*.tensor_scale_rules", "*.containers"]
+    from_reference = [
+        name.removeprefix("reference.") for name in used if name.startswith("reference")
+    ]
+    assert [n for n in from_reference if not any(fnmatch(n, each) for each in records)] == []
 
 
 def test_every_package_and_data_file_is_shipped():

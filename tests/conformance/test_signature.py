@@ -1,0 +1,89 @@
+import inspect
+
+import numpy as np
+import pytest
+
+from bitparity.conformance import assert_matches, check, implements
+from bitparity.conformance.core.ports import INT32, Axis, Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.inputs.shrinking import shrink
+from bitparity.reference import InputError
+
+PAGED = Signature(
+    dims={"tokens": 1, "pages": 1, "slots": 1, "depth": 8},
+    inputs=(
+        Port("q", ("tokens", "depth")),
+        Port("cache", ("pages", 4, "depth")),
+        Port("table", ("tokens", "slots"), INT32, indexes=Axis("pages")),
+        Port("used", ("tokens",), INT32, counts="slots"),
+    ),
+    outputs=(Port("out", ("tokens", "depth")),),
+)
+
+
+def paged_inputs():
+    generator = np.random.default_rng(0)
+    table = generator.integers(0, 16, (16, 6)).astype(np.int32)
+    table[:, -1] = -1
+    return {
+        "q": generator.standard_normal((16, 32), np.float32),
+        "cache": generator.standard_normal((16, 4, 32), np.float32),
+        "table": table,
+        "used": np.full(16, 5, np.int32),
+    }
+
+
+def test_cutting_one_dimension_leaves_another_of_the_same_size_whole():
+    cut = PAGED.cropped(paged_inputs(), 0, slice(2))
+    assert [each.shape for each in cut.values()] == [(2, 32), (16, 4, 32), (2, 6), (2,)]
+
+
+def test_an_index_follows_what_it_pointed_at():
+    whole = paged_inputs()
+    cut = PAGED.cropped(whole, 1, slice(4, 9))
+    kept = (whole["table"] >= 4) & (whole["table"] < 9)
+    assert np.array_equal(cut["cache"][cut["table"][kept]], whole["cache"][whole["table"][kept]])
+    assert np.array_equal(cut["table"] < 0, whole["table"] < 0)
+    assert cut["table"].max() < 5
+
+
+def test_every_input_that_shrinking_tries_is_valid():
+    def still_fails(inputs):
+        _, pages, slots, depth = PAGED.shape_of(PAGED.inputs_from(PAGED.arguments(inputs)))
+        assert inputs["table"].max() < pages
+        assert inputs["used"].max() <= slots
+        assert depth % 16 == 0
+        return pages >= 3
+
+    assert PAGED.shape_of(shrink(PAGED, paged_inputs(), (16,), still_fails)) == (1, 3, 1, 16)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("cache", lambda a: a[..., :8], r"cache has shape \[16, 4, 8\], not \[16, 4, 32\]"),
+        ("used", lambda a: a[:3], r"used has shape \[3\], not \[16\]"),
+        ("table", lambda a: a + 0.5, "table has dtype float64, not int32"),
+        ("q", lambda a: a.astype(np.int8), "q has dtype int8"),
+    ],
+)
+def test_arguments_must_agree(name, change, message):
+    inputs = paged_inputs()
+    with pytest.raises(WrongSignature, match=message):
+        PAGED.inputs_from(list((inputs | {name: change(inputs[name])}).values()))
+
+
+def test_an_unknown_option_lists_the_contracts_own_and_the_nearest():
+    with pytest.raises(
+        InputError, match=r"mean 'rounding'\? Its options are: rounding, overflow\."
+    ):
+        check(lambda x: x, "cast/e4m3fn", roundng="up")
+
+
+@pytest.mark.parametrize("function", [check, implements, assert_matches])
+def test_each_keyword_is_in_the_signature_and_the_docstring(function):
+    parameters = inspect.signature(function).parameters.values()
+    keywords = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
+    assert keywords >= ({"device"} if function is assert_matches else {"device", "multiple_of"})
+    assert [name for name in keywords if name not in function.__doc__] == []
