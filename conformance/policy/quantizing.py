@@ -12,7 +12,6 @@ from bitparity.conformance.calling.frameworks import array_from, tensor_from
 from bitparity.conformance.policy.document import advice, spelt
 from bitparity.device.ops import any_recipe
 from bitparity.device.runtime.gpu import is_nvidia
-from bitparity.device.runtime.program import KERNEL_FOLDER
 from bitparity.device.runtime.tensors import VALUE_TYPES
 from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.formats.table import Format
@@ -220,5 +219,5 @@ def _amax(x: torch.Tensor) -> torch.Tensor:
 def _rotated(x: torch.Tensor, recipe: Recipe) -> torch.Tensor:
     x = pad(x, (0, -x.shape[1] % hadamard.POINTS)).contiguous()
     if is_nvidia(x.device):
-        return any_recipe.transformed(x, recipe, KERNEL_FOLDER)
+        return any_recipe.transformed(x, recipe)
     return tensor_from(hadamard.transformed(array_from(x), recipe)).to(x.device)

@@ -1,13 +1,11 @@
 """Launchers of the elementwise kernels."""
 
-from pathlib import Path
-
 import torch
+from torch import Tensor
 
 from bitparity.device.codegen.declarations import cpp_bool, format_type
 from bitparity.device.codegen.fused_choices import IN_FLOAT32, Arithmetic, fp8_type, scaling_state
-from bitparity.device.runtime.launching import WIDENING_THREADS, blocks_for, is_large, launch
-from bitparity.device.runtime.program import KERNEL_FOLDER, Program, for_each_type
+from bitparity.device.runtime.launching import WIDENING_THREADS, Entry, blocks_for, is_large
 from bitparity.device.runtime.tensors import (
     code_dtype,
     dense,
@@ -34,15 +32,14 @@ def _plain_format(name: object) -> Format:
 
 
 def cast(
-    x: torch.Tensor,
+    x: Tensor,
     format: object,
     *,
     rounding: str = "nearest_even",
     overflow: str | None = None,
-    random_bits: torch.Tensor | None = None,
+    random_bits: Tensor | None = None,
     random_width: int = 16,
-    sources: Path = KERNEL_FOLDER,
-) -> torch.Tensor:
+) -> Tensor:
     """One code per element. Stochastic rounding takes int32 `random_bits` of x's shape."""
     chosen = _plain_format(format)
     x = dense("x", x)
@@ -61,55 +58,43 @@ def cast(
     turns = {"FP32": most, "FP16": most, "BF16": most, "FP64": 1}
     choices = f"{format_type(chosen)}, Rounding::{rounding}, {cpp_bool(saturate)}, {_PIECE}"
     entries = {name: f"cast<{name}, {choices}, {count}>" for name, count in turns.items()}
-    entry = entries[input_type]
-    program = Program(sources / "cast/cast.cu", (entry,) if for_size else tuple(entries.values()))
-    arguments = [
-        x,
-        codes,
-        random_bits,
-        whole_number("random_width", random_width, 1, 31),
-        x.numel(),
-    ]
-    launch(program, entry, blocks_for(x.numel(), _PIECE * turns[input_type]), arguments)
+    build = () if for_size else tuple(entries.values())
+    random_width = whole_number("random_width", random_width, 1, 31)
+    Entry("cast/cast.cu", entries[input_type], build).launch(
+        blocks_for(x.numel(), _PIECE * turns[input_type]),
+        [x, codes, random_bits, random_width, x.numel()],
+    )
     return codes
 
 
 def decode(
-    codes: torch.Tensor,
+    codes: Tensor,
     format: object,
     *,
-    scale: torch.Tensor | float | None = None,
+    scale: Tensor | float | None = None,
     out_dtype: torch.dtype = torch.float32,
-    sources: Path = KERNEL_FOLDER,
-) -> torch.Tensor:
+) -> Tensor:
     """The codes' values, times `scale` in float32 if there is one."""
     source = _plain_format(format)
     codes = dense_items("codes", codes, source.code_dtype.itemsize)
     template = f"decode_codes<{{}}, {format_type(source)}, {_DECODED_BYTES}, {_DECODE_TURNS}>"
-    entry = template.format(value_type("out_dtype", out_dtype))
-    values = torch.empty(codes.shape, dtype=out_dtype, device=codes.device)
-    program = for_each_type(sources / "cast/decode.cu", template)
+    entry = Entry.of_type("cast/decode.cu", template, value_type("out_dtype", out_dtype))
+    values = codes.new_empty(codes.shape, dtype=out_dtype)
     multiplier = None if scale is None else per_expert("scale", scale, codes)
-    launch(
-        program,
-        entry,
-        blocks_for(values.nbytes, _DECODED_BYTES * _DECODE_TURNS, WIDENING_THREADS),
-        [codes, values, multiplier, codes.numel()],
-        block=WIDENING_THREADS,
-    )
+    blocks = blocks_for(values.nbytes, _DECODED_BYTES * _DECODE_TURNS, WIDENING_THREADS)
+    entry.launch(blocks, [codes, values, multiplier, codes.numel()], WIDENING_THREADS)
     return values
 
 
 def scaled_cast(
-    x: torch.Tensor,
-    scale: torch.Tensor | float,
-    amax: torch.Tensor | float = 0.0,
+    x: Tensor,
+    scale: Tensor | float,
+    amax: Tensor | float = 0.0,
     *,
     format: object = "e4m3fn",
     gelu: bool = False,
     arithmetic: Arithmetic = IN_FLOAT32,
-    sources: Path = KERNEL_FOLDER,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """The saturated codes of `x * scale`, the new running amax, and `1 / scale`.
 
     With `gelu`, GELU of `x` takes its place.
@@ -119,13 +104,9 @@ def scaled_cast(
     step = f"Gelu<{arithmetic.math_type}>" if gelu else "Unchanged"
     choices = f"{fp8_type(format)}, {step}, {arithmetic.roundings_type}"
     template = f"scaled_cast<{{0}}, {choices}, {piece}, {turns}>"
-    entry = template.format(value_type("x", x.dtype))
+    entry = Entry.of_type("fused/scaled_cast.cu", template, value_type("x", x.dtype))
     codes = torch.empty(x.shape, dtype=torch.uint8, device=x.device)
     scale, new_amax, scale_inv = scaling_state(scale, amax, x)
-    launch(
-        for_each_type(sources / "fused/scaled_cast.cu", template),
-        entry,
-        max(1, blocks_for(x.numel(), piece * turns)),
-        [x, scale, codes, new_amax, scale_inv, x.numel()],
-    )
+    blocks = max(1, blocks_for(x.numel(), piece * turns))
+    entry.launch(blocks, [x, scale, codes, new_amax, scale_inv, x.numel()])
     return codes, new_amax, scale_inv

@@ -1,18 +1,17 @@
 """Launchers of the kernels that are compiled for one recipe whose blocks run down the columns."""
 
 import math
-from pathlib import Path
 
 import torch
 
 from bitparity.device.codegen.declarations import cpp_bool, recipe_struct
-from bitparity.device.ops.tuned_recipes import empty_codes, empty_zero_points
-from bitparity.device.runtime.launching import Argument, blocks_for, is_large, launch
-from bitparity.device.runtime.program import Program
-from bitparity.device.runtime.tensors import stored_dtype, value_type
+from bitparity.device.ops.recipe_arguments import Arrays
+from bitparity.device.runtime.launching import Entry, blocks_for, is_large
+from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.recipes.formulas import FUNCTIONS, names_in
 from bitparity.reference.recipes.record import INPUT_CONSTANTS, Recipe
 
+_FILE = "quantize/column_blocks.cu"
 _PIECE, _HELD_ROWS, _DECODED_ROWS, _TILE = 8, 8, 4, 128  # as in column_blocks.cu
 _AMAX_TURNS = 32
 _BLOCKS = (16, 32, 64, 128)
@@ -25,6 +24,7 @@ _HOT = ("fp8_128x1.deepgemm", "int4.gptq", "int8.ft")
 
 
 def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+    """Whether `dequantize` runs the recipe on this shape. `takes` says so of `quantize`."""
     block = shape[-2] if recipe.block == "axis" else recipe.block
     return (
         (recipe.name in _HOT or is_large(math.prod(shape)))
@@ -58,51 +58,30 @@ def _takes_whole_columns(recipe: Recipe, shape: tuple[int, ...]) -> bool:
     )
 
 
-def quantize(
-    x: torch.Tensor, recipe: Recipe, grid: tuple[int, ...], nibbles: bool, sources: Path
-) -> list[torch.Tensor]:
-    codes = empty_codes(x, recipe, nibbles)
-    scales = x.new_empty(grid, dtype=stored_dtype(recipe.scale_type))
-    zero_points = empty_zero_points(scales, recipe)
-    rows, columns = math.prod(x.shape[:-1]), x.shape[-1]
-    down, across = -(-rows // _TILE), -(-columns // _TILE)
-    input_type, height, pieces = value_type("x", x.dtype), x.shape[-2], columns // _PIECE
-    entries = [f"quantize_columns<{input_type}, Chosen, {cpp_bool(nibbles)}>"]
-    entries += [f"column_amax<{input_type}, Chosen, {_AMAX_TURNS}>"] * (recipe.block == "axis")
-    program, amaxes = _program(entries, recipe, sources), None
-    if recipe.block == "axis":
-        amaxes = x.new_zeros(grid, dtype=torch.float32)
-        tiles_down = -(-height // (_TILE // _HELD_ROWS * _AMAX_TURNS))
-        blocks = rows // height * tiles_down * across
-        launch(program, entries[1], blocks, [x, amaxes, height, pieces, across, tiles_down])
-    arguments: list[Argument] = [x, codes, scales, zero_points, rows, pieces, across]
-    launch(program, entries[0], down * across, [*arguments, amaxes, height])
-    return [array for array in (codes, scales, zero_points) if array is not None]
-
-
-def dequantize(
-    codes: torch.Tensor,
-    scales: torch.Tensor | None,
-    zero_points: torch.Tensor | None,
-    recipe: Recipe,
-    out_dtype: torch.dtype,
-    grid: tuple[int, ...],
-    nibbles: bool,
-    sources: Path,
-) -> torch.Tensor:
-    output_type = value_type("out_dtype", out_dtype)
-    entry = f"dequantize_columns<{output_type}, Chosen, {cpp_bool(nibbles)}>"
-    values = codes.new_empty((*codes.shape[:-1], grid[-1]), dtype=out_dtype)
-    across = blocks_for(grid[-1], _PIECE)
-    sizes = codes.shape[-2] // grid[-2], grid[-1] // _PIECE, across
-    launch(
-        _program([entry], recipe, sources),
-        entry,
-        math.prod(codes.shape[:-1]) // _DECODED_ROWS * across,
-        [codes, scales, zero_points, values, *sizes],
+def quantize(a: Arrays) -> None:
+    x, struct = a.values, recipe_struct(a.recipe)
+    rows, (height, columns) = math.prod(x.shape[:-1]), x.shape[-2:]
+    across, pieces = ceil_div(columns, _TILE), columns // _PIECE
+    build, amaxes = [f"quantize_columns<{a.value_type}, Chosen, {cpp_bool(a.nibbles)}>"], None
+    if a.recipe.block == "axis":
+        # A whole column spans several tiles, so its amax takes a pass of its own.
+        build.append(f"column_amax<{a.value_type}, Chosen, {_AMAX_TURNS}>")
+        amaxes = x.new_zeros(a.geometry.grid, dtype=torch.float32)
+        down = ceil_div(height, _TILE // _HELD_ROWS * _AMAX_TURNS)
+        Entry(_FILE, build[1], build, struct).launch(
+            rows // height * down * across, [x, amaxes, height, pieces, across, down]
+        )
+    Entry(_FILE, build[0], build, struct).launch(
+        ceil_div(rows, _TILE) * across,
+        [x, a.codes, a.scales, a.zero_points, rows, pieces, across, amaxes, height],
     )
-    return values
 
 
-def _program(entries: list[str], recipe: Recipe, sources: Path) -> Program:
-    return Program(sources / "quantize/column_blocks.cu", tuple(entries), recipe_struct(recipe))
+def dequantize(a: Arrays) -> None:
+    *outer, columns = a.values.shape
+    height, across = a.geometry.cell[0], blocks_for(columns, _PIECE)
+    name = f"dequantize_columns<{a.value_type}, Chosen, {cpp_bool(a.nibbles)}>"
+    Entry(_FILE, name, appendix=recipe_struct(a.recipe)).launch(
+        math.prod(outer) // _DECODED_ROWS * across,
+        [a.codes, a.scales, a.zero_points, a.values, height, columns // _PIECE, across],
+    )

@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 
 from bitparity.device.runtime.launching import Argument
-from bitparity.device.runtime.tensors import dense, dense_like
+from bitparity.device.runtime.tensors import dense
 from bitparity.reference.base.errors import InputError
 
+FP8_TYPES = {torch.float8_e4m3fn: "E4M3", torch.float8_e5m2: "E5M2"}
 ACTIVATIONS = ("identity", "relu", "gelu", "silu")  # in the order of activations.cuh
 
 
-def matrix_of_rank(name: str, tensor: Tensor, rank: int) -> Tensor:
+def operand(name: str, tensor: Tensor, rank: int = 2) -> Tensor:
     tensor = dense(name, tensor)
     if tensor.ndim != rank:
         wanted = "a matrix" if rank == 2 else "a matrix for each expert, as rows is given"
@@ -28,7 +29,7 @@ def require_depth(depth: int, b_depth: int, reading: str, multiple: int = 16) ->
 def scale_and_stride(
     name: str, scale: Tensor | None, count: int, like: Tensor
 ) -> tuple[Argument, Argument]:
-    """The scales and their stride."""
+    """One scale or `count` of them, and the step from one row's to the next."""
     if scale is None:
         return None, 0
     scale = torch.as_tensor(scale, dtype=torch.float32, device=like.device).contiguous()
@@ -37,12 +38,6 @@ def scale_and_stride(
             f"{name} has {scale.numel()} elements; give 1, or one for each of {count} rows."
         )
     return scale, int(scale.numel() > 1)
-
-
-def shaped(
-    name: str, tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...]
-) -> Tensor | None:
-    return None if tensor is None else dense_like(name, tensor, shape, dtype)
 
 
 def require_sizes(rows: int, columns: int, depth: int, multiple: int) -> None:

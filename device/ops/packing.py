@@ -3,15 +3,15 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from bitparity.device.codegen.declarations import cpp_bool
 from bitparity.device.codegen.tiles import Tile, tile_of
-from bitparity.device.runtime.launching import blocks_for, is_large, launch
-from bitparity.device.runtime.program import KERNEL_FOLDER, Program
+from bitparity.device.runtime.launching import Entry, blocks_for, is_large
 from bitparity.device.runtime.tensors import code_dtype, dense, dense_items
+from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import layout as get_layout
@@ -26,42 +26,34 @@ _GROUP = 32  # kGroup in streams.cu
 _RUN, _MOST_DIGITS = 32, 16  # kRun and kMostDigits in any_layout.cu
 
 
-def pack(
-    array: torch.Tensor, layout: str | Layout, *, sources: Path = KERNEL_FOLDER
-) -> torch.Tensor:
+def pack(array: Tensor, layout: str | Layout) -> Tensor:
     """`array` in the layout, with zero padding."""
     layout = get_layout(layout)
     array = dense_items("array", array, 1) if layout.bits else dense("array", array)
     buffer = empty_buffer(layout, array.shape, array.dtype, array.device)
     _refuse_lost_codes(array, layout)
-    _move(True, array, buffer, layout, sources)
+    _move(True, array, buffer, layout)
     return buffer
 
 
-def unpack(
-    buffer: torch.Tensor,
-    layout: str | Layout,
-    shape: Sequence[int],
-    *,
-    sources: Path = KERNEL_FOLDER,
-) -> torch.Tensor:
+def unpack(buffer: Tensor, layout: str | Layout, shape: Sequence[int]) -> Tensor:
     layout = get_layout(layout)
     item_bytes = layout.word_bytes if layout.bits else dense("buffer", buffer).element_size()
     buffer = dense_items("buffer", buffer, item_bytes, math.prod(layout.buffer_shape(tuple(shape))))
     dtype = code_dtype(layout.format) if layout.bits else buffer.dtype
     array = torch.empty(tuple(shape), dtype=dtype, device=buffer.device)
-    _move(False, array, buffer, layout, sources)
+    _move(False, array, buffer, layout)
     return array
 
 
 def empty_buffer(
     layout: Layout, shape: Sequence[int], dtype: torch.dtype, device: torch.device
-) -> torch.Tensor:
+) -> Tensor:
     stored = getattr(torch, layout.word) if layout.bits else dtype
     return torch.empty(layout.buffer_shape(tuple(shape)), dtype=stored, device=device)
 
 
-def _refuse_lost_codes(array: torch.Tensor, layout: Layout) -> None:
+def _refuse_lost_codes(array: Tensor, layout: Layout) -> None:
     """This waits for the device, so only layouts with codes that they cannot store pay for it."""
     least, most = layout.code_range
     if (least, most) != layout.format.code_range and array.numel():
@@ -77,29 +69,22 @@ def is_tuned(layout: Layout) -> bool:
     return layout.name in _TUNED and layout == get_layout(layout.name)
 
 
-def _move(
-    packs: bool, array: torch.Tensor, buffer: torch.Tensor, layout: Layout, sources: Path
-) -> None:
+def _move(packs: bool, array: Tensor, buffer: Tensor, layout: Layout) -> None:
     shape = tuple(array.shape)
     builds = is_tuned(layout) or is_large(array.numel())
     if builds and (tile := tile_of(layout, array.element_size())) and tile.takes(shape):
-        _move_tiles(packs, array, buffer, tile, sources)
+        _move_tiles(packs, array, buffer, tile)
     elif builds and _is_plain_stream(layout, shape):
-        _move_streams(packs, array, buffer, layout, sources)
+        _move_streams(packs, array, buffer, layout)
     else:
-        _move_runs(packs, array, buffer, layout, sources)
+        _move_runs(packs, array, buffer, layout)
 
 
-def _move_tiles(
-    packs: bool, array: torch.Tensor, buffer: torch.Tensor, tile: Tile, sources: Path
-) -> None:
+def _move_tiles(packs: bool, array: Tensor, buffer: Tensor, tile: Tile) -> None:
     shape = tuple(array.shape)
-    rows, columns = (1, *shape)[-2:]
-    down, across = tile.counts(shape)
-    entries = ("unpack_tiles<Chosen>", "pack_tiles<Chosen>")
-    launch(
-        Program(sources / "layout/repack.cu", entries, tile.declaration),
-        entries[packs],
+    (rows, columns), (down, across) = (1, *shape)[-2:], tile.counts(shape)
+    build = ("unpack_tiles<Chosen>", "pack_tiles<Chosen>")
+    Entry("layout/repack.cu", build[packs], build, tile.declaration).launch(
         math.prod(shape[:-2]) * down * across,
         [array, buffer, rows, columns * tile.item_bytes, down, across],
     )
@@ -117,35 +102,29 @@ def _is_plain_stream(layout: Layout, shape: tuple[int, ...]) -> bool:
     return layout.memory_order == down + along and layout.extents(shape)[-1] % _GROUP == 0
 
 
-def _move_streams(
-    packs: bool, array: torch.Tensor, buffer: torch.Tensor, layout: Layout, sources: Path
-) -> None:
+def _move_streams(packs: bool, array: Tensor, buffer: Tensor, layout: Layout) -> None:
     kernel = "down_columns" if layout.transposed else "along_rows"
     stream = f"Stream<{layout.bits}, {layout.offset}, {cpp_bool(layout.signed)}>"
-    entries = tuple(f"{kernel}<{stream}, {cpp_bool(way)}>" for way in (False, True))
+    build = (f"{kernel}<{stream}, false>", f"{kernel}<{stream}, true>")
     groups = array.numel() // _GROUP
     sizes = [groups, array.shape[-1] // 4] if layout.transposed else [groups]
     blocks = blocks_for(groups, 4 if layout.transposed else 1)
-    program = Program(sources / "layout/streams.cu", entries)
-    launch(program, entries[packs], blocks, [array, buffer, *sizes])
+    Entry("layout/streams.cu", build[packs], build).launch(blocks, [array, buffer, *sizes])
 
 
-def _move_runs(
-    packs: bool, array: torch.Tensor, buffer: torch.Tensor, layout: Layout, sources: Path
-) -> None:
+def _move_runs(packs: bool, array: Tensor, buffer: Tensor, layout: Layout) -> None:
     shape = tuple(array.shape)
     *outer, line_length = layout.extents(shape)
     experts = math.prod(shape[:-2])
-    runs = experts * math.prod(outer) * -(-line_length // _RUN)
-    program = Program(sources / "layout/any_layout.cu", ("move_runs<true>", "move_runs<false>"))
+    runs = experts * math.prod(outer) * ceil_div(line_length, _RUN)
+    build = ("move_runs<true>", "move_runs<false>")
     sizes = [array.element_size(), experts, *(1, *shape)[-2:], *layout.padded(shape), line_length]
-    table = _description(layout, array.device)
-    entry = f"move_runs<{cpp_bool(packs)}>"
-    launch(program, entry, blocks_for(runs), [array, buffer, table, *sizes])
+    entry = Entry("layout/any_layout.cu", f"move_runs<{cpp_bool(packs)}>", build)
+    entry.launch(blocks_for(runs), [array, buffer, _description(layout, array.device), *sizes])
 
 
 @cache
-def _description(layout: Layout, device: torch.device) -> torch.Tensor:
+def _description(layout: Layout, device: torch.device) -> Tensor:
     """`Description` in any_layout.cu. It is kept, since a graph cannot capture its upload."""
     digits = [layout.digits[name] for name in reversed(layout.memory_order)]
     if len(digits) > _MOST_DIGITS:

@@ -1,21 +1,21 @@
 """Launchers of the plain GEMM, which runs on any GPU and on the host."""
 
 from math import prod
-from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from bitparity.device.codegen.declarations import format_type, layout_type
 from bitparity.device.ops.gemm_arguments import (
     ACTIVATIONS,
-    matrix_of_rank,
+    FP8_TYPES,
+    operand,
     require_depth,
     scale_and_stride,
-    shaped,
 )
-from bitparity.device.runtime.launching import Argument, blocks_for, launch
-from bitparity.device.runtime.program import KERNEL_FOLDER, Program
-from bitparity.device.runtime.tensors import dense_items, per_expert, value_type
+from bitparity.device.runtime.launching import Argument, Entry, blocks_for
+from bitparity.device.runtime.tensors import dense_items, optional_like, per_expert, value_type
+from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.record import Layout
@@ -23,11 +23,9 @@ from bitparity.reference.layouts.table import layout as get_layout
 from bitparity.reference.recipes.record import Recipe
 from bitparity.reference.recipes.table import recipe as get_recipe
 
-Tensor = torch.Tensor
-
-_TILE, _DEPTH = 64, 16  # kTile and kDepth in plain_gemm.cu
+_FILE, _TILE, _DEPTH = "gemm/plain_gemm.cu", 64, 16  # its kTile and kDepth
+# Whether K is the first axis of a, and of b.
 _FORMS = {"TN": (False, False), "NN": (False, True), "NT": (True, True)}
-_FP8_OUTPUTS = {torch.float8_e4m3fn: "E4M3", torch.float8_e5m2: "E5M2"}
 _OPERANDS = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "fp16", "bf16", "fp32", "int8")
 
 
@@ -49,11 +47,10 @@ def gemm(
     bias_dtype: torch.dtype | None = None,
     d_scale: Tensor | None = None,
     tf32: bool = False,
-    sources: Path = KERNEL_FOLDER,
 ) -> dict[str, Tensor]:
     """The outputs of `gemm/fp8` or `gemm/int8` by name. A scale is one float32, or one per row."""
     a_first, b_first = _FORMS[one_of("form", form, _FORMS)]
-    a, b = matrix_of_rank("a", a, 2), matrix_of_rank("b", b, 2)
+    a, b = operand("a", a), operand("b", b)
     types = _operand_types(a, b, tf32)
     rows, depth = a.shape[::-1] if a_first else a.shape
     columns, b_depth = b.shape[::-1] if b_first else b.shape
@@ -62,11 +59,11 @@ def gemm(
         raise InputError("a and b are FP8, and a_scale or b_scale is missing; pass both.")
     if out_dtype == torch.int32 and (a.dtype != torch.int8 or a_scale is not None):
         raise InputError("out_dtype is int32, the plain sum; pass int8 operands and no scales.")
-    if (out_dtype in _FP8_OUTPUTS) != (d_scale is not None):
+    if (out_dtype in FP8_TYPES) != (d_scale is not None):
         raise InputError(
             f"out_dtype is {out_dtype}; pass d_scale for an FP8 output, and only then."
         )
-    if out_dtype in _FP8_OUTPUTS and c is not None:
+    if out_dtype in FP8_TYPES and c is not None:
         raise InputError(
             f"out_dtype is {out_dtype}, which cannot be accumulated into; leave out c."
         )
@@ -74,16 +71,21 @@ def gemm(
     if gradient and activation == "gelu" and pre_activation is None:
         raise InputError("gradient is True with GELU; pass the forward pass's pre_activation.")
 
-    side = bias_dtype or (torch.bfloat16 if out_dtype in _FP8_OUTPUTS else out_dtype)
+    side = bias_dtype or (torch.bfloat16 if out_dtype in FP8_TYPES else out_dtype)
     sum_dtype = torch.int32 if a.dtype == torch.int8 else torch.float32
     sums = torch.empty((rows, columns), dtype=sum_dtype, device=a.device)
     scales = (
         *scale_and_stride("a_scale", a_scale, rows, a),
         *scale_and_stride("b_scale", b_scale, columns, a),
     )
-    bias, c = shaped("bias", bias, side, (columns,)), shaped("c", c, out_dtype, sums.shape)
-    pre_activation = shaped("pre_activation", pre_activation, side, sums.shape)
-    _multiply(sources, types, sums, [a, b], [depth, a_first, b_first, None, None, 0, 1])
+    bias, c = (
+        optional_like("bias", bias, (columns,), side),
+        optional_like("c", c, sums.shape, out_dtype),
+    )
+    pre_activation = optional_like("pre_activation", pre_activation, sums.shape, side)
+    _multiply(
+        types, "FP32, FP32, RowMajor", a, b, sums, [depth, a_first, b_first, None, None, 0, 1]
+    )
     if out_dtype == torch.int32:
         return {"d": sums}
 
@@ -94,11 +96,11 @@ def gemm(
     d_scale = None if d_scale is None else per_expert("d_scale", d_scale, a)
     chosen = "dgelu" if gradient and activation == "gelu" else activation
     rest = [*scales, bias, c, pre_activation, d_scale, amax, None]
-    _finish(sources, sums, outputs["d"], side, (chosen, math), rest)
+    _finish(sums, outputs["d"], side, chosen, math, rest)
     if bias_grad and chosen == "dgelu":
-        outputs["bias_grad"] = _row_sums(sources, "FP32", sums, True, side, (None, 0))
+        outputs["bias_grad"] = _row_sums("FP32", sums, True, side, (None, 0))
     elif bias_grad:
-        outputs["bias_grad"] = _row_sums(sources, types[0], a, a_first, side, scales[:2])
+        outputs["bias_grad"] = _row_sums(types[0], a, a_first, side, scales[:2])
     return outputs if amax is None else outputs | {"amax": amax}
 
 
@@ -118,7 +120,6 @@ def block_scaled_gemm(
     activation: str = "identity",
     math: str = "libm",
     rows: Tensor | None = None,
-    sources: Path = KERNEL_FOLDER,
 ) -> Tensor:
     """`gemm/block_scaled`. With `rows`, every argument has a first axis of experts."""
     recipes = get_recipe(recipe), get_recipe(b_recipe or recipe)
@@ -129,7 +130,7 @@ def block_scaled_gemm(
             "scale K alike, and a needs a scale for each row."
         )
     rank, layout = 2 if rows is None else 3, get_layout(scale_layout)
-    a, b = (dense_items(name, matrix_of_rank(name, x, rank), 1) for name, x in (("a", a), ("b", b)))
+    a, b = (dense_items(name, operand(name, x, rank), 1) for name, x in (("a", a), ("b", b)))
     experts = tuple(a.shape[:-2])
     if experts != b.shape[:-2]:
         raise InputError(f"a has {len(a)} experts and b has {len(b)}; give as many of each.")
@@ -145,73 +146,52 @@ def block_scaled_gemm(
         return dense_items(name, scales, format.bits // 8, least)
 
     a_scale = stored("a_scale", a_scale, recipes[0].scale_type, a.shape[-2])
-    b_scale = stored("b_scale", b_scale, recipes[1].scale_type, -(-b.shape[-2] // b_rows))
+    b_scale = stored("b_scale", b_scale, recipes[1].scale_type, ceil_div(b.shape[-2], b_rows))
     rest: list[Argument] = [
         *(per_expert("a_decode_scale", a_decode_scale, a, experts), 0),
         *(per_expert("b_decode_scale", b_decode_scale, a, experts), 0),
-        shaped("bias", bias, out_dtype, (*experts, b.shape[-2])),
-        *[None] * 4,
-        shaped("rows", rows, torch.int32, experts),
+        optional_like("bias", bias, (*experts, b.shape[-2]), out_dtype),
+        *(None, None, None, None),  # c, pre_activation, d_scale and amax
+        optional_like("rows", rows, experts, torch.int32),
     ]
     types = [format_type(each.element_type) for each in recipes]
     scale_types = [*(format_type(each.scale_type) for each in recipes), layout_type(layout)]
     sizes: list[Argument] = [depth, False, False, a_scale, b_scale, block, b_rows]
-    _multiply(sources, types, sums, [a, b], sizes, ", ".join(scale_types))
+    _multiply(types, ", ".join(scale_types), a, b, sums, sizes)
     d = torch.empty_like(sums, dtype=out_dtype)
-    _finish(
-        sources, sums, d, out_dtype, (one_of("activation", activation, ACTIVATIONS), math), rest
-    )
+    _finish(sums, d, out_dtype, one_of("activation", activation, ACTIVATIONS), math, rest)
     return d
 
 
 def _multiply(
-    sources: Path,
-    types: list[str],
-    sums: Tensor,
-    operands: list[Argument],
-    rest: list[Argument],
-    scale_types: str = "FP32, FP32, RowMajor",
+    types: list[str], scale_types: str, a: Tensor, b: Tensor, sums: Tensor, rest: list[Argument]
 ) -> None:
     *experts, rows, columns = sums.shape
-    tiles = prod(experts) * -(-rows // _TILE) * -(-columns // _TILE)
+    tiles = prod(experts) * ceil_div(rows, _TILE) * ceil_div(columns, _TILE)
     entry = f"multiply<{', '.join(types)}, {_sum_type(sums)}, {scale_types}>"
-    _launch(sources, entry, tiles, [*operands, sums, rows, columns, *rest])
+    Entry(_FILE, entry).launch(tiles, [a, b, sums, rows, columns, *rest])
 
 
 def _finish(
-    sources: Path,
-    sums: Tensor,
-    d: Tensor,
-    side: torch.dtype,
-    function: tuple[str, str],
-    rest: list[Argument],
+    sums: Tensor, d: Tensor, side: torch.dtype, activation: str, math: str, rest: list[Argument]
 ) -> None:
-    activation, math = function
-    d_type = _FP8_OUTPUTS.get(d.dtype) or value_type("out_dtype", d.dtype)
+    """The epilogue. `side` is the dtype of the bias and the pre-activation."""
+    d_type = FP8_TYPES.get(d.dtype) or value_type("out_dtype", d.dtype)
     entry = (
         f"finish<{_sum_type(sums)}, {d_type}, {value_type('bias_dtype', side)}, "
         f"Activation::{activation}, Math::{one_of('math', math, ('libm', 'approx'))}>"
     )
-    _launch(sources, entry, blocks_for(d.numel()), [sums, d, d.numel(), *d.shape[-2:], *rest])
+    Entry(_FILE, entry).launch(blocks_for(d.numel()), [sums, d, d.numel(), *d.shape[-2:], *rest])
 
 
 def _row_sums(
-    sources: Path,
-    cpp_type: str,
-    matrix: Tensor,
-    k_first: bool,
-    dtype: torch.dtype,
-    scale: tuple[Argument, ...],
+    cpp_type: str, matrix: Tensor, k_first: bool, dtype: torch.dtype, scale: tuple[Argument, ...]
 ) -> Tensor:
     rows, depth = matrix.shape[::-1] if k_first else matrix.shape
     sums = torch.empty(rows, dtype=dtype, device=matrix.device)
     entry = f"sum_rows<{cpp_type}, {value_type('bias_dtype', dtype)}>"
-    _launch(sources, entry, blocks_for(rows), [matrix, sums, rows, depth, k_first, *scale])
+    Entry(_FILE, entry).launch(blocks_for(rows), [matrix, sums, rows, depth, k_first, *scale])
     return sums
-
-
-def _launch(sources: Path, entry: str, blocks: int, arguments: list[Argument]) -> None:
-    launch(Program(sources / "gemm/plain_gemm.cu", (entry,)), entry, blocks, arguments)
 
 
 def _sum_type(sums: Tensor) -> str:

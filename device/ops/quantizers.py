@@ -3,21 +3,29 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from bitparity.device.ops import any_recipe, column_blocks, tuned_recipes
-from bitparity.device.ops.any_recipe import Geometry
-from bitparity.device.ops.packing import pack, unpack
-from bitparity.device.runtime.program import KERNEL_FOLDER
-from bitparity.device.runtime.tensors import dense, dense_items, per_expert
+from bitparity.device.ops.packing import empty_buffer, pack, unpack
+from bitparity.device.ops.recipe_arguments import Arrays, Geometry
+from bitparity.device.runtime.tensors import (
+    code_dtype,
+    dense,
+    dense_items,
+    per_expert,
+    stored_dtype,
+    value_type,
+)
 from bitparity.reference.base.errors import InputError, whole_number
-from bitparity.reference.formats.table import get_format
+from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import layout as get_layout
 from bitparity.reference.recipes.record import Recipe
 from bitparity.reference.recipes.table import recipe as get_recipe
+
+_ROW_MAJOR, _NIBBLES = get_layout("row_major"), get_layout("nibbles")
 
 
 def code_layout_for(recipe: Recipe, chosen: str | Layout | None) -> Layout:
@@ -31,23 +39,21 @@ def code_layout_for(recipe: Recipe, chosen: str | Layout | None) -> Layout:
     return layout
 
 
-def _packed(array: torch.Tensor, layout: Layout, sources: Path) -> torch.Tensor:
-    return array if layout.name == "row_major" else pack(array, layout, sources=sources)
-
-
-def _unpacked(
-    buffer: torch.Tensor, layout: Layout, shape: tuple[int, ...], sources: Path
-) -> torch.Tensor:
-    return buffer if layout.name == "row_major" else unpack(buffer, layout, shape, sources=sources)
-
-
 def _addressed(scale_layout: Layout) -> Layout:
     """The layout in which a tuned kernel finds its scales. Bit fields take a second kernel."""
-    return scale_layout if scale_layout.bits is None else get_layout("row_major")
+    return scale_layout if scale_layout.bits is None else _ROW_MAJOR
+
+
+def _per_block_formats(recipe: Recipe) -> dict[str, Format]:
+    """Of the arrays that the recipe stores beside its codes, by name."""
+    formats = {} if recipe.static else {"scales": recipe.scale_type}
+    if recipe.zero_point_format:
+        formats["zero_points"] = get_format(recipe.zero_point_format)
+    return formats
 
 
 @contextmanager
-def refusals(recipe: Recipe, like: torch.Tensor) -> Iterator[torch.Tensor | None]:
+def refusals(recipe: Recipe, like: Tensor) -> Iterator[Tensor | None]:
     """The flag that a kernel sets on a value that the recipe refuses, which is then an error."""
     may_refuse = recipe.nonfinite == "refuse" or recipe.amax_limit
     refused = like.new_zeros((), dtype=torch.int32) if may_refuse else None
@@ -60,16 +66,15 @@ def refusals(recipe: Recipe, like: torch.Tensor) -> Iterator[torch.Tensor | None
 
 
 def quantize(
-    x: torch.Tensor,
+    x: Tensor,
     recipe: str | Recipe,
-    tensor_scale: torch.Tensor | float = 1.0,
+    tensor_scale: Tensor | float = 1.0,
     *,
-    random_bits: torch.Tensor | None = None,
+    random_bits: Tensor | None = None,
     random_width: int = 16,
     code_layout: str | Layout | None = None,
     scale_layout: str | Layout = "row_major",
-    sources: Path = KERNEL_FOLDER,
-) -> tuple[torch.Tensor, ...]:
+) -> tuple[Tensor, ...]:
     """Codes, scales and any zero points of `[rows, columns]` or `[experts, rows, columns]`.
 
     `tensor_scale` is the encode or decode scale of a recipe that has one; a static recipe gives
@@ -77,7 +82,8 @@ def quantize(
     """
     x, recipe = dense("x", x), get_recipe(recipe)
     code_layout, scale_layout = code_layout_for(recipe, code_layout), get_layout(scale_layout)
-    grid = Geometry.of(recipe, tuple(x.shape)).grid
+    shape = tuple(x.shape)
+    geometry = Geometry.of(recipe, shape)
     if (recipe.rounding == "stochastic") != (random_bits is not None):
         raise InputError(
             f"recipe has rounding={recipe.rounding!r}; pass random_bits, one int32 per "
@@ -86,115 +92,113 @@ def quantize(
     if random_bits is not None:
         random_bits = dense_items("random_bits", random_bits, 4, x.numel())
     random_width = whole_number("random_width", random_width, 1, 31)
-    tensor_scales = None
-    if recipe.tensor_scale:
-        tensor_scales = per_expert("tensor_scale", tensor_scale, x, x.shape[:-2])
+    wide = per_expert("tensor_scale", tensor_scale, x, shape[:-2]) if recipe.tensor_scale else None
 
-    x = any_recipe.transformed(x, recipe, sources)
-    tuned = tuned_recipes.takes(recipe, tuple(x.shape))
-    nibbles, written = False, get_layout("row_major")
+    # Each kernel writes some layouts itself. Any other takes a second kernel.
+    kernel, nibbles, written = any_recipe.quantize, False, _ROW_MAJOR
+    tuned = tuned_recipes.takes(recipe, shape)
+    if tuned and tuned_recipes.in_a_warp(recipe):
+        kernel, nibbles = tuned_recipes.quantize, code_layout.name == "nibbles"
+        written = _addressed(scale_layout)
+    elif tuned:
+        kernel = tuned_recipes.quantize_cells
+    elif column_blocks.takes(recipe, shape):
+        kernel, nibbles = column_blocks.quantize, code_layout.name == "nibbles"
+
+    x = any_recipe.transformed(x, recipe)
+    dtype = code_dtype(recipe.element_type)
+    codes = empty_buffer(_NIBBLES if nibbles else _ROW_MAJOR, shape, dtype, x.device)
+    per_block = {
+        name: empty_buffer(written, geometry.grid, stored_dtype(format), x.device)
+        for name, format in _per_block_formats(recipe).items()
+    }
     with refusals(recipe, x) as refused:
-        if tuned and tuned_recipes.in_a_warp(recipe):
-            nibbles, written = code_layout.name == "nibbles", _addressed(scale_layout)
-            codes, *per_block = tuned_recipes.quantize(
-                x,
-                recipe,
-                tensor_scales,
-                random_bits,
-                random_width,
-                refused,
-                grid,
-                nibbles,
-                written,
-                sources,
-            )
-        elif tuned:
-            codes, *per_block = tuned_recipes.quantize_cells(
-                x, recipe, tensor_scales, refused, grid, sources
-            )
-        elif column_blocks.takes(recipe, tuple(x.shape)):
-            nibbles = code_layout.name == "nibbles"
-            codes, *per_block = column_blocks.quantize(x, recipe, grid, nibbles, sources)
-        else:
-            codes, *per_block = any_recipe.quantize(
-                x, recipe, tensor_scales, random_bits, random_width, refused, sources
-            )
+        arrays = Arrays(
+            recipe=recipe,
+            geometry=geometry,
+            values=x,
+            value_type=value_type("x", x.dtype),
+            codes=codes,
+            nibbles=nibbles,
+            scales=per_block.get("scales"),
+            zero_points=per_block.get("zero_points"),
+            scale_layout=written,
+            tensor_wide=wide,
+            random_bits=random_bits,
+            random_width=random_width,
+            refused=refused,
+        )
+        kernel(arrays)
     if written != scale_layout:
-        per_block = [_packed(array, scale_layout, sources) for array in per_block]
-    return codes if nibbles else _packed(codes, code_layout, sources), *per_block
+        per_block = {name: pack(array, scale_layout) for name, array in per_block.items()}
+    if not nibbles and code_layout.name != "row_major":
+        codes = pack(codes, code_layout)
+    return codes, *per_block.values()
 
 
-def tensor_scale(
-    x: torch.Tensor, recipe: str | Recipe, *, sources: Path = KERNEL_FOLDER
-) -> torch.Tensor:
+def tensor_scale(x: Tensor, recipe: str | Recipe) -> Tensor:
     """The recipe's tensor-wide scale for each expert of `x`, from its amax."""
     x, recipe = dense("x", x), get_recipe(recipe)
     if recipe.tensor_scale is None:
         raise InputError(f"recipe is {recipe.name!r}, which has no tensor-wide scale.")
     tuned = x.ndim and tuned_recipes.takes(recipe, tuple(x.shape)) and not recipe.depends_on_dtype
-    kernels = tuned_recipes if tuned else any_recipe
-    scales: torch.Tensor = kernels.tensor_scale(
-        any_recipe.transformed(x, recipe, sources), recipe, sources
-    )
-    return scales
+    kernel = tuned_recipes.tensor_scale if tuned else any_recipe.tensor_scale
+    return kernel(any_recipe.transformed(x, recipe), recipe)
 
 
 def dequantize(
-    codes: torch.Tensor,
-    scales: torch.Tensor | None,
+    codes: Tensor,
+    scales: Tensor | None,
     recipe: str | Recipe,
-    tensor_wide: torch.Tensor | float | None = None,
+    tensor_wide: Tensor | float | None = None,
     *,
-    zero_points: torch.Tensor | None = None,
+    zero_points: Tensor | None = None,
     code_layout: str | Layout | None = None,
     scale_layout: str | Layout = "row_major",
     out_dtype: torch.dtype = torch.float32,
-    sources: Path = KERNEL_FOLDER,
-) -> torch.Tensor:
+) -> Tensor:
     """The values of what `quantize` returned. `tensor_wide` is what the recipe's decoder takes."""
     codes, recipe = dense("codes", codes), get_recipe(recipe)
     code_layout, scale_layout = code_layout_for(recipe, code_layout), get_layout(scale_layout)
     codes, shape = dense_items("codes", codes, code_layout.word_bytes), tuple(codes.shape)
     if code_layout.name != "row_major":
         shape = code_layout.unpacked_shape(shape)
-    grid = Geometry.of(recipe, shape).grid
-    count = math.prod(scale_layout.buffer_shape(grid))
-
-    def per_block(
-        argument: str, buffer: torch.Tensor | None, format: str | None
-    ) -> torch.Tensor | None:
-        if format is None:
-            return None
-        if buffer is None:
-            raise InputError(f"{argument} is missing; {recipe.name} decodes with them.")
-        item_bytes = max(get_format(format).code_dtype.itemsize, scale_layout.word_bytes)
-        return dense_items(argument, buffer, item_bytes, count)
-
-    scales = per_block("scales", scales, None if recipe.static else recipe.scale_format)
-    zero_points = per_block("zero_points", zero_points, recipe.zero_point_format)
-    per_matrix = None
-    if name := recipe.decoder_argument:
+    geometry = Geometry.of(recipe, shape)
+    count = math.prod(scale_layout.buffer_shape(geometry.grid))
+    per_block = {}
+    for name, format in _per_block_formats(recipe).items():
+        if (buffer := scales if name == "scales" else zero_points) is None:
+            raise InputError(f"{name} is missing; {recipe.name} decodes with them.")
+        item_bytes = max(format.code_dtype.itemsize, scale_layout.word_bytes)
+        per_block[name] = dense_items(name, buffer, item_bytes, count)
+    wide = None
+    if argument := recipe.decoder_argument:
         if tensor_wide is None:
-            raise InputError(f"tensor_wide is missing; {recipe.name} decodes with {name}.")
-        per_matrix = per_expert(name, tensor_wide, codes, shape[:-2])
+            raise InputError(f"tensor_wide is missing; {recipe.name} decodes with {argument}.")
+        wide = per_expert(argument, tensor_wide, codes, shape[:-2])
 
-    tuned = tuned_recipes.decodes(recipe, shape)
-    in_columns = column_blocks.decodes(recipe, shape)
-    nibbles = (tuned or in_columns) and code_layout.name == "nibbles"
-    if not nibbles:
-        codes = _unpacked(codes, code_layout, shape, sources)
-    read = _addressed(scale_layout) if tuned else get_layout("row_major")
+    # Each kernel reads some layouts itself. Any other is unpacked first.
+    kernel, nibbles, read = any_recipe.dequantize, False, _ROW_MAJOR
+    if tuned_recipes.decodes(recipe, shape):
+        kernel, nibbles = tuned_recipes.dequantize, code_layout.name == "nibbles"
+        read = _addressed(scale_layout)
+    elif column_blocks.decodes(recipe, shape):
+        kernel, nibbles = column_blocks.dequantize, code_layout.name == "nibbles"
+    if not nibbles and code_layout.name != "row_major":
+        codes = unpack(codes, code_layout, shape)
     if read != scale_layout:
-        scales, zero_points = (
-            None if buffer is None else _unpacked(buffer, scale_layout, grid, sources)
-            for buffer in (scales, zero_points)
-        )
-    if tuned:
-        return tuned_recipes.dequantize(
-            codes, scales, zero_points, recipe, per_matrix, out_dtype, grid, nibbles, read, sources
-        )
-    if in_columns:
-        return column_blocks.dequantize(
-            codes, scales, zero_points, recipe, out_dtype, grid, nibbles, sources
-        )
-    return any_recipe.dequantize(codes, scales, zero_points, recipe, per_matrix, out_dtype, sources)
+        per_block = {n: unpack(each, scale_layout, geometry.grid) for n, each in per_block.items()}
+    arrays = Arrays(
+        recipe=recipe,
+        geometry=geometry,
+        value_type=value_type("out_dtype", out_dtype),
+        values=codes.new_empty(shape, dtype=out_dtype),
+        codes=codes,
+        nibbles=nibbles,
+        scales=per_block.get("scales"),
+        zero_points=per_block.get("zero_points"),
+        scale_layout=read,
+        tensor_wide=wide,
+    )
+    kernel(arrays)
+    return arrays.values

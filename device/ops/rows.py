@@ -1,29 +1,55 @@
-"""Launchers of the kernels that compute a row's values in one block: norms, and SiLU times up."""
+"""Launchers of the kernels that work row by row: norms, their gradients, and SiLU times up.
+
+`normed` and `gated` describe the values, and `to_fp8`, `to_values` and `to_recipe` write them.
+"""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from bitparity.device.codegen.declarations import cpp_bool
+from bitparity.device.codegen.declarations import cpp_bool, layout_type, recipe_struct
 from bitparity.device.codegen.fused_choices import IN_FLOAT32, Arithmetic, fp8_type, scaling_state
-from bitparity.device.runtime.launching import Argument, launch
-from bitparity.device.runtime.program import KERNEL_FOLDER, Program
-from bitparity.device.runtime.tensors import dense_like, dense_matrix, per_expert, value_type
+from bitparity.device.ops import quantizers, tuned_recipes
+from bitparity.device.ops.packing import empty_buffer
+from bitparity.device.ops.recipe_arguments import Geometry
+from bitparity.device.ops.transposes import column_sums
+from bitparity.device.runtime.launching import Argument, Entry, processors_of
+from bitparity.device.runtime.tensors import (
+    code_dtype,
+    dense_like,
+    dense_matrix,
+    optional_like,
+    per_expert,
+    stored_dtype,
+    value_type,
+)
+from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError
+from bitparity.reference.layouts.record import Layout
+from bitparity.reference.layouts.table import layout as get_layout
+from bitparity.reference.recipes.record import Recipe
+from bitparity.reference.recipes.table import recipe as get_recipe
 
-PIECE, HELD, MOST_THREADS = 8, 4, 512  # as in rows.cuh
+_PIECE, _HELD, _MOST_THREADS = 8, 4, 512  # as in rows.cuh
 # Half of what all resident blocks hold. Much further ahead, rows leave the cache again unread.
 _BYTES_AHEAD = 4 << 20
 _MOST_BYTES_IN_A_PREFETCH = 1 << 17
 _MOST_COLUMNS = 2**30
 
+# The hot recipes, and those that inference engines put behind a norm or an activation.
+FUSED_RECIPES = tuned_recipes.HOT_RECIPES | {
+    *("fp8_row.vllm", "int8_row.vllm", "fp8_1x128.vllm", "fp8_1x128_ue8m0.vllm", "nvfp4.vllm"),
+    *("fp8_row.sglang", "fp8_1x128.sglang"),
+}
+_SCALE_LAYOUTS = ("row_major", "scale_128x4", "scale_8x4")
 
-def threads_for(columns: int, piece: int = PIECE) -> int:
+
+def _threads_for(columns: int, piece: int = _PIECE) -> int:
     if columns > _MOST_COLUMNS:
         raise InputError(f"x has {columns} columns; the limit is 2**30.")
-    return min(max(-(-columns // (32 * piece * HELD)), 1) * 32, MOST_THREADS)
+    return min(max(ceil_div(columns, 32 * piece * _HELD), 1) * 32, _MOST_THREADS)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -35,37 +61,39 @@ class Rows:
 
     kind: str
     choices: str
-    x: torch.Tensor
+    x: Tensor
     columns: int
     arithmetic: Arithmetic
-    gamma: torch.Tensor | None = None
-    beta: torch.Tensor | None = None
+    gamma: Tensor | None = None
+    beta: Tensor | None = None
     eps: float = 0.0
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.x), self.columns
 
-    def entry(self, kernel: str, more: str) -> str:
+    def entry(self, kernel: str, more: str, appendix: str = "") -> Entry:
         """These kernels are large, so each type of input is built only when it is used."""
         rounds = self.arithmetic.roundings_type
-        threads = threads_for(self.columns)
-        full = threads if self.columns == threads * HELD * PIECE else 0
-        inputs = f"RowInputs<{{0}}, {cpp_bool(self.columns % PIECE == 0)}, {full}>"
+        threads = _threads_for(self.columns)
+        full = threads if self.columns == threads * _HELD * _PIECE else 0
+        inputs = f"RowInputs<{{0}}, {cpp_bool(self.columns % _PIECE == 0)}, {full}>"
         template = f"{kernel}<{self.kind}<{inputs}, {rounds}, {self.choices}>, {rounds}, {more}>"
-        return template.format(value_type("x", self.x.dtype))
+        name = template.format(value_type("x", self.x.dtype))
+        return Entry(f"fused/{kernel}.cu", name, appendix=appendix)
 
     @property
     def numbers(self) -> list[Argument]:
+        """The arguments that both kernels take: sizes, rows to prefetch, and epsilon."""
         row_bytes = self.x.shape[1] * self.x.element_size()
         ahead = _BYTES_AHEAD // row_bytes if 0 < row_bytes <= _MOST_BYTES_IN_A_PREFETCH else 0
         return [*self.shape, ahead, np.float32(self.eps)]
 
 
 def normed(
-    x: torch.Tensor,
-    gamma: torch.Tensor,
-    beta: torch.Tensor | None = None,
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
     *,
     eps: float = 1e-5,
     zero_centered_gamma: bool = False,
@@ -80,52 +108,37 @@ def normed(
         columns=x.shape[1],
         arithmetic=arithmetic,
         gamma=dense_like("gamma", gamma, x.shape[1:], x.dtype),
-        beta=None if beta is None else dense_like("beta", beta, x.shape[1:], x.dtype),
+        beta=optional_like("beta", beta, x.shape[1:], x.dtype),
         eps=eps,
     )
 
 
-def gated(x: torch.Tensor, *, arithmetic: Arithmetic = IN_FLOAT32) -> Rows:
+def gated(x: Tensor, *, arithmetic: Arithmetic = IN_FLOAT32) -> Rows:
     """SiLU of the left half of `x`, times its right half."""
     x = dense_matrix("x", x)
     if x.shape[1] % 2:
         raise InputError(f"x has shape {list(x.shape)}; give it two halves of equal width.")
-    return Rows(
-        kind="GatedRow",
-        choices=arithmetic.math_type,
-        x=x,
-        columns=x.shape[1] // 2,
-        arithmetic=arithmetic,
-    )
+    columns, math = x.shape[1] // 2, arithmetic.math_type
+    return Rows(kind="GatedRow", choices=math, x=x, columns=columns, arithmetic=arithmetic)
 
 
 def to_fp8(
-    rows: Rows,
-    scale: torch.Tensor | float,
-    amax: torch.Tensor | float = 0.0,
-    *,
-    format: object = "e4m3fn",
-    sources: Path = KERNEL_FOLDER,
-) -> tuple[torch.Tensor, ...]:
+    rows: Rows, scale: Tensor | float, amax: Tensor | float = 0.0, *, format: object = "e4m3fn"
+) -> tuple[Tensor, ...]:
     """Codes, a norm's statistics, the new running amax, and `1 / scale`."""
     scale, amax, scale_inv = scaling_state(scale, amax, rows.x)
-    state = scale, amax, scale_inv
-    return *_cast(rows, fp8_type(format), torch.uint8, state, sources), amax, scale_inv
+    return *_cast(rows, fp8_type(format), torch.uint8, scale, amax, scale_inv), amax, scale_inv
 
 
 def to_values(
-    rows: Rows,
-    dtype: str = "input",
-    amax: torch.Tensor | float | None = None,
-    *,
-    sources: Path = KERNEL_FOLDER,
-) -> tuple[torch.Tensor, ...]:
+    rows: Rows, dtype: str = "input", amax: Tensor | float | None = None
+) -> tuple[Tensor, ...]:
     """The values rounded to `dtype`, a norm's statistics, and the new running amax if given one."""
     rows = replace(rows, arithmetic=replace(rows.arithmetic, intermediate_dtype=dtype))
     out_dtype = rows.x.dtype if dtype == "input" else getattr(torch, dtype)
     out_type = "{0}" if dtype == "input" else value_type("dtype", out_dtype)
     new = None if amax is None else per_expert("amax", amax, rows.x).reshape(()).clone()
-    outputs = _cast(rows, out_type, out_dtype, (None, new, None), sources)
+    outputs = _cast(rows, out_type, out_dtype, amax=new)
     return outputs if new is None else (*outputs, new)
 
 
@@ -133,21 +146,108 @@ def _cast(
     rows: Rows,
     out_type: str,
     dtype: torch.dtype,
-    state: tuple[torch.Tensor | None, ...],
-    sources: Path,
-) -> tuple[torch.Tensor, ...]:
-    x, (scale, amax, scale_inv) = rows.x, state
+    scale: Tensor | None = None,
+    amax: Tensor | None = None,
+    scale_inv: Tensor | None = None,
+) -> tuple[Tensor, ...]:
+    x = rows.x
     entry = rows.entry("row_cast", f"{out_type}, {cpp_bool(amax is not None)}")
     out = x.new_empty(rows.shape, dtype=dtype)
     mu, rsigma = (
         None if weight is None else x.new_empty(len(x), dtype=torch.float32)
         for weight in (rows.beta, rows.gamma)
     )
-    launch(
-        Program(sources / "fused/row_cast.cu", (entry,)),
-        entry,
-        max(1, len(x)),
-        [x, rows.gamma, rows.beta, mu, rsigma, *rows.numbers, scale, out, amax, scale_inv],
-        block=threads_for(rows.columns),
-    )
+    arguments = [x, rows.gamma, rows.beta, mu, rsigma, *rows.numbers, scale, out, amax, scale_inv]
+    entry.launch(max(1, len(x)), arguments, _threads_for(rows.columns))
     return out, *(statistic for statistic in (mu, rsigma) if statistic is not None)
+
+
+def _fuses(recipe: Recipe, shape: tuple[int, int], codes: Layout, scales: Layout) -> bool:
+    """Whether row_quantize.cu does it all. Otherwise the values go through memory."""
+    block = recipe.block
+    in_a_warp = block in (16, 32, 64, 128, 32 * _PIECE)
+    return (
+        recipe.name in FUSED_RECIPES
+        and recipe.axis in (-1, 1)
+        and recipe.rounding != "stochastic"
+        and recipe.zero_point_format is None
+        and recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"})
+        and not recipe.depends_on_dtype
+        and (shape[1] % block == 0 if isinstance(block, int) and in_a_warp else block == "axis")
+        and (codes.name == "row_major" or (codes.name == "nibbles" and in_a_warp))
+        and (in_a_warp or recipe.nonfinite != "skip_unless_all")
+        and scales.name in _SCALE_LAYOUTS
+        and 0 not in shape
+    )
+
+
+def to_recipe(
+    rows: Rows,
+    recipe: str | Recipe,
+    tensor_scale: Tensor | float | None = 1.0,
+    *,
+    random_bits: Tensor | None = None,
+    random_width: int = 16,
+    code_layout: str | Layout | None = None,
+    scale_layout: str | Layout = "row_major",
+) -> tuple[Tensor, ...]:
+    """As `quantize`. A `tensor_scale` of None is computed from the values, and returned last."""
+    recipe, x = get_recipe(recipe), rows.x
+    code_layout = quantizers.code_layout_for(recipe, code_layout)
+    scale_layout = get_layout(scale_layout)
+    if tensor_scale is None or not _fuses(recipe, rows.shape, code_layout, scale_layout):
+        values = to_values(rows, rows.arithmetic.intermediate_dtype)[0]
+        given = quantizers.tensor_scale(values, recipe) if tensor_scale is None else tensor_scale
+        outputs = quantizers.quantize(
+            values,
+            recipe,
+            given,
+            random_bits=random_bits,
+            random_width=random_width,
+            code_layout=code_layout,
+            scale_layout=scale_layout,
+        )
+        return (*outputs, torch.as_tensor(given)) if tensor_scale is None else outputs
+
+    choices = f"Chosen, {layout_type(scale_layout)}, {cpp_bool(code_layout.name == 'nibbles')}"
+    entry = rows.entry("row_quantize", choices, recipe_struct(recipe))
+    grid = Geometry.of(recipe, rows.shape).grid
+    codes = empty_buffer(code_layout, rows.shape, code_dtype(recipe.element_type), x.device)
+    scales = empty_buffer(scale_layout, grid, stored_dtype(recipe.scale_type), x.device)
+    scale = per_expert("tensor_scale", tensor_scale, x) if recipe.tensor_scale else None
+    with quantizers.refusals(recipe, x) as refused:
+        arguments = [x, rows.gamma, *rows.numbers, scale, codes, scales, refused]
+        entry.launch(len(x), arguments, _threads_for(rows.columns))
+    return codes, scales
+
+
+def norm_backward(
+    dz: Tensor,
+    x: Tensor,
+    mu: Tensor | None,
+    rsigma: Tensor,
+    gamma: Tensor,
+    *,
+    zero_centered_gamma: bool = False,
+) -> tuple[Tensor, ...]:
+    """dx, dgamma and dbeta of LayerNorm; or, if `mu` is None, dx and dgamma of RMSNorm."""
+    x = dense_matrix("x", x)
+    rows, columns = x.shape
+    piece = 16 // x.element_size()
+    choices = map(cpp_bool, (columns % piece == 0, mu is not None, zero_centered_gamma))
+    entry = f"norm_backward<{value_type('x', x.dtype)}, {', '.join(choices)}>"
+    inputs = [
+        dense_like("dz", dz, x.shape, x.dtype),
+        x,
+        optional_like("mu", mu, (rows,), torch.float32),
+        dense_like("rsigma", rsigma, (rows,), torch.float32),
+        dense_like("gamma", gamma, (columns,), x.dtype),
+    ]
+    threads = _threads_for(columns, piece)
+    # As many blocks as are resident at once, since each leaves a row of sums behind.
+    blocks = min(rows, processors_of(x.device) * (_MOST_THREADS // threads))
+    dx = torch.empty_like(x)
+    sums = x.new_empty(blocks, 1 if mu is None else 2, columns, dtype=torch.float32)
+    arguments: list[Argument] = [*inputs, dx, sums, rows, columns]
+    Entry("fused/norm_backward.cu", entry).launch(blocks, arguments, threads)
+    return dx, *column_sums(sums, x.dtype)

@@ -1,12 +1,10 @@
 """Launchers of the kernels that choose one scale for each tensor."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
+from torch import Tensor
 
-from bitparity.device.runtime.launching import Argument, blocks_for, launch
-from bitparity.device.runtime.program import KERNEL_FOLDER, Program
+from bitparity.device.runtime.launching import Argument, Entry, blocks_for
 from bitparity.device.runtime.tensors import VALUE_TYPES, dense, value_type
 from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.recipes.tensor_scale_rules import (
@@ -19,7 +17,7 @@ from bitparity.reference.recipes.tensor_scale_rules import (
 )
 
 _FORMULAS = ("quotient", "reciprocal", "power_of_two")  # Formula in delayed_scaling.cu
-_TURNS = 64  # kTurns in choose_scale.cu
+_FILE, _TURNS = "scale/choose_scale.cu", 64  # its kTurns
 _STATISTICS = {"amax": (1, torch.float32), "exponents": (256, torch.int64)}
 _ENTRIES = (
     *(f"gather_{name}<{values}>" for name in _STATISTICS for values in VALUE_TYPES.values()),
@@ -30,15 +28,14 @@ _ENTRIES = (
 
 
 def delayed_update(
-    amax_history: torch.Tensor,
-    scale: torch.Tensor,
+    amax_history: Tensor,
+    scale: Tensor,
     rule: str = "delayed.te",
     *,
     format: object = "e4m3fn",
     amax_choice: str | None = None,
     margin: int = 0,
-    sources: Path = KERNEL_FOLDER,
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """The next amax history, scale and inverse scale, with a column for each tensor."""
     chosen = DELAYED_RULES[one_of("rule", rule, DELAYED_RULES)]
     history, scale = dense("amax_history", amax_history), dense("scale", scale)
@@ -61,34 +58,24 @@ def delayed_update(
         chosen.rests_when_idle,
         chosen.inf_inverts,
     ]
-    program = Program(sources / "scale/delayed_scaling.cu", ("delayed_update",))
-    arguments: list[Argument] = [history, scale, *outputs, *history.shape, *settings]
-    launch(program, "delayed_update", blocks_for(scale.numel()), arguments)
+    entry = Entry("scale/delayed_scaling.cu", "delayed_update")
+    entry.launch(blocks_for(scale.numel()), [history, scale, *outputs, *history.shape, *settings])
     return outputs
 
 
 def current_scale(
-    x: torch.Tensor,
-    *,
-    format: object = "e4m3fn",
-    epsilon: float = 0.0,
-    power_of_two: bool = False,
-    sources: Path = KERNEL_FOLDER,
-) -> torch.Tensor:
+    x: Tensor, *, format: object = "e4m3fn", epsilon: float = 0.0, power_of_two: bool = False
+) -> Tensor:
     limit, floor = np.float32(fp8_format(format).max_value), np.float32(as_epsilon(epsilon))
-    return _choose(x, "amax", "current_scale", torch.float32, [limit, floor, power_of_two], sources)
+    return _choose(x, "amax", "current_scale", torch.float32, [limit, floor, power_of_two])
 
 
-def amax_log2_scale(
-    x: torch.Tensor, format: object, *, sources: Path = KERNEL_FOLDER
-) -> torch.Tensor:
+def amax_log2_scale(x: Tensor, format: object) -> Tensor:
     limit = np.float32(float8(format).max_value)
-    return _choose(x, "amax", "amax_log2_scale", torch.int32, [limit], sources)
+    return _choose(x, "amax", "amax_log2_scale", torch.int32, [limit])
 
 
-def mse_log2_scale(
-    x: torch.Tensor, format: object, *, sources: Path = KERNEL_FOLDER
-) -> torch.Tensor:
+def mse_log2_scale(x: Tensor, format: object) -> Tensor:
     x, chosen = dense("x", x), float8(format)
     kept = {torch.float32: 23, torch.float16: 10}
     if x.dtype not in kept:
@@ -96,22 +83,16 @@ def mse_log2_scale(
     binades = (1 << chosen.exponent_bits) - 1 + chosen.mantissa_bits
     lowest = 1 - chosen.bias - chosen.mantissa_bits
     settings: list[Argument] = [x.numel(), lowest, binades, kept[x.dtype] - chosen.mantissa_bits]
-    return _choose(x, "exponents", "mse_log2_scale", torch.int32, settings, sources)
+    return _choose(x, "exponents", "mse_log2_scale", torch.int32, settings)
 
 
 def _choose(
-    x: torch.Tensor,
-    statistic: str,
-    entry: str,
-    dtype: torch.dtype,
-    settings: list[Argument],
-    sources: Path,
-) -> torch.Tensor:
-    x, program = dense("x", x), Program(sources / "scale/choose_scale.cu", _ENTRIES)
-    size, statistic_dtype = _STATISTICS[statistic]
-    gathered = torch.zeros(size, dtype=statistic_dtype, device=x.device)
-    gather = f"gather_{statistic}<{value_type('x', x.dtype)}>"
-    launch(program, gather, blocks_for(x.numel(), _TURNS), [x, gathered, x.numel()])
-    scale = torch.empty((), dtype=dtype, device=x.device)
-    launch(program, entry, 1, [gathered, scale, *settings], block=1)
+    x: Tensor, statistic: str, rule: str, dtype: torch.dtype, settings: list[Argument]
+) -> Tensor:
+    """Gathers the statistic of `x`, from which one thread of the kernel `rule` takes a scale."""
+    x, (size, statistic_dtype) = dense("x", x), _STATISTICS[statistic]
+    gathered, scale = x.new_zeros(size, dtype=statistic_dtype), x.new_empty((), dtype=dtype)
+    gather = Entry(_FILE, f"gather_{statistic}<{value_type('x', x.dtype)}>", _ENTRIES)
+    gather.launch(blocks_for(x.numel(), _TURNS), [x, gathered, x.numel()])
+    Entry(_FILE, rule, _ENTRIES).launch(1, [gathered, scale, *settings], block=1)
     return scale

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from bitparity.device.codegen.declarations import format_type
 from bitparity.device.runtime.gpu import architecture_of
@@ -77,9 +78,7 @@ def program_for(architecture: str) -> Program:
     return Program(KERNEL_FOLDER / "gemm/probe.cu", entries)
 
 
-def run_matrix(
-    instruction: Instruction, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor
-) -> torch.Tensor:
+def run_matrix(instruction: Instruction, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     """c + a @ b.T, each element by one instruction. All three are dense."""
     d = torch.empty_like(c)
     program = program_for(architecture_of(c.device))
@@ -87,7 +86,7 @@ def run_matrix(
     return d
 
 
-def run_scalar(instruction: Instruction, x: torch.Tensor) -> torch.Tensor:
+def run_scalar(instruction: Instruction, x: Tensor) -> Tensor:
     """The bits of the result for each element of a float32 vector, as int32."""
     y = torch.empty_like(x, dtype=torch.int32)
     program = program_for(architecture_of(x.device))

@@ -1,31 +1,30 @@
 """Launchers of the kernels that are compiled for one recipe and one scale layout."""
 
 import math
-from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from bitparity.device.codegen.declarations import cpp_bool, layout_type, recipe_struct
 from bitparity.device.codegen.recipe_fields import formulas_of, scale_rule_of
-from bitparity.device.ops.packing import empty_buffer
+from bitparity.device.ops.recipe_arguments import Arrays
 from bitparity.device.runtime.launching import (
     THREADS,
     WIDENING_THREADS,
+    Entry,
     blocks_for,
     is_large,
-    launch,
 )
-from bitparity.device.runtime.program import Program, for_each_type
-from bitparity.device.runtime.tensors import VALUE_TYPES, code_dtype, stored_dtype, value_type
-from bitparity.reference.formats.table import get_format
-from bitparity.reference.layouts.record import Layout
-from bitparity.reference.layouts.table import layout as get_layout
+from bitparity.device.runtime.tensors import VALUE_TYPES, value_type
+from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.recipes.formulas import names_in
 from bitparity.reference.recipes.record import Recipe
 
 _QUANTIZE_PIECE, _QUANTIZE_TURNS = 16, 2
 _DEQUANTIZED_BYTES, _DEQUANTIZE_TURNS = 16, 2
 _AMAX_PIECE, _AMAX_TURNS = 8, 16
+_TENSOR_AMAX = f"tensor_amax<{{0}}, Chosen, {_AMAX_PIECE}, {_AMAX_TURNS}>"
+_TENSOR_SCALE = "tensor_scale<Chosen>"
 _CELL_PIECE, _MOST_CELL_THREADS = 8, 1024  # as in quantize_cells.cu
 _HELD_BYTES = 128
 _BLOCKS = (16, 32, 64, 128, 256, 512)
@@ -91,95 +90,74 @@ def in_a_warp(recipe: Recipe) -> bool:
     return isinstance(recipe.block, int) or recipe.block == _WARP_TILE
 
 
-def empty_codes(x: torch.Tensor, recipe: Recipe, nibbles: bool) -> torch.Tensor:
-    layout = get_layout("nibbles" if nibbles else "row_major")
-    return empty_buffer(layout, x.shape, code_dtype(recipe.element_type), x.device)
-
-
-def empty_zero_points(scales: torch.Tensor, recipe: Recipe) -> torch.Tensor | None:
-    name = recipe.zero_point_format
-    return torch.empty_like(scales, dtype=stored_dtype(get_format(name))) if name else None
-
-
-def _build(
-    kernel: str, recipe: Recipe, choices: str, input_type: str, sources: Path
-) -> tuple[Program, str]:
-    """The program and its entry. A hot recipe is likely to meet every type."""
-    template = f"{kernel}<{{}}, Chosen, {choices}>"
-    types = tuple(VALUE_TYPES.values()) if recipe.name in HOT_RECIPES else (input_type,)
-    program = for_each_type(
-        sources / f"quantize/{kernel}.cu", template, recipe_struct(recipe), types
+def quantize(a: Arrays) -> None:
+    """For blocks that fit in a warp."""
+    entry = _entry("quantize", a, f"{_addressing(a)}, {_QUANTIZE_PIECE}, {_QUANTIZE_TURNS}")
+    outputs = a.codes, a.scales, a.zero_points, a.refused
+    sizes = math.prod(a.geometry.grid[:-2]), *_scale_matrix(a)
+    entry.launch(
+        blocks_for(a.values.numel(), _QUANTIZE_PIECE * _QUANTIZE_TURNS),
+        [a.values, a.tensor_wide, *outputs, *sizes, a.random_bits, a.random_width],
     )
-    return program, template.format(input_type)
 
 
-def _arrays(scale_layout: Layout, nibbles: bool, rank: int) -> str:
-    return f"{layout_type(scale_layout)}, {cpp_bool(nibbles)}, {cpp_bool(rank == 3)}"
+def quantize_cells(a: Arrays) -> None:
+    """For a scale to each row, tile or expert. All outputs are row-major."""
+    x, grid, in_parts = a.values, a.geometry.grid, a.recipe.block == "tensor"
+    amaxes = _amaxes(x, a.recipe) if in_parts and _needs_amax(a.recipe) else None
+    held = _HELD_BYTES // (_CELL_PIECE * x.element_size())
+    pieces = x.numel() // math.prod(grid) // _CELL_PIECE
+    threads = THREADS if in_parts else 32 * ceil_div(pieces, 32 * held)
+    parts = ceil_div(pieces, threads * held)
+    sizes = math.prod(grid[-2:]), grid[-1], pieces, parts
+    _entry("quantize_cells", a, f"{cpp_bool(in_parts)}, {held}").launch(
+        math.prod(grid) * parts,
+        [x, amaxes, a.tensor_wide, a.codes, a.scales, a.refused, *sizes, a.zero_points],
+        block=threads,
+    )
 
 
-def _scale_matrix(grid: tuple[int, ...]) -> list[int]:
+def dequantize(a: Arrays) -> None:
+    entry = _entry("dequantize", a, f"{_addressing(a)}, {_DEQUANTIZED_BYTES}, {_DEQUANTIZE_TURNS}")
+    block_size = a.values.numel() // max(math.prod(a.geometry.grid), 1)
+    sizes = a.values.numel(), _inverse(block_size), *_scale_matrix(a)
+    entry.launch(
+        blocks_for(a.values.nbytes, _DEQUANTIZED_BYTES * _DEQUANTIZE_TURNS, WIDENING_THREADS),
+        [a.codes, a.scales, a.zero_points, a.tensor_wide, a.values, *sizes],
+        block=WIDENING_THREADS,
+    )
+
+
+def tensor_scale(x: Tensor, recipe: Recipe) -> Tensor:
+    experts, count = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
+    # The kernel turns each amax into its scale, in place.
+    values = _amaxes(x, recipe)
+    _tensor_entry(_TENSOR_SCALE, recipe).launch(blocks_for(experts), [values, experts, count])
+    return values
+
+
+def _entry(kernel: str, a: Arrays, choices: str) -> Entry:
+    """A hot recipe is likely to meet every type, so it is built for all at once."""
+    file, template = f"quantize/{kernel}.cu", f"{kernel}<{{0}}, Chosen, {choices}>"
+    if a.recipe.name in HOT_RECIPES:
+        return Entry.of_type(file, template, a.value_type, recipe_struct(a.recipe))
+    return Entry(file, template.format(a.value_type), appendix=recipe_struct(a.recipe))
+
+
+def _addressing(a: Arrays) -> str:
+    has_experts = a.values.ndim == 3
+    return f"{layout_type(a.scale_layout)}, {cpp_bool(a.nibbles)}, {cpp_bool(has_experts)}"
+
+
+def _scale_matrix(a: Arrays) -> list[int]:
     """The trailing arguments of quantize.cu and dequantize.cu."""
-    rows, columns = grid[-2:]
+    rows, columns = a.geometry.grid[-2:]
     return [rows, columns, _inverse(rows), _inverse(columns)]
 
 
 def _inverse(divisor: int) -> int:
     """For `divide` in layouts.cuh."""
     return 2**63 // max(divisor, 1) + 1
-
-
-def quantize(
-    x: torch.Tensor,
-    recipe: Recipe,
-    tensor_scales: torch.Tensor | None,
-    random_bits: torch.Tensor | None,
-    random_width: int,
-    refused: torch.Tensor | None,
-    grid: tuple[int, ...],
-    nibbles: bool,
-    scale_layout: Layout,
-    sources: Path,
-) -> list[torch.Tensor]:
-    codes = empty_codes(x, recipe, nibbles)
-    scales = empty_buffer(scale_layout, grid, stored_dtype(recipe.scale_type), x.device)
-    zero_points = empty_zero_points(scales, recipe)
-    sizes = math.prod(grid[:-2]), *_scale_matrix(grid)
-    choices = f"{_arrays(scale_layout, nibbles, x.ndim)}, {_QUANTIZE_PIECE}, {_QUANTIZE_TURNS}"
-    launch(
-        *_build("quantize", recipe, choices, value_type("x", x.dtype), sources),
-        blocks_for(x.numel(), _QUANTIZE_PIECE * _QUANTIZE_TURNS),
-        [x, tensor_scales, codes, scales, zero_points, refused, *sizes, random_bits, random_width],
-    )
-    return [codes, scales] if zero_points is None else [codes, scales, zero_points]
-
-
-def quantize_cells(
-    x: torch.Tensor,
-    recipe: Recipe,
-    tensor_scales: torch.Tensor | None,
-    refused: torch.Tensor | None,
-    grid: tuple[int, ...],
-    sources: Path,
-) -> list[torch.Tensor]:
-    """For a scale to each row, tile or expert. All outputs are row-major."""
-    codes = empty_codes(x, recipe, nibbles=False)
-    per_cell = x.new_empty(grid, dtype=stored_dtype(recipe.scale_type))
-    scales, zero_points = None if recipe.static else per_cell, empty_zero_points(per_cell, recipe)
-    in_parts = recipe.block == "tensor"
-    amaxes = _amaxes(x, recipe, sources) if in_parts and _needs_amax(recipe) else None
-    held = _HELD_BYTES // (_CELL_PIECE * x.element_size())
-    pieces = x.numel() // math.prod(grid) // _CELL_PIECE
-    threads = THREADS if in_parts else 32 * -(-pieces // (32 * held))
-    parts = -(-pieces // (threads * held))
-    choices, input_type = f"{cpp_bool(in_parts)}, {held}", value_type("x", x.dtype)
-    sizes = math.prod(grid[-2:]), grid[-1], pieces, parts
-    launch(
-        *_build("quantize_cells", recipe, choices, input_type, sources),
-        math.prod(grid) * parts,
-        [x, amaxes, tensor_scales, codes, scales, refused, *sizes, zero_points],
-        block=threads,
-    )
-    return [array for array in (codes, scales, zero_points) if array is not None]
 
 
 def _needs_amax(recipe: Recipe) -> bool:
@@ -192,53 +170,17 @@ def _needs_amax(recipe: Recipe) -> bool:
     )
 
 
-def _amax_program(recipe: Recipe, sources: Path) -> Program:
-    choices = f"Chosen, {_AMAX_PIECE}, {_AMAX_TURNS}"
-    entries = [f"tensor_amax<{name}, {choices}>" for name in VALUE_TYPES.values()]
-    entries += ["tensor_scale<Chosen>"] * bool(recipe.tensor_scale_rule)
-    return Program(sources / "quantize/tensor_scale.cu", tuple(entries), recipe_struct(recipe))
+def _tensor_entry(name: str, recipe: Recipe) -> Entry:
+    build = [_TENSOR_AMAX.format(each) for each in VALUE_TYPES.values()]
+    if recipe.tensor_scale_rule:
+        build.append(_TENSOR_SCALE)
+    return Entry("quantize/tensor_scale.cu", name, build, recipe_struct(recipe))
 
 
-def _amaxes(x: torch.Tensor, recipe: Recipe, sources: Path) -> torch.Tensor:
+def _amaxes(x: Tensor, recipe: Recipe) -> Tensor:
     experts, count = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
-    program = _amax_program(recipe, sources)
-    amaxes = torch.full(x.shape[:-2], -1, dtype=torch.int32, device=x.device).view(torch.float32)
+    amaxes = x.new_full(x.shape[:-2], -1, dtype=torch.int32).view(torch.float32)
     blocks_each = blocks_for(count, _AMAX_PIECE * _AMAX_TURNS)
-    entry = program.entries[list(VALUE_TYPES.values()).index(value_type("x", x.dtype))]
-    launch(program, entry, experts * blocks_each, [x, amaxes, count, blocks_each])
+    entry = _tensor_entry(_TENSOR_AMAX.format(value_type("x", x.dtype)), recipe)
+    entry.launch(experts * blocks_each, [x, amaxes, count, blocks_each])
     return amaxes
-
-
-def tensor_scale(x: torch.Tensor, recipe: Recipe, sources: Path) -> torch.Tensor:
-    experts, count = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
-    program, values = _amax_program(recipe, sources), _amaxes(x, recipe, sources)
-    launch(program, program.entries[-1], blocks_for(experts), [values, experts, count])
-    return values
-
-
-def dequantize(
-    codes: torch.Tensor,
-    scales: torch.Tensor | None,
-    zero_points: torch.Tensor | None,
-    recipe: Recipe,
-    tensor_wide: torch.Tensor | None,
-    out_dtype: torch.dtype,
-    grid: tuple[int, ...],
-    nibbles: bool,
-    scale_layout: Layout,
-    sources: Path,
-) -> torch.Tensor:
-    arrays = _arrays(scale_layout, nibbles, codes.ndim)
-    choices = f"{arrays}, {_DEQUANTIZED_BYTES}, {_DEQUANTIZE_TURNS}"
-    output_type = value_type("out_dtype", out_dtype)
-    shape = (*codes.shape[:-1], codes.shape[-1] * (2 if nibbles else 1))
-    values = torch.empty(shape, dtype=out_dtype, device=codes.device)
-    run = values.numel() // max(math.prod(grid), 1)
-    sizes = values.numel(), _inverse(run), *_scale_matrix(grid)
-    launch(
-        *_build("dequantize", recipe, choices, output_type, sources),
-        blocks_for(values.nbytes, _DEQUANTIZED_BYTES * _DEQUANTIZE_TURNS, WIDENING_THREADS),
-        [codes, scales, zero_points, tensor_wide, values, *sizes],
-        block=WIDENING_THREADS,
-    )
-    return values

@@ -1,17 +1,16 @@
 """The launcher of the weight-only GEMM on mma.sync."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bitparity.device.ops.gemm_arguments import ACTIVATIONS, matrix_of_rank, require_sizes, shaped
+from bitparity.device.ops.gemm_arguments import ACTIVATIONS, operand, require_sizes
 from bitparity.device.runtime import gpu
-from bitparity.device.runtime.launching import launch
-from bitparity.device.runtime.program import KERNEL_FOLDER, Program
-from bitparity.device.runtime.tensors import VALUE_TYPES, dense
+from bitparity.device.runtime.launching import Entry
+from bitparity.device.runtime.tensors import VALUE_TYPES, dense, optional_like
+from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError, SetupError, one_of, whole_number
 
 MULTIPLE = 64  # of N and of K
@@ -41,14 +40,13 @@ def weight_only_gemm(
     *,
     group: int | None = None,
     activation: str = "identity",
-    sources: Path = KERNEL_FOLDER,
 ) -> Tensor:
     """activation(x @ (codes * scales + zero_points) + bias), for float16 or bfloat16 x [M, K].
 
     `weight` is bytes in layout ft.sm80.int8 of shape [K, N], or in ft.sm80.int4 of shape
     [K, N / 2]. `scales` and `zero_points` are [N], or [K / group, N].
     """
-    x, weight = matrix_of_rank("x", x, 2), matrix_of_rank("weight", weight, 2)
+    x, weight = operand("x", x), operand("weight", weight)
     if x.dtype not in (torch.float16, torch.bfloat16):
         raise InputError(f"x has dtype {x.dtype}; use float16 or bfloat16.")
     if activation in _GATED:
@@ -59,13 +57,13 @@ def weight_only_gemm(
     activation_number = ACTIVATIONS.index(one_of("activation", activation, ACTIVATIONS))
     (rows, depth), columns = x.shape, (0, *dense("scales", scales).shape)[-1]
     group_shift = _group_shift(group)
-    per_group = (columns,) if group is None else (-(-depth // group), columns)
+    per_group = (columns,) if group is None else (ceil_div(depth, group), columns)
     pointers = [
         x,
         weight,
-        shaped("scales", scales, x.dtype, per_group),
-        shaped("zero_points", zero_points, x.dtype, per_group),
-        shaped("bias", bias, x.dtype, (columns,)),
+        optional_like("scales", scales, per_group, x.dtype),
+        optional_like("zero_points", zero_points, per_group, x.dtype),
+        optional_like("bias", bias, (columns,), x.dtype),
     ]
     bits = _bits_of(weight, depth, columns)
     require_sizes(rows, columns, depth, MULTIPLE)
@@ -77,10 +75,8 @@ def weight_only_gemm(
         return y
     block = _block_for(bits, rows, columns, x.device)
     entry = f"weight_only_mma<{VALUE_TYPES[x.dtype]}, {bits}, {block.rows // 8}, {block.tiles}>"
-    launch(
-        Program(sources / "gemm/weight_only_mma.cu", (entry,)),
-        entry,
-        -(-columns // (block.warps * _WARP_COLUMNS)) * -(-rows // block.rows),
+    Entry("gemm/weight_only_mma.cu", entry).launch(
+        ceil_div(columns, block.warps * _WARP_COLUMNS) * ceil_div(rows, block.rows),
         [*pointers, y, *map(np.int32, (rows, columns, depth, group_shift, activation_number))],
         block=32 * block.warps + _FETCHING_THREADS,
         shared_bytes=block.shared_bytes(bits),
@@ -131,10 +127,10 @@ def _block_for(bits: int, rows: int, columns: int, device: torch.device) -> _Blo
     processors, room = gpu.limits(device.index) if device.type == "cuda" else _HOST_LIMITS
     block_rows = 8 if rows <= 8 else 16 if rows <= 16 else 32
     across = columns // _WARP_COLUMNS
-    warps = across * -(-rows // block_rows)
+    warps = across * ceil_div(rows, block_rows)
     # Wide blocks of int8 have enough bytes in flight with half the depth, and run faster so.
     tiles = 2 if bits == 8 and warps > 8 * processors else 4
     widths = range(1, _MOST_MULTIPLIERS + 1)
     widest = max(w for w in widths if _Block(block_rows, w, tiles).shared_bytes(bits) <= room)
-    waves = -(-warps // (widest * processors))
-    return _Block(block_rows, min(-(-warps // (waves * processors)), across), tiles)
+    waves = ceil_div(warps, widest * processors)
+    return _Block(block_rows, min(ceil_div(warps, waves * processors), across), tiles)

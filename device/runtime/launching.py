@@ -1,19 +1,67 @@
 """Starting a kernel on the target that holds its tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from bitparity.device.runtime import gpu, host
-from bitparity.device.runtime.program import Program
+from bitparity.device.runtime.program import KERNEL_FOLDER, Program
+from bitparity.device.runtime.tensors import VALUE_TYPES
+from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError
 
 THREADS, WIDENING_THREADS = 256, 128  # as in pieces.cuh
 _LARGE = 1 << 22
+_SOURCES = ContextVar("sources", default=KERNEL_FOLDER)
 
 Argument = torch.Tensor | np.generic | int | None
 Extent = int | Sequence[int]
+
+
+@contextmanager
+def kernels_from(folder: Path) -> Iterator[None]:
+    """Has the launchers build from an edited copy of the in-tree sources. Also a decorator."""
+    token = _SOURCES.set(folder)
+    try:
+        yield
+    finally:
+        _SOURCES.reset(token)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The kernel `name` of an in-tree file, with the generated source that it needs.
+
+    Starting the compiler costs more than a small kernel does, so `build` may list several entries,
+    this one among them, to compile at once.
+    """
+
+    file: str
+    name: str
+    build: Sequence[str] = ()
+    appendix: str = ""
+
+    @classmethod
+    def of_type(cls, file: str, template: str, value_type: str, appendix: str = "") -> "Entry":
+        """`template` with the type for its "{0}", from one build for every value type."""
+        build = [template.format(each) for each in VALUE_TYPES.values()]
+        return cls(file, template.format(value_type), build, appendix)
+
+    def launch(
+        self,
+        grid: Extent,
+        arguments: Sequence[Argument],
+        block: int = THREADS,
+        shared_bytes: int = 0,
+    ) -> None:
+        entries = tuple(self.build) or (self.name,)
+        program = Program(_SOURCES.get() / self.file, entries, self.appendix)
+        launch(program, self.name, grid, arguments, block=block, shared_bytes=shared_bytes)
 
 
 def launch(
@@ -47,15 +95,15 @@ def device_of(arguments: Sequence[Argument]) -> torch.device:
     return devices.pop()
 
 
-def processors_of(device: torch.device, on_the_host: int) -> int:
+def processors_of(device: torch.device) -> int:
     """The multiprocessors, for a kernel that launches just as many blocks as are resident."""
     if device.type != "cuda":
-        return on_the_host
+        return 1
     return int(torch.cuda.get_device_properties(device).multi_processor_count)
 
 
 def blocks_for(count: int, each_thread: int = 1, threads: int = THREADS) -> int:
-    return -(-count // (threads * each_thread))
+    return ceil_div(count, threads * each_thread)
 
 
 def is_large(elements: int) -> bool:

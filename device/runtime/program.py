@@ -46,13 +46,6 @@ class Program:
         return texts
 
 
-def for_each_type(
-    path: Path, template: str, appendix: str = "", types: tuple[str, ...] = ("FP32", "FP16", "BF16")
-) -> Program:
-    """One build for every value type, since starting the compiler costs more than a kernel does."""
-    return Program(path, tuple(map(template.format, types)), appendix)
-
-
 def _read(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig", errors="replace")

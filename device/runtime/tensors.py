@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 
@@ -19,16 +20,12 @@ def value_type(argument: str, dtype: torch.dtype) -> str:
 
 
 def code_dtype(format: Format) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, format.code_dtype.name)
-    return dtype
+    return cast(torch.dtype, getattr(torch, format.code_dtype.name))
 
 
 def stored_dtype(format: Format) -> torch.dtype:
     """A scale or zero point of up to 8 bits is its code, and a wider one a float."""
-    dtype: torch.dtype = (
-        code_dtype(format) if format.bits <= 8 else getattr(torch, str(format.dtype))
-    )
-    return dtype
+    return code_dtype(format) if format.bits <= 8 else getattr(torch, str(format.dtype))
 
 
 def dense(argument: str, tensor: torch.Tensor) -> torch.Tensor:
@@ -55,6 +52,12 @@ def dense_like(
             f"{argument} is {tensor.dtype} {list(tensor.shape)}; give {dtype} {list(shape)}."
         )
     return tensor
+
+
+def optional_like(
+    argument: str, tensor: torch.Tensor | None, shape: Sequence[int], dtype: torch.dtype
+) -> torch.Tensor | None:
+    return None if tensor is None else dense_like(argument, tensor, shape, dtype)
 
 
 def dense_items(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.cli.describing import explanation
-from bitparity.device.ops.containers import pack_blocks
+from bitparity.device.ops.checkpoints import pack_blocks
 from bitparity.reference.layouts.container_packing import read_parts, write_parts
 from bitparity.reference.layouts.containers import CONTAINERS
 

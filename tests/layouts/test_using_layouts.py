@@ -10,7 +10,7 @@ from bitparity import reference as ref
 from bitparity.conformance import check, identify
 from bitparity.conformance.cli.describing import explanation
 from bitparity.conformance.cli.drawing import draw_tile
-from bitparity.device.ops import gptq
+from bitparity.device.ops.checkpoints import dequantize_gptq
 from bitparity.reference.layouts.table import LAYOUTS
 
 
@@ -138,8 +138,8 @@ def test_identify_names_one_layout(layout):
 def test_a_gptq_readers_fault_is_named(cause):
     def reader(qweight, qzeros, scales, g_idx):
         if cause == "version=2":
-            return gptq.dequantize(qweight, qzeros, scales, g_idx, version=2)
-        return gptq.dequantize(qweight, qzeros, scales, g_idx.sort().values)
+            return dequantize_gptq(qweight, qzeros, scales, g_idx, version=2)
+        return dequantize_gptq(qweight, qzeros, scales, g_idx.sort().values)
 
     verdict = check(reader, "checkpoint/gptq", only="values")
     assert [result.failure.cause.id for result in verdict.results if result.failed] == [cause]

@@ -11,6 +11,7 @@ from bitparity.conformance.adapters.in_tree import in_tree_kernel
 from bitparity.conformance.adapters.in_tree.tensor_cores import mma_sync_of
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.run import run_check
+from bitparity.device.runtime.launching import kernels_from
 from bitparity.device.runtime.program import KERNEL_FOLDER
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.base.errors import InputError
@@ -86,8 +87,8 @@ def test_a_weight_is_rounded_once_with_its_zero():
 )
 def test_the_twins_show_a_fault_of_layout_or_ordering(edit):
     inputs, _ = problem(4, torch.bfloat16, 1, 64, 1024, on=HOST)
-    sources = edited_copy(KERNEL_FOLDER, "gemm/weight_only_mma.cu", *edit)
-    faulty = device.weight_only_gemm(*inputs, sources=sources)
+    with kernels_from(edited_copy(KERNEL_FOLDER, "gemm/weight_only_mma.cu", *edit)):
+        faulty = device.weight_only_gemm(*inputs)
     assert (faulty != device.weight_only_gemm(*inputs)).float().mean() > 0.5
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +44,7 @@ from bitparity.conformance.ops.catalogue import contract_names, get_contract
 from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.conformance.ops.quantize.dequantize import Dequantize
 from bitparity.conformance.ops.stats.contract import Statistics
+from bitparity.device.runtime.launching import kernels_from
 from bitparity.device.runtime.program import KERNEL_FOLDER
 from bitparity.device.runtime.targets import Target
 from bitparity.reference.base.errors import InputError
@@ -134,10 +134,16 @@ def in_tree_kernel(
         )
     contract = get_contract(name, options)
     origin = f"in-tree:{sources or ''}"
-    make = partial(make_kernel, contract=name, name=NAME, device=target.device, origin=origin)
-    function: Any = _launcher(contract, sources or KERNEL_FOLDER)
+
+    def make(launcher: Callable[..., Any], /, **declared: Any) -> Kernel:
+        function = kernels_from(sources)(launcher) if sources else launcher
+        return make_kernel(
+            function, contract=name, name=NAME, device=target.device, origin=origin, **declared
+        )
+
+    function: Any = _launcher(contract)
     if function is None:
-        return tensor_core_kernel(contract, target, sources or KERNEL_FOLDER, thorough, make)
+        return tensor_core_kernel(contract, target, thorough, make)
     function.__bitparity_cuda_source__ = True
     declared: dict[str, Any] = (
         {"dtypes": contract.signature.dtypes} if isinstance(contract, Cast) else {}
@@ -152,27 +158,21 @@ def in_tree_kernel(
     return make(function, **options, **declared)
 
 
-def _launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+def _launcher(contract: Contract) -> Callable[..., Any] | None:
     if contract.name.startswith("fused/"):
-        return fused_launcher(contract, sources)
+        return fused_launcher(contract)
     match contract:
         case Cast(format=format, options=options):
             return lambda x, random_bits=None: device.cast(
-                x, format, random_bits=random_bits, **options.values(), sources=sources
+                x, format, random_bits=random_bits, **options.values()
             )
         case Decode(format=format):
             dtype = getattr(torch, contract.options.out_dtype)
-            return lambda codes: device.decode(codes, format, out_dtype=dtype, sources=sources)
+            return lambda codes: device.decode(codes, format, out_dtype=dtype)
         case Statistics(format=cast_to):
-            return lambda x, scale=None: device.tensor_stats(
-                x, scale, format=cast_to, sources=sources
-            )
+            return lambda x, scale=None: device.tensor_stats(x, scale, format=cast_to)
         case Quantize():
-            return quantizer(contract, sources)
+            return quantizer(contract)
         case Dequantize():
-            return dequantizer(contract, sources)
-    return (
-        layout_launcher(contract, sources)
-        or scale_launcher(contract, sources)
-        or gemm_launcher(contract, sources)
-    )
+            return dequantizer(contract)
+    return layout_launcher(contract) or scale_launcher(contract) or gemm_launcher(contract)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,8 +18,7 @@ from bitparity.conformance.ops.fused.steps import Gelu, Normalise, Step
 from bitparity.conformance.ops.fused.table import OPERATIONS
 from bitparity.device.codegen.fused_choices import Arithmetic
 from bitparity.device.ops import casts, rows, transposes
-from bitparity.device.ops.norm_backward import norm_backward
-from bitparity.device.ops.row_quantizers import FUSED_RECIPES, to_recipe
+from bitparity.device.ops.rows import FUSED_RECIPES, norm_backward, to_recipe
 
 Tensors = dict[str, torch.Tensor]
 
@@ -69,24 +67,24 @@ def fused_declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
     return declared | ({} if tries_every_dtype else {"dtypes": ("bfloat16",)})
 
 
-def fused_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+def fused_launcher(contract: Contract) -> Callable[..., Any] | None:
     if contract.options.changed().get("weight_dtype", "input") != "input":
         return None
     match contract:
         case FusedCast(format=format):
-            return partial(casts.scaled_cast, format=format, sources=sources)
+            return partial(casts.scaled_cast, format=format)
         case Transpose():
-            return partial(transposes.transpose, sources=sources)
+            return transposes.transpose
         case CastBack(format=format, out_dtype=dtype):
             return lambda codes, scale_inv: casts.decode(
-                codes, format, scale=scale_inv, out_dtype=getattr(torch, dtype), sources=sources
+                codes, format, scale=scale_inv, out_dtype=getattr(torch, dtype)
             )
         case Forward():
-            return _by_name(contract, partial(_forward, contract, sources))
+            return _by_name(contract, partial(_forward, contract))
         case Quantizing():
-            return _by_name(contract, partial(_quantizing, contract, sources))
+            return _by_name(contract, partial(_quantizing, contract))
         case Backward():
-            return _by_name(contract, partial(_backward, contract, sources))
+            return _by_name(contract, partial(_backward, contract))
     return None
 
 
@@ -114,17 +112,17 @@ def _rows(step: Step, given: Tensors, arithmetic: Arithmetic) -> rows.Rows:
     )
 
 
-def _forward(contract: Forward, sources: Path, given: Tensors) -> tuple[torch.Tensor, ...]:
+def _forward(contract: Forward, given: Tensors) -> tuple[torch.Tensor, ...]:
     step, format, arithmetic = contract.step, contract.format, _arithmetic(contract)
     if format is None:
         values = _rows(step, given, arithmetic)
-        return rows.to_values(values, amax=given.get("amax"), sources=sources)
+        return rows.to_values(values, amax=given.get("amax"))
     state = given["scale"], given["amax"]
     if isinstance(step, Normalise):
-        return rows.to_fp8(_rows(step, given, arithmetic), *state, format=format, sources=sources)
+        return rows.to_fp8(_rows(step, given, arithmetic), *state, format=format)
     if isinstance(step, Gelu):
         return casts.scaled_cast(
-            given["x"], *state, format=format, gelu=True, arithmetic=arithmetic, sources=sources
+            given["x"], *state, format=format, gelu=True, arithmetic=arithmetic
         )
     return transposes.cast_transpose(
         given[step.operands[0].name],
@@ -133,17 +131,16 @@ def _forward(contract: Forward, sources: Path, given: Tensors) -> tuple[torch.Te
         dbias=contract.with_dbias,
         gelu_input=given["x"] if step.adds_bits else None,
         arithmetic=arithmetic,
-        sources=sources,
     )
 
 
-def _backward(contract: Backward, sources: Path, given: Tensors) -> tuple[torch.Tensor, ...]:
+def _backward(contract: Backward, given: Tensors) -> tuple[torch.Tensor, ...]:
     tensors = given["dz"], given["x"], given.get("mu"), given["rsigma"], given["gamma"]
     centred_gamma = contract.norm.zero_centered_gamma
-    return norm_backward(*tensors, zero_centered_gamma=centred_gamma, sources=sources)
+    return norm_backward(*tensors, zero_centered_gamma=centred_gamma)
 
 
-def _quantizing(contract: Quantizing, sources: Path, given: Tensors) -> tuple[torch.Tensor, ...]:
+def _quantizing(contract: Quantizing, given: Tensors) -> tuple[torch.Tensor, ...]:
     quantizer = contract.quantizer
     outputs = to_recipe(
         _rows(contract.step, given, _arithmetic(contract)),
@@ -153,6 +150,5 @@ def _quantizing(contract: Quantizing, sources: Path, given: Tensors) -> tuple[to
         random_width=quantizer.random_width or 1,
         code_layout=quantizer.code_layout,
         scale_layout=quantizer.scale_layout,
-        sources=sources,
     )
     return outputs[:1] if quantizer.recipe.static else outputs

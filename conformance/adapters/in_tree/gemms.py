@@ -1,7 +1,6 @@
 """The plain GEMM's claims, with the signatures of its contracts."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -68,7 +67,7 @@ def plain_gemm_declarations(contract: Contract, thorough: bool) -> dict[str, Any
     return {"skip": ("strides", "memory", "repeat")}
 
 
-def gemm_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+def gemm_launcher(contract: Contract) -> Callable[..., Any] | None:
     if not isinstance(contract, ScaledGemm | BlockScaledGemm) or not is_plain(contract):
         return None
     epilogue = contract.epilogue
@@ -77,7 +76,6 @@ def gemm_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | Non
         "out_dtype": _dtype(contract.d_format),
         "activation": epilogue.activation,
         "math": epilogue.math,
-        "sources": sources,
     }
     if isinstance(contract, BlockScaledGemm):
         launcher = plain_gemm.block_scaled_gemm

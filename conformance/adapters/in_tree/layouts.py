@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,8 +11,7 @@ from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.ops.layout.containers import DequantizeBlocks, PackBlocks, UnpackBlocks
 from bitparity.conformance.ops.layout.gptq import GptqCheckpoint
 from bitparity.conformance.ops.layout.packing import Pack, Unpack
-from bitparity.device.ops import gptq
-from bitparity.device.ops.containers import pack_blocks, unpack_blocks
+from bitparity.device.ops.checkpoints import dequantize_gptq, pack_blocks, unpack_blocks
 from bitparity.device.ops.packing import is_tuned
 
 # Between them, these take the general kernels' paths: bit fields, transposed words, whole items
@@ -39,31 +37,29 @@ def quick_layout_declarations(contract: Contract) -> dict[str, Any]:
     return {}
 
 
-def layout_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
+def layout_launcher(contract: Contract) -> Callable[..., Any] | None:
     match contract:
         case Pack(layout=layout):
-            return lambda array: device.pack(array, layout, sources=sources)
+            return lambda array: device.pack(array, layout)
         case Unpack(layout=layout):
-            return lambda buffer, shape: device.unpack(buffer, layout, shape, sources=sources)
+            return lambda buffer, shape: device.unpack(buffer, layout, shape)
         case PackBlocks(container=container):
-            return lambda *parts: pack_blocks(parts, container, sources=sources)
+            return lambda *parts: pack_blocks(parts, container)
         case UnpackBlocks(container=container):
-            return lambda buffer, shape: unpack_blocks(buffer, container, shape, sources=sources)
+            return lambda buffer, shape: unpack_blocks(buffer, container, shape)
         case DequantizeBlocks():
-            return partial(_dequantize_blocks, contract, sources)
+            return partial(_dequantize_blocks, contract)
         case GptqCheckpoint(options=options):
-            return lambda *tensors: gptq.dequantize(
-                *tensors, bits=options.bits, version=options.version, sources=sources
+            return lambda *tensors: dequantize_gptq(
+                *tensors, bits=options.bits, version=options.version
             )
     return None
 
 
-def _dequantize_blocks(
-    contract: DequantizeBlocks, sources: Path, buffer: torch.Tensor
-) -> torch.Tensor:
+def _dequantize_blocks(contract: DequantizeBlocks, buffer: torch.Tensor) -> torch.Tensor:
     container = contract.container
     shape = (*buffer.shape[:-1], buffer.shape[-1] // container.block_bytes * container.block)
-    codes, scales, *zero_points = unpack_blocks(buffer, container, shape, sources=sources)
+    codes, scales, *zero_points = unpack_blocks(buffer, container, shape)
     return device.dequantize(
         codes,
         scales,
@@ -71,5 +67,4 @@ def _dequantize_blocks(
         zero_points=zero_points[0] if zero_points else None,
         code_layout="row_major",
         out_dtype=getattr(torch, contract.options.out_dtype),
-        sources=sources,
     )

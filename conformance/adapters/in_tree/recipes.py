@@ -1,7 +1,6 @@
 """The in-tree quantisers and dequantisers, with the signatures of their contracts."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,15 +28,13 @@ def quick_declarations(contract: Contract) -> dict[str, Any]:
     return declared
 
 
-def quantizer(contract: Quantize, sources: Path) -> Callable[..., Any] | None:
+def quantizer(contract: Quantize) -> Callable[..., Any] | None:
     """None if the kernel is to draw its own random bits, which ours never do."""
 
     def quantize(*arguments: torch.Tensor) -> tuple[torch.Tensor, ...] | torch.Tensor:
         given = contract.signature.by_name(arguments)
         x = given["x"]
-        computed = (
-            [device.tensor_scale(x, contract.recipe, sources=sources)] if contract.computed else []
-        )
+        computed = [device.tensor_scale(x, contract.recipe)] if contract.computed else []
         outputs = device.quantize(
             x,
             contract.recipe,
@@ -46,14 +43,13 @@ def quantizer(contract: Quantize, sources: Path) -> Callable[..., Any] | None:
             random_width=contract.random_width or 1,
             code_layout=contract.code_layout,
             scale_layout=contract.scale_layout,
-            sources=sources,
         )
         return outputs[0] if contract.recipe.static else (*outputs, *computed)
 
     return None if contract.own_bits else quantize
 
 
-def dequantizer(contract: Dequantize, sources: Path) -> Callable[..., Any]:
+def dequantizer(contract: Dequantize) -> Callable[..., Any]:
     def dequantize(*arguments: torch.Tensor) -> torch.Tensor:
         given = contract.signature.by_name(arguments)
         return device.dequantize(
@@ -65,7 +61,6 @@ def dequantizer(contract: Dequantize, sources: Path) -> Callable[..., Any]:
             code_layout=contract.code_layout,
             scale_layout=contract.scale_layout,
             out_dtype=getattr(torch, contract.out_dtype),
-            sources=sources,
         )
 
     return dequantize

@@ -1,7 +1,6 @@
 """The in-tree kernels of the `scale/<rule>` contracts."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,8 +25,8 @@ SCALE_OPTIONS: list[tuple[str, dict[str, Any]]] = [
 ]
 
 
-def scale_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | None:
-    keywords = {**contract.options.values(), "sources": sources}
+def scale_launcher(contract: Contract) -> Callable[..., Any] | None:
+    keywords = dict(contract.options.values())
     match contract:
         case DelayedUpdate(rule=rule):
             return lambda history, scale: scaling.delayed_update(
@@ -36,9 +35,9 @@ def scale_launcher(contract: Contract, sources: Path) -> Callable[..., Any] | No
         case CurrentScale():
             return lambda x: scaling.current_scale(x, **keywords)
         case AmaxScale(format=format):
-            return lambda x: scaling.amax_log2_scale(x, format, sources=sources)
+            return lambda x: scaling.amax_log2_scale(x, format)
         case MseScale(format=format):
-            return lambda x: scaling.mse_log2_scale(x, format, sources=sources)
+            return lambda x: scaling.mse_log2_scale(x, format)
         case GraphcoreCast():
             return lambda x, log2_scale: graphcore.cast(x, log2_scale=log2_scale, **keywords)
         case GraphcoreDecode():

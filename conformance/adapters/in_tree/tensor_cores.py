@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -64,7 +63,7 @@ def tensor_core_claims(target: Target, thorough: bool) -> Claims:
 
 
 def tensor_core_kernel(
-    contract: Contract, target: Target, sources: Path, thorough: bool, make: Callable[..., Kernel]
+    contract: Contract, target: Target, thorough: bool, make: Callable[..., Kernel]
 ) -> Kernel | None:
     """`make` takes a function, the contract's options and the declarations."""
     launcher: Callable[..., torch.Tensor]
@@ -87,7 +86,7 @@ def tensor_core_kernel(
         return None
 
     def function(*arguments: Any) -> torch.Tensor:
-        return launcher(**contract.signature.by_name(arguments), **keywords, sources=sources)
+        return launcher(**contract.signature.by_name(arguments), **keywords)
 
     vars(function).update(__bitparity_cuda_source__=True)
     return replace(
