@@ -13,7 +13,8 @@ from bitparity.reference.formats.table import get_format
 MODULES = (
     "cast.encode",
     "cast.decode",
-    "quantize.legacy",
+    "quantize.suspects",
+    "quantize.dequantize",
     "layout.packing",
     "layout.containers",
     "layout.gptq",

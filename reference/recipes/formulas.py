@@ -36,6 +36,8 @@ FUNCTIONS = {
 }
 # These have more than one allowed result.
 APPROXIMATE_FUNCTIONS = frozenset({"rcp", "div_full", "scalar_div"})
+# The functions that round to a 16-bit dtype.
+SIXTEEN_BITS = {"fp16": "float16", "bf16": "bfloat16"}
 CONSTANTS = {"inf": float("inf"), "nan": float("nan"), "float32_max": (2 - 2.0**-23) * 2.0**127}
 LONGEST_FORMULA = 500
 
@@ -114,6 +116,10 @@ def names_in(formula: str) -> frozenset[str]:
         return {term} if isinstance(term, str) else set()
 
     return frozenset(walk(parse(formula)))
+
+
+def is_approximate(*formulas: str) -> bool:
+    return any(names_in(formula) & APPROXIMATE_FUNCTIONS for formula in formulas)
 
 
 def substituted(formula: str, name: str, replacement: str) -> str:

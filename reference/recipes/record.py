@@ -200,6 +200,13 @@ class Recipe:
         return get_format(self.scale_format)
 
     @cached_property
+    def stored_formats(self) -> dict[str, Format]:
+        """The arrays that it stores, by their names in `Quantized`."""
+        scales = None if self.static else self.scale_format
+        names = {"codes": self.element, "scales": scales, "zero_points": self.zero_point_format}
+        return {array: get_format(name) for array, name in names.items() if name}
+
+    @cached_property
     def amax_formula(self) -> str:
         """`amax_rule` with the floor."""
         if not self.amax_min:

@@ -22,7 +22,7 @@ CUSTOM = ref.Recipe(name="custom", element="e5m2", scale_format="fp32", block=1,
 
 
 def _mismatches(contract, recipe, dtype):
-    found, width = 0, contract.random_width or 1
+    found, width = 0, contract.given_width or 1
     for case in hard_cases(contract, dtype):
         if not contract.refuses(case.inputs):
             given = {name: to_torch(array) for name, array in case.inputs.items()}

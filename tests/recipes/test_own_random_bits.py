@@ -6,6 +6,7 @@ from recipe_inputs import hard_cases
 
 from bitparity import reference as ref
 from bitparity.conformance import check
+from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.ops.catalogue import get_contract
 
 NAME, OPTIONS = "nvfp4_stochastic.te", {"random_bits": "own", "random_width": 8}
@@ -31,7 +32,7 @@ def _wrong_outputs(kernel, checks=()):
     wrong = set()
     for case in hard_cases(CONTRACT, "bfloat16", checks):
         returned = dict(zip(("codes", "scales"), kernel(**case.inputs), strict=True))
-        wrong |= {each.output for each in CONTRACT.judge(case.inputs, returned) if each.mismatches}
+        wrong |= {each.output for each in judge(CONTRACT, case.inputs, returned) if each.mismatches}
     return wrong
 
 

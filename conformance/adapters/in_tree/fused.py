@@ -147,7 +147,7 @@ def _quantizing(contract: Quantizing, given: Tensors) -> tuple[torch.Tensor, ...
         quantizer.recipe,
         None if quantizer.computed else given.get(str(quantizer.given_scale), 1.0),
         random_bits=given.get("random_bits"),
-        random_width=quantizer.random_width or 1,
+        random_width=quantizer.given_width or 1,
         code_layout=quantizer.code_layout,
         scale_layout=quantizer.scale_layout,
     )

@@ -40,7 +40,7 @@ def quantizer(contract: Quantize) -> Callable[..., Any] | None:
             contract.recipe,
             computed[0] if computed else given.get(str(contract.given_scale), 1.0),
             random_bits=given.get("random_bits"),
-            random_width=contract.random_width or 1,
+            random_width=contract.given_width or 1,
             code_layout=contract.code_layout,
             scale_layout=contract.scale_layout,
         )
@@ -60,7 +60,7 @@ def dequantizer(contract: Dequantize) -> Callable[..., Any]:
             zero_points=given.get("zero_points"),
             code_layout=contract.code_layout,
             scale_layout=contract.scale_layout,
-            out_dtype=getattr(torch, contract.out_dtype),
+            out_dtype=getattr(torch, contract.options.out_dtype),
         )
 
     return dequantize

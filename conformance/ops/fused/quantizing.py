@@ -18,18 +18,16 @@ from bitparity.conformance.core.legacy import Contract, Port
 from bitparity.conformance.core.legacy_options import Options
 from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.storage import Storage, WrongSignature
-from bitparity.conformance.judging.judge import Comparison
+from bitparity.conformance.judging.judge import Comparison, expected_codes
 from bitparity.conformance.ops.fused import sentences
 from bitparity.conformance.ops.fused.choices import dtype_option, resolved, rounded_text
 from bitparity.conformance.ops.fused.operands import Fused, Operand
 from bitparity.conformance.ops.fused.steps import Normalise, SiluMul, Step
-from bitparity.conformance.ops.quantize.block_samples import Call
-from bitparity.conformance.ops.quantize.contract import Quantize
-from bitparity.conformance.ops.quantize.ranged import RangedJudge
+from bitparity.conformance.ops.quantize.contract import Quantize, QuantizeOptions
+from bitparity.conformance.ops.quantize.stages import Call
 from bitparity.reference.base.arrays import Array, DType, Shape
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.bounds.intervals import Interval
-from bitparity.reference.recipes.record import Recipe
 from bitparity.reference.recipes.table import RECIPES
 from bitparity.reports.model.record import Line
 
@@ -45,8 +43,12 @@ class Quantizing(Fused):
     @staticmethod
     def fields_from(step: Step, options: Options) -> dict[str, Any]:
         recipe = options.take("recipe", DEFAULT_RECIPE, lambda v: one_of("recipe", v, RECIPES))
-        quantizer = Quantize(name=f"quantize/{recipe}", **Quantize.fields_from(recipe, options))
-        if quantizer.experts:
+        given = {k: v for k, v in options._given.items() if k in QuantizeOptions.model_fields}
+        given.pop("recipe", None)
+        quantizer = Quantize.create(f"quantize/{recipe}", given)
+        options.defaults |= quantizer.options.values()
+        options.changed |= quantizer.options.changed()
+        if quantizer.options.experts:
             raise InputError("experts is True, but a fused quantiser takes one matrix.")
         if quantizer.own_bits:
             raise InputError("random_bits is 'own'; a fused quantiser must be given its bits.")
@@ -72,19 +74,19 @@ class Quantizing(Fused):
     def input_ports(self) -> tuple[Port, ...]:
         joined = (Port("x", "[rows, 2 * cols] values: gate, then up"),)
         own = joined if isinstance(self.step, SiluMul) else super().input_ports
-        return *own, *self.quantizer.input_ports[1:]
+        return *own, *self.quantizer.signature.inputs[1:]
 
     @property
     def output_ports(self) -> tuple[Port, ...]:
-        return self.quantizer.output_ports
+        return self.quantizer.signature.outputs
 
     @property
     def grain(self) -> tuple[int, int]:
-        return self.quantizer.grain
+        return self.quantizer.signature.shape_multiple
 
     @property
     def rows_are_independent(self) -> bool:
-        return self.batch_invariant and self.quantizer.rows_are_independent
+        return self.batch_invariant and self.quantizer.reach.batch_invariant
 
     @property
     def old_reach(self) -> Reach:
@@ -97,7 +99,7 @@ class Quantizing(Fused):
 
     @property
     def stacks(self) -> bool:
-        return self.quantizer.stacks
+        return self.quantizer.reach.can_repeat_rows
 
     @property
     def may_refuse(self) -> bool:
@@ -133,7 +135,7 @@ class Quantizing(Fused):
 
     def _beside_values(self, inputs: Inputs) -> Inputs:
         """What the recipe takes besides values: a tensor-wide scale, and random bits."""
-        return {port.name: inputs[port.name] for port in self.quantizer.input_ports[1:]}
+        return {port.name: inputs[port.name] for port in self.quantizer.signature.inputs[1:]}
 
     def quantizer_inputs(self, inputs: Inputs, values: Interval | None = None) -> Inputs:
         """What the quantiser would be given if the step made no error."""
@@ -145,7 +147,7 @@ class Quantizing(Fused):
 
     def _completed(self, tensors: Inputs) -> Inputs:
         """With a calibrated scale and random bits, if the recipe takes them."""
-        if len(self.quantizer.input_ports) == 1:
+        if len(self.quantizer.signature.inputs) == 1:
             return tensors
         rest = self.quantizer.from_values(self._values(tensors).value.astype(self._dtype(tensors)))
         return tensors | self._beside_values(rest)
@@ -167,14 +169,14 @@ class Quantizing(Fused):
     def probes(self, plan: Plan) -> Iterator[Case]:
         if not isinstance(self.step, Normalise):
             yield from self._carried(self.quantizer.probes(plan))
-        elif self.quantizer.leeway:
+        elif self.quantizer.way_state:
             # No chosen value can be passed through a norm, so its own cases have to do.
             yield Case("ordinary values", self.ordinary(plan.plain_shape(), plan.dtype))
             for check in ("tiny", "nonfinite")[: 1 + plan.nonfinite]:
                 yield from self._step_cases(check, plan)
 
     def settled(self, calls: Sequence[Answered]) -> Contract:
-        return replace(self, quantizer=self.quantizer.settled_by(calls, self, self._call))
+        return replace(self, quantizer=self.quantizer.settled_by(calls, self.signature, self._call))
 
     def refuses(self, inputs: Inputs) -> bool:
         return self.may_refuse and self.quantizer.refuses(self.quantizer_inputs(inputs))
@@ -186,40 +188,30 @@ class Quantizing(Fused):
         return *own, *self._beside_values(inputs).values()
 
     def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        count = len(self.input_ports) - len(self.quantizer.input_ports) + 1
+        count = len(self.input_ports) - len(self.quantizer.signature.inputs) + 1
         own = [np.asarray(argument) for argument in arguments[:count]]
         if isinstance(self.step, SiluMul):
             self.require_rank("x", own[0].shape)
             if own[0].shape[1] % 2:
                 raise WrongSignature(f"x has shape {list(own[0].shape)}, whose halves are unequal")
             own = np.split(own[0], 2, axis=1)
-        rest = self.quantizer.inputs_from([own[0], *arguments[count:]])
+        rest = self.quantizer.signature.inputs_from([own[0], *arguments[count:]])
         return super().inputs_from(own) | self._beside_values(rest)
 
     def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return self.quantizer.storage({"x": next(iter(inputs.values()))})
+        like = np.broadcast_to(np.zeros((), self._dtype(inputs)), self.shape_of(inputs))
+        return self.quantizer.signature.storage({"x": like})
 
     def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return self.quantizer.expected(self.quantizer_inputs(inputs))
+        return expected_codes(self.quantizer, self.quantizer_inputs(inputs))
 
     def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        return self.quantizer.compare_call(self._call(inputs, actual))
+        stages = self.quantizer.allowed_for(self._call(inputs, actual))
+        return [Comparison.of(each, actual[each.output]) for each in stages]
 
     def _call(self, inputs: Inputs, actual: Outputs) -> Call:
-        values, quantizer = self._values(inputs), self.quantizer
-        given = self.quantizer_inputs(inputs, values)
-
-        def compare(recipe: Recipe) -> list[Comparison]:
-            with np.errstate(all="ignore"):
-                scale, dither = quantizer.tensor_scale_of(given, recipe), quantizer.dither(given)
-                judge = RangedJudge(values, self._dtype(inputs), recipe, scale, dither)
-                return judge.compare(actual)
-
-        return Call(lambda: values, given.get(str(quantizer.given_scale)), actual, compare)
-
-    def old_widened(self, inputs: Inputs, returned: Outputs) -> list[Comparison]:
-        like = {"x": np.zeros((), self._dtype(inputs))}
-        return self.quantizer.widened(like, returned)
+        values = self._values(inputs)
+        return self.quantizer.call(self.quantizer_inputs(inputs, values), actual, values)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         lines = self.quantizer.trace(self.quantizer_inputs(inputs), output, index)

@@ -1,206 +1,206 @@
 """What `quantize/<recipe>` and `dequantize/<recipe>` have in common."""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Annotated, Any, Self
 
 import numpy as np
+import pydantic
 
-from bitparity.conformance.core.contract import Reach, Section
-from bitparity.conformance.core.legacy import Contract, Port
-from bitparity.conformance.core.legacy_options import Options
-from bitparity.conformance.core.plan import Inputs, narrow
-from bitparity.conformance.core.storage import Storage
-from bitparity.conformance.inputs.blocks import amax_span
+from bitparity.conformance.core.contract import VALUE_CHECKS, Contract, Reach, Section
+from bitparity.conformance.core.options import (
+    Flag,
+    LayoutName,
+    Options,
+    Padding,
+    choice,
+    default_after,
+)
+from bitparity.conformance.core.plan import narrow
+from bitparity.conformance.core.ports import WHOLE, Axis, Port
 from bitparity.conformance.ops import wording
-from bitparity.reference.base.arrays import Array, DType, Shape
+from bitparity.conformance.ops.quantize.cases import amax_span
+from bitparity.reference.base.arrays import Array, DType
 from bitparity.reference.base.errors import InputError
-from bitparity.reference.formats.table import get_format
 from bitparity.reference.layouts.record import Layout
-from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.layouts.table import layout as get_layout
 from bitparity.reference.recipes.formulas import FUNCTIONS, names_in
 from bitparity.reference.recipes.hadamard import POINTS, with_exact_sums
-from bitparity.reference.recipes.quantized import as_tensor_wide
 from bitparity.reference.recipes.quantizer import computed_tensor_scale, out_of_range
-from bitparity.reference.recipes.record import Recipe
-from bitparity.reference.recipes.table import OPEN_FIELDS, PUBLIC_FIELDS
+from bitparity.reference.recipes.record import Block, Recipe
+from bitparity.reference.recipes.table import OPEN_FIELDS, PUBLIC_FIELDS, RECIPES
 from bitparity.reference.recipes.table import recipe as get_recipe
 
+MATRIX = ("rows", "cols")
+LAYOUT_OPTIONS = {"codes": "code_layout", "scales": "scale_layout"}
 # Beyond this, the libraries' own reciprocals overflow; no calibration gives such a scale.
 _GIVEN_SCALE_LIMIT = 2.0**100
+# The value of an option that is left to the kernel.
 _ANY = "any"
 
 
-def counted_from_the_end(recipe: Recipe) -> Recipe:
+def _default_of(field: str, recipe: Recipe) -> Any:
+    return _ANY if recipe.ways and field in OPEN_FIELDS else getattr(recipe, field)
+
+
+def _from_recipe(field: str) -> Any:
+    return default_after(lambda own: _default_of(field, RECIPES[own["recipe"]]))
+
+
+class RecipeOptions(Options):
+    """A recipe's public fields, and how its outputs are stored.
+
+    Where a contract's subject is no recipe, a subclass gives `recipe` a default of its own, and
+    that makes it an option.
+    """
+
+    recipe: Annotated[str, choice(RECIPES)] = default_after(lambda own: own["subject"])
+    rounding: str = _from_recipe("rounding")
+    overflow: str = _from_recipe("overflow")
+    axis: int = _from_recipe("axis")
+    block: Block = _from_recipe("block")
+    ragged: bool = _from_recipe("ragged")
+    scale_rule: str = _from_recipe("scale_rule")
+    amax_min: float | str = _from_recipe("amax_min")
+    scale_min: float | str = _from_recipe("scale_min")
+    nonfinite: str = _from_recipe("nonfinite")
+    nan_becomes: str = _from_recipe("nan_becomes")
+    negative_zero: bool = _from_recipe("negative_zero")
+    code_layout: LayoutName = default_after(
+        lambda own: "nibbles" if RECIPES[own["recipe"]].element_type.bits == 4 else "row_major"
+    )
+    scale_layout: LayoutName = "row_major"
+    padding: Padding = "zero"
+    experts: Flag = False
+
+    @pydantic.field_validator(*PUBLIC_FIELDS, mode="plain")
+    @classmethod
+    def _as_the_recipe_takes_it(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        field, base = str(info.field_name), get_recipe(info.data.get("recipe", ""))
+        if value == _ANY == _default_of(field, base):
+            return value
+        return getattr(get_recipe(base, **{field: value}), field)
+
+    def inapplicable(self) -> Collection[str]:
+        return ["recipe"] if self.subject in RECIPES else []
+
+    def chosen_recipe(self) -> Recipe:
+        """The recipe with these options. It must suit a matrix, and the layouts must suit it."""
+        fields = {name: value for name, value in self if name in PUBLIC_FIELDS and value != _ANY}
+        recipe = get_recipe(self.recipe, **fields)
+        for option, format in (
+            ("code_layout", recipe.element_type),
+            ("scale_layout", recipe.scale_type),
+        ):
+            layout = get_layout(getattr(self, option))
+            if layout.bits not in (None, format.bits):
+                held = f"{layout.bits}-bit fields, but {format.name} has {format.bits} bits"
+            elif not layout.holds(format):
+                held = f"{layout.format.name} codes, not {format.name}"
+            else:
+                continue
+            raise InputError(
+                f"{option} is {layout.name!r}, which holds {held}; choose another layout."
+            )
+        if recipe.axis not in (-2, -1, 0, 1):
+            raise InputError(f"axis is {recipe.axis}; a contract's matrices have axes 0 and 1.")
+        return _counted_from_the_end(recipe)
+
+
+def _counted_from_the_end(recipe: Recipe) -> Recipe:
     """So that its axis is the same with experts as without."""
     return replace(recipe, axis=recipe.axis - 2) if recipe.axis >= 0 else recipe
 
 
 @dataclass(frozen=True, kw_only=True)
 class BlockScaled(Contract):
+    """`recipe` is at first that of the options. A suspect or a kernel's way may replace it."""
+
+    options: RecipeOptions
     recipe: Recipe
-    code_layout: Layout
-    scale_layout: Layout
-    padding: str
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "recipe", counted_from_the_end(self.recipe))
+    value_checks = VALUE_CHECKS
 
-    @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        base = get_recipe(subject)
+    @classmethod
+    def create(cls, name: str, given: Mapping[str, Any]) -> Self:
+        model: Any = cls.__dataclass_fields__["options"].type
+        return cls.of(name, model.read(name, given))
 
-        def take(field: str) -> Any:
-            default = _ANY if base.ways and field in OPEN_FIELDS else getattr(base, field)
+    @classmethod
+    def of(cls, name: str, options: RecipeOptions) -> Self:
+        return cls(name=name, options=options, recipe=options.chosen_recipe())
 
-            def read(value: Any) -> Any:
-                is_open = default == value == _ANY
-                return _ANY if is_open else getattr(get_recipe(base, **{field: value}), field)
+    def following(self, recipe: Recipe) -> Self:
+        return replace(self, recipe=_counted_from_the_end(recipe))
 
-            return options.take(field, default, read)
+    def with_fields(self, **fields: Any) -> Self:
+        return self.following(replace(self.recipe, **fields))
 
-        taken = {field: take(field) for field in PUBLIC_FIELDS}
-        recipe = get_recipe(base, **{field: v for field, v in taken.items() if v != _ANY})
-        element = recipe.element_type
-        fields = {
-            "recipe": recipe,
-            "code_layout": options.layout(
-                "code_layout", "nibbles" if element.bits == 4 else "row_major"
-            ),
-            "scale_layout": options.layout("scale_layout", "row_major"),
-            "padding": options.padding(),
-            "experts": options.flag("experts"),
-        }
-        for option, format in (("code_layout", element), ("scale_layout", recipe.scale_type)):
-            layout = fields[option]
-            if isinstance(layout, Layout) and layout.bits not in (None, format.bits):
-                raise InputError(
-                    f"{option} is {layout.name!r}, which holds {layout.bits}-bit fields, but "
-                    f"{format.name} has {format.bits} bits; choose another layout."
-                )
-            if isinstance(layout, Layout) and not layout.holds(format):
-                raise InputError(
-                    f"{option} is {layout.name!r}, which holds {layout.format.name} codes, not "
-                    f"{format.name}; choose another layout."
-                )
-        if recipe.axis not in (-2, -1, 0, 1):
-            raise InputError(f"axis is {recipe.axis}; a contract's matrices have axes 0 and 1.")
-        return fields
+    @cached_property
+    def code_layout(self) -> Layout:
+        return get_layout(self.options.code_layout)
+
+    @cached_property
+    def scale_layout(self) -> Layout:
+        return get_layout(self.options.scale_layout)
 
     @property
-    def _cell(self) -> list[int]:
-        """The rows and columns of a block, or 1 where it spans the axis."""
+    def block(self) -> tuple[int, int]:
+        """The rows and columns that share a scale. Either may be `WHOLE`."""
         block = self.recipe.block
-        cell = [1, 1]
         if isinstance(block, tuple):
-            cell = list(block)
-        elif isinstance(block, int):
-            cell[self.recipe.axis] = block
-        return cell
+            return block
+        length = WHOLE if isinstance(block, str) else block
+        across = WHOLE if block == "tensor" else 1
+        return (across, length) if self.recipe.axis == -1 else (length, across)
 
     @property
-    def grain(self) -> tuple[int, int]:
-        cell = self._cell
-        grain = [1, 1] if self.recipe.ragged else list(cell)
-        if self.recipe.hadamard_signs is not None:
-            grain[1] = math.lcm(grain[1], POINTS)
-        for layout, unit in ((self.code_layout, [1, 1]), (self.scale_layout, cell)):
-            if layout.shape_multiple != (1, 1):
-                grain = [
-                    math.lcm(g, t * u)
-                    for g, t, u in zip(grain, layout.shape_multiple, unit, strict=True)
-                ]
-        return grain[0], grain[1]
+    def dims(self) -> dict[str, int]:
+        """What rows and columns must be multiples of, for the blocks and for both layouts."""
+        dims = {}
+        for axis, dim in enumerate(MATRIX):
+            block = 1 if self.block[axis] == WHOLE else self.block[axis]
+            scales = self.scale_layout.shape_multiple
+            dims[dim] = math.lcm(
+                1 if self.recipe.ragged else block,
+                self.code_layout.shape_multiple[axis],
+                1 if scales == (1, 1) else scales[axis] * block,
+                POINTS if dim == "cols" and self.recipe.hadamard_signs is not None else 1,
+            )
+        return dims
 
-    @property
-    def rows_are_independent(self) -> bool:
-        if self.recipe.static:
-            return True
-        return self.recipe.block != "tensor" and (self.recipe.block, self.recipe.axis) != (
-            "axis",
-            -2,
+    def stored_ports(self) -> tuple[Port, ...]:
+        """The codes, and the scales and zero points if the recipe has them."""
+        formats, padding = dict(self.recipe.stored_formats), self.options.padding
+        element, grid = formats.pop("codes"), tuple(map(Axis, MATRIX, self.block))
+        per_block = (
+            Port(name, grid, format, layout=self.scale_layout, padding=padding, holds_codes=True)
+            for name, format in formats.items()
         )
-
-    @property
-    def old_reach(self) -> Reach:
-        return Reach(
-            band=math.lcm(self._cell[0], self.grain[0]),
-            whole_rows=(self.recipe.block, self.recipe.axis) == ("axis", -1),
-            all_rows=not self.rows_are_independent,
-        )
+        codes = Port("codes", MATRIX, element, layout=self.code_layout, padding=padding)
+        return replace(codes, passes_codes=True), *per_block
 
     @property
     def rows_are_tokens(self) -> bool:
         along_rows = self.recipe.axis == -1 and not isinstance(self.recipe.block, tuple)
-        return along_rows and self.code_layout.keeps_rows and not self.experts
+        return along_rows and self.code_layout.keeps_rows
 
     @property
-    def stacks(self) -> bool:
-        layouts_stack = self.code_layout.rows_lead and self.scale_layout.rows_lead
-        return self.experts or (self.rows_are_independent and layouts_stack)
+    def reach(self) -> Reach:
+        spans_rows = self.block[0] == WHOLE and not self.recipe.static
+        rows_lead = self.code_layout.rows_lead and self.scale_layout.rows_lead
+        return Reach(
+            band=math.lcm(self.dims["rows"], 1 if self.block[0] == WHOLE else self.block[0]),
+            whole_rows=self.block == (1, WHOLE),
+            all_rows=spans_rows,
+            batch_invariant=not spans_rows,
+            can_repeat_rows=self.options.experts or (rows_lead and not spans_rows),
+        )
 
     def magnitudes(self, dtype: DType) -> tuple[float, float]:
         return amax_span(self.recipe, dtype)
-
-    def shape_text(self, inner: str = "rows, cols") -> str:
-        return f"[experts, {inner}]" if self.experts else f"[{inner}]"
-
-    def stored_ports(self) -> tuple[Port, ...]:
-        recipe, block = self.recipe, self.recipe.block
-        extents = ["rows", "cols"]
-        if isinstance(block, tuple):
-            extents = [f"{name} / {size}" for name, size in zip(extents, block, strict=True)]
-        elif block == "tensor":
-            extents = ["1", "1"]
-        else:
-            extents[recipe.axis] = "1" if block == "axis" else f"{extents[recipe.axis]} / {block}"
-        grid = self.shape_text(", ".join(extents))
-        ports = [
-            Port(
-                "codes",
-                wording.stored_text(recipe.element_type, self.shape_text(), self.code_layout),
-            ),
-        ]
-        if not recipe.static:
-            ports.append(
-                Port("scales", wording.stored_text(recipe.scale_type, grid, self.scale_layout))
-            )
-        if recipe.zero_point_format:
-            stored = wording.stored_text(
-                get_format(recipe.zero_point_format), grid, self.scale_layout
-            )
-            ports.append(Port("zero_points", stored))
-        return tuple(ports)
-
-    def tensor_wide_port(self, name: str) -> Port:
-        return Port(name, "float32 [experts]" if self.experts else "0-d float32")
-
-    def read_tensor_wide(self, name: str, given: Array, shape: Shape) -> Inputs:
-        return {name: np.broadcast_to(as_tensor_wide(name, given, shape), shape[:-2]).copy()}
-
-    def stored(self, shape: Shape) -> dict[str, Storage]:
-        recipe = self.recipe
-        grid = Blocking.of(recipe, shape).grid
-        # Where a block spans an axis, the signature shows one scale along it, even if it is empty.
-        spanned = {"tensor": (-2, -1), "axis": (recipe.axis,)}.get(str(recipe.block), ())
-        shown = tuple(1 if axis - len(grid) in spanned else n for axis, n in enumerate(grid))
-        per_block = {} if recipe.static else {"scales": recipe.scale_type}
-        if recipe.zero_point_format:
-            per_block["zero_points"] = get_format(recipe.zero_point_format)
-        return {
-            "codes": Storage(recipe.element_type, shape, self.code_layout, self.padding),
-            **{
-                name: Storage(
-                    format,
-                    grid,
-                    self.scale_layout,
-                    self.padding,
-                    of_values=format.bits > 8,
-                    shown=None if shown == grid else shown,
-                )
-                for name, format in per_block.items()
-            },
-        }
 
     def admissible(self, x: Array) -> Array:
         """`x` with the values that the recipe refuses replaced by small ones.
@@ -212,35 +212,37 @@ class BlockScaled(Contract):
         refused = out_of_range(x, self.recipe)
         return np.where(refused, narrow(0.75, x.dtype), x) if refused.any() else x
 
-    @property
-    def nominal(self) -> Recipe:
-        """The recipe at which inputs are aimed, whatever has been learnt of a kernel."""
-        return self.recipe
+    def siblings(self) -> list[Recipe]:
+        """The libraries' other recipes with outputs of the same shapes and types, exact first."""
 
-    def calibrated_scale(self, x: Array) -> Array:
-        """The tensor-wide scale that a calibration on `x` would give."""
-        finite = np.where(np.isfinite(x), x, np.zeros((), x.dtype))
-        scale = computed_tensor_scale(finite, self.nominal)[1]
-        return np.asarray(np.clip(scale, 1 / _GIVEN_SCALE_LIMIT, _GIVEN_SCALE_LIMIT), np.float32)
+        def outputs(each: Recipe) -> tuple[object, ...]:
+            return each.stored_formats, each.block, each.axis % 2, each.rounding == "stochastic"
+
+        own = self.recipe
+        others = (each for each in RECIPES.values() if each.name != own.name and not each.ways)
+        alike = (each for each in others if outputs(each) == outputs(own))
+        return sorted(alike, key=lambda each: each.approximate)
 
     def closing_sections(self, *formulas: str) -> list[Section]:
-        used = set().union(*map(names_in, formulas))
-        functions = [
-            f"{name}: {meaning}" for name, (_, meaning) in FUNCTIONS.items() if name in used
-        ]
+        """What `explain` ends with. It defines the functions that these formulas use."""
+        recipe, used = self.recipe, set().union(*map(names_in, formulas))
         layouts = dict.fromkeys((self.code_layout, self.scale_layout))
         return [
-            ("Functions", functions),
             (
-                "Formats",
-                [
-                    wording.format_facts(f)
-                    for f in (self.recipe.element_type, self.recipe.scale_type)
-                ],
+                "Functions",
+                [f"{f}: {meaning}" for f, (_, meaning) in FUNCTIONS.items() if f in used],
             ),
+            ("Formats", list(map(wording.format_facts, (recipe.element_type, recipe.scale_type)))),
             ("Layouts", [fact for layout in layouts for fact in wording.layout_facts(layout)]),
-            ("Oddities", list(self.recipe.notes)),
-            ("Source", [self.recipe.source]),
-            ("Version", [self.recipe.version]),
-            ("Evidence", [self.recipe.evidence]),
+            ("Oddities", list(recipe.notes)),
+            ("Source", [recipe.source]),
+            ("Version", [recipe.version]),
+            ("Evidence", [recipe.evidence]),
         ]
+
+
+def calibrated_scale(x: Array, recipe: Recipe) -> Array:
+    """The tensor-wide scale that a calibration on `x` would give."""
+    finite = np.where(np.isfinite(x), x, np.zeros((), x.dtype))
+    scale = computed_tensor_scale(finite, recipe)[1]
+    return np.asarray(np.clip(scale, 1 / _GIVEN_SCALE_LIMIT, _GIVEN_SCALE_LIMIT), np.float32)

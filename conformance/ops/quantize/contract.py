@@ -1,34 +1,35 @@
 """`quantize/<recipe>`: values to codes and scales."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property
+from typing import Annotated, Any, Self
 
 import numpy as np
 
+from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import EDGE_CHECKS, Answered, Outputs, Reach, Section
-from bitparity.conformance.core.legacy import Contract, Port, random_bits_ports, random_width_option
-from bitparity.conformance.core.legacy_options import Options
-from bitparity.conformance.core.options import VALUE_DTYPES
+from bitparity.conformance.core.options import VALUE_DTYPES, choice
 from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow, random_bits_like
-from bitparity.conformance.core.storage import Storage, WrongSignature
-from bitparity.conformance.inputs import blocks
+from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.judging.display import code_line, place_on_grid, value_line
-from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.quantize.block_samples import Call
-from bitparity.conformance.ops.quantize.block_scaled import BlockScaled, counted_from_the_end
-from bitparity.conformance.ops.quantize.leeway import Leeway
-from bitparity.conformance.ops.quantize.own_bits import FALSE_ALARM_RATE
-from bitparity.conformance.ops.quantize.probes import TIES, calls_of_ties, probes
-from bitparity.conformance.ops.quantize.staged import StagedJudge, codes_of
-from bitparity.conformance.ops.quantize.way_wording import ways_section
-from bitparity.reference.base.arrays import Array, Shape, bits_of
+from bitparity.conformance.ops.cast.encode import RandomWidth, random_bits_ports
+from bitparity.conformance.ops.quantize.block_scaled import (
+    MATRIX,
+    BlockScaled,
+    RecipeOptions,
+    calibrated_scale,
+)
+from bitparity.conformance.ops.quantize.cases import matrices
+from bitparity.conformance.ops.quantize.stages import FALSE_ALARM_RATE, Call, codes_of
+from bitparity.conformance.ops.quantize.ways import WayState, probes, ways_section
+from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.bounds.intervals import Interval
-from bitparity.reference.formats.table import get_format
 from bitparity.reference.recipes.blocking import Blocking
 from bitparity.reference.recipes.hadamard import transformed
 from bitparity.reference.recipes.quantizer import (
@@ -39,94 +40,114 @@ from bitparity.reference.recipes.quantizer import (
 )
 from bitparity.reference.recipes.record import NAN_RESULTS, NONFINITE_RULES, OPEN_CASES, Recipe
 from bitparity.reference.recipes.scale_rules import POWER_OF_TWO_RULES
+from bitparity.reference.recipes.table import RECIPES
 from bitparity.reports.model.record import Line
+
+
+class QuantizeOptions(RecipeOptions):
+    random_bits: Annotated[str, choice(("given", "own"))] = "given"
+    tensor_scale: Annotated[str, choice(("given", "computed"))] = "given"
+    random_width: RandomWidth = 16
+
+    def inapplicable(self) -> Collection[str]:
+        recipe, names = RECIPES[self.recipe], [*super().inapplicable()]
+        if self.rounding != "stochastic":
+            names += ["random_bits", "random_width"]
+        if recipe.static or not recipe.tensor_scale:
+            names.append("tensor_scale")
+        return names
 
 
 @dataclass(frozen=True, kw_only=True)
 class Quantize(BlockScaled):
-    computed: bool = False
-    random_width: int | None = None
-    own_bits: bool = False
-    leeway: Leeway | None = None
+    """A kernel that computes x itself holds one of these, and judges with `allowed_for`."""
+
+    options: QuantizeOptions
+    # Only for a family of recipes, in which the kernel chooses its way.
+    way_state: WayState | None = None
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        fields = BlockScaled.fields_from(subject, options)
-        recipe = fields["recipe"]
-        if recipe.ways:
-            family = counted_from_the_end(recipe)
-            fields["leeway"] = Leeway(family, family)
-        if recipe.rounding == "stochastic":
-            if recipe.ways:
-                raise InputError(
-                    f"rounding is 'stochastic', but the way of a {subject} kernel is read from "
-                    "its ties; choose a library's recipe."
-                )
-            fields["own_bits"] = options.choice("random_bits", "given", ("given", "own")) == "own"
-        if recipe.tensor_scale and not recipe.static:
-            fields["computed"] = (
-                options.choice("tensor_scale", "given", ("given", "computed")) == "computed"
-            )
-        return fields | {"random_width": random_width_option(options, recipe.rounding)}
+    def names() -> list[str]:
+        return [f"quantize/{name}" for name in RECIPES]
 
-    @property
-    def dtypes(self) -> tuple[str, ...]:
-        return (*VALUE_DTYPES, "float64") if self.recipe.exact else VALUE_DTYPES
+    @classmethod
+    def of(cls, name: str, options: RecipeOptions) -> Self:
+        contract = super().of(name, options)
+        recipe = contract.recipe
+        if recipe.ways and recipe.rounding == "stochastic":
+            raise InputError(
+                f"rounding is 'stochastic', but the way of a {recipe.name} kernel is read from "
+                "its ties; choose a library's recipe."
+            )
+        return replace(contract, way_state=WayState(recipe, recipe)) if recipe.ways else contract
+
+    def following(self, recipe: Recipe) -> Self:
+        """That recipe alone, in no other way."""
+        state = self.way_state and replace(self.way_state, choices=None)
+        return replace(super().following(recipe), way_state=state)
 
     @property
     def nominal(self) -> Recipe:
-        return self.leeway.family if self.leeway else self.recipe
-
-    def specialize(self, device: str, declared: Mapping[str, Any]) -> "Quantize":
-        if self.leeway is None:
-            return self
-        needed = [port.name for port in self.output_ports if port.name != "codes"]
-        if lacking := [name for name in needed if name not in declared.get("outputs", needed)]:
-            raise InputError(f"outputs lacks {lacking[0]}, without which no way can be told.")
-        # The finer the dtype, the more ways it tells apart.
-        finest = next(name for name in VALUE_DTYPES if name in declared.get("dtypes", [name]))
-        return replace(self, leeway=replace(self.leeway, ties_dtype=finest))
+        """The recipe at which inputs are aimed, whatever has been learnt of a kernel."""
+        return self.way_state.family if self.way_state else self.recipe
 
     @property
-    def rows_are_independent(self) -> bool:
-        return super().rows_are_independent and not self.computed and not self.own_bits
+    def computed(self) -> bool:
+        """Whether the kernel computes its tensor-wide scale, and returns it."""
+        return self.options.tensor_scale == "computed"
 
     @property
-    def old_reach(self) -> Reach:
-        # The test for bias counts every element.
-        return replace(super().old_reach, in_order=self.own_bits)
+    def given_scale(self) -> str | None:
+        """The name of the tensor-wide scale that the kernel takes."""
+        return None if self.computed else self.recipe.tensor_scale
 
     @property
-    def stacks(self) -> bool:
-        # Repeating the rows leaves a computed tensor scale as it is.
-        return replace(self, computed=False).stacks if self.computed else super().stacks
+    def own_bits(self) -> bool:
+        return self.options.random_bits == "own"
+
+    @property
+    def given_width(self) -> int | None:
+        """The number of random bits that the kernel is given for each element."""
+        is_given = self.options.rounding == "stochastic" and not self.own_bits
+        return self.options.random_width if is_given else None
+
+    @cached_property
+    def signature(self) -> Signature:
+        recipe = self.recipe
+        tensor_wide = [Port(recipe.tensor_scale, (), FLOAT32)] if recipe.tensor_scale else []
+        given, computed = ([], tensor_wide) if self.computed else (tensor_wide, [])
+        # Scales that were computed in x's dtype may come in it, and whole zero points as int32.
+        narrower = {"zero_points": "int32"}
+        if "narrow" in recipe.quantizer_names:
+            narrower["scales"] = "input"
+        stored = (
+            replace(port, or_dtype=narrower.get(port.name)) if port.format == FLOAT32 else port
+            for port in self.stored_ports()
+        )
+        return Signature(
+            dims=self.dims,
+            inputs=(Port("x", MATRIX), *given, *random_bits_ports(self.given_width, MATRIX)),
+            outputs=(*stored, *computed),
+            dtypes=(*VALUE_DTYPES, "float64") if recipe.exact else VALUE_DTYPES,
+            rows_are_tokens=self.rows_are_tokens,
+        ).for_experts(self.options.experts)
+
+    @property
+    def reach(self) -> Reach:
+        reach = super().reach
+        if self.own_bits:
+            # The test for bias counts every element.
+            reach = replace(reach, in_order=True, can_repeat_rows=self.options.experts)
+        if self.own_bits or self.computed:
+            reach = replace(reach, all_rows=True, batch_invariant=False)
+        return reach
 
     @property
     def may_refuse(self) -> bool:
         return self.recipe.nonfinite == "refuse" or self.recipe.amax_limit is not None
 
-    @property
-    def given_scale(self) -> str | None:
-        return None if self.computed else self.recipe.tensor_scale
-
-    @property
-    def given_width(self) -> int | None:
-        """The number of random bits that the kernel is given for each element."""
-        return None if self.own_bits else self.random_width
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        given = (self.tensor_wide_port(self.given_scale),) if self.given_scale else ()
-        return (
-            Port("x", f"values {self.shape_text()}"),
-            *given,
-            *random_bits_ports(self.given_width),
-        )
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        computed = (self.tensor_wide_port(str(self.recipe.tensor_scale)),) if self.computed else ()
-        return (*self.stored_ports(), *computed)
+    def refuses(self, inputs: Inputs) -> bool:
+        return self.may_refuse and bool(out_of_range(inputs["x"], self.recipe).any())
 
     def explain(self) -> list[Section]:
         recipe = self.recipe
@@ -201,7 +222,7 @@ class Quantize(BlockScaled):
 
     def from_values(self, x: Array) -> Inputs:
         x = self.admissible(x)
-        return self._inputs(x, self.calibrated_scale(x) if self.given_scale else None)
+        return self._inputs(x, calibrated_scale(x, self.nominal) if self.given_scale else None)
 
     def _inputs(self, x: Array, scale: Array | None) -> Inputs:
         inputs = {"x": x}
@@ -212,7 +233,7 @@ class Quantize(BlockScaled):
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         if check == "nonfinite" and self.may_refuse:
             yield from self._refused_cases(plan)
-        for label, x, scale in blocks.matrices(check, self.nominal, plan, self.computed):
+        for label, x, scale in matrices(check, self.nominal, plan, self.computed):
             yield Case(label, self._inputs(self.admissible(x), scale))
         yield from self._probes_of(check, plan)
 
@@ -222,37 +243,12 @@ class Quantize(BlockScaled):
                 yield from self._probes_of(check, plan)
 
     def _probes_of(self, check: str, plan: Plan) -> Iterator[Case]:
-        if self.leeway is None:
+        if self.way_state is None:
             return
-        with_ties = plan.dtype.name == self.leeway.ties_dtype
+        with_ties = plan.dtype.name == self.way_state.ties_dtype
         for label, x, scale in probes(check, self.nominal, plan, with_ties, self.computed):
             is_narrow = x.shape[-2] < plan.plain_shape()[-2]
             yield Case(label, self._inputs(self.admissible(x), scale), is_narrow=is_narrow)
-
-    def settled(self, calls: Sequence[Answered]) -> "Quantize":
-        return self.settled_by(calls, self, self._call)
-
-    def settled_by(
-        self,
-        calls: Sequence[Answered],
-        outer: Contract,
-        as_call: Callable[[Inputs, Outputs], Call],
-    ) -> "Quantize":
-        """`outer` is the contract that took the calls, which may end in this one."""
-        if self.leeway is None:
-            return self
-        read, ties = {}, 0
-        for case, returned in calls:
-            storage = outer.storage(case.inputs)
-            with suppress(WrongSignature):
-                codes = {name: storage[name].read(name, each)[0] for name, each in returned.items()}
-                if case.main.size:
-                    read[call := as_call(case.inputs, codes)] = case, returned
-                    ties += case.label.startswith(TIES) and _are_known(call.values)
-        if not read:
-            return self
-        way, leeway = self.leeway.settled(read, decisive=ties >= calls_of_ties(self.nominal))
-        return replace(self, recipe=way, leeway=leeway)
 
     def _refused_cases(self, plan: Plan) -> Iterator[Case]:
         limit = self.recipe.amax_limit
@@ -261,112 +257,94 @@ class Quantize(BlockScaled):
             x.flat[x.size // 3] = value
             yield Case(f"one {value}", self._inputs(x, np.ones(x.shape[:-2], np.float32)))
 
-    def refuses(self, inputs: Inputs) -> bool:
-        return bool(out_of_range(inputs["x"], self.recipe).any())
+    def specialize(self, device: str, declared: Mapping[str, Any]) -> "Quantize":
+        if self.way_state is None:
+            return self
+        needed = [name for name in self.signature.output_names if name != "codes"]
+        if lacking := [name for name in needed if name not in declared.get("outputs", needed)]:
+            raise InputError(f"outputs lacks {lacking[0]}, without which no way can be told.")
+        # The finer the dtype, the more ways it tells apart.
+        finest = next(name for name in VALUE_DTYPES if name in declared.get("dtypes", [name]))
+        return replace(self, way_state=replace(self.way_state, ties_dtype=finest))
 
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        inputs = super().inputs_from(arguments)
-        if name := self.given_scale:
-            inputs |= self.read_tensor_wide(name, inputs[name], inputs["x"].shape)
-        return inputs
+    def settled(self, calls: Sequence[Answered]) -> "Quantize":
+        return self.settled_by(calls, self.signature, self.call)
 
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        shape = inputs["x"].shape
-        stored = self.stored(shape)
-        if self.computed:
-            stored[str(self.recipe.tensor_scale)] = Storage(
-                get_format("fp32"), shape[:-2], of_values=True
-            )
-        return stored
+    def settled_by(
+        self,
+        calls: Sequence[Answered],
+        signature: Signature,
+        as_call: Callable[[Inputs, Outputs], Call],
+    ) -> "Quantize":
+        """`signature` is that of the contract which took the calls, and may end in this one."""
+        if self.way_state is None:
+            return self
+        read = {}
+        for case, returned in calls:
+            storage = signature.storage(case.inputs)
+            with suppress(WrongSignature):
+                codes = {name: storage[name].read(name, each)[0] for name, each in returned.items()}
+                if case.main.size:
+                    read[as_call(case.inputs, codes)] = case, returned
+        if not read:
+            return self
+        way, state = self.way_state.settled(read)
+        return replace(self, recipe=way, way_state=state)
 
-    def tensor_scale_of(self, inputs: Inputs, way: Recipe | None = None) -> Array | None:
-        if self.computed:
-            return computed_tensor_scale(inputs["x"], way or self.recipe)[1]
-        return inputs[self.given_scale] if self.given_scale else None
-
-    def dither(self, inputs: Inputs) -> Array | None:
+    def call(self, inputs: Inputs, observed: Outputs, bounds: Interval | None = None) -> Call:
+        """If the kernel computed x itself, `bounds` holds what it may have come to."""
+        x, width = inputs["x"], self.options.random_width
+        call = Call(x, observed, bounds, inputs[self.given_scale] if self.given_scale else None)
         if self.own_bits:
-            return np.full(inputs["x"].shape, 0.5)
-        return inputs["random_bits"] / 2.0**self.random_width if self.random_width else None
+            return replace(call, dither=np.full(x.shape, 0.5), own_width=width)
+        return (
+            replace(call, dither=inputs["random_bits"] / 2.0**width) if self.given_width else call
+        )
 
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        scale = self.tensor_scale_of(inputs)
-        outputs = codes_of(run_recipe(inputs["x"], self.recipe, scale, dither=self.dither(inputs)))
-        if self.computed and scale is not None:
-            outputs[str(self.recipe.tensor_scale)] = bits_of(scale)
-        return outputs
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        return self.allowed_for(self.call(inputs, observed))
 
-    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        return self.compare_call(self._call(inputs, actual))
+    def allowed_for(self, call: Call) -> Iterator[Allowed]:
+        recipe = self.recipe
+        if call.observed:
+            yield from (
+                self.way_state.allowed(recipe, call) if self.way_state else call.allowed(recipe)
+            )
+            return
+        # With no kernel to judge, one run of the recipe will do.
+        scale = call.tensor_scale(recipe)
+        for name, codes in codes_of(run_recipe(call.x, recipe, scale, dither=call.dither)).items():
+            yield Allowed(name, recipe.stored_formats[name], codes)
+        if self.computed:
+            yield Allowed.exactly(str(recipe.tensor_scale), FLOAT32, np.asarray(scale))
 
-    def compare_call(self, call: Call) -> list[Comparison]:
-        return self.leeway.compare(self.recipe, call) if self.leeway else call.compare(self.recipe)
-
-    def _call(self, inputs: Inputs, actual: Outputs) -> Call:
-        def compare(recipe: Recipe) -> list[Comparison]:
-            scale = self.tensor_scale_of(inputs, recipe)
-            own_width = self.random_width if self.own_bits else None
-            judge = StagedJudge(inputs["x"], recipe, scale, self.dither(inputs), own_width)
-            return judge.compare(actual)
-
-        given = inputs.get(str(self.given_scale))
-        return Call(partial(Interval.of, inputs["x"]), given, actual, compare)
-
-    def old_widened(self, inputs, returned):
-        return self.widened(inputs, returned)
-
-    def widened(self, inputs: Inputs, returned: Outputs) -> Outputs:
-        """Scales that were computed in x's dtype may come in it, and whole zero points as int32."""
-        dtype, scales = inputs["x"].dtype, returned.get("scales")
-        narrows = self.recipe.scale_format == "fp32" and "narrow" in self.recipe.quantizer_names
-        if narrows and scales is not None and scales.dtype == dtype:
-            returned = {**returned, "scales": scales.astype(np.float32)}
-        points = returned.get("zero_points")
-        if self.recipe.zero_point_format == "fp32" and points is not None and points.dtype == "i4":
-            returned = {**returned, "zero_points": points.astype(np.float32)}
-        return returned
+    def tensor_scale_of(self, inputs: Inputs) -> Array | None:
+        return self.call(inputs, {}).tensor_scale(self.recipe)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         x, recipe = inputs["x"], self.recipe
         if output == recipe.tensor_scale:
             return [value_line("tensor_amax", computed_tensor_scale(x, recipe)[0][index])]
-        if output not in ("codes", "scales", "zero_points"):
+        if output not in recipe.stored_formats:
             return []
-        x = transformed(x, recipe)
-        cell = Blocking.of(recipe, x.shape).cell
-        at = index if output == "codes" else tuple(i * n for i, n in zip(index, cell, strict=True))
-        block = x[tuple(slice(i - i % n, i - i % n + n) for i, n in zip(at, cell, strict=True))]
+        x, cell = transformed(x, recipe), Blocking.of(recipe, x.shape).cell
+        place, within = np.divmod(index, cell) if output == "codes" else (index, ())
+        block = x[tuple(slice(i * n, (i + 1) * n) for i, n in zip(place, cell, strict=True))]
         scale = self.tensor_scale_of(inputs)
         scale = None if scale is None else np.asarray(scale[index[:-2]])
         named = intermediates(block.reshape(1, -1), recipe, scale)
         lines = [] if scale is None else [value_line(str(recipe.tensor_scale), scale)]
         if output == "zero_points":
-            return [
-                *lines,
-                *(
-                    value_line(name, named[name][0, 0])
-                    for name in ("lowest", "scale")
-                    if name in named
-                ),
-            ]
-        if output != "codes":
+            shown = (name for name in ("lowest", "scale") if name in named)
+            return [*lines, *(value_line(name, named[name][0, 0]) for name in shown)]
+        if output == "scales":
             raw = named["raw_scale"][0, 0]
-            place = place_on_grid(raw, recipe.scale_type)
-            return [
-                *lines,
-                value_line("amax", named["amax"][0, 0]),
-                value_line("raw scale", raw, place),
-            ]
-        scaled = named["scaled"].reshape(block.shape)[
-            tuple(i % n for i, n in zip(at, cell, strict=True))
-        ]
+            raw_line = value_line("raw scale", raw, place_on_grid(raw, recipe.scale_type))
+            return [*lines, value_line("amax", named["amax"][0, 0]), raw_line]
+        scaled = named["scaled"].reshape(block.shape)[tuple(within)]
         return [
             value_line("input", x[index]),
             *lines,
             code_line("scale", recipe.scale_type, named["stored_scale"][0, 0]),
             value_line("scaled", scaled, place_on_grid(scaled, recipe.element_type)),
         ]
-
-
-def _are_known(values: Interval) -> bool:
-    return values.is_point or np.array_equal(values.low, values.high)

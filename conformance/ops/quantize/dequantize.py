@@ -1,58 +1,73 @@
 """`dequantize/<recipe>`: codes and scales to values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from functools import cached_property
 
 import numpy as np
 
-from bitparity.conformance.core.codes import values_of
-from bitparity.conformance.core.contract import Outputs, Section
-from bitparity.conformance.core.legacy import Port, narrowed_codes
-from bitparity.conformance.core.legacy_options import Options
-from bitparity.conformance.core.plan import Case, Inputs, Plan
+from bitparity.conformance.core.allowed import Allowed, Observed, any_zero
+from bitparity.conformance.core.contract import Section
+from bitparity.conformance.core.options import DTypeName
+from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, repeated, thinned
+from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import Storage
-from bitparity.conformance.inputs import codes as code_inputs
+from bitparity.conformance.core.suspect import Suspect, suspects_for
+from bitparity.conformance.inputs.codes import LABELS, codes_for
 from bitparity.conformance.judging.display import code_line, value_line
-from bitparity.conformance.judging.judge import Comparison
-from bitparity.conformance.ops.cast.decode import narrowing_text
-from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
-from bitparity.conformance.ops.quantize.staged import codes_of
-from bitparity.reference.base.arrays import Array, Shape
-from bitparity.reference.formats.table import get_format
+from bitparity.conformance.ops.cast.decode import narrowed, narrowing_text
+from bitparity.conformance.ops.quantize.block_scaled import (
+    LAYOUT_OPTIONS,
+    MATRIX,
+    BlockScaled,
+    RecipeOptions,
+    calibrated_scale,
+)
+from bitparity.conformance.ops.quantize.cases import arrange, block_size
+from bitparity.conformance.ops.quantize.stages import codes_of
+from bitparity.conformance.ops.suspects import (
+    convention,
+    misread,
+    other_contract,
+    other_layouts,
+    tensor_wide_suspects,
+)
+from bitparity.reference.base.arrays import Array, Shape, bits_of, ceil_div
+from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.formulas import SIXTEEN_BITS, substituted
 from bitparity.reference.recipes.quantized import Quantized, decoder_argument, dequantize
 from bitparity.reference.recipes.quantizer import run_recipe
-from bitparity.reference.recipes.record import OPEN_CASES
+from bitparity.reference.recipes.record import OPEN_CASES, Recipe
+from bitparity.reference.recipes.table import RECIPES
 from bitparity.reports.model.record import Line
 
 _SINGULAR = {"codes": "element", "scales": "scale", "zero_points": "zero point"}
+_SCALES_AT_MOST = 256
+
+
+class DequantizeOptions(RecipeOptions):
+    out_dtype: DTypeName = "float32"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dequantize(BlockScaled):
-    out_dtype: str
-    # Only the diagnosis changes this, to model a fault.
-    narrowing: str = "nearest_even"
-
-    takes_values: ClassVar[bool] = False
+    options: DequantizeOptions
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        return BlockScaled.fields_from(subject, options) | {"out_dtype": options.out_dtype()}
+    def names() -> list[str]:
+        return [f"dequantize/{name}" for name in RECIPES]
 
-    @property
-    def rows_are_tokens(self) -> bool:
-        return super().rows_are_tokens and self.scale_layout.keeps_rows
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
+    @cached_property
+    def signature(self) -> Signature:
         name = self.recipe.decoder_argument
-        return (*self.stored_ports(), *([self.tensor_wide_port(name)] if name else []))
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("values", f"{self.out_dtype} {self.shape_text()}"),)
+        return Signature(
+            dims=self.dims,
+            inputs=(*self.stored_ports(), *([Port(name, (), FLOAT32)] if name else [])),
+            outputs=(Port("values", MATRIX, get_format(self.options.out_dtype)),),
+            rows_are_tokens=self.rows_are_tokens and self.scale_layout.keeps_rows,
+        ).for_experts(self.options.experts)
 
     def explain(self) -> list[Section]:
         arithmetic = [
@@ -60,7 +75,7 @@ class Dequantize(BlockScaled):
             "element and scale are what their codes stand for, and scale_code is the stored byte.",
             "Each operation is float32, in the order written.",
         ]
-        edges = [narrowing_text(self.out_dtype), "Any NaN equals any NaN."]
+        edges = [narrowing_text(self.options.out_dtype), "Any NaN equals any NaN."]
         if "zero_sign" in self.recipe.open_cases:
             edges.append(f"Left open: {OPEN_CASES['zero_sign']}.")
         return [
@@ -71,7 +86,7 @@ class Dequantize(BlockScaled):
 
     def from_values(self, x: Array) -> Inputs:
         x = self.admissible(x)
-        scale = self.calibrated_scale(x) if self.recipe.tensor_scale else None
+        scale = calibrated_scale(x, self.recipe) if self.recipe.tensor_scale else None
         dither = np.full(x.shape, 0.5) if self.recipe.rounding == "stochastic" else None
         q = run_recipe(x, self.recipe, scale, dither=dither)
         inputs = codes_of(q)
@@ -81,7 +96,7 @@ class Dequantize(BlockScaled):
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         name = self.recipe.decoder_argument
-        for label, inputs in code_inputs.pairs(check, self.recipe, plan):
+        for label, inputs in _pairs(check, self.recipe, plan):
             if name is None:
                 yield Case(label, inputs)
                 continue
@@ -89,51 +104,113 @@ class Dequantize(BlockScaled):
                 wide = plan.per_expert(value, inputs["codes"].shape)
                 yield Case(f"{label}, {name} {value}", inputs | {name: wide})
 
-    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
-        stored = self.stored(inputs["codes"].shape)
-        return tuple(
-            stored[port.name].write(inputs[port.name]) if port.name in stored else inputs[port.name]
-            for port in self.input_ports
-        )
-
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        given = super().inputs_from(arguments)
-        shape = self.code_layout.unpacked_shape(given["codes"].shape)
-        inputs = {
-            name: stored.read(name, given[name])[0] for name, stored in self.stored(shape).items()
-        }
-        name = self.recipe.decoder_argument
-        return inputs | (self.read_tensor_wide(name, given[name], shape) if name else {})
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {
-            "values": Storage(get_format(self.out_dtype), inputs["codes"].shape, of_values=True)
-        }
-
     def values(self, inputs: Inputs) -> Array:
         """In float32. A static recipe has no scales among its inputs."""
         return dequantize(Quantized(recipe=self.recipe, **{"scales": np.ones(())} | inputs))
 
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {"values": narrowed_codes(self.values(inputs), self.out_dtype, self.narrowing)}
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        allowed = self._rounded(self.values(inputs))
+        if "zero_sign" in self.recipe.open_cases:
+            allowed = allowed.also(any_zero(allowed.format, allowed.expected), any_zero)
+        yield allowed
 
-    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        (values,) = super().compare(inputs, actual)
-        if "zero_sign" not in self.recipe.open_cases:
-            return [values]
-        is_zero = values_of(values.format, values.expected) == 0
-        wrong = np.where(is_zero, values_of(values.format, values.actual) != 0, values.wrong)
-        return [replace(values, wrong=wrong, open=int(np.count_nonzero(is_zero)))]
+    def _rounded(self, values: Array) -> Allowed:
+        return narrowed(values, self.options.out_dtype)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         cell = Blocking.of(self.recipe, inputs["codes"].shape).cell
-        block = tuple(i // extent for i, extent in zip(index, cell, strict=True))
+        block = tuple(np.floor_divide(index, cell))
         lines = [
-            code_line(
-                _SINGULAR[name], stored.format, inputs[name][index if name == "codes" else block]
-            )
-            for name, stored in self.stored(inputs["codes"].shape).items()
+            code_line(_SINGULAR[name], format, inputs[name][index if name == "codes" else block])
+            for name, format in self.recipe.stored_formats.items()
         ]
         if name := self.recipe.decoder_argument:
             lines.append(value_line(name, inputs[name][index[:-2]]))
         return lines
+
+
+def _finite_codes(format: Format, plan: Plan) -> Array:
+    return np.concatenate([codes_for(part, format, plan) for part in ("tiny", "boundaries")])
+
+
+def _pairs(check: str, recipe: Recipe, plan: Plan) -> Iterator[tuple[str, Inputs]]:
+    """Each chosen element code under each chosen scale."""
+    element, scale = recipe.element_type, recipe.scale_type
+    if recipe.static:
+        if (chosen := codes_for(check, element, plan)).size:
+            yield f"elements: {LABELS[check]}", {"codes": plan.matrix_of(chosen)}
+        return
+    finite = _finite_codes(element, plan)
+    scales = codes_for(check, scale, plan)
+    if check != "exhaustive" and "peak" not in recipe.quantizer_names:
+        # Only a scale that comes from a signed peak can be negative.
+        scales = scales[bits_of(scales) & scale.sign_bit == 0]
+    elements = codes_for(check, element, plan) if check == "exhaustive" else finite
+    # A whole-tensor scale takes a call of its own.
+    for part in thinned(scales, 4)[:, None] if recipe.block == "tensor" else [scales]:
+        yield f"scales: {LABELS[check]}", _under_each(elements, part, recipe, plan)
+    if check == "nonfinite" and (special := codes_for(check, element, plan)).size:
+        ordinary = thinned(codes_for("boundaries", scale, plan), 8)
+        yield f"elements: {LABELS[check]}", _under_each(special, ordinary, recipe, plan)
+
+
+def _under_each(elements: Array, scales: Array, recipe: Recipe, plan: Plan) -> Inputs:
+    size = block_size(recipe, plan)
+    blocks = repeated(elements, (ceil_div(elements.size, size), size))
+    most = min(_SCALES_AT_MOST, max(4, 4 * plan.profile.case_elements // blocks.size))
+    scales = thinned(scales, most)
+    codes = arrange(np.tile(blocks, (len(scales), 1)), recipe, plan)
+    grid = Blocking.of(recipe, codes.shape).grid
+    inputs = {"codes": codes, "scales": repeated(np.repeat(scales, len(blocks)), grid)}
+    if recipe.zero_point_format:
+        offsets = _finite_codes(get_format(recipe.zero_point_format), plan)
+        inputs["zero_points"] = fixed_generator().choice(offsets, grid)
+    return inputs
+
+
+class _Truncating(Dequantize):
+    def _rounded(self, values: Array) -> Allowed:
+        return narrowed(values, self.options.out_dtype, "toward_zero")
+
+
+@suspects_for.register
+def _suspects(contract: Dequantize) -> Iterator[Suspect]:
+    recipe, decoder, signature = contract.recipe, contract.recipe.decoder, contract.signature
+
+    def fault(cause: str, text: str, decoder: str) -> Suspect:
+        return Suspect(cause, "decoder", text, contract.with_fields(decoder=decoder))
+
+    for port in signature.inputs:
+
+        def stored(inputs: Inputs, port: Port = port) -> Storage:
+            return port.storage(signature.sizes(signature.shape_of(inputs)), inputs["codes"].dtype)
+
+        if (option := LAYOUT_OPTIONS.get(port.name)) and port.layout and port.format:
+            for layout in other_layouts(port.layout, port.format, option):
+                text = f"it reads the {port.name} as {layout.name}"
+                suspect = convention(option, layout.name, text, contract)
+                yield replace(suspect, prepare=misread(port.name, stored, layout))
+    seen = {decoder}
+    for other in contract.siblings():
+        if other.decoder not in seen and other.decoder_argument == recipe.decoder_argument:
+            seen.add(other.decoder)
+            text, changed = (
+                f"it decodes as {other.name} does, {other.decoder}",
+                contract.following(other),
+            )
+            yield other_contract(f"dequantize/{other.name}", "recipe", text, changed)
+    if recipe.decoder_argument:
+        yield from tensor_wide_suspects(contract, recipe.decoder_argument)
+    text = "subnormal float32 results are flushed to zero"
+    yield fault("flushed-results", text, f"flush({decoder})")
+    for function, dtype in SIXTEEN_BITS.items():
+        rounded = substituted(decoder, "scale", f"{function}(scale)")
+        yield fault(f"scale-in-{dtype}", f"the scale is rounded to {dtype}", rounded)
+        text = f"the result passes through {dtype}"
+        yield fault(f"result-through-{dtype}", text, f"{function}({decoder})")
+    for gain in (0.25, 0.5, 2.0, 4.0):
+        shifted = substituted(decoder, "element", f"(element * {gain})")
+        yield fault(f"gain={gain:g}", f"every value is {gain:g} times the right one", shifted)
+    text = f"the result is truncated to {contract.options.out_dtype}, not rounded"
+    truncating = _Truncating(name=contract.name, options=contract.options, recipe=recipe)
+    yield Suspect("result-truncated", "narrowing", text, truncating)

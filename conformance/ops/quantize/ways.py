@@ -1,263 +1,261 @@
-"""Finding the way in which a kernel evaluates a recipe that is nobody's."""
+"""A family of recipes, which copies no library, and which a kernel may evaluate in several ways.
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+Fixed probes show the kernel's way. It is then held to that, and told which it is.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.ops.quantize.block_samples import Call, Sample
-from bitparity.reference.recipes.formulas import APPROXIMATE_FUNCTIONS, names_in, substituted
+from bitparity.conformance.core.allowed import Allowed
+from bitparity.conformance.core.contract import Answered, Section
+from bitparity.conformance.core.plan import Plan, fixed_generator, limits, narrow
+from bitparity.conformance.inputs.elementwise import turning_points
+from bitparity.conformance.ops.quantize.cases import arrange, block_size
+from bitparity.conformance.ops.quantize.stages import Call
+from bitparity.conformance.ops.quantize.way_search import Fit, fit, ordinary_part
+from bitparity.reference.base.arrays import Array, DType, round_up
+from bitparity.reference.formats.casts import decode, encode
+from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.formulas import substituted
+from bitparity.reference.recipes.quantizer import computed_tensor_scale
 from bitparity.reference.recipes.record import NAN_RESULTS, Recipe, Ways
+from bitparity.reference.recipes.table import PUBLIC_FIELDS, RECIPES
+from bitparity.reference.recipes.table import recipe as get_recipe
+from bitparity.reports.views.summary import WAY
 
-# Floors that cannot be read off the outputs, since a tensor-wide scale hides them.
-_USUAL_FLOORS = (1e-12, 1e-10, 1e-8, 2.0**-23, 1e-6, 1e-5, 1e-4)
-_LARGEST_TENSOR_FLOOR = 2.0**-9
-_ROUNDS = 8
-# Among the fixed fields of a kernel's remaining ways, which differ only in their arithmetic.
-_EDGES = "edges"
+# A label, the values, and the tensor-wide scale if the recipe has one.
+Probe = tuple[str, Array, Array | None]
 
-Changes = Iterator[dict[str, Any]]
-Vary = Callable[[Recipe, Sample], Changes]
+_TIES = "ties that tell the ways apart"
+# That is every significand of bfloat16. rcp.approx is off for about one in eight.
+_SIGNIFICANDS = 128
+# A block repeats this many values. It is odd, so that each of them meets every lane.
+_PERIOD = 31
+_FEW_ROWS = 4
+_SCALES_AIMED_AT = 16
 
 
 @dataclass(frozen=True)
-class Fit:
-    """The way that fits best. Its `ways` are any others that fit as well."""
+class WayState:
+    """What is known of a kernel's way. `note` says it to the user.
 
-    way: Recipe
-    is_exact: bool
-    sample: Sample
-
-
-def fit(family: Recipe, calls: Sequence[Call], *, decisive: bool = False) -> Fit:
-    """Ways are tried on a sample, which grows by whatever the best of them gets wrong.
-
-    An approximate way's range holds the exact ones, and any mixture of them. On `decisive` calls
-    it is therefore kept only if no exact way fits, and the kernel is steady.
+    `choices` has the ways among which each call may still choose, if there are several.
+    `unsound` is a probe that no way fits even alone, and `answers` then has all the probes.
     """
-    return _search(family, calls, decisive, gives_up=False)
+
+    family: Recipe
+    choices: Recipe | None
+    ties_dtype: str = "float32"
+    note: str = ""
+    unsound: Answered | None = field(default=None, compare=False)
+    answers: Sequence[Answered] = field(default=(), compare=False)
+
+    def settled(self, calls: Mapping[Call, Answered]) -> tuple[Recipe, "WayState"]:
+        """The way that these answers to the probes show, and what is known after them."""
+        ties = [call.values for call, (case, _) in calls.items() if case.label.startswith(_TIES)]
+        known = sum(each.is_point or np.array_equal(each.low, each.high) for each in ties)
+        # A scale for the whole tensor takes a call for each significand.
+        per_tensor = self.family.block == "tensor" or self.family.tensor_scale
+        decisive = known >= (_SIGNIFICANDS if per_tensor else 1)
+        found = fit(self.family, list(calls), decisive=decisive)
+        way, state = found.way, WayState(self.family, None, self.ties_dtype, _note(found, decisive))
+        if found.is_exact:
+            return way, replace(state, choices=way if way.ways and way.ways.count > 1 else None)
+        for call, answered in calls.items():
+            if call.mismatches(way) and not self._choice_for(call):
+                return way, replace(state, unsound=answered, answers=list(calls.values()))
+        return way, state
+
+    def reopened(self, options: Mapping[str, Any]) -> "WayState":
+        """As if nothing had been learnt, and these options declared."""
+        fields = {name: value for name, value in options.items() if name in PUBLIC_FIELDS}
+        family = get_recipe(self.family, **fields)
+        return replace(self, family=family, choices=family)
+
+    def allowed(self, way: Recipe, call: Call) -> Iterator[Allowed]:
+        """In `way`, unless the call fits another of the choices instead."""
+
+        def stages(recipe: Recipe) -> list[Allowed]:
+            notes = (self.note,) if self.note else ()
+            return [replace(each, notes=notes) for each in call.allowed(recipe)]
+
+        first = stages(way)
+        is_wrong = any(each.rejects(call.observed[each.output]).any() for each in first)
+        return iter(stages(other) if is_wrong and (other := self._choice_for(call)) else first)
+
+    def _choice_for(self, call: Call) -> Recipe | None:
+        found = self.choices and fit(self.choices, [call], or_nearest=False)
+        return found.way if found and found.is_exact else None
 
 
-def exact_fit(family: Recipe, call: Call) -> Recipe | None:
-    found = _search(family, [call], False, gives_up=True)
-    return found.way if found.is_exact else None
+def _note(found: Fit, decisive: bool) -> str:
+    way = found.way
+    parts = [f"scale = {way.scale_rule}"]
+    parts += [f"amax is at least {way.amax_min:.8g}"] if way.amax_min else []
+    parts += [f"the scale is at least {way.scale_min:.8g}"] if way.scale_min else []
+    parts.append(f"code = {_scaling_text(way.factor, way.scaled)}")
+    if way.nonfinite != "propagate":
+        parts.append(f"amax ignores NaN, and {NAN_RESULTS[way.nan_becomes][0]}")
+    if not found.is_exact:
+        return f"{WAY} is none that is sound. It is held to the nearest: {'; '.join(parts)}."
+    if decisive:
+        return f"{WAY}: {'; '.join(parts)}.{_sharers(found)}"
+    return f"{WAY}, or one that the probes cannot tell from it: {'; '.join(parts)}."
 
 
-def _search(family: Recipe, calls: Sequence[Call], decisive: bool, gives_up: bool) -> Fit:
-    computed = [call for call in calls if family.tensor_scale in call.actual]
-    tensors = Sample.joined([Sample.of_tensors(c, family) for c in computed]) if computed else None
-    parts = [Sample.of(call, family) for call in calls]
-    for _ in range(_ROUNDS):
-        sample = _usable(Sample.joined(parts))
-        way = _Narrowing(family, sample, decisive, gives_up).best(tensors)
-        if sample.misses(way, "scales") or sample.misses(way, "codes"):
-            break
-        if tensors and tensors.misses(way, "tensor_scale"):
-            break
-        judged = ((call, call.compare(way)) for call in calls)
-        wrong = [(call, found) for call, found in judged if any(c.mismatches for c in found)]
-        if not wrong:
-            return Fit(way, True, sample)
-        parts += [Sample.of(call, family, found) for call, found in wrong]
-    return Fit(way, False, sample)
+def _scaling_text(factor: str, scaled: str) -> str:
+    factor = factor if re.fullmatch(r"\w+(\([^()]*\))?", factor) else f"({factor})"
+    return substituted(scaled.partition(Ways.GUARD)[0], "factor", factor)
 
 
-def _usable(sample: Sample) -> Sample:
-    """Without the blocks that a tensor-wide scale of 0, inf or NaN has made meaningless."""
-    scale = sample.actual.get("tensor_scale")
-    return sample if scale is None else sample.where(np.isfinite(scale) & (scale > 0))
+def _sharers(found: Fit) -> str:
+    way, ordinary = found.way, ordinary_part(found.sample, found.way)
+    same: list[str] = []
+    usually: list[str] = []
+    for other in filter(lambda other: _may_share(other, way), RECIPES.values()):
+        if ordinary.fits(other):
+            (same if found.sample.fits(other) else usually).append(other.name)
+    sentences = [f" It is that of {', '.join(same)}."] if same else []
+    sentences += [f" On ordinary values it is that of {', '.join(usually)}."] if usually else []
+    return "".join(sentences) or " No library in the catalogue shares it."
 
 
-def ordinary_part(sample: Sample, family: Recipe) -> Sample:
-    """The finite blocks that no floor reaches."""
-    scale = sample.actual.get("tensor_scale", 1)
-    with np.errstate(all="ignore"):
-        size = sample.amax * (scale if family.tensor_scale == "encode_scale" else 1 / scale)
-    return sample.where(np.isfinite(size) & (size > _ways_of(family).largest_floor))
+def _may_share(other: Recipe, way: Recipe) -> bool:
+    def outputs(each: Recipe) -> tuple[object, ...]:
+        formats = each.element, each.scale_format, each.zero_point_format, each.hadamard_signs
+        return formats, each.block, each.axis % 2, each.tensor_scale, each.rounding
+
+    # The range of an approximate step would hold the exact way too.
+    is_looser = not way.approximate and not other.quantizer_names.isdisjoint({"rcp", "div_full"})
+    rounds = "narrow" in other.quantizer_names
+    return outputs(other) == outputs(way) and not (other.ways or is_looser or rounds)
 
 
-def _ways_of(recipe: Recipe) -> Ways:
-    assert recipe.ways is not None
-    return recipe.ways
+def ways_section(family: Recipe, ways: Ways, computed: bool) -> Section:
+    floor = ways.largest_floor
+    lines = [
+        "The arithmetic above is one way. A kernel may take any one of these, for the whole run.",
+        "Its way is read from fixed probes, and every call of every check is then held to it.",
+        *(f"{family.tensor_scale} = {rule}" for rule in ways.tensor_scale_rules if computed),
+        *(f"scale = {rule}" for rule in ways.scale_rules),
+        *(f"code = {_scaling_text(*scaling)}" for scaling in ways.scalings),
+        f"One floor: of amax, up to {floor:g}; or of the scale, up to "
+        f"{floor / family.element_type.max_value:g}. Any scale may stand in for a scale of zero.",
+        "Subnormals may be flushed. amax may skip NaN or keep it, and a NaN may be cast as it is, "
+        "as zero, or as either limit.",
+        "An option for the scale rule, the floor or NaN fixes that choice.",
+    ]
+    return "Ways", lines
 
 
-class _Narrowing:
-    """Settles one aspect after another, and keeps every candidate that does as well as the best."""
-
-    def __init__(self, family: Recipe, sample: Sample, decisive: bool, gives_up: bool) -> None:
-        self.ways, self.sample, self.decisive = _ways_of(family), sample, decisive
-        self.ordinary, self.gives_up = ordinary_part(sample, family), gives_up
-        self.candidates = [family]
-
-    def best(self, tensors: Sample | None) -> Recipe:
-        has_rule = self._choose(_scale_rules, self.ordinary, "scales")
-        if self.gives_up and not has_rule:
-            return self.candidates[0]
-        self._amend((_nonfinite_rules, _flushed_scale, _floors, _scales_for_zero), "scales")
-        if not has_rule:
-            # A floor of amax was read through the wrong rule; one of the scale needs no rule.
-            self.candidates.sort(key=lambda way: way.amax_min)
-        # Codes are judged under the kernel's own scales, so the rule for those does not matter.
-        by_edges: dict[object, list[Recipe]] = {}
-        for way in self.candidates:
-            by_edges.setdefault(_scale_edges(way), []).append(way)
-        self.candidates = [alike[0] for alike in by_edges.values()]
-        if not self._choose(_scalings, self.ordinary, "codes") and self.gives_up:
-            return self.candidates[0]
-        self._amend((_nan_results, _flushed_values, _symmetric_limit), "codes")
-        first = self.candidates[0]
-        alike = [w for w in self.candidates if _edges_of(w) == _edges_of(first)]
-        self.candidates = [first]
-        if tensors:
-            self._choose(_tensor_scale_rules, tensors.where(tensors.amax > 1), "tensor_scale")
-            self._amend((_tensor_floors,), "tensor_scale", tensors)
-        left = replace(
-            self.ways,
-            scale_rules=_distinct(w.scale_rule for w in by_edges[_scale_edges(first)]),
-            scalings=_distinct((w.factor, w.scaled) for w in alike),
-            tensor_scale_rules=_distinct(w.tensor_scale_rule for w in self.candidates),
-            fixed=self.ways.fixed | {_EDGES},
-        )
-        return replace(self.candidates[0], ways=left)
-
-    def _choose(self, vary: Vary, sample: Sample, output: str) -> bool:
-        """The arithmetic of one step. False if none fits."""
-        varied = (replace(way, **each) for way in self.candidates for each in vary(way, sample))
-        misses = {way: sample.misses(way, output) for way in varied}
-        exact = {way: count for way, count in misses.items() if _is_exact(way, output)}
-        if self.decisive and exact:
-            only_approximate_fits = min(misses.values()) == 0 < min(exact.values())
-            misses = misses if only_approximate_fits and sample.is_steady else exact
-        self.candidates = _fewest(misses)
-        return not min(misses.values())
-
-    def _amend(self, aspects: Iterable[Vary], output: str, sample: Sample | None = None) -> None:
-        """What shows only at the edges. A change is made only where it helps."""
-        sample = sample or self.sample
-        misses = {way: sample.misses(way, output) for way in self.candidates}
-        for vary in () if _EDGES in self.ways.fixed else aspects:
-            amended: dict[Recipe, int] = {}
-            for way, count in misses.items():
-                tried = (replace(way, **each) for each in (vary(way, sample) if count else ()))
-                counts = {other: sample.misses(other, output) for other in tried}
-                better = [other for other in _fewest(counts) if counts[other] < count]
-                amended |= {other: counts[other] for other in better} or {way: count}
-            misses = amended
-        self.candidates = _fewest(misses)
+def probes(check: str, recipe: Recipe, plan: Plan, with_ties: bool, computed: bool) -> list[Probe]:
+    """Those that belong to one check."""
+    if check == "boundaries" and with_ties:
+        return _ties(recipe, plan)
+    if check == "tiny":
+        return _placed("the floor", _ladder(recipe, plan.dtype), recipe, plan, computed)
+    if check == "nonfinite":
+        return _placed("the rule for NaN", _specials(plan.dtype), recipe, plan, computed)
+    return []
 
 
-def _fewest(misses: dict[Recipe, int]) -> list[Recipe]:
-    least = min(misses.values(), default=0)
-    return [way for way, count in misses.items() if count == least]
+def _ties(recipe: Recipe, plan: Plan) -> list[Probe]:
+    # All in one binade, which is high enough for float16 to reach the smallest codes.
+    significands = 1 + np.arange(_SIGNIFICANDS) / _SIGNIFICANDS
+    finer = fixed_generator().random(_SIGNIFICANDS) / _SIGNIFICANDS
+    # Some stay short, since an approximate reciprocal of those is exact.
+    finer[::4] = 0
+    maxima = narrow(256 * (significands + finer * (plan.dtype.name != "bfloat16")), plan.dtype)
+    if recipe.tensor_scale:
+        return [_under_tensor_amax(top, recipe, plan) for top in maxima]
+    steps = maxima.astype(np.float64) / recipe.element_type.max_value
+    blocks = _nearest_to_ties(maxima, steps, recipe)
+    if recipe.block == "tensor":
+        return [(_TIES, _in_few_rows(block[None], recipe, plan), None) for block in blocks]
+    return _placed(_TIES, _twice(blocks), recipe, plan, computed=False)
 
 
-def _distinct(items: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(dict.fromkeys(items))
+def _under_tensor_amax(top: Array, recipe: Recipe, plan: Plan) -> Probe:
+    """Blocks whose scales are near ties, and blocks under each of the highest scales."""
+    scale_type, largest = recipe.scale_type, recipe.element_type.max_value
+    unit = float(top) / recipe.full_range
+    points = turning_points(scale_type)
+    points = points[(points >= 2.0**scale_type.emin) & (points <= scale_type.max_value)]
+    midpoints = points[1::2] * largest * unit
+    nearest = np.argsort(_miss(midpoints, plan.dtype), kind="stable")[:_SCALES_AIMED_AT]
+    highest = points[::-2][:_SCALES_AIMED_AT] * largest * unit
+    maxima = narrow(np.concatenate([highest, midpoints[nearest]]), plan.dtype)
+    scales = decode(encode(maxima.astype(np.float64) / (largest * unit), scale_type), scale_type)
+    blocks = _nearest_to_ties(maxima, scales * unit, recipe)
+    x = _in_few_rows(_twice(blocks), recipe, plan)
+    return _TIES, x, plan.per_expert(computed_tensor_scale(top.reshape(1, 1), recipe)[1], x.shape)
 
 
-def _scale_edges(way: Recipe) -> tuple[object, ...]:
-    return way.amax_min, way.scale_min, way.nonfinite
+def _miss(wanted: Array, dtype: DType) -> Array:
+    """How far the nearest value of `dtype` is, relatively. Within a float32 step all are alike."""
+    return np.asarray(np.maximum(np.abs(narrow(wanted, dtype) / wanted - 1), 2.0**-23))
 
 
-def _edges_of(way: Recipe) -> tuple[object, ...]:
-    return *_scale_edges(way), way.nan_becomes, way.limit
+def _nearest_to_ties(maxima: Array, steps: Array, recipe: Recipe) -> Array:
+    """Each amax, then the values that come nearest to where its codes turn."""
+    element = recipe.element_type
+    points = turning_points(element)
+    points = (
+        points[1::2] if "ties" in recipe.rounding or "even" in recipe.rounding else points[2::2]
+    )
+    points = fixed_generator().permutation(points[points <= element.max_value])
+    wanted = np.minimum(steps[:, None] * points, maxima.astype(np.float64)[:, None])
+    order = np.argsort(_miss(wanted, maxima.dtype), axis=1, kind="stable")
+    chosen = np.take_along_axis(wanted, order.take(range(_PERIOD - 1), axis=1, mode="wrap"), axis=1)
+    chosen[:, 1::2] *= -1
+    return np.concatenate([maxima[:, None], narrow(chosen, maxima.dtype)], axis=1)
 
 
-def _is_exact(way: Recipe, output: str) -> bool:
-    formulas = (way.factor, way.scaled) if output == "codes" else (way.scale_rule,)
-    return not any(names_in(formula) & APPROXIMATE_FUNCTIONS for formula in formulas)
+def _twice(blocks: Array) -> Array:
+    """However approximate a kernel is, a block must get the same bits in another place."""
+    return np.concatenate([blocks, fixed_generator().permutation(blocks)])
 
 
-def _is_open(way: Recipe, *fields: str) -> bool:
-    return _ways_of(way).fixed.isdisjoint(fields)
+def _ladder(recipe: Recipe, dtype: DType) -> Array:
+    """Zero, the least values, those whose scale is around the least normal, and usual floors."""
+    around_normal = 2.0**-126 * recipe.element_type.max_value * np.array([2**-3, 0.7, 1.3, 21])
+    maxima = [0, limits(dtype)[0], 2.0**-130, *around_normal, *np.geomspace(1e-15, 1.9e-3, 13)]
+    return _under(np.array(maxima), dtype)
 
 
-def _scale_rules(way: Recipe, sample: Sample) -> Changes:
-    rules = _ways_of(way).scale_rules if _is_open(way, "scale_rule") else [way.scale_rule]
-    return ({"scale_rule": rule} for rule in rules)
+def _specials(dtype: DType) -> Array:
+    blocks = _under(np.full(4, 1.75), dtype)
+    blocks[:, 1], blocks[3] = [np.nan, np.inf, -np.inf, np.nan], np.nan
+    return blocks
 
 
-def _scalings(way: Recipe, sample: Sample) -> Changes:
-    # Codes that come from amax would not decode under a scale that does not.
-    follows_amax = not (way.scale_min or "if flush" in way.scale_rule)
-    for factor, scaled in _ways_of(way).scalings:
-        if "amax" not in names_in(factor) or (follows_amax and _is_open(way, "scale_rule")):
-            yield {"factor": factor, "scaled": scaled}
+def _under(maxima: Array, dtype: DType) -> Array:
+    shares = np.concatenate([[1, 0], (-0.7) ** np.arange(1, _PERIOD - 1)])
+    return narrow(maxima[:, None] * shares, dtype)
 
 
-def _tensor_scale_rules(way: Recipe, sample: Sample) -> Changes:
-    return ({"tensor_scale_rule": rule} for rule in _ways_of(way).tensor_scale_rules)
+def _filled(blocks: Array, size: int) -> Array:
+    return np.tile(blocks, round_up(size, blocks.shape[1]) // blocks.shape[1])[:, :size]
 
 
-def _nonfinite_rules(way: Recipe, sample: Sample) -> Changes:
-    if _is_open(way, "nonfinite"):
-        yield from ({"nonfinite": rule} for rule in ("skip", "skip_unless_all"))
+def _placed(label: str, blocks: Array, recipe: Recipe, plan: Plan, computed: bool) -> list[Probe]:
+    """In plain shapes. Alone, a block also shows what a `computed` scale does at its amax."""
+    blocks = _filled(blocks, block_size(recipe, plan))
+    parts = [] if recipe.block == "tensor" else [blocks]
+    if recipe.block == "tensor" or computed:
+        parts += list(blocks[:, None])
+    matrices = (arrange(part, recipe, plan) for part in parts)
+    return [(label, x, plan.per_expert(1.0, x.shape)) for x in matrices]
 
 
-def _flushed_scale(way: Recipe, sample: Sample) -> Changes:
-    if _is_open(way, "scale_rule"):
-        yield {"scale_rule": f"flush({way.scale_rule})"}
-
-
-def _floors(way: Recipe, sample: Sample) -> Changes:
-    """The least scale that the kernel gave, as a floor of the scale or of amax."""
-    if not _is_open(way, "amax_min", "scale_min"):
-        return
-    scales, largest = sample.scales(way), _ways_of(way).largest_floor
-    least, top = scales[scales > 0].min(initial=np.inf), way.element_type.max_value
-    floors = [("amax_min", floor) for floor in _USUAL_FLOORS] if way.tensor_scale else []
-    if least <= np.float32(largest / top):
-        floors.append(("scale_min", _plainest(float(least), float(np.spacing(least)) / 4)))
-    if not way.tensor_scale and least < largest:
-        floors.append(
-            ("amax_min", _plainest(float(least) * top, 4 * float(np.spacing(least)) * top))
-        )
-    # Either may fit. The plainer number is likelier the one that was written.
-    for field, floor in sorted(floors, key=lambda each: _digits(each[1])):
-        if floor <= largest:
-            yield {field: floor}
-
-
-def _digits(floor: float) -> int:
-    return 0 if np.log2(floor).is_integer() else len(f"{floor:.8e}".partition("e")[0].rstrip("0"))
-
-
-def _plainest(value: float, error: float) -> float:
-    """A power of two within `error` of the value, or else the decimal with the fewest digits."""
-    rounded = [2.0 ** round(np.log2(value)), *(float(f"{value:.{n}g}") for n in range(1, 18))]
-    return float(next(each for each in rounded if abs(each - value) <= error))
-
-
-def _scales_for_zero(way: Recipe, sample: Sample) -> Changes:
-    """Any scale may stand in for one that would be zero."""
-    given, rule = sample.scales(way)[np.argsort(sample.amax)[0]], way.scale_rule
-    if _is_open(way, "scale_rule") and 0 < given < np.inf:
-        tests = ["amax == 0", f"({rule}) == 0", f"flush({rule}) == 0"]
-        tests += [f"({rule}) <= 1 / 1024"] if way.scale_format == "e4m3fn" else []
-        yield from ({"scale_rule": f"{given!s} if {test} else ({rule})"} for test in tests)
-
-
-def _nan_results(way: Recipe, sample: Sample) -> Changes:
-    if _is_open(way, "nan_becomes") and way.element_type.nan_code is not None:
-        yield from ({"nan_becomes": result} for result in NAN_RESULTS)
-
-
-def _flushed_values(way: Recipe, sample: Sample) -> Changes:
-    yield {"scaled": substituted(way.scaled, "x", "flush(x)")}
-
-
-def _symmetric_limit(way: Recipe, sample: Sample) -> Changes:
-    if way.element_type.kind == "integer":
-        yield {"limit": way.element_type.max_value}
-
-
-def _tensor_floors(way: Recipe, sample: Sample) -> Changes:
-    rule = str(way.tensor_scale_rule)
-    for floor in _USUAL_FLOORS:
-        floored = f"clamp(tensor_amax, {floor!r}, inf)"
-        yield {"tensor_scale_rule": substituted(rule, "tensor_amax", floored)}
-        if way.tensor_scale == "decode_scale" and floor * way.full_range <= _LARGEST_TENSOR_FLOOR:
-            yield {"tensor_scale_rule": f"clamp({rule}, {floor!r}, inf)"}
-    # As TransformerEngine does, where no finite scale would be right.
-    yield {"tensor_scale_rule": f"({rule}) if tensor_amax != inf else 1"}
+def _in_few_rows(blocks: Array, recipe: Recipe, plan: Plan) -> Array:
+    *experts, _, columns = plan.plain_shape()
+    needed = 0 if recipe.block == "tensor" else len(blocks) * block_size(recipe, plan) // columns
+    rows = round_up(max(needed, _FEW_ROWS), plan.shape_multiple[0])
+    blocking = Blocking.of(recipe, (*experts, rows, columns))
+    order = np.arange(np.prod(blocking.grid)) % len(blocks)
+    return blocking.join(_filled(blocks, blocking.size)[order])

@@ -108,7 +108,7 @@ def _likely_layouts(
         return
     stored = contract.signature.storage(inputs)
     readings = {
-        name: dict(_readings(name, stored[name], contract.widened(inputs, returned)[name]))
+        name: dict(_readings(name, stored[name], returned[name]))
         for name in _LAYOUT_OPTIONS
         if name in returned
     }

@@ -66,14 +66,14 @@ def identify(
 
 
 def _is_family(kernel: Kernel) -> bool:
-    return isinstance(kernel.contract, Quantize) and kernel.contract.leeway is not None
+    return isinstance(kernel.contract, Quantize) and kernel.contract.way_state is not None
 
 
 def _way_of(kernel: Kernel) -> str:
     examination = Examination(kernel, Settings())
     settle(examination)
     contract = examination.contract
-    return contract.leeway.note if isinstance(contract, Quantize) and contract.leeway else ""
+    return contract.way_state.note if isinstance(contract, Quantize) and contract.way_state else ""
 
 
 def _gemm(kernel: Kernel, kernel_for: KernelFor) -> Identification:
