@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from bitparity.conformance import cli
+from bitparity.conformance.cli.commands import run_command
 from bitparity.conformance.ops.catalogue import REGISTERED
 from bitparity.reference.layouts.table import LAYOUTS
 from bitparity.reference.recipes.table import RECIPES
@@ -15,7 +15,7 @@ def call(monkeypatch, capfd, tmp_path):
     def run(*arguments):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", ["bitparity", *map(str, arguments)])
-        status = cli.run_command()
+        status = run_command()
         printed = capfd.readouterr()
         return status, printed.out + printed.err
 

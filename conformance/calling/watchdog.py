@@ -8,7 +8,6 @@ from typing import Literal
 
 from bitparity.conformance.calling.interrupts import Interrupted
 
-DEFAULT_TIMEOUT = 120.0
 # An import may build an extension.
 _TIMEOUTS_FOR_AN_IMPORT = 5
 
@@ -32,9 +31,7 @@ WATCHDOG = _Watchdog()
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
     """Turns the watchdog on. That is only for a process of our own, since it ends the process."""
-    from bitparity.conformance.core.settings import checked_timeout
-
-    earlier, WATCHDOG.timeout = WATCHDOG.timeout, checked_timeout(seconds)
+    earlier, WATCHDOG.timeout = WATCHDOG.timeout, seconds
     try:
         yield
     finally:

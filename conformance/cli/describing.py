@@ -4,10 +4,9 @@ import textwrap
 from collections.abc import Callable, Sequence
 
 from bitparity.conformance.adapters.key_values import parse_keywords
-from bitparity.conformance.cli.drawing import draw_block, draw_tile
+from bitparity.conformance.adapters.libraries.discovery import library_names
+from bitparity.conformance.core.checks import CHECKS
 from bitparity.conformance.ops.catalogue import contract_names, get_contract
-from bitparity.conformance.ops.layout.containers import PackBlocks, UnpackBlocks
-from bitparity.conformance.ops.layout.packing import Pack, Unpack
 from bitparity.conformance.ops.wording import format_facts
 from bitparity.reference.base.errors import one_of
 from bitparity.reference.formats.table import ALL_FORMATS, FORMATS
@@ -19,21 +18,13 @@ from bitparity.reports.views.text import options_text, printable
 
 Rows = list[tuple[str, ...]]
 
-_WIDTH = 100
-
-
-def _checks() -> Rows:
-    from bitparity.conformance.core.checks import CHECKS
-
-    return list(CHECKS.items())
-
-
-def _libraries() -> Rows:
-    from bitparity.conformance.adapters.libraries.discovery import library_names
-
-    return [(name,) for name in library_names()]
-
-
+_WRAPPER = textwrap.TextWrapper(
+    100,
+    initial_indent="  ",
+    subsequent_indent="      ",
+    break_long_words=False,
+    break_on_hyphens=False,
+)
 _TABLES: dict[str, Callable[[], Rows]] = {
     "formats": lambda: [
         tuple(format_facts(entry).split(": ", 1)) for entry in ALL_FORMATS.values()
@@ -51,8 +42,8 @@ _TABLES: dict[str, Callable[[], Rows]] = {
         for kind, model in models.items()
     ],
     "contracts": lambda: [(name, str(get_contract(name).signature)) for name in contract_names()],
-    "checks": _checks,
-    "libraries": _libraries,
+    "checks": lambda: list(CHECKS.items()),
+    "libraries": lambda: [(name,) for name in library_names()],
 }
 
 
@@ -95,22 +86,11 @@ def explanation(name: str, keywords: Sequence[str]) -> str:
     ]
     parts = [contract.name]
     for heading, lines in sections:
-        wrapped = [
-            textwrap.fill(
-                line,
-                _WIDTH,
-                initial_indent="  ",
-                subsequent_indent="      ",
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-            for line in lines
-            if line
-        ]
-        if wrapped:
-            parts.append("\n".join([heading, *wrapped]))
-    if isinstance(contract, Pack | Unpack):
-        parts.append("\n  ".join(["One tile", *draw_tile(contract.layout)]))
-    elif isinstance(contract, PackBlocks | UnpackBlocks):
-        parts.append("\n  ".join(["One block", *draw_block(contract.container)]))
+        if any(lines):
+            parts.append("\n".join([heading, *map(_indented, filter(None, lines))]))
     return printable("\n\n".join(parts))
+
+
+def _indented(text: str) -> str:
+    """Prose is wrapped. Text of several lines is a drawing, and keeps its shape."""
+    return textwrap.indent(text, "  ") if "\n" in text else _WRAPPER.fill(text)

@@ -10,14 +10,13 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
-from bitparity.conformance.adapters.selection import Selection
-from bitparity.conformance.calling.watchdog import time_limit
-from bitparity.conformance.cli.inspect_command import Request
+from bitparity.conformance.cli.arguments import InspectOptions
 from bitparity.conformance.core.options import VALUE_DTYPES, dtype_name
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.environment import environment_of
 from bitparity.conformance.engine.origins import remember
 from bitparity.conformance.engine.saved import attach
+from bitparity.conformance.plugin.options import selection_of
 from bitparity.conformance.policy import LiveCheck, Policy, TensorSaver
 from bitparity.conformance.policy.document import PolicyWarning
 from bitparity.conformance.policy.quantizing import CURRENT, DELAYED, recipe_name
@@ -53,102 +52,87 @@ _MOST_STEPS_UNASKED = 4
 _STATISTICS = "statistics.csv"
 
 
-def inspect_model(request: Request) -> int:
-    out = request.out
+def inspect_model(model: str, options: InspectOptions) -> int:
+    out = options.out
     views = VIEWS if (out / RECORD).is_file() else ()
     with ExitStack() as held:
-        held.enter_context(time_limit(request.timeout))
         held.enter_context(holding(out, INSPECTION, INSPECTION_PAGE, _STATISTICS, *views))
-        if request.kernel:
+        if options.specs:
             withdraw_inspection_page(out)
             held.enter_context(reporting_into(out / LIVE_CHECK_FOLDER))
-        if request.save_tensors:
-            held.enter_context(holding(request.save_tensors))
-        return _inspect(request)
+        if options.save_tensors:
+            held.enter_context(holding(options.save_tensors))
+        return _inspect(model, options)
 
 
-def _inspect(request: Request) -> int:
+def _inspect(model_name: str, options: InspectOptions) -> int:
     # Everything that can be wrong is read before the model, which takes long.
-    policy = Policy.load(request.policy)
-    recipe = request.recipe and recipe_name(request.recipe)
-    compared = [*filter(None, [recipe]), *map(recipe_name, request.compare or _COMPARED)]
+    policy = Policy.load(options.policy)
+    recipe = options.recipe and recipe_name(options.recipe)
+    compared = [*filter(None, [recipe]), *map(recipe_name, options.compare or _COMPARED)]
     recipes = list(dict.fromkeys(compared))
-    text = SAMPLE_TEXT if request.text is None else text_from(request.text)
-    device = get_target(
-        {None: "auto", "cpu": "host"}.get(request.device, str(request.device))
-    ).device
-    dtype = request.dtype and one_of("dtype", dtype_name(request.dtype), VALUE_DTYPES)
-    live = _live_check(request)
-    if (request.out / RECORD).is_file():
-        read_record(request.out)
-    saver = TensorSaver(request.save_tensors) if request.save_tensors else None
+    text = SAMPLE_TEXT if options.text is None else text_from(options.text)
+    device = get_target("host" if options.device == "cpu" else options.device or "auto").device
+    dtype = options.dtype and one_of("dtype", dtype_name(options.dtype), VALUE_DTYPES)
+    if (options.contract or options.keywords) and not options.specs:
+        raise InputError("--contract and --set describe a kernel; name one with --kernel.")
+    live = LiveCheck(selection_of(options).kernels()) if options.specs else None
+    if (options.out / RECORD).is_file():
+        read_record(options.out)
+    saver = TensorSaver(options.save_tensors) if options.save_tensors else None
 
-    model = TextModel.load(request.model, device, getattr(torch, dtype) if dtype else None)
-    sequences = model.sequences(text, request.length)
+    model = TextModel.load(model_name, device, getattr(torch, dtype) if dtype else None)
+    sequences = model.sequences(text, options.length)
     losses = {"unquantised": model.plain_loss(sequences[0])}
-    steps = request.steps or min(len(sequences), _MOST_STEPS_UNASKED)
+    steps = options.steps or min(len(sequences), _MOST_STEPS_UNASKED)
     if DELAYED in recipes:
         _calibrate(policy, model, sequences[0])
-    survey, policy.iteration = Survey(policy, recipes), request.first_step
+    survey, policy.iteration = Survey(policy, recipes), options.first_step
     watchers: list[Watcher] = [each for each in (survey, saver, live) if each is not None]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PolicyWarning)
         with policy.applied(model.module, recipe=recipe, watchers=watchers):
-            first_loss, logged = _run(model, policy, sequences, steps, request.out)
-    notes = list(
-        dict.fromkeys(str(each.message) for each in caught if each.category is PolicyWarning)
-    )
+            first_loss, logged = _run(model, policy, sequences, steps, options.out)
+    notes = [str(each.message) for each in caught if each.category is PolicyWarning]
     if policy.logs and not logged:
         notes.append(
-            f"The policy logged nothing in steps {request.first_step} to {policy.iteration - 1}; "
+            f"The policy logged nothing in steps {options.first_step} to {policy.iteration - 1}; "
             "reach its windows with --first-step or --steps."
         )
-    if request.policy:
+    if options.policy:
         losses["under the policy"] = first_loss
     losses |= {name: _loss_under(name, model, sequences[0]) for name in recipes}
 
     tokens = sum(sequences[step % len(sequences)].numel() for step in range(steps))
     facts = {
-        "policy": portable(request.policy or "none"),
+        "policy": portable(options.policy or "none"),
         "recipe": recipe or "none",
-        "text": f"{tokens:,} tokens" + (" of a built-in sample" if request.text is None else ""),
-        "steps": f"{steps}, from {request.first_step}",
+        "text": f"{tokens:,} tokens" + (" of a built-in sample" if options.text is None else ""),
+        "steps": f"{steps}, from {options.first_step}",
         "loss": model.objective,
         "dtype": dtype_name(next(model.module.parameters()).dtype),
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "torch": torch.__version__,
     }
-    record = _write_live_check(live, request.out / LIVE_CHECK_FOLDER) if live else None
+    record = _write_live_check(live, options.out / LIVE_CHECK_FOLDER) if live else None
     inspection = Inspection(
-        model=portable(request.model),
+        model=portable(model_name),
         facts=facts,
-        notes=list(map(portable_text, notes)),
+        notes=list(map(portable_text, dict.fromkeys(notes))),
         recipes=recipes,
         losses=losses,
         layers=survey.layers(),
         logged=logged,
         live_check=record,
     )
-    write_inspection(inspection, request.out)
+    write_inspection(inspection, options.out)
     lines = [render_inspection_text(inspection)]
     if saver:
         lines.append(f"Saved {saver.saved} tensors for `bitparity run --tensors {saver.folder}`.")
     if record:
-        lines.append(summarize(record.results, request.out / LIVE_CHECK_FOLDER))
-    print(printable("\n".join([*lines, f"Report: {request.out / INSPECTION_PAGE}"])))
+        lines.append(summarize(record.results, options.out / LIVE_CHECK_FOLDER))
+    print(printable("\n".join([*lines, f"Report: {options.out / INSPECTION_PAGE}"])))
     return 1 if record and not record.passed else 0
-
-
-def _live_check(request: Request) -> LiveCheck | None:
-    contract, keywords = request.contract, request.keywords or ()
-    if request.kernel:
-        given = Selection(
-            specs=request.kernel, contract=contract, keywords=keywords, device=request.device
-        )
-        return LiveCheck(given.kernels())
-    if contract or keywords:
-        raise InputError("--contract and --set describe a kernel; name one with --kernel.")
-    return None
 
 
 def _run(

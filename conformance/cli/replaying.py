@@ -29,23 +29,27 @@ def replay(path: Path, spec: str | None, device: str | None) -> int:
     with contextlib.chdir(folder):
         kernel = _kernel(header, origin, device or header.device)
         require_setup(kernel)
+        signature = kernel.contract.signature
         # These are not the arguments' names where a contract packs or joins its inputs.
-        needed = [port.name for port in kernel.contract.signature.logical]
+        needed = [port.name for port in signature.logical]
         if not set(needed) <= inputs.keys():
             raise InputError(
                 f"{path} holds {', '.join(inputs) or 'nothing'}, but {header.contract} takes "
                 f"{', '.join(needed)}."
             )
+        if any(getattr(port, "indexes", None) for port in signature.logical):  # LEGACY: getattr
+            # A stored index may lie past the end of what it indexes, and then wraps around.
+            inputs = signature.cropped(inputs, 0, slice(None))
         return _call_again(kernel, header, inputs)
 
 
 def _call_again(kernel: Kernel, header: saved.Header, inputs: Inputs) -> int:
-    manner = CALL_MODES[one_of("manner", header.manner, CALL_MODES)]
+    mode = CALL_MODES[one_of("manner", header.manner, CALL_MODES)]
 
     def call(examination: Examination) -> None:
-        for _ in range(_CALLS if manner.shrinks else 1):
+        for _ in range(_CALLS if mode.shrinks else 1):
             if not examination.failing:
-                examination.run(Case(header.case, inputs), manner)
+                examination.run(Case(header.case, inputs), mode)
 
     result = run_check(kernel, header.check, Settings(), procedure=call).result
     if result.status == "pass":

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from bitparity.conformance.core.settings import REPORT
 from bitparity.reference.base.errors import InputError
 from bitparity.reports.model.merging import are_parts_of_one_run, merge_records
 from bitparity.reports.model.record import Record
@@ -17,11 +18,7 @@ Sources = Sequence[tuple[Path, Record]]
 
 
 def report(
-    given: Sequence[Path],
-    out: Path | None,
-    merge: bool | None,
-    labels: Sequence[str],
-    default: Path,
+    given: Sequence[Path], out: Path | None, merge: bool | None, labels: Sequence[str]
 ) -> int:
     paths = [path for place in given for path in _records_in(place)]
     try:
@@ -39,7 +36,7 @@ def report(
         if out and out.resolve() not in (path.parent.resolve() for path in paths):
             files.withdraw_report(out)
         raise
-    out = out or (paths[0].parent if merge and len(paths) == 1 else default)
+    out = out or (paths[0].parent if merge and len(paths) == 1 else REPORT)
     passed = _as_one(merged, sources, out) if merged else _as_columns(sources, labels, out)
     return 0 if passed else 1
 

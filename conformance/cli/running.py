@@ -4,32 +4,105 @@ import contextlib
 import io
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import pytest
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from xdist.scheduler import WorkStealingScheduling
 
-from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.calling.caller import require_setup
-from bitparity.conformance.calling.watchdog import time_limit
 from bitparity.conformance.cli import launching
-from bitparity.conformance.cli.arguments import RunOptions
-from bitparity.conformance.cli.descendants import Descendants
-from bitparity.conformance.cli.sanitizer import sanitized_workers
-from bitparity.conformance.cli.supervisor import INTERRUPTED
-from bitparity.conformance.cli.worker_deaths import WorkerDeaths, last_line
+from bitparity.conformance.cli.arguments import SuiteOptions
+from bitparity.conformance.cli.supervisor import INTERRUPTED, Descendants
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.engine.checks.table import checks_for
 from bitparity.conformance.engine.environment import machine_of
-from bitparity.conformance.plugin import RECORDER
-from bitparity.conformance.plugin.patterns import require_every_word
+from bitparity.conformance.plugin.options import require_every_word, selection_of
 from bitparity.conformance.plugin.recorder import Recorder
-from bitparity.conformance.plugin.sharding import parse_shard
 from bitparity.reference.base.errors import InputError, SetupError
 from bitparity.reports.views.summary import render_terminal
 from bitparity.reports.views.text import printable
+
+_MOST_IN_ONE_SEAT = 3
+_NO_LAST_WORDS = "Not properly terminated"
+
+
+class Scheduler(WorkStealingScheduling):  # type: ignore[misc]
+    def check_schedule(self) -> None:
+        # It may ask a worker that has just died for work. The news of that death brings it back.
+        with contextlib.suppress(OSError):
+            super().check_schedule()
+
+
+class _WorkerDeaths:
+    """A pytest plugin for workers that die outside any check, which xdist replaces in silence.
+
+    A worker is known by its seat, which is the spec that its replacements share. Whether one of
+    those has started cannot be told: xdist hands it checks before it has collected, and near the
+    end of a run does not announce that it has.
+    """
+
+    def __init__(self) -> None:
+        self._started: set[int] = set()
+        self._unexplained: dict[int, list[Any]] = defaultdict(list)
+
+    @property
+    def problems(self) -> list[str]:
+        return [
+            f"the worker {_name(node)} died outside any check: while it imported the kernels, or "
+            f"of what an earlier check left behind. If memory is short, lower -n."
+            for nodes in self._unexplained.values()
+            for node in nodes
+        ]
+
+    def pytest_xdist_make_scheduler(self, config: pytest.Config, log: object) -> Scheduler:
+        return Scheduler(config, log)
+
+    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+        self._started.add(_seat(node))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            raise SetupError(f"a worker cannot collect the checks: {report.longreprtext}")
+
+    def pytest_testnodedown(self, node: Any, error: object) -> None:
+        if not error:
+            return
+        if _seat(node) not in self._started:
+            why = _last_line(error).replace(_NO_LAST_WORDS, "it exited, crashed or hung")
+            raise SetupError(
+                f"the worker {_name(node)} did not start ({why}); see that its Python can import "
+                f"bitparity and the kernels."
+            )
+        if len(self._unexplained[_seat(node)]) == _MOST_IN_ONE_SEAT:
+            raise SetupError("the run stops here, since workers keep dying.")
+        self._unexplained[_seat(node)].append(node)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        nodes = self._unexplained[_seat(report.node)]
+        if hasattr(report, "parity") and report.node in nodes:
+            nodes.remove(report.node)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Any:
+        if self.problems:
+            session.shouldfail = "a worker died outside any check"
+        return (yield)
+
+
+def _last_line(error: object) -> str:
+    return str(error).strip().rpartition("\n")[2]
+
+
+def _seat(node: Any) -> int:
+    return id(node.gateway.spec)
+
+
+def _name(node: Any) -> str:
+    return str(node.gateway.spec.ssh or node.gateway.spec.socket or node.gateway.id)
 
 
 class _Display:
@@ -58,7 +131,9 @@ class _Display:
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         error = excinfo.value
-        unnamed = f"a worker failed, or cannot be reached ({excinfo.typename}: {last_line(error)})."
+        unnamed = (
+            f"a worker failed, or cannot be reached ({excinfo.typename}: {_last_line(error)})."
+        )
         self.problems.append(str(error) if isinstance(error, SetupError) else unnamed)
 
     def _description(self) -> str:
@@ -73,22 +148,18 @@ class _Display:
         if exitstatus in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR):
             self.descendants.stop()
 
-    def pytest_unconfigure(self, config: pytest.Config) -> None:
-        self.recorder = config.pluginmanager.get_plugin(RECORDER)
+    def pytest_plugin_registered(self, plugin: object) -> None:
+        if isinstance(plugin, Recorder):
+            self.recorder = plugin
 
 
-def run_suite(selection: Selection, options: RunOptions) -> int:
-    arguments = launching.pytest_arguments(selection, options)
-    columns = (
-        TextColumn("{task.description}"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
+def run_suite(options: SuiteOptions) -> int:
+    arguments = launching.pytest_arguments(options)
+    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     chatter, complaints = io.StringIO(), io.StringIO()
     # pytest redirects the process's own stderr, so the bar draws on a copy of it.
     with (
-        _workers(selection, options) as worker_arguments,
+        _workers(options) as worker_arguments,
         os.fdopen(os.dup(2), "w") as terminal,
         Progress(
             *columns, console=Console(file=terminal), redirect_stdout=False, redirect_stderr=False
@@ -96,7 +167,7 @@ def run_suite(selection: Selection, options: RunOptions) -> int:
         contextlib.redirect_stdout(chatter),
         contextlib.redirect_stderr(complaints),
     ):
-        display, deaths = _Display(progress), WorkerDeaths()
+        display, deaths = _Display(progress), _WorkerDeaths()
         status = pytest.main([*arguments, *worker_arguments], plugins=[display, deaths])
         record = display.recorder.record if display.recorder else None
         progress.update(display.task, visible=bool(record and record.results))
@@ -117,32 +188,20 @@ def run_suite(selection: Selection, options: RunOptions) -> int:
     return 0 if record.passed and status == pytest.ExitCode.OK else 1
 
 
-@contextlib.contextmanager
-def _workers(selection: Selection, options: RunOptions) -> Iterator[list[str]]:
+def _workers(options: SuiteOptions) -> contextlib.AbstractContextManager[list[str]]:
     """The arguments that start the workers, once all that can be is checked here."""
-    if options.gateways:
+    selection = selection_of(options)
+    if options.gateways or options.proxies:
         # This machine may have neither the GPU nor the kernels' libraries.
-        with _environment():
-            spread = ["--parity-spread"] if launching.may_spread(selection) else []
-            yield [*launching.gateway_arguments(options), *spread]
-        return
-    if options.proxies:
-        raise InputError("--px only carries workers; add --tx 'N*popen//via=ID'.")
+        return launching.remote_workers(options, selection)
     # The kernels' file may change the folder, from which the workers and the report are found.
-    with time_limit(options.timeout), contextlib.chdir("."):
+    with contextlib.chdir("."):
         kernels = selection.kernels()
     _require_one_runnable(kernels)
-    selected = _count_matches(options.pattern, kernels)
-    if options.shard is not None and parse_shard(options.shard)[1] > selected:
+    selected, shard = _count_matches(options.expression, kernels), options.shard_numbers()
+    if shard and shard[1] > selected:
         raise InputError(f"shard is {options.shard!r}, but only {selected} checks are selected.")
-    gpus = launching.gpus_to_spread_over(selection, kernels)
-    workers = options.workers or launching.default_workers(selection, gpus)
-    threads = os.environ.get("OMP_NUM_THREADS", str(max(launching.usable_cores() // workers, 1)))
-    with (
-        sanitized_workers(options.sanitize, kernels, workers) as arguments,
-        _environment(OMP_NUM_THREADS=threads),
-    ):
-        yield [*arguments, *(["--parity-spread"] if gpus > 1 else [])]
+    return launching.local_workers(options, selection, kernels)
 
 
 def _require_one_runnable(kernels: Sequence[Kernel]) -> None:
@@ -158,7 +217,7 @@ def _require_one_runnable(kernels: Sequence[Kernel]) -> None:
     raise problems[0]
 
 
-def _count_matches(pattern: str | None, kernels: Sequence[Kernel]) -> int:
+def _count_matches(pattern: str, kernels: Sequence[Kernel]) -> int:
     ids = [f"{kernel.id}:{check}" for kernel in kernels for check in checks_for(kernel.contract)]
     if not pattern or pattern in ids:
         return 1 if pattern else len(ids)
@@ -178,14 +237,3 @@ def _count_matches(pattern: str | None, kernels: Sequence[Kernel]) -> int:
 
 def _found_in(text: str) -> Any:
     return lambda word, **keywords: word.lower() in text
-
-
-@contextlib.contextmanager
-def _environment(**more: str) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(launching.ISOLATION | more)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

@@ -17,6 +17,8 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 
+import psutil
+
 from bitparity.conformance.calling.interrupts import (
     STOP_SIGNALS,
     Interrupted,
@@ -24,14 +26,33 @@ from bitparity.conformance.calling.interrupts import (
     interruptible,
 )
 from bitparity.conformance.calling.watchdog import WATCHDOG, Activity
-from bitparity.conformance.cli.descendants import Descendants
+
+_SECONDS_TO_CLEAR_UP = 1
 
 INTERRUPTED = 128 + signal.SIGINT
 
-_CHILD = "from bitparity.conformance import cli; cli.supervisor.serve(cli.run_command)"
+_CHILD = (
+    "from bitparity.conformance.cli import commands, supervisor\n"
+    "supervisor.serve(commands.run_command)"
+)
 # To write the report after a signal, or to exit after the command.
 _GRACE_SECONDS = 10
 _PR_SET_CHILD_SUBREAPER = 36
+
+
+class Descendants:
+    """The processes that this one starts from now on, and those that they start."""
+
+    def __init__(self) -> None:
+        self._earlier = set(psutil.Process().children(recursive=True))
+
+    def stop(self) -> None:
+        for end in (psutil.Process.terminate, psutil.Process.kill):
+            processes = set(psutil.Process().children(recursive=True)) - self._earlier
+            for process in processes:
+                with suppress(psutil.Error):
+                    end(process)
+            psutil.wait_procs(processes, timeout=_SECONDS_TO_CLEAR_UP)
 
 
 def supervise(arguments: Sequence[str]) -> int:

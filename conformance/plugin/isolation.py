@@ -6,64 +6,63 @@ fetches it, and xdist starts a new worker for the remaining items.
 
 import faulthandler
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.interrupts import Interrupted, interruptible
 from bitparity.conformance.calling.modes import CallMode
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.engine import pins, saved
-from bitparity.conformance.engine.known import apply_known_failures
 from bitparity.conformance.engine.run import AFTER_A_CRASH
 from bitparity.conformance.judging.display import input_failure
-from bitparity.conformance.plugin import remains
-from bitparity.conformance.plugin.message import Message
-from bitparity.conformance.plugin.options import known_failures_of
-from bitparity.conformance.plugin.sanitizer_log import (
-    SanitizerLog,
-    host_finding,
-    keeping_host_findings,
-)
+from bitparity.conformance.plugin import workers
+from bitparity.conformance.plugin.options import Part, options_of
+from bitparity.conformance.plugin.recorder import Message
 from bitparity.reports.views.text import describe
 from bitparity.reports.views.writing import writing
 
-_SPOOL = pytest.StashKey["Spool"]()
 _MOST_SPOOLED_BYTES = 1 << 26
+
+ON_HOST = "BITPARITY_HOST_SANITIZER"
+
+_HOST_FINDING = re.compile(r"^SUMMARY: AddressSanitizer: (.*)|^(.*: runtime error: .*)", re.M)
+_FINDING = re.compile(
+    r"========= (?:Error: |Warning: )?(Invalid|Uninitialized|Race|Barrier error|Potential).*"
+)
+_LINES_SHOWN = 4
 
 
 class _Call(saved.Header):
     shapes: dict[str, list[int]]
 
 
-class Spool:
+class Spool(Part):
     """Outside a worker it does nothing, since nobody would be left to read it."""
 
     def __init__(self, config: pytest.Config) -> None:
+        super().__init__(config)
         worker = getattr(config, "workerinput", None)
-        self.folder = None if worker is None else remains.folder_of(remains.folder_name(worker))
-        self.timeout = config.option.parity_timeout
-        self.sanitizer = SanitizerLog()
+        self.folder = None if worker is None else workers.spool_folder(workers.spool_name(worker))
+        self.sanitizer = _SanitizerLog()
         if self.folder is not None:
             cleanup = ExitStack()
             config.add_cleanup(cleanup.close)
             cleanup.enter_context(interruptible())
-            cleanup.callback(remains.discard, self.folder.name)
+            cleanup.callback(workers.discard, self.folder.name)
             with writing(self.folder):
                 self.folder.mkdir(mode=0o700)
                 self.item, self.call, self.fault = (
-                    os.open(self.folder / name, os.O_CREAT | os.O_WRONLY) for name in remains.FILES
+                    os.open(self.folder / name, os.O_CREAT | os.O_WRONLY)
+                    for name in workers.SPOOLED
                 )
             faulthandler.enable(self.fault, all_threads=False)
-
-    @classmethod
-    def of(cls, config: pytest.Config) -> "Spool":
-        if _SPOOL not in config.stash:
-            config.stash[_SPOOL] = cls(config)
-        return config.stash[_SPOOL]
 
     @contextmanager
     def watching(self, kernel: Kernel, if_it_dies: Message) -> Iterator["Spool"]:
@@ -77,39 +76,37 @@ class Spool:
             yield self
         except KeyboardInterrupt as error:
             # If the whole run is being stopped, the controller has been told too.
-            how = (
-                f"was sent {error}"
-                if isinstance(error, Interrupted)
-                else "raised KeyboardInterrupt"
+            was_sent = isinstance(error, Interrupted)
+            self.retire_worker(
+                f"It was sent {error}." if was_sent else "It raised KeyboardInterrupt."
             )
-            self.retire_worker(f"It {how}.")
             raise
         finally:
             if self.folder is not None:
                 os.ftruncate(self.item, 0)
 
     @contextmanager
-    def around_call(self, case: Case, manner: CallMode) -> Iterator[None]:
+    def around_call(self, case: Case, mode: CallMode) -> Iterator[None]:
         if self.folder is None:
             yield
             return
-        if self.spooled != (case, manner):
-            self.spooled = case, manner
+        if self.spooled != (case, mode):
+            self.spooled = case, mode
             with writing(self.folder):
-                os.pwritev(self.call, self._stored(case, manner), 0)
+                os.pwritev(self.call, self._stored(case, mode), 0)
         # Unlike a signal, this watchdog also stops C code that holds the GIL.
-        faulthandler.dump_traceback_later(self.timeout, exit=True, file=self.fault)
+        faulthandler.dump_traceback_later(self.options.timeout, exit=True, file=self.fault)
         try:
-            with keeping_host_findings(self.fault):
+            with _keeping_host_findings(self.fault):
                 yield
         finally:
             faulthandler.cancel_dump_traceback_later()
             self.sanitizer.raise_for_news()
 
-    def _stored(self, case: Case, manner: CallMode) -> list[bytes]:
+    def _stored(self, case: Case, mode: CallMode) -> list[bytes]:
         if sum(array.nbytes for array in case.inputs.values()) > _MOST_SPOOLED_BYTES:
             return [b"\n"]
-        header = saved.header_for(self.kernel, self.check, case, manner.name)
+        header = saved.header_for(self.kernel, self.check, case, mode.name)
         shapes = {name: list(array.shape) for name, array in case.inputs.items()}
         line = _Call(**vars(header), shapes=shapes).model_dump_json().encode() + b"\n"
         return [line, *(array.tobytes() for array in case.inputs.values())]
@@ -123,7 +120,7 @@ class Spool:
 
 def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> None:
     """In the controller: turns xdist's notice of a dead worker into a result."""
-    item, call, fault = remains.remains_of(report.node) or (b"", b"", b"")
+    item, call, fault = workers.remains_of(report.node) or (b"", b"", b"")
     if not item:
         return
     message = Message.model_validate_json(item)
@@ -133,7 +130,7 @@ def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> No
         result.reason = f"The sanitiser reports: {finding}"
     elif last_words.startswith("Timeout"):
         result.status = "timeout"
-        result.reason = f"One call ran past the timeout of {config.option.parity_timeout:g} s."
+        result.reason = f"One call ran past the timeout of {options_of(config).timeout:g} s."
     elif last_words.startswith("Fatal Python error: "):
         result.reason = f"The process died: {last_words.removeprefix('Fatal Python error: ')}."
     else:
@@ -144,11 +141,7 @@ def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> No
         result.pin = pins.of_details(result.status, [f"{case.main.dtype} {case.label}"])
         result.failure = input_failure(case, header.manner)
         message.saved_input = saved.dump(header, case.inputs)
-    apply_known_failures(
-        result,
-        known_failures_of(config),
-        message.environment.machine if message.environment else {},
-    )
+    message.apply_known_failures(config)
     report.when, report.longrepr = "call", describe(result)
     if not result.failed:
         report.outcome, report.wasxfail = "skipped", result.reason
@@ -164,3 +157,43 @@ def _read_call(stored: bytes) -> tuple[saved.Header, Case]:
         inputs[name] = np.frombuffer(data, dtype, int(np.prod(shape)), offset).reshape(shape)
         offset += inputs[name].nbytes
     return saved.Header.model_validate_json(line), Case(call.case, inputs)
+
+
+@contextmanager
+def _keeping_host_findings(descriptor: int) -> Iterator[None]:
+    """The host's sanitisers write to stderr and end the process, which loses pytest's capture."""
+    if ON_HOST not in os.environ:
+        yield
+        return
+    captured = os.dup(2)
+    os.dup2(descriptor, 2)
+    try:
+        yield
+    finally:
+        os.dup2(captured, 2)
+        os.close(captured)
+
+
+def host_finding(last_words: str) -> str | None:
+    found = _HOST_FINDING.search(last_words)
+    # The folder of a source is the temporary one in which it was built.
+    return re.sub(r"(?<!\S)/\S*/", "", found[1] or found[2]) if found else None
+
+
+class _SanitizerLog:
+    """What compute-sanitizer has reported since the last look."""
+
+    def __init__(self) -> None:
+        name = os.environ.get("BITPARITY_SANITIZER_LOG")
+        self.path, self.read = name and Path(name), 0
+
+    def raise_for_news(self) -> None:
+        if not self.path or not self.path.exists():
+            return
+        text = self.path.read_text(errors="replace")
+        news, self.read = text[self.read :], len(text)
+        if found := _FINDING.search(news):
+            lines = news[found.start() :].replace("=========", "").splitlines()[:_LINES_SHOWN]
+            raise Misbehaviour(
+                "sanitizer", f"compute-sanitizer reports: {' '.join(' '.join(lines).split())}"
+            )

@@ -4,19 +4,20 @@ import os
 from pathlib import Path
 from typing import Any
 
+import pydantic
 import pytest
 
 from bitparity.conformance.calling.interrupts import STOP_SIGNALS, handling
 from bitparity.conformance.engine.commit import current_commit
+from bitparity.conformance.engine.known import apply_known_failures
 from bitparity.conformance.engine.origins import remember
 from bitparity.conformance.engine.saved import attach
 from bitparity.conformance.engine.uncompared import UNCOMPARED, fail_uncompared
-from bitparity.conformance.plugin import is_check
-from bitparity.conformance.plugin.message import Message
-from bitparity.conformance.plugin.sharding import parse_shard
+from bitparity.conformance.plugin.options import Part, known_failures_of
+from bitparity.conformance.plugin.workers import is_check
 from bitparity.reference.base.errors import BitparityError
 from bitparity.reports.model.merging import combined, targets_of
-from bitparity.reports.model.record import Environment, Record, Scope, Shards, now
+from bitparity.reports.model.record import Environment, Record, Result, Scope, Shards, now
 from bitparity.reports.views.files import write_report
 from bitparity.reports.views.summary import by_kernel_lines, verdict_sentence, warnings
 from bitparity.reports.views.text import printable
@@ -24,10 +25,28 @@ from bitparity.reports.views.text import printable
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
 
 
-class Recorder:
+class Message(pydantic.BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    """What a worker sends back for one item. It travels as JSON, so any gateway can carry it."""
+
+    place: int
+    result: Result
+    environment: Environment | None = None
+    scope: Scope | None = None
+    saved_input: bytes | None = None
+    # The kernel's, in the file system's own encoding.
+    origin: bytes = b""
+    may_go_uncompared: bool = False
+
+    def apply_known_failures(self, config: pytest.Config) -> None:
+        machine = self.environment.machine if self.environment else {}
+        apply_known_failures(self.result, known_failures_of(config), machine)
+
+
+class Recorder(Part):
     def __init__(self, config: pytest.Config) -> None:
-        option = config.option
-        self.folder = Path(option.parity_out).absolute() if option.parity_out else None
+        super().__init__(config)
+        # Under pytest there is a report only if one is asked for.
+        self.folder = Path(self.options.out).absolute() if config.option.parity_out else None
         self.messages: list[Message] = []
         self.record: Record | None = None
         # Why the report could not be written, if it could not.
@@ -35,12 +54,12 @@ class Recorder:
         self.environment = Environment(
             started=now(),
             target="",
-            profile=option.parity_profile,
-            seed=option.parity_seed,
+            profile=self.options.profile,
+            seed=self.options.seed,
             commit=current_commit() if self.folder else "",
         )
         self.scope: Scope | None = None
-        self.shard = parse_shard(option.parity_shard) if option.parity_shard else None
+        self.shard = self.options.shard_numbers()
         self._lost_a_result = False
 
     def receive(self, report: pytest.TestReport) -> None:

@@ -8,21 +8,11 @@ from bitparity.conformance.calling.startup import lasting_objects
 from bitparity.conformance.calling.watchdog import time_limit
 
 with lasting_objects():
-    from bitparity.conformance.adapters.selection import Selection
     from bitparity.conformance.core.kernel import Kernel
+    from bitparity.conformance.plugin.options import options_of, selection_of
 
 
 def bitparity_kernels(config: pytest.Config) -> list[Kernel]:
-    option = config.option
-    selection = Selection(
-        target=option.parity_target,
-        profile=option.parity_profile,
-        sources=option.parity_kernels,
-        libraries=option.parity_library,
-        specs=option.parity_check,
-        contract=option.parity_contract,
-        keywords=option.parity_set,
-        device=option.parity_device,
-    )
-    with time_limit(option.parity_timeout) if hasattr(config, "workerinput") else nullcontext():
-        return selection.kernels()
+    options = options_of(config)
+    with time_limit(options.timeout) if hasattr(config, "workerinput") else nullcontext():
+        return selection_of(options).kernels()

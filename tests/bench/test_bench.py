@@ -8,7 +8,7 @@ import torch
 from command import ROOT
 
 from bitparity.conformance.adapters.selection import Selection
-from bitparity.conformance.cli.benching import run_bench
+from bitparity.conformance.cli.measuring import run_bench
 from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.tools.bench import table
 from bitparity.conformance.tools.bench.job import Job, Peer, Workbench

@@ -41,9 +41,9 @@ def no_earlier_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("BITPARITY_CACHE_DIR", str(tmp_path / "cache"))
 
 
-def save_failure(path, contract="cast/e5m2", without=None, **fields):
+def save_failure(path, contract="cast/e5m2", without=None, change=dict, **fields):
     kernel = make_kernel(print, contract, framework="numpy")
-    inputs = kernel.contract.ordinary((32, 32), np.dtype(np.float32))
+    inputs = change(kernel.contract.ordinary((32, 32), np.dtype(np.float32)))
     inputs.pop(without, None)
     header = saved.header_for(kernel, "values", Case("ordinary", inputs), "plain")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -79,6 +79,22 @@ def test_a_file_that_lacks_an_input_is_a_wrong_call(replay):
     status, printed = replay("checkpoint/gptq", "gptq", without="scales")
     assert status == 2
     assert "checkpoint/gptq takes codes, zero_points, scales, g_idx" in printed
+
+
+def test_a_stored_index_past_the_last_group_wraps_around(call, tmp_path):
+    (tmp_path / "right.py").write_text(
+        "from bitparity.reference import gptq\n"
+        "def f(qweight, qzeros, scales, g_idx):\n"
+        "    assert g_idx.max() < len(scales)\n"
+        "    return gptq.dequantize(qweight, qzeros, scales, g_idx, bits=4, version=1)\n"
+    )
+
+    def past_the_end(inputs):
+        return inputs | {"g_idx": inputs["g_idx"] + 3}
+
+    path = save_failure(tmp_path / "a.npz", "checkpoint/gptq", change=past_the_end)
+    status, printed = call("replay", path, "--kernel", "right.py:f")
+    assert (status, "It passes now" in printed) == (0, True), printed
 
 
 def test_the_timeout_has_the_limit_of_a_run(call):

@@ -14,7 +14,7 @@ from command import ROOT, program
 
 from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.cli.launching import gpus_to_spread_over
-from bitparity.conformance.cli.worker_deaths import Scheduler
+from bitparity.conformance.cli.running import Scheduler
 from bitparity.conformance.engine import saved
 from bitparity.conformance.plugin.workers import Seats
 from bitparity.reports import read_record

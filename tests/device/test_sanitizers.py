@@ -6,8 +6,8 @@ import pytest
 from command import bitparity
 
 from bitparity import device
-from bitparity.conformance.cli.sanitizer import sanitized_workers
-from bitparity.conformance.plugin.sanitizer_log import host_finding
+from bitparity.conformance.cli.launching import sanitized_workers
+from bitparity.conformance.plugin.isolation import host_finding
 from bitparity.reference.base.errors import SetupError
 from bitparity.reports import read_record
 

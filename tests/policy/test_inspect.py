@@ -16,7 +16,7 @@ from policies import in_float64, policy_text
 from safetensors.torch import load_file
 
 from bitparity import reference as ref
-from bitparity.conformance import cli
+from bitparity.conformance.cli.commands import run_command
 from bitparity.conformance.policy import Policy
 from bitparity.conformance.policy.survey import Survey
 from bitparity.conformance.policy.text_models import TextModel, text_from
@@ -50,7 +50,7 @@ def save_model(folder, kind="GPT2LMHeadModel"):
 def call(tmp_path, monkeypatch, capsys):
     def call(*arguments):
         monkeypatch.setattr(sys, "argv", ["bitparity", "inspect", *map(str, arguments)])
-        return cli.run_command(), "".join(capsys.readouterr())
+        return run_command(), "".join(capsys.readouterr())
 
     monkeypatch.chdir(tmp_path)
     save_model(tmp_path / "model")

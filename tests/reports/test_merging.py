@@ -7,7 +7,7 @@ from command import ROOT
 from sample_results import sample_record
 
 from bitparity.conformance.core.checks import CHECKS
-from bitparity.conformance.plugin.sharding import share_of
+from bitparity.conformance.plugin.items import share_of
 from bitparity.reference import InputError
 from bitparity.reports import merge_records, read_record, write_report
 from bitparity.reports.views.summary import not_run

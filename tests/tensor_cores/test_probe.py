@@ -8,7 +8,7 @@ import pytest
 from command import ROOT
 
 from bitparity import reference as ref
-from bitparity.conformance.cli.probing import run_probe
+from bitparity.conformance.cli.measuring import run_probe
 from bitparity.conformance.tools.probe import recording
 from bitparity.conformance.tools.probe.findings import findings_of
 from bitparity.conformance.tools.probe.readings import fit, read, trials_of

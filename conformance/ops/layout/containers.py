@@ -25,6 +25,7 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.inputs.codes import LABELS, codes_for
 from bitparity.conformance.ops.cast.decode import narrowed, narrowing_text
+from bitparity.conformance.ops.layout.drawing import draw_block
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.container_packing import quantized_from, read_parts, write_parts
@@ -120,6 +121,7 @@ class Blocks(Contract):
             ("Edge rules", [f"Rows are whole blocks of {container.block}. There is no padding."]),
             ("Source", [container.source]),
             ("Evidence", [container.evidence]),
+            ("One block", ["\n".join(draw_block(container))]),
         ]
 
     def from_values(self, x: Array) -> Inputs:

@@ -19,6 +19,7 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.ops import wording
+from bitparity.conformance.ops.layout.drawing import draw_tile
 from bitparity.conformance.ops.suspects import (
     convention,
     misread,
@@ -83,6 +84,7 @@ class Packing(Contract):
             ("Notes", list(self.layout.notes)),
             ("Source", [self.layout.source]),
             ("Evidence", [self.layout.evidence]),
+            ("One tile", ["\n".join(draw_tile(self.layout))]),
         ]
 
     def from_values(self, x: Array) -> Inputs:

@@ -1,11 +1,10 @@
 """The files of an export: `manifest.json`, and a safetensors file for each side of each case."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
 import safetensors.torch
@@ -13,11 +12,11 @@ import torch
 
 from bitparity.conformance.calling.frameworks import array_from, tensor_from
 from bitparity.conformance.core.kernel import Claim
+from bitparity.conformance.core.options import dtype_name
 from bitparity.conformance.engine.declaring import make_claim
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
 
-VERSION = 1
 MANIFEST = "manifest.json"
 MOST_BYTES = 1 << 33
 _COMMON = (torch.float8_e4m3fn, torch.float8_e5m2)
@@ -47,7 +46,7 @@ class Call(pydantic.BaseModel):
 class Manifest(pydantic.BaseModel):
     """`skipped` gives the reason for each check that has no case. `notes` are by check too."""
 
-    version: int = VERSION
+    version: Literal[1]
     contract: str
     options: dict[str, Any]
     declarations: dict[str, Any]
@@ -73,42 +72,29 @@ def absent_kernel(contract: str, name: str, keywords: Mapping[str, Any]) -> Clai
 def read_manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     try:
-        stored = json.loads(path.read_bytes())
-        version = stored.get("version") if isinstance(stored, dict) else None
-        if version != VERSION:
-            raise InputError(
-                f"{path} has version {version!r}, and this release reads {VERSION}; upgrade "
-                f"bitparity, or export again."
-            )
-        return Manifest.model_validate(stored)
-    except InputError:
-        raise
+        return Manifest.model_validate_json(path.read_bytes())
+    except OSError as error:
+        why = error.strerror
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-        why = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
-    except OSError as error:
-        why = str(error.strerror)
-    except (ValueError, RecursionError) as error:
-        why = str(error)
+        if first["type"] == "literal_error":
+            raise InputError(
+                f"{path} has version {first['input']!r}, and this release reads 1; upgrade "
+                "bitparity, or export again."
+            ) from None
+        why = f"{'.'.join(map(str, first['loc'])) or 'its top level'}: {first['msg']}"
     raise InputError(f"{path} cannot be read ({why}); give a folder that `bitparity export` wrote.")
 
 
-def _as_stored(array: Array) -> torch.Tensor:
+def as_stored(array: Array) -> torch.Tensor:
     """Of the 8-bit floats, every safetensors reader knows two. The others go as their bytes."""
     tensor = tensor_from(array)
     is_rare = tensor.is_floating_point() and array.itemsize == 1 and tensor.dtype not in _COMMON
     return tensor.view(torch.uint8) if is_rare else tensor
 
 
-def described(arrays: Mapping[str, Array]) -> dict[str, Tensor]:
-    return {
-        name: Tensor(dtype=str(_as_stored(a.flat[:0]).dtype)[len("torch.") :], shape=list(a.shape))
-        for name, a in arrays.items()
-    }
-
-
-def dump_arrays(arrays: Mapping[str, Array]) -> bytes:
-    return safetensors.torch.save({name: _as_stored(array) for name, array in arrays.items()})
+def described(tensors: Mapping[str, torch.Tensor]) -> dict[str, Tensor]:
+    return {n: Tensor(dtype=dtype_name(t.dtype), shape=list(t.shape)) for n, t in tensors.items()}
 
 
 def load_arrays(path: Path) -> dict[str, Array]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,22 @@ from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.engine.checks.table import checks_for
+from bitparity.conformance.engine.commit import current_commit
+from bitparity.conformance.engine.known import apply_known_failures, load_known_failures
 from bitparity.conformance.engine.run import blank_result, run_check
-from bitparity.conformance.tools.exchange.manifest import Call, Manifest, digest, load_arrays
+from bitparity.conformance.tools.exchange.manifest import (
+    Call,
+    Manifest,
+    absent_kernel,
+    digest,
+    load_arrays,
+    read_manifest,
+)
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
-from bitparity.reports.model.record import Result
+from bitparity.reports.model.record import Environment, Record, Result, now
 
-_MOST_TELLING_ELEMENTS = 1 << 22
+_MOST_RELATED_ELEMENTS = 1 << 22
 _NAMED_AT_MOST = 5
 
 
@@ -31,8 +41,30 @@ class _Unusable(Exception):
     """A case's outputs are missing, or cannot be read."""
 
 
+def verify(
+    cases: Path, outputs: Path, name: str, ran_on: str, known_files: Sequence[str]
+) -> Record:
+    manifest = read_manifest(cases)
+    kernel = absent_kernel(manifest.contract, name, manifest.options | manifest.declarations)
+    known = [entry for path in known_files for entry in load_known_failures(path)]
+    environment = Environment(
+        started=now(),
+        target=ran_on,
+        profile=manifest.profile,
+        seed=manifest.seed,
+        versions={"bitparity": metadata.version("bitparity"), "exported by": manifest.bitparity},
+        caveats=["The outputs came from files. bitparity did not see the kernel run."],
+        commit=current_commit(),
+    )
+    results = list(_Verification(kernel, manifest, cases, outputs).results())
+    for result in results:
+        result.target = ran_on
+        apply_known_failures(result, known, {"gpu": ran_on})
+    return Record(environment=environment, results=results)
+
+
 @dataclass(frozen=True)
-class Verification:
+class _Verification:
     kernel: Claim
     manifest: Manifest
     cases: Path
@@ -91,22 +123,20 @@ class Verification:
             wrong += [call.file] if observation.mismatches else []
         if wrong:
             examination.notes.append(f"Wrong in {len(wrong)} of {len(calls)} files: {_few(wrong)}.")
-            examination.recorded = self._telling(examination, calls[0].check)
+            examination.recorded = self._related_cases(examination, calls[0].check)
         if problems:
             some = f"{len(problems)} of {len(calls)} cases have no usable outputs"
             raise Ended("error", f"{some}: {_few(problems)}.", cause="missing-outputs")
 
-    def _telling(self, examination: Examination, check: str) -> list[Observation]:
+    def _related_cases(self, examination: Examination, check: str) -> list[Observation]:
         """Other checks' cases, in place of the calls that a diagnosis would make."""
-        calls = [c for c in self.manifest.cases if c.check != check]
+        label = examination.failing[0].case.label
+        dtype = next(_first_dtype(c) for c in self.manifest.cases if _label(c) == label)
+        calls = [c for c in self.manifest.cases if c.check != check and _first_dtype(c) == dtype]
         calls = [c for c in calls if c.is_ordinary] + [c for c in calls if c.check in EDGE_CHECKS]
-        failed = next(
-            c for c in self.manifest.cases if _label(c) == examination.failing[0].case.label
-        )
         observations: list[Observation] = []
         for call in calls:
-            has_room = sum(each.case.main.size for each in observations) < _MOST_TELLING_ELEMENTS
-            if has_room and _first_dtype(call) == _first_dtype(failed):
+            if sum(each.case.main.size for each in observations) < _MOST_RELATED_ELEMENTS:
                 with suppress(_Unusable):
                     observations.append(self._observe(examination, call))
         return observations
@@ -154,15 +184,12 @@ class Verification:
             return {name: arrays[name] for name in names}
         storage, raw = self.kernel.contract.signature.storage(case.inputs), {}
         for name in names:
-            path, shape, dtype = (
-                self._raw_path(call, name),
-                storage[name].buffer_shape,
-                storage[name].dtype,
-            )
+            path, stored = self._raw_path(call, name), storage[name]
+            shape, dtype = stored.buffer_shape, stored.dtype
             if not path.is_file():
                 raise ValueError(f"{path.name} is missing")
             size, wanted = path.stat().st_size, int(np.prod(shape)) * dtype.itemsize
-            if size == 0 and 0 in storage[name].shape:
+            if size == 0 and 0 in stored.shape:
                 # Earlier exports asked for no scales of an empty input.
                 shape, wanted = (0,), 0
             if size != wanted:

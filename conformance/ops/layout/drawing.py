@@ -1,4 +1,4 @@
-"""A picture of one tile of a layout, for `bitparity explain`."""
+"""Pictures of a layout's tile and a container's block, for `bitparity explain`."""
 
 from bitparity.reference.base.arrays import round_up
 from bitparity.reference.layouts.container_packing import places

@@ -1,4 +1,4 @@
-"""`bitparity bench`: choosing the jobs, and printing and saving what was measured."""
+"""`bitparity bench` and `bitparity probe`: choosing what to measure, and printing and saving it."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,15 +13,22 @@ from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.tools.bench.job import CHECKED_ROWS, Job, Workbench
 from bitparity.conformance.tools.bench.measuring import Measurement, copy_bytes_per_second, measure
 from bitparity.conformance.tools.bench.table import in_tree_jobs, jobs_for, kernel_of, name_of
+from bitparity.conformance.tools.probe import recording
+from bitparity.conformance.tools.probe.findings import findings_of
+from bitparity.device.ops.single_instructions import instructions_of
+from bitparity.device.runtime.gpu import architecture_of
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.base.errors import InputError, SetupError, whole_number
 from bitparity.reports.model.local_paths import portable_text
+from bitparity.reports.views.ownership import require_replaceable
 from bitparity.reports.views.text import printable
 from bitparity.reports.views.writing import holding, prepare_folder, write_files
 
 _DEFAULT_SIZES = {"cuda": 16384, "cpu": 256}
 _LARGEST_SIZE = 32768
 _TIMES, _RESULTS = "bench.json", "results.safetensors"
+
+_OF_THE_HOST = "These are the host target's twins of mma.sync. They say nothing about a GPU."
 
 
 class Benchmark(pydantic.BaseModel):
@@ -146,3 +153,39 @@ def _lines(found: Measurement, copy_speed: float) -> list[str]:
             remarks.append(f"{int(timing.share_equal_to_kernel * 1e4) / 100:g}% of outputs equal")
         lines.append(f"  {timing.name:24} {timing.milliseconds:8.4f} ms  {', '.join(remarks)}")
     return lines + [f"  {name} is left out: {why}" for name, why in found.peers_left_out.items()]
+
+
+def run_probe(target_name: str, out: Path, replay: Path | None) -> int:
+    if replay is None:
+        recorded = _record(target_name, out)
+        findings = findings_of(recorded)
+    else:
+        with recording.opened(replay) as recorded:
+            findings = findings_of(recorded)
+    header = recorded.header
+    lines = [*filter(None, [", ".join(header.machine.values()), header.caveat]), ""]
+    width = max(len(finding.instruction) for finding in findings)
+    for finding in findings:
+        for number, line in enumerate(finding.lines):
+            lines.append(f"{'' if number else finding.instruction:{width}}  {line}")
+    unknown = [finding.instruction for finding in findings if not finding.is_known]
+    lines += ["", f"Not as known: {', '.join(unknown)}." if unknown else "All is as known."]
+    if replay is None:
+        lines.append(f"The vectors are in {out}, which `bitparity probe --replay` reads.")
+    print(printable("\n".join(lines)))
+    return int(bool(unknown))
+
+
+def _record(target_name: str, out: Path) -> recording.Recording:
+    target = get_target(target_name)
+    machine, architecture = target.describe(), architecture_of(target.device)
+    if not (instructions := instructions_of(architecture)):
+        raise SetupError(f"the GPU is {architecture}, and the probe's instructions need sm_80.")
+    if out.is_dir():
+        raise InputError(f"out is {str(out)!r}, which is a folder; name a file, such as probe.npz.")
+    require_replaceable([out])
+    prepare_folder(out.parent)
+    caveat = _OF_THE_HOST if architecture == "host" else ""
+    recorded = recording.record(recording.TargetChip(target), instructions, machine, caveat)
+    write_files({out: recording.dump(recorded)})
+    return recorded
