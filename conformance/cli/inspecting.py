@@ -22,7 +22,7 @@ from bitparity.conformance.policy.document import PolicyWarning
 from bitparity.conformance.policy.quantizing import CURRENT, DELAYED, recipe_name
 from bitparity.conformance.policy.survey import Survey
 from bitparity.conformance.policy.text_models import SAMPLE_TEXT, TextModel, text_from
-from bitparity.conformance.policy.watching import Watcher
+from bitparity.conformance.policy.watchers import Watcher
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reports.model.inspection import Inspection, Logged

@@ -49,6 +49,10 @@ _ASAN_OPTIONS = (
 )
 
 
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def _may_spread(selection: Selection) -> bool:
     """Whether the user left the choice of a GPU open."""
     chosen = selection.device or "auto" if selection.specs else selection.target
@@ -72,13 +76,8 @@ def pytest_arguments(options: SuiteOptions) -> list[str]:
         f"--rootdir={os.path.dirname(os.devnull)}",
         *("-p", "xdist.plugin", "-p", "bitparity.conformance.plugin", "-p", "no:cacheprovider"),
         *("-p", "no:faulthandler", "-p", "no:warnings", "-p", "no:logging", "-p", "no:tmpdir"),
-        *(
-            "-qq",
-            "--tb=short",
-            "--assert=plain",
-            "--dist=worksteal",
-            "--max-worker-restart=1000000",
-        ),
+        *("-qq", "--tb=short", "--assert=plain"),
+        *("--dist=worksteal", "--max-worker-restart=1000000"),
         *([f"-k={options.expression}"] if options.pattern else []),
     ]
     for each in fields(RunOptions):
@@ -119,14 +118,10 @@ def local_workers(
     options: SuiteOptions, selection: Selection, kernels: Sequence[Kernel]
 ) -> Iterator[list[str]]:
     """The pytest arguments that start workers on this machine."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    gpus = gpus_to_spread_over(selection, kernels)
+    cores, gpus = _usable_cores(), gpus_to_spread_over(selection, kernels)
     # A user's few kernels get one worker on each GPU, since each worker imports them.
-    workers = options.workers or min(
-        cores, max(gpus, 1 if options.specs else _MOST_WORKERS_UNASKED)
-    )
+    useful = max(gpus, 1 if options.specs else _MOST_WORKERS_UNASKED)
+    workers = options.workers or min(cores, useful)
     threads = os.environ.get("OMP_NUM_THREADS", str(max(cores // workers, 1)))
     with (
         sanitized_workers(options.sanitize, kernels, workers) as arguments,
@@ -208,12 +203,8 @@ def _on_gpu(tool: str, kernels: Sequence[Kernel], folder: str) -> str:
 
 def _require_that_it_works(command: Sequence[str]) -> None:
     probe = "import torch; torch.zeros(1, device='cuda').item()"
-    done = subprocess.run(
-        [*command, "--error-exitcode=1", sys.executable, "-c", probe],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
+    trial = [*command, "--error-exitcode=1", sys.executable, "-c", probe]
+    done = subprocess.run(trial, capture_output=True, text=True, check=False)
     if done.returncode:
         said = " ".join((done.stdout + done.stderr).replace("=========", "").split())[:300]
         raise SetupError(

@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,32 +36,48 @@ class Scheduler(WorkStealingScheduling):  # type: ignore[misc]
             super().check_schedule()
 
 
-class _WorkerDeaths:
-    """A pytest plugin for workers that die outside any check, which xdist replaces in silence.
+class _Monitor:
+    """A pytest plugin that moves the progress bar, and notes whatever leaves a run incomplete.
 
-    A worker is known by its seat, which is the spec that its replacements share. Whether one of
-    those has started cannot be told: xdist hands it checks before it has collected, and near the
-    end of a run does not announce that it has.
+    xdist would replace for ever, and in silence, a worker that dies outside any check. A worker is
+    known by its seat, which is the spec that its replacements share. Whether one of those has
+    started cannot be told: xdist hands it checks before it has collected, and near the end of a run
+    does not announce that it has.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, progress: Progress) -> None:
+        self.progress, self.task = progress, progress.add_task("starting", total=None)
+        self.recorder: Recorder | None = None
+        self.interrupted = False
+        self._failed = 0
+        self._errors: list[str] = []
+        self._descendants = Descendants()
         self._started: set[int] = set()
-        self._unexplained: dict[int, list[Any]] = defaultdict(list)
+        # The workers whose deaths no check accounts for.
+        self._dead: list[Any] = []
 
-    @property
-    def problems(self) -> list[str]:
-        return [
+    def problems(self) -> str:
+        deaths = (
             f"the worker {_name(node)} died outside any check: while it imported the kernels, or "
             f"of what an earlier check left behind. If memory is short, lower -n."
-            for nodes in self._unexplained.values()
-            for node in nodes
-        ]
+            for node in self._dead
+        )
+        return "\n".join(dict.fromkeys([*deaths, *self._errors]))
+
+    def pytest_plugin_registered(self, plugin: object) -> None:
+        if isinstance(plugin, Recorder):
+            self.recorder = plugin
 
     def pytest_xdist_make_scheduler(self, config: pytest.Config, log: object) -> Scheduler:
         return Scheduler(config, log)
 
-    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+    def pytest_xdist_node_collection_finished(self, node: Any, ids: Sequence[str]) -> None:
         self._started.add(_seat(node))
+        self._show(total=len(ids))
+
+    def _show(self, **changes: Any) -> None:
+        description = f"{self._failed} failed" if self._failed else "checking"
+        self.progress.update(self.task, description=description, **changes)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -77,20 +92,40 @@ class _WorkerDeaths:
                 f"the worker {_name(node)} did not start ({why}); see that its Python can import "
                 f"bitparity and the kernels."
             )
-        if len(self._unexplained[_seat(node)]) == _MOST_IN_ONE_SEAT:
+        if sum(_seat(each) == _seat(node) for each in self._dead) == _MOST_IN_ONE_SEAT:
             raise SetupError("the run stops here, since workers keep dying.")
-        self._unexplained[_seat(node)].append(node)
+        self._dead.append(node)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        nodes = self._unexplained[_seat(report.node)]
-        if hasattr(report, "parity") and report.node in nodes:
-            nodes.remove(report.node)
+        if hasattr(report, "parity"):
+            self._failed += report.failed
+            self._show(advance=1)
+            self._dead = [node for node in self._dead if node is not report.node]
+        elif report.failed:
+            check = report.nodeid.rpartition("::")[2]
+            why = "its worker died." if str(report.when) == "???" else report.longreprtext
+            self._errors.append(f"{check} has no result: {why}")
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Any:
-        if self.problems:
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        error, why = excinfo.value, f"{excinfo.typename}: {_last_line(excinfo.value)}"
+        unnamed = f"a worker failed, or cannot be reached ({why})."
+        self._errors.append(str(error) if isinstance(error, SetupError) else unnamed)
+
+    def pytest_keyboard_interrupt(self) -> None:
+        self.interrupted = True
+
+    # A wrapper comes before the recorder.
+    @pytest.hookimpl(wrapper=True, specname="pytest_sessionfinish")
+    def pytest_mark_incomplete(self, session: pytest.Session) -> Any:
+        if self._dead:
             session.shouldfail = "a worker died outside any check"
         return (yield)
+
+    # After the recorder, and before xdist, which gives each busy worker seconds to finish.
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> None:
+        if exitstatus in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR):
+            self._descendants.stop()
 
 
 def _last_line(error: object) -> str:
@@ -105,58 +140,10 @@ def _name(node: Any) -> str:
     return str(node.gateway.spec.ssh or node.gateway.spec.socket or node.gateway.id)
 
 
-class _Display:
-    """A pytest plugin that moves the progress bar and keeps what the summary needs."""
-
-    def __init__(self, progress: Progress) -> None:
-        self.progress = progress
-        self.task = progress.add_task("starting", total=None)
-        self.failed = 0
-        self.problems: list[str] = []
-        self.recorder: Recorder | None = None
-        self.descendants = Descendants()
-        self.interrupted = False
-
-    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self.progress.update(self.task, total=len(ids), description=self._description())
-
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if hasattr(report, "parity"):
-            self.failed += report.failed
-            self.progress.update(self.task, advance=1, description=self._description())
-        elif report.failed:
-            check = report.nodeid.rpartition("::")[2]
-            why = "its worker died." if str(report.when) == "???" else report.longreprtext
-            self.problems.append(f"{check} has no result: {why}")
-
-    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        error = excinfo.value
-        unnamed = (
-            f"a worker failed, or cannot be reached ({excinfo.typename}: {_last_line(error)})."
-        )
-        self.problems.append(str(error) if isinstance(error, SetupError) else unnamed)
-
-    def _description(self) -> str:
-        return f"{self.failed} failed" if self.failed else "checking"
-
-    def pytest_keyboard_interrupt(self) -> None:
-        self.interrupted = True
-
-    # After the recorder, and before xdist, which gives each busy worker seconds to finish.
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self, exitstatus: int) -> None:
-        if exitstatus in (pytest.ExitCode.INTERRUPTED, pytest.ExitCode.INTERNAL_ERROR):
-            self.descendants.stop()
-
-    def pytest_plugin_registered(self, plugin: object) -> None:
-        if isinstance(plugin, Recorder):
-            self.recorder = plugin
-
-
 def run_suite(options: SuiteOptions) -> int:
     arguments = launching.pytest_arguments(options)
     columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    chatter, complaints = io.StringIO(), io.StringIO()
+    stdout, stderr = io.StringIO(), io.StringIO()
     # pytest redirects the process's own stderr, so the bar draws on a copy of it.
     with (
         _workers(options) as worker_arguments,
@@ -164,26 +151,26 @@ def run_suite(options: SuiteOptions) -> int:
         Progress(
             *columns, console=Console(file=terminal), redirect_stdout=False, redirect_stderr=False
         ) as progress,
-        contextlib.redirect_stdout(chatter),
-        contextlib.redirect_stderr(complaints),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
     ):
-        display, deaths = _Display(progress), _WorkerDeaths()
-        status = pytest.main([*arguments, *worker_arguments], plugins=[display, deaths])
-        record = display.recorder.record if display.recorder else None
-        progress.update(display.task, visible=bool(record and record.results))
-    if display.recorder and display.recorder.problem:
-        raise SetupError(display.recorder.problem)
-    if record is None and display.interrupted:
+        monitor = _Monitor(progress)
+        status = pytest.main([*arguments, *worker_arguments], plugins=[monitor])
+        record = monitor.recorder.record if monitor.recorder else None
+        progress.update(monitor.task, visible=bool(record and record.results))
+    if monitor.recorder and monitor.recorder.problem:
+        raise SetupError(monitor.recorder.problem)
+    if record is None and monitor.interrupted:
         return INTERRUPTED
-    problems = "\n".join(dict.fromkeys([*deaths.problems, *display.problems]))
-    if record is None or not (record.results or display.interrupted):
+    problems = monitor.problems()
+    if record is None or not (record.results or monitor.interrupted):
         nothing = "the workers found no check to run; see -k and --shard." if record else ""
-        said = complaints.getvalue().strip().removeprefix("ERROR: ")
-        raise InputError(problems or said or nothing or chatter.getvalue())
-    if not record.complete and not display.interrupted:
-        print(printable(problems or chatter.getvalue()), file=sys.stderr)
+        said = stderr.getvalue().strip().removeprefix("ERROR: ")
+        raise InputError(problems or said or nothing or stdout.getvalue())
+    if not record.complete and not monitor.interrupted:
+        print(printable(problems or stdout.getvalue()), file=sys.stderr)
     print(render_terminal(record, options.out))
-    if display.interrupted:
+    if monitor.interrupted:
         return INTERRUPTED
     return 0 if record.passed and status == pytest.ExitCode.OK else 1
 

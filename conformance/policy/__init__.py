@@ -1,8 +1,7 @@
 """Precision policies in TransformerEngine's debug format, for any torch model."""
 
-from bitparity.conformance.policy.live_check import LiveCheck
+from bitparity.conformance.policy.layers import Policy
 from bitparity.conformance.policy.quantizing import QuantizedTensor, Quantizer
-from bitparity.conformance.policy.routing import Policy
-from bitparity.conformance.policy.saving import TensorSaver
+from bitparity.conformance.policy.watchers import LiveCheck, TensorSaver
 
 __all__ = ["LiveCheck", "Policy", "QuantizedTensor", "Quantizer", "TensorSaver"]

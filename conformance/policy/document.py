@@ -46,21 +46,26 @@ class Node:
     def error(self, text: str) -> InputError:
         return InputError(f"{self.place}: {text}")
 
-    def mapping(
-        self, known: Collection[str] | None = None, required: Collection[str] = ()
-    ) -> dict[str, "Node"]:
-        """Its entries, which may have only `known` keys. A key without a value counts as absent."""
+    def entries(self, known: Collection[str] | None = None, example: str = "") -> dict[str, "Node"]:
+        """Those of a mapping, which may have only `known` keys."""
         if not isinstance(self.value, dict):
-            example = next(iter(required or known or ["key"]))
+            example = example or next(iter(known or ["key"]))
             raise self._is_not(f"it lines such as `{example}: ...`, indented under it")
         for key, entry in self.value.items():
             if known is not None and key not in known:
                 raise entry.error(f"{self.key} takes no key {quoted(key)}. {advice(key, known)}")
-        entries = {key: entry for key, entry in self.value.items() if entry.value is not None}
-        for key in required:
-            if key not in entries:
-                raise self.error(f"{self.key} has no `{key}`; add it{_EXAMPLES.get(key, '')}.")
-        return entries
+        return self.value
+
+    def mapping(
+        self, known: Collection[str] | None = None, required: str = ""
+    ) -> dict[str, "Node"]:
+        """Its entries that have a value."""
+        given = {k: v for k, v in self.entries(known, required).items() if v.value is not None}
+        if required and required not in given:
+            raise self.error(
+                f"{self.key} has no `{required}`; add it{_EXAMPLES.get(required, '')}."
+            )
+        return given
 
     def items(self) -> list["Node"]:
         """A list's entries. Anything else is a list of one."""

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from bitparity.conformance.policy.quantizing import CURRENT, TE_FORMATS, Quantizer, as_matrix
-from bitparity.conformance.policy.routing import Policy
+from bitparity.conformance.policy.routing import DebugApi
 from bitparity.conformance.policy.sections import INPUTS, TENSORS
-from bitparity.conformance.policy.watching import Watcher
+from bitparity.conformance.policy.watchers import Watcher
 from bitparity.reference.recipes.record import Recipe
 
 # Each GEMM's tensors, with the axis that it sums over. Activations and gradients have a row for
@@ -29,7 +29,7 @@ Native = Callable[[Tensor, Tensor], Tensor]
 
 class Layer:
     def __init__(
-        self, name: str, policy: Policy, recipe: str | Recipe | None, watchers: Sequence[Watcher]
+        self, name: str, policy: DebugApi, recipe: str | Recipe | None, watchers: Sequence[Watcher]
     ) -> None:
         self.name, self.policy, self._recipe, self._watchers = name, policy, recipe, watchers
         self._routes = {

@@ -1,4 +1,4 @@
-"""Finding a model's linear layers, and diverting their matrix products while a policy applies.
+"""`Policy`, which finds a model's linear layers and diverts their matrix products.
 
 Only hooks are added, and each layer's own `forward` still runs, so subclasses keep working.
 """
@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 from weakref import WeakSet
 
 import torch
@@ -21,8 +21,8 @@ from torch.overrides import TorchFunctionMode
 from bitparity.conformance.policy.document import PolicyWarning
 from bitparity.conformance.policy.gemms import Layer
 from bitparity.conformance.policy.quantizing import recipe_name
-from bitparity.conformance.policy.routing import Policy
-from bitparity.conformance.policy.watching import Watcher, checked_watchers
+from bitparity.conformance.policy.routing import DebugApi
+from bitparity.conformance.policy.watchers import Watcher, checked_watchers
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.recipes.record import Recipe
 
@@ -52,35 +52,51 @@ def linear_layers(model: nn.Module) -> dict[nn.Module, list[str]]:
     return found
 
 
-@contextmanager
-def attached(
-    policy: Policy, model: nn.Module, recipe: str | Recipe | None, watchers: Iterable[Watcher]
-) -> Iterator[None]:
-    found, watchers = linear_layers(model), checked_watchers(watchers)
-    if recipe and not isinstance(recipe, Recipe):
-        recipe = recipe_name(recipe)
-    if any(module in _UNDER_A_POLICY for module in found):
-        raise InputError("model is already under a policy; leave that `with` block first.")
-    policy.require_layers([name for names in found.values() for name in names])
-    # Without hooks of its own, an adapter's product would be taken for its parent's.
-    nested = {child for module in found for child in module.modules() if child is not module}
-    is_hooked = False
-    with ExitStack() as undo:
-        undo.callback(_leave_down_to, len(_RUNNING.diversions))
-        for module, names in found.items():
-            _UNDER_A_POLICY.add(module)
-            undo.callback(_UNDER_A_POLICY.discard, module)
-            layers = [Layer(name, policy, recipe, watchers) for name in names]
-            if module in nested or not all(layer.is_idle for layer in layers):
-                hooks = _Hooks(layers)
-                undo.enter_context(module.register_forward_pre_hook(hooks.before))
-                undo.enter_context(
-                    module.register_forward_hook(hooks.after, prepend=True, always_call=True)
-                )
-                is_hooked = True
-        if is_hooked:
-            _leave_fast_paths(model, undo)
-        yield
+class Policy(DebugApi):
+    """What to quantise and what to log, by layer, GEMM, tensor and iteration.
+
+    `Policy()` asks for nothing. With a `torch.distributed` `group`, statistics merge across it.
+    A call without an `iteration` is about `self.iteration`, which `step` advances.
+    """
+
+    @contextmanager
+    def applied(
+        self,
+        model: nn.Module,
+        *,
+        recipe: str | Recipe | None = None,
+        watchers: Iterable[Watcher] = (),
+    ) -> Iterator[Self]:
+        """Run the model's linear layers under this policy, forward and backward.
+
+        `recipe` quantises every GEMM input that the policy leaves to it. Each of `watchers` is
+        called with `(layer_name, tensor_name, matrix, iteration)` for every GEMM input.
+        """
+        found, watchers = linear_layers(model), checked_watchers(watchers)
+        if recipe and not isinstance(recipe, Recipe):
+            recipe = recipe_name(recipe)
+        if any(module in _UNDER_A_POLICY for module in found):
+            raise InputError("model is already under a policy; leave that `with` block first.")
+        self.require_layers([name for names in found.values() for name in names])
+        # Without hooks of its own, an adapter's product would be taken for its parent's.
+        nested = {child for module in found for child in module.modules() if child is not module}
+        is_hooked = False
+        with ExitStack() as undo:
+            undo.callback(_leave_down_to, len(_RUNNING.diversions))
+            for module, names in found.items():
+                _UNDER_A_POLICY.add(module)
+                undo.callback(_UNDER_A_POLICY.discard, module)
+                layers = [Layer(name, self, recipe, watchers) for name in names]
+                if module in nested or not all(layer.is_idle for layer in layers):
+                    hooks = _Hooks(layers)
+                    undo.enter_context(module.register_forward_pre_hook(hooks.before))
+                    undo.enter_context(
+                        module.register_forward_hook(hooks.after, prepend=True, always_call=True)
+                    )
+                    is_hooked = True
+            if is_hooked:
+                _leave_fast_paths(model, undo)
+            yield self
 
 
 def _leave_fast_paths(model: nn.Module, undo: ExitStack) -> None:

@@ -1,30 +1,30 @@
-"""`Policy`: the questions of TransformerEngine's debug API, under its names."""
+"""What a policy answers to the calls of TransformerEngine's debug API, under their names."""
 
 import warnings
 import weakref
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import torch
 
+from bitparity.conformance.policy import sections
 from bitparity.conformance.policy.document import PolicyWarning
-from bitparity.conformance.policy.ledger import Group, HeldGroup, Key, Ledger
-from bitparity.conformance.policy.moments import losses_of, moments_of, widest_block, zeros_of
 from bitparity.conformance.policy.quantizing import CURRENT, QuantizedTensor, Quantizer, as_matrix
-from bitparity.conformance.policy.sections import (
-    GEMMS,
-    INPUTS,
-    TENSORS,
-    Action,
-    Rule,
-    Section,
-    read_sections,
+from bitparity.conformance.policy.sections import GEMMS, INPUTS, TENSORS, Action, Rule, Section
+from bitparity.conformance.policy.statistics import (
+    Group,
+    HeldGroup,
+    Key,
+    Ledger,
+    Statistic,
+    losses_of,
+    moments_of,
+    widest_block,
+    zeros_of,
 )
-from bitparity.conformance.policy.statistics import Statistic
-from bitparity.conformance.policy.watching import Watcher
 from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.formats.table import get_format
 from bitparity.reference.recipes.record import Recipe
@@ -38,12 +38,8 @@ Quantized = QuantizedTensor | torch.Tensor
 _CURRENT_SCALING = {"e4m3fn": "fp8_tensor.te", "e5m2": "fp8_e5m2_tensor.te"}
 
 
-class Policy:
-    """What to quantise and what to log, by layer, GEMM, tensor and iteration.
-
-    `Policy()` asks for nothing. With a `torch.distributed` `group`, statistics merge across it.
-    A call without an `iteration` is about `self.iteration`, which `step` advances.
-    """
+class DebugApi:
+    """The part of `Policy` that knows layers only by their names."""
 
     def __init__(self, *, group: Group = None) -> None:
         self.iteration = 0
@@ -57,34 +53,16 @@ class Policy:
         self._inspected = weakref.WeakValueDictionary()
 
     @classmethod
-    def load(cls, path: str | Path | None, *, group: Group = None) -> "Policy":
+    def load(cls, path: str | Path | None, *, group: Group = None) -> Self:
         """The policy in a YAML file. An empty path gives one that asks for nothing."""
         policy = cls(group=group)
-        policy._sections = read_sections(Path(path).expanduser()) if path else []
+        policy._sections = sections.read_sections(Path(path).expanduser()) if path else []
         return policy
 
     @property
     def logs(self) -> bool:
         """Whether it asks for any statistic."""
         return any(rule.statistics for section in self._sections for rule in section.rules)
-
-    @contextmanager
-    def applied(
-        self,
-        model: torch.nn.Module,
-        *,
-        recipe: str | Recipe | None = None,
-        watchers: Iterable[Watcher] = (),
-    ) -> Iterator["Policy"]:
-        """Run the model's linear layers under this policy, forward and backward.
-
-        `recipe` quantises every GEMM input that the policy leaves to it. Each of `watchers` is
-        called with `(layer_name, tensor_name, matrix, iteration)` for every GEMM input.
-        """
-        from bitparity.conformance.policy.layers import attached
-
-        with attached(self, model, recipe, watchers):
-            yield self
 
     def step(self) -> None:
         """End an iteration. Delayed scaling takes its next scales."""
@@ -176,10 +154,8 @@ class Policy:
 
         if not values.numel():
             return
-        for each in self._due(layer_name, "log", tensor_name, now):
-            if self._ledger.wants(layer_name, tensor_name, each, now):
-                moments = measured(each.blocks)
-                self._ledger.add(layer_name, tensor_name, each, moments, now, tp_group)
+        due = self._due(layer_name, "log", tensor_name, now)
+        self._ledger.feed(layer_name, tensor_name, due, lambda s: measured(s.blocks), now, tp_group)
         losses = [
             replace(each, reading="nonzero_underflows%") if each.reading == "underflows%" else each
             for each in self._due(layer_name, "log_losses", tensor_name, now)
@@ -187,7 +163,8 @@ class Policy:
         if not losses or (quantized is None and quantizer is None):
             return
         if quantized is not None and _is_quantized(quantized):
-            self._log_losses(layer_name, tensor_name, losses, quantized, values, now, tp_group)
+            measure = self._loss_measure(layer_name, tensor_name, quantized, values)
+            self._ledger.feed(layer_name, tensor_name, losses, measure, now, tp_group)
             self._inspected[layer_name, tensor_name] = quantized
         else:
             warnings.warn(
@@ -212,44 +189,31 @@ class Policy:
         now = self._now(iteration)
         losses = self._due(layer_name, "log_losses", tensor_name, now)
         elements = (tensor.original if isinstance(tensor, QuantizedTensor) else tensor).numel()
-        if (
-            rowwise
-            and elements
-            and self._inspected.pop((layer_name, tensor_name), None) is not tensor
-        ):
-            self._log_losses(layer_name, tensor_name, losses, tensor, None, now, tp_group)
+        key = layer_name, tensor_name
+        if rowwise and elements and self._inspected.pop(key, None) is not tensor:
+            self._ledger.feed(*key, losses, self._loss_measure(*key, tensor, None), now, tp_group)
 
-    def _log_losses(
-        self,
-        layer: str,
-        name: str,
-        statistics: Iterable[Statistic],
-        tensor: Quantized,
-        original: torch.Tensor | None,
-        now: int,
-        tp_group: Group,
-    ) -> None:
+    def _loss_measure(
+        self, layer: str, name: str, tensor: Quantized, original: torch.Tensor | None
+    ) -> Callable[[Statistic], Moments]:
         @cache
-        def measured(recipe: str | None, columnwise: bool) -> Moments:
-            assert isinstance(tensor, QuantizedTensor)
+        def losses(whole: QuantizedTensor, recipe: str | None, columnwise: bool) -> Moments:
             if recipe is None and not columnwise:
-                return losses_of(tensor)
-            other = self.quantizer(recipe, layer, name) if recipe else tensor.quantizer
-            return losses_of(other(tensor.original, 0 if columnwise else 1))
+                return losses_of(whole)
+            other = self.quantizer(recipe, layer, name) if recipe else whole.quantizer
+            return losses_of(other(whole.original, 0 if columnwise else 1))
 
-        for each in statistics:
-            if not self._ledger.wants(layer, name, each, now):
-                continue
+        def measure(statistic: Statistic) -> Moments:
             if isinstance(tensor, QuantizedTensor):
-                moments = measured(each.recipe, each.columnwise)
-            elif each.name == "underflows%" and _is_quantized(tensor):
-                moments = zeros_of(tensor, original)
-            else:
-                raise InputError(
-                    f"tensor is plain {tensor.dtype}, which does not tell {each.name}; pass what "
-                    "a Quantizer returns."
-                )
-            self._ledger.add(layer, name, each, moments, now, tp_group)
+                return losses(tensor, statistic.recipe, statistic.columnwise)
+            if statistic.name == "underflows%" and _is_quantized(tensor):
+                return zeros_of(tensor, original)
+            raise InputError(
+                f"tensor is plain {tensor.dtype}, which does not tell {statistic.name}; pass what "
+                "a Quantizer returns."
+            )
+
+        return measure
 
     def quantizer(self, recipe: str | Recipe, layer_name: str, tensor_name: str) -> Quantizer:
         """The one that keeps this recipe's state for this tensor."""
@@ -270,15 +234,12 @@ class Policy:
 
     def require_layers(self, layers: Collection[str]) -> None:
         """Raises unless each section claims some of these, and no two claim the same."""
-        doubts = [
-            doubt
-            for section in self._sections
-            for doubt in (*section.warnings, *section.selector.require_a_match(layers))
-        ]
+        texts = [text for section in self._sections for text in section.warnings_for(layers)]
         for layer in layers:
             self._rules_of(layer)
-        for doubt in doubts:
-            warnings.warn(doubt, PolicyWarning, stacklevel=6)
+        for text in texts:
+            # Past `applied` and its context manager.
+            warnings.warn(text, PolicyWarning, stacklevel=4)
 
     def _modifier(
         self, rule: Rule, layer: str, default: Quantizer | Recipe | str | None
@@ -296,7 +257,7 @@ class Policy:
 
     def _rules_of(self, layer: str) -> list[Rule]:
         if layer not in self._rules:
-            claims = [section for section in self._sections if section.selector.matches(layer)]
+            claims = [section for section in self._sections if section.claims(layer)]
             if len(claims) > 1:
                 first, second = claims[0].node, claims[1].node
                 raise second.error(

@@ -1,16 +1,17 @@
-"""A policy file's sections, with each feature flattened into one rule per GEMM and tensor."""
+"""A policy file's sections: the layers that each claims, and one rule per GEMM and tensor."""
 
 import math
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 from bitparity.conformance.policy.document import Node, advice, quoted, read_document
 from bitparity.conformance.policy.quantizing import quant_formats
-from bitparity.conformance.policy.selecting import Selector
 from bitparity.conformance.policy.statistics import Statistic, loss_statistic, value_statistic
 from bitparity.reference.base.arrays import ceil_div
+from bitparity.reference.base.errors import InputError
 
 GEMMS = ("fprop", "dgrad", "wgrad")
 INPUTS = ("activation", "weight", "gradient")
@@ -22,6 +23,10 @@ _NAMESPACE = "transformer_engine"
 # Outside the namespace it is another feature, which TransformerEngine's calls never see.
 _GENERIC = "LogTensorStats"
 _WINDOW = ("freq", "start_step", "end_step", "start_end_list")
+
+_NAMES_SHOWN = 6
+
+Test = Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -81,22 +86,41 @@ class Rule:
 
 @dataclass(frozen=True)
 class Section:
+    """It claims a layer that passes some test of each of `selectors`."""
+
     node: Node
-    selector: Selector
+    selectors: list[dict[Node, Test]]
     rules: list[Rule]
     warnings: list[str]
+
+    def claims(self, layer: str) -> bool:
+        return all(any(test(layer) for test in tests.values()) for tests in self.selectors)
+
+    def warnings_for(self, layers: Collection[str]) -> list[str]:
+        """About what has no effect on a model with these layers. Raises if it claims none."""
+        idle = [
+            f"{entry.place}: {quoted(entry.text())} in {entry.key} matches no linear layer"
+            for tests in self.selectors
+            for entry, test in tests.items()
+            if not any(map(test, layers))
+        ]
+        fix = f"correct or remove it. The model has {_kinds_of(layers)}."
+        if not any(map(self.claims, layers)):
+            place = self.node.mapping()["layers"].place
+            whole = f"{place}: no linear layer matches all that `layers` asks for"
+            raise InputError(f"{(idle or [whole])[0]}; {fix}")
+        return [*self.warnings, *(f"{text}; {fix}" for text in idle)]
 
 
 def read_sections(path: Path) -> list[Section]:
     root = read_document(path)
-    root.mapping()
-    assert isinstance(root.value, dict)
+    entries = root.entries()
     for key in ("enabled", "layers", _NAMESPACE):
-        if key in root.value and "layers" in root.value:
-            raise root.value[key].error(
+        if key in entries and "layers" in entries:
+            raise entries[key].error(
                 f"`{key}` belongs to a section; put a line such as `my_section:` above, and indent."
             )
-    sections = [_section(node) for node in root.value.values() if _is_enabled(node)]
+    sections = [_section(node) for node in entries.values() if _is_enabled(node)]
     if not sections:
         raise root.error("no section is enabled; give one `enabled: true`, or use no policy.")
     return sections
@@ -107,34 +131,25 @@ def _is_enabled(node: Node) -> bool:
         for key, entry in node.value.items():
             if advice(key, ["enabled"]).startswith("Did"):
                 raise entry.error(f"{node.key} takes no key {quoted(key)}. Did you mean 'enabled'?")
-    return node.mapping(required=["enabled"])["enabled"].flag()
+    return node.mapping(required="enabled")["enabled"].flag()
 
 
 def _section(node: Node) -> Section:
     for key, entry in node.mapping().items():
         if key in FEATURES and key != _GENERIC:
             raise entry.error(f"{key} belongs under `{_NAMESPACE}:`; indent it there.")
-    given = node.mapping(("enabled", "layers", _NAMESPACE, _GENERIC), required=["layers"])
-    selector = Selector.read(given["layers"])
+    given = node.mapping(("enabled", "layers", _NAMESPACE, _GENERIC), required="layers")
+    selectors, warnings = _selectors(given["layers"])
     rules: list[Rule] = []
-    if _NAMESPACE in given:
-        features = given[_NAMESPACE]
-        features.mapping(FEATURES)
-        assert isinstance(features.value, dict)
-        for name, feature in features.value.items():
-            rules += _rules(FEATURES[name], feature) if _is_enabled(feature) else ()
+    for name, feature in given[_NAMESPACE].entries(FEATURES).items() if _NAMESPACE in given else ():
+        rules += _rules(FEATURES[name], feature) if _is_enabled(feature) else ()
     _refuse_two_modifications(rules)
-    warnings = [
-        f"{each.place}: {each.key} is ignored, since {selector.groups[0][0][0].key} comes first."
-        for each in selector.ignored
-        if selector.groups[0]
-    ]
     if _GENERIC in given and _is_enabled(given[_GENERIC]):
         warnings.append(
             f"{given[_GENERIC].place}: {_GENERIC} sees no tensor here; to log them, indent it "
             f"under `{_NAMESPACE}:`."
         )
-    return Section(node, selector, rules, warnings)
+    return Section(node, selectors, rules, warnings)
 
 
 def _rules(feature: _Feature, node: Node) -> Iterator[Rule]:
@@ -164,7 +179,7 @@ def _chosen(
     if struct in given:
         _refuse_beside(given, struct, [plain])
         for entry in given[struct].items():
-            own = entry.mapping((noun, *inner_keys), required=[noun])
+            own = entry.mapping((noun, *inner_keys), required=noun)
             if (name := own[noun].choice(known)) in chosen:
                 raise entry.error(
                     f"{struct} already has {name} at {chosen[name][1].place}, and only that entry "
@@ -226,3 +241,71 @@ def _refuse_two_modifications(rules: list[Rule]) -> None:
                 f"{rule.node.key} and {first.node.key} ({first.node.place}) both modify the "
                 f"{rule.tensor} of {rule.gemm}; leave it to one of them."
             )
+
+
+def layer_number(name: str) -> int | None:
+    """The digits that do not follow "fc". Of several runs, the first that stands alone."""
+    alone = [part for part in name.split(".") if part.isdecimal()]
+    runs = alone or re.findall(r"(?<!fc)\d+", name)
+    return int(runs[0]) if runs else None
+
+
+def _pattern(entry: Node) -> Test:
+    try:
+        return re.compile(entry.text()).search
+    except (re.error, RecursionError, OverflowError) as error:
+        raise entry.error(
+            f"{quoted(entry.text())} is no regular expression ({error}); write .* for any text."
+        ) from None
+
+
+def _numbers(entry: Node) -> Test:
+    if entry.text().lower() == "all":
+        return lambda name: True
+    found = re.fullmatch(r"\s*(\d{1,9})\s*(?:[-\u2013]\s*(\d{1,9})\s*)?", entry.text())
+    span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else None
+    if not span:
+        raise entry.error(
+            f"layer_numbers cannot hold {quoted(entry.text())}; give numbers and rising ranges, "
+            "as in [0, 3-5], or all."
+        )
+    return lambda name: (number := layer_number(name)) is not None and number in span
+
+
+def _type(entry: Node) -> Test:
+    text = entry.text()
+    return lambda name: text.lower() == "all" or text in name
+
+
+# A later selector gives way to an earlier one, but the last two must both hold.
+_SELECTORS: dict[str, Callable[[Node], Test]] = {
+    "exact_layer_names": lambda entry: entry.text().__eq__,
+    "layer_name_regex_pattern": _pattern,
+    "layer_numbers": _numbers,
+    "layer_types": _type,
+}
+
+
+def _selectors(node: Node) -> tuple[list[dict[Node, Test]], list[str]]:
+    """The tests of each selector that counts, and a warning for each of the others."""
+    given = node.mapping(_SELECTORS)
+    names = [name for name in _SELECTORS if name in given]
+    if not names:
+        raise node.error(f"layers selects nothing; add one of {', '.join(_SELECTORS)}.")
+    used = names if names[0] == "layer_numbers" else names[:1]
+    return (
+        [{entry: _SELECTORS[name](entry) for entry in given[name].items()} for name in used],
+        [
+            f"{given[n].place}: {n} is ignored, since {used[0]} comes first."
+            for n in names[len(used) :]
+        ],
+    )
+
+
+def _kinds_of(layers: Collection[str]) -> str:
+    kinds: dict[str, str] = {}
+    for name in layers:
+        kinds.setdefault(re.sub(r"\.\d+\.", ".", name), name)
+    shown = list(kinds.values())[:_NAMES_SHOWN]
+    more = len(layers) - len(shown)
+    return ", ".join(shown) + (f" and {more} more" if more else "")

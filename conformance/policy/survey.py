@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from bitparity.conformance.policy.moments import losses_of, moments_of
+from bitparity.conformance.policy.layers import Policy
 from bitparity.conformance.policy.quantizing import Quantizer
-from bitparity.conformance.policy.routing import Policy
 from bitparity.conformance.policy.sections import INPUTS
+from bitparity.conformance.policy.statistics import losses_of, moments_of
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.formats.table import Format

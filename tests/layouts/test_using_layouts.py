@@ -9,8 +9,8 @@ from bitparity import device
 from bitparity import reference as ref
 from bitparity.conformance import check, identify
 from bitparity.conformance.cli.describing import explanation
-from bitparity.device.ops.checkpoints import dequantize_gptq
 from bitparity.conformance.ops.layout.drawing import draw_tile
+from bitparity.device.ops.checkpoints import dequantize_gptq
 from bitparity.reference.layouts.table import LAYOUTS
 
 

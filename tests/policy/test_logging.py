@@ -12,7 +12,7 @@ from policies import LOG_ALL, gaussian, in_float64, logged, policy_of, policy_te
 from bitparity import reference as ref
 from bitparity.conformance.calling.frameworks import array_from
 from bitparity.conformance.policy import Policy, Quantizer, quantizing
-from bitparity.conformance.policy.moments import losses_of
+from bitparity.conformance.policy.statistics import losses_of
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.recipes.table import RECIPES
 

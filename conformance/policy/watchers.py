@@ -1,9 +1,13 @@
-"""A watcher that checks kernels on a model's tensors as they pass."""
+"""Watchers, which see every GEMM input of a model, whatever its policy logs."""
 
-from collections.abc import Callable
+import re
+import zlib
+from collections.abc import Callable, Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 
 from bitparity.conformance.calling.caller import require_setup
@@ -16,10 +20,54 @@ from bitparity.conformance.engine.api import Verdict, kernels_of
 from bitparity.conformance.engine.checks.values import run_on_matrix
 from bitparity.conformance.engine.run import Outcome, blank_result, run_check
 from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.errors import InputError, whole_number
 from bitparity.reports.model.record import Result
+from bitparity.reports.views.writing import prepare_folder, write_files
+
+# Takes the layer, "activation", "weight" or "gradient", that tensor as a matrix, and the iteration.
+# A weight is [out_features, in_features] in every kind of layer, and comes once a step.
+Watcher = Callable[[str, str, torch.Tensor, int], None]
+
+_VERSION = "1"
+_NAME_AT_MOST = 150
 
 _CHECK = "tensors"
 _MOST_ELEMENTS = 1 << 26
+
+
+def checked_watchers(given: Iterable[Watcher]) -> list[Watcher]:
+    if isinstance(given, Iterable) and all(map(callable, watchers := list(given))):
+        return watchers
+    raise InputError(
+        f"watchers is {given!r}; give a list of callables, such as [TensorSaver(...)]."
+    )
+
+
+class TensorSaver:
+    """Saves each tensor at once for `run --tensors`, the first `most` times that it passes."""
+
+    def __init__(self, folder: str | Path, most: int = 1) -> None:
+        self.folder, self._most = Path(folder), whole_number("most", most, 1)
+        self._times: dict[str, int] = {}
+        prepare_folder(self.folder)
+
+    @property
+    def saved(self) -> int:
+        return sum(self._times.values())
+
+    def __call__(self, layer: str, tensor_name: str, matrix: torch.Tensor, iteration: int) -> None:
+        name = f"{layer}.{tensor_name}"
+        times = self._times.get(name, 0)
+        if times == self._most:
+            return
+        self._times[name] = times + 1
+        # The checksum keeps apart names that differ only in what a file name cannot hold.
+        stem = re.sub(r"[^A-Za-z0-9_.]+", "-", name)[-_NAME_AT_MOST:].lstrip(".")
+        contents = safetensors.torch.save(
+            {f"{name}@{iteration}": matrix.cpu().contiguous()}, {"bitparity_version": _VERSION}
+        )
+        file = f"{stem}-{zlib.crc32(name.encode()):08x}-{times}.safetensors"
+        write_files({self.folder / file: contents})
 
 
 class LiveCheck:
