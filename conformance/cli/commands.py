@@ -218,7 +218,7 @@ def diff(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of results.json."""
-    from bitparity.reports.model.schema import schema_text
+    from bitparity.reports.model.record import schema_text
 
     typer.echo(schema_text(), nl=False)
 

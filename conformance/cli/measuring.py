@@ -20,9 +20,13 @@ from bitparity.device.runtime.gpu import architecture_of
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.base.errors import InputError, SetupError, whole_number
 from bitparity.reports.model.local_paths import portable_text
-from bitparity.reports.views.ownership import require_replaceable
 from bitparity.reports.views.text import printable
-from bitparity.reports.views.writing import holding, prepare_folder, write_files
+from bitparity.reports.views.writing import (
+    holding,
+    prepare_folder,
+    require_replaceable,
+    write_files,
+)
 
 _DEFAULT_SIZES = {"cuda": 16384, "cpu": 256}
 _LARGEST_SIZE = 32768

@@ -1,23 +1,31 @@
-"""Formats, layouts and recipes as C++ declarations. Only their fields cross over."""
+"""Formats, layouts, recipes and their formulas as C++. Only their fields cross over."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cache
 
 import numpy as np
 
-from bitparity.device.codegen.formula_source import expression, literal, with_shared_divisions
-from bitparity.device.codegen.recipe_fields import (
-    formats_of,
-    formulas_of,
-    keeps_lone_sign_bit,
-    scale_rule_of,
-)
 from bitparity.reference.base.errors import InputError
-from bitparity.reference.formats.table import Format
+from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.record import Digit, Layout
-from bitparity.reference.recipes.formulas import parse
+from bitparity.reference.recipes.formulas import FUNCTIONS, Operation, Term, parse
 from bitparity.reference.recipes.record import Recipe
 
+SCALE_RULES = ("formula", "floor", "ceil", "rceil", "even")  # `ScaleRule` in recipes.cuh
+_NEAREST = ("nearest_even", "ties_away", "ties_toward_zero")
+_SPELLINGS = {
+    "+": "__fadd_rn({}, {})",
+    "-": "__fsub_rn({}, {})",
+    "*": "__fmul_rn({}, {})",
+    "/": "__fdiv_rn({}, {})",
+    "negate": "(-{})",
+    "if": "({} ? {} : {})",
+    "select": "formula::select({}, {}, {})",
+    # `divide` is one of the ways in division.cuh.
+    "shared /": "divide({}, {})",
+    "rarely if": "(divide.rarely({}) ? {} : {})",
+    "usually if": "(!divide.rarely(!{}) ? {} : {})",
+}
 _BUCKETS = 64
 
 
@@ -47,17 +55,24 @@ def digits_type(tile: tuple[int, int], slowest_first: Iterable[Digit]) -> str:
     return f"Layout<{tile[0]}, {tile[1]}, {listed}>"
 
 
+def chosen_struct(types: Iterable[str], constants: Mapping[str, object], *functions: str) -> str:
+    """`struct Chosen`, by which a kernel's template gets a generated description."""
+    fields = (f"static constexpr {name} = {value};" for name, value in constants.items())
+    members = "".join(f"  {member}\n" for member in (*types, *fields, *functions))
+    return f"struct Chosen {{\n{members}}};\n"
+
+
 @cache
 def recipe_struct(recipe: Recipe) -> str:
     """`struct Chosen`, as recipes.cuh reads it."""
     formulas = formulas_of(recipe)
-    scaled = with_shared_divisions(parse(str(formulas.pop("scaled"))))
+    scaled = _with_shared_divisions(parse(str(formulas.pop("scaled"))))
     rows, columns = recipe.block if isinstance(recipe.block, tuple) else (1, recipe.block)
     constants = {
         "int block": columns if isinstance(columns, int) else 0,
         "int block_rows": rows,
         "ScaleRule scale_rule": f"ScaleRule::{scale_rule_of(recipe)}",
-        "float scale_min": literal(recipe.scale_min),
+        "float scale_min": _literal(recipe.scale_min),
         "Rounding scale_rounding": f"Rounding::{recipe.scale_rounding}",
         "Rounding rounding": f"Rounding::{recipe.rounding}",
         "bool saturate": cpp_bool(recipe.overflow == "saturate"),
@@ -70,20 +85,19 @@ def recipe_struct(recipe: Recipe) -> str:
         "bool divides_by_shared": cpp_bool(scaled != parse(recipe.element_formula)),
         "bool is_static": cpp_bool(recipe.static),
         "Nonfinite nonfinite": f"Nonfinite::{recipe.nonfinite}",
-        "float amax_limit": literal(recipe.amax_limit or 0),
+        "float amax_limit": _literal(recipe.amax_limit or 0),
     }
-    members = [
-        *(_format_member(name, format) for name, format in formats_of(recipe).items()),
-        *(f"static constexpr {name} = {value};" for name, value in constants.items()),
+    return chosen_struct(
+        (_format_member(name, format) for name, format in formats_of(recipe).items()),
+        constants,
         *(
-            _function(f"float {name}(const Variables& v)", expression(parse(formula)))
+            _function(f"float {name}(const Variables& v)", _expression(parse(formula)))
             for name, formula in formulas.items()
             if formula
         ),
         "template <class Division>",
-        _function("float scaled(const Variables& v, Division& divide)", expression(scaled)),
-    ]
-    return "struct Chosen {\n" + "".join(f"  {member}\n" for member in members) + "};\n"
+        _function("float scaled(const Variables& v, Division& divide)", _expression(scaled)),
+    )
 
 
 def _format_member(name: str, format: Format) -> str:
@@ -91,12 +105,12 @@ def _format_member(name: str, format: Format) -> str:
         return f"using {name} = {format_type(format)};"
     codes = [code for code, _ in format.levels]
     first_levels, reach = _buckets(format)
-    buckets = (f"{{{n}, {literal(format.thresholds[n + reach // 2 - 1])}}}" for n in first_levels)
+    buckets = (f"{{{n}, {_literal(format.thresholds[n + reach // 2 - 1])}}}" for n in first_levels)
     members = (
         f"static constexpr int last_bucket = {_BUCKETS - 1}, levels_in_reach = {reach};",
         _look_up("Bucket", "bucket", buckets),
-        _look_up("float", "value", (literal(value) for _, value in sorted(format.levels))),
-        _look_up("float", "threshold", map(literal, format.thresholds)),
+        _look_up("float", "value", (_literal(value) for _, value in sorted(format.levels))),
+        _look_up("float", "threshold", map(_literal, format.thresholds)),
         _function("uint32 rising_code(int i)", "i")
         if codes == sorted(codes)
         else _look_up("uint32", "rising_code", map(str, codes)),
@@ -121,3 +135,104 @@ def _look_up(type: str, name: str, entries: Iterable[str]) -> str:
 
 def _function(signature: str, result: str, first: str = "") -> str:
     return f"static BITPARITY_INLINE {signature} {{ {first} return {result}; }}"
+
+
+def scale_rule_of(recipe: Recipe) -> str:
+    return recipe.scale_rule if recipe.scale_rule in SCALE_RULES[1:] else "formula"
+
+
+def formats_of(recipe: Recipe) -> dict[str, Format]:
+    element = recipe.element_type
+    if element.bits > 8:
+        raise InputError(f"recipe has {element.name} elements; the kernels take up to 8 bits.")
+    rounded = {"rounding": element, "scale_rounding": recipe.scale_type}
+    for field, format in rounded.items():
+        if format.kind == "table" and getattr(recipe, field) not in _NEAREST:
+            raise InputError(
+                f"recipe has {field}={getattr(recipe, field)!r}; the kernels round {format.name} "
+                f"only to nearest."
+            )
+    zero_point = get_format(recipe.zero_point_format or "uint8")
+    return {"Element": element, "Scale": recipe.scale_type, "ZeroPoint": zero_point}
+
+
+def formulas_of(recipe: Recipe) -> dict[str, str | None]:
+    """In the order of `Formula` in interpreter.cuh."""
+    return {
+        "tensor_scale": recipe.tensor_scale_rule,
+        "amax": recipe.amax_formula,
+        "raw_scale": recipe.scale_rule if scale_rule_of(recipe) == "formula" else None,
+        "zero_point": recipe.zero_point_rule,
+        "factor": recipe.factor,
+        "scaled": recipe.element_formula,
+        "decoded": recipe.decoder,
+    }
+
+
+def keeps_lone_sign_bit(recipe: Recipe) -> bool:
+    """False if the code that is just a sign bit means -0, and the recipe writes +0 for it."""
+    element = recipe.element_type
+    return recipe.negative_zero or element.kind != "float" or element.specials == "fnuz"
+
+
+def _expression(term: Term) -> str:
+    """A formula over the `Variables` of recipes.cuh."""
+    if not isinstance(term, Operation):
+        return f"v.{term}" if isinstance(term, str) else _literal(term)
+    operands = [_expression(operand) for operand in term.operands]
+    if term.name == "narrow":
+        operands.insert(0, "v")
+    if term.name in FUNCTIONS:
+        return f"formula::{term.name}({', '.join(operands)})"
+    return _SPELLINGS.get(term.name, f"({{}} {term.name} {{}})").format(*operands)
+
+
+def _literal(number: float) -> str:
+    with np.errstate(over="ignore"):
+        narrowed = np.float32(number)
+    if np.isfinite(narrowed):
+        return f"{float(narrowed).hex()}f"
+    return f"__uint_as_float({int(narrowed.view(np.uint32)):#x}u)"
+
+
+def _with_shared_divisions(formula: Term) -> Term:
+    """Marks each quotient of an element by a value of its block, and each rare case."""
+    # A formula that is just one such choice reaches the speed of a copy as it is.
+    return formula if _rare_choice(formula) else _marked(formula)
+
+
+def _marked(term: Term) -> Term:
+    if not isinstance(term, Operation):
+        return term
+    operands = tuple(map(_marked, term.operands))
+    name = "shared /" if _is_shared_quotient(term) else _rare_choice(term) or term.name
+    # Behind a branch, each element would take its own reciprocal.
+    return Operation("select" if name == "if" and operands != term.operands else name, operands)
+
+
+def _rare_choice(term: Term) -> str | None:
+    """Where a block chooses between dividing and something cheaper, dividing is rare."""
+    if not isinstance(term, Operation) or term.name != "if":
+        return None
+    condition, first, second = term.operands
+    if _varies(condition) or not (_varies(first) and _varies(second)):
+        return None
+    if _always_divides(first) == _always_divides(second):
+        return None
+    return "rarely if" if _always_divides(first) else "usually if"
+
+
+def _is_shared_quotient(term: Operation) -> bool:
+    return term.name == "/" and _varies(term.operands[0]) and not _varies(term.operands[1])
+
+
+def _always_divides(term: Term) -> bool:
+    if not isinstance(term, Operation):
+        return False
+    if term.name == "if":
+        return all(map(_always_divides, term.operands[1:]))
+    return _is_shared_quotient(term) or any(map(_always_divides, term.operands))
+
+
+def _varies(term: Term) -> bool:
+    return any(map(_varies, term.operands)) if isinstance(term, Operation) else term == "x"

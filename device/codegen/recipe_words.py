@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from bitparity.device.codegen.recipe_fields import (
+from bitparity.device.codegen.declarations import (
     SCALE_RULES,
     formats_of,
     formulas_of,
@@ -14,22 +14,13 @@ from bitparity.device.codegen.recipe_fields import (
     scale_rule_of,
 )
 from bitparity.reference.base.errors import InputError
-from bitparity.reference.formats.table import Format
+from bitparity.reference.formats.table import ROUNDINGS, Format
 from bitparity.reference.recipes.formulas import Operation, Term, parse
 from bitparity.reference.recipes.record import Recipe
 
-# Each of these lists an enum or a struct of the kernels, in its order.
+# Each of these lists an enum or a struct of the kernels, in its order, as ROUNDINGS does.
 _KINDS = ("float", "exponent", "integer", "table")
 _SPECIALS = ("ieee", "fn", "fnuz", "none")
-_ROUNDINGS = (
-    "nearest_even",
-    "ties_away",
-    "ties_toward_zero",
-    "toward_zero",
-    "up",
-    "down",
-    "stochastic",
-)
 _NONFINITE = ("poison", "propagate", "skip", "skip_unless_all", "refuse")
 _VARIABLES = (
     *("element_max", "input_max", "input_epsilon", "tensor_amax", "encode_scale", "decode_scale"),
@@ -61,8 +52,8 @@ def recipe_words(recipe: Recipe, device: torch.device) -> torch.Tensor:
         *(word for format in formats_of(recipe).values() for word in _format_words(format)),
         SCALE_RULES.index(scale_rule_of(recipe)),
         _bits(recipe.scale_min),
-        _ROUNDINGS.index(recipe.scale_rounding),
-        _ROUNDINGS.index(recipe.rounding),
+        ROUNDINGS.index(recipe.scale_rounding),
+        ROUNDINGS.index(recipe.rounding),
         recipe.overflow == "saturate",
         keeps_lone_sign_bit(recipe),
         recipe.exact,
@@ -98,12 +89,10 @@ def _postfix(term: Term, depth: int) -> list[_Step]:
         raise InputError(
             f"a formula holds over {_STACK_DEPTH} values at once; nest it less deeply."
         )
+    if isinstance(term, str):
+        return [("variable", _VARIABLES.index(term))]
     if not isinstance(term, Operation):
-        return [
-            ("variable", _VARIABLES.index(term))
-            if isinstance(term, str)
-            else ("constant", _bits(term))
-        ]
+        return [("constant", _bits(term))]
     if term.name == "if":
         condition, chosen, other = (_postfix(operand, depth) for operand in term.operands)
         return [*condition, ("skip_unless", len(chosen) + 1), *chosen, ("skip", len(other)), *other]

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from bitparity.device.codegen.declarations import cpp_bool, digits_type
+from bitparity.device.codegen.declarations import chosen_struct, cpp_bool, digits_type
+from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.layouts.record import Digit, Layout
 
 # Sizes, each as its base-2 logarithm.
@@ -66,7 +67,7 @@ class Tile:
     def counts(self, shape: tuple[int, ...]) -> tuple[int, int]:
         """How many tiles go down one padded matrix, and how many across."""
         (rows, columns), (height, width) = self.layout.padded(shape), _sides(self.size)
-        return -(-rows // height), -(-columns * self.item_bytes // width)
+        return ceil_div(rows, height), ceil_div(columns * self.item_bytes, width)
 
     @cached_property
     def declaration(self) -> str:
@@ -81,15 +82,12 @@ class Tile:
             "bool high_first": cpp_bool(layout.high_first),
             "bool is_signed": cpp_bool(layout.signed),
         }
-        members = [
-            f"using Buffer = {digits_type(padded_to, reversed(self.digits))};",
-            *(f"static constexpr {name} = {value};" for name, value in constants.items()),
-            *(
-                f"static BITPARITY_INLINE uint32 {name}(uint32 i) {{ return {_linear(images)}; }}"
-                for name, images in self._maps().items()
-            ),
-        ]
-        return "struct Chosen {\n" + "".join(f"  {member}\n" for member in members) + "};\n"
+        functions = (
+            f"static BITPARITY_INLINE uint32 {name}(uint32 i) {{ return {_linear(images)}; }}"
+            for name, images in self._maps().items()
+        )
+        buffer = f"using Buffer = {digits_type(padded_to, reversed(self.digits))};"
+        return chosen_struct([buffer], constants, *functions)
 
     def _maps(self) -> dict[str, list[int]]:
         """What each function of the struct gives for the arguments 1, 2, 4 and so on."""

@@ -8,10 +8,7 @@ from torch import Tensor
 from bitparity.device.codegen.recipe_words import recipe_words
 from bitparity.device.ops.recipe_arguments import Arrays, Geometry
 from bitparity.device.runtime.launching import Argument, Entry, blocks_for
-from bitparity.device.runtime.tensors import (
-    VALUE_TYPES,
-    value_type,
-)
+from bitparity.device.runtime.tensors import VALUE_TYPES, value_type
 from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.recipes.record import Recipe

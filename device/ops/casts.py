@@ -6,13 +6,7 @@ from torch import Tensor
 from bitparity.device.codegen.declarations import cpp_bool, format_type
 from bitparity.device.codegen.fused_choices import IN_FLOAT32, Arithmetic, fp8_type, scaling_state
 from bitparity.device.runtime.launching import WIDENING_THREADS, Entry, blocks_for, is_large
-from bitparity.device.runtime.tensors import (
-    code_dtype,
-    dense,
-    dense_items,
-    per_expert,
-    value_type,
-)
+from bitparity.device.runtime.tensors import code_dtype, dense, dense_items, per_expert, value_type
 from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.formats.table import ROUNDINGS, Format, get_format
 

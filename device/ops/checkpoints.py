@@ -12,7 +12,7 @@ from bitparity.device.runtime.launching import Argument, Entry, blocks_for
 from bitparity.device.runtime.tensors import dense, dense_items, stored_dtype
 from bitparity.reference.base.arrays import Shape
 from bitparity.reference.base.errors import InputError
-from bitparity.reference.layouts.container_record import Container, Part
+from bitparity.reference.layouts.containers import Container, Part
 from bitparity.reference.layouts.containers import container as get_container
 from bitparity.reference.layouts.table import gptq_layouts
 

@@ -95,15 +95,16 @@ def quantize(
     wide = per_expert("tensor_scale", tensor_scale, x, shape[:-2]) if recipe.tensor_scale else None
 
     # Each kernel writes some layouts itself. Any other takes a second kernel.
-    kernel, nibbles, written = any_recipe.quantize, False, _ROW_MAJOR
+    nibbles, written = code_layout.name == "nibbles", _ROW_MAJOR
     tuned = tuned_recipes.takes(recipe, shape)
     if tuned and tuned_recipes.in_a_warp(recipe):
-        kernel, nibbles = tuned_recipes.quantize, code_layout.name == "nibbles"
-        written = _addressed(scale_layout)
+        kernel, written = tuned_recipes.quantize, _addressed(scale_layout)
     elif tuned:
-        kernel = tuned_recipes.quantize_cells
+        kernel, nibbles = tuned_recipes.quantize_cells, False
     elif column_blocks.takes(recipe, shape):
-        kernel, nibbles = column_blocks.quantize, code_layout.name == "nibbles"
+        kernel = column_blocks.quantize
+    else:
+        kernel, nibbles = any_recipe.quantize, False
 
     x = any_recipe.transformed(x, recipe)
     dtype = code_dtype(recipe.element_type)
@@ -178,12 +179,13 @@ def dequantize(
         wide = per_expert(argument, tensor_wide, codes, shape[:-2])
 
     # Each kernel reads some layouts itself. Any other is unpacked first.
-    kernel, nibbles, read = any_recipe.dequantize, False, _ROW_MAJOR
+    nibbles, read = code_layout.name == "nibbles", _ROW_MAJOR
     if tuned_recipes.decodes(recipe, shape):
-        kernel, nibbles = tuned_recipes.dequantize, code_layout.name == "nibbles"
-        read = _addressed(scale_layout)
+        kernel, read = tuned_recipes.dequantize, _addressed(scale_layout)
     elif column_blocks.decodes(recipe, shape):
-        kernel, nibbles = column_blocks.dequantize, code_layout.name == "nibbles"
+        kernel = column_blocks.dequantize
+    else:
+        kernel, nibbles = any_recipe.dequantize, False
     if not nibbles and code_layout.name != "row_major":
         codes = unpack(codes, code_layout, shape)
     if read != scale_layout:

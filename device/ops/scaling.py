@@ -1,20 +1,14 @@
-"""Launchers of the kernels that choose one scale for each tensor."""
+"""Launchers that choose one scale for each tensor, and Graphcore's casts under such a scale."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bitparity.device.codegen.declarations import format_type
 from bitparity.device.runtime.launching import Argument, Entry, blocks_for
-from bitparity.device.runtime.tensors import VALUE_TYPES, dense, value_type
+from bitparity.device.runtime.tensors import VALUE_TYPES, dense, dense_items, value_type
 from bitparity.reference.base.errors import InputError, one_of, whole_number
-from bitparity.reference.recipes.tensor_scale_rules import (
-    AMAX_CHOICES,
-    DELAYED_RULES,
-    MOST_MARGIN,
-    as_epsilon,
-    float8,
-    fp8_format,
-)
+from bitparity.reference.recipes import tensor_scale_rules as rules
 
 _FORMULAS = ("quotient", "reciprocal", "power_of_two")  # Formula in delayed_scaling.cu
 _FILE, _TURNS = "scale/choose_scale.cu", 64  # its kTurns
@@ -37,7 +31,7 @@ def delayed_update(
     margin: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The next amax history, scale and inverse scale, with a column for each tensor."""
-    chosen = DELAYED_RULES[one_of("rule", rule, DELAYED_RULES)]
+    chosen = rules.DELAYED_RULES[one_of("rule", rule, rules.DELAYED_RULES)]
     history, scale = dense("amax_history", amax_history), dense("scale", scale)
     if (
         history.ndim != 2
@@ -50,10 +44,11 @@ def delayed_update(
         )
     outputs = torch.empty_like(history), torch.empty_like(scale), torch.empty_like(scale)
     settings: list[Argument] = [
-        np.float32(fp8_format(format).max_value),
-        whole_number("margin", margin, 0, MOST_MARGIN),
+        np.float32(rules.fp8_format(format).max_value),
+        whole_number("margin", margin, 0, rules.MOST_MARGIN),
         _FORMULAS.index(chosen.formula),
-        one_of("amax_choice", amax_choice or chosen.amax_choice, AMAX_CHOICES) == "most_recent",
+        one_of("amax_choice", amax_choice or chosen.amax_choice, rules.AMAX_CHOICES)
+        == "most_recent",
         chosen.skips_nan,
         chosen.rests_when_idle,
         chosen.inf_inverts,
@@ -66,17 +61,20 @@ def delayed_update(
 def current_scale(
     x: Tensor, *, format: object = "e4m3fn", epsilon: float = 0.0, power_of_two: bool = False
 ) -> Tensor:
-    limit, floor = np.float32(fp8_format(format).max_value), np.float32(as_epsilon(epsilon))
+    limit, floor = (
+        np.float32(rules.fp8_format(format).max_value),
+        np.float32(rules.as_epsilon(epsilon)),
+    )
     return _choose(x, "amax", "current_scale", torch.float32, [limit, floor, power_of_two])
 
 
 def amax_log2_scale(x: Tensor, format: object) -> Tensor:
-    limit = np.float32(float8(format).max_value)
+    limit = np.float32(rules.float8(format).max_value)
     return _choose(x, "amax", "amax_log2_scale", torch.int32, [limit])
 
 
 def mse_log2_scale(x: Tensor, format: object) -> Tensor:
-    x, chosen = dense("x", x), float8(format)
+    x, chosen = dense("x", x), rules.float8(format)
     kept = {torch.float32: 23, torch.float16: 10}
     if x.dtype not in kept:
         raise InputError(f"x has dtype {x.dtype}; use float32 or float16.")
@@ -96,3 +94,47 @@ def _choose(
     gather.launch(blocks_for(x.numel(), _TURNS), [x, gathered, x.numel()])
     Entry(_FILE, rule, _ENTRIES).launch(1, [gathered, scale, *settings], block=1)
     return scale
+
+
+def graphcore_cast(
+    x: Tensor, format: object, log2_scale: Tensor | int = 0, *, nan_on_overflow: bool = True
+) -> Tensor:
+    """The codes of `x * 2**log2_scale`. A tensor's scale is trusted to be in [-32, 32)."""
+    x = dense("x", x)
+    codes = torch.empty(x.shape, dtype=torch.uint8, device=x.device)
+    scale = _on_device(log2_scale, x)
+    entry = _graphcore_entry("to_float8", value_type("x", x.dtype), format)
+    entry.launch(blocks_for(x.numel()), [x, scale, codes, x.numel(), nan_on_overflow])
+    return codes
+
+
+def graphcore_decode(
+    codes: Tensor,
+    format: object,
+    log2_scale: Tensor | int = 0,
+    *,
+    out_dtype: torch.dtype = torch.float32,
+) -> Tensor:
+    """The codes' values, times `2**log2_scale`."""
+    codes = dense_items("codes", codes, 1)
+    entry = _graphcore_entry("from_float8", value_type("out_dtype", out_dtype), format)
+    scale, values = _on_device(log2_scale, codes), codes.new_empty(codes.shape, dtype=out_dtype)
+    entry.launch(blocks_for(codes.numel()), [codes, scale, values, codes.numel()])
+    return values
+
+
+def _graphcore_entry(kernel: str, values: str, format: object) -> Entry:
+    codes, kernels = format_type(rules.float8(format)), ("to_float8", "from_float8")
+    build = [f"{each}<{name}, {codes}>" for each in kernels for name in VALUE_TYPES.values()]
+    return Entry("cast/graphcore.cu", f"{kernel}<{values}, {codes}>", build)
+
+
+def _on_device(log2_scale: Tensor | int, like: Tensor) -> Tensor:
+    if not isinstance(log2_scale, Tensor):
+        value = whole_number("log2_scale", log2_scale, *rules.LOG2_SCALES)
+        return torch.full((), value, dtype=torch.int32, device=like.device)
+    if log2_scale.dtype != torch.int32 or log2_scale.numel() != 1:
+        raise InputError(
+            f"log2_scale is {log2_scale.dtype} {list(log2_scale.shape)}; give one int32."
+        )
+    return log2_scale

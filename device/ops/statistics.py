@@ -4,12 +4,7 @@ import torch
 from torch import Tensor
 
 from bitparity.device.runtime.launching import Entry, blocks_for, processors_of
-from bitparity.device.runtime.tensors import (
-    VALUE_TYPES,
-    dense,
-    per_expert,
-    value_type,
-)
+from bitparity.device.runtime.tensors import VALUE_TYPES, dense, per_expert, value_type
 from bitparity.reference.recipes.tensor_scale_rules import fp8_format
 
 # As `finish` in statistics.cu writes them. The last four of each need a scale.

@@ -5,12 +5,7 @@ from torch import Tensor
 
 from bitparity.device.codegen.fused_choices import IN_FLOAT32, Arithmetic, fp8_type, scaling_state
 from bitparity.device.runtime.launching import Entry
-from bitparity.device.runtime.tensors import (
-    dense_items,
-    dense_like,
-    dense_matrix,
-    value_type,
-)
+from bitparity.device.runtime.tensors import dense_items, dense_like, dense_matrix, value_type
 from bitparity.reference.base.arrays import ceil_div
 
 _TILE = 128  # kTile in transpose.cu

@@ -5,8 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-from bitparity.device.codegen.declarations import cpp_bool, layout_type, recipe_struct
-from bitparity.device.codegen.recipe_fields import formulas_of, scale_rule_of
+from bitparity.device.codegen.declarations import (
+    cpp_bool,
+    formulas_of,
+    layout_type,
+    recipe_struct,
+    scale_rule_of,
+)
 from bitparity.device.ops.recipe_arguments import Arrays
 from bitparity.device.runtime.launching import (
     THREADS,

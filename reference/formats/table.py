@@ -8,7 +8,7 @@ from typing import Literal
 import ml_dtypes
 import numpy as np
 
-from bitparity.reference.base.arrays import DType
+from bitparity.reference.base.arrays import DType, ceil_div
 from bitparity.reference.base.errors import unknown_name
 from bitparity.reference.formats import level_tables
 
@@ -22,6 +22,7 @@ DETERMINISTIC_ROUNDINGS = (
 )
 ROUNDINGS = (*DETERMINISTIC_ROUNDINGS, "stochastic")
 OVERFLOWS = ("saturate", "nonfinite")
+Specials = Literal["ieee", "fn", "fnuz", "none"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ class Format:
     mantissa_bits: int = 0
     bias: int = 0
     signed: bool = True
-    specials: Literal["ieee", "fn", "fnuz", "none"] = "none"
+    specials: Specials = "none"
     dtype_name: str | None = None
     levels: tuple[tuple[int, float], ...] = field(default=(), repr=False, hash=False)
     thresholds: tuple[float, ...] = field(default=(), repr=False, hash=False)
@@ -49,9 +50,8 @@ class Format:
 
     @property
     def exponent_bits(self) -> int:
-        return (
-            0 if self.kind in ("integer", "table") else self.bits - self.signed - self.mantissa_bits
-        )
+        has_exponent = self.kind in ("float", "exponent")
+        return self.bits - self.signed - self.mantissa_bits if has_exponent else 0
 
     @cached_property
     def sign_bit(self) -> int:
@@ -100,7 +100,7 @@ class Format:
     @cached_property
     def code_dtype(self) -> DType:
         sign = "i" if self.code_range[0] < 0 else "u"
-        return np.dtype(f"{sign}{-(-self.bits // 8)}")
+        return np.dtype(f"{sign}{ceil_div(self.bits, 8)}")
 
     @cached_property
     def dtype(self) -> DType | None:
@@ -117,12 +117,7 @@ _IEEE = "IEEE 754"
 
 
 def _float(
-    name: str,
-    fields: tuple[int, int],
-    bias: int,
-    specials: Literal["ieee", "fn", "fnuz", "none"],
-    dtype_name: str,
-    source: str,
+    name: str, fields: tuple[int, int], bias: int, specials: Specials, dtype_name: str, source: str
 ) -> Format:
     exponent_bits, mantissa_bits = fields
     return Format(

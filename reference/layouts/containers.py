@@ -1,15 +1,105 @@
-"""The table of containers: GGUF's blocks."""
+"""Layouts that keep each block's codes and scales together: their record, and GGUF's."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from bitparity.reference.base.errors import one_of
+from bitparity.reference.base.arrays import Shape, round_up
+from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.base.evidence import Evidence
-from bitparity.reference.formats.table import get_format
-from bitparity.reference.layouts.container_record import Container, Part, Strand
+from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.recipes.record import Recipe
 from bitparity.reference.recipes.table import recipe
 
 _SOURCE = "gguf 0.19 gguf/quants.py"
+
+# A field of `Quantized`, the part with the block's float16 factor, and that with its sub-blocks'.
+Product = tuple[str, str, str]
+
+
+@dataclass(frozen=True)
+class Strand:
+    """`width` bits, from bit `shift` up, of consecutive elements of a part, from `first` on.
+
+    They start at `bit` of `byte`. `steps` counts through the elements, slowest first: each entry
+    gives a number of steps, and how many bits apart they lie. No element crosses a byte.
+    """
+
+    byte: int
+    steps: tuple[tuple[int, int], ...] = ()
+    width: int = 8
+    bit: int = 0
+    shift: int = 0
+    first: int = 0
+
+    @property
+    def count(self) -> int:
+        return math.prod(count for count, _ in self.steps)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of the arrays in a block."""
+
+    name: str
+    format: Format
+    strands: tuple[Strand, ...]
+
+    @cached_property
+    def count(self) -> int:
+        return max(strand.first + strand.count for strand in self.strands)
+
+    @cached_property
+    def bits(self) -> int:
+        return max(strand.shift + strand.width for strand in self.strands)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Container:
+    """Blocks along the last axis, each a fixed number of bytes. The first part is the codes.
+
+    A part is named after the field of `Quantized` that it holds, unless it is in `products`.
+    """
+
+    name: str
+    recipe: Recipe
+    parts: tuple[Part, ...]
+    products: tuple[Product, ...] = ()
+    summary: str
+    source: str
+    evidence: Evidence
+
+    @property
+    def block(self) -> int:
+        return self.parts[0].count
+
+    @cached_property
+    def block_bytes(self) -> int:
+        return sum(part.count * part.bits for part in self.parts) // 8
+
+    @property
+    def decode_only(self) -> bool:
+        """A product cannot be split into its factors again."""
+        return bool(self.products)
+
+    @cached_property
+    def by_name(self) -> dict[str, Part]:
+        return {part.name: part for part in self.parts}
+
+    def blocks(self, shape: Shape) -> Shape:
+        if not shape or shape[-1] % self.block:
+            fix = f"pad it to {round_up(shape[-1], self.block)}" if shape else "give it an axis"
+            raise InputError(
+                f"the codes have shape {shape}, but {self.name} holds only whole blocks of "
+                f"{self.block} along the last axis; {fix}."
+            )
+        return (*shape[:-1], shape[-1] // self.block)
+
+    def part_shape(self, name: str, shape: Shape) -> Shape:
+        return (*shape[:-1], self.blocks(shape)[-1] * self.by_name[name].count)
+
+    def buffer_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], self.blocks(shape)[-1] * self.block_bytes)
 
 
 def _part(name: str, format: str, *strands: Strand) -> Part:
@@ -37,11 +127,12 @@ def _six_bits(name: str, byte: int, nibble: int) -> Part:
     )
 
 
-def _gguf(name: str, summary: str, *parts: Part) -> Container:
+def _gguf(name: str, summary: str, *parts: Part, products: tuple[Product, ...] = ()) -> Container:
     return Container(
         name=f"gguf.{name}",
-        recipe=recipe(f"{name}.gguf"),
+        recipe={"q4_k": _Q4_K, "q6_k": _Q6_K}[name] if products else recipe(f"{name}.gguf"),
         parts=parts,
+        products=products,
         summary=summary,
         source=_SOURCE,
         evidence=Evidence.REAL_CODE,
@@ -103,38 +194,28 @@ CONTAINERS: dict[str, Container] = {
             _split_nibbles("e2m1", 1),
             _part("scales", "e8m0", Strand(0)),
         ),
-        Container(
-            name="gguf.q4_k",
-            recipe=_Q4_K,
-            parts=(
-                _part("codes", "uint4", Strand(16, ((4, 256), (2, 4), (32, 8)), width=4)),
-                _half("d", 0),
-                _half("dmin", 2),
-                _six_bits("sub_scales", 4, 0),
-                _six_bits("sub_minima", 8, 1),
-            ),
+        _gguf(
+            "q4_k",
+            "256 4-bit codes, with a 6-bit scale and minimum for each 32; decode only",
+            _part("codes", "uint4", Strand(16, ((4, 256), (2, 4), (32, 8)), width=4)),
+            _half("d", 0),
+            _half("dmin", 2),
+            _six_bits("sub_scales", 4, 0),
+            _six_bits("sub_minima", 8, 1),
             products=(("scales", "d", "sub_scales"), ("zero_points", "dmin", "sub_minima")),
-            summary="256 4-bit codes, with a 6-bit scale and minimum for each 32; decode only",
-            source=_SOURCE,
-            evidence=Evidence.REAL_CODE,
         ),
-        Container(
-            name="gguf.q6_k",
-            recipe=_Q6_K,
-            parts=(
-                _part(
-                    "codes",
-                    "uint8",
-                    Strand(0, ((2, 512), (2, 4), (64, 8)), width=4),
-                    Strand(128, ((2, 256), (4, 2), (32, 8)), width=2, shift=4),
-                ),
-                _part("sub_scales", "int8", Strand(192, ((16, 8),))),
-                _half("d", 208),
+        _gguf(
+            "q6_k",
+            "256 6-bit codes, with an int8 scale for each 16; decode only",
+            _part(
+                "codes",
+                "uint8",
+                Strand(0, ((2, 512), (2, 4), (64, 8)), width=4),
+                Strand(128, ((2, 256), (4, 2), (32, 8)), width=2, shift=4),
             ),
+            _part("sub_scales", "int8", Strand(192, ((16, 8),))),
+            _half("d", 208),
             products=(("scales", "d", "sub_scales"),),
-            summary="256 6-bit codes, with an int8 scale for each 16; decode only",
-            source=_SOURCE,
-            evidence=Evidence.REAL_CODE,
         ),
     )
 }

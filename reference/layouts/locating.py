@@ -8,10 +8,8 @@ import numpy as np
 
 from bitparity.reference.base.arrays import Shape
 from bitparity.reference.base.errors import InputError, one_of, whole_number
-from bitparity.reference.layouts.container_packing import places
-from bitparity.reference.layouts.container_record import Container
-from bitparity.reference.layouts.containers import CONTAINERS
-from bitparity.reference.layouts.packing import as_shape
+from bitparity.reference.layouts.containers import CONTAINERS, Container
+from bitparity.reference.layouts.packing import as_shape, places
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import layout as get_layout
 

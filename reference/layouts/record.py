@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from bitparity.reference.base.arrays import Shape, round_up
+from bitparity.reference.base.arrays import Shape, ceil_div, round_up
 from bitparity.reference.base.errors import InputError, flag, one_of, whole_number
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.table import Format, get_format
@@ -219,7 +219,7 @@ class Layout:
 
     def words_for(self, fields: int) -> int:
         """The length in the buffer of a line of so many elements."""
-        return fields if self.bits is None else -(-fields * self.bits // (8 * self.word_bytes))
+        return fields if self.bits is None else ceil_div(fields * self.bits, 8 * self.word_bytes)
 
     def buffer_shape(self, shape: Shape) -> Shape:
         """A flat buffer holds its experts end to end; any other keeps their axes."""
@@ -246,7 +246,7 @@ class Layout:
         words, experts = columns // per_word, shape[:-2]
         strides = (words, 1) if self.rows_lead else (1, rows)
         across = [rows * words * math.prod(experts[axis + 1 :]) for axis in range(len(experts))]
-        return (*shape[:-1], -(-shape[-1] // per_word)), (*across, *strides)
+        return (*shape[:-1], ceil_div(shape[-1], per_word)), (*across, *strides)
 
     def unpacked_shape(self, buffer_shape: Shape) -> Shape:
         """The inverse of `buffer_shape`, for a layout whose buffers tell it."""

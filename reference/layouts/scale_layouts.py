@@ -1,11 +1,16 @@
 """Layouts of block scales. Each takes the row-major matrix that `quantize` gives."""
 
+from functools import partial
+
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.layouts.record import Layout
 
 _DEEPGEMM = "deepseek-ai/DeepGEMM tests/test_layout.py @54e2261"
+_BEHIND_A_VIEW = "This is the memory behind the strided view that DeepGEMM returns"
 _TE = "NVIDIA/TransformerEngine transformer_engine/pytorch/tensor/{}_tensor.py @d0067d0"
 _FLASHINFER = "flashinfer-ai/flashinfer flashinfer/utils.py @fb28d72"
+
+_scales = partial(Layout, role="scales", pads=True, evidence=Evidence.SOURCE)
 
 
 def _shuffled(block: int) -> tuple[Layout, Layout]:
@@ -25,130 +30,101 @@ def _shuffled(block: int) -> tuple[Layout, Layout]:
         source=_FLASHINFER,
         evidence=Evidence.SOURCE,
     )
-    scales = Layout(
+    scales = _scales(
         name=f"trtllm_gen.scales{block}",
         rows=f"R a:4 b:{32 // block} {digits}",
         columns="C c:4",
         order="R C b j i a c",
         pads="columns",
-        role="scales",
         summary=f"the row shuffle of {rows.name}, then scale_128x4",
         notes=(when,),
         source=_FLASHINFER,
-        evidence=Evidence.SOURCE,
     )
     return rows, scales
 
 
 SCALE_LAYOUTS = (
-    Layout(
+    _scales(
         name="scale_128x4",
         rows="R a:4 b:32",
         columns="C c:4",
         order="R C b a c",
-        pads=True,
-        role="scales",
         summary="tiles of 128 rows by 4 columns, with rows 32 apart side by side",
         source="torchao 0.18 to_blocked; TensorRT-LLM block_scale_interleave",
         evidence=Evidence.REAL_CODE,
     ),
-    Layout(
+    _scales(
         name="scale_8x4",
         rows="R r:8",
         columns="C c:4",
         order="R C r c",
-        pads=True,
-        role="scales",
         summary="row-major tiles of 8 rows by 4 columns",
         source="flashinfer-ai/flashinfer csrc/nv_internal/tensorrt_llm/thop/fp4Op.cpp",
-        evidence=Evidence.SOURCE,
     ),
-    Layout(
+    _scales(
         name="scale_cdna4",
         rows="R a:2 b:16",
         columns="C c:2 d:4",
         order="R C d b c a",
-        role="scales",
+        pads=False,
         summary="AMD CDNA4's tiles of 32 output channels by 8 blocks",
         notes=("Triton takes and returns the transposed view of the matrix.",),
         source=(
             "triton-lang/triton "
             "triton_kernels/tensor_details/layout_details/cdna4_scale.py @02cca62"
         ),
-        evidence=Evidence.SOURCE,
     ),
-    Layout(
+    _scales(
         name="deepgemm.mn_major",
         order="C | R",
         multiple=(4, 1),
-        pads=True,
-        role="scales",
         item="fp32",
         summary="float32 scales column by column, each column aligned to 16 bytes",
         notes=(
-            (
-                "This is the memory behind the strided view that DeepGEMM returns; it leaves "
-                "the padding unwritten."
-            ),
+            f"{_BEHIND_A_VIEW}; it leaves the padding unwritten.",
             "TransformerEngine stores its rowwise 1x128 and columnwise 128x128 scales this way.",
         ),
         source=_DEEPGEMM,
-        evidence=Evidence.SOURCE,
     ),
-    Layout(
+    _scales(
         name="deepgemm.ue8m0",
         columns="C c:4",
         order="C | R c",
         multiple=(4, 1),
-        pads=True,
         bits=8,
         word="int32",
-        role="scales",
         summary="four E8M0 scales of a row to an int32, and the words MN-major",
-        notes=("This is the memory behind the strided view that DeepGEMM returns.",),
+        notes=(f"{_BEHIND_A_VIEW}.",),
         source=_DEEPGEMM,
-        evidence=Evidence.SOURCE,
     ),
-    Layout(
+    _scales(
         name="te.rowwise",
         order="R | C",
         multiple=(128, 4),
-        pads=True,
-        role="scales",
         summary="MXFP8 and NVFP4 scales of blocks along rows: row-major, padded",
         source=_TE.format("mxfp8"),
-        evidence=Evidence.SOURCE,
     ),
-    Layout(
+    _scales(
         name="te.columnwise",
         order="R | C",
         multiple=(4, 128),
-        pads=True,
-        role="scales",
         summary="MXFP8 scales of blocks along columns: row-major, padded",
         source=_TE.format("mxfp8"),
-        evidence=Evidence.SOURCE,
     ),
-    Layout(
+    _scales(
         name="te.transposed",
         order="C | R",
         multiple=(4, 128),
-        pads=True,
-        role="scales",
         summary="NVFP4 scales of blocks along columns: transposed, padded",
         source=_TE.format("nvfp4"),
-        evidence=Evidence.SOURCE,
     ),
-    Layout(
+    _scales(
         name="te.blockwise",
         order="R | C",
         multiple=(1, 4),
-        pads=True,
-        role="scales",
         item="fp32",
         summary="float32 scales of 128x128 and 128x1 blocks: row-major, padded",
         source=_TE.format("float8_blockwise"),
-        evidence=Evidence.SOURCE,
     ),
     *_shuffled(16),
     *_shuffled(32),

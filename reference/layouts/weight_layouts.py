@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.layouts.record import Layout
@@ -18,6 +19,10 @@ _PERMUTE = "permute the rows, so that a thread's elements of an MMA tile are adj
 _TRANSPOSE = "transpose to [N, K]"
 _INTERLEAVE = "interleave columns, 64 rows at a time, to fill 128 bytes"
 _BIAS = "make the codes unsigned, and put each word's even elements before its odd ones"
+
+# Unsigned codes in int32 words.
+_words = partial(Layout, word="int32", signed=False, role="weights", evidence=Evidence.REAL_CODE)
+_halves = partial(Layout, item="fp16", role="scales", source=_MARLIN)
 
 
 def _preprocessed(last: Layout, orders: dict[str, str]) -> Layout:
@@ -75,29 +80,22 @@ def _mixed_gemm(bits: int) -> tuple[Layout, ...]:
     )
 
 
-def _words(name: str, bits: int, order: str, **fields: object) -> Layout:
-    """Unsigned codes in int32 words."""
-    return Layout(name=name, order=order, bits=bits, word="int32", signed=False, **fields)  # type: ignore[arg-type]
-
-
 def _gptq(bits: int) -> tuple[Layout, ...]:
     whole_words = 32 // math.gcd(bits, 32)
     weights = _words(
-        f"gptq.int{bits}",
-        bits,
-        "C | R r",
+        name=f"gptq.int{bits}",
+        bits=bits,
+        order="C | R r",
         rows=f"R r:{whole_words}",
         transposed=True,
-        role="weights",
         summary=f"qweight: {bits}-bit codes streamed down each column",
         notes=("Rows keep their order under act-order; g_idx gives each row's group.",),
         source=_GPTQ,
-        evidence=Evidence.REAL_CODE,
     )
     v2 = _words(
-        f"gptq.int{bits}.zeros_v2",
-        bits,
-        "R | C c",
+        name=f"gptq.int{bits}.zeros_v2",
+        bits=bits,
+        order="R | C c",
         columns=f"C c:{whole_words}",
         role="zero_points",
         summary=f"qzeros of gptq_v2: {bits}-bit codes streamed along each row",
@@ -121,12 +119,11 @@ def _gptq(bits: int) -> tuple[Layout, ...]:
 
 def _marlin(bits: int) -> tuple[Layout, ...]:
     weights = _words(
-        f"marlin.int{bits}",
-        bits,
-        "R | C l q w e v h" if bits == 4 else "R | C l q w v e h",
+        name=f"marlin.int{bits}",
+        bits=bits,
+        order="R | C l q w e v h" if bits == 4 else "R | C l q w v e h",
         rows="R h:2 q:4 e:2",
         columns="C w:4 v:2 l:8",
-        role="weights",
         summary="tiles of 16 x 64 in the order of the MMA lanes",
         notes=(
             "The original kernel also needs multiples of 128 x 256.",
@@ -136,9 +133,9 @@ def _marlin(bits: int) -> tuple[Layout, ...]:
         evidence=Evidence.REAL_CODE if bits == 4 else Evidence.SOURCE,
     )
     zeros = _words(
-        f"marlin.int{bits}.zeros",
-        bits,
-        "R | C b w e a",
+        name=f"marlin.int{bits}.zeros",
+        bits=bits,
+        order="R | C b w e a",
         columns=f"C w:{bits // 4} a:{16 // bits} e:2 b:8",
         role="zero_points",
         summary="the column order of marlin.scales, then each word's even elements first",
@@ -150,17 +147,15 @@ def _marlin(bits: int) -> tuple[Layout, ...]:
 
 def _tinygemm(inner_k_tiles: int) -> Layout:
     return _words(
-        f"tinygemm.int4.k{inner_k_tiles}",
-        4,
-        "C | R | l q | j e h",
+        name=f"tinygemm.int4.k{inner_k_tiles}",
+        bits=4,
+        order="C | R | l q | j e h",
         rows=f"R j:{inner_k_tiles // 2} h:4 q:4 e:2",
         columns="C l:8",
         pads="columns",
-        role="weights",
         summary=f"torch's int4 weights on CUDA, with innerKTiles = {inner_k_tiles}",
         notes=("torch's packer is given the transposed codes, [N, K], in nibbles_high_first.",),
         source="pytorch/pytorch aten/src/ATen/native/cuda/int4mm.cu @1088f0d",
-        evidence=Evidence.REAL_CODE,
     )
 
 
@@ -169,35 +164,27 @@ WEIGHT_LAYOUTS = (
     *_mixed_gemm(8),
     *(entry for bits in (2, 3, 4, 8) for entry in _gptq(bits)),
     _words(
-        "awq.int4",
-        4,
-        "R | C e a",
+        name="awq.int4",
+        bits=4,
+        order="R | C e a",
         columns="C a:4 e:2",
-        role="weights",
         summary="qweight and qzeros: eight columns to a word, the even ones first",
         source="casper-hansen/AutoAWQ awq/utils/packing_utils.py @88e4c76",
-        evidence=Evidence.REAL_CODE,
     ),
     *_marlin(4),
     *_marlin(8),
-    Layout(
+    _halves(
         name="marlin.scales",
         columns="C a:8 b:8",
         order="R | C b a",
-        role="scales",
-        item="fp16",
         summary="scales of groups: each 64 columns transposed as 8 x 8",
-        source=_MARLIN,
         evidence=Evidence.REAL_CODE,
     ),
-    Layout(
+    _halves(
         name="marlin.channel_scales",
         columns="C a:4 b:4 e:2",
         order="R | C b a e",
-        role="scales",
-        item="fp16",
         summary="one scale per column: the pairs of each 32 columns transposed as 4 x 4",
-        source=_MARLIN,
         evidence=Evidence.SOURCE,
     ),
     *map(_tinygemm, (2, 4, 8)),

@@ -138,19 +138,14 @@ def _merge_shards(records: Sequence[Record], parts: Sequence[Shards]) -> Record:
         raise InputError(
             f"shard {twice[0]} of {parts[0].count} is given twice; merge each run's own shards."
         )
-    placed = sorted(
-        (
-            pair
-            for record, part in zip(records, parts, strict=True)
-            for pair in zip(part.places, record.results, strict=True)
-        ),
-        key=lambda pair: pair[0],
-    )
+    places = [place for part in parts for place in part.places]
+    results = [result for record in records for result in record.results]
+    placed = sorted(zip(places, results, strict=True), key=lambda pair: pair[0])
     shards = Shards(
         count=parts[0].count,
         held=held,
         unfinished=sorted(number for part in parts for number in part.unfinished),
-        places=[place for place, _ in placed],
+        places=sorted(places),
     )
     scopes = [record.scope for record in records if record.scope]
     has_all = not (shards.missing or shards.unfinished)

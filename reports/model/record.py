@@ -1,6 +1,7 @@
 """The record of a run. Every view is derived from it."""
 
 import hashlib
+import json
 from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -227,3 +228,13 @@ def count_statuses(results: Iterable[Result]) -> dict[Status, int]:
     """Worst first."""
     counts = Counter(result.status for result in results)
     return {status: counts[status] for status in STATUSES if counts[status]}
+
+
+def schema_text() -> str:
+    """The JSON Schema of `results.json`."""
+    schema = Record.model_json_schema(by_alias=True)
+    schema["title"] = "bitparity results.json"
+    schema["properties"]["schema"] = {"const": SCHEMA}
+    schema["required"].insert(0, "schema")
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return json.dumps(dialect | schema, indent=1) + "\n"

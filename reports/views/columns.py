@@ -1,6 +1,6 @@
 """Several records side by side: GPUs, libraries or commits as columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,7 +27,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Across:
+class ContractRow:
     """One contract. Each column has a row for each of its kernels."""
 
     cells: list[list[Row]]
@@ -71,35 +71,33 @@ def columns_of(records: Sequence[Record], labels: Sequence[str] = ()) -> list[Co
 
 def _labels(records: Sequence[Record]) -> list[str]:
     """The first fact that tells all the records apart."""
-
-    def fact(name: str) -> Callable[[Record], str]:
-        return lambda record: f"{name} {summary.facts(record.environment).get(name, 'none')}"
-
     # Any two runs differ in their start, which says the least.
-    names = dict.fromkeys(name for each in records for name in summary.facts(each.environment))
-    others = [name for name in names if name != "started"]
-    candidates: list[Callable[[Record], str]] = [
-        lambda record: record.environment.machine.get("gpu", record.environment.target),
-        lambda record: ", ".join([*dict.fromkeys(r.kernel for r in record.results)][:2]),
-        *map(fact, ["commit", *others, "started"]),
+    facts = _facts(records)
+    names = ["commit", *(name for name in facts if name != "started"), "started"]
+    candidates = [
+        [r.environment.machine.get("gpu", r.environment.target) for r in records],
+        [", ".join([*dict.fromkeys(each.kernel for each in r.results)][:2]) for r in records],
+        *([f"{name} {value or 'none'}" for value in facts.get(name, ())] for name in names),
     ]
-    for candidate in candidates:
-        if len(labels := dict.fromkeys(map(candidate, records))) == len(records):
-            return list(labels)
+    for labels in candidates:
+        if len(set(labels)) == len(records):
+            return labels
     return [f"record {number}" for number in range(1, len(records) + 1)]
 
 
-def _across(columns: Sequence[Column]) -> list[Across]:
-    by_contract: dict[str, Across] = {}
+def _contract_rows(columns: Sequence[Column]) -> list[ContractRow]:
+    by_contract: dict[str, ContractRow] = {}
     for number, column in enumerate(columns):
         for row in html.rows_of(column.record.results):
-            line = by_contract.setdefault(row.results[0].contract_id, Across([[] for _ in columns]))
+            line = by_contract.setdefault(
+                row.results[0].contract_id, ContractRow([[] for _ in columns])
+            )
             line.cells[number].append(row)
     return sorted(by_contract.values(), key=lambda line: (not line.failed, not line.differs))
 
 
-def _facts(columns: Sequence[Column]) -> dict[str, list[str]]:
-    each = [summary.facts(column.record.environment) for column in columns]
+def _facts(records: Sequence[Record]) -> dict[str, list[str]]:
+    each = [summary.facts(record.environment) for record in records]
     return {name: [facts.get(name, "") for facts in each] for facts in each for name in facts}
 
 
@@ -108,14 +106,14 @@ def headline(columns: Sequence[Column]) -> str:
 
 
 def render_columns_html(columns: Sequence[Column]) -> str:
-    lines = _across(columns)
+    lines = _contract_rows(columns)
     most = html.MOST_ILLUSTRATED // len(columns)
     return html.render_results_page(
         "columns.html",
         columns=columns,
         lines=lines,
         headline=headline(columns),
-        facts=_facts(columns),
+        facts=_facts([column.record for column in columns]),
         families=list(dict.fromkeys(line.first.contract.partition("/")[0] for line in lines)),
         illustrated=[html.illustrated(column.record.results, most) for column in columns],
     )
@@ -131,10 +129,10 @@ def render_columns_markdown(columns: Sequence[Column]) -> str:
         ]
         for label, column in zip(labels, columns, strict=True)
     ]
-    telling = [line for line in _across(columns) if line.failed or line.differs]
+    notable = [line for line in _contract_rows(columns) if line.failed or line.differs]
     rows = [
         [markdown.span(line.first.contract_id), *(_cell(line, cell) for cell in line.cells)]
-        for line in telling[:_MOST_IN_MARKDOWN]
+        for line in notable[:_MOST_IN_MARKDOWN]
     ]
     while len(table := markdown.table(["Contract", *labels], rows)) > _LONGEST_IN_MARKDOWN:
         rows.pop()
@@ -144,12 +142,12 @@ def render_columns_markdown(columns: Sequence[Column]) -> str:
         markdown.table(["Record", "Verdict", "One allowed code"], verdicts),
         markdown.bullets(warnings),
         table if rows else "",
-        f"And {len(telling) - len(rows):,} more, in index.html." if telling[len(rows) :] else "",
+        f"And {len(notable) - len(rows):,} more, in index.html." if notable[len(rows) :] else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _cell(line: Across, cell: Sequence[Row]) -> str:
+def _cell(line: ContractRow, cell: Sequence[Row]) -> str:
     results = [result for row in cell for result in row.results]
     if failed := dict.fromkeys(result.check for result in results if result.failed):
         return f"❌ {markdown.span(', '.join(failed))}"

@@ -1,19 +1,28 @@
-"""What changed between two records."""
+"""What changed between two records: verdicts, causes, bits, and what each check covered."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from bitparity.reports.model.record import Record, Result
 from bitparity.reports.views import markdown, summary, text
-from bitparity.reports.views.coverage import had_equal_inputs, lost_coverage
 
 NEWLY_FAILS, UNTESTED = "Newly fails", "No longer tested"
 _ANOTHER_CAUSE, _NOW_KNOWN, _FIXED = "Fails for another cause", "Now a known failure", "Fixed"
 _BITS, _STILL_FAILS, _ADDED = "Other bits, still accepted", "Still fails", "Newly tested"
 _KINDS = (NEWLY_FAILS, UNTESTED, _ANOTHER_CAUSE, _NOW_KNOWN, _FIXED, _BITS, _STILL_FAILS, _ADDED)
 
-_ACCEPTED = ("pass", "xpass")
 _MOST_IN_MARKDOWN = 20
+# The declarations that narrow each check.
+_NARROWING = {
+    "shapes": ("multiple_of", "max_shape", "shapes"),
+    "sizes": ("multiple_of", "max_shape"),
+    "strides": ("contiguous", "alignment"),
+    "repeat": ("deterministic", "batch_invariant"),
+}
+_SHAPES_SHOWN = 3
+# Open elements can come and go with the kernel's own scales, but far fewer than this share.
+_LOOSER = 0.01
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,7 @@ def _changes(old: Result | None, new: Result | None) -> Iterator[tuple[str, str]
     elif new.status == "xfail":
         if old is None or old.status != "xfail":
             yield _NOW_KNOWN, text.shortened(new.reason.partition("\n")[0], 240)
-        elif lost := lost_coverage(old, new):
+        elif lost := _lost_coverage(old, new):
             yield UNTESTED, "; ".join(lost)
     elif old is None or not _is_tested(old):
         if _is_tested(new):
@@ -102,7 +111,7 @@ def _changes(old: Result | None, new: Result | None) -> Iterator[tuple[str, str]
 
 
 def _changes_in_what_passes(old: Result, new: Result) -> Iterator[tuple[str, str]]:
-    if lost := lost_coverage(old, new):
+    if lost := _lost_coverage(old, new):
         yield UNTESTED, "; ".join(lost)
     elif old.failed or old.status == "xfail":
         yield _FIXED, f"was: {text.why_sentence(old)}"
@@ -124,15 +133,14 @@ def _cause(result: Result) -> tuple[str, str | None]:
 
 def changed_outputs(first: Result, second: Result) -> list[str]:
     """Of two accepted results, the outputs that differ although the inputs did not."""
-    if not (first.status in _ACCEPTED and second.status in _ACCEPTED):
+    if not (_both_accepted(first, second) and _had_equal_inputs(first, second)):
         return []
     digests = {output.name: output.digest for output in first.outputs}
-    return [
-        output.name
-        for output in second.outputs
-        if had_equal_inputs(first, second)
-        and digests.get(output.name, output.digest) != output.digest
-    ]
+    return [o.name for o in second.outputs if digests.get(o.name, o.digest) != o.digest]
+
+
+def _both_accepted(first: Result, second: Result) -> bool:
+    return {first.status, second.status} <= {"pass", "xpass"}
 
 
 def _context(
@@ -146,16 +154,77 @@ def _context(
     ]
     named = (("old", old), ("new", new))
     lines += [f"The {name} record is incomplete." for name, record in named if not record.complete]
-    pairs: Sequence[tuple[Result, Result]] = [
-        (before[id], after[id]) for id in before if id in after
-    ]
-    unlike = sum(
-        all(result.status in _ACCEPTED for result in pair) and not had_equal_inputs(*pair)
-        for pair in pairs
-    )
+    pairs = ((before[id], after[id]) for id in before if id in after)
+    unlike = sum(_both_accepted(*pair) and not _had_equal_inputs(*pair) for pair in pairs)
     if unlike:
         lines.append(
             f"The bits of {unlike:,} passing checks were not compared: their inputs differ, or a "
             f"record has no checksums."
         )
     return lines
+
+
+def _had_equal_inputs(first: Result, second: Result) -> bool:
+    return bool(first.inputs_digest) and first.inputs_digest == second.inputs_digest
+
+
+def _lost_coverage(old: Result, new: Result) -> list[str]:
+    """What a check covered and no longer does. Both results compared something."""
+    return [*_by_declaration(old, new)] or [*_by_outcome(old, new)]
+
+
+def _by_declaration(old: Result, new: Result) -> Iterator[str]:
+    was, now = old.declarations, new.declarations
+    compared = {output.name for output in new.outputs}
+    withheld = [output.name for output in old.outputs if output.name not in compared]
+    if withheld and _listed(was.get("outputs")) != _listed(now.get("outputs")):
+        yield f"it no longer returns {', '.join(withheld)}"
+    before, after = _listed(was.get("dtypes")), _listed(now.get("dtypes"))
+    if after and before - after:
+        yield f"it no longer takes {', '.join(sorted(before - after))}"
+    elif after and not before and new.cases < old.cases:
+        yield "it no longer takes some dtypes"
+    for name in _NARROWING.get(new.check, ()):
+        if _is_narrower(name, was.get(name), now.get(name), new.cases < old.cases):
+            declared = text.options_text({name: now[name]}) if name in now else f"no {name}"
+            yield f"it now declares {declared}"
+
+
+def _is_narrower(name: str, was: Any, now: Any, has_fewer_calls: bool) -> bool:
+    match name:
+        case "multiple_of" if now:
+            return any(old % new for old, new in zip(was or [1] * len(now), now, strict=False))
+        case "max_shape" if now:
+            return not was or any(new < old for old, new in zip(was, now, strict=False))
+        case "shapes":
+            return bool({*map(tuple, was or ())} - {*map(tuple, now or ())})
+        case "contiguous":
+            return bool(now and not was)
+        case "alignment":
+            return bool((now or 1) > (was or 1))
+        case "deterministic":
+            return now is False and was is not False
+        case "batch_invariant":
+            # Its default depends on the contract.
+            return was != now and not now and has_fewer_calls
+    return False
+
+
+def _by_outcome(old: Result, new: Result) -> Iterator[str]:
+    # Records of the first release hold neither shapes nor what was left out.
+    if old.largest and new.largest:
+        yield from (f"it leaves out {each}" for each in new.left_out if each not in old.left_out)
+        if dropped := [shape for shape in old.shapes if shape not in new.shapes]:
+            more = len(dropped) - _SHAPES_SHOWN
+            shown = ", ".join(map(str, dropped[:_SHAPES_SHOWN]))
+            yield f"it was not judged in shapes {shown}" + (f" and {more} more" if more > 0 else "")
+            return
+    if old.status == new.status == "unsupported" and new.cases < old.cases:
+        yield f"it refuses more inputs, and answers {new.cases:,} calls in place of {old.cases:,}"
+    if _had_equal_inputs(old, new) and new.decided_share < old.decided_share - _LOOSER:
+        before, after = text.share_text(old.decided_share), text.share_text(new.decided_share)
+        yield f"{after} of its elements have one allowed code, down from {before}"
+
+
+def _listed(value: object) -> set[str]:
+    return set(map(str, value)) if isinstance(value, list | tuple) else set()

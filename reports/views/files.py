@@ -16,8 +16,15 @@ from bitparity.reports.views.columns import Column, render_columns_html, render_
 from bitparity.reports.views.html import render_html
 from bitparity.reports.views.junit import render_junit, render_suites
 from bitparity.reports.views.markdown import render_markdown
-from bitparity.reports.views.ownership import head_of, is_ours, require_replaceable
-from bitparity.reports.views.writing import holding, prepare_folder, write_files, writing
+from bitparity.reports.views.writing import (
+    head_of,
+    holding,
+    is_ours,
+    prepare_folder,
+    require_replaceable,
+    write_files,
+    writing,
+)
 
 RECORD = "results.json"
 SUPERSEDED = "results.superseded.json"

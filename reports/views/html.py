@@ -1,12 +1,19 @@
-"""The record as one self-contained HTML page."""
+"""The record as one self-contained HTML page, and what every other page shares with it."""
 
+import base64
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from importlib import resources
 from typing import Any
+from urllib.parse import quote
+
+import jinja2
+from markupsafe import Markup
 
 from bitparity.reports.model.record import STATUSES, Record, Result, count_statuses, decided_share
 from bitparity.reports.views import drawing, summary, text
-from bitparity.reports.views.pages import render_page
 
 # Pictures are most of a failure's bytes, and a page with thousands of them helps nobody.
 MOST_ILLUSTRATED = 300
@@ -94,3 +101,30 @@ def render_html(record: Record, has_inspection: bool = False) -> str:
         details=sorted((r for r in record.results if not is_plain(r)), key=severity),
         illustrated=illustrated(record.results),
     )
+
+
+def render_page(template: str, script: str | None = None, **context: Any) -> str:
+    """`template` extends base.html. `script` is the one file in templates/ that the page may run.
+
+    The script holds no data, so nothing of a user's is ever parsed as code.
+    """
+    source = resources.files("bitparity.reports.views").joinpath(f"templates/{script}")
+    code = source.read_text(encoding="utf-8") if script else ""
+    digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
+    page = _environment().get_template(template)
+    return page.render(script=Markup(code), script_digest=digest, **context)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bitparity.reports.views"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else text.printable(str(value)),
+    )
+    environment.filters["link"] = lambda anchor: f"#{quote(text.printable(anchor), safe='/:+')}"
+    environment.filters["thousands"] = "{:,}".format
+    return environment

@@ -3,15 +3,15 @@
 import filecmp
 import math
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from bitparity.reports.model.inspection import Inspection, Outcome, Seen
 from bitparity.reports.views import summary
 from bitparity.reports.views.files import INSPECTION_PAGE, RECORD, read_record, write_views
-from bitparity.reports.views.ownership import is_ours
-from bitparity.reports.views.pages import render_page
-from bitparity.reports.views.writing import write_files, writing
+from bitparity.reports.views.html import render_page
+from bitparity.reports.views.writing import is_ours, write_files, writing
 
 INSPECTION = "inspection.json"
 LIVE_CHECK_FOLDER = "live-check"
@@ -37,9 +37,9 @@ def histogram(seen: Seen) -> Histogram:
     amax = seen.statistics["cur_amax"]
     top = math.log2(amax) if 0 < amax < math.inf else max(seen.exponents) + 1
     first = math.floor(top) - BINADES + 1
-    counts: dict[int, int] = {}
+    counts: Counter[int] = Counter()
     for exponent, count in seen.exponents.items():
-        counts[max(exponent, first)] = counts.get(max(exponent, first), 0) + count
+        counts[max(exponent, first)] += count
     edge, kept, lost = BINADES + seen.span.least, "", ""
     for exponent, count in sorted(counts.items()):
         # By the square root, so that the few outliers that set the scale still show.

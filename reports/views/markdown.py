@@ -56,9 +56,9 @@ def folded(label: str, body: str) -> str:
 
 
 def render_markdown(record: Record) -> str:
-    results = record.results
-    facts = [f"{name}: {value}" for name, value in summary.facts(record.environment).items()]
-    environment = record.environment
+    results, environment = record.results, record.environment
+    facts = [f"{name}: {value}" for name, value in summary.facts(environment).items()]
+    fixed = [result.id for result in results if result.status == "xpass"]
     ran_on = environment.machine.get("gpu", environment.target)
     untested = summary.untested(record)
     parts = [
@@ -67,7 +67,7 @@ def render_markdown(record: Record) -> str:
         f"{summary.decided_sentence(results)}".strip(),
         bullets(summary.warnings(record)),
         *_failures(summary.distinct_failures(results)),
-        *_remarks(results),
+        *(["### Known failures that now pass", bullets(fixed)] if fixed else []),
         *(["### Not tested", bullets(untested)] if untested else []),
         folded("What it ran on", block("\n".join(facts))),
     ]
@@ -94,8 +94,3 @@ def _failures(groups: Sequence[Sequence[Result]]) -> list[str]:
         f"And {more:,} more, in index.html." if more > 0 else "",
         folded("Smallest failing inputs", "\n\n".join(in_full)),
     ]
-
-
-def _remarks(results: Sequence[Result]) -> list[str]:
-    fixed = [result.id for result in results if result.status == "xpass"]
-    return ["### Known failures that now pass", bullets(fixed)] if fixed else []

@@ -68,13 +68,10 @@ def decided_sentence(results: Sequence[Result]) -> str:
 def by_kernel_lines(results: Sequence[Result], most: int = 10) -> list[str]:
     """What the verdict rests on: for each kernel, or if there are many, for the loosest."""
     kernels = _compared_by_kernel(results)
-    shown = kernels if len(kernels) <= most else kernels[:3]
-    lines = [f"{own[0].kernel_id}: {decided_sentence(own)}" for own in shown if kernels[1:]]
-    return (
-        lines
-        if lines and shown is kernels
-        else [*lines, *filter(None, [decided_sentence(results)])]
-    )
+    if len(kernels) < 2:
+        return [decided_sentence(results)] if kernels else []
+    lines = [f"{own[0].kernel_id}: {decided_sentence(own)}" for own in kernels]
+    return lines if len(lines) <= most else [*lines[:3], decided_sentence(results)]
 
 
 def facts(environment: Environment) -> dict[str, str]:

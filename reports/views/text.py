@@ -6,13 +6,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from bitparity.reports.model.record import (
-    Cause,
-    Failure,
-    InputSummary,
-    Line,
-    Result,
-)
+from bitparity.reports.model.record import Cause, Failure, InputSummary, Line, Result
 
 # Control characters but tab and newline, surrogates, direction overrides, and XML's non-characters.
 _UNPRINTABLE = re.compile(
@@ -111,12 +105,9 @@ def about(result: Result, with_worker: bool = False) -> str:
 def brief(result: Result) -> str:
     """All there is to say about a pass or a skip."""
     worker = result.worker and f"Worker: {result.worker}."
+    left_out = (f"Not tested: {each}." for each in result.left_out)
     parts = [counts_sentence(result, always_share=True), result.reason, *result.notes]
-    parts += [
-        largest_sentence(result.largest),
-        *(f"Not tested: {x}." for x in result.left_out),
-        worker,
-    ]
+    parts += [largest_sentence(result.largest), *left_out, worker]
     return " ".join(filter(None, parts))
 
 

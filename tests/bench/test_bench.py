@@ -11,7 +11,7 @@ from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.cli.measuring import run_bench
 from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.tools.bench import table
-from bitparity.conformance.tools.bench.job import Job, Peer, Workbench
+from bitparity.conformance.tools.bench.job import Job, Workbench
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.base.errors import InputError
 
@@ -46,7 +46,7 @@ def test_a_wrong_kernel_is_explained_and_not_timed(tmp_path, capsys):
 
 
 def test_a_users_cuda_kernel_is_checked_whole_and_timed_beside_ours(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_JOB_FILES", ())
+    monkeypatch.setattr(table, "_JOB_LISTS", ())
     status, record = bench(tmp_path, str(ROOT / "examples/cuda_mxfp8.cu"), size=512, peers=True)
     (found,) = record["measurements"]
     assert status == 0
@@ -115,10 +115,10 @@ def test_results_are_set_side_by_side_and_a_broken_peer_is_named(tmp_path, monke
     job = Job(
         contract="decode/e4m3fn",
         arguments=lambda: (codes,),
-        peers=[Peer("missing", missing), Peer("doubling", lambda codes: lambda: 2 * values)],
+        peers={"missing": missing, "doubling": lambda codes: lambda: 2 * values},
         exact=lambda codes: values[-2:].double(),
     )
-    monkeypatch.setattr(table, "_JOB_FILES", (lambda bench: [job],))
+    monkeypatch.setattr(table, "_JOB_LISTS", (lambda bench: [job],))
     (found,) = bench(tmp_path, peers=True)[1]["measurements"]
     assert found["peers_left_out"] == {"missing": "ImportError: no such library"}
     assert found["kernel"]["error"] == 0

@@ -10,8 +10,8 @@ from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.cli.describing import explanation
 from bitparity.device.ops.checkpoints import pack_blocks
-from bitparity.reference.layouts.container_packing import read_parts, write_parts
 from bitparity.reference.layouts.containers import CONTAINERS
+from bitparity.reference.layouts.packing import read_parts, write_parts
 
 ENCODED = ["q8_0", "q4_0", "q4_1", "mxfp4"]
 DECODED = [*ENCODED, "q4_k", "q6_k"]

@@ -13,7 +13,7 @@ from bitparity.conformance.policy import TensorSaver
 from bitparity.reference.base.errors import BitparityError
 from bitparity.reports import read_record, write_report
 from bitparity.reports.model.local_paths import portable_text
-from bitparity.reports.views.ownership import is_ours
+from bitparity.reports.views.writing import is_ours
 
 DATA = ROOT / "tests/data"
 # Near misses: what a project is likely to have under these names.

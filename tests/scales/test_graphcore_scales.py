@@ -6,7 +6,6 @@ import torch
 from golden import golden
 
 from bitparity.conformance import check
-from bitparity.device.ops import graphcore as kernels
 from bitparity.device.ops import scaling
 from bitparity.reference import InputError, graphcore
 
@@ -30,7 +29,9 @@ DTYPES = ("float16", "float32")
 def test_casts(format, value, dtypes, log2_scale, saturated, with_nan):
     for x in (np.array([value], dtype) for dtype in dtypes):
         for nan, code in ((False, saturated), (True, with_nan)):
-            on_device = kernels.cast(torch.from_numpy(x), format, log2_scale, nan_on_overflow=nan)
+            on_device = scaling.graphcore_cast(
+                torch.from_numpy(x), format, log2_scale, nan_on_overflow=nan
+            )
             assert graphcore.cast(x, format, log2_scale, nan_on_overflow=nan).tolist() == [code]
             assert on_device.tolist() == [code]
 
@@ -38,7 +39,7 @@ def test_casts(format, value, dtypes, log2_scale, saturated, with_nan):
 def test_both_directions_multiply():
     codes = graphcore.cast(np.array([0.75]), "float8_143", 3)
     assert graphcore.decode(codes, "float8_143", 3).tolist() == [48]
-    assert kernels.decode(torch.from_numpy(codes), "float8_143", -3).tolist() == [0.75]
+    assert scaling.graphcore_decode(torch.from_numpy(codes), "float8_143", -3).tolist() == [0.75]
 
 
 def chosen(rule, x):
@@ -67,7 +68,7 @@ def test_the_mse_search_matches_popxls(dtype):
 
 def test_a_negated_scale_is_named():
     def divides(x, log2_scale):
-        return kernels.cast(x, "float8_143", -log2_scale)
+        return scaling.graphcore_cast(x, "float8_143", -log2_scale)
 
     failed = [r for r in check(divides, "scale/cast.graphcore", only="values").results if r.failed]
     assert {result.failure.cause.id for result in failed} == {"log2-scale-negated"}

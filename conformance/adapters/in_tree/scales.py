@@ -9,7 +9,7 @@ from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.ops.scale.delayed import DelayedUpdate
 from bitparity.conformance.ops.scale.graphcore_casts import GraphcoreCast, GraphcoreDecode
 from bitparity.conformance.ops.scale.tensor_scales import AmaxScale, CurrentScale, MseScale
-from bitparity.device.ops import graphcore, scaling
+from bitparity.device.ops import scaling
 
 _152 = {"format": "e5m2fnuz"}
 
@@ -39,10 +39,12 @@ def scale_launcher(contract: Contract) -> Callable[..., Any] | None:
         case MseScale(format=format):
             return lambda x: scaling.mse_log2_scale(x, format)
         case GraphcoreCast():
-            return lambda x, log2_scale: graphcore.cast(x, log2_scale=log2_scale, **keywords)
+            return lambda x, log2_scale: scaling.graphcore_cast(
+                x, log2_scale=log2_scale, **keywords
+            )
         case GraphcoreDecode():
             keywords["out_dtype"] = getattr(torch, keywords["out_dtype"])
-            return lambda codes, log2_scale: graphcore.decode(
+            return lambda codes, log2_scale: scaling.graphcore_decode(
                 codes, log2_scale=log2_scale, **keywords
             )
     return None

@@ -28,9 +28,8 @@ from bitparity.conformance.ops.cast.decode import narrowed, narrowing_text
 from bitparity.conformance.ops.layout.drawing import draw_block
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.table import Format, get_format
-from bitparity.reference.layouts.container_packing import quantized_from, read_parts, write_parts
-from bitparity.reference.layouts.container_record import Container
-from bitparity.reference.layouts.containers import CONTAINERS
+from bitparity.reference.layouts.containers import CONTAINERS, Container
+from bitparity.reference.layouts.packing import quantized_from, read_parts, write_parts
 from bitparity.reference.recipes.quantized import dequantize
 
 _TOP_FLOAT16_EXPONENT_BIT = 0x4000

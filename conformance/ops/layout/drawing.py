@@ -1,9 +1,9 @@
 """Pictures of a layout's tile and a container's block, for `bitparity explain`."""
 
 from bitparity.reference.base.arrays import round_up
-from bitparity.reference.layouts.container_packing import places
-from bitparity.reference.layouts.container_record import Container
+from bitparity.reference.layouts.containers import Container
 from bitparity.reference.layouts.locating import locate
+from bitparity.reference.layouts.packing import places
 from bitparity.reference.layouts.record import Layout
 
 _WIDTH = 98

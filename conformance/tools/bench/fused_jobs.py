@@ -1,4 +1,4 @@
-"""The fused training operations, each beside the same job under torch.compile."""
+"""The fused training operations and the statistics, each beside the same under torch.compile."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -9,14 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bitparity.conformance.ops.catalogue import get_contract
-from bitparity.conformance.tools.bench.job import (
-    CHECKED_ROWS,
-    Arguments,
-    Job,
-    Peer,
-    Workbench,
-    compiled,
-)
+from bitparity.conformance.tools.bench.job import CHECKED_ROWS, Arguments, Job, Workbench, compiled
 
 Tensors = tuple[Tensor, ...]
 
@@ -56,16 +49,16 @@ def _rmsnorm(x: Tensor, gamma: Tensor) -> Tensors:
 
 def _to_fp8(norm: Callable[..., Tensors]) -> Callable[..., Tensors]:
     def job(*arguments: Tensor) -> Tensors:
-        v, *statistics = norm(*arguments[:-2])
-        return *_cast(v, *arguments[-2:]), *statistics
+        v, *moments = norm(*arguments[:-2])
+        return *_cast(v, *arguments[-2:]), *moments
 
     return job
 
 
 def _plain(norm: Callable[..., Tensors]) -> Callable[..., Tensors]:
     def job(x: Tensor, *weights: Tensor) -> Tensors:
-        v, *statistics = norm(x, *weights)
-        return v.to(x.dtype), *statistics
+        v, *moments = norm(x, *weights)
+        return v.to(x.dtype), *moments
 
     return job
 
@@ -74,8 +67,8 @@ def _backward(dz: Tensor, x: Tensor, *rest: Tensor) -> Tensors:
     *mu, rsigma, gamma = rest
     y = (x - mu[0][:, None] if mu else x) * rsigma[:, None]
     d = dz.float() * gamma
-    fitted = y * (d * y).mean(1, keepdim=True)
-    dx = rsigma[:, None] * (d - (fitted + d.mean(1, keepdim=True) if mu else fitted))
+    along_y = y * (d * y).mean(1, keepdim=True)
+    dx = rsigma[:, None] * (d - (along_y + d.mean(1, keepdim=True) if mu else along_y))
     sums = [(dz * y).sum(0), *(dz.float().sum(0) for _ in mu)]
     return tuple(each.to(x.dtype) for each in (dx, *sums))
 
@@ -109,14 +102,14 @@ _PEERS: dict[str, Callable[..., object]] = {
 _GROUPS = {"fp8_row.vllm": None, "fp8_1x128.vllm": 128}
 
 
-def jobs(bench: Workbench) -> Iterator[Job]:
+def fusions(bench: Workbench) -> Iterator[Job]:
     def job(name: str, peer: Callable[..., object], **options: Any) -> Job:
         ports = [port.name for port in get_contract(f"fused/{name}", options).signature.inputs]
         return Job(
             contract=f"fused/{name}",
             options=options,
             arguments=lambda: tuple(_argument(bench, port) for port in ports),
-            peers=[Peer("torch.compile", compiled(peer))],
+            peers={"torch.compile": compiled(peer)},
             checked=partial(_last_rows, ports),
         )
 
@@ -147,3 +140,21 @@ def _last_rows(ports: list[str], arguments: Arguments) -> Arguments:
         given[-CHECKED_ROWS:] if given.ndim == 2 or port in ("mu", "rsigma") else given
         for port, given in zip(ports, arguments, strict=True)
     )
+
+
+def statistics(bench: Workbench) -> Iterator[Job]:
+    job = partial(Job, contract="stats/tensor")
+    peers = {"torch.compile": compiled(_statistics_in_torch)}
+    yield job(arguments=lambda: (bench.gaussian(),), peers=peers)
+    # Zeros take the kernel's longer path.
+    yield job(label="half zeros", arguments=lambda: (bench.gaussian().relu_(),))
+    job = partial(job, options={"format": "e4m3fn"})
+    yield job(arguments=lambda: (bench.gaussian(), bench.scalar(73)))
+    yield job(label="half zeros", arguments=lambda: (bench.gaussian().relu_(), bench.scalar(73)))
+
+
+def _statistics_in_torch(x: Tensor) -> object:
+    x = x.float()
+    amax, least = x.abs().max(), torch.where(x == 0, torch.inf, x.abs()).min()
+    norms = x.abs().sum(), x.square().sum().sqrt()
+    return x.min(), x.max(), x.mean(), x.std(), *norms, amax, (amax / least).log2()

@@ -1,6 +1,6 @@
 """The tensor-core GEMMs, beside cuBLAS on dequantised weights and cuBLASLt's FP8."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bitparity import device
 from bitparity.conformance.adapters.in_tree.tensor_cores import FAST, PROMOTED, mma_sync_of
-from bitparity.conformance.tools.bench.job import Arguments, Job, Peer, Workbench
+from bitparity.conformance.tools.bench.job import Arguments, Call, Job, Peer, Workbench
 from bitparity.device.ops.fp8_wgmma import BLOCK
 
 # The model judges this corner of the output, and the exact product is set beside its rows.
@@ -16,41 +16,39 @@ _LAST_ROWS, _LAST_COLUMNS = 16, 384
 _GROUP = 128
 # Bits, rows of x, and group.
 _WEIGHT_ONLY = ((4, 1, None), (4, 16, None), (4, 16, _GROUP), (8, 1, None), (8, 16, None))
+_FP8 = (("gemm/fp8", FAST), ("gemm/fp8", PROMOTED), ("gemm/block_scaled", FAST))
 
 
-def jobs(bench: Workbench) -> Iterator[Job]:
+def gemms(bench: Workbench) -> Iterator[Job]:
     # At the default size, a feed-forward layer of a 70B model.
     depth, columns = bench.size // 2, bench.size * 7 // 4
     for bits, rows, group in _WEIGHT_ONLY:
-        in_torch = bits == 4 and bench.target.device.type == "cuda"
+        peers: dict[str, Peer] = {
+            "torch.mm, bf16 [K, N]": partial(_on_dequantised, False),
+            "torch.mm, bf16 [N, K]": partial(_on_dequantised, True),
+        }
+        if bits == 4 and bench.target.device.type == "cuda":
+            peers["torch's int4 kernel"] = _torch_int4
         yield Job(
             contract="gemm/weight_only",
             options=mma_sync_of(bench.target) | {"layout": f"ft.sm80.int{bits}", "group": group},
             label=f"{rows}x{columns}x{depth}",
-            grain=(rows, 64, _GROUP),
+            shape_multiple=(rows, 64, _GROUP),
             arguments=partial(_weight_only_arguments, bench, bits, group, rows, columns, depth),
-            peers=[
-                Peer("torch.mm, bf16 [K, N]", partial(_on_dequantised, False)),
-                Peer("torch.mm, bf16 [N, K]", partial(_on_dequantised, True)),
-                *[Peer("torch's int4 kernel", _torch_int4)] * in_torch,
-            ],
+            peers=peers,
             checked=_weight_only_corner,
             checked_output=_corner,
             exact=lambda x, weight, scales: x.double() @ _dequantised(weight, scales.double()),
         )
-    for contract, options in (
-        ("gemm/fp8", FAST),
-        ("gemm/fp8", PROMOTED),
-        ("gemm/block_scaled", FAST),
-    ):
+    for contract, options in _FP8:
         is_fast = contract == "gemm/fp8" and options is FAST
         yield Job(
             contract=contract,
             options=options | {"out_dtype": "bfloat16"},
             label=f"{depth}x{depth}x{depth}",
-            grain=(_LAST_ROWS, BLOCK, BLOCK),
+            shape_multiple=(_LAST_ROWS, BLOCK, BLOCK),
             arguments=partial(_fp8_arguments, bench, depth, contract == "gemm/block_scaled"),
-            peers=[Peer("torch._scaled_mm", partial(_scaled_mm, is_fast))],
+            peers={"torch._scaled_mm": partial(_scaled_mm, is_fast)},
             checked=_fp8_corner,
             checked_output=_corner,
             operations=2 * depth**3,
@@ -102,14 +100,12 @@ def _dequantised(weight: Tensor, scales: Tensor) -> Tensor:
     return (codes.view(len(by_group), -1, codes.shape[1]) * by_group).view(codes.shape)
 
 
-def _on_dequantised(
-    k_last: bool, x: Tensor, weight: Tensor, scales: Tensor
-) -> Callable[[], Tensor]:
+def _on_dequantised(k_last: bool, x: Tensor, weight: Tensor, scales: Tensor) -> Call:
     values = _dequantised(weight, scales)
     return partial(torch.mm, x, values.T.contiguous().T if k_last else values)
 
 
-def _torch_int4(x: Tensor, weight: Tensor, scales: Tensor) -> Callable[[], Tensor]:
+def _torch_int4(x: Tensor, weight: Tensor, scales: Tensor) -> Call:
     columns = scales.shape[-1]
     codes = (_codes(weight, columns).T + 8).to(torch.uint8)
     packed = torch._convert_weight_to_int4pack(
@@ -129,9 +125,7 @@ def _fp8_arguments(bench: Workbench, size: int, by_block: bool) -> Arguments:
     return a.to(torch.float8_e4m3fn), b.to(torch.float8_e4m3fn), *scales
 
 
-def _scaled_mm(
-    is_fast: bool, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor
-) -> Callable[[], Tensor]:
+def _scaled_mm(is_fast: bool, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Call:
     scales = (a_scale.T.contiguous().T, b_scale.T) if a_scale.ndim else (a_scale, b_scale)
     return partial(
         torch._scaled_mm, a, b.T, *scales, out_dtype=torch.bfloat16, use_fast_accum=is_fast

@@ -1,6 +1,6 @@
 """What a file of jobs is written with."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,6 +11,9 @@ from bitparity.conformance.core.kernel import Kernel
 from bitparity.device.runtime.targets import Target
 
 Arguments = tuple[Any, ...]
+Call = Callable[[], object]
+# Another way to do a job: it takes the job's arguments, and returns the call to time.
+Peer = Callable[..., Call]
 
 CHECKED_ROWS = 256
 
@@ -30,16 +33,8 @@ class Workbench:
         return torch.tensor(value, dtype=torch.float32, device=self.target.device)
 
 
-@dataclass(frozen=True)
-class Peer:
-    """Another way to do a job. `prepare` takes the job's arguments and returns the call to time."""
-
-    name: str
-    prepare: Callable[..., Callable[[], object]]
-
-
-def compiled(function: Callable[..., object]) -> Callable[..., Callable[[], object]]:
-    """A `prepare` for a torch function that takes the job's arguments as they are."""
+def compiled(function: Callable[..., object]) -> Peer:
+    """The peer for a torch function that takes the job's arguments as they are."""
     return lambda *arguments: partial(
         torch.compile(function, fullgraph=True, dynamic=False), *arguments
     )
@@ -62,11 +57,11 @@ class Job:
     contract: str
     arguments: Callable[[], Arguments]
     options: Mapping[str, Any] = field(default_factory=dict)
-    peers: Sequence[Peer] = ()
+    peers: Mapping[str, Peer] = field(default_factory=dict)
     # Tells apart the jobs of one contract with the same options.
     label: str = ""
     # What its sizes, and those of the checked part, are multiples of on any workbench.
-    grain: tuple[int, ...] = (CHECKED_ROWS, CHECKED_ROWS // 2)
+    shape_multiple: tuple[int, ...] = (CHECKED_ROWS, CHECKED_ROWS // 2)
     # The in-tree kernel, if None.
     kernel: Kernel | None = None
     # The part of the arguments on which the kernel is checked before it is timed.

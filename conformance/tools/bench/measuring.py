@@ -1,21 +1,29 @@
 """One job: checked first, and timed only if it passes."""
 
-from collections.abc import Callable, Iterable
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import cycle, islice
 
 import pydantic
 import torch
 
 from bitparity.conformance.calling.caller import Caller, Tensors, name_outputs
 from bitparity.conformance.calling.frameworks import any_tensor, array_from
+from bitparity.conformance.calling.streams import captured
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case, Inputs
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.run import blank_result, judge_recorded, run_check
-from bitparity.conformance.tools.bench.job import Arguments, Job, Peer, Workbench
-from bitparity.conformance.tools.bench.timing import Call, copies_to_miss_the_cache, milliseconds
+from bitparity.conformance.tools.bench.job import Arguments, Call, Job, Workbench
 from bitparity.reports.model.record import Result
 from bitparity.reports.views.text import describe
+
+_GPU_ROUNDS, _HOST_ROUNDS = 15, 3
+_GPU_CALLS_PER_ROUND = 10
+_CACHES_BETWEEN_READS = 4
 
 
 class Timing(pydantic.BaseModel):
@@ -45,7 +53,7 @@ def copy_bytes_per_second(bench: Workbench) -> float:
     """Bytes read plus bytes written."""
     x = bench.gaussian()
     pairs = ((torch.empty_like(x), x.clone()) for _ in range(_copies((x,), x.device)))
-    (taken,) = milliseconds([[partial(to.copy_, source) for to, source in pairs]], x.device)
+    (taken,) = _milliseconds([[partial(to.copy_, source) for to, source in pairs]], x.device)
     return 2e3 * x.nbytes / taken
 
 
@@ -68,12 +76,14 @@ def measure(name: str, job: Job, kernel: Kernel, with_peers: bool) -> tuple[Meas
         bytes_moved=_bytes_of((*arguments, *outputs.values())),
         operations=job.operations,
     )
-    for peer in job.peers if with_peers else ():
+    for peer, prepare in job.peers.items() if with_peers else ():
         try:
-            contenders[peer.name] = _warmed_up(peer, copies)
+            calls = [prepare(*each) for each in copies]
+            calls[0]()
+            contenders[peer] = calls
         except Exception as error:
-            found.peers_left_out[peer.name] = _summary(error)
-    times = milliseconds(list(contenders.values()), device)
+            found.peers_left_out[peer] = _summary(error)
+    times = _milliseconds(list(contenders.values()), device)
     timings = [Timing(name=n, milliseconds=t) for n, t in zip(contenders, times, strict=True)]
     found.kernel, found.peers = timings[0], sorted(timings[1:], key=lambda t: t.milliseconds)
     if job.exact is None:
@@ -123,12 +133,6 @@ def _logical(kernel: Kernel, arguments: Arguments) -> Inputs:
     return kernel.contract.signature.inputs_from(arrays)
 
 
-def _warmed_up(peer: Peer, copies: list[Arguments]) -> list[Call]:
-    calls = [peer.prepare(*each) for each in copies]
-    calls[0]()
-    return calls
-
-
 def _compare_results(
     exact: torch.Tensor, contenders: dict[str, list[Call]], timings: list[Timing]
 ) -> Tensors:
@@ -151,9 +155,65 @@ def _bytes_of(arguments: Iterable[object]) -> int:
     return sum(a.nbytes for a in arguments if isinstance(a, torch.Tensor))
 
 
-def _copies(arguments: Arguments, device: torch.device) -> int:
-    return copies_to_miss_the_cache(_bytes_of(arguments), device)
-
-
 def _cloned(arguments: Arguments) -> Arguments:
     return tuple(a.clone() if isinstance(a, torch.Tensor) else a for a in arguments)
+
+
+def _copies(arguments: Arguments, device: torch.device) -> int:
+    """How many copies of an input to take in turn, so that no call finds its own in L2."""
+    if device.type != "cuda":
+        return 1
+    cache_bytes: int = torch.cuda.get_device_properties(device).L2_cache_size
+    wanted = math.ceil(_CACHES_BETWEEN_READS * cache_bytes / max(_bytes_of(arguments), 1))
+    return min(wanted, _GPU_CALLS_PER_ROUND)
+
+
+def _milliseconds(contenders: Sequence[Sequence[Call]], device: torch.device) -> list[float]:
+    """The median time of a call of each contender, which has one call for each copy of its input.
+
+    On a GPU that is the better of plain calls and a replayed graph: a graph leaves out Python's
+    launch cost, but it slows a device copy down. The contenders take turns, so that all of them
+    meet the same clocks.
+    """
+    if device.type != "cuda":
+        return [
+            statistics.median(_on_the_host(calls[0]) for _ in range(_HOST_ROUNDS))
+            for calls in contenders
+        ]
+    ways = [_ways_to_run(partial(_one_round, calls), device) for calls in contenders]
+    times: dict[Call, list[float]] = {way: [] for own in ways for way in own}
+    for _ in range(_GPU_ROUNDS):
+        for way, taken in times.items():
+            taken.append(_between_events(way) / _GPU_CALLS_PER_ROUND)
+    return [min(statistics.median(times[way]) for way in own) for own in ways]
+
+
+def _one_round(calls: Sequence[Call]) -> None:
+    for call in islice(cycle(calls), _GPU_CALLS_PER_ROUND):
+        call()
+
+
+def _ways_to_run(one_round: Call, device: torch.device) -> list[Call]:
+    one_round()
+    torch.cuda.synchronize(device)
+    try:
+        graph, _ = captured(one_round, device)
+    except RuntimeError:
+        # It waits for the GPU, which a graph cannot do.
+        return [one_round]
+    return [one_round, graph.replay]
+
+
+def _between_events(call: Call) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end))
+
+
+def _on_the_host(call: Call) -> float:
+    started = time.perf_counter()
+    call()
+    return 1e3 * (time.perf_counter() - started)

@@ -12,23 +12,15 @@ from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.ops.catalogue import get_contract
-from bitparity.conformance.tools.bench import (
-    cast_jobs,
-    fused_jobs,
-    gemm_jobs,
-    layout_jobs,
-    quantizer_jobs,
-    statistics_jobs,
-)
-from bitparity.conformance.tools.bench.job import Arguments, Job, Peer, Workbench, whole
+from bitparity.conformance.tools.bench.conversion_jobs import casts, layouts, quantizers
+from bitparity.conformance.tools.bench.fused_jobs import fusions, statistics
+from bitparity.conformance.tools.bench.gemm_jobs import gemms
+from bitparity.conformance.tools.bench.job import Arguments, Job, Workbench, whole
 from bitparity.conformance.tools.bench.measuring import call_of
 from bitparity.reference.base.arrays import FLOAT_DTYPES, round_up
 
-# To add a file of jobs, list its function from a `Workbench` to `Job`s.
-_JOB_FILES = (
-    *(cast_jobs.jobs, quantizer_jobs.jobs, layout_jobs.jobs),
-    *(fused_jobs.jobs, statistics_jobs.jobs, gemm_jobs.jobs),
-)
+# To add jobs, list their function from a `Workbench` to `Job`s.
+_JOB_LISTS = (casts, quantizers, layouts, fusions, statistics, gemms)
 # Options that say how a kernel rounds, and not what it takes or gives.
 _OF_ARITHMETIC = {
     *("accumulation", "promote_every", "scale_order", "scale_applied", "bias_applied"),
@@ -39,7 +31,7 @@ _FEW_ROWS = 64
 
 
 def in_tree_jobs(bench: Workbench) -> list[Job]:
-    return [job for jobs in _JOB_FILES for job in jobs(bench)]
+    return [job for jobs in _JOB_LISTS for job in jobs(bench)]
 
 
 def name_of(job: Job) -> str:
@@ -63,19 +55,21 @@ def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
     alike = [job for job in alike if name_of(replace(job, label="")) == contract.id] or alike
     nearest = alike[-1] if alike else own
     ours = kernel_of(nearest, bench)
-    peers = [Peer(ours.name, partial(call_of, ours))] if ours and not ours.unavailable else []
-    peers = [peer for peer in (*peers, *nearest.peers) if peer.name != kernel.name]
-    own = replace(own, kernel=kernel, peers=peers)
+    peers = {ours.name: partial(call_of, ours)} if ours and not ours.unavailable else {}
+    others = {
+        name: peer for name, peer in {**peers, **nearest.peers}.items() if name != kernel.name
+    }
+    own = replace(own, kernel=kernel, peers=others)
 
     takes_bfloat16 = "bfloat16" in kernel.dtypes or not contract.signature.takes_values
-    fitting = [job for job in alike if not any(map(mod, job.grain, kernel.multiple_of))]
+    fitting = [job for job in alike if not any(map(mod, job.shape_multiple, kernel.multiple_of))]
     if fitting and takes_bfloat16 and not kernel.shapes:
         for label, job in {job.label: job for job in fitting}.items():
             yield replace(
                 job,
                 options=contract.options.changed(),
                 kernel=kernel,
-                peers=peers,
+                peers=others,
                 label=f"{kernel.name} {label}",
                 checked=job.checked if job.checked_output else whole,
             )
@@ -84,30 +78,21 @@ def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
 
 
 def _at_own_shapes(job: Job, kernel: Kernel, dtype: str | None, size: int) -> Iterator[Job]:
-    contract, examination = kernel.contract, Examination(kernel, Settings())
-    plan = examination.plan(
-        FLOAT_DTYPES[(dtype or kernel.dtypes[0]) if contract.signature.takes_values else "float32"]
-    )
+    signature, examination = kernel.contract.signature, Examination(kernel, Settings())
+    dtype = (dtype or kernel.dtypes[0]) if signature.takes_values else "float32"
+    plan, multiples = examination.plan(FLOAT_DTYPES[dtype]), signature.multiples
 
     def arguments(shape: tuple[int, ...]) -> Arguments:
         return tuple(examination.caller.arguments(examination.ordinary(shape, plan.dtype).inputs))
 
     # A product has three sizes, and takes half as much of each.
-    size //= len(contract.signature.multiples) - 1
-    steps = map(
-        math.lcm,
-        contract.signature.multiples.values(),
-        kernel.declared.get("multiple_of", repeat(1)),
-    )
+    size //= len(multiples) - 1
+    steps = map(math.lcm, multiples.values(), kernel.declared.get("multiple_of", repeat(1)))
     square = (*plan.plain_shape()[:-2], *(round_up(size, step) for step in steps))
+    is_product = tuple(multiples) == ("M", "N", "K") and not signature.experts
     for shape in kernel.shapes or (square,):
         label = f"{kernel.name} {'x'.join(map(str, shape))}"
-        is_tall_product = (
-            tuple(contract.signature.multiples) == ("M", "N", "K") and shape[-3] > _FEW_ROWS
-        )
-        operations = (
-            2 * math.prod(shape) if is_tall_product and not contract.signature.experts else 0
-        )
+        operations = 2 * math.prod(shape) if is_product and shape[-3] > _FEW_ROWS else 0
         yield replace(job, label=label, arguments=partial(arguments, shape), operations=operations)
 
 

@@ -1,25 +1,35 @@
-"""The operands that a matrix instruction is given. They depend on its format and nothing else.
-
-Each experiment is a [M, K], b [N, K] and c [M, N], with K the depth of one instruction.
-"""
+"""The operands that each instruction is given. They depend on its format and nothing else."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
-from bitparity.conformance.core.plan import fixed_generator, limits, narrow
+from bitparity.conformance.core.plan import (
+    both_signs,
+    fixed_generator,
+    limits,
+    narrow,
+    thinned,
+    with_neighbours,
+)
 from bitparity.reference.base.arrays import Array, DType
-from bitparity.reference.formats.table import Format
+from bitparity.reference.bounds.activations import TANH_ERRORS
+from bitparity.reference.formats.casts import decode
+from bitparity.reference.formats.table import Format, get_format
 
 Operands = tuple[Array, Array, Array]
 
 # How far below the large products a lone c lies: further than any adder is wide.
 _FAR_BELOW = 60
 _RANDOM_ROWS, _RANDOM_COLUMNS = 32, 16
+_MOST_CODES, _SAMPLES = 256, 1 << 13
 
 
 class Experiments:
+    """For a matrix instruction of `depth` K, each gives a [M, K], b [N, K] and c [M, N]."""
+
     def __init__(self, format: Format, depth: int) -> None:
         assert format.dtype is not None
         self.format, self.depth = format, depth
@@ -108,3 +118,45 @@ class Experiments:
         a[:, :2], b[:, 0], b[:, 1] = pairs, values, 1
         starts = (0.0, -0.0, 1.0, np.inf, -np.inf, np.nan, 0.0)
         return a, b, np.resize(starts, (len(a), len(b)))
+
+
+def conversion_inputs(format: str) -> Array:
+    """Values, ties and their neighbours from zero to beyond the largest, infinity and NaN."""
+    chosen = get_format(format)
+    codes = np.arange(chosen.max_code)
+    codes = np.union1d(thinned(codes, _MOST_CODES), [*codes[:8], *codes[-8:]])
+    low, high = (decode(each, chosen).astype(np.float64) for each in (codes, codes + 1))
+    beyond = high[-1] + (high[-1] - low[-1]) * np.array([0, 0.5, 1, 4])
+    with np.errstate(over="ignore"):
+        points = np.concatenate([[0], low, (low + high) / 2, beyond]).astype(np.float32)
+    magnitudes = np.append(with_neighbours(points, 1), np.array([np.inf, np.nan], "f4"))
+    return both_signs(magnitudes) if chosen.signed else magnitudes
+
+
+@dataclass(frozen=True)
+class Function:
+    """Inputs have these binary exponents. An error is relative to `least_size` at the least."""
+
+    exact: Callable[[Array], Array]
+    exponents: range
+    signed: bool
+    least_size: float = 0.0
+    allowed_ulps: float = np.inf
+    allowed_error: float = np.inf
+
+
+FUNCTIONS = {
+    # Acceptance allows the correctly rounded result and its two neighbours.
+    "rcp": Function(np.reciprocal, range(-100, 100), True, allowed_ulps=1.5),
+    "sqrt": Function(np.sqrt, range(-100, 100), False),
+    "rsqrt": Function(lambda x: 1 / np.sqrt(x), range(-100, 100), False),
+    "ex2": Function(np.exp2, range(-12, 6), True),
+    "lg2": Function(np.log2, range(-12, 12), False, least_size=1.0),
+    "tanh": Function(np.tanh, range(-12, 4), True, allowed_error=TANH_ERRORS["approx"][1]),
+}
+
+
+def approximation_inputs(function: str) -> Array:
+    generator, chosen = fixed_generator(), FUNCTIONS[function]
+    x = np.ldexp(1 + generator.random(_SAMPLES), generator.choice(chosen.exponents, _SAMPLES))
+    return np.asarray(x * generator.choice((1, -1 if chosen.signed else 1), _SAMPLES), np.float32)

@@ -1,17 +1,21 @@
 """A recording's findings, in words. Nothing here looks at which machine it came from."""
 
-import math
 from dataclasses import dataclass, fields
+from itertools import product
 
 import numpy as np
 
+from bitparity.conformance.tools.probe.experiments import FUNCTIONS
 from bitparity.conformance.tools.probe.readings import Fit, Reading, fit, read, trials_of
 from bitparity.conformance.tools.probe.recording import Probed, Recording
-from bitparity.conformance.tools.probe.scalars import read_approximation, read_conversion
-from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.arrays import Array, bits_of
+from bitparity.reference.formats.casts import encode
+from bitparity.reference.formats.table import DETERMINISTIC_ROUNDINGS, OVERFLOWS, get_format
 from bitparity.reference.gemm.accumulations import Accumulation
 
 _UNSEEN = "in a way that is not seen"
+_ROUNDING_BY_MODIFIER = {"rn": "nearest_even", "rz": "toward_zero", "rp": "up"}
+_RULE = "rounding {}, overflow {}"
 
 
 @dataclass(frozen=True)
@@ -44,16 +48,18 @@ def _step(reading: Reading) -> str:
     if reading.first_step is None:
         return "no small product is lost: the sum is exact, or takes one or two products at a time"
     places = ", ".join(map(str, reading.first_step[:6]))
+    which = f" (k = {places}, ...)" if reading.is_interleaved else ""
     return (
-        f"{reading.products} products a step{f' (k = {places}, ...)' * reading.is_interleaved}, "
+        f"{reading.products} products a step{which}, "
         f"{reading.fraction_bits} fraction bits, terms rounded {reading.term_rounding or _UNSEEN}"
     )
 
 
 def _result(reading: Reading) -> str:
     flushed = {True: "flushed", False: "kept"}
+    order = "c added last, " if reading.adds_c_last else ""
     return (
-        f"{'c added last, ' * reading.adds_c_last}result of {reading.result_bits or 'unknown'} "
+        f"{order}result of {reading.result_bits or 'unknown'} "
         f"bits rounded {reading.result_rounding or _UNSEEN}, subnormal operands "
         f"{flushed[reading.flushes_subnormals]}, subnormal c {flushed[reading.flushes_subnormal_c]}"
     )
@@ -77,25 +83,37 @@ def _fit(found: Fit, instruction: str) -> list[str]:
 
 
 def _conversion(probed: Probed, vectors: dict[str, Array]) -> Finding:
-    found = read_conversion(probed.name, probed.subject, vectors["x"].view("f4"), vectors["y"])
-    is_known = found.documented in found.rules
-    rules = " or ".join(
-        f"rounding {rounding}, overflow {overflow}"
-        for rounding, overflow in ([found.documented] if is_known else found.rules)
-    )
-    nan = ", ".join(map(hex, found.nan_codes))
-    lines = [f"{rules or 'no known rounding fits'}; NaN gives {nan}"]
-    if not is_known:
-        lines.append("NOT AS ITS NAME SAYS: rounding {}, overflow {}".format(*found.documented))
-    return Finding(probed.name, lines, is_known)
+    """Names the rules under which `encode` gives every answer."""
+    format, x, codes = get_format(probed.subject), vectors["x"].view("f4"), vectors["y"]
+    is_nan, overflows = np.isnan(x), OVERFLOWS if format.nan_code is not None else ("saturate",)
+    rules = [
+        _RULE.format(rounding, overflow)
+        for rounding, overflow in product(DETERMINISTIC_ROUNDINGS, overflows)
+        if np.array_equal(
+            encode(x[~is_nan], format, rounding=rounding, overflow=overflow), codes[~is_nan]
+        )
+    ]
+    modifiers = probed.name.split(".")
+    overflow = "saturate" if "satfinite" in modifiers else "nonfinite"
+    documented = _RULE.format(_ROUNDING_BY_MODIFIER[modifiers[1]], overflow)
+    nan = f"NaN gives {', '.join(hex(int(code)) for code in np.unique(codes[is_nan]))}"
+    if documented in rules:
+        return Finding(probed.name, [f"{documented}; {nan}"], True)
+    seen = " or ".join(rules) or "no known rounding fits"
+    return Finding(probed.name, [f"{seen}; {nan}", f"NOT AS ITS NAME SAYS: {documented}"], False)
 
 
 def _approximation(probed: Probed, vectors: dict[str, Array]) -> Finding:
-    found = read_approximation(probed.subject, vectors["x"].view("f4"), vectors["y"].view("f4"))
-    bits = math.log2(found.most_relative_error) if found.most_relative_error else -math.inf
+    """Sets its largest error beside what acceptance assumes of this instruction."""
+    function, x, y = FUNCTIONS[probed.subject], vectors["x"].view("f4"), vectors["y"].view("f4")
+    exact = function.exact(x.astype(np.float64))
+    size = np.maximum(np.abs(exact), function.least_size)
+    error = np.nan_to_num(np.abs(y - exact), nan=np.inf, posinf=np.inf)
+    ulps, relative = (error / np.ldexp(1.0, np.frexp(size)[1] - 24)).max(), (error / size).max()
     line = (
-        f"within {found.most_ulps:.2f} ulp (2^{bits:.1f}) on {found.samples:,} inputs, "
-        f"{found.share_correctly_rounded:.1%} correctly rounded"
+        f"within {ulps:.2f} ulp (2^{np.log2(relative):.1f}) on {len(x):,} inputs, "
+        f"{np.mean(bits_of(y) == bits_of(exact.astype(np.float32))):.1%} correctly rounded"
     )
-    warning = ["MORE THAN ACCEPTANCE ALLOWS FOR IT"] * (not found.is_allowed)
-    return Finding(probed.name, [line, *warning], found.is_allowed)
+    if ulps <= function.allowed_ulps and relative <= function.allowed_error:
+        return Finding(probed.name, [line], True)
+    return Finding(probed.name, [line, "MORE THAN ACCEPTANCE ALLOWS FOR IT"], False)

@@ -31,7 +31,8 @@ class Trials:
     def __post_init__(self) -> None:
         (rows, depth), columns = self.a.shape, len(self.b)
         shapes = [self.b.shape, self.c.shape, self.d.shape]
-        if shapes != [(columns, depth), *[(rows, columns)] * 2] or self.d.size * depth > 1 << 20:
+        wanted = [(columns, depth), (rows, columns), (rows, columns)]
+        if shapes != wanted or self.d.size * depth > 1 << 20:
             raise ValueError("an experiment's arrays do not fit together, or are too large")
 
     @cached_property

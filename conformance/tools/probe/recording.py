@@ -10,8 +10,11 @@ import pydantic
 
 from bitparity.conformance.calling.frameworks import array_from, tensor_from
 from bitparity.conformance.engine.archives import ArchiveKind, dump_archive
-from bitparity.conformance.tools.probe.experiments import Experiments
-from bitparity.conformance.tools.probe.scalars import approximation_inputs, conversion_inputs
+from bitparity.conformance.tools.probe.experiments import (
+    Experiments,
+    approximation_inputs,
+    conversion_inputs,
+)
 from bitparity.device.ops import single_instructions
 from bitparity.device.ops.single_instructions import ROW_BYTES, Instruction
 from bitparity.device.runtime.targets import Target
