@@ -1,77 +1,67 @@
-"""What a diagnosis works on: calls that were judged, and the mismatches still unaccounted for."""
+"""What a diagnosis works on: judged calls, their unexplained mismatches, and the findings."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Examination, Observation, Raised
-from bitparity.conformance.core.contract import EDGE_CHECKS
-from bitparity.conformance.core.kernel import Claim
-from bitparity.conformance.core.plan import Case, Plan
-from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.reference.base.arrays import Array
 
+# By output.
 Masks = dict[str, Array]
+# A pattern counts only if luck would give it less often than this.
+LOG_CHANCE = math.log(1e-6)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault that no suspect reproduces. It explains every mismatch, or `only` these."""
+
+    id: str
+    text: str
+    declare: Mapping[str, Any] = field(default_factory=dict)
+    only: Masks | None = None
+    kind = "fault"
 
 
 @dataclass(eq=False)
-class Exhibit:
-    """`own` is false for a call made only for the diagnosis. `excused` is already explained."""
+class Call:
+    """`own` is true of the failed check's calls, and false of those made for the diagnosis."""
 
     observation: Observation
     own: bool = True
-    excused: Masks = field(default_factory=dict)
+    explained: Masks = field(default_factory=dict)
     # The theory that judged it last, and the verdict, which is often asked for again.
     latest: tuple[object, list[Comparison]] | None = None
 
-    def unexcused(self, comparisons: Iterable[Comparison] | None = None) -> Masks:
-        """The wrong elements of each output that has any."""
-        masks = {}
-        for each in self.observation.comparisons if comparisons is None else comparisons:
-            excused = self.excused.get(each.output)
-            wrong = (
-                each.wrong
-                if excused is None or excused.shape != each.wrong.shape
-                else each.wrong & ~excused
-            )
-            if wrong.any():
-                masks[each.output] = wrong
-        return masks
+    @property
+    def case(self) -> Case:
+        return self.observation.case
+
+    def unexplained(self, comparisons: Iterable[Comparison] | None = None) -> Masks:
+        judged = self.observation.comparisons if comparisons is None else comparisons
+        return without({each.output: each.wrong for each in judged}, self.explained)
 
 
-def total(masks: Masks) -> int:
-    return sum(int(np.count_nonzero(mask)) for mask in masks.values())
+def without(masks: Masks, taken: Masks) -> Masks:
+    """What is left of `masks`, for the outputs in which anything is."""
+    left = {
+        name: mask & ~taken[name] if name in taken and taken[name].shape == mask.shape else mask
+        for name, mask in masks.items()
+    }
+    return {name: mask for name, mask in left.items() if mask.any()}
 
 
-_BATTERIES: WeakKeyDictionary[Claim, dict[str, list[Observation]]] = WeakKeyDictionary()
-
-
-def battery(examination: Examination, plan: Plan) -> list[Observation]:
-    """Calls on inputs that tell suspects apart, whichever check failed.
-
-    Without them, a check that feeds only zeros would blame zeros for a kernel that is always wrong.
-    """
-    made = _BATTERIES.get(examination.kernel) or {}
-    if plan.dtype.name not in made:
-        plan = Plan(PROFILES["quick"], plan.dtype, plan.shape_multiple, plan.experts)
-        *experts, rows, columns = plan.plain_shape()
-        cases = [
-            examination.ordinary((*experts, tiles * rows, columns), plan.dtype) for tiles in (1, 2)
-        ]
-        for check in EDGE_CHECKS:
-            if check in examination.contract.value_checks and not examination.skips(check):
-                cases += examination.contract.cases(check, plan)
-        made[plan.dtype.name] = observe_all(examination, cases)
-        # Only the latest kernel's are kept, since its checks run one after another.
-        _BATTERIES.clear()
-        _BATTERIES[examination.kernel] = made
-    return made[plan.dtype.name]
+def total(masks: Iterable[Masks]) -> int:
+    return sum(int(np.count_nonzero(mask)) for each in masks for mask in each.values())
 
 
 def observe_all(examination: Examination, cases: Iterable[Case]) -> list[Observation]:

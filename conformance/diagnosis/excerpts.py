@@ -4,7 +4,7 @@ An excerpt only guides the search. Whatever is reported is first confirmed on th
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -14,7 +14,7 @@ from bitparity.conformance.calling.examination import Observation
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import Storage, WrongSignature
-from bitparity.conformance.diagnosis.evidence import Exhibit, Masks
+from bitparity.conformance.diagnosis.evidence import Call, Masks
 from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.reference.base.arrays import Array, Shape, ceil_div, first_index, round_up
 from bitparity.reference.base.errors import InputError
@@ -28,29 +28,19 @@ Window = tuple[slice, ...]
 
 
 @dataclass(eq=False, kw_only=True)
-class Excerpt(Exhibit):
+class Excerpt(Call):
     """`left_out` are the outputs that depend on more than the window, such as an amax."""
 
     whole: Observation
     window: Window
-    shapes_up_to_its_end: Inputs
+    # Inputs in the shapes that reach from the call's start to the window's end.
+    up_to_end: Inputs
     left_out: set[str] = field(default_factory=set)
     _stored: dict[tuple[str, Storage, Storage], Array] = field(default_factory=dict)
 
-    def judged(
-        self, contract: Contract, prepared: Callable[[Inputs], Inputs], by_element: bool = True
-    ) -> list[Comparison]:
-        """Unless `prepared` works `by_element`, it may draw on what lies outside the window."""
-        inputs = (
-            prepared(self.observation.case.inputs)
-            if by_element
-            else _cropped(contract, prepared(self.whole.case.inputs), self.window)
-        )
+    def judged(self, contract: Contract, inputs: Inputs) -> list[Comparison]:
         # Which bytes belong to the window depends on the layout that the contract assumes.
-        whole, part = (
-            contract.signature.storage(self.whole.case.inputs),
-            contract.signature.storage(inputs),
-        )
+        whole, part = map(contract.signature.storage, (self.whole.case.inputs, inputs))
         outputs = {}
         for name, returned in self.whole.outputs.items():
             key = name, whole[name], part[name]
@@ -62,8 +52,8 @@ class Excerpt(Exhibit):
 
     def place_of(self, contract: Contract, output: str) -> Window:
         """The window in an output, which may be transposed or have one entry for each block."""
-        ends = contract.signature.storage(self.shapes_up_to_its_end)[output].shape
-        lengths = contract.signature.storage(self.observation.case.inputs)[output].shape
+        ends = contract.signature.storage(self.up_to_end)[output].shape
+        lengths = contract.signature.storage(self.case.inputs)[output].shape
         return tuple(slice(end - n, end) for end, n in zip(ends, lengths, strict=True))
 
 
@@ -72,106 +62,78 @@ def has_depth(contract: Contract) -> bool:
     return len(contract.signature.multiples) > 2
 
 
-def is_large(contract: Contract, exhibit: Exhibit) -> bool:
-    case = exhibit.observation.case
+def is_large(contract: Contract, call: Call) -> bool:
+    size = math.prod(contract.signature.shape_of(call.case.inputs))
     if has_depth(contract):
-        return (
-            not contract.signature.experts
-            and math.prod(contract.signature.shape_of(case.inputs)) > _LARGE_PRODUCTS
-        )
-    return case.main.size > _LARGE_ELEMENTS
+        return size > _LARGE_PRODUCTS and not contract.signature.experts
+    return size > _LARGE_ELEMENTS
 
 
-def excerpt_around(contract: Contract, exhibit: Exhibit, wrong: Masks) -> Excerpt | None:
-    """Around the first of `wrong`, or at the start. None if no window shows any of `wrong`."""
+def excerpt_around(contract: Contract, call: Call, wrong: Masks) -> Excerpt | None:
+    """Around the first of `wrong`, if any. None for a small call, or if no window shows any."""
+    if not is_large(contract, call):
+        return None
     excerpts = []
-    for window in _windows(contract, exhibit.observation.case.inputs, wrong):
+    for window in _windows(contract, contract.signature.shape_of(call.case.inputs), wrong):
         with suppress(WrongSignature, InputError):
-            excerpts.append(_excerpt(contract, exhibit, window))
+            excerpts.append(_excerpt(contract, call, window))
     best = min(excerpts, key=lambda each: len(each.left_out), default=None)
     shown = {each.output for each in best.observation.comparisons} if best else set()
     return best if not wrong or wrong.keys() & shown else None
 
 
-def _windows(contract: Contract, inputs: Inputs, wrong: Masks) -> list[Window]:
-    shape = contract.signature.shape_of(inputs)
+def _windows(contract: Contract, shape: Shape, wrong: Masks) -> Iterator[Window]:
+    signature = contract.signature
     if has_depth(contract):
-        units = contract.signature.steps(shape)[:2]
-        lengths = [round_up(_PRODUCT_SIDE, unit) for unit in units]
-        return [_around(_first_place(contract, shape[:2], wrong), lengths, shape[:2])]
-    place = _first_place(contract, shape, wrong)
-    # Many operations reduce along rows, and so need them whole.
-    counts = range(len(shape), max(len(shape) - 2, 0), -1)
-    return [_window(contract, shape, place, axes) for axes in counts]
+        shape, steps = shape[:2], signature.steps(shape)[:2]
+        choices = [[round_up(_PRODUCT_SIDE, step) for step in steps]]
+    else:
+        # Cuts fall on the edges of every layout's tiles.
+        steps = (*[1] * len(shape), *map(math.lcm, _TILE, signature.shape_multiple))[-len(shape) :]
+        lengths = list(shape)
+        for axis, step in enumerate(steps):
+            others = math.prod(lengths) // shape[axis]
+            lengths[axis] = min(round_up(ceil_div(_WANTED_ELEMENTS, others), step), shape[axis])
+        # Many operations reduce along rows, and so need them whole.
+        choices = [lengths, [*lengths[:-1], shape[-1]]][: len(shape)]
+    masks = (signature.as_matrix(n, mask) for n, mask in wrong.items() if "padding" not in n)
+    mask = next((each for each in masks if each.ndim == len(shape)), np.ones([1] * len(shape)))
+    first = np.multiply(first_index(mask), shape) // mask.shape
+    for lengths in choices:
+        starts = first - first % lengths
+        yield tuple(map(slice, starts.tolist(), np.minimum(starts + lengths, shape).tolist()))
 
 
-def _excerpt(contract: Contract, exhibit: Exhibit, window: Window) -> Excerpt:
-    whole = exhibit.observation
-    case = replace(whole.case, inputs=_cropped(contract, whole.case.inputs, window))
-    up_to_end = _cropped(contract, whole.case.inputs, tuple(slice(each.stop) for each in window))
-    excerpt = Excerpt(
-        replace(whole, case=case),
-        exhibit.own,
-        whole=whole,
-        window=window,
-        shapes_up_to_its_end={
-            name: np.broadcast_to(np.zeros((), a.dtype), a.shape) for name, a in up_to_end.items()
-        },
-    )
-    in_whole, kept = {each.output: each for each in whole.comparisons}, []
-    for each in excerpt.judged(contract, lambda inputs: inputs):
+def _excerpt(contract: Contract, call: Call, window: Window) -> Excerpt:
+    whole = call.observation
+    case = replace(whole.case, inputs=cropped(contract, whole.case.inputs, window))
+    longer = cropped(contract, whole.case.inputs, tuple(slice(each.stop) for each in window))
+    blank = {name: np.broadcast_to(np.zeros((), a.dtype), a.shape) for name, a in longer.items()}
+    observation = replace(whole, case=case, comparisons=[])
+    excerpt = Excerpt(observation, call.own, whole=whole, window=window, up_to_end=blank)
+    in_whole = {each.output: each for each in whole.comparisons}
+    for each in excerpt.judged(contract, case.inputs):
         name = each.output
         place = excerpt.place_of(contract, name) if name in whole.outputs else None
         # A model may judge a window of a product in full, and the whole only in part.
         is_product = has_depth(contract) and each.wrong.ndim == 2
-        if place and is_product and each.unjudged is not None:
-            each = replace(each, wrong=each.wrong | each.unjudged & in_whole[name].wrong[place])
         if place is None or not (is_product or _agree(each, in_whole[name], place)):
             excerpt.left_out.add(name)
             continue
-        kept.append(each)
-        if name in exhibit.excused:
-            excerpt.excused[name] = exhibit.excused[name][place]
-    excerpt.observation = replace(excerpt.observation, comparisons=kept)
+        if is_product and each.unjudged is not None:
+            each = replace(each, wrong=each.wrong | each.unjudged & in_whole[name].wrong[place])
+        observation.comparisons.append(each)
+        if name in call.explained:
+            excerpt.explained[name] = call.explained[name][place]
     return excerpt
 
 
 def _agree(part: Comparison, whole: Comparison, place: Window) -> bool:
-    return np.array_equal(part.expected, whole.expected[place]) and np.array_equal(
-        part.wrong, whole.wrong[place]
-    )
+    expects_the_same = np.array_equal(part.expected, whole.expected[place])
+    return expects_the_same and np.array_equal(part.wrong, whole.wrong[place])
 
 
-def _first_place(contract: Contract, shape: Shape, wrong: Masks) -> Shape:
-    for name, stored in wrong.items():
-        mask = contract.signature.as_matrix(name, stored)
-        if mask.ndim == len(shape) and not name.startswith("padding"):
-            sizes = zip(first_index(mask), shape, mask.shape, strict=True)
-            return tuple(at * whole // own for at, whole, own in sizes)
-    return (0,) * len(shape)
-
-
-def _window(contract: Contract, shape: Shape, place: Shape, axes: int) -> Window:
-    """Cuts the first `axes` axes, at the edges of every layout's tiles."""
-    units = (*[1] * len(shape), *map(math.lcm, _TILE, contract.signature.shape_multiple))[
-        -len(shape) :
-    ]
-    lengths = list(shape)
-    for axis in range(axes):
-        others = math.prod(lengths) // lengths[axis]
-        lengths[axis] = min(round_up(ceil_div(_WANTED_ELEMENTS, others), units[axis]), shape[axis])
-    return _around(place, lengths, shape)
-
-
-def _around(place: Shape, lengths: Sequence[int], shape: Shape) -> Window:
-    starts = (at - at % length for at, length in zip(place, lengths, strict=True))
-    return tuple(
-        slice(start, min(start + length, size))
-        for start, length, size in zip(starts, lengths, shape, strict=True)
-    )
-
-
-def _cropped(contract: Contract, inputs: Inputs, window: Window) -> Inputs:
+def cropped(contract: Contract, inputs: Inputs, window: Window) -> Inputs:
     for dim, part in enumerate(window):
         inputs = contract.signature.cropped(inputs, dim, part)
     return inputs

@@ -1,10 +1,10 @@
 """Finding the one or two suspects under which the reference gives what the kernel gave."""
 
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
-from bitparity.conformance.diagnosis.evidence import Exhibit, Masks, total
-from bitparity.conformance.diagnosis.excerpts import Excerpt, excerpt_around, is_large
+from bitparity.conformance.diagnosis.evidence import Call, Masks, total, without
+from bitparity.conformance.diagnosis.excerpts import Excerpt, cropped, excerpt_around, is_large
 from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.reference.base.errors import InputError
 
@@ -34,225 +34,161 @@ class Theory:
     contract: Contract
     suspects: tuple[Suspect, ...] = ()
 
-    def extensions(
-        self, probes: Sequence[Exhibit], exhibits: Sequence[Exhibit]
-    ) -> Iterator["Theory"]:
-        taken = {suspect.aspect for suspect in self.suspects}
-        for suspect in (*suspects_for(self.contract), *self._measured(probes, exhibits)):
-            # Another recipe would undo the field that was changed before it.
-            if suspect.aspect not in taken and not (self.suspects and suspect.aspect == "recipe"):
-                yield self._with(suspect)
+    def extensions(self, probes: Sequence[Call], calls: Sequence[Call]) -> Iterator["Theory"]:
+        """The theories with one suspect more."""
 
-    def _with(self, suspect: Suspect) -> "Theory":
-        return Theory(suspect.contract, (*self.suspects, suspect))
+        def extended(suspect: Suspect) -> Theory:
+            return Theory(suspect.contract, (*self.suspects, suspect))
 
-    def _measured(
-        self, probes: Sequence[Exhibit], exhibits: Sequence[Exhibit]
-    ) -> Iterator[Suspect]:
-        """Suspects whose parameters are read from the outputs."""
-
-        def explains_all(suspect: Suspect) -> bool:
-            return not any(map(self._with(suspect).wrong, (*probes, *exhibits)))
-
-        failing = (
-            (self.prepared(probe.observation.case.inputs), each)
-            for probe in probes
-            for each in self.compare(probe)
-            if each.mismatches
-        )
         # A lone call, without the other checks' hard inputs, would fit too many faults.
-        ordinary = [e for e in exhibits if not e.own and e.observation.case.is_ordinary]
-        outputs = (each for exhibit in ordinary[:1] for each in self.compare(exhibit))
-        return measured_suspects(self.contract, Clues(failing, outputs, explains_all))
+        ordinary = [call for call in calls if not call.own and call.case.is_ordinary]
+        verdicts = ((call.case.inputs, each) for call in probes for each in self.compare(call))
+        clues = Clues(
+            failing=((self.prepared(inputs), each) for inputs, each in verdicts if each.mismatches),
+            ordinary=(each for call in ordinary[:1] for each in self.compare(call)),
+            explains_all=lambda suspect: not any(map(extended(suspect).wrong, (*probes, *calls))),
+        )
+        # Another recipe would undo the field that was changed before it.
+        taken = {aspect for suspect in self.suspects for aspect in (suspect.aspect, "recipe")}
+        suspects = (*suspects_for(self.contract), *measured_suspects(self.contract, clues))
+        return (extended(suspect) for suspect in suspects if suspect.aspect not in taken)
 
     def prepared(self, inputs: Inputs) -> Inputs:
         for suspect in self.suspects:
             inputs = suspect.prepare(inputs)
         return inputs
 
-    def compare(self, exhibit: Exhibit) -> list[Comparison]:
+    def compare(self, call: Call) -> list[Comparison]:
         if not self.suspects:
-            return exhibit.observation.comparisons
-        if exhibit.latest is None or exhibit.latest[0] is not self:
-            exhibit.latest = self, self._judged(exhibit)
-        return exhibit.latest[1]
+            return call.observation.comparisons
+        if call.latest is None or call.latest[0] is not self:
+            call.latest = self, self._judged(call)
+        return call.latest[1]
 
-    def _judged(self, exhibit: Exhibit) -> list[Comparison]:
-        observation = exhibit.observation
+    @np.errstate(all="ignore")
+    def _judged(self, call: Call) -> list[Comparison]:
+        before = {each.output: each for each in call.observation.comparisons}
         try:
-            with np.errstate(all="ignore"):
-                if isinstance(exhibit, Excerpt):
-                    by_element = any(s.aspect in _BY_ELEMENT for s in self.suspects)
-                    comparisons = exhibit.judged(self.contract, self.prepared, by_element)
-                else:
-                    inputs = self.prepared(observation.case.inputs)
-                    comparisons = judge(self.contract, inputs, observation.outputs)
-            return _without_excuses(comparisons, observation.comparisons)
+            if not isinstance(call, Excerpt):
+                inputs = self.prepared(call.case.inputs)
+                after = judge(self.contract, inputs, call.observation.outputs)
+            elif any(suspect.aspect in _BY_ELEMENT for suspect in self.suspects):
+                after = call.judged(self.contract, self.prepared(call.case.inputs))
+            else:
+                # The change may draw on what lies outside the window.
+                whole = self.prepared(call.whole.case.inputs)
+                after = call.judged(self.contract, cropped(self.contract, whole, call.window))
         except (WrongSignature, InputError):
             # These arrays do not fit the theory, so it explains nothing of them.
-            return observation.comparisons
+            return call.observation.comparisons
+        return [_no_looser(each, before.get(each.output, each)) for each in after]
 
-    def wrong(self, exhibit: Exhibit) -> Masks:
-        return exhibit.unexcused(self.compare(exhibit))
+    def wrong(self, call: Call) -> Masks:
+        return call.unexplained(self.compare(call))
+
+    def contradicts(self, call: Call) -> Masks:
+        """What it calls wrong, of the elements that matched."""
+        return without(self.wrong(call), call.unexplained())
 
 
-def _without_excuses(after: list[Comparison], before: list[Comparison]) -> list[Comparison]:
+def _no_looser(after: Comparison, before: Comparison) -> Comparison:
     """A theory does not explain a mismatch by judging it more loosely."""
-    originals, kept = {each.output: each for each in before}, []
-    for each in after:
-        original = originals.get(each.output, each)
-        if original.by_found_model and not each.by_found_model:
-            each = replace(each, wrong=each.wrong | original.wrong)
-        elif each.unjudged is not None and each.unjudged.shape == original.wrong.shape:
-            each = replace(each, wrong=each.wrong | original.wrong & each.unjudged)
-        kept.append(each)
-    return kept
+    if before.by_found_model and not after.by_found_model:
+        return replace(after, wrong=after.wrong | before.wrong)
+    if after.unjudged is not None and after.unjudged.shape == before.wrong.shape:
+        return replace(after, wrong=after.wrong | before.wrong & after.unjudged)
+    return after
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(NamedTuple):
+    """A theory, the mismatches that it leaves, and the rivals that do as well."""
+
     theory: Theory
     left: int
-    alternatives: tuple[Theory, ...] = ()
+    rivals: tuple[Theory, ...] = ()
 
 
-def search(contract: Contract, exhibits: Sequence[Exhibit]) -> Found:
+def search(contract: Contract, calls: Sequence[Call]) -> Found:
     """The theory that leaves the fewest mismatches, of those that contradict no match.
 
     A large call is searched in excerpts. Where the winner is wrong on the whole, one is added.
     """
-    large = [each for each in exhibits if is_large(contract, each)]
-    tried = [
-        (excerpt_around(contract, each, each.unexcused()) if each in large else None) or each
-        for each in exhibits
-    ]
-    if tried == list(exhibits):
-        return _search(contract, exhibits)
-    best = nothing = Found(Theory(contract), sum(total(each.unexcused()) for each in exhibits))
+    tried = [excerpt_around(contract, call, call.unexplained()) or call for call in calls]
+    if tried == list(calls):
+        return _search(contract, calls)
+    best = nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
     for _ in range(_ROUNDS):
-        found = _search(contract, tried)
-        if not found.theory.suspects:
+        theory, left, rivals = _search(contract, tried)
+        if not theory.suspects:
             break
-        confirmed = _best([found.theory, *found.alternatives[:_RIVALS]], exhibits, nothing)
+        confirmed = _best([theory, *rivals[:_RIVALS]], calls, nothing)
         best = min(best, confirmed, key=lambda each: each.left)
-        more = list(_counterexamples(contract, found, large)) if best.left else []
+        more = []
+        for call in (each for each in calls if best.left and is_large(contract, each)):
+            unforeseen = theory.contradicts(call) or ({} if left else theory.wrong(call))
+            excerpt = excerpt_around(contract, call, unforeseen) if unforeseen else None
+            if excerpt and theory.wrong(excerpt):
+                more.append(excerpt)
         if not more:
             break
         tried += more
     return best
 
 
-def _counterexamples(
-    contract: Contract, found: Found, large: Sequence[Exhibit]
-) -> Iterator[Excerpt]:
-    """Windows that show what the excerpts did not."""
-    for exhibit in large:
-        wrong = found.theory.wrong(exhibit)
-        news = _contradicted(exhibit.unexcused(), wrong) or ({} if found.left else wrong)
-        excerpt = excerpt_around(contract, exhibit, news) if news else None
-        if excerpt and found.theory.wrong(excerpt):
-            yield excerpt
-
-
-def _search(contract: Contract, exhibits: Sequence[Exhibit]) -> Found:
-    nothing = Theory(contract)
-    best = Found(nothing, sum(total(exhibit.unexcused()) for exhibit in exhibits))
-    best, singles = _best_extension(nothing, exhibits, best)
-    firsts = dict.fromkeys([best.theory, *singles[:_FIRST_OF_A_PAIR]])
-    for first in firsts:
+def _search(contract: Contract, calls: Sequence[Call]) -> Found:
+    nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
+    best, singles = _best_extension(nothing.theory, calls, nothing)
+    for first in dict.fromkeys([best.theory, *singles[:_FIRST_OF_A_PAIR]]):
         if best.left and first.suspects:
-            best, _ = _best_extension(first, exhibits, best)
+            best, _ = _best_extension(first, calls, best)
     return best
 
 
-def _best_extension(
-    base: Theory, exhibits: Sequence[Exhibit], best: Found
-) -> tuple[Found, list[Theory]]:
+def _best_extension(base: Theory, calls: Sequence[Call], best: Found) -> tuple[Found, list[Theory]]:
     """The best so far, and the theories with one more suspect that help on the probes."""
     # What a first suspect leaves over may not show in the same calls.
-    probes = _probes(exhibits, base)
-    trial = _Trial(base, probes)
-    theories = list(base.extensions(probes, exhibits))
+    probes = _probes(calls, base)
+
+    @cache
+    def share_left(theory: Theory, probe: Call) -> float:
+        # A second suspect may yet mend what a first one spoils, but there is no third.
+        is_out = base.suspects and theory.contradicts(probe)
+        return math.inf if is_out else total([theory.wrong(probe)]) / probes[probe]
+
+    theories = list(base.extensions(list(probes), calls))
     # Most suspects show on the first probe that they leave something, so look for that first.
-    flawless = [each for each in theories if probes and not any(trial.shares(each))]
-    if not (found := _best(flawless, exhibits, best)).left:
+    flawless = [t for t in theories if probes and not any(share_left(t, p) for p in probes)]
+    if not (found := _best(flawless, calls, best)).left:
         return found, flawless
-    scores = {each: score for each in theories if (score := trial.score(each)) is not None}
-    ranked = sorted(scores, key=scores.__getitem__)
-    return _best(ranked[len(flawless) : _FINALISTS], exhibits, found), ranked
+    harmless = (t for t in theories if all(share_left(t, p) <= _MOST_HARM for p in probes))
+    helpful = (t for t in harmless if any(share_left(t, p) < 1 for p in probes))
+    ranked = sorted(helpful, key=lambda t: sum(share_left(t, p) for p in probes))
+    return _best(ranked[len(flawless) : _FINALISTS], calls, found), ranked
 
 
-class _Trial:
-    """How much of what `base` leaves on each probe is left by a theory. Each is judged once."""
-
-    def __init__(self, base: Theory, probes: Sequence[Exhibit]) -> None:
-        self._before = {probe: total(base.wrong(probe)) for probe in probes}
-        self._may_contradict = not base.suspects
-        self._shares: dict[tuple[Theory, Exhibit], float] = {}
-
-    def shares(self, theory: Theory) -> Iterator[float]:
-        for probe, count in self._before.items():
-            if (theory, probe) not in self._shares:
-                wrong = theory.wrong(probe)
-                # A second suspect may yet mend what a first one spoils, but there is no third.
-                is_out = not self._may_contradict and _contradicted(probe.unexcused(), wrong)
-                self._shares[theory, probe] = math.inf if is_out else total(wrong) / count
-            yield self._shares[theory, probe]
-
-    def score(self, theory: Theory) -> float | None:
-        """Lower is better. None unless it helps on some probe, and does little harm on any."""
-        shares = list(takewhile(lambda share: share <= _MOST_HARM, self.shares(theory)))
-        helps = len(shares) == len(self._before) and min(shares, default=1) < 1
-        return sum(shares) if helps else None
+def _probes(calls: Sequence[Call], theory: Theory) -> dict[Call, int]:
+    """A few small failing calls of different kinds, the check's own first, with their counts."""
+    probes: dict[Call, int] = {}
+    kinds = set()
+    for call in sorted(calls, key=lambda each: (not each.own, max(each.case.main.size, 1 << 14))):
+        kind = call.case.label.rstrip("0123456789[], ")
+        if len(probes) < _PROBES and kind not in kinds and (wrong := theory.wrong(call)):
+            kinds.add(kind)
+            probes[call] = total([wrong])
+    return probes
 
 
-def _probes(exhibits: Sequence[Exhibit], theory: Theory) -> list[Exhibit]:
-    """A few small failing calls of different kinds, the check's own first."""
-    by_size = sorted(
-        exhibits, key=lambda each: (not each.own, max(each.observation.case.main.size, 1 << 14))
-    )
-    probes: dict[str, Exhibit] = {}
-    for exhibit in by_size:
-        label = exhibit.observation.case.label.rstrip("0123456789[], ")
-        if label not in probes and theory.wrong(exhibit):
-            probes[label] = exhibit
-            if len(probes) == _PROBES:
-                break
-    return list(probes.values())
-
-
-def _best(theories: Sequence[Theory], exhibits: Sequence[Exhibit], best: Found) -> Found:
+def _best(theories: Sequence[Theory], calls: Sequence[Call], best: Found) -> Found:
+    """Of `best` and those that contradict no match. One that is as good and simple is a rival."""
     for theory in theories[:_FINALISTS]:
-        is_as_simple = len(theory.suspects) == len(best.theory.suspects)
-        left = _left_if_consistent(theory, exhibits, best.left + is_as_simple)
-        if left is None:
-            continue
-        if left < best.left:
-            best = Found(theory, left)
-        elif {s.id for s in theory.suspects} != {s.id for s in best.theory.suspects}:
-            best = Found(best.theory, left, (*best.alternatives, theory))
+        left, is_as_simple = 0, len(theory.suspects) == len(best.theory.suspects)
+        for call in calls:
+            left += total([theory.wrong(call)])
+            if left >= best.left + is_as_simple or theory.contradicts(call):
+                break
+        else:
+            if left < best.left:
+                best = Found(theory, left)
+            elif {s.id for s in theory.suspects} != {s.id for s in best.theory.suspects}:
+                best = best._replace(rivals=(*best.rivals, theory))
     return best
-
-
-def _left_if_consistent(theory: Theory, exhibits: Sequence[Exhibit], fewer_than: int) -> int | None:
-    """None if the theory calls something wrong that matched, or leaves too much."""
-    left = 0
-    for exhibit in exhibits:
-        before, after = exhibit.unexcused(), theory.wrong(exhibit)
-        left += total(after)
-        if left >= fewer_than or _contradicted(before, after):
-            return None
-    return left
-
-
-def _contradicted(before: Masks, after: Masks) -> Masks:
-    """What a theory calls wrong, of the elements that matched."""
-    fresh = {
-        name: mask & ~before[name] if name in before and before[name].shape == mask.shape else mask
-        for name, mask in after.items()
-    }
-    return {name: mask for name, mask in fresh.items() if mask.any()}
-
-
-def still_stands(found: Found, exhibits: Sequence[Exhibit]) -> bool:
-    return _left_if_consistent(found.theory, exhibits, sys.maxsize) is not None

@@ -8,6 +8,7 @@ import torch
 from bitparity.conformance import assert_matches, check
 from zoo import parts
 from zoo.fused_parts import Te
+from zoo.later_faults import odd_rows_negated
 
 NO_ACCUMULATOR_FAULTS = {
     "first row left out": lambda v: v[1:].sum(0),
@@ -84,3 +85,8 @@ def test_an_excerpt_leaves_out_what_sums_up_the_whole_call():
     )
     said = account_of("fused/cast_transpose_dbias", given, outputs)
     assert "it writes e5m2. That explains all" in said
+
+
+def test_a_right_start_is_no_cause_if_later_stretches_are_right_too():
+    verdict = check(odd_rows_negated, "cast/e4m3fn", dtypes="float32", only="strides")
+    assert verdict.results[0].failure.cause.id in ("one-lane", "unexplained")

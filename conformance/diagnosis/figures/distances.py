@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bitparity.conformance.core.codes import is_code, is_nan
+from bitparity.conformance.core.codes import is_code, is_nan, rank_of
 from bitparity.conformance.judging.display import code_line, is_placed_on_grid
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.reference.base.arrays import Array, Shape
@@ -17,41 +17,22 @@ from bitparity.reports.model.record import Line
 
 _MOST_COUNTED = 1 << 20
 # Each bar of the histogram, by the least distance in it.
-_BARS = {
-    -math.inf: "≤ -9",
-    -8: "-8 to -3",
-    -2: "-2",
-    -1: "-1",
-    0: "0",
-    1: "+1",
-    2: "+2",
-    3: "+3 to +8",
-    9: "≥ +9",
-}
+_BARS = {-math.inf: "≤ -9", -8: "-8 to -3", -2: "-2", -1: "-1", 0: "0"}
+_BARS |= {1: "+1", 2: "+2", 3: "+3 to +8", 9: "≥ +9"}
 
 
 def _steps(format: Format, codes: Array) -> Array:
-    """Consecutive integers in the order of the codes' values."""
-    wide = np.asarray(codes).astype(np.int64)
-    if format.kind == "table":
-        order = np.zeros(1 << format.bits, np.int64)
-        order[[code for code, _ in format.levels]] = np.arange(len(format.levels))
-        return np.asarray(order[wide])
-    return np.where(wide & format.sign_bit, _below_zero(format) - wide, wide)
-
-
-def _below_zero(format: Format) -> int:
-    """A negative code's step is this less the code. A format with -0 gives it a step."""
-    return format.sign_bit - (format.specials != "fnuz")
+    """Consecutive integers in the order of the codes' values, even in a format without -0."""
+    ranks = rank_of(format, codes)
+    return ranks + (ranks < 0) if format.specials == "fnuz" else ranks
 
 
 def _code_at(format: Format, step: int) -> int | None:
     if format.kind == "table":
         return format.levels[step][0] if 0 <= step < len(format.levels) else None
-    code = _below_zero(format) - step if step < 0 and format.sign_bit else step
-    codes = np.asarray(code)
-    exists = _is_number(format, codes) and _steps(format, codes) == step
-    return code if exists else None
+    negative = format.sign_bit - (format.specials != "fnuz") - step
+    code = np.asarray(negative if step < 0 and format.sign_bit else step)
+    return int(code) if _is_number(format, code) and _steps(format, code) == step else None
 
 
 def _is_number(format: Format, codes: Array) -> Array:
@@ -74,15 +55,8 @@ def number_line(comparison: Comparison, index: Shape, lines: Sequence[Line]) -> 
     for step in sorted(wanted):
         if (code := _code_at(format, step)) is not None:
             line = code_line("", format, np.asarray(code))
-            ticks.append(
-                Tick(
-                    at=step,
-                    value=line.value,
-                    code=line.code,
-                    accepted=low <= step <= high,
-                    actual=step == actual,
-                )
-            )
+            marks = {"accepted": low <= step <= high, "actual": step == actual}
+            ticks.append(Tick(at=step, value=line.value, code=line.code, **marks))
     if len(ticks) < 2:
         return None
     exact = next((line.value for line in reversed(lines) if is_placed_on_grid(line)), "")
@@ -112,9 +86,8 @@ def distances(comparisons: Sequence[Comparison]) -> Distances:
     stride = sum(each.mismatches for each in comparisons) // _MOST_COUNTED | 1
     counts: Counter[str] = Counter()
     for each in comparisons:
-        wrong, expected, actual = (
-            np.reshape(array, -1)[::stride] for array in (each.wrong, each.expected, each.actual)
-        )
+        arrays = each.wrong, each.expected, each.actual
+        wrong, expected, actual = (np.reshape(array, -1)[::stride] for array in arrays)
         counts.update(_count(format, expected[wrong], actual[wrong]))
     labels = [label for label in _BARS.values() if label != "0" or counts[label]]
     labels += [label for label in counts if label not in _BARS.values() and counts[label]]
@@ -131,10 +104,9 @@ def _count(format: Format, expected: Array, actual: Array) -> dict[str, int]:
     are_numbers = _is_number(format, actual) & _is_number(format, expected)
     expected, actual = (codes[are_numbers].astype(np.int64) for codes in (expected, actual))
     flipped = (expected ^ actual) & format.sign_bit != 0
-    apart = (
-        actual - expected if format.sign_bit else _steps(format, actual) - _steps(format, expected)
-    )
-    bars = np.searchsorted(list(_BARS), apart[~flipped], side="right") - 1
+    if not format.sign_bit:
+        expected, actual = _steps(format, expected), _steps(format, actual)
+    bars = np.searchsorted(list(_BARS), (actual - expected)[~flipped], side="right") - 1
     return {
         **dict(zip(_BARS.values(), np.bincount(bars, minlength=len(_BARS)).tolist(), strict=True)),
         "other sign": int(flipped.sum()),

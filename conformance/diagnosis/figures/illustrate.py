@@ -29,10 +29,10 @@ def illustrate(
         comparison = with_output[observation]
         return observation.case.is_ordinary, comparison.wrong.size - comparison.mismatches
 
-    telling = max(with_output, key=contrast)
+    clearest = max(with_output, key=contrast)
     return Figures(
         number_line=number_line(first, first_index(first.wrong), lines),
-        map=mismatch_map(examination.contract, telling, with_output[telling]),
+        map=mismatch_map(examination.contract, clearest, with_output[clearest]),
         distances=distances(list(with_output.values())),
-        moves=moves(examination, diagnosis, telling, first.output.removeprefix("padding of ")),
+        moves=moves(examination, diagnosis, clearest, first.output.removeprefix("padding of ")),
     )

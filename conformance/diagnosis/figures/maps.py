@@ -6,7 +6,6 @@ import numpy as np
 
 from bitparity.conformance.calling.examination import Observation
 from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.core.suspect import blocks_of
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.reference.base.arrays import Array, ceil_div, first_index
@@ -31,9 +30,13 @@ def mismatch_map(
     edges = []
     # An output that was compared only in part has its own rows and columns.
     if storage and storage.shape[-2:] == inside.shape:
-        edges = _edges(contract, storage, observation)
-        if storage.layout and storage.layout.padded(storage.shape) != inside.shape:
-            wrong = np.zeros(storage.layout.padded(storage.shape), bool)
+        layout, blocks = storage.layout, blocks_of(contract, observation.case.main.shape)
+        if blocks and blocks.shape == storage.shape:
+            edges.append(Edge(kind="block", every=(blocks.cell[-2], blocks.cell[-1])))
+        if layout and math.prod(layout.tile) >= _LEAST_TILE:
+            edges.append(Edge(kind="tile", every=layout.tile))
+        if layout and layout.padded(storage.shape) != inside.shape:
+            wrong = np.zeros(layout.padded(storage.shape), bool)
             wrong[: inside.shape[0], : inside.shape[1]] = inside
             if (padding := wrong_by_name.get(f"padding of {name}")) is not None:
                 wrong |= padding[leading]
@@ -48,17 +51,6 @@ def mismatch_map(
         whole=whole,
         close_up=None if whole.cell == (1, 1) else _close_up(wrong),
     )
-
-
-def _edges(contract: Contract, storage: Storage, observation: Observation) -> list[Edge]:
-    edges = []
-    blocks = blocks_of(contract, observation.case.main.shape)
-    if blocks and storage.shape == observation.case.main.shape:
-        rows, columns = blocks.cell[-2:]
-        edges.append(Edge(kind="block", every=(rows, columns)))
-    if storage.layout and math.prod(storage.layout.tile) >= _LEAST_TILE:
-        edges.append(Edge(kind="tile", every=storage.layout.tile))
-    return edges
 
 
 def _overview(wrong: Array) -> Grid:

@@ -5,7 +5,7 @@ element has a sequence of codes of its own, which is then looked for in the kern
 needs no guess at the kernel's layout.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -41,7 +41,12 @@ def moves(
         return None
     dtype = examination.plan_for(observation.case).dtype
     cases = [Case("spread values", contract.from_values(x)) for x in _spread(main.shape, dtype)]
-    answers = _answers(examination, diagnosis, cases)
+    answers: list[Outputs] = []
+    if examination.can_call:
+        answers = [each.outputs for each in observe_all(examination, cases)]
+    elif theory := diagnosis.theory:
+        # A theory that reproduced the recorded outputs stands in for the kernel.
+        answers = [correct_outputs(theory.contract, theory.prepared(c.inputs)) for c in cases]
     if len(answers) < len(cases) or any(output not in answer for answer in answers):
         return None
     if contract.signature.storage(cases[0].inputs)[output] != storage:
@@ -51,31 +56,13 @@ def moves(
     return _compare(output, storage, wanted, stored)
 
 
-def _spread(shape: Shape, dtype: DType) -> list[Array]:
+def _spread(shape: Shape, dtype: DType) -> Iterator[Array]:
     """Values whose codes vary within a block, and whose scales vary between blocks."""
     generator = fixed_generator()
-    runs = (*shape[:-1], ceil_div(shape[-1], 32))
-    return [
-        (
-            generator.uniform(-1, 1, shape)
-            * np.repeat(2.0 ** generator.integers(-6, 7, runs), 32, axis=-1)[..., : shape[-1]]
-        ).astype(dtype)
-        for _ in range(_CALLS)
-    ]
-
-
-def _answers(
-    examination: Examination, diagnosis: Diagnosis, cases: Sequence[Case]
-) -> list[Outputs]:
-    if examination.can_call:
-        return [observation.outputs for observation in observe_all(examination, cases)]
-    # A theory that reproduced the recorded outputs stands in for the kernel.
-    theory = diagnosis.theory
-    return (
-        [correct_outputs(theory.contract, theory.prepared(c.inputs)) for c in cases]
-        if theory
-        else []
-    )
+    for _ in range(_CALLS):
+        values = generator.uniform(-1, 1, shape)
+        scales = 2.0 ** generator.integers(-6, 7, (*shape[:-1], ceil_div(shape[-1], 32)))
+        yield (values * scales.repeat(32, axis=-1)[..., : shape[-1]]).astype(dtype)
 
 
 def _as_stored(storage: Storage, returned: Array) -> Array:
@@ -113,25 +100,22 @@ def _compare(output: str, storage: Storage, wanted: Array, stored: Array) -> Mov
         for r in range(top, min(top + _WINDOW[0], wanted.shape[-2]))
     ]
 
+    def offset(index: Shape) -> str:
+        """In bytes, with the bit if a byte holds several codes."""
+        layout, itemsize = storage.layout, storage.dtype.itemsize
+        if layout is None:
+            return str(int(np.ravel_multi_index(index, stored.shape)) * itemsize)
+        first = locate(layout, stored.shape, index, itemsize=None if layout.bits else itemsize)[0]
+        return f"{first.byte}:{first.bit}" if (layout.bits or 8) < 8 else str(first.byte)
+
     def went_to(index: Shape) -> str:
-        if stayed[index]:
-            return _offset(storage, stored.shape, index)
-        place = np.unravel_index(places[nearest[index]], stored.shape)
-        return _offset(storage, stored.shape, tuple(map(int, place))) if found[index] else ""
+        place = tuple(map(int, np.unravel_index(places[nearest[index]], stored.shape)))
+        return offset(index) if stayed[index] else offset(place) if found[index] else ""
 
     return Moves(
         output=f"{output}{leading or ''}",
         shape=list(storage.shape),
         origin=(top, left),
-        expected=[[_offset(storage, stored.shape, index) for index in line] for line in window],
+        expected=[[offset(index) for index in line] for line in window],
         actual=[[went_to(index) for index in line] for line in window],
     )
-
-
-def _offset(storage: Storage, padded: Shape, index: Shape) -> str:
-    layout = storage.layout
-    if layout is None:
-        return str(int(np.ravel_multi_index(index, padded)) * storage.dtype.itemsize)
-    itemsize = None if layout.bits else storage.dtype.itemsize
-    first = locate(layout, padded, index, itemsize=itemsize)[0]
-    return f"{first.byte}:{first.bit}" if (layout.bits or 8) < 8 else str(first.byte)
