@@ -54,7 +54,7 @@ def dgelu(x: Interval | ArrayLike, math: str = "libm") -> Interval:
     gate = _gate(argument, math)
     # This is (1 - tanh**2) / 4, in which the rounding of the square does not shrink.
     rounding = np.where(np.abs(argument.value) >= _SATURATED, 0, ROUNDOFF / 4)
-    bell = gate * (-gate + 1) + Interval.around(np.zeros_like(rounding), rounding)
+    bell = (gate * (1 - gate)).widened(rounding)
     steepness = point * point * (6 * _CUBIC) + 2 * _LINEAR
     slope = product(point, bell, steepness, roundings=_SLOPE_ROUNDINGS)
     return _over(given, slope + gate).rounded().with_either_zero()
@@ -109,5 +109,4 @@ def _over(x: Interval, at_value: Interval) -> Interval:
         return at_value
     with np.errstate(all="ignore"):
         reach = np.where(x.low == x.high, 0, np.maximum(x.high - x.value, x.value - x.low))
-    moved = at_value + Interval.around(np.zeros_like(reach), _STEEPEST * reach)
-    return at_value.where(reach == 0, moved).open_where(x.is_open)
+    return at_value.where(reach == 0, at_value.widened(_STEEPEST * reach)).open_where(x.is_open)

@@ -115,6 +115,10 @@ class Interval:
                 self.value, moved(self.low, self.low < 0), moved(self.high, self.high > 0)
             )
 
+    def widened(self, radius: Array | float) -> "Interval":
+        """With an error of either sign, which may cross zero."""
+        return self + Interval.around(np.zeros_like(radius), radius)
+
     def after(self, roundings: int) -> "Interval":
         """After up to that many roundings. A fused multiply-add leaves one out, and fits too."""
         return self.within(error_of(roundings), roundings * UNDERFLOW)
@@ -144,28 +148,16 @@ class Interval:
         return self + -Interval.of(operand)
 
     def __mul__(self, operand: "Interval | ArrayLike") -> "Interval":
-        other = Interval.of(operand)
-        with np.errstate(all="ignore"):
-            value = self.value * other.value
-            if self.is_point and other.is_point:
-                return Interval(value, value, value)
-            corners = [mine * theirs for mine in _ends(self) for theirs in _ends(other)]
-            return _settled(value, reduce(_lower, corners), reduce(_higher, corners), self, other)
+        return _at_corners(np.multiply, self, Interval.of(operand))
 
     def __truediv__(self, operand: "Interval | ArrayLike") -> "Interval":
         """Anything is allowed where the divisor may have either sign."""
         other = Interval.of(operand)
-        with np.errstate(all="ignore"):
-            value = self.value / other.value
-            if self.is_point and other.is_point:
-                return Interval(value, value, value)
-            corners = [mine / theirs for mine in _ends(self) for theirs in _ends(other)]
-        result = _settled(value, reduce(_lower, corners), reduce(_higher, corners), self, other)
         has_pole = np.signbit(other.low) != np.signbit(other.high)
         # Zero over zero has no corner if the dividend's zero lies between its ends.
         may_be_nan = (self.low < 0) & (self.high > 0) & (other.smallest == 0)
         is_nan = np.isnan(self.low) | np.isnan(other.low)
-        return result.open_where((has_pole | may_be_nan) & ~is_nan)
+        return _at_corners(np.divide, self, other).open_where((has_pole | may_be_nan) & ~is_nan)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -200,7 +192,7 @@ def total(terms: Interval, axis: int, repeats: Array | int = 1) -> Interval:
         radius[size > LARGEST] = np.inf
         radius[sums_exactly(terms, size, axis)] = 0
         exact = terms.map(lambda end: (end * repeats).sum(axis, keepdims=True))
-    return (exact + Interval.around(np.zeros_like(size), radius)).with_either_zero()
+    return exact.widened(radius).with_either_zero()
 
 
 def sums_exactly(terms: Interval, size: Array, axis: int) -> Array:
@@ -211,8 +203,17 @@ def sums_exactly(terms: Interval, size: Array, axis: int) -> Array:
     return np.asarray(on_grid.all(axis, keepdims=True) & (size <= LARGEST))
 
 
-def _ends(interval: Interval) -> tuple[Array, ...]:
-    return (interval.low,) if interval.is_point else (interval.low, interval.high)
+def _at_corners(operation: np.ufunc, a: Interval, b: Interval) -> Interval:
+    """For an operation whose extremes lie where both operands are at an end."""
+    with np.errstate(all="ignore"):
+        value = operation(a.value, b.value)
+        if a.is_point and b.is_point:
+            return Interval(value, value, value)
+        a_ends, b_ends = (
+            (each.low,) if each.is_point else (each.low, each.high) for each in (a, b)
+        )
+        corners = [operation(first, second) for first in a_ends for second in b_ends]
+        return _settled(value, reduce(_lower, corners), reduce(_higher, corners), a, b)
 
 
 def _lower(a: Array, b: Array) -> Array:

@@ -7,6 +7,7 @@ the bounds.
 import math
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -34,6 +35,16 @@ _SMALLEST_NORMAL = 2.0**-126
 Statistics = dict[str, Interval]
 
 
+class RowMoments(NamedTuple):
+    """`rounding` is the relative error of summing the variance, which its interval lacks."""
+
+    mean: Interval
+    variance: Interval
+    mean_square: Array
+    rounding: float
+    overflows: Array
+
+
 @dataclass(frozen=True, kw_only=True)
 class Norm:
     """LayerNorm if `centred`, or else RMSNorm. `chain` is the longest run of additions in a row's
@@ -44,14 +55,12 @@ class Norm:
     zero_centered_gamma: bool = False
     chain: int | None = None
     math: str = "libm"
-    # Only the diagnosis sets this, to model a fault.
-    fault: str | None = None
 
     @property
     def statistic_names(self) -> tuple[str, ...]:
         return ("mu", "rsigma") if self.centred else ("rsigma",)
 
-    def statistics(self, x: Array) -> Statistics:
+    def moments(self, x: Array) -> RowMoments:
         """What two passes, or Welford's updates and merges, can give."""
         wide, width = Interval.of(x).value, max(x.shape[1], 1)
         steps, drifting_steps = _mean_roundings(width, self.chain or width)
@@ -64,26 +73,16 @@ class Norm:
             sigma = np.sqrt(_mean((wide - mu) ** 2) if self.centred else square)
             drift = error_of(drifting_steps) * np.sqrt(square)
             variance = Interval.around(sigma, drift).map(lambda end: np.maximum(end, 0) ** 2)
-            rounding = error_of(steps + _ROUNDINGS_OF_A_SQUARE)
-            rsigma = self._inverse_root(variance, square, width, rounding)
             overflows = undefined | (4 * width * square > LARGEST)
-        named = {"mu": mean.with_either_zero().open_where(undefined)} if self.centred else {}
-        return named | {"rsigma": rsigma.open_where(overflows)}
+        mean = mean.with_either_zero().open_where(undefined)
+        rounding = error_of(steps + _ROUNDINGS_OF_A_SQUARE)
+        return RowMoments(mean, variance, square, rounding, overflows)
 
-    def _inverse_root(
-        self, variance: Interval, square: Array, width: int, rounding: float
-    ) -> Interval:
-        if self.fault == "unbiased-variance":
-            variance = variance * (np.float64(width) / (width - 1))
-        if self.fault == "one-pass-variance":
-            variance = variance + Interval.around(0 * square, 3 * rounding * square)
-        if self.fault == "eps-outside-root":
-            squared = variance.map(lambda end: (np.sqrt(end) + self.eps) ** 2)
-        else:
-            squared = variance + self.eps
-        squared = squared.within(rounding) + Interval.around(np.zeros(()), _SMALLEST_NORMAL)
-        rsigma = -squared.map(lambda end: -1 / np.sqrt(end))
-        return rsigma.within(RSQRT_ERRORS[self.math]).open_where(squared.low <= 0)
+    def statistics(self, moments: RowMoments) -> Statistics:
+        squared = (moments.variance + self.eps).within(moments.rounding).widened(_SMALLEST_NORMAL)
+        rsigma = (-squared.map(lambda end: -1 / np.sqrt(end))).within(RSQRT_ERRORS[self.math])
+        rsigma = rsigma.open_where((squared.low <= 0) | moments.overflows)
+        return {"mu": moments.mean, "rsigma": rsigma} if self.centred else {"rsigma": rsigma}
 
     def forward(
         self,
@@ -91,13 +90,13 @@ class Norm:
         gamma: Array,
         beta: Array | None,
         statistics: Statistics,
-        factor_dtype: DType | None = None,
+        factor_dtype: DType,
     ) -> Interval:
-        """With `factor_dtype`, the normalised value is rounded to it before it meets gamma."""
+        """The normalised value is rounded to a 16-bit `factor_dtype` before it meets gamma."""
         # A kernel may hold a statistic more exactly than it returns it, or form mu * rsigma first.
         centred = Interval.of(x) - statistics["mu"].after(2) if self.centred else Interval.of(x)
         factors = centred, statistics["rsigma"]
-        if factor_dtype is None:
+        if factor_dtype == np.float32:
             scaled = product(*factors, self._gain(gamma), roundings=5)
         else:
             normalised = product(*factors, roundings=3).rounded(factor_dtype)
@@ -105,49 +104,49 @@ class Norm:
             scaled = scaled.hull(scaled.rounded())
         return scaled.rounded() if beta is None else (scaled + beta).rounded().with_either_zero()
 
-    def backward(
-        self,
-        dz: Array,
-        x: Array,
-        mu: Array | None,
-        rsigma: Array,
-        gamma: Array,
-        repeats: Array | int = 1,
-    ) -> dict[str, Interval]:
-        """dx [rows, cols], and dgamma and dbeta [1, cols], from the statistics as they are given.
+    def input_gradient(
+        self, dz: Array, x: Array, gamma: Array, rsigma: Array, mu: Array | None = None
+    ) -> Interval:
+        """dx, from the statistics as they are given.
 
-        Each is a sum of products, so its error is a share of those products' magnitudes.
-        `repeats` [rows, 1] says how often each row occurs.
+        It is a sum of products, so its error is a share of those products' magnitudes.
         """
-        gradient, wide, r = (Interval.of(each).value for each in (dz, x, rsigma))
-        mean = np.zeros(()) if mu is None else Interval.of(mu).value
-        summed = slice(-1 if self.fault == "sum-skips-last-row" else None)
-        counts = np.broadcast_to(repeats, (len(dz), 1))[summed]
+        width, r = max(x.shape[1], 1), Interval.of(rsigma).value
         with np.errstate(all="ignore"):
-            y = (wide - mean) * r
-            # This also covers a kernel that sums with x and takes mu off afterwards.
-            y_size = (np.abs(wide) + np.abs(mean)) * np.abs(r)
-            dx = self._dx(gradient * self._gain(gamma).value, y, y_size, r)
-            # Under these statistics a product of dz and x is the whole term.
-            plain = bool(((mean == 0) & (np.frexp(r)[0] == 0.5)).all())
-            sizes = (np.abs(gradient) * y_size)[summed]
-            dgamma = _dgamma((gradient * y)[summed], sizes, counts, plain)
-        dbeta = {"dbeta": total(Interval.of(gradient[summed]), 0, counts)} if self.centred else {}
-        return {"dx": dx, "dgamma": dgamma, **dbeta}
+            y, y_size = _normalised(x, r, mu)
+            d = Interval.of(dz).value * self._gain(gamma).value
+            d_size = np.abs(d)
+            exact, summed = d - _mean(d * y) * y, _mean(d_size * y_size) * y_size
+            if self.centred:
+                exact, summed = exact - _mean(d), summed + _mean(d_size)
+            roundings = min(self.chain or width, width - 1) + _ROUNDINGS_OF_SUMMED_TERM
+            radius = error_of(_ROUNDINGS_OF_DIRECT_TERM) * d_size + error_of(roundings) * summed
+            # No partial product is larger than this many times a term, or smaller.
+            reach = np.maximum(np.abs(r), 1) ** 3 * np.maximum(y_size / np.minimum(np.abs(r), 1), 1)
+            radius = np.abs(r) * radius + roundings * UNDERFLOW * reach * (summed + d_size > 0)
+            dx = Interval.around(r * exact, radius)
+            overflows = width * reach * (summed + d_size) > LARGEST
+        return dx.open_where(overflows).rounded().with_either_zero()
 
-    def _dx(self, d: Array, y: Array, y_size: Array, r: Array) -> Interval:
-        width, d_size = max(d.shape[1], 1), np.abs(d)
-        exact = d - _mean(d * y) * y
-        summed_size = _mean(d_size * y_size) * y_size
-        if self.centred and self.fault != "dx-skips-mean":
-            exact, summed_size = exact - _mean(d), summed_size + _mean(d_size)
-        roundings = min(self.chain or width, width - 1) + _ROUNDINGS_OF_SUMMED_TERM
-        radius = error_of(_ROUNDINGS_OF_DIRECT_TERM) * d_size + error_of(roundings) * summed_size
-        # No partial product is larger than this many times a term, or smaller.
-        reach = np.maximum(np.abs(r), 1) ** 3 * np.maximum(y_size / np.minimum(np.abs(r), 1), 1)
-        radius = np.abs(r) * radius + roundings * UNDERFLOW * reach * (summed_size + d_size > 0)
-        overflows = width * reach * (summed_size + d_size) > LARGEST
-        return Interval.around(r * exact, radius).open_where(overflows).rounded().with_either_zero()
+    def weight_gradients(
+        self, dz: Array, x: Array, rsigma: Array, mu: Array | None, repeats: Array | int = 1
+    ) -> dict[str, Interval]:
+        """dgamma, and dbeta if `centred`. `repeats` [rows, 1] says how often each row occurs."""
+        gradient, r = Interval.of(dz), Interval.of(rsigma).value
+        counts = np.broadcast_to(repeats, (len(dz), 1))
+        with np.errstate(all="ignore"):
+            y, y_size = _normalised(x, r, mu)
+            terms = gradient.value * y
+            size = (gradient.largest * y_size * counts).sum(axis=0, keepdims=True)
+            roundings = int(counts.sum()) - 1 + _ROUNDINGS_OF_DGAMMA_TERM
+            # A factor that is applied last magnifies an underflow; none is larger than this.
+            radius = error_of(roundings) * size + roundings * _SMALLEST_NORMAL * (size > 0)
+            # Under these statistics a product of dz and x is the whole term.
+            if (mu is None or not mu.any()) and (np.frexp(r)[0] == 0.5).all():
+                radius[sums_exactly(Interval.of(terms), size, 0) & (size > 2.0**-64)] = 0
+            dgamma = Interval.around((terms * counts).sum(axis=0, keepdims=True), radius)
+        sums = {"dgamma": dgamma.open_where(size > LARGEST).rounded().with_either_zero()}
+        return sums | {"dbeta": total(gradient, 0, counts)} if self.centred else sums
 
     def _gain(self, gamma: Array) -> Interval:
         return Interval.of(gamma) + 1 if self.zero_centered_gamma else Interval.of(gamma)
@@ -166,12 +165,7 @@ def _mean(terms: Array) -> Array:
     return np.asarray(terms.sum(axis=1, keepdims=True) / terms.shape[1])
 
 
-def _dgamma(terms: Array, sizes: Array, repeats: Array, may_be_exact: bool) -> Interval:
-    size = (sizes * repeats).sum(axis=0, keepdims=True)
-    roundings = int(repeats.sum()) - 1 + _ROUNDINGS_OF_DGAMMA_TERM
-    # A factor that is applied last magnifies an underflow; none is larger than this.
-    radius = error_of(roundings) * size + roundings * _SMALLEST_NORMAL * (size > 0)
-    if may_be_exact:
-        radius[sums_exactly(Interval.of(terms), size, 0) & (size > 2.0**-64)] = 0
-    exact = (terms * repeats).sum(axis=0, keepdims=True)
-    return Interval.around(exact, radius).open_where(size > LARGEST).rounded().with_either_zero()
+def _normalised(x: Array, rsigma: Array, mu: Array | None) -> tuple[Array, Array]:
+    """y, and a size that also covers a kernel which sums with x and takes mu off afterwards."""
+    wide, mean = Interval.of(x).value, Interval.of(0.0 if mu is None else mu).value
+    return (wide - mean) * rsigma, (np.abs(wide) + np.abs(mean)) * np.abs(rsigma)

@@ -1,12 +1,12 @@
 """How far float32 arithmetic can move each statistic, whatever the order of its sums."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from bitparity.reference.base.arrays import Array, chunks
-from bitparity.reference.bounds.intervals import LARGEST, ROUNDOFF
+from bitparity.reference.bounds.intervals import LARGEST, ROUNDOFF, Interval
 from bitparity.reference.recipes.statistics import Moments
 
 _LEAST = 2.0**-149
@@ -14,60 +14,60 @@ _LEAST = 2.0**-149
 _FURTHER_ROUNDINGS = 8
 
 
-@dataclass(frozen=True)
-class Bound:
-    """`value` give or take `slack`, or else NaN or inf if a float32 on the way `may_overflow`."""
+class Bounds(NamedTuple):
+    """Each statistic's interval. One that `may_overflow` on the way may also be NaN or inf."""
 
-    value: float
-    slack: float = 0.0
-    may_overflow: bool = False
+    intervals: dict[str, Interval]
+    may_overflow: dict[str, bool]
+
+    def updated(self, other: "Bounds") -> "Bounds":
+        return Bounds(self.intervals | other.intervals, self.may_overflow | other.may_overflow)
 
 
-def value_bounds(x: Array, moments: Moments) -> dict[str, Bound]:
+def value_bounds(x: Array, moments: Moments) -> Bounds:
     exact, n = moments.of_values(), moments.count
-    bounds = {name: Bound(value) for name, value in exact.items()}
-    amax = exact["cur_amax"]
+    amax, l2 = exact["cur_amax"], exact["l2_norm"]
     if not 0 < amax < math.inf:
         # A running mean turns inf into NaN.
-        return bounds | {"mean": Bound(exact["mean"], may_overflow=amax == math.inf)}
+        return Bounds(_intervals(exact, {}), {"mean": amax == math.inf})
 
     terms, step = int(np.count_nonzero(x)), _common_step(x)
-    l1_slack = _sum_slack(moments.magnitudes, terms - 1, step)
     squares_slack = _sum_slack(moments.squares, terms, step * step) + terms * _LEAST
-    # A sum is off by (n - 1) u l1, and a running mean by at most u l1 (1 + 2 (1 + ln n) / n).
-    mean_slack = (2 * n + _FURTHER_ROUNDINGS) * ROUNDOFF * moments.magnitudes / n + n * _LEAST
     logarithms = abs(math.log2(amax)) + abs(math.log2(moments.smallest))
-    l2 = exact["l2_norm"]
-    bounds |= {
-        "mean": Bound(exact["mean"], mean_slack, moments.magnitudes + l1_slack > LARGEST),
-        "l1_norm": Bound(exact["l1_norm"], l1_slack),
-        "l2_norm": Bound(
-            l2,
-            l2 * 4 * ROUNDOFF + min(squares_slack / l2, math.sqrt(squares_slack)),
-            moments.squares + squares_slack > LARGEST,
-        ),
+    slack = {
+        # A sum is off by (n - 1) u l1, and a running mean by at most u l1 (1 + 2 (1 + ln n) / n).
+        "mean": (2 * n + _FURTHER_ROUNDINGS) * ROUNDOFF * moments.magnitudes / n + n * _LEAST,
+        "l1_norm": _sum_slack(moments.magnitudes, terms - 1, step),
+        "l2_norm": l2 * 4 * ROUNDOFF + min(squares_slack / l2, math.sqrt(squares_slack)),
         # CUDA's fast log2 is within 2 ulps, or within 2**-22 near 1.
-        "dynamic_range": Bound(exact["dynamic_range"], (5 * logarithms + 8) * ROUNDOFF),
+        "dynamic_range": (5 * logarithms + 8) * ROUNDOFF,
+    }
+    may_overflow = {
+        "mean": moments.magnitudes + slack["l1_norm"] > LARGEST,
+        "l2_norm": moments.squares + squares_slack > LARGEST,
     }
     if n > 1:
-        root, slack = _root_of_squares(moments.deviations, n, math.sqrt(n) * mean_slack)
-        overflows = root + slack > math.sqrt(LARGEST / n)  # merging multiplies by a count
-        bounds["std"] = Bound(exact["std"], slack / math.sqrt(n - 1), overflows)
-    return bounds
+        root, moved = _root_of_squares(moments.deviations, n, math.sqrt(n) * slack["mean"])
+        slack["std"] = moved / math.sqrt(n - 1)
+        may_overflow["std"] = root + moved > math.sqrt(LARGEST / n)  # merging multiplies by a count
+    return Bounds(_intervals(exact, slack), may_overflow)
 
 
-def loss_bounds(moments: Moments) -> dict[str, Bound]:
+def loss_bounds(moments: Moments) -> Bounds:
     exact, n = moments.of_losses(), moments.quantized
-    bounds = {
-        name: Bound(value, value * _FURTHER_ROUNDINGS * ROUNDOFF) for name, value in exact.items()
-    }
+    slack = {name: value * _FURTHER_ROUNDINGS * ROUNDOFF for name, value in exact.items()}
     if not math.isfinite(exact["mse"]):
-        return bounds | {"mse": Bound(exact["mse"])}
+        return Bounds(_intervals(exact, slack | {"mse": 0}), {})
     # A kernel may divide by the scale, or fuse the product into the subtraction.
     restored = math.sqrt(moments.squares) + math.sqrt(moments.squared_error)
-    root, slack = _root_of_squares(moments.squared_error, n, 3 * ROUNDOFF * restored)
-    most = (root + slack) ** 2
-    return bounds | {"mse": Bound(exact["mse"], most / n - exact["mse"], most > LARGEST)}
+    most = sum(_root_of_squares(moments.squared_error, n, 3 * ROUNDOFF * restored)) ** 2
+    slack["mse"] = most / n - exact["mse"]
+    return Bounds(_intervals(exact, slack), {"mse": most > LARGEST})
+
+
+def _intervals(exact: dict[str, float], slack: dict[str, float]) -> dict[str, Interval]:
+    intervals = {name: Interval.of(value) for name, value in exact.items()}
+    return intervals | {n: intervals[n].widened(radius) for n, radius in slack.items() if radius}
 
 
 def _root_of_squares(squares: float, count: float, moved: float) -> tuple[float, float]:

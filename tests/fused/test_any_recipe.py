@@ -6,7 +6,7 @@ import torch
 
 from bitparity.conformance import assert_matches
 from bitparity.conformance.calling.frameworks import tensor_from
-from bitparity.conformance.judging.judge import judge
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference import InputError
 from bitparity.reference.base.arrays import FLOAT_DTYPES, round_up
@@ -25,11 +25,12 @@ def problem(op, **options):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_any_value_within_the_interval_passes_and_a_larger_error_fails(recipe):
     contract, inputs = problem("rmsnorm_quantize", recipe=recipe)
-    allowed = contract.step.values(inputs, contract.step.statistics(inputs))
+    allowed = contract.values(inputs)["before_rounding"]
 
     def mismatches(values):
         given = contract.quantizer_inputs(inputs) | {"x": values.astype(np.float32)}
-        return sum(c.mismatches for c in judge(contract, inputs, contract.quantizer.answer(given)))
+        outputs = correct_outputs(contract.quantizer, given)
+        return sum(c.mismatches for c in judge(contract, inputs, outputs))
 
     generator = np.random.default_rng(0)
     for weight in (

@@ -10,8 +10,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from bitparity.conformance.core.allowed import Allowed
 from bitparity.conformance.core.codes import codes_at
-from bitparity.conformance.core.legacy import within
 from bitparity.conformance.inputs.elementwise import every_pattern
 from bitparity.reference import encode
 from bitparity.reference.base.arrays import FLOAT_DTYPES, bits_of
@@ -24,7 +24,7 @@ EDGES = [-np.inf, -3.0, -0.0, 0.0, 2.0, np.inf]
 
 
 def holds(interval, values):
-    return ~within("v", FP32, interval, bits_of(np.asarray(values, np.float32))).wrong
+    return ~Allowed.within("v", FP32, interval).rejects(bits_of(np.asarray(values, np.float32)))
 
 
 def spread(shape, exponents, seed=0):

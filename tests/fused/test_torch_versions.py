@@ -9,13 +9,13 @@ from bitparity.conformance.core.plan import Plan
 from bitparity.conformance.core.settings import PROFILES
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.ops.fused import cases as rows
-from bitparity.conformance.ops.fused.table import OPERATIONS
+from bitparity.conformance.ops.fused.base import OPTIONS_OF
 from bitparity.reference.base.arrays import FLOAT_DTYPES
 from zoo.fused_faults import NO_STATISTICS, without_statistics
 from zoo.fused_parts import Te, in_input_type, native_layernorm, native_layernorm_backward, welford
 
 VERSIONS = [
-    *((op, getattr(Te(), op)) for op in OPERATIONS if hasattr(Te, op)),
+    *((op, getattr(Te(), op)) for op in OPTIONS_OF if hasattr(Te, op)),
     ("layernorm_plain", native_layernorm),
     ("layernorm_backward", native_layernorm_backward),
 ]

@@ -8,6 +8,8 @@ import torch
 
 from bitparity import device
 from bitparity.conformance import check
+from bitparity.conformance.judging.judge import judge
+from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.device.ops.statistics import tensor_moments
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.bounds.statistics import value_bounds
@@ -128,6 +130,13 @@ def test_a_planted_fault_fails(kernel, only, causes):
     assert causes_in(verdict) == causes, str(verdict)
 
 
+@pytest.mark.parametrize(("name", "passes"), [("min", True), ("mean", True), ("l1_norm", False)])
+def test_only_a_zero_whose_sign_depends_on_the_order_may_be_negative(name, passes):
+    contract, inputs = get_contract("stats/tensor"), {"x": np.zeros(4, np.float32)}
+    (comparison,) = judge(contract, inputs, {name: np.asarray(-0.0, np.float32)})
+    assert (comparison.mismatches == 0) is passes
+
+
 def test_the_other_underflows_are_named():
     def kernel(x, scale):
         return {"underflows%": with_losses(x, scale)["nonzero_underflows%"]}
@@ -149,7 +158,7 @@ def test_the_kernels_moments_are_far_closer_than_the_contract_asks(mean, spread)
 def test_std_may_overflow_only_within_rounding_of_the_limit(short_by, excused):
     # The count times the squares of [a, -a] is 4 a**2, which leaves float32 at a = 2**63.
     x = np.float32([1, -1]) * np.float32(2.0**63 * (1 - short_by))
-    assert value_bounds(x, value_moments(x))["std"].may_overflow is excused
+    assert value_bounds(x, value_moments(x)).may_overflow["std"] is excused
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -9,13 +9,11 @@ import torch
 
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.ops.fused.backward import Backward
-from bitparity.conformance.ops.fused.cast import FusedCast
-from bitparity.conformance.ops.fused.forward import Forward
+from bitparity.conformance.ops.fused.base import OPTIONS_OF, Fused, FusedOptions
+from bitparity.conformance.ops.fused.forward import Forward, FusedCast
 from bitparity.conformance.ops.fused.of_codes import CastBack, Transpose
-from bitparity.conformance.ops.fused.operands import Fused
 from bitparity.conformance.ops.fused.quantizing import Quantizing
-from bitparity.conformance.ops.fused.steps import Gelu, Normalise, Step
-from bitparity.conformance.ops.fused.table import OPERATIONS
+from bitparity.conformance.ops.fused.steps import Gelu, Normalise
 from bitparity.device.codegen.fused_choices import Arithmetic
 from bitparity.device.ops import casts, rows, transposes
 from bitparity.device.ops.rows import FUSED_RECIPES, norm_backward, to_recipe
@@ -33,8 +31,8 @@ FUSED_OPTIONS: list[tuple[str, dict[str, Any]]] = [
 
 
 def thorough_fused_options() -> Iterator[tuple[str, dict[str, Any]]]:
-    for name, (kind, _) in OPERATIONS.items():
-        if kind in (Forward, CastBack, Transpose) and not name.endswith("plain"):
+    for name, options in OPTIONS_OF.items():
+        if "format" in options:
             yield f"fused/{name}", {"format": "e5m2"}
         if "norm" in name:
             yield f"fused/{name}", {"zero_centered_gamma": True, **_CHAIN}
@@ -56,7 +54,7 @@ def thorough_fused_options() -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def fused_declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
-    if not isinstance(contract, Fused):
+    if not isinstance(contract, Fused) or isinstance(contract, FusedCast):
         return {}
     declared: dict[str, Any] = {"batch_invariant": True}
     if thorough or contract.name == "fused/layernorm":
@@ -75,60 +73,57 @@ def fused_launcher(contract: Contract) -> Callable[..., Any] | None:
             return partial(casts.scaled_cast, format=format)
         case Transpose():
             return transposes.transpose
-        case CastBack(format=format, out_dtype=dtype):
+        case CastBack(format=format):
+            dtype = getattr(torch, contract.options.out_dtype)
             return lambda codes, scale_inv: casts.decode(
-                codes, format, scale=scale_inv, out_dtype=getattr(torch, dtype)
+                codes, format, scale=scale_inv, out_dtype=dtype
             )
         case Forward():
-            return _by_name(contract, partial(_forward, contract))
+            return _by_name(contract, _forward)
         case Quantizing():
-            return _by_name(contract, partial(_quantizing, contract))
+            return _by_name(contract, _quantizing)
         case Backward():
-            return _by_name(contract, partial(_backward, contract))
+            return _by_name(contract, _backward)
     return None
 
 
-def _by_name(contract: Contract, call: Callable[[Any], Any]) -> Callable[..., Any]:
-    return lambda *arguments: call(contract.signature.by_name(arguments))
+def _by_name(contract: Contract, call: Callable[[Any, Tensors], Any]) -> Callable[..., Any]:
+    return lambda *arguments: call(contract, contract.signature.by_name(arguments))
 
 
-def _arithmetic(contract: Contract) -> Arithmetic:
-    names = {field.name for field in fields(Arithmetic)}
-    return Arithmetic(
-        **{key: value for key, value in contract.options.changed().items() if key in names}
-    )
+def _arithmetic(options: FusedOptions) -> Arithmetic:
+    return Arithmetic(**{each.name: getattr(options, each.name) for each in fields(Arithmetic)})
 
 
-def _rows(step: Step, given: Tensors, arithmetic: Arithmetic) -> rows.Rows:
-    if not isinstance(step, Normalise):
-        return rows.gated(given["x"], arithmetic=arithmetic)
+def _rows(options: FusedOptions, given: Tensors) -> rows.Rows:
+    if "gamma" not in given:
+        return rows.gated(given["x"], arithmetic=_arithmetic(options))
     return rows.normed(
         given["x"],
         given["gamma"],
         given.get("beta"),
-        eps=step.norm.eps,
-        zero_centered_gamma=step.norm.zero_centered_gamma,
-        arithmetic=arithmetic,
+        eps=options.eps,
+        zero_centered_gamma=options.zero_centered_gamma,
+        arithmetic=_arithmetic(options),
     )
 
 
 def _forward(contract: Forward, given: Tensors) -> tuple[torch.Tensor, ...]:
-    step, format, arithmetic = contract.step, contract.format, _arithmetic(contract)
+    step, format, arithmetic = contract.step, contract.format, _arithmetic(contract.options)
     if format is None:
-        values = _rows(step, given, arithmetic)
-        return rows.to_values(values, amax=given.get("amax"))
+        return rows.to_values(_rows(contract.options, given), amax=given.get("amax"))
     state = given["scale"], given["amax"]
     if isinstance(step, Normalise):
-        return rows.to_fp8(_rows(step, given, arithmetic), *state, format=format)
+        return rows.to_fp8(_rows(contract.options, given), *state, format=format)
     if isinstance(step, Gelu):
         return casts.scaled_cast(
             given["x"], *state, format=format, gelu=True, arithmetic=arithmetic
         )
     return transposes.cast_transpose(
-        given[step.operands[0].name],
+        given[step.ports[0].name],
         *state,
         format=format,
-        dbias=contract.with_dbias,
+        dbias=contract.returns("dbias"),
         gelu_input=given["x"] if step.adds_bits else None,
         arithmetic=arithmetic,
     )
@@ -136,14 +131,14 @@ def _forward(contract: Forward, given: Tensors) -> tuple[torch.Tensor, ...]:
 
 def _backward(contract: Backward, given: Tensors) -> tuple[torch.Tensor, ...]:
     tensors = given["dz"], given["x"], given.get("mu"), given["rsigma"], given["gamma"]
-    centred_gamma = contract.norm.zero_centered_gamma
+    centred_gamma = contract.options.zero_centered_gamma
     return norm_backward(*tensors, zero_centered_gamma=centred_gamma)
 
 
 def _quantizing(contract: Quantizing, given: Tensors) -> tuple[torch.Tensor, ...]:
     quantizer = contract.quantizer
     outputs = to_recipe(
-        _rows(contract.step, given, _arithmetic(contract)),
+        _rows(contract.options, given),
         quantizer.recipe,
         None if quantizer.computed else given.get(str(quantizer.given_scale), 1.0),
         random_bits=given.get("random_bits"),

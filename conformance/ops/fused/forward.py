@@ -1,145 +1,141 @@
 """A step and then TransformerEngine's scaled FP8 cast, or a plain rounding to the input's dtype."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.core.contract import EDGE_CHECKS, VALUE_CHECKS, Reach, Section
-from bitparity.conformance.core.legacy import cropped
-from bitparity.conformance.core.legacy_options import Options
-from bitparity.conformance.core.plan import Case, Inputs, Plan, both_signs, narrow, repeated
-from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.codes import values_of
+from bitparity.conformance.core.contract import Reach, Section
+from bitparity.conformance.core.plan import (
+    Case,
+    Inputs,
+    Plan,
+    both_signs,
+    fixed_generator,
+    narrow,
+    repeated,
+)
+from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.judging.display import place_on_grid, range_line, value_line
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.fused import cases as rows
-from bitparity.conformance.ops.fused import sentences
-from bitparity.conformance.ops.fused.choices import (
-    dtype_option,
-    format_option,
-    resolved,
+from bitparity.conformance.ops.fused.base import (
+    EXACT_SUMS,
+    IN_FLOAT32,
+    MATRIX,
+    FusedOptions,
+    input_lines,
     rounded_text,
+    source_sections,
 )
-from bitparity.conformance.ops.fused.narrow_sums import kept_in
-from bitparity.conformance.ops.fused.operands import Operand
-from bitparity.conformance.ops.fused.stages import Staged, Stages
-from bitparity.conformance.ops.fused.steps import Normalise, Step
-from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, Shape
+from bitparity.conformance.ops.fused.steps import (
+    DGelu,
+    Gelu,
+    Identity,
+    Normalise,
+    Step,
+    Values,
+    WithStep,
+)
+from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.bounds.intervals import Interval, total
 from bitparity.reference.formats.table import Format, get_format
+from bitparity.reference.recipes.scaled_cast import scaled_cast
 from bitparity.reports.model.record import Line
 
-_MOMENTS = ("before_rounding", "after_rounding")
+_STEPS: dict[str, type[Step]] = {
+    "fused/cast_transpose": Identity,
+    "fused/cast_transpose_dbias": Identity,
+    "fused/cast_transpose_dbias_dgelu": DGelu,
+    "fused/gelu": Gelu,
+    "fused/layernorm": Normalise,
+    "fused/layernorm_plain": Normalise,
+    "fused/rmsnorm": Normalise,
+    "fused/rmsnorm_plain": Normalise,
+}
 _HIGH_AMAX = 2.0**20
 
 
-@dataclass(frozen=True, kw_only=True)
-class Forward(Staged):
-    """`format` is None if the result is returned as `y`, in the input's dtype."""
-
-    step: Step
-    format: Format | None
-    with_amax: bool
-    transposes: bool = False
-    with_dbias: bool = False
-    intermediate_dtype: str = "float32"
-    amax_taken: str = "after_rounding"
-    dbias_taken: str = "before_rounding"
-    # Only the diagnosis changes these, to model a fault.
-    rounding: str = "nearest_even"
-    overflow: str = "saturate"
-    fault: str | None = None
-    sums_in: str | None = None
-
+class Forward(WithStep):
     @staticmethod
-    def fields_from(
-        step: Step,
-        options: Options,
-        *,
-        plain: bool = False,
-        transposes: bool = False,
-        with_dbias: bool = False,
-    ) -> dict[str, Any]:
-        fields: dict[str, Any] = {
-            "step": step,
-            "format": None if plain else format_option(options),
-            "with_amax": options.flag("with_amax") if plain else True,
-            "transposes": transposes,
-            "with_dbias": with_dbias,
-        }
-        if step.adds_bits:
-            fields["intermediate_dtype"] = (
-                "input" if plain else dtype_option(options, "intermediate_dtype")
-            )
-            fields["amax_taken"] = options.choice("amax_taken", "after_rounding", _MOMENTS)
-        if step.adds_bits and with_dbias:
-            fields["dbias_taken"] = options.choice("dbias_taken", "before_rounding", _MOMENTS)
-        return fields
+    def names() -> list[str]:
+        return list(_STEPS)
+
+    @classmethod
+    def create(cls, name: str, given: Mapping[str, Any]) -> "Forward":
+        options = FusedOptions.read(name, given)
+        return cls(name=name, options=options, make_step=_STEPS.get(name, Identity))
 
     @property
-    def takes(self) -> tuple[Operand, ...]:
-        scale = [Operand("scale", "scalar", "float32")] if self.format else []
-        return *self.step.operands, *scale, *self._amax()
+    def format(self) -> Format | None:
+        """None if the result is returned as `y`, in the input's dtype."""
+        return None if self.name.endswith("_plain") else get_format(self.options.format)
+
+    def returns(self, output: str) -> bool:
+        return output in self.signature.output_names
+
+    @cached_property
+    def signature(self) -> Signature:
+        inputs, format = list(self.step.ports), self.format
+        outputs = [Port("codes", inputs[0].axes, format) if format else Port("y", MATRIX, like="x")]
+        if transposes := "transpose" in self.name:
+            outputs.append(Port("transposed", MATRIX[::-1], format, dense=True))
+        if "dbias" in self.name:
+            outputs.append(Port("dbias", ("cols",), like="dy"))
+        if isinstance(self.step, Normalise):
+            outputs += [Port(n, ("rows",), FLOAT32) for n in self.options.norm.statistic_names]
+        if format:
+            inputs.append(Port("scale", (), FLOAT32))
+        if format or self.options.with_amax:
+            inputs.append(Port("amax", (), FLOAT32, "the running value", in_place=True))
+            outputs.append(Port("amax", (), FLOAT32))
+        if format:
+            outputs.append(Port("scale_inv", (), FLOAT32))
+        by_token = inputs[0].axes == MATRIX and not transposes
+        return Signature(inputs=tuple(inputs), outputs=tuple(outputs), rows_are_tokens=by_token)
 
     @property
-    def gives(self) -> tuple[Operand, ...]:
-        codes = f"{self.format.name} codes, as uint8" if self.format else ""
-        return (
-            Operand("codes", "matrix", codes) if codes else Operand("y", "matrix", "in x's dtype"),
-            *[Operand("transposed", "transposed", "the same codes")] * self.transposes,
-            *[Operand("dbias", "cols", "in dy's dtype")] * self.with_dbias,
-            *(Operand(name, "rows", "float32") for name in self.step.statistic_names),
-            *self._amax(),
-            *[Operand("scale_inv", "scalar", "float32")] * bool(codes),
-        )
-
-    def _amax(self) -> list[Operand]:
-        holds = "float32, the running value; a kernel may update it in place"
-        return [Operand("amax", "scalar", holds)] * self.with_amax
-
-    @property
-    def rows_are_independent(self) -> bool:
-        return self.batch_invariant or not self.step.adds_bits
-
-    @property
-    def old_reach(self) -> Reach:
+    def reach(self) -> Reach:
         return Reach(
             whole_rows=isinstance(self.step, Normalise),
-            all_rows=self.with_dbias,
-            in_order=bool(self.fault or self.sums_in),
+            all_rows=self.returns("dbias"),
+            batch_invariant=self.batch_invariant or not self.step.adds_bits,
         )
 
-    @property
-    def value_checks(self) -> tuple[str, ...]:
-        return EDGE_CHECKS if isinstance(self.step, Normalise) else VALUE_CHECKS
-
     def explain(self) -> list[Section]:
-        def at(moment: str) -> str:
-            return rounded_text("v", self.intermediate_dtype) if moment == "after_rounding" else "v"
-
-        rounded = at("after_rounding")
+        arithmetic, edges = [], []
+        rounded = "y" if self.format is None else "v"
+        if self.format and self.intermediate_dtype != "float32":
+            rounded = "w"
+            arithmetic.append(f"w = {rounded_text('v', self.intermediate_dtype)}")
+        at = {"before_rounding": "v", "after_rounding": rounded}
         formulas = {
             "codes": f"{rounded} * scale, rounded to nearest, ties to even",
-            "y": rounded,
+            "y": rounded_text("v", "input"),
             "transposed": "the codes, transposed",
-            "dbias": f"the sum of each column of {at(self.dbias_taken)}, rounded once",
-            "amax": f"max(amax, |{at(self.amax_taken)}|), taken before scaling",
+            "dbias": f"the sum of each column of {at[self.options.dbias_taken]}, rounded once",
+            "amax": f"max(amax, |{at[self.options.amax_taken]}|), taken before scaling",
             "scale_inv": "1 / scale",
         }
-        outputs = [f"{g.name} = {formulas[g.name]}" for g in self.gives if g.name in formulas]
-        edges = [wording.overflow_rule_text(self.format, "saturate")] if self.format else []
-        edges += ["amax ignores NaN and keeps inf."] * self.with_amax
-        return [
-            ("Arithmetic", [*self.step.formulas(), *outputs, sentences.IN_FLOAT32]),
-            ("Edge rules", edges + sentences.edge_rules(self.step)),
-            ("Acceptance", sentences.acceptance(self.step, [each.name for each in self.gives])),
-            *sentences.origin(self.step),
-        ]
-
-    def magnitudes(self, dtype: DType) -> tuple[float, float]:
-        return (2.0**-8, 2.0**6) if self.step.adds_bits else (2.0**-14, 2.0**14)
+        arithmetic += [f"{name} = {text}" for name, text in formulas.items() if self.returns(name)]
+        if self.format:
+            arithmetic.append(wording.format_facts(self.format))
+            edges.append(wording.overflow_rule_text(self.format, "saturate"))
+        if self.returns("amax"):
+            edges.append("amax ignores NaN and keeps inf.")
+        rules = {
+            "rsigma": "Statistics are judged first, then the rest given the kernel's own.",
+            "transposed": "The transposed copy equals the kernel's own codes.",
+            "dbias": EXACT_SUMS,
+        }
+        acceptance = [text for output, text in rules.items() if self.returns(output)]
+        return self.step.explain([*arithmetic, IN_FLOAT32], edges, acceptance)
 
     def from_values(self, x: Array) -> Inputs:
         return self._calibrated(self.step.from_values(x))
@@ -150,9 +146,8 @@ class Forward(Staged):
         return self._with_state(tensors, scale, earlier if running is None else running)
 
     def _with_state(self, tensors: Inputs, scale: float, amax: float) -> Inputs:
-        state = {"scale": scale, "amax": amax}
-        scalars = (each.name for each in self.takes if each.extent == "scalar")
-        return tensors | {name: np.asarray(state[name], np.float32) for name in scalars}
+        state, taken = {"scale": scale, "amax": amax}, self.signature.input_names
+        return tensors | {n: np.asarray(state[n], np.float32) for n in state if n in taken}
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         for scale, amax in ((1.0, 0.0), (3.3, _HIGH_AMAX)):
@@ -160,112 +155,134 @@ class Forward(Staged):
                 yield Case(f"{label}, scale {scale}", self._with_state(tensors, scale, amax))
         for case in self.step.cases(check, plan):
             yield replace(case, inputs=self._calibrated(case.inputs, running=0.0))
-        if check != "boundaries":
-            return
-        noise = self.step.from_values(rows.noise(plan.plain_shape(), plan.dtype))
-        yield Case("a running amax above every value", self._calibrated(noise, _HIGH_AMAX))
-        for label, x in rows.peaks(plan):
-            yield Case(label, self._carrying(x))
-        for label, x in rows.exact_sums(plan) if self.with_dbias else ():
-            yield Case(label, self._carrying(x), sums_exactly=True)
-
-    def _carrying(self, x: Array) -> Inputs:
-        return self._with_state(self.step.carrying(x) or self.step.from_values(x), 7.0, 0.5)
+        if check == "boundaries":
+            yield from self._aimed_at_reductions(plan)
 
     def _aimed_at_format(
         self, check: str, plan: Plan, scale: float
     ) -> Iterator[tuple[str, Inputs]]:
-        if self.format is None:
-            return
-        step = self.step
-        if not isinstance(step, Normalise):
+        if self.format and not isinstance(self.step, Normalise):
             for label, x in elementwise.CASES[check](self.format, plan, scale):
-                yield label, step.carrying(x) or {}
-        elif step.norm.centred and check == "boundaries":
-            inputs = step.with_gain(step.from_values(rows.noise(plan.plain_shape(), plan.dtype)), 0)
-            ties = both_signs(elementwise.turning_points(self.format)[1::2]) / scale
-            beta = repeated(narrow(ties, inputs["beta"].dtype), inputs["beta"].shape)
-            yield "a gain of zero, and beta on each midpoint", inputs | {"beta": beta}
+                yield label, self.step.passing_through(x)
+        elif self.format and isinstance(self.step, Normalise) and check == "boundaries":
+            inputs = self.step.with_gain(plan, 0)
+            if "beta" in inputs:
+                ties = both_signs(elementwise.turning_points(self.format)[1::2]) / scale
+                beta = repeated(narrow(ties, inputs["beta"].dtype), inputs["beta"].shape)
+                yield "a gain of zero, and beta on each midpoint", inputs | {"beta": beta}
 
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        own = get_format(next(iter(inputs.values())).dtype)
-        formats = {each.name: get_format("fp32") for each in self.gives}
-        eight_bits = dict.fromkeys(("codes", "transposed"), self.format) if self.format else {}
-        return self.stored(inputs, formats | {"y": own, "dbias": own} | eight_bits)
+    def _aimed_at_reductions(self, plan: Plan) -> Iterator[Case]:
+        noise = self.step.from_values(rows.noise(plan.plain_shape(), plan.dtype))
+        yield Case("a running amax above every value", self._calibrated(noise, _HIGH_AMAX))
+        for label, x in rows.peaks(plan):
+            yield Case(label, self._with_state(self.step.passing_through(x), 7.0, 0.5))
+        for label, x in rows.exact_sums(plan) if self.returns("dbias") else ():
+            inputs = self._with_state(self.step.passing_through(x), 7.0, 0.5)
+            yield Case(label, inputs, sums_exactly=True)
 
-    def values(self, inputs: Inputs, stages: Stages | None = None) -> dict[str, Interval]:
-        """The step's value, on either side of the intermediate rounding."""
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        input_format = get_format(next(iter(inputs.values())).dtype)
         statistics = self.step.statistics(inputs)
-        if stages:
-            for name, allowed in statistics.items():
-                stages.judge(name, allowed)
-                statistics[name] = stages.settled(name, allowed)
-        before = self.step.values(inputs, statistics)
-        dtype = resolved(self.intermediate_dtype, next(iter(inputs.values())).dtype)
-        after = before if dtype == FLOAT_DTYPES["float32"] else before.rounded(dtype)
-        return {"before_rounding": before, "after_rounding": after}
-
-    def walk(self, inputs: Inputs, stages: Stages) -> None:
-        at = self.values(inputs, stages)
+        for name, values in statistics.items():
+            yield (statistic := Allowed.within(name, FLOAT32, values[:, 0]))
+            statistics[name] = as_returned(statistic, values, observed)
+        v = self.values(inputs, statistics)
         if self.format:
-            scaled = at["after_rounding"] * inputs["scale"]
-            stages.judge("codes", scaled, self.rounding, self.overflow)
-            if self.transposes:
-                stages.judge_transposed("transposed", "codes", scaled, self.rounding, self.overflow)
+            scaled = v["after_rounding"] * inputs["scale"]
+            yield (codes := self.rounded("codes", self.format, scaled))
+            if self.returns("transposed"):
+                yield self._transposed(codes, scaled, observed)
         else:
-            stages.judge("y", at["before_rounding"], self.rounding)
-            at["after_rounding"] = stages.settled("y", at["after_rounding"])
-        if self.with_dbias:
-            terms = self._dbias_terms(inputs, at, stages)
-            sums = total(terms, axis=0, repeats=stages.repeats)
-            stages.judge(
-                "dbias", kept_in(self.sums_in, sums, terms.value) if self.sums_in else sums
-            )
-        if self.with_amax:
-            stages.judge("amax", _merged_amax(self._amax_terms(inputs, at), inputs["amax"]))
+            yield (y := self.rounded("y", input_format, v["before_rounding"]))
+            v["after_rounding"] = as_returned(y, v["after_rounding"], observed)
+        if self.returns("dbias"):
+            yield Allowed.within("dbias", input_format, self.dbias(inputs, v, observed)[0])
+        if self.returns("amax"):
+            amax = _merged_amax(self.amax_terms(inputs, v), inputs["amax"])
+            yield Allowed.within("amax", FLOAT32, amax)
         if self.format:
-            with np.errstate(all="ignore"):
-                stages.judge("scale_inv", Interval.of(1 / inputs["scale"]))
+            yield Allowed.within("scale_inv", FLOAT32, 1 / Interval.of(inputs["scale"]))
 
-    def _dbias_terms(self, inputs: Inputs, at: dict[str, Interval], stages: Stages) -> Interval:
-        terms = at[self.dbias_taken]
-        if self.fault == "dbias-from-codes":
-            with np.errstate(all="ignore"):
-                inverse = 1 / inputs["scale"].astype(np.float64)
-            return (stages.settled("codes", terms * inputs["scale"]) * inverse).after(2)
-        return terms.map(lambda end: end[:-1]) if self.fault == "sum-skips-last-row" else terms
+    def _transposed(self, codes: Allowed, scaled: Interval, observed: Observed) -> Allowed:
+        """The copy must equal the kernel's own codes, unless those are wrong and it is right."""
+        own = observed.get("codes") if observed else codes.expected
+        if own is None:
+            return self.rounded("transposed", codes.format, scaled.map(np.transpose))
+        return Allowed("transposed", codes.format, own.T.copy()).also(
+            codes.rejects(own).T, lambda _, copy: ~codes.rejects(copy.T).T, opens=False
+        )
 
-    def _amax_terms(self, inputs: Inputs, at: dict[str, Interval]) -> Interval:
-        terms = at[self.amax_taken]
-        match self.fault:
-            case "amax-after-scaling":
-                return terms * inputs["scale"]
-            case "signed-amax":
-                return terms.map(lambda end: np.maximum(end, 0))
-            case "amax-of-input":
-                return Interval.of(next(iter(inputs.values())))
-            case "amax-in-bfloat16" | "amax-in-float16":
-                return terms.rounded(FLOAT_DTYPES[self.fault.removeprefix("amax-in-")])
-            case "amax-skips-last-row":
-                return terms.map(lambda end: end[:-1])
-        return terms
+    def dbias(self, inputs: Inputs, v: Values, observed: Observed) -> Interval:
+        return total(v[self.options.dbias_taken], axis=0, repeats=observed.repeats)
+
+    def amax_terms(self, inputs: Inputs, v: Values) -> Interval:
+        return v[self.options.amax_taken]
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         state = [value_line(name, array) for name, array in inputs.items() if not array.ndim]
         if output not in ("codes", "transposed", "y"):
             return state if output in ("amax", "scale_inv") else []
         row, column = index[::-1] if output == "transposed" else index
-        alone = cropped(inputs, 0, slice(row, row + 1))
-        lines = self.operand_lines(alone, (0, column))
-        lines += [
-            range_line(name, each, (0, 0)) for name, each in self.step.statistics(alone).items()
-        ]
+        alone = self.signature.cropped(inputs, 0, slice(row, row + 1))
+        lines = input_lines(alone, (0, column))
+        lines += [range_line(n, each, (0, 0)) for n, each in self.step.statistics(alone).items()]
         v = self.values(alone)["after_rounding" if self.format else "before_rounding"]
-        lines += [range_line("v", v, (0, column))] * self.step.adds_bits
-        if self.format:
-            scaled = (v * inputs["scale"]).rounded().value[0, column].astype(np.float32)
-            lines += [state[0], value_line("scaled", scaled, place_on_grid(scaled, self.format))]
-        return lines
+        if self.step.adds_bits:
+            lines.append(range_line("v", v, (0, column)))
+        return lines + self._scaling_lines(v[0, column], inputs["scale"]) if self.format else lines
+
+    def _scaling_lines(self, v: Interval, scale: Array) -> list[Line]:
+        scaled = (v * scale).rounded().value.astype(np.float32)
+        place = place_on_grid(scaled, get_format(self.options.format))
+        return [value_line("scale", scale), value_line("scaled", scaled, place)]
+
+
+class FusedCast(Forward):
+    """The cast alone, which takes any rank."""
+
+    @staticmethod
+    def names() -> list[str]:
+        return ["fused/cast"]
+
+    def explain(self) -> list[Section]:
+        return [*super().explain()[:-2], *source_sections("util/vectorized_pointwise.h")]
+
+    def _aimed_at_reductions(self, plan: Plan) -> Iterator[Case]:
+        noise = fixed_generator().uniform(-1, 1, plan.plain_shape())
+        last = noise.size - 1
+        for position in (0, 1, 7, 31, 255, 256 * 8 - 1, last // 2, last):
+            x = noise.copy()
+            x.flat[position] = -3.3
+            inputs = self._with_state({"x": narrow(x, plan.dtype)}, 64.0, 0.5)
+            yield Case(f"amax at element {position}", inputs)
+
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        # The same as by intervals, and twice as fast.
+        format = get_format(self.options.format)
+        codes, amax, inverse = scaled_cast(**inputs, format=format)
+        yield Allowed("codes", format, codes)
+        yield Allowed.exactly("amax", FLOAT32, amax)
+        yield Allowed.exactly("scale_inv", FLOAT32, inverse)
+
+    def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
+        if output != "codes":
+            return [
+                value_line("scale", inputs["scale"]),
+                value_line("running amax", inputs["amax"]),
+            ]
+        x = inputs["x"][index]
+        return [value_line("input", x), *self._scaling_lines(Interval.of(x), inputs["scale"])]
+
+
+def as_returned(stage: Allowed, values: Interval, observed: Observed) -> Interval:
+    """What later stages start from in place of `values`: the kernel's own, if it returned them."""
+    codes = observed.get(stage.output) if observed else stage.expected
+    if codes is None:
+        return values
+    own = Interval.of(values_of(stage.format, codes).reshape(values.value.shape))
+    # A value that was only stored wrongly leaves the later outputs as the right one made them.
+    wrong = stage.rejects(codes).reshape(values.value.shape)
+    return own.where(~wrong, own.hull(values)) if wrong.any() else own
 
 
 def _merged_amax(values: Interval, running: Array) -> Interval:

@@ -1,22 +1,23 @@
 """The fused operations that start from FP8 codes: `fused/cast_back` and `fused/transpose`."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import Section
-from bitparity.conformance.core.legacy import Port
 from bitparity.conformance.core.plan import Case, Inputs, Plan
-from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.fused import sentences
-from bitparity.conformance.ops.fused.legacy_decode import Decode, narrowed_codes, narrowing_text
+from bitparity.conformance.ops.cast.decode import Decode, narrowed, narrowing_text
+from bitparity.conformance.ops.fused.base import MATRIX, FusedOptions, source_sections
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.casts import decode
-from bitparity.reference.recipes.quantized import as_tensor_wide
+from bitparity.reference.formats.table import Format, get_format
 from bitparity.reports.model.record import Line
 
 # One whose products land on 16-bit ties, and ones that round, underflow and overflow.
@@ -24,22 +25,30 @@ _INVERSE_SCALES = (1.0, 1 + 2.0**-5 + 2.0**-8, 1 / 3.3, 1.7 * 2.0**-22, 1.3 * 2.
 
 
 @dataclass(frozen=True, kw_only=True)
-class CastBack(Decode):
-    # Only the diagnosis sets this, to model a fault.
-    divides: bool = False
+class OfCodes(Decode):
+    options: FusedOptions
 
     @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return *super().input_ports, Port("scale_inv", "0-d float32")
+    def format(self) -> Format:
+        return get_format(self.options.format)
+
+
+class CastBack(OfCodes):
+    @staticmethod
+    def names() -> list[str]:
+        return ["fused/cast_back"]
+
+    @cached_property
+    def signature(self) -> Signature:
+        plain = super().signature
+        return replace(plain, inputs=(*plain.inputs, Port("scale_inv", (), FLOAT32)))
 
     def explain(self) -> list[Section]:
+        arithmetic = ["values = code * scale_inv in float32", wording.format_facts(self.format)]
         return [
-            (
-                "Arithmetic",
-                ["values = code * scale_inv in float32", wording.format_facts(self.format)],
-            ),
-            ("Edge rules", [narrowing_text(self.out_dtype), "A NaN code gives any NaN."]),
-            *sentences.source("cast/fp8/dequantize_fp8.cuh"),
+            ("Arithmetic", arithmetic),
+            ("Edge rules", [narrowing_text(self.options.out_dtype), "A NaN code gives any NaN."]),
+            *source_sections("cast/fp8/dequantize_fp8.cuh"),
         ]
 
     def from_values(self, x: Array) -> Inputs:
@@ -51,58 +60,38 @@ class CastBack(Decode):
                 given = {"scale_inv": np.asarray(scale, np.float32)}
                 yield Case(f"{case.label}, times {scale:.3g}", case.inputs | given)
 
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        codes, scale_inv = arguments
-        return super().inputs_from([codes]) | {
-            "scale_inv": as_tensor_wide("scale_inv", scale_inv, ())
-        }
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        values, scale_inv = decode(inputs["codes"], self.format), inputs["scale_inv"]
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         with np.errstate(all="ignore"):
-            scaled = values / (1 / scale_inv) if self.divides else values * scale_inv
-        return {"values": narrowed_codes(np.asarray(scaled), self.out_dtype)}
+            values = self.scaled(decode(inputs["codes"], self.format), inputs["scale_inv"])
+        yield narrowed(values, self.options.out_dtype)
+
+    def scaled(self, values: Array, scale_inv: Array) -> Array:
+        return np.asarray(values * scale_inv)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         return [*super().trace(inputs, output, index), value_line("scale_inv", inputs["scale_inv"])]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Transpose(Decode):
-    out_dtype: str = "uint8"
+class Transpose(OfCodes):
+    @staticmethod
+    def names() -> list[str]:
+        return ["fused/transpose"]
 
-    elementwise: ClassVar[bool] = False
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        return (Port("codes", wording.stored_text(self.format, "[rows, cols]")),)
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("transposed", wording.stored_text(self.format, "[cols, rows]")),)
-
-    @property
-    def stacked_along(self) -> Mapping[str, int | None]:
-        return {"transposed": 1}
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(
+            inputs=(Port("codes", MATRIX, self.format),),
+            outputs=(Port("transposed", MATRIX[::-1], self.format, dense=True),),
+        )
 
     def explain(self) -> list[Section]:
         return [
             ("Arithmetic", ["transposed[j, i] = codes[i, j]"]),
-            *sentences.source("transpose/transpose.cu"),
+            *source_sections("transpose/transpose.cu"),
         ]
 
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        self.require_rank("codes", np.shape(arguments[0]))
-        return super().inputs_from(arguments)
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {"transposed": Storage(self.format, inputs["codes"].shape[::-1], dense=True)}
-
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {"transposed": inputs["codes"].T.copy()}
-
-    def as_matrix(self, output: str, array: Array) -> Array:
-        return array.T
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        yield Allowed("transposed", self.format, inputs["codes"].T.copy())
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         return super().trace(inputs, output, index[::-1])

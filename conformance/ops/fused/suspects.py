@@ -1,29 +1,43 @@
 """Suspects for the fused operations. Those that only widen an interval come last, since a wide
 interval also holds what a more exact suspect explains."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from itertools import chain, islice
+from typing import Any, cast
 
 import numpy as np
 
-from bitparity.conformance.core.legacy import Contract
-from bitparity.conformance.core.suspect import Suspect
+from bitparity.conformance.core.codes import values_of
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
+from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.fused.backward import Backward
-from bitparity.conformance.ops.fused.cast import FusedCast
+from bitparity.conformance.ops.fused.base import Fused
+from bitparity.conformance.ops.fused.faults import (
+    DividingCastBack,
+    ErfDGelu,
+    ErfGelu,
+    FaultyVariance,
+    with_fault,
+)
 from bitparity.conformance.ops.fused.forward import Forward
-from bitparity.conformance.ops.fused.of_codes import CastBack
+from bitparity.conformance.ops.fused.of_codes import CastBack, Transpose
 from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.fused.steps import (
     Activation,
     DGelu,
+    Gated,
     Gelu,
-    Multiplied,
     Normalise,
     SiluMul,
-    Step,
+    WithStep,
 )
-from bitparity.conformance.ops.quantize.suspects import quantize_suspects
+from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.conformance.ops.quantize.suspects import quantize_suspects, with_ways_read_again
+from bitparity.conformance.ops.quantize.ways import WayState
 from bitparity.conformance.ops.suspects import (
     changing,
     convention,
@@ -33,217 +47,221 @@ from bitparity.conformance.ops.suspects import (
     same_size,
 )
 from bitparity.reference.base.arrays import Array
-from bitparity.reference.bounds.norms import Norm
 from bitparity.reference.formats.table import Format
 
 _USUAL_EPS = (1e-5, 1e-6, 1e-12, 1e-8, 1e-3, 0.0)
-_AMAX_FAULTS = {
+_LEAST_SPREAD = 8
+_FAULTS = {
     "amax-after-scaling": "amax is taken after scaling",
     "signed-amax": "amax is the largest value, not the largest magnitude",
     "amax-of-input": "amax is that of the input, not of the result",
     "amax-skips-last-row": "amax leaves out the last row",
     "amax-in-bfloat16": "amax is rounded to bfloat16",
     "amax-in-float16": "amax is rounded to float16",
+    "sum-skips-last-row": "the sums over rows leave out the last row",
+    "dbias-from-codes": "dbias is summed from the quantised values",
+    "dx-skips-mean": "dx lacks the term mean(d)",
 }
-_AMAX_FORMULAS = {
-    "amax-after-scaling": "x * scale",
-    "signed-amax": "max(x, 0)",
-    "amax-in-bfloat16": "bf16(x)",
-    "amax-in-float16": "fp16(x)",
+_VARIANCE_FAULTS = {
+    "eps-outside-root": "eps is added to the root instead of the variance",
+    "unbiased-variance": "the variance is divided by n - 1",
+    "one-pass-variance": (
+        "the variance cancels when the mean is large, as E[x^2] - mean^2 does in float32"
+    ),
 }
-_SKIPS_LAST_ROW = "sum-skips-last-row", "the sums over rows leave out the last row"
+
+# It is a `Decode` only for its inputs: no format changes how codes move.
+suspects_for.register(Transpose, lambda contract: iter(()))
 
 
-def fused_suspects(contract: Contract) -> Iterator[Suspect]:
-    match contract:
-        case FusedCast():
-            yield from _cast_suspects(contract, contract.format)
-            yield from input_suspects(contract)
-            yield _amax_overwritten(contract)
-            for cause, formula in _AMAX_FORMULAS.items():
-                changed = replace(contract, amax_of=formula)
-                yield Suspect(cause, "amax", _AMAX_FAULTS[cause], changed)
-        case CastBack():
-            text = "it divides by the scale instead of multiplying by scale_inv"
-            yield Suspect("divides-by-scale", "scale", text, replace(contract, divides=True))
-            text = "it takes scale_inv for the scale"
-            yield Suspect(
-                "scale-inverted", "scale", text, contract, changing("scale_inv", np.reciprocal)
-            )
-            yield from _other_formats(contract, contract.format, "reads")
-        case Forward():
-            yield from _forward_suspects(contract)
-        case Backward():
-            yield from _backward_suspects(contract)
-        case Quantizing():
-            yield from _intermediate_suspects(contract)
-            yield from _quantizer_suspects(contract)
-            yield from _step_suspects(contract.step, lambda step: replace(contract, step=step))
+@suspects_for.register
+def _of_cast_back(contract: CastBack) -> Iterator[Suspect]:
+    text = "it divides by the scale instead of multiplying by scale_inv"
+    dividing = DividingCastBack(name=contract.name, options=contract.options)
+    yield Suspect("divides-by-scale", "scale", text, dividing)
+    text = "it takes scale_inv for the scale"
+    yield Suspect("scale-inverted", "scale", text, contract, changing("scale_inv", np.reciprocal))
+    yield from _other_formats(contract, contract.format, "reads")
 
 
-def _as_faults(suspects: Iterator[Suspect]) -> Iterator[Suspect]:
-    """For a contract that has no such options."""
-    return (replace(suspect, declare={}) for suspect in suspects)
-
-
-def _cast_suspects(contract: FusedCast | Forward, format: Format) -> Iterator[Suspect]:
+@suspects_for.register
+def _of_forward(contract: Forward) -> Iterator[Suspect]:
+    step, format, is_matrix = contract.step, contract.format, not contract.signature.any_rank
     yield from _rounding_faults(contract)
-    yield from _as_faults(
-        overflow_suspects(format, contract.overflow, lambda rule: replace(contract, overflow=rule))
-    )
-    yield from _other_formats(contract, format, "writes")
-
-
-def _rounding_faults(contract: FusedCast | Forward | Backward) -> Iterator[Suspect]:
-    return _as_faults(
-        rounding_suspects(contract.rounding, lambda rule: replace(contract, rounding=rule))
-    )
-
-
-def _other_formats(
-    contract: FusedCast | Forward | CastBack, format: Format, verb: str
-) -> Iterator[Suspect]:
-    for other in same_size(format):
-        if other.kind == "float":
-            text = f"it {verb} {other.name}"
-            yield convention("format", other.name, text, replace(contract, format=other))
-
-
-def _amax_overwritten(contract: Contract) -> Suspect:
-    text = "it overwrites the running amax instead of merging into it"
-    return Suspect(
-        "amax-overwritten", "running amax", text, contract, changing("amax", np.zeros_like)
-    )
-
-
-def _forward_suspects(contract: Forward) -> Iterator[Suspect]:
-    step = contract.step
-    if contract.format:
-        yield from _cast_suspects(contract, contract.format)
-    else:
-        yield from _rounding_faults(contract)
-    if contract.format and step.adds_bits:
+    if format:
+        faults = overflow_suspects(format, "saturate", lambda v: with_fault(contract, overflow=v))
+        yield from (replace(each, declare={}) for each in faults)
+        yield from _other_formats(contract, format, "writes")
+    if format and step.adds_bits:
         yield from _intermediate_suspects(contract)
-    if contract.intermediate_dtype != "float32":
-        for option in ("amax_taken", "dbias_taken")[: 1 + contract.with_dbias]:
-            other = "before" if getattr(contract, option) == "after_rounding" else "after"
-            changes: dict[str, Any] = {option: f"{other}_rounding"}
-            text = f"{option.removesuffix('_taken')} is taken {other} the rounding to a 16-bit type"
-            yield convention(option, changes[option], text, replace(contract, **changes))
-    if contract.with_amax:
-        yield _amax_overwritten(contract)
-        for cause, text in _AMAX_FAULTS.items():
-            if contract.format or cause != "amax-after-scaling":
-                yield Suspect(cause, "output", text, replace(contract, fault=cause))
-    if contract.with_dbias:
-        from_codes = "dbias-from-codes", "dbias is summed from the quantised values"
-        for cause, text in (_SKIPS_LAST_ROW, from_codes):
-            yield Suspect(cause, "output", text, replace(contract, fault=cause))
-    if not isinstance(step, Normalise):
+    if not is_matrix:
+        yield from input_suspects(contract)
+    for output in ("amax", "dbias"):
+        if contract.intermediate_dtype != "float32" and contract.returns(output):
+            option = f"{output}_taken"
+            other = "before" if getattr(contract.options, option) == "after_rounding" else "after"
+            text = f"{output} is taken {other} the rounding to a 16-bit type"
+            yield _with_option(contract, option, f"{other}_rounding", text)
+    if contract.returns("amax"):
+        text = "it overwrites the running amax instead of merging into it"
+        forgotten = changing("amax", np.zeros_like)
+        yield Suspect("amax-overwritten", "running amax", text, contract, forgotten)
+        applies = {
+            "amax-after-scaling": format,
+            "amax-of-input": is_matrix,
+            "amax-skips-last-row": is_matrix,
+        }
+        yield from (_fault(contract, c) for c in _FAULTS if "amax" in c and applies.get(c, True))
+    if contract.returns("dbias"):
+        yield _fault(contract, "sum-skips-last-row")
+        yield _fault(contract, "dbias-from-codes")
+    if is_matrix and not isinstance(step, Normalise):
         text = "it leaves out the last row, and writes zeros there"
-        first = step.operands[0].name
-        yield Suspect("last-rows", "rows", text, contract, changing(first, _without_last_row))
-    yield from _step_suspects(step, lambda other: replace(contract, step=other))
+        shortened = changing(step.ports[0].name, _without_last_row)
+        yield Suspect("last-rows", "rows", text, contract, shortened)
+    yield from _step_suspects(contract)
 
 
-def _without_last_row(x: Array) -> Array:
-    return np.concatenate([x[:-1], np.zeros_like(x[-1:])])
-
-
-def _other_dtype(option: str, current: str, what: str) -> tuple[str, str, str]:
-    if current == "float32":
-        return option, "input", f"{what} is rounded to the input's type"
-    return option, "float32", f"{what} is not rounded to a 16-bit type"
-
-
-def _intermediate_suspects(contract: Forward | Quantizing) -> Iterator[Suspect]:
-    option, other, text = _other_dtype(
-        "intermediate_dtype", contract.intermediate_dtype, "the value to be quantised"
-    )
-    changed = replace(contract, intermediate_dtype=other)
-    yield convention(option, other, text, changed)
-    if isinstance(changed, Forward) and other == "input" and changed.amax_taken == "after_rounding":
-        # Alone, the rounding would be contradicted by the amax that still matches.
-        early = replace(changed, amax_taken="before_rounding")
-        yield Suspect(
-            "intermediate_dtype=input+amax_taken=before_rounding",
-            option,
-            f"{text}, and amax is taken before that",
-            early,
-            declare={option: other, "amax_taken": "before_rounding"},
-        )
-
-
-def _step_suspects(step: Step, using: Callable[[Step], Contract]) -> Iterator[Suspect]:
-    if isinstance(step, Multiplied | Normalise):
-        what = "the normalised value" if isinstance(step, Normalise) else "the activation"
-        option, other, text = _other_dtype("factor_dtype", step.factor_dtype, what)
-        changed = using(replace(step, factor_dtype=other))
-        yield convention(option, other, f"{text} before it is multiplied", changed)
-    if isinstance(step, Gelu | DGelu):
-        text = "it computes GELU with erf instead of tanh"
-        yield Suspect("erf-gelu", "function", text, using(replace(step, with_erf=True)))
-    if isinstance(step, SiluMul):
-        yield Suspect(
-            "gate-and-up-swapped",
-            "halves",
-            "it takes the second half for the gate",
-            using(step),
-            lambda inputs: inputs | {"gate": inputs["up"], "up": inputs["gate"]},
-        )
-    if isinstance(step, Normalise):
-        yield from _norm_suspects(step.norm, lambda norm: using(replace(step, norm=norm)))
-    if isinstance(step, Activation) and step.math == "libm":
-        text = "its errors are beyond libm's, and within those of the approximate instructions"
-        yield convention("math", "approx", text, using(replace(step, math="approx")))
-
-
-def _gamma_suspect(norm: Norm, using: Callable[[Norm], Contract]) -> Suspect:
-    centred = not norm.zero_centered_gamma
-    text = "it adds 1 to gamma" if centred else "it does not add 1 to gamma"
-    changed = using(replace(norm, zero_centered_gamma=centred))
-    return convention("zero_centered_gamma", centred, text, changed)
-
-
-def _norm_suspects(norm: Norm, using: Callable[[Norm], Contract]) -> Iterator[Suspect]:
-    yield _gamma_suspect(norm, using)
-    for eps in _USUAL_EPS:
-        if eps != norm.eps:
-            yield convention("eps", eps, f"its eps is {eps:g}", using(replace(norm, eps=eps)))
-    faults = {
-        "eps-outside-root": "eps is added to the root instead of the variance",
-        "unbiased-variance": "the variance is divided by n - 1",
-    }
-    if norm.centred:
-        faults["one-pass-variance"] = (
-            "the variance cancels when the mean is large, as E[x^2] - mean^2 does in float32"
-        )
-    for cause, text in faults.items():
-        yield Suspect(cause, "variance", text, using(replace(norm, fault=cause)))
-    if norm.chain:
-        text = f"a row's sums err by more than a chain of {norm.chain} additions can"
-        yield Suspect("longer-chain", "chain", text, using(replace(norm, chain=None)))
-
-
-def _backward_suspects(contract: Backward) -> Iterator[Suspect]:
-    def using(norm: Norm) -> Contract:
-        return replace(contract, norm=norm)
-
+@suspects_for.register
+def _of_backward(contract: Backward) -> Iterator[Suspect]:
     yield from _rounding_faults(contract)
-    yield _gamma_suspect(contract.norm, using)
-    without_mean = [("dx-skips-mean", "dx lacks the term mean(d)")] * contract.norm.centred
-    for cause, text in (_SKIPS_LAST_ROW, *without_mean):
-        yield Suspect(cause, "terms", text, using(replace(contract.norm, fault=cause)))
+    yield _gamma_suspect(contract)
+    yield _fault(contract, "sum-skips-last-row")
+    if contract.options.norm.centred:
+        yield _fault(contract, "dx-skips-mean")
     text = "it takes rsigma for sigma"
     yield Suspect("rsigma-inverted", "rsigma", text, contract, changing("rsigma", np.reciprocal))
+
+
+@suspects_for.register
+def _of_quantizing(contract: Quantizing) -> Iterator[Suspect]:
+    def holding(each: Quantizing, state: WayState) -> Quantizing:
+        return replace(each, quantizer=replace(each.quantizer, way_state=state))
+
+    suspects = chain(
+        _intermediate_suspects(contract), _quantizer_suspects(contract), _step_suspects(contract)
+    )
+    return with_ways_read_again(contract, suspects, contract.quantizer.way_state, holding)
 
 
 def _quantizer_suspects(contract: Quantizing) -> Iterator[Suspect]:
     for suspect in quantize_suspects(contract.quantizer):
         # The quantiser's own input is not among this contract's.
         if suspect.aspect != "input":
-            changes: dict[str, Any] = {"quantizer": suspect.contract}
             declare = dict(suspect.declare)
             if "contract" in declare:
                 declare["recipe"] = declare.pop("contract").removeprefix("quantize/")
-            yield replace(suspect, contract=replace(contract, **changes), declare=declare)
+            changed = replace(contract, quantizer=cast(Quantize, suspect.contract))
+            yield replace(suspect, contract=changed, declare=declare)
+
+
+@measured_suspects.register
+def _in_16_bits(contract: Forward | Backward, clues: Clues) -> Iterator[Suspect]:
+    """No one order of adding reproduces every such kernel, so this suspect widens an interval.
+    A wide interval also holds other faults, and so it needs more evidence than the others do."""
+    text = "the sums over rows err as if their terms or partial sums were kept in 16 bits"
+    sums = (each for each in clues.ordinary if each.output in ("dbias", "dgamma", "dbeta"))
+    if any(map(_errs_most_where_it_cancels, sums)):
+        # float16 is the more exact, but overflows and underflows sooner.
+        suspects = (
+            Suspect("sums-in-16-bits", "accumulator", text, with_fault(contract, sums_in=dtype))
+            for dtype in ("bfloat16", "float16")
+        )
+        yield from islice(filter(clues.explains_all, suspects), 1)
+
+
+def _errs_most_where_it_cancels(sums: Comparison) -> bool:
+    """A wrong factor, or a wrong rounding at the end, errs by a like share of every sum."""
+    if not sums.mismatches:
+        return False
+    expected, actual = (values_of(sums.format, c[sums.wrong]) for c in (sums.expected, sums.actual))
+    with np.errstate(all="ignore"):
+        shares = np.abs(actual / expected - 1)
+        return bool(shares.max() > _LEAST_SPREAD * np.median(shares))
+
+
+def _with_option(contract: Contract, option: str, value: Any, text: str) -> Suspect:
+    return convention(option, value, text, contract.with_options(**{option: value}))
+
+
+def _fault(contract: Forward | Backward, cause: str) -> Suspect:
+    return Suspect(cause, "terms", _FAULTS[cause], with_fault(contract, fault=cause))
+
+
+def _rounding_faults(contract: Forward | Backward) -> Iterator[Suspect]:
+    """Other contracts have an option for this, but these have none to declare."""
+    for each in rounding_suspects("nearest_even", lambda v: with_fault(contract, rounding=v)):
+        yield replace(each, declare={})
+
+
+def _other_formats(contract: Contract, format: Format, verb: str) -> Iterator[Suspect]:
+    for other in same_size(format):
+        if other.kind == "float":
+            yield _with_option(contract, "format", other.name, f"it {verb} {other.name}")
+
+
+def _without_last_row(x: Array) -> Array:
+    return np.concatenate([x[:-1], np.zeros_like(x[-1:])])
+
+
+def _other_dtype(contract: Fused, option: str, what: str, when: str = "") -> Suspect:
+    if getattr(contract.options, option) == "float32":
+        text = f"{what} is rounded to the input's type{when}"
+        return _with_option(contract, option, "input", text)
+    return _with_option(
+        contract, option, "float32", f"{what} is not rounded to a 16-bit type{when}"
+    )
+
+
+def _intermediate_suspects(contract: WithStep) -> Iterator[Suspect]:
+    yield (suspect := _other_dtype(contract, "intermediate_dtype", "the value to be quantised"))
+    own = contract.options.values()
+    if (own["intermediate_dtype"], own.get("amax_taken")) == ("float32", "after_rounding"):
+        # Alone, the rounding would be contradicted by the amax that still matches.
+        both = {"intermediate_dtype": "input", "amax_taken": "before_rounding"}
+        cause = "intermediate_dtype=input+amax_taken=before_rounding"
+        text = f"{suspect.text}, and amax is taken before that"
+        yield Suspect(cause, suspect.aspect, text, contract.with_options(**both), declare=both)
+
+
+def _step_suspects(contract: WithStep) -> Iterator[Suspect]:
+    step = contract.step
+    if isinstance(step, Gated | Normalise):
+        what = "the normalised value" if isinstance(step, Normalise) else "the activation"
+        yield _other_dtype(contract, "factor_dtype", what, " before it is multiplied")
+    if isinstance(step, Gelu | DGelu):
+        with_erf = replace(contract, make_step=ErfGelu if isinstance(step, Gelu) else ErfDGelu)
+        yield Suspect("erf-gelu", "function", "it computes GELU with erf instead of tanh", with_erf)
+    if isinstance(step, SiluMul):
+        text = "it takes the second half for the gate"
+        yield Suspect("gate-and-up-swapped", "halves", text, contract, _with_halves_swapped)
+    if isinstance(step, Normalise):
+        yield from _norm_suspects(contract)
+    if isinstance(step, Activation) and contract.options.math == "libm":
+        text = "its errors are beyond libm's, and within those of the approximate instructions"
+        yield _with_option(contract, "math", "approx", text)
+
+
+def _with_halves_swapped(inputs: Inputs) -> Inputs:
+    return inputs | {"gate": inputs["up"], "up": inputs["gate"]}
+
+
+def _gamma_suspect(contract: Fused) -> Suspect:
+    adds_one = not contract.options.zero_centered_gamma
+    text = "it adds 1 to gamma" if adds_one else "it does not add 1 to gamma"
+    return _with_option(contract, "zero_centered_gamma", adds_one, text)
+
+
+def _norm_suspects(contract: WithStep) -> Iterator[Suspect]:
+    norm = contract.options.norm
+    yield _gamma_suspect(contract)
+    for eps in _USUAL_EPS:
+        if eps != norm.eps:
+            yield _with_option(contract, "eps", eps, f"its eps is {eps:g}")
+    for cause, text in _VARIANCE_FAULTS.items():
+        if norm.centred or cause != "one-pass-variance":
+            faulty = replace(contract, make_step=partial(FaultyVariance, fault=cause))
+            yield Suspect(cause, "variance", text, faulty)
+    if norm.chain:
+        text = f"a row's sums err by more than a chain of {norm.chain} additions can"
+        yield Suspect("longer-chain", "chain", text, contract.with_options(chain=None))

@@ -1,25 +1,26 @@
 """`stats/tensor`: a tensor's statistics, and with a `format` what a scaled FP8 cast would lose."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Outputs, Section
-from bitparity.conformance.core.legacy import Contract, Port
-from bitparity.conformance.core.legacy_options import Options
+from bitparity.conformance.core.allowed import Allowed, Observed, any_finite, any_zero
+from bitparity.conformance.core.contract import EDGE_CHECKS, EVERYTHING, Contract, Section
+from bitparity.conformance.core.options import Options, read_by
 from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow
-from bitparity.conformance.core.storage import Storage
+from bitparity.conformance.core.ports import ANY_SHAPE, FLOAT32, Port
+from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.inputs import elementwise
-from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.stats.cases import CASES
-from bitparity.reference.base.arrays import Array, DType, bits_of
+from bitparity.reference.base.arrays import Array, DType
 from bitparity.reference.base.evidence import Evidence
-from bitparity.reference.bounds.statistics import Bound, loss_bounds, value_bounds
+from bitparity.reference.bounds.statistics import Bounds, loss_bounds, value_bounds
 from bitparity.reference.formats.table import Format, get_format
-from bitparity.reference.recipes.quantized import Quantized, as_tensor_wide
+from bitparity.reference.recipes.quantized import Quantized
 from bitparity.reference.recipes.scaled_cast import scaled_cast
 from bitparity.reference.recipes.statistics import (
     LOSS_STATISTICS,
@@ -30,47 +31,40 @@ from bitparity.reference.recipes.statistics import (
 )
 from bitparity.reference.recipes.tensor_scale_rules import fp8_format
 
-Bounds = dict[str, Bound]
-# What a faulty kernel gives in place of some of the right bounds, for this x.
-Mistake = Callable[[Bounds, Array], Bounds]
+# The sign of their zero depends on the order of the elements. No sound method gives the others -0.
+_EITHER_ZERO = ("min", "max", "cur_amax", "mean")
 
-_FLOAT32 = get_format("fp32")
+
+class StatisticsOptions(Options):
+    format: Annotated[
+        str | None, read_by(lambda name, value: None if value is None else fp8_format(value).name)
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Statistics(Contract):
-    format: Format | None
-    # Only the diagnosis sets these.
-    mistakes: tuple[Mistake, ...] = ()
+    options: StatisticsOptions
 
-    elementwise: ClassVar[bool] = True
+    value_checks = EDGE_CHECKS
+    reach = EVERYTHING
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        name = options.take("format", None, lambda v: None if v is None else fp8_format(v).name)
-        return {"format": name and get_format(name)}
+    def names() -> list[str]:
+        return ["stats/tensor"]
 
     @property
-    def value_checks(self) -> tuple[str, ...]:
-        return tuple(CASES)
+    def format(self) -> Format | None:
+        return get_format(self.options.format) if self.options.format else None
 
-    @property
-    def rows_are_independent(self) -> bool:
-        return False
-
-    @property
-    def stacks(self) -> bool:
-        return False
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        scale = (Port("scale", "0-d float32, by which the cast multiplies"),) if self.format else ()
-        return Port("x", "values of any shape"), *scale
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
+    @cached_property
+    def signature(self) -> Signature:
+        scale = [Port("scale", (), FLOAT32, "by which the cast multiplies")] if self.format else []
         defined = VALUE_STATISTICS | (LOSS_STATISTICS if self.format else {})
-        return tuple(Port(name, f"0-d float32: {text}") for name, text in defined.items())
+        return Signature(
+            inputs=(Port("x", ANY_SHAPE), *scale),
+            outputs=tuple(Port(name, (), FLOAT32, text) for name, text in defined.items()),
+            returns_dict=True,
+        )
 
     def explain(self) -> list[Section]:
         arithmetic = [
@@ -119,14 +113,6 @@ class Statistics(Contract):
             for label, x in elementwise.CASES[check](self.format, plan, scale):
                 yield Case(f"{label}, scale {scale}", {"x": x, "scale": np.asarray(scale, "f4")})
 
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        inputs = super().inputs_from(arguments)
-        scale = {"scale": as_tensor_wide("scale", inputs["scale"], ())} if self.format else {}
-        return inputs | scale
-
-    def storage(self, inputs: Inputs) -> dict[str, Storage]:
-        return {port.name: Storage(_FLOAT32, (), of_values=True) for port in self.output_ports}
-
     def bounds(self, inputs: Inputs) -> Bounds:
         x = inputs["x"].reshape(1, -1)
         moments = value_moments(x)
@@ -135,38 +121,17 @@ class Statistics(Contract):
             codes, _, scale_inv = scaled_cast(x, inputs["scale"], 0.0, format=self.format)
             recipe = given_scale_recipe(self.format.name)
             cast = Quantized(codes, scale_inv, recipe, encode_scale=inputs["scale"])
-            bounds |= loss_bounds(moments + loss_moments(x, cast))
-        for mistake in self.mistakes:
-            bounds |= mistake(bounds, x)
+            bounds = bounds.updated(loss_bounds(moments + loss_moments(x, cast)))
         return bounds
 
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        return {name: bits_of(_rounded(each.value)) for name, each in self.bounds(inputs).items()}
-
-    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        bounds = self.bounds(inputs)
-        return [_within(name, bounds[name], codes) for name, codes in actual.items()]
-
-
-def _within(name: str, bound: Bound, actual: Array) -> Comparison:
-    expected, got = _rounded(bound.value), actual.view(np.float32)
-    low, high = _rounded(bound.value - bound.slack), _rounded(bound.value + bound.slack)
-    accepted = (
-        low <= got <= high
-        or (np.isnan(expected) and np.isnan(got))
-        or (bound.may_overflow and not np.isfinite(got))
-    )
-    return Comparison(
-        name,
-        _FLOAT32,
-        bits_of(expected),
-        actual,
-        np.asarray(not accepted),
-        open=int(low < high or bound.may_overflow),
-        ends=(bits_of(low), bits_of(high)),
-    )
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        intervals, may_overflow = self.bounds(inputs)
+        for name, interval in intervals.items():
+            allowed = Allowed.within(name, FLOAT32, interval)
+            if name in _EITHER_ZERO:
+                allowed = allowed.also(interval.rounded().smallest == 0, any_zero, opens=False)
+            yield allowed.also(may_overflow.get(name, False), _nonfinite)
 
 
-def _rounded(value: float) -> Array:
-    with np.errstate(over="ignore"):
-        return np.asarray(value, np.float32)
+def _nonfinite(format: Format, codes: Array) -> Array:
+    return ~any_finite(format, codes)
