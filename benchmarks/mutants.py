@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -34,16 +34,15 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=42, help="of kernels, and of the reference")
     options = parser.parse_args()
     with _in_a_copy():
-        kernels = [p for p in Path("device/kernels").iterdir() if p.name not in covering.GPU_ONLY]
         for title, paths, table in (
-            ("kernels", kernels, covering.KERNELS),
-            ("reference", list(Path("reference").rglob("*.py")), covering.REFERENCE),
+            ("kernels", covering.kernel_files(Path()), covering.KERNELS),
+            ("reference", covering.reference_files(Path()), covering.REFERENCE),
         ):
             edits = {path: edits_of(path, options.seed) for path in paths}
             lots = {path: random.Random(f"{options.seed}{path}").random() for path in paths}
             files = sorted(filter(edits.get, paths), key=lots.get)
             tally = Counter(
-                _verdict(edits[path], _steps_for(path, table))
+                _verdict(edits[path], covering.steps_for(path, table))
                 for path in islice(cycle(files), options.count)
                 if any(name in str(path) for name in options.names or [""])
             )
@@ -71,13 +70,6 @@ def _in_a_copy() -> Iterator[None]:
         gc.freeze()
         with contextlib.chdir(copy):
             yield
-
-
-def _steps_for(path: Path, table: Mapping[str, Sequence[str]]) -> Sequence[str]:
-    for names, steps in table.items():
-        if ("recipe_tables" if "recipe_tables" in path.parts else path.stem) in names.split():
-            return steps
-    raise SystemExit(f"{path} has no tests; name some in benchmarks/mutation/covering.py.")
 
 
 def _verdict(edits: list[Edit], steps: Sequence[str]) -> str:

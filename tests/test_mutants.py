@@ -3,6 +3,7 @@
 import ast
 from pathlib import Path
 
+import pytest
 from mutation import covering
 from mutation.edits import edits_of
 
@@ -39,3 +40,18 @@ def test_the_table_names_tests_that_exist():
     tables = (covering.KERNELS, covering.REFERENCE)
     files = {s for table in tables for steps in table.values() for s in steps if s.endswith(".py")}
     assert [name for name in files if not (ROOT / "tests" / name).exists()] == []
+
+
+@pytest.mark.parametrize(
+    ("files", "table"),
+    [
+        (covering.kernel_files(ROOT), covering.KERNELS),
+        (covering.reference_files(ROOT), covering.REFERENCE),
+    ],
+    ids=["kernels", "reference"],
+)
+def test_every_file_has_tests_and_every_pattern_a_file(files, table):
+    assert all(covering.steps_for(path, table) for path in files)
+    stems = [path.with_suffix("") for path in files]
+    patterns = " ".join(table).split()
+    assert [each for each in patterns if not any(stem.match(each) for stem in stems)] == []

@@ -1,7 +1,13 @@
 """The tests that cover each file, cheapest first.
 
+A key lists patterns for the end of a file's path, without its suffix, and the first key that fits
+counts. So a folder's `*` comes after its exceptions, and covers a new or renamed file.
+
 A step is a path under `tests/`, or a pattern for the ids of the shipped suite's quick claims.
 """
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 _CASTS = ("^(cast|decode)/(e4m3fn|e2m1|bf16|fp16|e8m0):", "^(cast|decode)/")
 _TUNED = r"quantize/(mxfp4\.(floor|even|trtllm)|nvfp4\.(torchao|te|trtllm)|fp4_|mxfp8_e4m3\.r?ceil)"
@@ -18,7 +24,6 @@ _PACKS = "pack/(row_major|nibbles|scale_)"
 GPU_ONLY = ("fp8_wgmma.cu", "hopper_instructions.cuh", "warp_instructions.cuh")
 
 KERNELS = {
-    "cast decode": _CASTS,
     "encode software_encode formats": (
         *_CASTS,
         _ROUNDINGS,
@@ -30,7 +35,6 @@ KERNELS = {
     "rounding": (_ROUNDINGS, "^cast/e5m2"),
     "division": ("device/test_division.py", "^quantize/(fp8_row.vllm|nf4.bnb)"),
     "instructions": (_TUNED, "^fused/", "^scale/"),
-    "pieces": (_CASTS[0], _TUNED, "^fused/cast", _PACKS),
     "quantize elements": (
         f"^{_TUNED}|^quantize/(q4_0|nvfp4_16|nvfp4_stoch|fp8_row.vllm)",
         *(_ANY_RECIPE[1], _LARGE, "layouts/test_quantizers_in_layouts.py"),
@@ -38,27 +42,29 @@ KERNELS = {
     "dequantize": (f"^de{_TUNED}",),
     "recipes": (_TUNED, *_ANY_RECIPE),
     "tensor_scale": ("tensor_scale-computed",),
-    "any_recipe interpreter": _ANY_RECIPE,
     "quantize_cells": ("^quantize/(.*row.vllm|fp8_tensor.te|fp8_128x128.deep)", _LARGE),
     "column_blocks": ("quantize/(int4.gptq|int8.ft|fp8_128x1.deepgemm)", _LARGE),
     "layouts": (_PACKS, "^(de)?quantize/.*scale_128x4"),
     "repack streams": (f"{_PACKS}|stream_6bit|int3|ft.sm80", "layouts/test_tiles.py"),
-    "any_layout": ("pack/(?!gguf)",),
     "containers": ("pack/gguf",),
     "gptq": ("^checkpoint/", "scales/test_scale_options.py"),
-    "choose_scale delayed_scaling graphcore": ("^scale/", "scales"),
+    "scale/* graphcore": ("^scale/", "scales"),
     "scaled_cast": ("^fused/(cast|gelu)[:+]", "fused/test_training.py"),
     "transpose column_sums": ("^fused/.*transpose", "fused/test_training.py"),
     "norm_backward": ("^fused/.*backward", "fused/test_training.py"),
     "row_cast": ("^fused/(layer|rms)norm(_plain)?:", "fused/test_any_recipe.py"),
     "row_quantize": ("^fused/.*quantize", "fused/test_any_recipe.py"),
-    "rows runs steps": _FUSED,
+    "fused/* runs": _FUSED,
     "activations": ("^fused/.*(gelu|silu)", *_WEIGHT_ONLY),
-    "plain_gemm": _GEMMS,
     "weight_only_mma warp_twins": (*_WEIGHT_ONLY, "tensor_cores/test_probe.py"),
     "probe": ("tensor_cores/test_probe.py",),
-    "statistics": ("^stats/", "statistics"),
+    "stats/*": ("^stats/", "statistics"),
     "extremes": ("^stats/", "quantize/(int4.gptq|fp8_128x1.deepgemm)", _LARGE),
+    "cast/*": _CASTS,
+    "quantize/*": _ANY_RECIPE,
+    "layout/*": ("pack/(?!gguf)",),
+    "gemm/*": _GEMMS,
+    "common/*": (_CASTS[0], _TUNED, "^fused/cast", _PACKS),
 }
 
 _CODES = ("reference/test_casts.py", "reference/test_quantize.py")
@@ -71,31 +77,38 @@ _RECIPES = (
 )
 
 REFERENCE = {
-    "arrays casts errors formats rounding": (*_CODES, *_CASTS, "layouts/test_using_layouts.py"),
-    "arithmetic block_statistics blocking formulas hadamard level_tables quantized quantizer "
-    "recipe_record recipes scale_rules": _RECIPES,
-    "recipe_tables": ("reference/test_trtllm.py", *_RECIPES),
+    "formats/level_tables": _RECIPES,
+    "base/* formats/*": (*_CODES, *_CASTS, "layouts/test_using_layouts.py"),
+    "te graphcore recipes/tensor_scale_rules": (_LIMITS, "^scale/", "scales"),
+    "recipes/statistics bounds/statistics": ("statistics",),
+    "recipes/scaled_cast": ("^fused/cast", "fused/test_training.py"),
+    "recipes/libraries/*": ("reference/test_trtllm.py", *_RECIPES),
+    "recipes/*": _RECIPES,
+    "layouts/containers": ("layouts/test_containers.py", "pack/gguf"),
+    "layouts/*": (
+        *(f"layouts/test_{name}.py" for name in ("recorded_layouts", "worked_offsets")),
+        *(f"layouts/test_{name}.py" for name in ("using_layouts", "containers", "bijections")),
+        *("layouts/test_layout_docs.py", "pack/"),
+    ),
+    "gemm/*": (_LIMITS, "gemms/test_matmul.py", _GEMMS[0]),
+    "bounds/sums": ("gemms/test_sum_bounds.py", "gemms/test_gates.py"),
+    "bounds/*": ("fused/test_intervals.py", "fused/test_tightness.py", "^fused/"),
     "double_quantization": ("recipes/test_double_quantization.py",),
     "trtllm": ("reference/test_trtllm.py",),
-    "code_layouts layout_record layouts locating packing scale_layouts weight_layouts": (
-        *(f"layouts/test_{name}.py" for name in ("recorded_layouts", "worked_offsets")),
-        *(f"layouts/test_{name}.py" for name in ("using_layouts", "bijections", "layout_docs")),
-        "pack/",
-    ),
-    "container_packing container_record containers": ("layouts/test_containers.py", "pack/gguf"),
     "gptq": ("^checkpoint/", "layouts/test_using_layouts.py", "layouts/test_recorded_layouts.py"),
-    "graphcore te tensor_scale_rules": (_LIMITS, "^scale/", "scales"),
-    "fused": ("^fused/cast", "fused/test_training.py"),
-    "activations intervals norms": (
-        "fused/test_intervals.py",
-        "fused/test_tightness.py",
-        "^fused/",
-    ),
-    "accumulations chains products": (
-        _LIMITS,
-        "gemms/test_matmul.py",
-        _GEMMS[0],
-    ),
-    "sum_bounds": ("gemms/test_sum_bounds.py", "gemms/test_gates.py"),
-    "statistics statistics_bounds": ("statistics",),
 }
+
+
+def kernel_files(root: Path) -> list[Path]:
+    return [path for path in root.glob("device/kernels/*/*") if path.name not in GPU_ONLY]
+
+
+def reference_files(root: Path) -> list[Path]:
+    return [path for path in root.glob("reference/**/*.py") if path.stem != "__init__"]
+
+
+def steps_for(path: Path, table: Mapping[str, Sequence[str]]) -> Sequence[str]:
+    for patterns, steps in table.items():
+        if any(map(path.with_suffix("").match, patterns.split())):
+            return steps
+    raise SystemExit(f"{path} has no tests; name some in benchmarks/mutation/covering.py.")

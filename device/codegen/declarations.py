@@ -1,11 +1,12 @@
-"""Formats, layouts, recipes and their formulas as C++. Only their fields cross over."""
+"""Formats, layouts, recipes and the fused kernels' options as C++. Only fields cross over."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
-from bitparity.reference.base.errors import InputError
+from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.record import Digit, Layout
 from bitparity.reference.recipes.formulas import FUNCTIONS, Operation, Term, parse
@@ -27,6 +28,9 @@ _SPELLINGS = {
     "usually if": "(!divide.rarely(!{}) ? {} : {})",
 }
 _BUCKETS = 64
+# A launcher fills in the input's type.
+_TYPES = {"input": "{0}", "float32": "FP32", "float16": "FP16", "bfloat16": "BF16"}
+_MOMENTS = ("before_rounding", "after_rounding")
 
 
 def cpp_bool(value: object) -> str:
@@ -236,3 +240,37 @@ def _always_divides(term: Term) -> bool:
 
 def _varies(term: Term) -> bool:
     return any(map(_varies, term.operands)) if isinstance(term, Operation) else term == "x"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arithmetic:
+    """Where a fused kernel rounds and approximates. The fields are its contract's options."""
+
+    math: str = "libm"
+    factor_dtype: str = "float32"
+    intermediate_dtype: str = "float32"
+    amax_taken: str = "after_rounding"
+    dbias_taken: str = "before_rounding"
+
+    @property
+    def math_type(self) -> str:
+        return f"Math::{one_of('math', self.math, ('libm', 'approx'))}"
+
+    @property
+    def roundings_type(self) -> str:
+        types = ("factor_dtype", "intermediate_dtype")
+        arguments = [_TYPES[one_of(name, getattr(self, name), _TYPES)] for name in types] + [
+            cpp_bool(one_of(name, getattr(self, name), _MOMENTS) == "after_rounding")
+            for name in ("amax_taken", "dbias_taken")
+        ]
+        return f"Roundings<{', '.join(arguments)}>"
+
+
+IN_FLOAT32 = Arithmetic()
+
+
+def fp8_type(format: object) -> str:
+    chosen = get_format(format)
+    if chosen.bits != 8 or chosen.kind != "float":
+        raise InputError(f"format is {chosen.name!r}; use an FP8 format, such as 'e4m3fn'.")
+    return format_type(chosen)

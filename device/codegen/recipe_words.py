@@ -6,13 +6,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from bitparity.device.codegen.declarations import (
-    SCALE_RULES,
-    formats_of,
-    formulas_of,
-    keeps_lone_sign_bit,
-    scale_rule_of,
-)
+from bitparity.device.codegen import declarations
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats.table import ROUNDINGS, Format
 from bitparity.reference.recipes.formulas import Operation, Term, parse
@@ -45,17 +39,21 @@ def recipe_words(recipe: Recipe, device: torch.device) -> torch.Tensor:
     """Kept for good, since a captured graph may hold its address."""
     starts: list[int] = []
     steps: list[_Step] = []
-    for formula in formulas_of(recipe).values():
+    for formula in declarations.formulas_of(recipe).values():
         starts.append(len(steps))
         steps += [*_postfix(parse(formula or "0"), 0), ("stop", 0)]
     words = [
-        *(word for format in formats_of(recipe).values() for word in _format_words(format)),
-        SCALE_RULES.index(scale_rule_of(recipe)),
+        *(
+            word
+            for format in declarations.formats_of(recipe).values()
+            for word in _format_words(format)
+        ),
+        declarations.SCALE_RULES.index(declarations.scale_rule_of(recipe)),
         _bits(recipe.scale_min),
         ROUNDINGS.index(recipe.scale_rounding),
         ROUNDINGS.index(recipe.rounding),
         recipe.overflow == "saturate",
-        keeps_lone_sign_bit(recipe),
+        declarations.keeps_lone_sign_bit(recipe),
         recipe.exact,
         _NONFINITE.index(recipe.nonfinite),
         _bits(recipe.amax_limit or 0),

@@ -78,14 +78,11 @@ def gemm(
         *scale_and_stride("a_scale", a_scale, rows, a),
         *scale_and_stride("b_scale", b_scale, columns, a),
     )
-    bias, c = (
-        optional_like("bias", bias, (columns,), side),
-        optional_like("c", c, sums.shape, out_dtype),
-    )
+    bias = optional_like("bias", bias, (columns,), side)
+    c = optional_like("c", c, sums.shape, out_dtype)
     pre_activation = optional_like("pre_activation", pre_activation, sums.shape, side)
-    _multiply(
-        types, "FP32, FP32, RowMajor", a, b, sums, [depth, a_first, b_first, None, None, 0, 1]
-    )
+    no_blocks = None, None, 0, 1  # the scales of a and b, their depth, and b's rows to a scale
+    _multiply(types, "FP32, FP32, RowMajor", a, b, sums, [depth, a_first, b_first, *no_blocks])
     if out_dtype == torch.int32:
         return {"d": sums}
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from bitparity.device.ops import any_recipe, column_blocks, tuned_recipes
+from bitparity.device.ops import any_recipe, tuned_recipes
 from bitparity.device.ops.packing import empty_buffer, pack, unpack
 from bitparity.device.ops.recipe_arguments import Arrays, Geometry
 from bitparity.device.runtime.tensors import (
@@ -101,8 +101,8 @@ def quantize(
         kernel, written = tuned_recipes.quantize, _addressed(scale_layout)
     elif tuned:
         kernel, nibbles = tuned_recipes.quantize_cells, False
-    elif column_blocks.takes(recipe, shape):
-        kernel = column_blocks.quantize
+    elif tuned_recipes.takes_columns(recipe, shape):
+        kernel = tuned_recipes.quantize_columns
     else:
         kernel, nibbles = any_recipe.quantize, False
 
@@ -182,8 +182,8 @@ def dequantize(
     nibbles, read = code_layout.name == "nibbles", _ROW_MAJOR
     if tuned_recipes.decodes(recipe, shape):
         kernel, read = tuned_recipes.dequantize, _addressed(scale_layout)
-    elif column_blocks.decodes(recipe, shape):
-        kernel = column_blocks.dequantize
+    elif tuned_recipes.decodes_columns(recipe, shape):
+        kernel = tuned_recipes.dequantize_columns
     else:
         kernel, nibbles = any_recipe.dequantize, False
     if not nibbles and code_layout.name != "row_major":

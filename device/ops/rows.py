@@ -9,22 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bitparity.device.codegen.declarations import cpp_bool, layout_type, recipe_struct
-from bitparity.device.codegen.fused_choices import IN_FLOAT32, Arithmetic, fp8_type, scaling_state
+from bitparity.device.codegen.declarations import (
+    IN_FLOAT32,
+    Arithmetic,
+    cpp_bool,
+    fp8_type,
+    layout_type,
+    recipe_struct,
+)
 from bitparity.device.ops import quantizers, tuned_recipes
+from bitparity.device.ops.casts import column_sums
 from bitparity.device.ops.packing import empty_buffer
 from bitparity.device.ops.recipe_arguments import Geometry
-from bitparity.device.ops.transposes import column_sums
+from bitparity.device.runtime import tensors
 from bitparity.device.runtime.launching import Argument, Entry, processors_of
-from bitparity.device.runtime.tensors import (
-    code_dtype,
-    dense_like,
-    dense_matrix,
-    optional_like,
-    per_expert,
-    stored_dtype,
-    value_type,
-)
 from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.layouts.record import Layout
@@ -79,7 +77,7 @@ class Rows:
         full = threads if self.columns == threads * _HELD * _PIECE else 0
         inputs = f"RowInputs<{{0}}, {cpp_bool(self.columns % _PIECE == 0)}, {full}>"
         template = f"{kernel}<{self.kind}<{inputs}, {rounds}, {self.choices}>, {rounds}, {more}>"
-        name = template.format(value_type("x", self.x.dtype))
+        name = template.format(tensors.value_type("x", self.x.dtype))
         return Entry(f"fused/{kernel}.cu", name, appendix=appendix)
 
     @property
@@ -100,22 +98,22 @@ def normed(
     arithmetic: Arithmetic = IN_FLOAT32,
 ) -> Rows:
     """LayerNorm if there is a `beta`, or else RMSNorm. The weights have x's dtype."""
-    x = dense_matrix("x", x)
+    x = tensors.dense_matrix("x", x)
     return Rows(
         kind="NormedRow",
         choices=f"{cpp_bool(beta is not None)}, {cpp_bool(zero_centered_gamma)}",
         x=x,
         columns=x.shape[1],
         arithmetic=arithmetic,
-        gamma=dense_like("gamma", gamma, x.shape[1:], x.dtype),
-        beta=optional_like("beta", beta, x.shape[1:], x.dtype),
+        gamma=tensors.dense_like("gamma", gamma, x.shape[1:], x.dtype),
+        beta=tensors.optional_like("beta", beta, x.shape[1:], x.dtype),
         eps=eps,
     )
 
 
 def gated(x: Tensor, *, arithmetic: Arithmetic = IN_FLOAT32) -> Rows:
     """SiLU of the left half of `x`, times its right half."""
-    x = dense_matrix("x", x)
+    x = tensors.dense_matrix("x", x)
     if x.shape[1] % 2:
         raise InputError(f"x has shape {list(x.shape)}; give it two halves of equal width.")
     columns, math = x.shape[1] // 2, arithmetic.math_type
@@ -126,7 +124,7 @@ def to_fp8(
     rows: Rows, scale: Tensor | float, amax: Tensor | float = 0.0, *, format: object = "e4m3fn"
 ) -> tuple[Tensor, ...]:
     """Codes, a norm's statistics, the new running amax, and `1 / scale`."""
-    scale, amax, scale_inv = scaling_state(scale, amax, rows.x)
+    scale, amax, scale_inv = tensors.scaling_state(scale, amax, rows.x)
     return *_cast(rows, fp8_type(format), torch.uint8, scale, amax, scale_inv), amax, scale_inv
 
 
@@ -136,8 +134,8 @@ def to_values(
     """The values rounded to `dtype`, a norm's statistics, and the new running amax if given one."""
     rows = replace(rows, arithmetic=replace(rows.arithmetic, intermediate_dtype=dtype))
     out_dtype = rows.x.dtype if dtype == "input" else getattr(torch, dtype)
-    out_type = "{0}" if dtype == "input" else value_type("dtype", out_dtype)
-    new = None if amax is None else per_expert("amax", amax, rows.x).reshape(()).clone()
+    out_type = "{0}" if dtype == "input" else tensors.value_type("dtype", out_dtype)
+    new = None if amax is None else tensors.per_expert("amax", amax, rows.x).reshape(()).clone()
     outputs = _cast(rows, out_type, out_dtype, amax=new)
     return outputs if new is None else (*outputs, new)
 
@@ -212,9 +210,9 @@ def to_recipe(
     choices = f"Chosen, {layout_type(scale_layout)}, {cpp_bool(code_layout.name == 'nibbles')}"
     entry = rows.entry("row_quantize", choices, recipe_struct(recipe))
     grid = Geometry.of(recipe, rows.shape).grid
-    codes = empty_buffer(code_layout, rows.shape, code_dtype(recipe.element_type), x.device)
-    scales = empty_buffer(scale_layout, grid, stored_dtype(recipe.scale_type), x.device)
-    scale = per_expert("tensor_scale", tensor_scale, x) if recipe.tensor_scale else None
+    codes = empty_buffer(code_layout, rows.shape, tensors.code_dtype(recipe.element_type), x.device)
+    scales = empty_buffer(scale_layout, grid, tensors.stored_dtype(recipe.scale_type), x.device)
+    scale = tensors.per_expert("tensor_scale", tensor_scale, x) if recipe.tensor_scale else None
     with quantizers.refusals(recipe, x) as refused:
         arguments = [x, rows.gamma, *rows.numbers, scale, codes, scales, refused]
         entry.launch(len(x), arguments, _threads_for(rows.columns))
@@ -231,17 +229,17 @@ def norm_backward(
     zero_centered_gamma: bool = False,
 ) -> tuple[Tensor, ...]:
     """dx, dgamma and dbeta of LayerNorm; or, if `mu` is None, dx and dgamma of RMSNorm."""
-    x = dense_matrix("x", x)
+    x = tensors.dense_matrix("x", x)
     rows, columns = x.shape
     piece = 16 // x.element_size()
     choices = map(cpp_bool, (columns % piece == 0, mu is not None, zero_centered_gamma))
-    entry = f"norm_backward<{value_type('x', x.dtype)}, {', '.join(choices)}>"
+    entry = f"norm_backward<{tensors.value_type('x', x.dtype)}, {', '.join(choices)}>"
     inputs = [
-        dense_like("dz", dz, x.shape, x.dtype),
+        tensors.dense_like("dz", dz, x.shape, x.dtype),
         x,
-        optional_like("mu", mu, (rows,), torch.float32),
-        dense_like("rsigma", rsigma, (rows,), torch.float32),
-        dense_like("gamma", gamma, (columns,), x.dtype),
+        tensors.optional_like("mu", mu, (rows,), torch.float32),
+        tensors.dense_like("rsigma", rsigma, (rows,), torch.float32),
+        tensors.dense_like("gamma", gamma, (columns,), x.dtype),
     ]
     threads = _threads_for(columns, piece)
     # As many blocks as are resident at once, since each leaves a row of sums behind.

@@ -1,4 +1,4 @@
-"""Launchers of the kernels that are compiled for one recipe and one scale layout."""
+"""Launchers of the kernels that are compiled for one recipe, and which recipes each takes."""
 
 import math
 
@@ -22,8 +22,8 @@ from bitparity.device.runtime.launching import (
 )
 from bitparity.device.runtime.tensors import VALUE_TYPES, value_type
 from bitparity.reference.base.arrays import ceil_div
-from bitparity.reference.recipes.formulas import names_in
-from bitparity.reference.recipes.record import Recipe
+from bitparity.reference.recipes.formulas import FUNCTIONS, names_in
+from bitparity.reference.recipes.record import INPUT_CONSTANTS, Recipe
 
 _QUANTIZE_PIECE, _QUANTIZE_TURNS = 16, 2
 _DEQUANTIZED_BYTES, _DEQUANTIZE_TURNS = 16, 2
@@ -34,6 +34,13 @@ _CELL_PIECE, _MOST_CELL_THREADS = 8, 1024  # as in quantize_cells.cu
 _HELD_BYTES = 128
 _BLOCKS = (16, 32, 64, 128, 256, 512)
 _TILE, _WARP_TILE = (128, 128), (16, 16)
+_COLUMN_FILE, _COLUMN_AMAX_TURNS = "quantize/column_blocks.cu", 32
+_COLUMN_PIECE, _HELD_ROWS, _DECODED_ROWS, _COLUMN_TILE = 8, 8, 4, 128  # as in column_blocks.cu
+_COLUMN_BLOCKS = (16, 32, 64, 128)
+_KNOWN_TO_SCALED = {
+    *("x", "scale", "factor", "zero_point", "element_max"),
+    *(*INPUT_CONSTANTS, *FUNCTIONS),
+}
 
 # Each of these is worth a build of its own at any size, and others only for a large array.
 HOT_RECIPES = frozenset(
@@ -53,6 +60,7 @@ _ONE_FOR_EACH_PATH = (
     *("fp8_row.vllm", "int8_asymmetric_row.vllm", "fp8_tensor.te", "fp8_128x128.deepgemm"),
     *("nf4.bnb", "q4_0.gguf", "nvfp4_16x16.te", "nvfp4_stochastic.te"),
 )
+_HOT_IN_COLUMNS = ("fp8_128x1.deepgemm", "int4.gptq", "int8.ft")
 
 
 def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
@@ -189,3 +197,67 @@ def _amaxes(x: Tensor, recipe: Recipe) -> Tensor:
     entry = _tensor_entry(_TENSOR_AMAX.format(value_type("x", x.dtype)), recipe)
     entry.launch(experts * blocks_each, [x, amaxes, count, blocks_each])
     return amaxes
+
+
+def decodes_columns(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+    """As `decodes`, for column_blocks.cu, whose blocks run down the columns."""
+    block = shape[-2] if recipe.block == "axis" else recipe.block
+    return (
+        (recipe.name in _HOT_IN_COLUMNS or is_large(math.prod(shape)))
+        and recipe.axis in (-2, len(shape) - 2)
+        and isinstance(block, int)
+        and 0 not in shape
+        and not (shape[-2] % block or block % _DECODED_ROWS or shape[-1] % _COLUMN_PIECE)
+        and recipe.element_type.bits <= 8
+        and not recipe.tensor_scale
+    )
+
+
+def takes_columns(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+    return (
+        decodes_columns(recipe, shape)
+        and (recipe.block in _COLUMN_BLOCKS or _takes_whole_columns(recipe, shape))
+        and recipe.rounding != "stochastic"
+        and recipe.nonfinite not in ("poison", "refuse")
+        and not recipe.amax_limit
+        and "peak" not in recipe.quantizer_names
+        and names_in(recipe.scaled) <= _KNOWN_TO_SCALED
+    )
+
+
+def _takes_whole_columns(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+    return (
+        recipe.block == "axis"
+        and shape[-2] % (_HELD_ROWS if len(shape) == 2 else _COLUMN_TILE) == 0
+        and recipe.nonfinite != "skip_unless_all"
+        and recipe.quantizer_names.isdisjoint({"lowest", "highest"})
+    )
+
+
+def quantize_columns(a: Arrays) -> None:
+    x, struct = a.values, recipe_struct(a.recipe)
+    rows, (height, columns) = math.prod(x.shape[:-1]), x.shape[-2:]
+    across, pieces = ceil_div(columns, _COLUMN_TILE), columns // _COLUMN_PIECE
+    build, amaxes = [f"quantize_columns<{a.value_type}, Chosen, {cpp_bool(a.nibbles)}>"], None
+    if a.recipe.block == "axis":
+        # A whole column spans several tiles, so its amax takes a pass of its own.
+        build.append(f"column_amax<{a.value_type}, Chosen, {_COLUMN_AMAX_TURNS}>")
+        amaxes = x.new_zeros(a.geometry.grid, dtype=torch.float32)
+        down = ceil_div(height, _COLUMN_TILE // _HELD_ROWS * _COLUMN_AMAX_TURNS)
+        Entry(_COLUMN_FILE, build[1], build, struct).launch(
+            rows // height * down * across, [x, amaxes, height, pieces, across, down]
+        )
+    Entry(_COLUMN_FILE, build[0], build, struct).launch(
+        ceil_div(rows, _COLUMN_TILE) * across,
+        [x, a.codes, a.scales, a.zero_points, rows, pieces, across, amaxes, height],
+    )
+
+
+def dequantize_columns(a: Arrays) -> None:
+    *outer, columns = a.values.shape
+    height, across = a.geometry.cell[0], blocks_for(columns, _COLUMN_PIECE)
+    name = f"dequantize_columns<{a.value_type}, Chosen, {cpp_bool(a.nibbles)}>"
+    Entry(_COLUMN_FILE, name, appendix=recipe_struct(a.recipe)).launch(
+        math.prod(outer) // _DECODED_ROWS * across,
+        [a.codes, a.scales, a.zero_points, a.values, height, columns // _COLUMN_PIECE, across],
+    )

@@ -10,16 +10,8 @@ _STAND_INS = Path(__file__).parents[1] / "standard"
 _DYNAMIC_SHARED = re.compile(
     r"extern\s+__shared__\s+(?:__align__\(\d+\)\s+)?([\w:<> ]+?)\s+(\w+)\s*\[\s*\]\s*;"
 )
-_HOST_HEADERS = (
-    "math.h",
-    "stdint.h",
-    "algorithm",
-    "cfloat",
-    "cmath",
-    "cstdint",
-    "cstring",
-    "limits",
-)
+_C_HEADERS = ("math.h", "stdint.h")
+_CPP_HEADERS = ("algorithm", "cfloat", "cmath", "cstdint", "cstring", "limits")
 _CUDA_HEADERS = ("cuda_runtime.h", "cuda_fp16.h", "cuda_bf16.h", "cuda_fp8.h")
 _ONE_HEADER_OF_EACH_PACKAGE = ("cuda_fp16.h", "cuda/std/cstdint", "crt/host_defines.h")
 # Lets a file leave out its host code, which neither target can compile.
@@ -51,7 +43,7 @@ def for_host(source: str) -> str:
     pointed = _DYNAMIC_SHARED.sub(
         r"\1* \2 = static_cast<\1*>(bitparity_host::grid->dynamic_shared);", source
     )
-    return _MARKER + _includes((*_HOST_HEADERS, *_CUDA_HEADERS)) + pointed
+    return _MARKER + _includes((*_C_HEADERS, *_CPP_HEADERS, *_CUDA_HEADERS)) + pointed
 
 
 def _includes(headers: tuple[str, ...]) -> str:

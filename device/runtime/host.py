@@ -21,15 +21,8 @@ from bitparity.reference.base.errors import SetupError
 
 _SHIM_FOLDER = Path(__file__).parents[1] / "shim"
 _OPTIONS = (
-    "-std=c++17",
-    "-O1",
-    "-shared",
-    "-fPIC",
-    "-pipe",
-    "-w",
-    "-ffp-contract=off",
-    "-fno-strict-aliasing",
-    "-fno-exceptions",
+    *("-std=c++17", "-O1", "-shared", "-fPIC", "-pipe", "-w"),
+    *("-ffp-contract=off", "-fno-strict-aliasing", "-fno-exceptions"),
     # A fortified longjmp refuses to change stacks.
     "-U_FORTIFY_SOURCE",
 )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import cast
 
 import torch
+from torch import Tensor
 
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats.table import Format
@@ -28,24 +29,22 @@ def stored_dtype(format: Format) -> torch.dtype:
     return code_dtype(format) if format.bits <= 8 else getattr(torch, str(format.dtype))
 
 
-def dense(argument: str, tensor: torch.Tensor) -> torch.Tensor:
+def dense(argument: str, tensor: Tensor) -> Tensor:
     """The tensor, or a copy of it, contiguous and aligned to 16 bytes."""
-    if not isinstance(tensor, torch.Tensor):
+    if not isinstance(tensor, Tensor):
         raise InputError(f"{argument} is a {type(tensor).__name__}; pass a torch tensor.")
     tensor = tensor.detach().resolve_neg().contiguous()
     return tensor.clone() if tensor.data_ptr() % 16 else tensor
 
 
-def dense_matrix(argument: str, tensor: torch.Tensor) -> torch.Tensor:
+def dense_matrix(argument: str, tensor: Tensor) -> Tensor:
     tensor = dense(argument, tensor)
     if tensor.ndim != 2:
         raise InputError(f"{argument} has shape {list(tensor.shape)}; reshape it to [rows, cols].")
     return tensor
 
 
-def dense_like(
-    argument: str, tensor: torch.Tensor, shape: Sequence[int], dtype: torch.dtype
-) -> torch.Tensor:
+def dense_like(argument: str, tensor: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     tensor = dense(argument, tensor)
     if (tuple(tensor.shape), tensor.dtype) != (tuple(shape), dtype):
         raise InputError(
@@ -55,14 +54,12 @@ def dense_like(
 
 
 def optional_like(
-    argument: str, tensor: torch.Tensor | None, shape: Sequence[int], dtype: torch.dtype
-) -> torch.Tensor | None:
+    argument: str, tensor: Tensor | None, shape: Sequence[int], dtype: torch.dtype
+) -> Tensor | None:
     return None if tensor is None else dense_like(argument, tensor, shape, dtype)
 
 
-def dense_items(
-    argument: str, tensor: torch.Tensor, item_bytes: int, least: int = 0
-) -> torch.Tensor:
+def dense_items(argument: str, tensor: Tensor, item_bytes: int, least: int = 0) -> Tensor:
     """`dense`, for a buffer of which a kernel reads `least` items of `item_bytes`."""
     tensor = dense(argument, tensor)
     if tensor.element_size() != item_bytes:
@@ -75,8 +72,8 @@ def dense_items(
 
 
 def per_expert(
-    argument: str, value: torch.Tensor | float, like: torch.Tensor, experts: tuple[int, ...] = ()
-) -> torch.Tensor:
+    argument: str, value: Tensor | float, like: Tensor, experts: tuple[int, ...] = ()
+) -> Tensor:
     """One float32 for each expert, from that or from a single number, on the device of `like`."""
     count = math.prod(experts)
     if isinstance(value, int | float):
@@ -86,3 +83,11 @@ def per_expert(
     if numbers.numel() not in (1, count):
         raise InputError(f"{argument} has {numbers.numel()} elements; give 1, or one per expert.")
     return numbers.expand(count).contiguous()
+
+
+def scaling_state(
+    scale: Tensor | float, amax: Tensor | float, like: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The scale, a copy of the running amax for the kernel to update, and room for `1 / scale`."""
+    new_amax = per_expert("amax", amax, like).reshape(()).clone()
+    return per_expert("scale", scale, like), new_amax, torch.empty_like(new_amax)

@@ -43,6 +43,17 @@ def _shuffled(block: int) -> tuple[Layout, Layout]:
     return rows, scales
 
 
+def _te(name: str, order: str, multiple: tuple[int, int], summary: str) -> Layout:
+    source = _TE.format("nvfp4" if name == "transposed" else "mxfp8")
+    return _scales(
+        name=f"te.{name}",
+        order=order,
+        multiple=multiple,
+        summary=f"{summary}, padded",
+        source=source,
+    )
+
+
 SCALE_LAYOUTS = (
     _scales(
         name="scale_128x4",
@@ -97,27 +108,9 @@ SCALE_LAYOUTS = (
         notes=(f"{_BEHIND_A_VIEW}.",),
         source=_DEEPGEMM,
     ),
-    _scales(
-        name="te.rowwise",
-        order="R | C",
-        multiple=(128, 4),
-        summary="MXFP8 and NVFP4 scales of blocks along rows: row-major, padded",
-        source=_TE.format("mxfp8"),
-    ),
-    _scales(
-        name="te.columnwise",
-        order="R | C",
-        multiple=(4, 128),
-        summary="MXFP8 scales of blocks along columns: row-major, padded",
-        source=_TE.format("mxfp8"),
-    ),
-    _scales(
-        name="te.transposed",
-        order="C | R",
-        multiple=(4, 128),
-        summary="NVFP4 scales of blocks along columns: transposed, padded",
-        source=_TE.format("nvfp4"),
-    ),
+    _te("rowwise", "R | C", (128, 4), "MXFP8 and NVFP4 scales of blocks along rows: row-major"),
+    _te("columnwise", "R | C", (4, 128), "MXFP8 scales of blocks along columns: row-major"),
+    _te("transposed", "C | R", (4, 128), "NVFP4 scales of blocks along columns: transposed"),
     _scales(
         name="te.blockwise",
         order="R | C",

@@ -27,11 +27,7 @@ Text = Annotated[
 ]
 
 
-class _Model(BaseModel):
-    model_config = ConfigDict(populate_by_name=True)
-
-
-class Line(_Model):
+class Line(BaseModel):
     """One number on the way from input to output. `bits` has a space between its fields."""
 
     label: str
@@ -42,7 +38,7 @@ class Line(_Model):
     note: str = ""
 
 
-class InputSummary(_Model):
+class InputSummary(BaseModel):
     """An input's shape, and its first elements that are not zero, labelled by index."""
 
     name: str
@@ -52,7 +48,7 @@ class InputSummary(_Model):
     shown: list[Line]
 
 
-class Cause(_Model):
+class Cause(BaseModel):
     """Why a kernel fails. Of the mismatches that were `examined`, it accounts for `explained`."""
 
     id: str
@@ -64,7 +60,7 @@ class Cause(_Model):
     alternatives: list[str] = []
 
 
-class Failure(_Model):
+class Failure(BaseModel):
     """The smallest failing input that was found, and its first wrong element."""
 
     case: Text
@@ -78,7 +74,7 @@ class Failure(_Model):
     figures: Figures = Figures()
 
 
-class OutputCount(_Model):
+class OutputCount(BaseModel):
     """`open` counts the elements for which more than one code is accepted.
 
     `digest` is a checksum of the codes that the kernel gave, for comparing runs.
@@ -91,7 +87,7 @@ class OutputCount(_Model):
     digest: str = ""
 
 
-class Result(_Model):
+class Result(BaseModel):
     """One check of one kernel.
 
     Two results with one `inputs_digest` were given the same inputs. `worker` names the machine or
@@ -146,7 +142,7 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
-class Environment(_Model):
+class Environment(BaseModel):
     """`sanitizer` is the tool of `--sanitize`, if the checks ran under one."""
 
     started: str
@@ -160,7 +156,7 @@ class Environment(_Model):
     sanitizer: str = ""
 
 
-class Scope(_Model):
+class Scope(BaseModel):
     """The checks that a run chose, in all of its shards. `digest` stands for their ids.
 
     `chosen_from` has the size of each set of checks that it chose from, by a digest of that set.
@@ -177,7 +173,7 @@ def digest_of(ids: Iterable[str]) -> str:
     return hashlib.sha256("\n".join(ids).encode()).hexdigest()[:12]
 
 
-class Shards(_Model):
+class Shards(BaseModel):
     """The record holds only these of `count` shards. `places` orders its results among all."""
 
     count: int = Field(ge=1, le=MOST_SHARDS)
@@ -190,8 +186,10 @@ class Shards(_Model):
         return [number for number in range(1, self.count + 1) if number not in self.held]
 
 
-class Record(_Model):
+class Record(BaseModel):
     """`complete` is false if the run stopped early, or was merged without one of its shards."""
+
+    model_config = ConfigDict(populate_by_name=True)
 
     schema_version: int = Field(default=SCHEMA, alias="schema")
     environment: Environment

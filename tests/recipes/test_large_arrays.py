@@ -13,7 +13,7 @@ from bitparity import reference as ref
 from bitparity.conformance.adapters.in_tree import in_tree_kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.run import run_check
-from bitparity.device.ops import any_recipe, column_blocks, tuned_recipes
+from bitparity.device.ops import any_recipe, tuned_recipes
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.formats.table import TABLE_FORMATS
 
@@ -21,7 +21,6 @@ from bitparity.reference.formats.table import TABLE_FORMATS
 @pytest.fixture(autouse=True)
 def every_array_is_large(monkeypatch):
     monkeypatch.setattr(tuned_recipes, "is_large", lambda _: True)
-    monkeypatch.setattr(column_blocks, "is_large", lambda _: True)
 
 
 def assert_quantizes_as_the_reference(x, recipe):
@@ -46,7 +45,7 @@ def assert_quantizes_as_the_reference(x, recipe):
 def test_hard_values(contract):
     kernel = in_tree_kernel(contract, {}, get_target("host"), None)
     recipe, shape = kernel.contract.recipe, (128, 256)
-    assert tuned_recipes.takes(recipe, shape) or column_blocks.takes(recipe, shape)
+    assert tuned_recipes.takes(recipe, shape) or tuned_recipes.takes_columns(recipe, shape)
     for check in ("values", "tiny", "nonfinite"):
         assert run_check(kernel, check, Settings()).result.status == "pass"
 

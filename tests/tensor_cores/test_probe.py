@@ -10,8 +10,7 @@ from command import ROOT
 from bitparity import reference as ref
 from bitparity.conformance.cli.measuring import run_probe
 from bitparity.conformance.tools.probe import recording
-from bitparity.conformance.tools.probe.findings import findings_of
-from bitparity.conformance.tools.probe.readings import fit, read, trials_of
+from bitparity.conformance.tools.probe.findings import findings_of, fit, read, trials_of
 from bitparity.device.ops.single_instructions import instructions_of
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.base.errors import InputError

@@ -14,8 +14,8 @@ from bitparity.conformance.ops.fused.forward import Forward, FusedCast
 from bitparity.conformance.ops.fused.of_codes import CastBack, Transpose
 from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.fused.steps import Gelu, Normalise
-from bitparity.device.codegen.fused_choices import Arithmetic
-from bitparity.device.ops import casts, rows, transposes
+from bitparity.device.codegen.declarations import Arithmetic
+from bitparity.device.ops import casts, rows
 from bitparity.device.ops.rows import FUSED_RECIPES, norm_backward, to_recipe
 
 Tensors = dict[str, torch.Tensor]
@@ -72,7 +72,7 @@ def fused_launcher(contract: Contract) -> Callable[..., Any] | None:
         case FusedCast(format=format):
             return partial(casts.scaled_cast, format=format)
         case Transpose():
-            return transposes.transpose
+            return casts.transpose
         case CastBack(format=format):
             dtype = getattr(torch, contract.options.out_dtype)
             return lambda codes, scale_inv: casts.decode(
@@ -119,7 +119,7 @@ def _forward(contract: Forward, given: Tensors) -> tuple[torch.Tensor, ...]:
         return casts.scaled_cast(
             given["x"], *state, format=format, gelu=True, arithmetic=arithmetic
         )
-    return transposes.cast_transpose(
+    return casts.cast_transpose(
         given[step.ports[0].name],
         *state,
         format=format,
