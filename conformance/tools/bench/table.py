@@ -55,11 +55,11 @@ def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
     alike = [job for job in alike if name_of(replace(job, label="")) == contract.id] or alike
     nearest = alike[-1] if alike else own
     ours = kernel_of(nearest, bench)
-    peers = {ours.name: partial(call_of, ours)} if ours and not ours.unavailable else {}
-    others = {
-        name: peer for name, peer in {**peers, **nearest.peers}.items() if name != kernel.name
-    }
-    own = replace(own, kernel=kernel, peers=others)
+    peers = dict(nearest.peers)
+    if ours and not ours.unavailable:
+        peers = {ours.name: partial(call_of, ours), **peers}
+    peers.pop(kernel.name, None)
+    own = replace(own, kernel=kernel, peers=peers)
 
     takes_bfloat16 = "bfloat16" in kernel.dtypes or not contract.signature.takes_values
     fitting = [job for job in alike if not any(map(mod, job.shape_multiple, kernel.multiple_of))]
@@ -69,7 +69,7 @@ def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
                 job,
                 options=contract.options.changed(),
                 kernel=kernel,
-                peers=others,
+                peers=peers,
                 label=f"{kernel.name} {label}",
                 checked=job.checked if job.checked_output else whole,
             )
