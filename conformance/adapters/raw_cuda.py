@@ -64,7 +64,7 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
         if isinstance(kernel.contract, Gemm):
             # The product gives T, and the shape that `numel` counts.
             product = named[kernel.contract.signature.outputs[0].name]
-            depth = kernel.contract.depth_of(arguments[0].shape)
+            (depth,) = kernel.contract.signature.inputs[0].sizes_in(arguments[0])["K"]
             named |= dict(
                 zip(kernel.contract.signature.multiples, (*product.shape[-2:], depth), strict=True)
             )

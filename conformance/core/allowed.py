@@ -3,8 +3,9 @@
 Unless a rule says otherwise, any NaN stands for any other, and the sign of zero counts.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +22,9 @@ any_nan: Kind = is_nan
 
 
 def any_zero(format: Format, codes: Array) -> Array:
+    if format.kind in ("float", "integer"):
+        has_two = format.kind == "float" and format.specials != "fnuz"
+        return np.asarray((codes == 0) | (codes == format.sign_bit) if has_two else codes == 0)
     return np.asarray((values_of(format, codes) == 0) & is_code(format, codes))
 
 
@@ -87,6 +91,51 @@ class Allowed:
             return Allowed(output, format, expected)
         low, high = (codes_at(end, format, rounding, overflow) for end in (values.low, values.high))
         return Allowed(output, format, expected, (low, high)).also(values.is_open, any_code)
+
+    @staticmethod
+    def joined(parts: Sequence["Allowed"], join: Callable[[list[Array]], Array]) -> "Allowed":
+        """One for the elements of several parts. `join` makes one array of one from each.
+
+        A part has at most one rule of each kind, and those that replace come last.
+        """
+
+        def joined_masks(masks: Sequence[Array | None]) -> Array:
+            filled = (False if mask is None else mask for mask in masks)
+            return join(list(map(np.broadcast_to, filled, (p.expected.shape for p in parts))))
+
+        ends, unjudged = None, [part.unjudged for part in parts]
+        if any(part.ends for part in parts):
+            lows, highs = zip(*(part.ends or (part.expected,) * 2 for part in parts), strict=True)
+            ends = join(list(lows)), join(list(highs))
+        by_kind = {rule.kind: rule for part in parts for rule in part.rules}
+        places = [{rule.kind: rule.where for rule in part.rules} for part in parts]
+        return replace(
+            parts[0],
+            expected=join([part.expected for part in parts]),
+            ends=ends,
+            rules=tuple(
+                replace(rule, where=joined_masks([each.get(rule.kind) for each in places]))
+                for rule in sorted(by_kind.values(), key=lambda rule: rule.replaces)
+            ),
+            unjudged=None if all(mask is None for mask in unjudged) else joined_masks(unjudged),
+            notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+            by_found_model=any(part.by_found_model for part in parts),
+        )
+
+    def map(self, select: Callable[[Array], Array]) -> "Allowed":
+        """For the elements that a function selects, repeats or moves."""
+        return Allowed.joined([self], lambda arrays: select(arrays[0]))
+
+    def with_parts(self, *parts: tuple[Any, "Allowed"]) -> "Allowed":
+        """With each part in the place of the elements at its index."""
+
+        def paste(arrays: list[Array]) -> Array:
+            whole = arrays[0].copy()
+            for (index, _), array in zip(parts, arrays[1:], strict=True):
+                whole[index] = array
+            return whole
+
+        return Allowed.joined([self, *(part for _, part in parts)], paste)
 
     def also(self, where: Array | bool, kind: Kind, *, opens: bool = True) -> "Allowed":
         return self._with(Rule(np.asarray(where), kind, False, opens))

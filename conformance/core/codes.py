@@ -66,5 +66,9 @@ def rank_of(format: Format, codes: Array) -> Array:
     """Integers in the order of the codes' values, with -0 just below +0."""
     if format.kind == "table":
         return np.asarray(np.argsort([code for code, _ in format.levels]).take(codes, mode="clip"))
+    if format.kind == "float" and format.sign_bit == 1 << (8 * codes.itemsize - 1):
+        # The same integers as below, without widening a large array to 64 bits.
+        signed = codes.view(f"i{codes.itemsize}")
+        return np.asarray(signed ^ ((signed >> (format.bits - 1)) & (format.sign_bit - 1)))
     wide = codes.astype(np.int64)
     return np.where(wide & format.sign_bit, format.sign_bit - 1 - wide, wide)

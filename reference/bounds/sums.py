@@ -12,7 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bitparity.reference.base.arrays import Array, quieted
+from bitparity.reference.base.arrays import Array, ceil_div, quieted
+from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.gemm.accumulations import Accumulation
 
@@ -73,16 +74,10 @@ class Held:
     addend: Array
 
 
-@dataclass(frozen=True, eq=False)
-class SumBound:
-    """`error` is 0 where every order is exact, and infinite where some order may overflow."""
-
-    exact: Array
-    error: Array
-
-    @property
-    def is_inexact(self) -> Array:
-        return np.asarray((self.error > 0) & np.isfinite(self.error))
+def error_in(bound: Interval) -> Array:
+    """How far a sum may be from exact: 0 where no order errs, and inf where one may overflow."""
+    with np.errstate(invalid="ignore"):
+        return np.where(bound.is_open, np.inf, np.fmax(bound.high - bound.value, 0))
 
 
 def paired_terms(a: Operand, b: Operand) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
@@ -100,10 +95,12 @@ def bound_sums(
     chain: int | None = None,
     held: Held | None = None,
     rescaled: Array | bool = False,
-) -> SumBound:
+    operand_error: Array | float = 0.0,
+) -> Interval:
     """For a @ b.T under `model`, in chains of at most `chain` products that are joined anyhow.
 
     Where `rescaled` holds, the operands may instead be scaled in float32 and summed in float32.
+    `operand_error` is what the rounding of the operands adds.
     """
     (left, left_sizes), (right, right_sizes) = paired_terms(a, b)
     with np.errstate(all="ignore"):
@@ -120,7 +117,7 @@ def bound_sums(
         growth = np.exp(share)
         if model.unit == "tensor_core":
             products = np.minimum(count, chain or np.inf)
-            steps = np.minimum(products, -(-(chain or left.shape[1]) // model.products))
+            steps = np.minimum(products, ceil_div(chain or left.shape[1], model.products))
             kept = model.fraction_bits - _BITS_OF_SUBNORMAL_SCALES * (model.group > 1)
             # Each step cuts c too, and any sums that it forms apart from c.
             cuts = products + steps * (1 + (model.interleave if model.sum_bits else 0))
@@ -133,11 +130,9 @@ def bound_sums(
         overflows = size >= 2.0**_FLOAT32.emax
         if held:
             lost, loses_nothing, too_large = _while_held(held, size, count, quantum)
-            error, is_exact, overflows = (
-                error + lost,
-                is_exact & loses_nothing,
-                overflows | too_large,
-            )
+            error += lost
+            is_exact &= loses_nothing
+            overflows |= too_large
         in_float32 = np.expm1((roundings + 2) * 2.0**-24) * (size + count * smallest) * rescaled
         error = np.where(
             np.isfinite(exact), np.maximum(np.where(is_exact, 0, error), in_float32), 0
@@ -146,7 +141,8 @@ def bound_sums(
     is_open = overflows & np.isfinite(exact)
     if b.offsets is not None:
         is_open |= np.isinf(left).any(axis=1, keepdims=True)
-    return SumBound(exact, np.where(is_open, np.inf, error))
+    error = np.where(is_open, np.inf, error + operand_error)
+    return Interval.around(exact, error) if error.any() else Interval.of(exact)
 
 
 def _common_quantum(left: Array, right: Array) -> Array:

@@ -14,7 +14,7 @@ from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.engine.run import run_check
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
-from bitparity.conformance.ops.gemm.sums import gates, summation, survey
+from bitparity.conformance.ops.gemm.sums import gates, product, summation
 from zoo import FAULTS
 
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -168,9 +168,9 @@ def test_a_gain_within_hoppers_bound_shows_as_bias(on_hopper, gain):
 
 def test_exact_sums_catch_on_hopper_what_its_bound_cannot(on_hopper):
     inputs = on_hopper.ordinary((16, 48, 1040), np.dtype(np.float32))
-    a, b, *scales = on_hopper.arguments(inputs)
+    a, b, *scales = on_hopper.signature.arguments(inputs)
     d = simulated(accumulation="hopper.wgmma")(a[:, :1024], b[:, :1024], *scales)
-    (verdict,) = on_hopper.judge(inputs, {"d": d})
+    (verdict,) = judge(on_hopper, inputs, {"d": d})
     assert verdict.wrong[::3, ::3].mean() > 0.8
     assert not verdict.wrong[1::3].any()
 
@@ -178,7 +178,7 @@ def test_exact_sums_catch_on_hopper_what_its_bound_cannot(on_hopper):
 @pytest.mark.parametrize("declared", [{}, HOPPER, {"accumulation": "hopper.wgmma"}])
 def test_a_product_too_large_for_its_model_hides_no_tile(monkeypatch, on_hopper, declared):
     monkeypatch.setattr(gates, "MODEL_PRODUCTS", 1 << 18)
-    monkeypatch.setattr(survey, "_TILE_SIDES", (64, 64))
+    monkeypatch.setattr(product, "_TILE_SIDES", (64, 64))
     a, b = gaussian(160, 1024), gaussian(144, 1024, seed=1)
     d = ref.matmul(a, b, **(declared or HOPPER))
     contract = get_contract("gemm/fp8", declared).specialize("cuda:0", {})
@@ -197,7 +197,7 @@ def test_a_product_too_large_for_its_model_hides_no_tile(monkeypatch, on_hopper,
     "options", [{"out_dtype": "e4m3fn"}, {"gradient": True, "activation": "gelu", "bias": True}]
 )
 def test_outputs_that_span_the_product_are_judged_across_its_tiles(monkeypatch, options):
-    monkeypatch.setattr(survey, "_TILE_SIDES", (48, 48))
+    monkeypatch.setattr(product, "_TILE_SIDES", (48, 48))
     contract = get_contract("gemm/fp8", options)
     inputs = contract.ordinary((700, 400, 128), np.dtype(np.float32))
     assert contract.product_of(inputs).distinct_shape[0] < 700

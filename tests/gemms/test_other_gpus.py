@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check, identify
+from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.ops.gemm.sums import summation
 from bitparity.conformance.ops.gemm.sums.problem import Problem
-from bitparity.reference.bounds.sums import Operand
+from bitparity.reference.bounds.sums import Operand, error_in
 
 E2M1, E4M3, E8M0 = ml_dtypes.float4_e2m1fn, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e8m0fnu
 MX, FP4, CDNA3 = "blackwell.tcgen05_mx", "blackwell.tcgen05_fp4", "cdna3.mfma"
@@ -63,8 +64,8 @@ def test_a_declared_model_passes_and_leaves_one_code(kernel, contract, options, 
     assert verdict.passed, str(verdict)
     judging = get_contract(contract, declared)
     inputs = judging.ordinary((8, 16, 512), np.dtype(np.float32))
-    d = kernel(*judging.arguments(inputs))
-    (off_by_one,) = judging.judge(inputs, {"d": np.nextafter(d, np.float32(np.inf))})
+    d = kernel(*judging.signature.arguments(inputs))
+    (off_by_one,) = judge(judging, inputs, {"d": np.nextafter(d, np.float32(np.inf))})
     assert off_by_one.mismatches == d.size
 
 
@@ -120,7 +121,7 @@ def assert_within_the_bounds(problem, sums, model, generation):
             patch.setattr(summation, "generation_of", lambda device, known=known: known)
             rule = summation.Summation(accumulation=declared, split_k=None, device="cuda:0")
             bound = rule.bound(problem)
-        assert (np.abs(sums - bound.exact) <= bound.error).all()
+        assert (np.abs(sums - bound.value) <= error_in(bound)).all()
 
 
 seeds, spreads = st.integers(0, 2**32), st.integers(0, 40)

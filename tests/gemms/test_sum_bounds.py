@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from bitparity import reference as ref
-from bitparity.reference.bounds.sums import Held, Operand, bound_sums
+from bitparity.reference.bounds.sums import Held, Operand, bound_sums, error_in
 from bitparity.reference.formats.table import get_format
 from bitparity.reference.gemm.accumulations import ACCUMULATIONS
 
@@ -41,18 +41,18 @@ def test_no_order_of_a_model_leaves_the_bound(model, dtype):
     random = np.random.default_rng(0)
     a, b = hard_rows(dtype, random), hard_rows(dtype, random)
     bound = bound_sums(Operand(a), Operand(b), model)
-    assert set((bound.error == 0).ravel()) == {True, False}
+    assert set((error_in(bound) == 0).ravel()) == {True, False}
     for order in ({}, {"promote_every": 32}, {"split_k": 3, "split_k_tile": 32}):
         for k in (np.arange(DEPTH), random.permutation(DEPTH)):
-            errors = np.abs(ref.matmul(a[:, k], b[:, k], model, **order) - bound.exact)
-            assert (errors <= bound.error).all()
+            errors = np.abs(ref.matmul(a[:, k], b[:, k], model, **order) - bound.value)
+            assert (errors <= error_in(bound)).all()
 
 
 def test_the_bound_is_within_reach_of_hopper():
     a = np.r_[256, np.full(DEPTH - 1, 1.875)][None].astype(DTYPES["fp8"])
     model = ref.accumulation("hopper.wgmma", a.dtype)
     bound = bound_sums(Operand(a), Operand(a), model)
-    assert abs(ref.matmul(a, a, model) - bound.exact) > bound.error / 3
+    assert abs(ref.matmul(a, a, model) - bound.value) > error_in(bound) / 3
 
 
 @pytest.mark.parametrize("steps", [1, 8])
@@ -60,8 +60,8 @@ def test_each_step_may_lose_the_last_bit_of_its_result(steps):
     model = replace(ref.accumulation("hopper.wgmma", "e4m3fn"), fraction_bits=40, result_bits=9)
     a = np.r_[256, np.full(32 * steps - 1, 1.875)][None].astype(DTYPES["fp8"])
     bound = bound_sums(Operand(a), Operand(a), model)
-    assert bound.error == pytest.approx(steps * 2.0**-9 * bound.exact, rel=0.01)
-    assert bound.error / 2 < abs(ref.matmul(a, a, model) - bound.exact) <= bound.error
+    assert error_in(bound) == pytest.approx(steps * 2.0**-9 * bound.value, rel=0.01)
+    assert error_in(bound) / 2 < abs(ref.matmul(a, a, model) - bound.value) <= error_in(bound)
 
 
 @pytest.mark.parametrize(("total", "is_exact"), [(16383, True), (16385, False)])
@@ -69,7 +69,7 @@ def test_hoppers_fp8_keeps_integers_below_2_to_14(total, is_exact):
     a = np.array([[128, *[1] * (total - 128 * 120)]], DTYPES["fp8"])
     b = np.array([[120, *[1] * (a.size - 1)]], DTYPES["fp8"])
     model = ref.accumulation("hopper.wgmma", a.dtype)
-    assert (bound_sums(Operand(a), Operand(b), model).error == 0) == is_exact
+    assert (error_in(bound_sums(Operand(a), Operand(b), model)) == 0) == is_exact
     assert (ref.matmul(a, b, model) == total) == is_exact
 
 
@@ -82,5 +82,5 @@ def test_partial_sums_in_16_bits_need_their_own_bound(held):
     plain = bound_sums(Operand(a), Operand(b), model)
     allowance = Held(format, format.mantissa_bits + 1, 4, np.ones(()), np.zeros(()))
     wider = bound_sums(Operand(a), Operand(b), model, held=allowance)
-    assert (np.abs(sums - plain.exact) > plain.error).any()
-    assert (np.abs(sums - wider.exact) <= wider.error).all()
+    assert (np.abs(sums - plain.value) > error_in(plain)).any()
+    assert (np.abs(sums - wider.value) <= error_in(wider)).all()

@@ -83,10 +83,10 @@ def gemm_launcher(contract: Contract) -> Callable[..., Any] | None:
         keywords |= {name: chosen[name] for name in ("recipe", "b_recipe", "scale_layout")}
     else:
         keywords |= {
-            "form": contract.form,
+            "form": contract.options.form,
             "gradient": epilogue.gradient,
             "bias_grad": epilogue.gradient and epilogue.bias,
-            "bias_dtype": _dtype(contract.side_format),
+            "bias_dtype": _dtype(epilogue.side_format),
             "tf32": contract.tf32_rounding is not None,
         }
     return lambda *arguments: launcher(**contract.signature.by_name(arguments), **keywords)

@@ -72,7 +72,7 @@ def tensor_core_kernel(
     if isinstance(contract, WeightOnlyGemm) and _is_weight_only_mma(contract):
         launcher = weight_only_mma.weight_only_gemm
         unavailable = weight_only_mma.why_unavailable(target.device)
-        keywords = {"group": contract.group, "activation": contract.epilogue.activation}
+        keywords = {"group": contract.options.group, "activation": contract.epilogue.activation}
         if not thorough and target.device.type == "cpu":
             declared |= _quick_on_the_host(contract)
     elif isinstance(contract, ScaledGemm | BlockScaledGemm) and _is_wgmma(contract):
@@ -97,7 +97,7 @@ def tensor_core_kernel(
 def _quick_on_the_host(contract: WeightOnlyGemm) -> dict[str, Any]:
     """The twins are slow, so the two claims share out the dtypes and the checks."""
     left_out = ("boundaries", "strides", "memory", "repeat")
-    if contract.group:
+    if contract.options.group:
         return {"dtypes": ["float16"], "skip": (*left_out, "shapes", "nonfinite")}
     return {"dtypes": ["bfloat16"], "skip": (*left_out, "tiny")}
 
@@ -107,8 +107,8 @@ def _is_weight_only_mma(contract: WeightOnlyGemm) -> bool:
         set(contract.options.changed()) <= _WEIGHT_ONLY_OPTIONS
         and str(contract.summation.accumulation).endswith(".mma_sync")
         and contract.layout.name in ("ft.sm80.int4", "ft.sm80.int8")
-        and contract.zero_points != "integer"
-        and weight_only_mma.takes_group(contract.group)
+        and contract.options.zero_points != "integer"
+        and weight_only_mma.takes_group(contract.options.group)
     )
 
 

@@ -1,38 +1,44 @@
 """`gemm/block_scaled`: a product of two quantised matrices, or one for each expert."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Any
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Outputs, Section
-from bitparity.conformance.core.legacy import Cut, Port
-from bitparity.conformance.core.legacy_options import Options
+from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.contract import Reach, Section
+from bitparity.conformance.core.options import (
+    DTypeName,
+    LayoutName,
+    Options,
+    Padding,
+    choice,
+    default_after,
+    read_by,
+)
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.judging.judge import Comparison
+from bitparity.conformance.core.ports import FLOAT32, Axis
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.gemm import experts
-from bitparity.conformance.ops.gemm.arguments import as_given, as_logical, unpacked
-from bitparity.conformance.ops.gemm.base import Axes, Gemm, K, M, N
-from bitparity.conformance.ops.gemm.drafts import Draft, nearest
-from bitparity.conformance.ops.gemm.options import read_activation, read_summation
-from bitparity.conformance.ops.gemm.sums.epilogue import FLOAT32, rounded
+from bitparity.conformance.ops.gemm.base import Gemm
+from bitparity.conformance.ops.gemm.operands import Draft, nearest
+from bitparity.conformance.ops.gemm.options import GemmOptions
+from bitparity.conformance.ops.gemm.ports import GemmSignature, ValuePort, as_given
+from bitparity.conformance.ops.gemm.sums.epilogue import rounded
 from bitparity.conformance.ops.gemm.sums.problem import Problem
-from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, Shape, ceil_div
+from bitparity.conformance.ops.gemm.sums.summation import Summation
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, ceil_div
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.bounds.sums import Operand
-from bitparity.reference.formats.casts import encode
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.gemm.accumulations import OPERAND_KINDS
-from bitparity.reference.layouts.packing import pack
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import layout as get_layout
 from bitparity.reference.recipes.table import RECIPES
 from bitparity.reference.recipes.table import recipe as get_recipe
-from bitparity.reports.model.record import Line
 
 SCALE_PLACES = {
     "accumulator": "each block's sum is scaled in float32",
@@ -67,110 +73,129 @@ class Blocks:
         return Blocks(recipe.element_type, recipe.scale_type, rows, columns, has_tensor_scale)
 
 
+def _read_grouping(name: str, value: object) -> bool | str:
+    return value if isinstance(value, bool) else one_of("experts", value, ("contiguous",))
+
+
+def _read_recipe(name: str, value: object) -> str:
+    """A family, such as "mxfp4", stands for its first recipe: a GEMM cannot tell them apart."""
+    family = {"mxfp8": "mxfp8_e4m3"}.get(str(value), str(value))
+    members = sorted(
+        (n for n in RECIPES if n.startswith(f"{family}.")), key=lambda n: "deepgemm" not in n
+    )
+    return get_recipe(members[0] if members else str(getattr(value, "name", value))).name
+
+
+def _usual_b_recipe(given: dict[str, Any]) -> str:
+    """Tiles of 128 x 128 go with rows of 1 x 128. Any other recipe goes with itself."""
+    own = str(given["recipe"])
+    tiled = own.replace("1x128", "128x128")
+    return tiled if tiled in RECIPES else f"{tiled.partition('.')[0]}.deepgemm"
+
+
+class _BlockOptions(Options):
+    recipe: Annotated[str, read_by(_read_recipe)] = "fp8_1x128.deepgemm"
+    b_recipe: Annotated[str, read_by(_read_recipe)] = default_after(_usual_b_recipe)
+    code_layout: LayoutName = "nibbles"
+    scale_layout: LayoutName = "row_major"
+    scale_applied: Annotated[str, choice(SCALE_PLACES)] = "accumulator"
+    experts: Annotated[bool | str, read_by(_read_grouping)] = False
+    out_dtype: DTypeName = "float32"
+    padding: Padding = "zero"
+
+
+class BlockScaledOptions(GemmOptions, _BlockOptions):
+    pass
+
+
 @dataclass(frozen=True, kw_only=True)
 class BlockScaledGemm(Gemm):
+    options: BlockScaledOptions
     a: Blocks
     b: Blocks
-    d_format: Format
-    code_layout: Layout
-    scale_layout: Layout
-    scale_applied: str
-    padding: str
 
     @staticmethod
-    def fields_from(subject: str, options: Options) -> dict[str, Any]:
-        a_name = options.take("recipe", "fp8_1x128.deepgemm", _read_recipe)
-        tiled = a_name.replace("1x128", "128x128")
-        tiled = tiled if tiled in RECIPES else f"{tiled.partition('.')[0]}.deepgemm"
-        b_name = options.take("b_recipe", tiled if "1x128" in a_name else a_name, _read_recipe)
-        a, b = Blocks.of("recipe", a_name), Blocks.of("b_recipe", b_name)
+    def names() -> list[str]:
+        return ["gemm/block_scaled"]
+
+    @classmethod
+    def create(cls, name: str, given: Mapping[str, Any]) -> "BlockScaledGemm":
+        options = BlockScaledOptions.read(name, given)
+        a, b = Blocks.of("recipe", options.recipe), Blocks.of("b_recipe", options.b_recipe)
         if (a.columns, a.has_tensor_scale) != (b.columns, b.has_tensor_scale) or a.rows > 1:
             raise InputError(
-                f"recipe is {a_name!r} and b_recipe is {b_name!r}; they must scale K alike, and "
-                "a needs a scale for each row."
+                f"recipe is {options.recipe!r} and b_recipe is {options.b_recipe!r}; they must "
+                "scale K alike, and a needs a scale for each row."
             )
-        code_layout = options.layout("code_layout", "nibbles")
-        one_of("code_layout", code_layout.name, ("nibbles", "nibbles_high_first", "row_major"))
-        scale_layout = options.layout("scale_layout", "row_major")
-        if scale_layout.bits and not (scale_layout.holds(a.scale) and scale_layout.holds(b.scale)):
-            raise InputError(f"scale_layout is {scale_layout.name!r}, which holds no such scales.")
-        place = options.choice("scale_applied", "accumulator", SCALE_PLACES)
-        kind, block = ("fp8", a.columns) if place == "accumulator" else ("bf16", 0)
-        formats = (a.element, b.element, a.scale, b.scale) if block else ()
-        depth, rows = (
-            math.lcm(16, a.columns * scale_layout.shape_multiple[1]),
-            scale_layout.shape_multiple[0],
-        )
-        grouping = options.take("experts", False, _read_grouping)
-        if grouping and rows > 1:
+        one_of("code_layout", options.code_layout, ("nibbles", "nibbles_high_first", "row_major"))
+        layout = get_layout(options.scale_layout)
+        if layout.bits and not (layout.holds(a.scale) and layout.holds(b.scale)):
+            raise InputError(f"scale_layout is {layout.name!r}, which holds no such scales.")
+        depth, rows = math.lcm(16, a.columns * layout.shape_multiple[1]), layout.shape_multiple[0]
+        if options.experts and rows > 1:
             raise InputError(f"an expert may have any number of rows, and the scales need {rows}.")
-        return {
-            "a": a,
-            "b": b,
-            "d_format": get_format(options.out_dtype()),
-            "code_layout": code_layout,
-            "scale_layout": scale_layout,
-            "scale_applied": place,
-            "experts": bool(grouping),
-            "padding": options.padding(),
-            "epilogue": read_activation(options),
-            "summation": read_summation(options, kind, block, formats),
-            "multiples": (rows, math.lcm(16, rows * b.rows if rows > 1 else 1), depth),
-        }
+        if options.scale_applied == "operands":
+            summation = options.summation("bf16")
+        else:
+            summation = options.summation(
+                "fp8", a.columns, (a.element, b.element, a.scale, b.scale)
+            )
+        return cls(
+            name=name,
+            options=options,
+            a=a,
+            b=b,
+            summation=summation,
+            epilogue=options.epilogue(),
+            multiples=(rows, math.lcm(16, rows * b.rows if rows > 1 else 1), depth),
+        )
 
     @property
-    def _inputs(self) -> dict[str, tuple[Format, Axes, Layout | None]]:
-        def codes(blocks: Blocks) -> Layout | None:
-            return self.code_layout if blocks.element.bits == 4 else None
+    def d_format(self) -> Format:
+        return get_format(self.options.out_dtype)
 
-        block = ("k", self.a.columns)
-        inputs: dict[str, tuple[Format, Axes, Layout | None]] = {
-            "a": (self.a.element, (M, K), codes(self.a)),
-            "b": (self.b.element, (N, K), codes(self.b)),
-            "a_scale": (self.a.scale, (M, block), self.scale_layout),
-            "b_scale": (self.b.scale, (("n", self.b.rows), block), self.scale_layout),
-        }
-        if self.a.has_tensor_scale:
-            inputs |= dict.fromkeys(("a_decode_scale", "b_decode_scale"), (FLOAT32, (), None))
+    @property
+    def scale_layout(self) -> Layout:
+        return get_layout(self.options.scale_layout)
+
+    @cached_property
+    def single(self) -> GemmSignature:
+        codes, scales, wide = [], [], []
+        for name, dim, blocks in (("a", "M", self.a), ("b", "N", self.b)):
+            layout = get_layout(self.options.code_layout) if blocks.element.bits == 4 else None
+            codes.append(ValuePort(name, (dim, "K"), blocks.element, layout=layout))
+            axes = Axis(dim, blocks.rows), Axis("K", blocks.columns)
+            scales.append(ValuePort(f"{name}_scale", axes, blocks.scale, layout=self.scale_layout))
+            if blocks.has_tensor_scale:
+                wide.append(ValuePort(f"{name}_decode_scale", (), FLOAT32))
         if self.epilogue.bias:
-            inputs["bias"] = self.d_format, (N,), None
-        return inputs
+            wide.append(ValuePort("bias", ("N",), self.d_format))
+        inputs, d = (*codes, *scales, *wide), ValuePort("d", ("M", "N"), self.d_format)
+        return GemmSignature(dims=self.dims, inputs=inputs, outputs=(d,), operands=2)
+
+    @cached_property
+    def signature(self) -> GemmSignature:
+        if self.options.experts == "contiguous":
+            return experts.Contiguous.of(self.single)
+        return experts.padded(self.single) if self.options.experts else self.single
 
     @property
-    def axes(self) -> dict[str, Axes]:
-        own = {name: axes for name, (_, axes, _) in self._inputs.items()}
-        return own | {"rows": ()} if self.experts else own
-
-    @property
-    def stacks(self) -> bool:
-        return self.experts or self.scale_layout.rows_lead
-
-    @property
-    def input_ports(self) -> tuple[Port, ...]:
-        def text(format: Format, axes: Axes, layout: Layout | None) -> str:
-            sizes = [f"{at.upper()} / {each}" if each > 1 else at.upper() for at, each in axes]
-            shape = f"[{', '.join(['E'] * self.experts + sizes)}]".replace("[]", "0-d")
-            if format.bits < 8:
-                return wording.stored_text(format, shape, layout)
-            placed = f", {layout.name}" if layout and layout.name != "row_major" else ""
-            return f"{format.dtype} {shape}{placed}"
-
-        ports = [Port(name, text(*entry)) for name, entry in self._inputs.items()]
-        return (*ports, *[Port("rows", "int32 [E]: how many rows each expert has")] * self.experts)
-
-    @property
-    def output_ports(self) -> tuple[Port, ...]:
-        return (Port("d", f"{self.d_format.dtype} [{'E, ' * self.experts}M, N]"),)
+    def reach(self) -> Reach:
+        # Offsets would have to grow from one copy of contiguous experts to the next.
+        grouping = self.options.experts
+        repeats = grouping != "contiguous" if grouping else self.scale_layout.rows_lead
+        return replace(super().reach, can_repeat_rows=repeats)
 
     def explain(self) -> list[Section]:
         scaled = "(a * a_scale) @ (b * b_scale).T"
         scaled += " * a_decode_scale * b_decode_scale" * self.a.has_tensor_scale
-        model, place = self.summation.model(self.summed_dtype({})), SCALE_PLACES[self.scale_applied]
+        model = self.summation.model(self.summed_dtype({}))
+        place = SCALE_PLACES[self.options.scale_applied]
         if model and model.block_scaled:
             place = "the tensor core applies the block scales"
         lines = [*self.epilogue.formulas(scaled, "d"), f"Here {place}."]
-        if "rows" in (port.name for port in self.input_ports):
-            rest = "are zero" if self.padding == "zero" else "may hold anything"
+        if self.options.experts is True:
+            rest = "are zero" if self.options.padding == "zero" else "may hold anything"
             lines.append(f"Past an expert's own rows, those of d {rest}, in an empty expert too.")
         return [
             ("Arithmetic", lines),
@@ -186,10 +211,11 @@ class BlockScaledGemm(Gemm):
         return self.a.element, self.b.element
 
     def summed_dtype(self, inputs: Inputs) -> DType:
-        return _BFLOAT16 if self.scale_applied == "operands" else np.dtype(self.a.element.dtype)
-
-    def out_format(self, inputs: Inputs) -> Format:
-        return self.d_format
+        return (
+            _BFLOAT16
+            if self.options.scale_applied == "operands"
+            else np.dtype(self.a.element.dtype)
+        )
 
     def assemble(self, draft: Draft) -> Inputs:
         rows, columns, depth = draft.sizes
@@ -228,89 +254,43 @@ class BlockScaledGemm(Gemm):
             "b_scale": nearest(inputs["b_scale"] * 2.0**120, self.b.scale),
         }
 
-    def stacked(self, each: list[Inputs], shape: Shape) -> Inputs:
-        return experts.stacked(each, shape) if self.experts else each[0]
-
-    def cuts(self, inputs: Inputs, grain: tuple[int, int]) -> list[Cut]:
-        cuts = super().cuts(inputs, grain)
-        return experts.cuts(cuts) if self.experts else cuts
-
-    def depth_of(self, shape: Shape) -> int:
-        return shape[-1] * (2 if self.a.element.bits == self.code_layout.bits == 4 else 1)
-
-    def argument(self, name: str, values: Array) -> Array:
-        format, _, layout = self._inputs[name]
-        codes = encode(values, format) if format.bits < 8 else as_given(values, format)
-        if layout is None:
-            return codes
-        return pack(codes.view(np.uint8) if layout.bits else codes, layout)
-
-    def arguments(self, inputs: Inputs) -> tuple[Array, ...]:
-        given = (self.argument(name, inputs[name]) for name in self._inputs)
-        return (*given, *[inputs.get("rows", np.zeros(0))] * self.experts)
-
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        given = dict(zip(self.axes, map(np.asarray, arguments), strict=True))
-        sizes = {}
-        for name, axis in (("b", "n"), ("a", "m")):
-            self.require_rank(name, given[name].shape)
-            *leading, sizes[axis], depth = given[name].shape
-            layout = self._inputs[name][2]
-            sizes["k"] = depth * 8 // ((layout and layout.bits) or 8)
-        if sizes["k"] % self.a.columns:
-            raise WrongSignature(f"K is {sizes['k']}, not a multiple of {self.a.columns}")
-        for name, (format, axes, layout) in self._inputs.items():
-            if layout not in (None, get_layout("row_major")):
-                shape = (*leading, *(ceil_div(sizes[at], each) for at, each in axes))
-                given[name] = unpacked(name, given[name], get_layout(layout), shape)
-            given[name] = as_logical(name, given[name], format)
-        inputs = self.require_shapes(given)
-        if self.experts:
-            experts.require_rows(inputs["rows"], sizes["m"])
-        return inputs
-
-    def problem(self, inputs: Inputs) -> Problem:
+    def problem(self, inputs: Inputs, summation: Summation) -> Problem:
         def operand(name: str, blocks: Blocks) -> Operand:
             values, scales = inputs[name], inputs[f"{name}_scale"]
-            if self.scale_applied == "accumulator":
+            if self.options.scale_applied == "accumulator":
                 return Operand(as_given(values, blocks.element), blocks.columns, scales)
             with np.errstate(all="ignore"):
                 scaled = values * np.repeat(scales, blocks.columns, axis=1)
                 return Operand(rounded(scaled, get_format(_BFLOAT16)).view(_BFLOAT16))
 
         names = {"a_scale": "a_decode_scale", "b_scale": "b_decode_scale", "bias": "bias"}
-        rest = {field: inputs[name] for field, name in names.items() if name in inputs}
+        rest: dict[str, Any] = {
+            field: inputs[name] for field, name in names.items() if name in inputs
+        }
         return Problem(operand("a", self.a), operand("b", self.b), **rest)
 
-    def expected(self, inputs: Inputs) -> dict[str, Array]:
-        if not self.experts:
-            return super().expected(inputs)
-        return {"d": experts.expected(self._single, inputs)}
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        if not self.options.experts:
+            yield from super().allowed(inputs, observed)
+            return
+        rows, shape = inputs["rows"], self.signature.shape_of(inputs)[:-1]
+        counted = experts.own_rows(rows, shape[1])
+        is_contiguous = self.options.experts == "contiguous"
 
-    def compare(self, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-        if not self.experts:
-            return super().compare(inputs, actual)
-        return experts.compare(self._single, inputs, actual["d"], self.padding)
+        def padded(d: Array) -> Array:
+            return experts.spread(d if is_contiguous else d[counted], rows, shape[1])
 
-    def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
-        if not self.experts:
-            return super().trace(inputs, output, index)
-        return self._single.trace(experts.one_of_them(inputs, index[0]), output, index[1:])
-
-    @property
-    def _single(self) -> "BlockScaledGemm":
-        own = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(BlockScaledGemm(**own), experts=False)
-
-
-def _read_grouping(value: object) -> bool | str:
-    return value if isinstance(value, bool) else one_of("experts", value, ("contiguous",))
-
-
-def _read_recipe(value: object) -> str:
-    """A family, such as "mxfp4", stands for its first recipe: a GEMM cannot tell them apart."""
-    family = {"mxfp8": "mxfp8_e4m3"}.get(str(value), str(value))
-    members = sorted(
-        (n for n in RECIPES if n.startswith(f"{family}.")), key=lambda n: "deepgemm" not in n
-    )
-    return get_recipe(members[0] if members else str(getattr(value, "name", value))).name
+        actual = {name: padded(codes) for name, codes in observed.items()}
+        parts = []
+        for expert, count in enumerate(rows):
+            own = Observed({name: codes[expert, :count] for name, codes in actual.items()})
+            (part,) = super().allowed(experts.one_of_them(inputs, expert), own)
+            parts.append((np.s_[expert, :count], part))
+        zeros = Allowed("d", self.d_format, np.zeros(shape, self.d_format.code_dtype))
+        whole = zeros.with_parts(*parts)
+        if is_contiguous and not observed:
+            yield whole.map(lambda array: array[counted])
+        else:
+            yield replace(whole, judged=counted[..., None], arrange=padded)
+        if self.options.padding == "zero" and not is_contiguous:
+            yield from experts.allowed_padding(zeros, rows)

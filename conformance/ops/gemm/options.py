@@ -1,12 +1,23 @@
-"""Reading the options that the GEMM contracts share."""
+"""The options that the GEMM contracts share: the epilogue, and how the kernel sums."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Annotated, Any
 
-from bitparity.conformance.core.legacy_options import Options
-from bitparity.conformance.core.options import dtype_name
+import pydantic
+
+from bitparity.conformance.core.options import (
+    Flag,
+    Options,
+    choice,
+    default_after,
+    dtype_choice,
+    dtype_name,
+    read_after,
+    read_by,
+    whole,
+)
 from bitparity.conformance.ops.gemm.sums.epilogue import ACTIVATIONS, Epilogue
 from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS
 from bitparity.conformance.ops.gemm.sums.summation import Summation
@@ -20,71 +31,26 @@ _GATED = ("geglu", "reglu", "siglu", "swiglu")
 _LONGEST = 1 << 24
 
 
-def read_format(options: Options, name: str, default: str, known: Collection[str]) -> str:
+class ModelFields(dict[str, Any]):
+    """Those in which a model differs from `Accumulation()`. It hashes, since a contract must."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+def read_format(name: str, value: object, known: Collection[str]) -> str:
     """One of `known`, by any name or dtype of its format."""
-
-    def read(value: object) -> str:
-        with suppress(InputError):
-            format = get_format(value)
-            value = format.name if format.name in known else format.dtype_name
-        return one_of(name, dtype_name(value) if value not in known else value, known)
-
-    return str(options.take(name, default, read))
+    with suppress(InputError):
+        format = get_format(value)
+        value = format.name if format.name in known else format.dtype_name
+    return one_of(name, dtype_name(value) if value not in known else value, known)
 
 
-def read_activation(options: Options) -> Epilogue:
-    """The bias and the activation."""
-
-    def read(value: object) -> str:
-        if str(value).lower() in _GATED:
-            raise InputError(
-                f"activation is {value!r}, but a gated activation takes two products, and this "
-                f"GEMM makes one; choose from: {', '.join(ACTIVATIONS)}."
-            )
-        return one_of("activation", value, ACTIVATIONS)
-
-    return Epilogue(
-        bias=options.flag("bias"),
-        bias_applied=options.choice(
-            "bias_applied", "before_rounding", ("before_rounding", "after_rounding")
-        ),
-        activation=options.take("activation", "identity", read),
-        math=options.choice("math", "libm", TANH_ERRORS),
-    )
+def format_choice(known: Collection[str]) -> pydantic.PlainValidator:
+    return read_by(lambda name, value: read_format(name, value, known))
 
 
-def read_summation(
-    options: Options, kind: str | None, block: int = 0, formats: tuple[Format, ...] = ()
-) -> Summation:
-    """`kind` is None for integers. `block` is the run of K after which a sum is scaled, if any."""
-    scale_order = options.choice("scale_order", "any", SCALE_ORDERS)
-    if kind is None:
-        chosen = options.choice("accumulation", "exact", ("exact", "float32"))
-        return Summation(accumulation=chosen, scale_order=scale_order)
-    declared = options.take("accumulation", None, read_accumulation)
-    interval = options.take("promote_every", None, _read_interval)
-    dtypes = SPLIT_K_DTYPES if kind in ("fp8", "tf32") else (*SPLIT_K_DTYPES, "input")
-    held = options.take(
-        "split_k_dtype", "float32", lambda value: one_of("split_k_dtype", dtype_name(value), dtypes)
-    )
-    split_k = options.take("split_k", 1 if held == "float32" else "any", _read_split)
-    summation = Summation(
-        accumulation=Accumulation(**declared) if isinstance(declared, dict) else declared,
-        promote_every=interval,
-        split_k=None if split_k == "any" else split_k,
-        split_k_tile=options.take(
-            "split_k_tile", 128, lambda value: whole_number("split_k_tile", value, 1, _LONGEST)
-        ),
-        split_k_dtype=held,
-        scale_order=scale_order,
-        formats=formats,
-    )
-    summation.require_fit(kind, block)
-    return summation
-
-
-def read_accumulation(value: object) -> str | dict[str, Any] | None:
-    """A name, or the fields in which a model differs from `Accumulation()`."""
+def read_accumulation(value: object) -> str | ModelFields | None:
     plain = Accumulation()
     if isinstance(value, Mapping):
         value = accumulation(plain, None, **{str(name): each for name, each in value.items()})
@@ -93,12 +59,74 @@ def read_accumulation(value: object) -> str | dict[str, Any] | None:
     if value in ACCUMULATIONS.get(value.name, {}).values():
         return value.name
     changed = asdict(replace(value, name=plain.name, evidence=plain.evidence, source=plain.source))
-    return {name: each for name, each in changed.items() if each != getattr(plain, name)}
+    return ModelFields({n: each for n, each in changed.items() if each != getattr(plain, n)})
 
 
-def _read_interval(value: object) -> int | None:
-    return None if value is None else whole_number("promote_every", value, 0, _LONGEST) or None
+def _read_sums(value: object, given: dict[str, Any]) -> str | ModelFields | None:
+    if given["subject"] == "int8":
+        return one_of("accumulation", value, ("exact", "float32"))
+    return read_accumulation(value)
 
 
-def _read_split(value: object) -> int | str:
-    return "any" if value == "any" else whole_number("split_k", value, 1, _LONGEST)
+def _read_activation(name: str, value: object) -> str:
+    if str(value).lower() in _GATED:
+        raise InputError(
+            f"activation is {value!r}, but a gated activation takes two products, and this "
+            f"GEMM makes one; choose from: {', '.join(ACTIVATIONS)}."
+        )
+    return one_of(name, value, ACTIVATIONS)
+
+
+def _read_interval(name: str, value: object) -> int | None:
+    return None if value is None else whole_number(name, value, 0, _LONGEST) or None
+
+
+def _read_split(name: str, value: object) -> int | str:
+    return "any" if value == "any" else whole_number(name, value, 1, _LONGEST)
+
+
+class GemmOptions(Options):
+    """A contract lists this before a model of its operands, whose options then come first."""
+
+    bias: Flag = False
+    bias_applied: Annotated[str, choice(("before_rounding", "after_rounding"))] = "before_rounding"
+    activation: Annotated[str, read_by(_read_activation)] = "identity"
+    math: Annotated[str, choice(TANH_ERRORS)] = "libm"
+    scale_order: Annotated[str, choice(SCALE_ORDERS)] = "any"
+    accumulation: Annotated[Any, read_after(_read_sums)] = default_after(
+        lambda given: "exact" if given["subject"] == "int8" else None
+    )
+    promote_every: Annotated[int | None, read_by(_read_interval)] = None
+    split_k_dtype: Annotated[str, dtype_choice((*SPLIT_K_DTYPES, "input"))] = "float32"
+    split_k: Annotated[int | str, read_by(_read_split)] = default_after(
+        lambda given: 1 if given["split_k_dtype"] == "float32" else "any"
+    )
+    split_k_tile: Annotated[int, whole(1, _LONGEST)] = 128
+
+    def epilogue(self) -> Epilogue:
+        return Epilogue(
+            bias=self.bias,
+            bias_applied=self.bias_applied,
+            activation=self.activation,
+            math=self.math,
+        )
+
+    def summation(
+        self, kind: str | None, block: int = 0, formats: tuple[Format, ...] = ()
+    ) -> Summation:
+        """`kind` is None for integers. `block` is the run of K after which a sum is scaled."""
+        declared = self.accumulation
+        summation = Summation(
+            accumulation=Accumulation(**declared) if isinstance(declared, dict) else declared,
+            promote_every=self.promote_every,
+            split_k=None if self.split_k == "any" else int(self.split_k),
+            split_k_tile=self.split_k_tile,
+            split_k_dtype=self.split_k_dtype,
+            scale_order=self.scale_order,
+            formats=formats,
+        )
+        if kind in ("fp8", "tf32"):
+            one_of("split_k_dtype", self.split_k_dtype, SPLIT_K_DTYPES)
+        if kind:
+            summation.require_fit(kind, block)
+        return summation

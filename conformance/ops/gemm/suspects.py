@@ -1,28 +1,36 @@
 """Suspects for the GEMMs: what happens to the operands, to the scales and after the sum."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.ports import FLOAT32, INT32, Port
 from bitparity.conformance.core.storage import Storage
-from bitparity.conformance.core.suspect import Suspect
+from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.ops.gemm import block_scaled, weight_only
-from bitparity.conformance.ops.gemm.arguments import as_given
 from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.conformance.ops.gemm.block_scaled import BlockScaledGemm
+from bitparity.conformance.ops.gemm.ports import as_given
 from bitparity.conformance.ops.gemm.scaled import ScaledGemm
 from bitparity.conformance.ops.gemm.sums import tf32
-from bitparity.conformance.ops.gemm.sums.epilogue import ACTIVATIONS, INT32
-from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS
+from bitparity.conformance.ops.gemm.sums.epilogue import ACTIVATIONS, Epilogue, rounded, through
+from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS, Problem, ends_of, hull
 from bitparity.conformance.ops.gemm.weight_only import WeightOnlyGemm
-from bitparity.conformance.ops.suspects import changing, convention, misread, other_layouts
+from bitparity.conformance.ops.suspects import (
+    changing,
+    convention,
+    misread,
+    other_layouts,
+    same_size,
+)
 from bitparity.reference.base.arrays import Array, bits_of
+from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.formats.casts import decode
-from bitparity.reference.formats.table import FORMATS
+from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.packing import unpack
 
 _TILES = (32, 64, 128, 256, 512)
@@ -37,36 +45,54 @@ _NEIGHBOURS: dict[str, Callable[[Array, int], Array]] = {
 }
 # What one element of an input covers along each axis: a single line, or a block.
 _UNITS = {
-    "k": ("k", "block along K"),
-    "m": ("row", "block of rows"),
-    "n": ("column", "block of columns"),
+    "K": ("k", "block along K"),
+    "M": ("row", "block of rows"),
+    "N": ("column", "block of columns"),
 }
 
 
-def gemm_suspects(contract: Gemm) -> Iterator[Suspect]:
-    match contract:
-        case ScaledGemm():
-            yield from _format_suspects(contract)
-        case WeightOnlyGemm():
-            yield from _weight_suspects(contract)
-        case BlockScaledGemm():
-            yield from _block_suspects(contract)
+@dataclass(frozen=True, kw_only=True)
+class _FaultyEpilogue(Epilogue):
+    """It multiplies each sum by anything between its `gains`, and may spoil the result."""
+
+    gains: tuple[float, ...] = ()
+    through_float32: bool = False
+    rounding: str = "nearest_even"
+    writes_zeros: bool = False
+
+    @np.errstate(all="ignore")
+    def values(self, sums: Interval, problem: Problem, order: str) -> dict[str, Interval]:
+        if self.gains:
+            scaled = hull(*(end * gain for end in ends_of(sums) for gain in self.gains))
+            sums = scaled.open_where(sums.is_open)
+        sums = through(sums, FLOAT32) if self.through_float32 else sums
+        return super().values(sums, problem, order)
+
+    def codes(self, values: Array, format: Format) -> Array:
+        values = np.zeros_like(values) if self.writes_zeros else values
+        return np.asarray(rounded(values, format, self.rounding))
+
+
+def with_faulty_epilogue(contract: Gemm, **faults: Any) -> Gemm:
+    return replace(contract, epilogue=_FaultyEpilogue(**vars(contract.epilogue) | faults))
+
+
+def _shared_suspects(contract: Gemm) -> Iterator[Suspect]:
     yield from _epilogue_suspects(contract)
     yield from _operand_suspects(contract)
-    for name in contract.axes:
-        if "scale" in name or name in ("zero_points", "bias", "c"):
-            yield from _side_input_suspects(contract, name)
+    for port in contract.signature.logical[2:]:
+        if port.name not in ("pre_activation", "rows"):
+            yield from _side_input_suspects(contract, port)
 
 
 def _operand_suspects(contract: Gemm) -> Iterator[Suspect]:
-    names = list(contract.axes)[:2]
+    signature, names = contract.signature, contract.signature.input_names[:2]
 
     def without_k(kept: Callable[[int], int], inputs: Inputs) -> Inputs:
-        depth = contract.shape_of(inputs)[-1]
+        depth, along_k = signature.shape_of(inputs)[-1], signature.along(len(signature.dims) - 1)
         changed = {name: inputs[name].copy() for name in names}
         for name, array in changed.items():
-            k_axis = contract.experts + contract.axes[name].index(("k", 1))
-            np.moveaxis(array, k_axis, 0)[max(kept(depth), 0) :] = 0
+            np.moveaxis(array, along_k[name][0], 0)[max(kept(depth), 0) :] = 0
         return inputs | changed
 
     def tail(text: str, kept: Callable[[int], int]) -> Suspect:
@@ -92,9 +118,9 @@ def _operand_suspects(contract: Gemm) -> Iterator[Suspect]:
         yield Suspect("flushed-operands", "subnormals", text, contract, partial(flushed, chosen))
 
 
-def _side_input_suspects(contract: Gemm, name: str) -> Iterator[Suspect]:
+def _side_input_suspects(contract: Gemm, port: Port) -> Iterator[Suspect]:
     """A scale, zero point or addend that is left out, or read from the wrong place."""
-    is_scale = "scale" in name
+    name, is_scale = port.name, "scale" in port.name
     kind = "scale" if is_scale else name.replace("_", "-").removesuffix("s")
 
     def fault(cause: str, text: str, change: Callable[[Array], Array]) -> Suspect:
@@ -109,13 +135,14 @@ def _side_input_suspects(contract: Gemm, name: str) -> Iterator[Suspect]:
     )
     if is_scale:
         yield fault("scale-inverted", f"it divides by {name}", lambda scale: 1 / scale)
-    if contract.experts:
+    if contract.signature.experts:
         text = f"it uses the first expert's {name} for every expert"
         yield fault(f"first-expert-{kind}", text, partial(moved, 0, _NEIGHBOURS["the first {}"]))
-    for place, (axis, each) in enumerate(contract.axes[name] if name != "c" else ()):
-        for words, source in _NEIGHBOURS.items() if axis else ():
-            text = f"it reads {name} from {words.format(_UNITS[axis][each > 1])}"
-            yield fault(f"neighbour-{kind}", text, partial(moved, contract.experts + place, source))
+    along = filter(None, (port.axis_along(dim) for dim in port.dims if dim in _UNITS))
+    for at, axis in along if name != "c" else ():
+        for words, source in _NEIGHBOURS.items():
+            text = f"it reads {name} from {words.format(_UNITS[axis.dim][axis.per > 1])}"
+            yield fault(f"neighbour-{kind}", text, partial(moved, at, source))
 
 
 def _epilogue_suspects(contract: Gemm) -> Iterator[Suspect]:
@@ -124,10 +151,12 @@ def _epilogue_suspects(contract: Gemm) -> Iterator[Suspect]:
     def changed(**fields: Any) -> Gemm:
         return replace(contract, epilogue=replace(epilogue, **fields))
 
-    yield Suspect("all-zero-output", "gain", "its output is all zeros", changed(blank=True))
+    blank = with_faulty_epilogue(contract, writes_zeros=True)
+    yield Suspect("all-zero-output", "gain", "its output is all zeros", blank)
     text = "the output is truncated, not rounded to nearest"
-    yield Suspect("output-truncated", "rounding", text, changed(rounding="toward_zero"))
-    if epilogue.bias and contract.output_ports[-1].name != "amax":
+    truncating = with_faulty_epilogue(contract, rounding="toward_zero")
+    yield Suspect("output-truncated", "rounding", text, truncating)
+    if epilogue.bias and "amax" not in contract.signature.output_names:
         other = (
             "after_rounding" if epilogue.bias_applied == "before_rounding" else "before_rounding"
         )
@@ -151,41 +180,41 @@ def _epilogue_suspects(contract: Gemm) -> Iterator[Suspect]:
             yield convention("scale_order", order, text, replace(contract, summation=summation))
 
 
-def _format_suspects(contract: ScaledGemm) -> Iterator[Suspect]:
+@suspects_for.register
+def _scaled_suspects(contract: ScaledGemm) -> Iterator[Suspect]:
     if contract.d_format is INT32:
-        lossy = replace(contract, epilogue=replace(contract.epilogue, through_float32=True))
+        lossy = with_faulty_epilogue(contract, through_float32=True)
         yield Suspect("sum-through-float32", "sum", "its sums pass through float32", lossy)
-    for name, format in (("a", contract.a_format), ("b", contract.b_format)):
-        for other in FORMATS.values():
-            if (
-                other != format
-                and other.bits == format.bits == 8
-                and other.kind == format.kind == "float"
-            ):
+    for port in contract.signature.inputs[:2]:
+        name, format = port.name, get_format(port.format)
+        for other in same_size(format):
+            if format.bits == 8 and other.kind == format.kind == "float":
                 read = partial(lambda f, to, x: decode(bits_of(as_given(x, f)), to), format, other)
-                fields: dict[str, Any] = {f"{name}_format": other}
                 text = f"it reads {name} as {other.name}"
-                misreading = replace(contract, **fields)
+                misreading = contract.with_options(**{f"{name}_format": other.name})
                 yield Suspect(f"read-as-{other.name}", name, text, misreading, changing(name, read))
     for rounding, words in tf32.ROUNDINGS.items() if contract.tf32_rounding else ():
         is_too_loose = rounding == "any" and contract.summation.fixes_bits("tf32")
         if rounding != contract.tf32_rounding and not is_too_loose:
-            changed = replace(contract, tf32_rounding=rounding)
+            changed = contract.with_options(tf32_rounding=rounding)
             yield convention("tf32_rounding", rounding, f"operands become TF32 {words}", changed)
+    yield from _shared_suspects(contract)
 
 
+@suspects_for.register
 def _weight_suspects(contract: WeightOnlyGemm) -> Iterator[Suspect]:
-    has_float_zeros = contract.zero_points == "float"
+    options = contract.options
+    has_float_zeros = options.zero_points == "float"
     applies = {
-        "output": not (contract.group or has_float_zeros),
+        "output": not (options.group or has_float_zeros),
         "weights_then_zero": has_float_zeros,
     }
     for place, text in weight_only.SCALE_PLACES.items():
-        if place != contract.scale_applied and applies.get(place, True):
-            epilogue = replace(contract.epilogue, rounds_before_scaling=place == "output")
-            changed = replace(contract, scale_applied=place, epilogue=epilogue)
-            yield convention("scale_applied", place, text, changed)
-    if contract.zero_points == "integer":
+        if place != options.scale_applied and applies.get(place, True):
+            yield convention(
+                "scale_applied", place, text, contract.with_options(scale_applied=place)
+            )
+    if options.zero_points == "integer":
         for step in (1, -1):
             shifted = changing("zero_points", partial(lambda by, z: z.astype(np.int16) + by, step))
             text = f"every zero point is off by {step:+d}, as between GPTQ's two formats"
@@ -196,21 +225,24 @@ def _weight_suspects(contract: WeightOnlyGemm) -> Iterator[Suspect]:
 
     for layout in other_layouts(contract.layout, contract.element, "code_layout"):
         if (layout.bits or 8, layout.word) == (contract.element.bits, contract.layout.word):
-            suspect = convention(
-                "layout", layout.name, f"it reads the weights as {layout.name}", contract
-            )
+            text = f"it reads the weights as {layout.name}"
+            suspect = convention("layout", layout.name, text, contract)
             yield replace(suspect, prepare=misread("weight", stored, layout))
+    yield from _shared_suspects(contract)
 
 
+@suspects_for.register
 def _block_suspects(contract: BlockScaledGemm) -> Iterator[Suspect]:
     for place, text in block_scaled.SCALE_PLACES.items():
-        if place != contract.scale_applied:
-            yield convention("scale_applied", place, text, replace(contract, scale_applied=place))
+        if place != contract.options.scale_applied:
+            yield convention(
+                "scale_applied", place, text, contract.with_options(scale_applied=place)
+            )
 
     def read_as(layout_name: str, inputs: Inputs) -> Inputs:
         changed = {}
         for name in ("a_scale", "b_scale"):
-            buffer = contract.argument(name, inputs[name]).reshape(-1)
+            buffer = contract.single.port(name).argument(inputs[name], {}).reshape(-1)
             changed[name] = unpack(buffer, layout_name, inputs[name].shape).astype(np.float32)
         return inputs | changed
 
@@ -219,6 +251,7 @@ def _block_suspects(contract: BlockScaledGemm) -> Iterator[Suspect]:
             text = f"it reads the scales as {layout.name}"
             suspect = convention("scale_layout", layout.name, text, contract)
             yield replace(suspect, prepare=partial(read_as, layout.name))
-    if contract.experts and contract.padding == "zero":
+    if contract.options.experts and contract.options.padding == "zero":
         text = "rows past an expert's own are not zero"
-        yield convention("padding", "any", text, replace(contract, padding="any"))
+        yield convention("padding", "any", text, contract.with_options(padding="any"))
+    yield from _shared_suspects(contract)

@@ -8,10 +8,10 @@ from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case, Inputs, thinned
 from bitparity.conformance.core.settings import Settings
-from bitparity.conformance.ops.gemm import cases as gemms
+from bitparity.conformance.ops.gemm import operands
 from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.conformance.ops.gemm.experts import fullest_product
-from bitparity.conformance.ops.gemm.sums.fitting import (
+from bitparity.conformance.ops.gemm.sums.finding import (
     Sample,
     declaration,
     fitting,
@@ -35,38 +35,37 @@ def accumulations_of(kernel: Kernel) -> tuple[list[dict[str, Any]], str]:
     sizes = tuple(map(round_up, _SIZES, contract.multiples))
     shape = (*plan.plain_shape()[:-2], *sizes)
 
-    def call(inputs: Inputs, depth: int) -> tuple[Gemm, Inputs, Array]:
+    def call(inputs: Inputs, depth: int) -> tuple[Inputs, Array]:
         """With zeros past `depth`, where a model then has nothing to compute."""
         name = next(iter(inputs))
         inputs = inputs | {name: inputs[name].copy()}
         inputs[name][..., depth:] = 0
         comparison = examination.observe(Case("an experiment", inputs)).comparisons[0]
         kept = contract.signature.cropped(inputs, len(contract.signature.dims) - 1, slice(depth))
-        return fullest_product(contract, kept, comparison.actual)
+        return fullest_product(kept, comparison.actual)
 
     cancelling, gaussian = (
-        contract.build(make, shape, plan.dtype) for make in (gemms.cancelling, gemms.gaussian)
+        contract.build(make, shape, plan.dtype) for make in (operands.cancelling, operands.gaussian)
     )
     short = call(cancelling, round_up(_SHORT, contract.multiples[2]))
     calls = [short, call(cancelling, sizes[2]), call(gaussian, sizes[2])]
-    samples = [
-        Sample.of(single, inputs, codes, *(thinned(np.arange(n), side) for n in codes.shape))
-        for side, (single, inputs, codes) in [
-            *((_FEW, each) for each in calls[:2]),
-            *((_MANY, each) for each in calls),
-        ]
-    ]
-    like, operands = contract.summation, samples[0].product.operands
+
+    def sample(side: int, inputs: Inputs, d: Array) -> Sample:
+        places = (thinned(np.arange(count), side) for count in d.shape)
+        return Sample.at(contract.product_of(inputs), d, *places)
+
+    samples = [sample(_FEW, *each) for each in calls[:2]] + [sample(_MANY, *each) for each in calls]
+    like, summed = contract.summation, contract.summed_dtype(gaussian)
     found = (
-        fitting(known_summations(like, operands), samples)
-        or fitting(known_summations(like, operands, split=True), samples)
+        fitting(known_summations(like, summed), samples)
+        or fitting(known_summations(like, summed, split=True), samples)
         or fitting(unnamed_summations(like), samples)
     )
     if not found:
         return [], ""
     found = _of_this_gpu(found, kernel.device) or found
     where = " at M, N, K = {}, {}, {}".format(*sizes)
-    return [declaration(each, like) for each in found], found[0].describe(operands) + where
+    return [declaration(each, like) for each in found], found[0].describe(summed) + where
 
 
 def _of_this_gpu(found: list[Summation], device: str) -> list[Summation]:

@@ -1,50 +1,25 @@
 """From the sums that are allowed to the outputs that are allowed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bitparity.conformance.ops.gemm.sums.problem import Ends, Problem, distinct, hull, scaled_sums
+from bitparity.conformance.core.allowed import Allowed, any_nan, any_zero
+from bitparity.conformance.core.ports import FLOAT32, INT32
+from bitparity.conformance.ops.gemm.sums.problem import Problem, ends_of, hull, scaled_sums
 from bitparity.reference.base.arrays import Array, bits_of
 from bitparity.reference.bounds import activations
 from bitparity.reference.bounds.intervals import Interval, product
 from bitparity.reference.formats.casts import encode
-from bitparity.reference.formats.table import Format, get_format
-
-INT32 = Format(name="int32", bits=32, kind="integer", dtype_name="int32", source="two's complement")
-FLOAT32 = get_format("fp32")
+from bitparity.reference.formats.table import Format
 
 _SMOOTH = {"gelu": activations.gelu, "erf_gelu": activations.erf_gelu, "silu": activations.silu}
 _DERIVATIVES = {"gelu": activations.dgelu, "erf_gelu": activations.erf_dgelu}
 ACTIVATIONS = ("identity", "relu", *_SMOOTH)
 
-Mask = Array | np.bool_ | bool
-
-
-@dataclass(frozen=True, eq=False)
-class Allowed:
-    """Values from `low` to `high`, before they are rounded. NaN at the ends demands NaN."""
-
-    format: Format
-    low: Array
-    high: Array
-    may_be_nan: Array
-    rounding: str = "nearest_even"
-
-    def codes(self) -> tuple[Array, Array, Array]:
-        """The lowest, the middle and the highest."""
-        if np.array_equal(self.low, self.high, equal_nan=True):
-            return (rounded(self.low, self.format, self.rounding),) * 3
-        with np.errstate(invalid="ignore"):
-            middle = np.where(np.isinf(self.high), self.low, self.low / 2 + self.high / 2)
-        low, middle, high = rounded(
-            np.stack([self.low, middle, self.high]), self.format, self.rounding
-        )
-        return low, middle, high
-
 
 def rounded(values: Array, format: Format, rounding: str = "nearest_even") -> Array:
-    """The codes of float64 values. FP8 saturates."""
+    """The codes of float64 values, rounded once. FP8 saturates."""
     if format is INT32:
         return np.rint(values).astype(np.int64).astype(np.int32)
     if format.bits == 8 or rounding != "nearest_even":
@@ -64,17 +39,14 @@ def as_values(codes: Array, format: Format) -> Array:
         return codes.view(np.dtype(format.dtype)).astype(np.float64)
 
 
-def through(ends: Ends, format: Format) -> Ends:
-    low, high = (as_values(rounded(end, format), format) for end in ends)
-    return low, high
+def through(values: Interval, format: Format) -> Interval:
+    """After they were stored in `format`."""
+    return values.map(lambda end: as_values(rounded(end, format), format))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Epilogue:
-    """`side_format` is that of the bias and of the pre-activation; None means the output's.
-
-    The last four fields are for the diagnosis, which tries faults.
-    """
+    """What follows the sums. `format` is d's, and `side_format` that of the other matrices."""
 
     bias: bool = False
     bias_applied: str = "before_rounding"
@@ -83,84 +55,86 @@ class Epilogue:
     math: str = "libm"
     gradient: bool = False
     saves_pre_activation: bool = False
-    rounds_before_scaling: bool = False
-    side_format: Format | None = None
+    format: Format = FLOAT32
+    side_format: Format = FLOAT32
 
-    gain: tuple[float, float] = (1.0, 1.0)
-    blank: bool = False
-    through_float32: bool = False
-    rounding: str = "nearest_even"
+    def apply(self, sums: Interval, problem: Problem, order: str) -> dict[str, Allowed]:
+        values = self.values(sums, problem, order)
+        return {name: self.allowed(name, each) for name, each in values.items()}
 
-    @property
-    def adds(self) -> bool:
-        return self.accumulate or (self.bias and not self.gradient)
+    @np.errstate(all="ignore")
+    def values(self, sums: Interval, problem: Problem, order: str) -> dict[str, Interval]:
+        """`d`, and any of `pre_activation`, `bias_grad` and `amax`, before their last rounding."""
+        if self.format is INT32:
+            return {"d": sums}
+        values, is_open = {}, sums.is_open
+        y = z = self._linear(sums, problem, order)
+        if self.saves_pre_activation:
+            values["pre_activation"] = z.open_where(is_open)
+            # The activation may read the rounded value that was stored.
+            z = _stored_or_not(z, self.side_format)
+        if self.activation == "relu":
+            y = z.map(lambda end: np.fmax(end, 0))
+        elif self.activation != "identity":
+            y = self._smoothly_activated(z, problem)
+            # What an infinity gives depends on how the formula is written.
+            is_open = is_open | y.is_open | np.isinf(z.low) | np.isinf(z.high)
+            if self.gradient and self.bias:
+                column_sums = _column_sums(_stored_or_not(y, self.format), problem)
+                values["bias_grad"] = column_sums.open_where(np.asarray(is_open.any(axis=0)))
+        if self.format.bits == 8:
+            amax = hull(y.smallest.max(initial=0), y.largest.max(initial=0))
+            values["amax"] = amax.open_where(np.asarray((is_open | np.isnan(y.low)).any()))
+            in_float32 = (end.astype(np.float32) for end in ends_of(y))
+            y = hull(*(end * problem.d_scale for end in (*ends_of(y), *in_float32)))
+        if self.activation == "relu":
+            # fmaxf drops a NaN, and torch keeps it.
+            y = replace(y, value=np.where(np.isnan(z.low), np.nan, y.value))
+        return values | {"d": y.open_where(is_open)}
 
-    def apply(self, sums: Ends, problem: Problem, format: Format, order: str) -> dict[str, Allowed]:
-        """`d`, and whichever of `pre_activation`, `bias_grad` and `amax` follow from the sums."""
-        side = self.side_format or format
-        is_open = (sums[0] == -np.inf) & (sums[1] == np.inf)
-        allowed = {}
+    @np.errstate(invalid="ignore")
+    def allowed(self, output: str, values: Interval) -> Allowed:
+        """The codes of one of `values`, and NaN wherever that is its value.
 
-        def allow(name: str, format: Format, ends: Ends, free: Mask, nan: Mask = False) -> None:
-            low, high = np.where(free, -np.inf, ends[0]), np.where(free, np.inf, ends[1])
-            if self.blank:
-                low = high = np.zeros(low.shape)
-            allowed[name] = Allowed(format, low, high, np.asarray(free | nan), self.rounding)
+        A zero may have either sign, which depends on whether a zero bias is added.
+        """
+        format = {"d": self.format, "amax": FLOAT32}.get(output, self.side_format)
+        low = high = self.codes(values.low, format)
+        allowed = Allowed(output, format, low)
+        if (is_range := values.low < values.high).any():
+            middle = np.where(np.isinf(values.high), values.low, values.low / 2 + values.high / 2)
+            high = np.where(is_range, self.codes(values.high, format), low)
+            # With one code for zero, only ends that differ in value count as open.
+            low, high = (np.where(any_zero(format, end), 0, end) for end in (low, high))
+            allowed = Allowed(output, format, self.codes(middle, format), (low, high))
+        ends_at_zero = any_zero(format, low) | any_zero(format, high)
+        allowed = allowed.also(ends_at_zero, any_zero, opens=False)
+        return allowed.also(values.is_open | np.isnan(values.value), any_nan, opens=False)
 
-        with np.errstate(all="ignore"):
-            if self.gain != (1.0, 1.0):
-                sums = hull(*(end * gain for end in sums for gain in self.gain))
-            if format is INT32:
-                allow("d", format, through(sums, FLOAT32) if self.through_float32 else sums, False)
-                return allowed
-            z = self._linear(sums, problem, format, order)
-            if self.saves_pre_activation:
-                allow("pre_activation", side, z, is_open)
-                # The activation may read the rounded value that was stored.
-                z = hull(*z, *through(z, side))
-            y, is_open, may_be_nan = self._activated(z, problem, is_open)
-            if self.gradient and self.bias and self.activation != "identity":
-                allow("bias_grad", side, _column_sums(y, format, problem), is_open.any(axis=0))
-            if format.bits == 8:
-                allow("amax", FLOAT32, _amax(y), (is_open | np.isnan(y[0])).any())
-                scaled = [end * problem.d_scale for end in y]
-                scaled += [end.astype(np.float32) * problem.d_scale for end in y]
-                y = hull(*scaled)
-            allow("d", format, y, is_open, may_be_nan)
-        return allowed
+    def codes(self, values: Array, format: Format) -> Array:
+        """The last rounding."""
+        return np.asarray(rounded(values, format))
 
-    def _linear(self, sums: Ends, problem: Problem, format: Format, order: str) -> Ends:
-        if self.rounds_before_scaling:
-            sums = through(sums, format)
+    def _linear(self, sums: Interval, problem: Problem, order: str) -> Interval:
+        """The sums times their scales, plus the bias and c."""
+        ends = ends_of(through(sums, self.format) if problem.rounds_before_scaling else sums)
         scales, bias, c = (problem.a_scale, problem.b_scale), problem.bias, problem.c
 
-        def scaled(addend: Array) -> Ends:
-            ends = distinct(sums)
+        def scaled(addend: Array) -> Interval:
             return hull(*(z for end in ends for z in scaled_sums(end, *scales, addend, order)))
 
         if self.bias_applied == "after_rounding":
-            return _plus(_plus(through(scaled(np.zeros(())), format), bias), c)
-        if not self.accumulate:
-            return scaled(bias)
-        if order != "any":
+            return _plus(_plus(through(scaled(np.zeros(())), self.format), bias), c)
+        if not self.accumulate or order != "any":
             return _plus(scaled(bias), c)
-        return hull(*_plus(scaled(bias), c), *_plus(scaled(c), bias), *scaled(bias + c))
+        ways = _plus(scaled(bias), c), _plus(scaled(c), bias), scaled(bias + c)
+        return hull(*(end for way in ways for end in ends_of(way)))
 
-    def _activated(self, z: Ends, problem: Problem, is_open: Array) -> tuple[Ends, Array, Mask]:
-        """The ends, where anything is allowed, and where NaN is too."""
-        if self.activation == "identity":
-            return z, is_open, False
-        if self.activation == "relu":
-            # fmaxf drops a NaN, and torch keeps it.
-            return (np.fmax(z[0], 0), np.fmax(z[1], 0)), is_open, np.isnan(z[0])
-        argument = Interval(z[0] / 2 + z[1] / 2, *z)
+    def _smoothly_activated(self, z: Interval, problem: Problem) -> Interval:
         if problem.pre_activation is None:
-            y = _SMOOTH[self.activation](argument, self.math)
-        else:
-            slope = _DERIVATIVES[self.activation](problem.pre_activation, self.math)
-            y = product(argument, slope, roundings=1)
-        # What an infinity gives depends on how the formula is written.
-        return (y.low, y.high), is_open | y.is_open | np.isinf(z[0]) | np.isinf(z[1]), False
+            return _SMOOTH[self.activation](z, self.math)
+        slope = _DERIVATIVES[self.activation](problem.pre_activation, self.math)
+        return product(z, slope, roundings=1)
 
     def formulas(self, scaled_product: str, output: str) -> list[str]:
         """For `explain`."""
@@ -176,21 +150,21 @@ class Epilogue:
         return [f"{output} = {self.activation}({z}){form.get(self.activation, '')}"]
 
 
-def _plus(ends: Ends, addend: Array) -> Ends:
+def _stored_or_not(values: Interval, format: Format) -> Interval:
+    return hull(*ends_of(values), *ends_of(through(values, format)))
+
+
+def _plus(values: Interval, addend: Array) -> Interval:
+    """Added exactly, or in float32."""
     if not addend.any():
-        return ends
-    sums = [end + addend for end in ends]
-    return hull(*sums, *(end.astype(np.float32) + addend.astype(np.float32) for end in ends))
+        return values
+    in_float32 = (end.astype(np.float32) + addend.astype(np.float32) for end in ends_of(values))
+    return hull(*(end + addend for end in ends_of(values)), *in_float32)
 
 
-def _column_sums(y: Ends, format: Format, problem: Problem) -> Ends:
-    """In any order in float32, of the values before they are rounded or after."""
-    low, high = (end * problem.repeats for end in hull(*y, *through(y, format)))
-    size = np.maximum(np.abs(low), np.abs(high)).sum(axis=0)
+def _column_sums(y: Interval, problem: Problem) -> Interval:
+    """In any order in float32."""
+    terms = y.map(lambda end: end * problem.repeats)
+    size = terms.largest.sum(axis=0)
     error = np.where(np.isfinite(size), np.expm1(problem.rows_in_all * 2.0**-24) * size, 0)
-    return hull(low.sum(axis=0) - error, high.sum(axis=0) + error)
-
-
-def _amax(y: Ends) -> Ends:
-    low, high = y
-    return np.maximum(low, -high).max(initial=0), np.maximum(high, -low).max(initial=0)
+    return hull(terms.low.sum(axis=0) - error, terms.high.sum(axis=0) + error)

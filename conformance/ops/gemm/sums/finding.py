@@ -1,30 +1,103 @@
-"""Finding, from one call's outputs, the accumulation of a kernel that declares none."""
+"""Which accumulation gives the bits that a kernel gave?"""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from bitparity.conformance.ops.gemm.options import read_accumulation
 from bitparity.conformance.ops.gemm.sums import summation as summations
-from bitparity.conformance.ops.gemm.sums.fitting import Sample
-from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS, Ends, Problem, hull
-from bitparity.conformance.ops.gemm.sums.product import Product
+from bitparity.conformance.ops.gemm.sums.epilogue import Epilogue
+from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS, Problem, ends_of, hull
+from bitparity.conformance.ops.gemm.sums.product import Product, Survey
 from bitparity.conformance.ops.gemm.sums.summation import Summation
-from bitparity.conformance.ops.gemm.sums.survey import Survey
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
+from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.bounds.sums import paired_terms
 from bitparity.reference.gemm.accumulations import ACCUMULATIONS, Accumulation, operand_kind
 from bitparity.reference.gemm.products import Order, chain_sums
 
 Places = tuple[Array, Array]
 
-_WITNESSES = 16
+# What is tried on every call, the likeliest first.
 _INTERVALS = (128, None, 32, 64, 256, 512, 1024)
 _SPLITS = (*range(2, 17), 20, 24, 28, 32, 48, 64)
 _SPLIT_TILES = (128, 64)
+# What `identify` and the diagnosis try, on every model.
+_EVERY_INTERVAL = (None, 16, 32, 64, 128, 256, 512, 1024)
+_LIKELY_SPLITS = (2, 3, 4, 5, 6, 7, 8, 16)
+_PRODUCTS, _FRACTION_BITS = (32, 16, 8, 4, 64), range(8, 29)
+
+_WITNESSES = 16
 _IN_ORDER = "float32.in_order"
 _MARGIN = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A few outputs of one call, on which a candidate is quick to try."""
+
+    epilogue: Epilogue
+    problem: Problem
+    codes: Array
+
+    @staticmethod
+    def at(product: Product, d: Array, rows: Array, columns: Array) -> "Sample":
+        """`d`, `rows` and `columns` are of the whole product, with any repeats."""
+        # Any model will do here: it only makes the contract set out the problem for one.
+        modelled = replace(product.summation, accumulation=_IN_ORDER, split_k=1)
+        problem = product.problem_of(rows, columns, modelled)
+        return Sample(product.epilogue, problem, d[np.ix_(rows, columns)])
+
+    def matches(self, summation: Summation) -> Array:
+        """Which outputs the summation gives."""
+        if self.problem.b.offsets is None and _suits(summation, self.problem):
+            with suppress(InputError):
+                sums = summation.modelled(self.problem)
+                allowed = self.epilogue.apply(sums, self.problem, summation.scale_order)
+                return ~allowed["d"].rejects(self.codes)
+        return np.zeros(self.codes.shape, bool)
+
+
+def known_summations(like: Summation, operands: object, split: bool = False) -> Iterator[Summation]:
+    """Each named model at each interval: in one run of K, or else in each likely `split`."""
+    kind = operand_kind(operands)
+    names = [name for name, models in ACCUMULATIONS.items() if kind in models and name != "float32"]
+    return _varied(like, names, _LIKELY_SPLITS if split else (1,))
+
+
+def unnamed_summations(like: Summation) -> Iterator[Summation]:
+    models = (
+        Accumulation(products=products, fraction_bits=bits, result_bits=min(bits, 23))
+        for products, bits in itertools.product(_PRODUCTS, _FRACTION_BITS)
+    )
+    return _varied(like, list(models), (1,))
+
+
+def _varied(
+    like: Summation, models: Sequence[str | Accumulation], splits: Sequence[int]
+) -> Iterator[Summation]:
+    for model, interval, split in itertools.product(models, _EVERY_INTERVAL, splits):
+        yield replace(like, accumulation=model, promote_every=interval, split_k=split)
+
+
+def fitting(candidates: Iterable[Summation], samples: Sequence[Sample]) -> list[Summation]:
+    """Those that give every sample, without a promotion that makes no difference to them."""
+    found = [each for each in candidates if all(s.matches(each).all() for s in samples)]
+    return [s for s in found if not s.promote_every or replace(s, promote_every=None) not in found]
+
+
+def declaration(summation: Summation, instead_of: Summation) -> dict[str, Any]:
+    """The options that turn one into the other."""
+    declared: dict[str, Any] = {"accumulation": read_accumulation(summation.accumulation)}
+    for name in ("promote_every", "split_k", "split_k_tile"):
+        if getattr(summation, name) != getattr(instead_of, name):
+            declared[name] = getattr(summation, name)
+    return declared
 
 
 def can_find(product: Product) -> bool:
@@ -55,8 +128,9 @@ def find_model(product: Product, survey: Survey, d: Array, besides: Places) -> S
     """
     witnesses = top_places(np.where(survey.deviates, -survey.size, -np.inf), _WITNESSES)
     count = len(witnesses[0])
-    places = (np.concatenate([*both, [0]]) for both in zip(witnesses, besides, strict=True))
-    sample, matches = Sample.at(product, d, *places), dict[Summation, Array]()
+    rows, columns = (np.concatenate([*both, [0]]) for both in zip(witnesses, besides, strict=True))
+    sample = Sample.at(product, d, product.rows.firsts[rows], product.columns.firsts[columns])
+    matches: dict[Summation, Array] = {}
 
     def first_that_fits(candidates: Iterable[Summation]) -> Summation | None:
         for candidate in candidates:
@@ -79,7 +153,7 @@ def find_model(product: Product, survey: Survey, d: Array, besides: Places) -> S
         # Splitting a promoted sum changes few outputs, and splitting one chain nearly all.
         bases = [best()] if 2 * witnessed(best()).sum() > count else []
         bases += [chains[0]] if chains[0] == every_chain[0] else []
-        found = first_that_fits(_splits_of(dict.fromkeys(bases), product.shape[2])) or best()
+        found = first_that_fits(_splits_of(dict.fromkeys(bases), product.depth)) or best()
     if found is None:
         return None
     if not matches[found].all():
@@ -120,23 +194,23 @@ def _that_lose(loss: float, chains: list[Summation], problem: Problem) -> list[S
     if not chains or problem.b.offsets is not None:
         return []
     (left, _), (right, _) = paired_terms(problem.a, problem.b)
-    errors = chains[0].modelled(problem)[0] - left @ right.T
+    errors = chains[0].modelled(problem).low - left @ right.T
     losses = np.abs(errors) / np.sqrt(np.square(left) @ np.square(right).T)
     most = losses[np.isfinite(losses)].max(initial=0)
     if loss > _MARGIN * most + 2.0**-20:
         return []
     operands = problem.a.values.dtype
-    if not is_coarse(chains[0], operands):
+    if not chains[0].is_coarse(operands):
         return chains
     # What float32 loses is a thousandth of that, and an output's last rounding may hide any loss.
-    return chains if loss < most / 256 else [each for each in chains if is_coarse(each, operands)]
+    return chains if loss < most / 256 else [each for each in chains if each.is_coarse(operands)]
 
 
 def _promotions_of(chains: Sequence[Summation], product: Product) -> Iterator[Summation]:
     for chain in chains:
-        intervals = _INTERVALS if is_coarse(chain, product.operands) else _INTERVALS[:2]
+        intervals = _INTERVALS if chain.is_coarse(product.operands) else _INTERVALS[:2]
         for interval in intervals:
-            if (interval or 0) < product.shape[2]:
+            if (interval or 0) < product.depth:
                 yield replace(chain, promote_every=interval)
 
 
@@ -151,14 +225,8 @@ def _splits_of(bases: Iterable[Summation], depth: int) -> Iterator[Summation]:
                     yield replace(base, split_k=count, split_k_tile=tile)
 
 
-def is_coarse(summation: Summation, operands: object) -> bool:
-    """Whether its instruction keeps less than float32 does, so that the bound says little."""
-    model = summation.weakest(operands)
-    return model.unit == "tensor_core" and min(model.fraction_bits, model.result_bits) < 23
-
-
 @np.errstate(all="ignore")
-def sums_joined_anyhow(summation: Summation, problem: Problem) -> Ends:
+def sums_joined_anyhow(summation: Summation, problem: Problem) -> Interval:
     """The model's sums, and those of its chains in any other order, as under stream-K."""
     a, b, modelled = problem.a, problem.b, summation.modelled(problem)
     length = summation.promote_every or (0 if b.scales is None else b.block)
@@ -174,4 +242,4 @@ def sums_joined_anyhow(summation: Summation, problem: Problem) -> Ends:
     # Each chain is added, and may be rounded by two scales.
     radius = np.expm1((len(chains) + 2) * 2.0**-24) * np.abs(chains).sum(axis=0)
     radius = np.where(np.isfinite(radius), radius, 0)
-    return hull(*modelled, chains.sum(axis=0) - radius, chains.sum(axis=0) + radius)
+    return hull(*ends_of(modelled), chains.sum(axis=0) - radius, chains.sum(axis=0) + radius)

@@ -7,15 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from bitparity.conformance.judging.judge import Comparison
+from bitparity.conformance.core.allowed import Allowed, any_nan
 from bitparity.conformance.ops.gemm.sums import finding
 from bitparity.conformance.ops.gemm.sums.bias import BIASED, narrowed_by_bias
-from bitparity.conformance.ops.gemm.sums.finding import Places, top_places
-from bitparity.conformance.ops.gemm.sums.fitting import declaration
-from bitparity.conformance.ops.gemm.sums.product import Product
-from bitparity.conformance.ops.gemm.sums.ranges import Range, Ranges, ranges_of
+from bitparity.conformance.ops.gemm.sums.finding import Places, declaration, top_places
+from bitparity.conformance.ops.gemm.sums.product import Product, Survey, survey
 from bitparity.conformance.ops.gemm.sums.summation import Summation
-from bitparity.conformance.ops.gemm.sums.survey import Survey, survey
 from bitparity.reference.base.arrays import Array
 from bitparity.reports.views.text import options_text
 
@@ -32,59 +29,68 @@ _NOWHERE: Places = (np.zeros(0, np.intp), np.zeros(0, np.intp))
 _OTHER_ORDER = 'If it splits K otherwise for some outputs, as stream-K does, declare split_k="any".'
 
 
-def compare(product: Product, actual: Mapping[str, Array]) -> list[Comparison]:
-    return _Judgement(product, actual).comparisons()
+def allowed_for(product: Product, actual: Mapping[str, Array]) -> list[Allowed]:
+    """For each of the kernel's outputs, or for every output if there is no kernel."""
+    if actual:
+        return _Judgement(product, actual).allowed()
+    everywhere = product.allowed(*map(np.arange, product.distinct_shape))
+    return [each.map(product.spread) for each in everywhere.values()]
 
 
 class _Judgement:
     def __init__(self, product: Product, actual: Mapping[str, Array]) -> None:
         self.product, self.actual = product, actual
         self.d = product.representatives(actual["d"]) if "d" in actual else None
-        self.is_small = math.prod(product.distinct_shape) * product.shape[2] <= MODEL_PRODUCTS
+        self.is_small = math.prod(product.distinct_shape) * product.depth <= MODEL_PRODUCTS
+        self.has_model = product.summation.fixes_bits(product.operands)
 
-    def comparisons(self) -> list[Comparison]:
+    def allowed(self) -> list[Allowed]:
         product = self.product
-        if product.has_model and (self.is_small or self.d is not None):
+        if self.has_model and (self.is_small or self.d is not None):
             how = product.summation.describe(product.operands)
             note = f"Sums must equal the declared model's, bit for bit: {how}."
-            return _noted(self._by_model(product.ranges(*self._patch)), note)
+            return self._by_model(product.allowed(*self._patch), note)
         return self._by_found_model() or self._by_bound()
 
     @cached_property
     def survey(self) -> Survey:
-        is_compared = self.product.has_model or finding.can_find(self.product)
+        is_compared = self.has_model or finding.can_find(self.product)
         return survey(self.product, self.d if is_compared else None)
 
-    def _judged(self, ranges: Ranges) -> list[Comparison]:
-        spread = self.product.spread
-        return [ranges[n].compared(n, codes, spread) for n, codes in self.actual.items()]
+    def _in_full(self, distinct: Mapping[str, Allowed], *notes: str) -> list[Allowed]:
+        """For the kernel's outputs, at all their rows and columns."""
+        return [replace(distinct[n].map(self.product.spread), notes=notes) for n in self.actual]
 
-    def _by_found_model(self) -> list[Comparison] | None:
+    def _by_found_model(self) -> list[Allowed] | None:
         """One that gives every output, or else a certain one, with the orders that it allows."""
         product, d = self.product, self.d
         if d is None or not finding.can_find(product):
             return None
         bound = self.survey.bound["d"]
-        if not bound.is_open.any() or 2 * np.count_nonzero(bound.refuses(d)) > d.size:
+        if not bound.open or 2 * np.count_nonzero(bound.rejects(d)) > d.size:
             return None
         tried: dict[Summation, bool] = {}
         besides = _NOWHERE
         while len(tried) < _SEARCHES:
-            found = finding.find_model(product, self.survey, d, besides)
+            found = finding.find_model(product, self.survey, self.actual["d"], besides)
             if found is None or found in tried:
                 break
-            ranges = product.under(found).ranges(*self._patch)
-            tried[found] = self._is_certain(ranges["d"])
-            comparisons = self._by_model(ranges)
-            if not any(each.mismatches for each in comparisons):
-                return self._as_found(comparisons, found if tried[found] else None)
-            wrong = product.representatives(_product_among(comparisons).wrong)
-            more = top_places(np.where(wrong, -self.survey.size, -np.inf), _COUNTEREXAMPLES)
+            modelled = replace(product, summation=found).allowed(*self._patch)
+            tried[found] = self._is_certain(modelled["d"])
+            outputs = self._as_found(modelled, found if tried[found] else None)
+            wrong = self._rejected(outputs)
+            if not any(each.any() for each in wrong.values()):
+                return outputs
+            scores = np.where(product.representatives(wrong["d"]), -self.survey.size, -np.inf)
+            more = top_places(scores, _COUNTEREXAMPLES)
             besides = np.append(besides[0], more[0]), np.append(besides[1], more[1])
         found = next((each for each, is_certain in tried.items() if is_certain), None)
         return None if found is None else self._in_any_order(found)
 
-    def _is_certain(self, modelled: Range) -> bool:
+    def _rejected(self, outputs: list[Allowed]) -> dict[str, Array]:
+        return {each.output: each.rejects(self.actual[each.output]) for each in outputs}
+
+    def _is_certain(self, modelled: Allowed) -> bool:
         """Whether a model gives so many of the outputs that exact sums do not, as no other could.
 
         Another order of the same instruction gives up to three in four of them. Outputs that lie
@@ -93,38 +99,37 @@ class _Judgement:
         assert self.d is not None
         where = np.ix_(*self._patch)
         deviates, distance = self.survey.deviates[where], self.survey.distance[where]
-        given = deviates & ~modelled.refuses(self.d[where])
+        given = deviates & ~modelled.rejects(self.d[where])
         counted = deviates & (distance <= _FAR_BEYOND * distance[given].max(initial=0))
         return bool(given.sum() >= max(_CERTAIN_OUTPUTS, _CERTAIN_SHARE * counted.sum()))
 
-    def _in_any_order(self, found: Summation) -> list[Comparison]:
+    def _in_any_order(self, found: Summation) -> list[Allowed]:
         """Some outputs leave the model. A kernel may join whole chains otherwise in some tiles."""
-        declared = self.product.summation
-        if not finding.is_coarse(found, self.product.operands):
+        product, declared = self.product, self.product.summation
+        if not found.is_coarse(product.operands):
             by_its_bound = replace(declared, accumulation=found.accumulation, split_k=None)
-            return compare(self.product.under(by_its_bound), self.actual)
+            return allowed_for(replace(product, summation=by_its_bound), self.actual)
         found = replace(found, scale_order=declared.scale_order)
-        product = self.product.under(found)
-        problem = product.part(*self._patch)
+        problem = replace(product, summation=found).part(*self._patch)
         sums = finding.sums_joined_anyhow(found, problem)
-        comparisons = self._by_model(ranges_of(product.allowed(problem, sums)))
-        if any(each.mismatches for each in comparisons):
-            comparisons = _noted(comparisons, _OTHER_ORDER)
-        return self._as_found(comparisons, found)
+        outputs = self._as_found(product.epilogue.apply(sums, problem, found.scale_order), found)
+        if any(each.any() for each in self._rejected(outputs).values()):
+            return [replace(o, notes=(o.notes[0], _OTHER_ORDER, *o.notes[1:])) for o in outputs]
+        return outputs
 
-    def _as_found(self, comparisons: list[Comparison], named: Summation | None) -> list[Comparison]:
+    def _as_found(self, modelled: dict[str, Allowed], named: Summation | None) -> list[Allowed]:
         declared = f": {options_text(declaration(named, self.product.summation))}" if named else ""
         note = f"Sums must equal those of the model that the outputs show{declared}."
-        return [replace(each, by_found_model=True) for each in _noted(comparisons, note)]
+        return [replace(each, by_found_model=True) for each in self._by_model(modelled, note)]
 
-    def _by_model(self, ranges: Ranges) -> list[Comparison]:
-        return self._judged(ranges) if self.is_small else self._beyond_patch(ranges)
+    def _by_model(self, modelled: dict[str, Allowed], note: str) -> list[Allowed]:
+        return (self._in_full if self.is_small else self._beyond_patch)(modelled, note)
 
     @cached_property
     def _farthest(self) -> tuple[Places, Places]:
         """From the exact sums: of the outputs that the bound leaves vague, and of the rest."""
         vague, distance = self.survey.vague, self.survey.distance
-        count = int(np.clip(math.isqrt(MODEL_PRODUCTS // self.product.shape[2]) // 2, *_FARTHEST))
+        count = int(np.clip(math.isqrt(MODEL_PRODUCTS // self.product.depth) // 2, *_FARTHEST))
         first, second = (top_places(np.where(m, distance, -np.inf), count) for m in (vague, ~vague))
         return first, second
 
@@ -132,75 +137,68 @@ class _Judgement:
     def _patch(self) -> Places:
         """What the model computes: all, or the farthest outputs and those that may set an amax."""
         if self.is_small:
-            return np.arange(self.product.distinct_shape[0]), np.arange(
-                self.product.distinct_shape[1]
-            )
+            rows, columns = map(np.arange, self.product.distinct_shape)
+            return rows, columns
         places = list(self._farthest)
         if "amax" in self.actual:
             bound = self.survey.bound["d"]
-            magnitudes = (bound.middle & (bound.format.sign_bit - 1)).astype(np.float32)
+            magnitudes = (bound.expected & (bound.format.sign_bit - 1)).astype(np.float32)
             places.append(top_places(magnitudes + self.survey.size, _LARGEST))
         rows, columns = (np.unique(np.concatenate(each)) for each in zip(*places, strict=True))
         return rows, columns
 
-    def _beyond_patch(self, modelled: Ranges) -> list[Comparison]:
+    def _beyond_patch(self, modelled: dict[str, Allowed], note: str) -> list[Allowed]:
         """For a product too large for its model. Other outputs are nearer than those it gave."""
         assert self.d is not None
-        where, ranges = np.ix_(*self._patch), dict(self.survey.bound)
+        where, allowed = np.ix_(*self._patch), dict(self.survey.bound)
         for name, each in modelled.items():
-            if each.low.ndim == 2:
-                ranges[name] = ranges[name].with_part(where, each)
+            if each.expected.ndim == 2:
+                allowed[name] = allowed[name].with_parts((where, each))
             elif name == "amax":
-                ranges[name] = ranges[name].at_least(each)
-        distance = self.survey.distance
-        vague = self.survey.vague.copy()
+                allowed[name] = _at_least(each, allowed[name])
+        distance, vague = self.survey.distance, self.survey.vague.copy()
         vague[where] = False
-        comparisons = self._judged(ranges)
-        is_right = ~modelled["d"].refuses(self.d[where])
+        is_right = ~modelled["d"].rejects(self.d[where])
         if is_right.any() and not is_right.all():
-            beyond = self.product.spread(distance > _FAR_BEYOND * distance[where][is_right].max())
-            comparisons = [
-                replace(each, wrong=each.wrong | beyond) if each.output == "d" else each
-                for each in comparisons
-            ]
+            farthest = distance[where][is_right].max()
+            allowed["d"] = allowed["d"].refusing(distance > _FAR_BEYOND * farthest)
         # Half a typical size is still short of zero.
         is_settled = distance[self._farthest[0]].min(initial=np.inf) < 0.5
         settled = {"amax", *(("d", "pre_activation") if is_settled else ())}
-        note = (
+        how = (
             "At M, N, K = {}, {}, {} the model judged the outputs farthest from the float64 "
             "product. All others are nearer, and within the bound."
-        ).format(*self.product.shape)
-        return _noted(
-            [c if c.output in settled else self._with_unjudged(c, vague) for c in comparisons], note
-        )
+        ).format(*self.actual["d"].shape, self.product.depth)
+        outputs = self._in_full(allowed, note, how)
+        return [o if o.output in settled else self._with_unjudged(o, vague) for o in outputs]
 
-    def _by_bound(self) -> list[Comparison]:
-        product, ranges = self.product, dict(self.survey.bound)
+    def _by_bound(self) -> list[Allowed]:
+        product, allowed = self.product, dict(self.survey.bound)
         if product.operands == np.int8:
-            return _noted(self._judged(ranges), "Sums must be exact.")
+            return self._in_full(allowed, "Sums must be exact.")
         how = product.summation.describe(product.operands)
         notes = [f"Sums must be exact where any order is, and elsewhere within the bound of {how}."]
         # Partial sums in 16 bits lose too much for a lean to mean anything.
-        can_lean = product.summation.split_k_dtype == "float32"
-        if self.d is not None and can_lean:
-            narrowed = narrowed_by_bias(product, ranges["d"], self.d)
-            ranges["d"], notes = narrowed or ranges["d"], notes + [BIASED] * bool(narrowed)
-        comparisons = [self._with_unjudged(c, self.survey.vague) for c in self._judged(ranges)]
-        return _noted(comparisons, *notes)
+        d = self.d if product.summation.split_k_dtype == "float32" else None
+        if d is not None and (narrowed := narrowed_by_bias(product, allowed["d"], d)):
+            allowed["d"] = narrowed
+            notes.append(BIASED)
+        return [self._with_unjudged(o, self.survey.vague) for o in self._in_full(allowed, *notes)]
 
-    def _with_unjudged(self, comparison: Comparison, vague: Array) -> Comparison:
+    def _with_unjudged(self, allowed: Allowed, vague: Array) -> Allowed:
         if not vague.any():
-            return comparison
-        spread, name = self.product.spread, comparison.output
+            return allowed
+        spread, codes = self.product.spread, self.actual[allowed.output]
         # An output that sums over others is as vague as any of them.
-        vague = np.asarray(vague.any(axis=tuple(range(2 - comparison.actual.ndim))))
-        is_far = self.survey.near[name].refuses(comparison.actual, spread)
-        return replace(comparison, unjudged=np.asarray(spread(vague) & is_far & ~comparison.wrong))
+        vague = np.asarray(vague.any(axis=tuple(range(2 - codes.ndim))))
+        is_far = self.survey.near[allowed.output].map(spread).rejects(codes)
+        return replace(
+            allowed, unjudged=np.asarray(spread(vague) & is_far & ~allowed.rejects(codes))
+        )
 
 
-def _product_among(comparisons: list[Comparison]) -> Comparison:
-    return next(each for each in comparisons if each.output == "d")
-
-
-def _noted(comparisons: list[Comparison], *notes: str) -> list[Comparison]:
-    return [replace(each, notes=(*notes, *each.notes)) for each in comparisons]
+def _at_least(modelled: Allowed, bound: Allowed) -> Allowed:
+    """For an amax: outputs that the model did not compute can only raise it."""
+    (low, _), (_, high) = (each.ends or (each.expected,) * 2 for each in (modelled, bound))
+    rules = (*modelled.rules, *(rule for rule in bound.rules if rule.kind is any_nan))
+    return replace(bound, expected=modelled.expected, ends=(low, high), rules=rules)

@@ -1,16 +1,14 @@
 """What every GEMM comes down to, once its layouts are undone."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from bitparity.reference.base.arrays import Array
+from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.bounds.sums import Operand
 from bitparity.reference.gemm.chains import multiply_add
-
-# The lowest and the highest value allowed, in float64.
-Ends = tuple[Array, Array]
 
 # Which float32 multiplication comes first. The last one is fused with the addition after it.
 SCALE_ORDERS = {
@@ -28,8 +26,8 @@ _zero = partial(np.zeros, (), np.float32)
 class Problem:
     """a @ b.T * a_scale * b_scale + bias + c. The rest are float32, and broadcast to [M, N].
 
-    `doubt` is how far a sum can move with the way in which its operands are rounded. Each row
-    stands for `repeats` of the whole product's `rows_in_all`.
+    `operand_error` is how far a sum can move with the way in which its operands are rounded. Each
+    row stands for `repeats` of the whole product's `rows_in_all`.
     """
 
     a: Operand
@@ -40,20 +38,25 @@ class Problem:
     c: Array = field(default_factory=_zero)
     pre_activation: Array | None = None
     d_scale: Array = field(default_factory=_one)
-    doubt: Array = field(default_factory=_zero)
+    operand_error: Array = field(default_factory=_zero)
     repeats: Array = field(default_factory=_one)
     rows_in_all: Array = field(default_factory=_one)
+    # Whether a sum is rounded to the output's type before the scales multiply it.
+    rounds_before_scaling: bool = False
 
 
-def hull(*values: Array) -> Ends:
-    """NaN among the values makes both ends NaN."""
-    stacked = np.array(np.broadcast_arrays(*values), np.float64)
-    return stacked.min(axis=0), stacked.max(axis=0)
+@np.errstate(invalid="ignore")
+def hull(*values: Array) -> Interval:
+    """From the least to the greatest, around their middle. NaN among them makes both ends NaN."""
+    low, high = (np.asarray(reduce(pick, values), np.float64) for pick in (np.minimum, np.maximum))
+    if not (low < high).any():
+        return Interval(low, low, low)
+    return Interval(low / 2 + high / 2, low, high)
 
 
-def distinct(ends: Ends) -> tuple[Array, ...]:
+def ends_of(interval: Interval) -> tuple[Array, ...]:
     """Both ends, or only one if they are the same, which halves the work on them."""
-    return ends[:1] if np.array_equal(*ends, equal_nan=True) else ends
+    return (interval.low,) if interval.is_point else (interval.low, interval.high)
 
 
 def scaled_sums(

@@ -1,16 +1,17 @@
 """What a kernel declares about its sums along K, and the sums that follow from that."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.ops.gemm.arguments import as_given
-from bitparity.conformance.ops.gemm.sums.problem import Ends, Problem, distinct, hull, scaled_sums
-from bitparity.reference.base.arrays import Array, DType
+from bitparity.conformance.ops.gemm.ports import as_given
+from bitparity.conformance.ops.gemm.sums.problem import Problem, ends_of, hull, scaled_sums
+from bitparity.reference.base.arrays import DType, ceil_div
 from bitparity.reference.base.errors import InputError
-from bitparity.reference.bounds.sums import Held, SumBound, bound_sums
+from bitparity.reference.bounds.intervals import Interval
+from bitparity.reference.bounds.sums import Held, bound_sums
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.gemm.accumulations import (
     ACCUMULATIONS,
@@ -51,8 +52,6 @@ class Summation:
     device: str = "cpu"
     # Under block scales that a tensor core could take: a's and b's, then those of their scales.
     formats: tuple[Format, ...] = ()
-    # For the diagnosis: bits that partial sums keep beyond those of `split_k_dtype`.
-    spare_bits: int = 0
 
     def require_fit(self, kind: str, block: int) -> None:
         model, interval = self.model(kind), self.promote_every
@@ -80,37 +79,52 @@ class Summation:
         return self.model(operands) or _weakest(self.device, operands)
 
     def fixes_bits(self, operands: object) -> bool:
-        model = self.model(operands)
+        """Whether a model gives every bit. Integers need none, since their sums are exact."""
+        model = None if isinstance(operands, np.dtypes.Int8DType) else self.model(operands)
         return model is not None and fixes_order(model) and self.split_k is not None
 
-    def flushes(self, operands: object) -> bool:
-        return self.weakest(operands).flushes_subnormals
+    def is_coarse(self, operands: object) -> bool:
+        """Whether its instruction keeps less than float32 does, so that the bound says little."""
+        model = self.weakest(operands)
+        return model.unit == "tensor_core" and min(model.fraction_bits, model.result_bits) < 23
 
-    def bound(self, problem: Problem) -> SumBound:
-        a, b = problem.a, problem.b
-        dtype, held = a.values.dtype, None
-        if self._held_in(dtype) != "float32":
-            format = get_format(self._held_in(dtype))
-            held = Held(
-                format,
-                format.mantissa_bits + 1 + self.spare_bits,
-                self.split_k or -(-a.values.shape[1] // _NARROWEST_SLICE) or 1,
-                problem.a_scale.astype(np.float64) * problem.b_scale,
-                np.abs(problem.bias) + np.abs(problem.c),
-            )
+    def sums(self, problem: Problem) -> Interval:
+        """Those that the model gives, or without one those that the bound allows."""
+        bound, operands = self.bound(problem), problem.a.values.dtype
+        if self.fixes_bits(operands) and (
+            not bound.is_point or self.weakest(operands).flushes_subnormals
+        ):
+            return self.modelled(problem)
+        return bound
+
+    def bound(self, problem: Problem) -> Interval:
+        """The exact sums, and how far any order may take them."""
+        a, b, dtype = problem.a, problem.b, problem.a.values.dtype
         if dtype == np.int8:
-            exact = a.values.astype(np.float64) @ b.values.astype(np.float64).T
-            return SumBound(exact, np.zeros_like(exact))
+            return Interval.of(a.values.astype(np.float64) @ b.values.astype(np.float64).T)
+        held = None if self._held_in(dtype) == "float32" else self.partial_sums(problem)
         # Unless a model says otherwise, a kernel may scale its operands, which a power of two
         # does without rounding.
         a_rounds, b_rounds = (
             np.abs(np.frexp(s)[0]) != 0.5 for s in (problem.a_scale, problem.b_scale)
         )
         rescaled = (a_rounds | b_rounds) & (not self.fixes_bits(dtype))
-        bound = bound_sums(a, b, self.weakest(dtype), self.promote_every, held, rescaled)
-        return SumBound(bound.exact, bound.error + problem.doubt)
+        model, chain = self.weakest(dtype), self.promote_every
+        return bound_sums(a, b, model, chain, held, rescaled, problem.operand_error)
 
-    def modelled(self, problem: Problem) -> Ends:
+    def partial_sums(self, problem: Problem) -> Held:
+        """How they are held, if that is in 16 bits."""
+        format = get_format(self._held_in(problem.a.values.dtype))
+        return Held(
+            format,
+            format.mantissa_bits + 1,
+            self.split_k or ceil_div(problem.a.values.shape[1], _NARROWEST_SLICE) or 1,
+            problem.a_scale.astype(np.float64) * problem.b_scale,
+            np.abs(problem.bias) + np.abs(problem.c),
+        )
+
+    @np.errstate(all="ignore")
+    def modelled(self, problem: Problem) -> Interval:
         """The declared model's sums. They differ only in the order of a block's scales."""
         a, b = problem.a, problem.b
         model = self.weakest(a.values.dtype)
@@ -134,17 +148,11 @@ class Summation:
             chains = chain_sums(a.values[:, run], b.values[:, run], model, length)
             for number, chain in enumerate(chains if a.values.shape[1] else ()):
                 at = (run.start + number * length) // b.block
-                total = self._promoted(chain, a_scales[:, at, None], b.scales[:, at], total)
-            runs.append([end.astype(np.float32) for end in total])
+                scaled = partial(scaled_sums, chain, a_scales[:, at, None], b.scales[:, at])
+                sums = (each for end in ends_of(total) for each in scaled(end, self.scale_order))
+                total = hull(*(each.astype(np.float32) for each in sums))
+            runs.append([end.astype(np.float32) for end in (total.low, total.high)])
         return hull(*(order.join(list(ends)) for ends in zip(*runs, strict=True)))
-
-    def _promoted(self, chain: Array, a_scale: Array, b_scale: Array, total: Ends) -> Ends:
-        sums = (
-            each.astype(np.float32)
-            for end in distinct(total)
-            for each in scaled_sums(chain, a_scale, b_scale, end, self.scale_order)
-        )
-        return hull(*sums)
 
     def _held_in(self, dtype: DType) -> str:
         return dtype.name if self.split_k_dtype == "input" else self.split_k_dtype

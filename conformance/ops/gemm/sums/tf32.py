@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from bitparity.conformance.core.legacy_options import Options
-from bitparity.conformance.ops.gemm.sums.summation import Summation
 from bitparity.reference.base.arrays import Array, bits_of
-from bitparity.reference.base.errors import InputError
 
 ROUNDINGS = {
     "toward_zero": "by truncation",
@@ -16,26 +13,13 @@ ROUNDINGS = {
 _STEP = 1 << 13
 
 
-def read_rounding(options: Options, summation: Summation) -> str:
-    """To a library TF32 is a permission, so without a model the default is "any"."""
-    is_modelled = summation.fixes_bits("tf32")
-    rounding = options.choice("tf32_rounding", "toward_zero" if is_modelled else "any", ROUNDINGS)
-    if is_modelled and rounding == "any":
-        raise InputError(
-            "tf32_rounding is 'any', so no model gives the bits; declare split_k='any'."
-        )
-    return rounding
-
-
 def rounded(values: Array, rounding: str) -> Array:
-    if rounding == "any":
-        return values
     is_odd = bits_of(values) // _STEP % 2
     carries = {"toward_zero": 0, "nearest_even": _STEP // 2 - 1 + is_odd, "ties_away": _STEP // 2}
     return _cut(values, carries[rounding])
 
 
-def doubt(a: Array, b: Array) -> Array:
+def operand_error(a: Array, b: Array) -> Array:
     """How far a @ b.T can move if each finite operand becomes either of its TF32 neighbours."""
     sizes, steps = [], []
     for operand in (a, b):

@@ -1,63 +1,100 @@
-"""The operands and the shapes on which GEMMs go wrong."""
+"""The operands on which GEMMs go wrong, before a contract puts its scales around them."""
 
 import math
-import zlib
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import partial
 
 import numpy as np
 
 from bitparity.conformance.core.plan import Plan, repeated
-from bitparity.conformance.inputs.shapes import with_experts
-from bitparity.conformance.ops.gemm.drafts import EXACT_EVERY, Draft, Factors, Maker, Sizes
-from bitparity.reference.base.arrays import Array, Shape, ceil_div, round_up
-from bitparity.reference.formats.casts import decode
+from bitparity.reference.base.arrays import Array, Shape, ceil_div
+from bitparity.reference.formats.casts import decode, encode
 from bitparity.reference.formats.table import Format
 
+Sizes = tuple[int, int, int]
+
+# In ordinary operands, the rows at this interval are small integers under scales that are powers
+# of two. Their sums are exact, so a shape is checked to the bit whatever the accumulator.
+_EXACT_EVERY = 3
 _PLAIN = (128, 128, 256)
-# M, N and K. The last two are rounded up to their multiples, which leaves tails of every tile.
-_AWKWARD = (
-    (1, 16, 16),
-    (1, 48, 1040),
-    (2, 144, 48),
-    (7, 16, 208),
-    (16, 272, 320),
-    (17, 80, 144),
-    (33, 32, 608),
-    (65, 112, 80),
-    (129, 144, 32),
-    (257, 16, 96),
-    (3, 1040, 64),
-    (0, 16, 64),
-    (3, 0, 64),
-)
-_MORE_AWKWARD = (
-    (4, 64, 8208),
-    (15, 528, 4112),
-    (64, 128, 4096),
-    (127, 240, 400),
-    (255, 272, 528),
-    (385, 400, 1168),
-    (1025, 48, 272),
-    (8, 8208, 256),
-)
-_EXPERTS = (3, 1, 2, 5)
-# Decoding, long sums, more rows than a grid's second axis, and more tiles than a GPU has cores.
-_PRODUCTION = (
-    *((1, 4096, 4096), (1, 512, 14336), (4, 7168, 1024), (16, 1024, 7168), (2, 16400, 256)),
-    *((128, 256, 14336), (65537, 16, 32), (2049, 2064, 272), (2304, 2304, 512)),
-)
-_MORE_PRODUCTION = ((1, 4096, 14336), (32, 4096, 4096), (2304, 2304, 4096))
-# Kernels are chosen by M, and split K into runs of tiles that need not come out even.
-_BATCHES = (
-    *((2, 256, 11008), (8, 1024, 4736), (24, 1024, 2048), (48, 1024, 4096), (100, 1024, 2944)),
-    *((200, 1024, 1024), (400, 1024, 1024), (768, 1024, 1024)),
-)
-_MANY_EXPERTS = ((65, 3, 128, 128), (8, 640, 128, 256))
 _UNPOOLED_PRODUCTS, _UNPOOLED_ELEMENTS = 1 << 24, 1 << 20
 _POOL_PRODUCTS, _POOL_SIDES = 1 << 22, (24, 128)
 _POOL_BLOCKS = 4
+
+
+class Factors(Enum):
+    """How scales vary."""
+
+    ANY = auto()
+    ORDINARY = auto()
+    POWERS_OF_TWO = auto()
+    EQUAL = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """One product in the making: `a` [M, K] and `b` [N, K] are float32 values of `formats`."""
+
+    formats: tuple[Format, Format]
+    sizes: Sizes
+    generator: np.random.Generator
+    expert: int
+    a: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    b: Array = field(default_factory=lambda: np.zeros((0, 0)))
+    varying: Factors = Factors.ANY
+    cancels: bool = False
+
+    @property
+    def shapes(self) -> tuple[Shape, Shape]:
+        rows, columns, depth = self.sizes
+        return (rows, depth), (columns, depth)
+
+    def holding(self, a: Array, b: Array, varying: Factors = Factors.ANY) -> "Draft":
+        a, b = (nearest(x, format) for x, format in zip((a, b), self.formats, strict=True))
+        return replace(self, a=a, b=b, varying=varying)
+
+    def factors(self, *shape: int) -> Array:
+        """Scales from 1 to 4, for an array whose rows go with an operand's."""
+        powers = 2.0 ** self.generator.integers(0, 2, shape)
+        if self.varying is Factors.EQUAL:
+            return np.ones(shape)
+        if self.varying is Factors.POWERS_OF_TWO:
+            return np.asarray(powers * 2.0 ** self.generator.integers(0, 2, shape))
+        factors = np.asarray(powers * self.generator.uniform(1, 2, shape))
+        if self.varying is Factors.ORDINARY and shape:
+            factors[::_EXACT_EVERY] = powers[::_EXACT_EVERY]
+        return factors
+
+    @property
+    def exponent(self) -> int:
+        """The power of two that brings the products' sums to about 1, times such factors."""
+        size = math.sqrt(self.sizes[2]) * _spread(self.a) * _spread(self.b)
+        return -round(math.log2(size)) - 2 if size else 0
+
+    def addends(self, format: Format, *shape: int) -> Array:
+        """A bias, or the like."""
+        return nearest(self.generator.standard_normal(shape), format)
+
+
+Maker = Callable[[Draft], Draft]
+
+
+def nearest(values: Array, format: Format) -> Array:
+    """As float32. Finite values stay finite."""
+    with np.errstate(all="ignore"):
+        narrow = np.asarray(values, np.float32)
+        if format.bits < 16:
+            rounded = decode(encode(narrow, format, overflow="saturate"), format)
+        else:
+            rounded = narrow.clip(-format.max_value, format.max_value).astype(format.dtype)
+    return np.where(np.isfinite(narrow), rounded.astype(np.float32), narrow)
+
+
+def _spread(values: Array) -> float:
+    finite = values[np.isfinite(values)].astype(np.float64)
+    return math.sqrt(np.square(finite).sum() / max(finite.size, 1))
 
 
 def _top(format: Format) -> float:
@@ -70,10 +107,6 @@ def _noise(draft: Draft, which: int) -> Array:
     if format.kind == "integer":
         return draft.generator.integers(*format.code_range, shape, endpoint=True)
     return draft.generator.standard_normal(shape, np.float32) * np.float32(_top(format) / 4)
-
-
-def seed_of(x: Array) -> int:
-    return zlib.crc32(x.tobytes()) + 1
 
 
 def around(matrices: Array, draft: Draft) -> Draft:
@@ -96,7 +129,7 @@ def ordinary(draft: Draft) -> Draft:
     a, b = _noise(draft, 0), _noise(draft, 1)
     for operand, format in zip((a, b), draft.formats, strict=True):
         if format.kind != "integer":
-            exact = operand[::EXACT_EVERY]
+            exact = operand[::_EXACT_EVERY]
             step = 2.0 ** math.floor(math.log2(_top(format) / 4))
             exact[...] = draft.generator.integers(-2, 3, exact.shape) * step
     return draft.holding(a, b, Factors.ORDINARY)
@@ -273,15 +306,6 @@ def fixed_cases(
         yield "every value on the left", _every_value, (512, 128, 128)
 
 
-def production_shapes(plan: Plan) -> list[Shape]:
-    shapes = _PRODUCTION if plan.profile.name == "quick" else _PRODUCTION + _MORE_PRODUCTION
-    return [*((2, *shape) for shape in shapes), *_MANY_EXPERTS] if plan.experts else list(shapes)
-
-
-def batch_shapes(plan: Plan) -> list[Shape]:
-    return [(2, *shape) if plan.experts else shape for shape in _BATCHES]
-
-
 def pool_side(sizes: Sizes) -> int:
     """How many distinct rows each operand of a product gets."""
     rows, columns, depth = sizes
@@ -305,9 +329,3 @@ def pool_of(
     blocks = np.repeat(generator.integers(0, _POOL_BLOCKS, ceil_div(count, block)), block)[:count]
     within = generator.integers(0, min(side // 2, block), count)
     return _POOL_BLOCKS * block, blocks * block + within
-
-
-def awkward_shapes(plan: Plan, multiples: Sizes) -> list[Shape]:
-    listed = _AWKWARD if plan.profile.name == "quick" else _AWKWARD + _MORE_AWKWARD
-    shapes = list(dict.fromkeys(tuple(map(round_up, sizes, multiples)) for sizes in listed))
-    return with_experts(shapes, _EXPERTS) if plan.experts else shapes
