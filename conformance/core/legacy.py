@@ -38,6 +38,7 @@ class Port:
     name: str
     description: str
     in_place: bool = False
+    layout = held_as = format = None
 
     def describe(self):
         return self.description

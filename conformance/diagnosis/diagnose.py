@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from bitparity.conformance.calling.examination import Examination, Observation
 from bitparity.conformance.core.contract import EDGE_CHECKS
-from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.settings import PROFILES
 from bitparity.conformance.core.suspect import Suspect
 from bitparity.conformance.diagnosis.conduct import explain_conduct
@@ -57,8 +57,8 @@ class _Search(NamedTuple):
 
 
 # One fault usually fails several checks, which can share their work.
-_SEARCHES: WeakKeyDictionary[Kernel, _Search] = WeakKeyDictionary()
-_STANDARD_CALLS: WeakKeyDictionary[Kernel, dict[DType, list[Observation]]] = WeakKeyDictionary()
+_SEARCHES: WeakKeyDictionary[Claim, _Search] = WeakKeyDictionary()
+_STANDARD_CALLS: WeakKeyDictionary[Claim, dict[DType, list[Observation]]] = WeakKeyDictionary()
 
 
 def diagnose(examination: Examination) -> Diagnosis:
@@ -74,7 +74,7 @@ def diagnose(examination: Examination) -> Diagnosis:
     further = _further_calls(examination, failing) if examination.can_call else examination.recorded
     calls = [*own, *map(Call, examination.passing[:8]), *(Call(o, own=False) for o in further)]
     (theory, _, rivals), patterns, left = _account(examination.kernel, own, calls)
-    parts = (*conduct, *_suspects_needed(theory, own), *patterns)
+    parts: list[Finding | Suspect] = [*conduct, *_suspects_needed(theory, own), *patterns]
     cause = _cause(parts, examined - left, examined, rivals)
     loose += tuple(each.id for each in patterns)
     reproduced = next((call for call in own if not call.explained and not theory.wrong(call)), None)
@@ -107,7 +107,7 @@ def _further_calls(examination: Examination, failing: Sequence[Call]) -> list[Ob
     return made[plan.dtype] + observe_all(examination, ordinary)
 
 
-def _account(kernel: Kernel, own: Sequence[Call], calls: Sequence[Call]) -> _Account:
+def _account(kernel: Claim, own: Sequence[Call], calls: Sequence[Call]) -> _Account:
     def under(found: Found) -> _Account:
         left = total(map(found.theory.wrong, own))
         patterns = find_patterns(kernel.contract, found.theory, calls) if left else []

@@ -122,7 +122,7 @@ def _misplaced(failing: Sequence[_Leftover]) -> Finding | None:
     compared = [c.comparisons[name] for c in whole if np.sum(c.wrong.get(name, 0)) >= 32]
     # For codes of up to 16 bits, the stable sort takes linear time.
     both = ([np.sort(a, None, kind="stable") for a in (c.actual, c.expected)] for c in compared)
-    if others or not compared or not all(np.array_equal(*pair) for pair in both):
+    if others or not compared or not all(np.array_equal(got, wanted) for got, wanted in both):
         return None
     text = "hold the right values in the wrong places, in no layout that bitparity knows"
     return Finding("unknown-layout", f"the {name} {text}")

@@ -203,7 +203,7 @@ def _incident(examination: Examination, check: str, ended: Ended, may_call: bool
     if may_call and ended.cause in _SHRUNK_CAUSES:
         inputs = _shrunk(examination, case, lambda i: _recurs(examination, ended, i))
         case = replace(case, inputs=inputs)
-    result.failure = input_failure(case, ended.mode.name)
+    result.failure = input_failure(examination.contract.signature, case, ended.mode.name)
     result.failure.shrunk = case is not ended.case
     if misbehaved:
         result.failure.cause = Cause(id=str(ended.cause), kind="fault", text=str(ended))
@@ -273,7 +273,7 @@ def describe_mismatch(examination: Examination, observation: Observation) -> Fai
     """The observation's inputs, and the numbers that lead to its first wrong element."""
     comparison = next(each for each in observation.comparisons if each.mismatches)
     index, format = first_index(comparison.wrong), comparison.format
-    failure = input_failure(observation.case, observation.mode.name)
+    failure = input_failure(examination.contract.signature, observation.case, observation.mode.name)
     failure.output, failure.index = comparison.output, list(index)
     if comparison.output in observation.outputs:
         failure.lines = examination.contract.trace(

@@ -1,12 +1,15 @@
 """Numbers as a failure message shows them: value, code and bit fields."""
 
+from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
 from bitparity.conformance.core.codes import is_code
-from bitparity.conformance.core.plan import Case
-from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, Shape, bits_of, ceil_div, chunks
+from bitparity.conformance.core.plan import Case, Inputs
+from bitparity.conformance.core.ports import Port
+from bitparity.conformance.core.signature import Signature
+from bitparity.reference.base.arrays import Array, Shape, bits_of, ceil_div, chunks
 from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.formats.casts import decode, encode
 from bitparity.reference.formats.table import Format, get_format
@@ -41,7 +44,7 @@ def code_line(label: str, format: Format, code: Array, note: str = "") -> Line:
 def value_line(label: str, value: Array, note: str = "") -> Line:
     """A line for one element of a float or integer array, in that array's own type."""
     element = np.asarray(value)
-    if element.dtype not in FLOAT_DTYPES.values():
+    if _are_codes(element):
         return Line(label=label, value=str(element), code=f"{int(bits_of(element)):#x}", note=note)
     format = _FLOAT64 if element.dtype == np.float64 else get_format(element.dtype)
     return _line(label, value_text(element), format, int(bits_of(element)), note)
@@ -94,23 +97,55 @@ def is_placed_on_grid(line: Line) -> bool:
     return line.note.startswith(("between ", "exact in ", "outside "))
 
 
-def input_failure(case: Case, mode: str) -> Failure:
+def input_failure(signature: Signature, case: Case, mode: str) -> Failure:
+    """A failure that lists the arguments as the kernel got them."""
+    passed = {port.held_as or port.name for port in signature.inputs}
+    # The logical inputs that are joined into one argument.
+    parts = {name: array for name, array in case.inputs.items() if name not in passed}
+    summaries = []
+    for port, argument in zip(signature.inputs, signature.arguments(case.inputs), strict=True):
+        name = port.held_as or port.name
+        logical = {name: case.inputs[name]} if name in case.inputs else parts
+        summaries.append(_summarize(port, argument, logical))
     label = case.label if mode == "plain" else f"{case.label}; {mode}"
-    return Failure(case=label, inputs=[_summarize(*named) for named in case.inputs.items()])
+    return Failure(case=label, inputs=summaries)
 
 
-def _summarize(name: str, array: Array) -> InputSummary:
-    flat = array.reshape(-1)
-    bits = bits_of(flat)
-    nonzero = (at + part.start for part in chunks(bits.size) for at in np.flatnonzero(bits[part]))
-    shown = [
-        value_line(str([int(i) for i in np.unravel_index(at, array.shape)]), flat[at])
-        for at in islice(nonzero, _SHOWN_AT_MOST)
-    ]
+def _summarize(port: Port, argument: Array | Shape, logical: Inputs) -> InputSummary:
+    """Packed bytes say little, so the elements that they hold are shown in their place."""
+    if isinstance(argument, tuple):
+        line = Line(label="[]", value=str(argument))
+        return InputSummary(name=port.name, dtype="tuple", shape=[], nonzero=1, shown=[line])
+    is_moved = port.layout and port.layout.name != "row_major"
+    is_bytes = argument.dtype == np.uint8
+    is_encoded = is_bytes and (len(logical) > 1 or not all(map(_are_codes, logical.values())))
+    arrays, packed_from = {"": argument}, ""
+    if (is_moved or is_encoded) and len(logical) > 1:
+        arrays = logical
+        packed_from = " and ".join(f"{name} {list(each.shape)}" for name, each in logical.items())
+    elif is_moved or is_encoded:
+        (held,) = logical.values()
+        kind = f"{port.format.name} " if port.format else ""
+        kind += "codes" if _are_codes(held) else "values"
+        arrays, packed_from = {"": held}, f"{kind} {list(held.shape)}"
+    lines = (line for name, array in arrays.items() for line in _nonzero_lines(name, array))
     return InputSummary(
-        name=name,
-        dtype=array.dtype.name,
-        shape=list(array.shape),
-        nonzero=int(np.count_nonzero(bits)),
-        shown=shown,
+        name=port.name,
+        dtype=argument.dtype.name,
+        shape=list(argument.shape),
+        packed_from=packed_from,
+        nonzero=sum(int(np.count_nonzero(bits_of(array))) for array in arrays.values()),
+        shown=list(islice(lines, _SHOWN_AT_MOST)),
     )
+
+
+def _are_codes(array: Array) -> bool:
+    return array.dtype.kind in "iub"
+
+
+def _nonzero_lines(name: str, array: Array) -> Iterator[Line]:
+    flat = array.reshape(-1)
+    for part in chunks(flat.size):
+        for at in part.start + np.flatnonzero(bits_of(flat[part])):
+            index = [int(i) for i in np.unravel_index(at, array.shape)]
+            yield value_line(f"{name}{index}", flat[at])

@@ -19,12 +19,16 @@ from bitparity.conformance.calling.interrupts import Interrupted, interruptible
 from bitparity.conformance.calling.modes import CallMode
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case
+from bitparity.conformance.core.ports import ANY_SHAPE, Port
+from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.engine import pins, saved
 from bitparity.conformance.engine.run import AFTER_A_CRASH
 from bitparity.conformance.judging.display import input_failure
+from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.plugin import workers
 from bitparity.conformance.plugin.options import Part, options_of
 from bitparity.conformance.plugin.recorder import Message
+from bitparity.reference.base.errors import InputError
 from bitparity.reports.views.text import describe
 from bitparity.reports.views.writing import writing
 
@@ -139,13 +143,21 @@ def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> No
     with suppress(ValueError):
         header, case = _read_call(call)
         result.pin = pins.of_details(result.status, [f"{case.main.dtype} {case.label}"])
-        result.failure = input_failure(case, header.manner)
+        result.failure = input_failure(_signature_of(header), case, header.manner)
         message.saved_input = saved.dump(header, case.inputs)
     message.apply_known_failures(config)
     report.when, report.longrepr = "call", describe(result)
     if not result.failed:
         report.outcome, report.wasxfail = "skipped", result.reason
     report.parity = message.model_dump_json()  # type: ignore[attr-defined]
+
+
+def _signature_of(header: saved.Header) -> Signature:
+    try:
+        return get_contract(header.contract, header.options).signature
+    except InputError:
+        # Only the worker has seen a registered contract, whose arguments are its inputs.
+        return Signature(inputs=tuple(Port(name, ANY_SHAPE) for name in header.dtypes), outputs=())
 
 
 def _read_call(stored: bytes) -> tuple[saved.Header, Case]:

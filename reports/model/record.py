@@ -39,11 +39,15 @@ class Line(BaseModel):
 
 
 class InputSummary(BaseModel):
-    """An input's shape, and its first elements that are not zero, labelled by index."""
+    """An argument as the kernel got it, and its first elements that are not zero, by index.
+
+    If it was `packed_from` other arrays, the elements and their indices are of those.
+    """
 
     name: str
     dtype: str
     shape: list[int]
+    packed_from: str = ""
     nonzero: int
     shown: list[Line]
 

@@ -76,6 +76,8 @@ def input_sentence(summary: InputSummary) -> str:
     if not summary.shape:
         return f"{summary.name} = {summary.shown[0].value if summary.shown else 0}"
     start = f"{summary.name}: {summary.dtype} {summary.shape}"
+    if summary.packed_from:
+        start += f", packed from {summary.packed_from}"
     listed = ", ".join(f"{line.label} = {line.value}" for line in summary.shown)
     if summary.nonzero > len(summary.shown):
         return f"{start}, {summary.nonzero:,} non-zero: {listed}, ..."
