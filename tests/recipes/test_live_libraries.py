@@ -51,7 +51,7 @@ def test_quantizer(name, dtype):
             )
         if case.label == "ordinary values":
             # The contract also accepts the scale that a GPU gives; a CPU must give the reference's.
-            scales = contract.widened(inputs, returned)["scales"].reshape(lost.shape)
+            scales = returned["scales"].reshape(lost.shape)
             np.testing.assert_array_equal(
                 scales[~lost], correct_outputs(contract, inputs)["scales"][~lost]
             )
