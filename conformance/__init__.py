@@ -12,8 +12,7 @@ if TYPE_CHECKING:
     from bitparity.conformance.engine.declaring import implements
     from bitparity.conformance.engine.matching import assert_matches
     from bitparity.conformance.ops.custom import register_contract
-    from bitparity.conformance.tools.identification.answer import Identification
-    from bitparity.conformance.tools.identification.identify import identify
+    from bitparity.conformance.tools.identification.identify import Identification, identify
 
 __all__ = [
     "Identification",
@@ -27,7 +26,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Identification": "tools.identification.answer",
+    "Identification": "tools.identification.identify",
     "Verdict": "engine.api",
     "assert_matches": "engine.matching",
     "check": "engine.api",

@@ -10,9 +10,8 @@ from bitparity.reference.layouts.packing import convert, pack, unpack
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import layout, register_layout
 from bitparity.reference.recipes.quantized import Quantized, dequantize
-from bitparity.reference.recipes.quantizer import quantize
+from bitparity.reference.recipes.quantizer import quantize, scaled_cast
 from bitparity.reference.recipes.record import Recipe
-from bitparity.reference.recipes.scaled_cast import scaled_cast
 from bitparity.reference.recipes.statistics import TensorStats
 from bitparity.reference.recipes.table import recipe, register_recipe
 

@@ -1,11 +1,13 @@
-"""The value of a recipe's formula in NumPy, with the range that approximate steps leave open."""
+"""A recipe's arithmetic in NumPy: its formulas, and the MX family's exact power-of-two rules."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, bits_of, quieted
+from bitparity.reference.formats.table import Format
 from bitparity.reference.recipes.formulas import (
     APPROXIMATE_FUNCTIONS,
     Operation,
@@ -69,7 +71,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 def evaluate(formula: str, variables: Mapping[str, Array], side: Side = 0) -> Array:
     """The formula's value. It is float32 unless a variable is float64.
 
-    `narrow` rounds to the dtype of the variable of that name.
+    `narrow` rounds to the dtype of the variable of that name. `side` picks an end of the range
+    that approximate steps leave open.
     """
     # Each approximate step puts its candidates on a new leading axis: broadcasting tries them all.
     rank = max([0, *(variables[name].ndim for name in names_in(formula) if name in variables)])
@@ -125,3 +128,40 @@ def _approximate_reciprocal(value: Array, ulps: Array) -> Array:
     rounded = np.asarray(1 / operand)
     may_be_off = ((bits_of(operand) & _BELOW_E4M3_MANTISSA) != 0) & np.isfinite(rounded)
     return flush(np.asarray(rounded.view(np.int32) + ulps * may_be_off).view(np.float32))
+
+
+@dataclass(frozen=True)
+class PowerOfTwoRule:
+    """With amax = m * 2**e and 1 <= m < 2, the scale is 2**(e - emax), doubled if `doubles`."""
+
+    summary: str
+    doubles: Callable[[Array, Format], Array]
+
+
+POWER_OF_TWO_RULES = {
+    "floor": PowerOfTwoRule(
+        "2**(floor(log2(amax)) - emax)",
+        lambda m, element: np.zeros(m.shape, bool),
+    ),
+    "ceil": PowerOfTwoRule(
+        "2**(ceil(log2(amax)) - emax)",
+        lambda m, element: m > 1,
+    ),
+    "rceil": PowerOfTwoRule(
+        "the least power of two with amax <= element_max * scale",
+        lambda m, element: m > element.max_value / 2.0**element.emax,
+    ),
+    "even": PowerOfTwoRule(
+        "2**(floor(log2(amax rounded to the element's mantissa, ties up)) - emax)",
+        lambda m, element: m >= 2 - 2.0 ** -(element.mantissa_bits + 1),
+    ),
+}
+
+
+def power_of_two_scale(rule: str, amax: Array, element: Format) -> Array:
+    """The scale before it is limited to its format. Zero, inf and NaN pass through."""
+    half_m, exponent = np.frexp(amax)
+    exponent = exponent - 1 - element.emax + POWER_OF_TWO_RULES[rule].doubles(2 * half_m, element)
+    # 2**128 would overflow float32, and no scale format reaches it.
+    scale = np.ldexp(np.float32(1), np.minimum(exponent, 127))
+    return np.where(np.isfinite(amax) & (amax != 0), scale, amax).astype(np.float32)

@@ -7,7 +7,7 @@ kernels each give the syntax their own arithmetic.
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 
@@ -124,6 +124,36 @@ def is_approximate(*formulas: str) -> bool:
 
 def substituted(formula: str, name: str, replacement: str) -> str:
     return re.sub(rf"\b{name}\b", replacement, formula)
+
+
+def expanded(formula: str, steps: Mapping[str, str]) -> str:
+    """With each named step written out."""
+    for name in reversed(list(steps)):
+        formula = _rewritten(formula, name, steps[name])
+    return formula
+
+
+def abbreviated(formula: str, steps: Mapping[str, str]) -> str:
+    """The inverse of `expanded`."""
+    for name, step in steps.items():
+        formula = _rewritten(formula, step, name)
+    return formula
+
+
+@cache
+def _rewritten(formula: str, part: str, replacement: str) -> str:
+    """On the syntax tree, so that parentheses come and go as they must."""
+    sought = parse(part)
+
+    class Rewriter(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> ast.AST:
+            if isinstance(node, ast.expr) and _term(node) == sought:
+                return ast.parse(replacement.strip(), mode="eval").body
+            return self.generic_visit(node)
+
+    if not names_in(part) <= names_in(formula):
+        return formula
+    return ast.unparse(Rewriter().visit(ast.parse(formula.strip())))
 
 
 def check_formula(field: str, formula: object, variables: Collection[str]) -> None:

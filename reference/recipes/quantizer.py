@@ -18,15 +18,18 @@ from bitparity.reference.base.arrays import (
     subscript,
 )
 from bitparity.reference.base.errors import InputError, one_of
-from bitparity.reference.formats.casts import decode, dither_from, encode_chunk
+from bitparity.reference.formats.casts import decode, dither_from, encode, encode_chunk
 from bitparity.reference.formats.table import Format, get_format
-from bitparity.reference.recipes.arithmetic import Side, evaluate
-from bitparity.reference.recipes.block_statistics import STATISTICS, amax_of_rows
-from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.arithmetic import (
+    POWER_OF_TWO_RULES,
+    Side,
+    evaluate,
+    power_of_two_scale,
+)
+from bitparity.reference.recipes.blocking import STATISTICS, Blocking, amax_of_rows
 from bitparity.reference.recipes.hadamard import transformed
 from bitparity.reference.recipes.quantized import Quantized, as_tensor_wide, select_rows
 from bitparity.reference.recipes.record import Recipe
-from bitparity.reference.recipes.scale_rules import POWER_OF_TWO_RULES, power_of_two_scale
 from bitparity.reference.recipes.table import recipe as get_recipe
 
 # Scales are found for several chunks at once, since a step on a few values costs mostly its call.
@@ -91,7 +94,7 @@ def computed_tensor_scale(x: Array, recipe: Recipe) -> tuple[Array, Array]:
     x = transformed(x, recipe)
     matrices = x.reshape(math.prod(experts), math.prod(x.shape[-2:]))
     amax = amax_of_rows(matrices, recipe.nonfinite).astype(np.float32).reshape(experts)
-    variables = _constants(recipe, x.dtype) | {"tensor_amax": amax}
+    variables = _known(recipe, x.dtype) | {"tensor_amax": amax}
     return amax, np.broadcast_to(evaluate(str(recipe.tensor_scale_rule), variables), experts).copy()
 
 
@@ -135,13 +138,8 @@ def run_recipe(
     blocking = Blocking.of(recipe, x.shape)
     x = transformed(x, recipe)
     blocks = blocking.split(x)
-    fixed = _constants(recipe, x.dtype)
-    tensor_wide = {}
-    if recipe.tensor_scale and tensor_scale is not None:
-        tensor_wide[recipe.tensor_scale] = tensor_scale
-        fixed[recipe.tensor_scale] = blocking.per_block(tensor_scale)
-    if scales is not None:
-        fixed["stored_scale"] = scales.view(recipe.scale_type.code_dtype).reshape(-1, 1)
+    per_block = None if tensor_scale is None else blocking.per_block(tensor_scale)
+    fixed = _known(recipe, x.dtype, per_block, scales)
     if sample is not None:
         fixed["sample"] = blocking.split(sample).astype(_working_dtype(x, recipe), copy=False)
     if dither is not None:
@@ -160,26 +158,18 @@ def run_recipe(
             variables["factor"] = evaluate(recipe.factor, variables, side)
             for rows in chunks(len(variables["x"]), blocking.size):
                 codes[part][rows] = _element_step(recipe, select_rows(variables, rows), side)
-    return Quantized(
-        blocking.join(codes),
-        _as_stored(scale_codes, recipe.scale_type).reshape(blocking.grid),
-        recipe,
-        _as_stored(zero_points, zero_point_type).reshape(blocking.grid)
-        if recipe.zero_point_rule
-        else None,
-        **tensor_wide,
-    )
+    stored = {recipe.tensor_scale: tensor_scale} if recipe.tensor_scale else {}
+    if recipe.zero_point_rule:
+        stored["zero_points"] = _as_stored(zero_points, zero_point_type).reshape(blocking.grid)
+    scales = _as_stored(scale_codes, recipe.scale_type).reshape(blocking.grid)
+    return Quantized(blocking.join(codes), scales, recipe, **stored)
 
 
 def intermediates(
     blocks: Array, recipe: Recipe, tensor_scale: Array | None, scales: Array | None = None
 ) -> dict[str, Array]:
     """Every named value that the recipe computes for `blocks`, which holds a block to a row."""
-    variables = _constants(recipe, blocks.dtype)
-    if recipe.tensor_scale and tensor_scale is not None:
-        variables[recipe.tensor_scale] = tensor_scale
-    if scales is not None:
-        variables["stored_scale"] = scales.view(recipe.scale_type.code_dtype).reshape(-1, 1)
+    variables = _known(recipe, blocks.dtype, tensor_scale, scales)
     with np.errstate(all="ignore"):
         variables["x"] = blocks.astype(_working_dtype(blocks, recipe))
         _scale_step(recipe, variables, 0)
@@ -189,8 +179,16 @@ def intermediates(
     return variables
 
 
-def _constants(recipe: Recipe, dtype: DType) -> dict[str, Array]:
-    return {"element_max": np.asarray(recipe.element_type.max_value, np.float32), **_limits(dtype)}
+def _known(
+    recipe: Recipe, dtype: DType, tensor_scale: Array | None = None, scales: Array | None = None
+) -> dict[str, Array]:
+    """The variables that are there before the first step."""
+    known = {"element_max": np.asarray(recipe.element_type.max_value, np.float32), **_limits(dtype)}
+    if recipe.tensor_scale and tensor_scale is not None:
+        known[recipe.tensor_scale] = tensor_scale
+    if scales is not None:
+        known["stored_scale"] = scales.view(recipe.scale_type.code_dtype).reshape(-1, 1)
+    return known
 
 
 @cache
@@ -210,16 +208,19 @@ def _working_dtype(x: Array, recipe: Recipe) -> type[np.floating]:
     return np.float64 if recipe.exact and needs_range else np.float32
 
 
+def _encoded(values: Array, format: Format, rounding: str) -> Array:
+    return encode_chunk(values, format, rounding, "saturate" if format.bits <= 8 else "nonfinite")
+
+
 def _as_stored(codes: Array, format: Format) -> Array:
     return codes if format.bits <= 8 or format.dtype is None else codes.view(format.dtype)
 
 
 def _scale_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Array:
     """The blocks' scale codes. Adds their statistics and scale to `variables`."""
+    blocks = variables.get("sample", variables["x"])
     for name in recipe.quantizer_names & set(STATISTICS) | {"amax"}:
-        variables[name] = STATISTICS[name](
-            variables.get("sample", variables["x"]), recipe.nonfinite
-        )
+        variables[name] = STATISTICS[name](blocks, recipe.nonfinite)
     variables["finite"] = np.isfinite(variables["amax"])
     amax = variables["amax"] = evaluate(recipe.amax_formula, variables)
     scale_type = recipe.scale_type
@@ -233,8 +234,7 @@ def _scale_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Arra
         raw = np.where(variables["finite"], raw, np.float32("nan"))
     codes = variables.get("stored_scale")
     if codes is None:
-        overflow = "saturate" if scale_type.bits <= 8 else "nonfinite"
-        codes = encode_chunk(raw, scale_type, recipe.scale_rounding, overflow)
+        codes = _encoded(raw, scale_type, recipe.scale_rounding)
     variables["stored_scale"] = codes
     variables["raw_scale"] = raw
     variables["scale"] = decode(codes, scale_type)
@@ -247,8 +247,7 @@ def _zero_point_step(recipe: Recipe, variables: dict[str, Array]) -> Array | int
         return 0
     stored_as = get_format(recipe.zero_point_format)
     raw = np.broadcast_to(evaluate(recipe.zero_point_rule, variables), variables["amax"].shape)
-    overflow = "saturate" if stored_as.bits <= 8 else "nonfinite"
-    codes = encode_chunk(raw, stored_as, "nearest_even", overflow)
+    codes = _encoded(raw, stored_as, "nearest_even")
     variables["zero_point"] = decode(codes, stored_as)
     return codes
 
@@ -272,3 +271,33 @@ def _element_step(recipe: Recipe, variables: dict[str, Array], side: Side) -> Ar
     if recipe.nonfinite == "poison" and not variables["finite"].all():
         codes[~variables["finite"][:, 0]] = 0
     return codes
+
+
+def scaled_cast(
+    x: ArrayLike,
+    scale: ArrayLike,
+    amax: ArrayLike = 0.0,
+    *,
+    format: object = "e4m3fn",
+    rounding: str = "nearest_even",
+    overflow: str = "saturate",
+) -> tuple[Array, Array, Array]:
+    """TransformerEngine's FP8 cast: the codes of `x * scale`, the running amax, and `1 / scale`.
+
+    All are computed in float32. The amax is that of `x` before scaling, merged into the given
+    one. It ignores NaN.
+    """
+    values = as_floats("x", x)
+    if values.dtype == np.float64:
+        raise InputError(
+            "x has dtype float64; pass float32, float16 or bfloat16, as a kernel gets."
+        )
+    multiplier = as_tensor_wide("scale", scale, ())
+    with np.errstate(all="ignore"):
+        values = values.astype(np.float32, copy=False)
+        seen = amax_of_rows(values.reshape(1, values.size), "skip")[0, 0]
+        return (
+            encode(values * multiplier, format, rounding=rounding, overflow=overflow),
+            np.asarray(np.maximum(as_tensor_wide("amax", amax, ()), seen)),
+            np.asarray(1 / multiplier),
+        )

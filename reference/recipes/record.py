@@ -1,6 +1,7 @@
 """The record of everything that decides a quantiser's bits."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, Literal
 
@@ -8,8 +9,13 @@ from bitparity.reference.base.errors import InputError, flag, one_of, unknown_na
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.casts import overflow_rule, rounding_rule
 from bitparity.reference.formats.table import DETERMINISTIC_ROUNDINGS, OVERFLOWS, Format, get_format
-from bitparity.reference.recipes.formulas import APPROXIMATE_FUNCTIONS, check_formula, names_in
-from bitparity.reference.recipes.scale_rules import POWER_OF_TWO_RULES
+from bitparity.reference.recipes.arithmetic import POWER_OF_TWO_RULES
+from bitparity.reference.recipes.formulas import (
+    APPROXIMATE_FUNCTIONS,
+    check_formula,
+    expanded,
+    names_in,
+)
 
 Block = int | tuple[int, int] | Literal["axis", "tensor"]
 
@@ -43,6 +49,8 @@ TENSOR_SCALES = ("encode_scale", "decode_scale")
 TENSOR_VARIABLES = (*TENSOR_SCALES, "tensor_amax")
 # `peak` is the block's first element of largest magnitude, with its sign.
 BLOCK_STATISTICS = ("amax", "lowest", "highest", "peak")
+_EXACT_FORMULAS = ("tensor_scale_rule", "amax_rule", "zero_point_rule", "decoder")
+_FORMULAS = (*_EXACT_FORMULAS, "scale_rule", "factor", "scaled")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +97,8 @@ class Recipe:
     ragged: bool = False
     hadamard_signs: int | None = None
 
+    # Names for parts of the formulas below, which are stored with each of them written out.
+    steps: Mapping[str, str] = field(default_factory=dict, hash=False)
     amax_rule: str = "amax"
     amax_min: float = 0.0
     scale_rule: str
@@ -133,9 +143,9 @@ class Recipe:
         for case in self.open_cases:
             one_of("open case", case, OPEN_CASES)
         sizes = {"amax_min": self.amax_min, "scale_min": self.scale_min, "limit": self.limit or 0}
-        for field, size in sizes.items():
+        for name, size in sizes.items():
             if not isinstance(size, int | float) or not 0 <= size < float("inf"):
-                raise InputError(f"{field} is {size!r}; give a finite number, 0 or more.")
+                raise InputError(f"{name} is {size!r}; give a finite number, 0 or more.")
         if self.hadamard_signs is not None:
             whole_number("hadamard_signs", self.hadamard_signs, 0, 0xFFFF)
         if flag("static", self.static) and (self.tensor_scale is None or self.block != "tensor"):
@@ -143,7 +153,20 @@ class Recipe:
                 f"block is {self.block!r} and tensor_scale is {self.tensor_scale!r}, but a static "
                 "recipe needs block='tensor' and a tensor_scale."
             )
+        self._expand_steps()
         self._check_formulas()
+
+    def _expand_steps(self) -> None:
+        for place, (name, step) in enumerate(self.steps.items()):
+            if not name.isidentifier() or not isinstance(step, str):
+                raise InputError(
+                    f"steps has {name!r}: {step!r}; give a name and a formula as text."
+                )
+            if later := names_in(step) & {*list(self.steps)[place:]}:
+                raise InputError(f"the step {name} uses {min(later)}, which is no earlier step.")
+        for name in _FORMULAS if self.steps else ():
+            if isinstance(formula := getattr(self, name), str):
+                object.__setattr__(self, name, expanded(formula, self.steps))
 
     def _check_block(self) -> None:
         whole_number("axis", self.axis, -64, 63)
@@ -187,9 +210,9 @@ class Recipe:
         check_formula("decoder", self.decoder, ["element", "element_max", *decodes_with])
         if "narrow" in names_in(self.decoder):
             raise InputError("decoder uses narrow, but a decoder has no x; use fp16 or bf16.")
-        for field in ("tensor_scale_rule", "amax_rule", "zero_point_rule", "decoder"):
-            for name in names_in(getattr(self, field) or "0") & APPROXIMATE_FUNCTIONS:
-                raise InputError(f"{field} uses {name}; only scale_rule, factor and scaled may.")
+        for exact in _EXACT_FORMULAS:
+            for name in names_in(getattr(self, exact) or "0") & APPROXIMATE_FUNCTIONS:
+                raise InputError(f"{exact} uses {name}; only scale_rule, factor and scaled may.")
 
     @cached_property
     def element_type(self) -> Format:
@@ -216,8 +239,11 @@ class Recipe:
 
     @cached_property
     def element_formula(self) -> str:
-        """`scaled` with the limit and the rule for NaN."""
-        value, limit = self.scaled, f"{self.limit or self.element_type.max_value:.9g}"
+        return self.limited(self.scaled)
+
+    def limited(self, value: str) -> str:
+        """The formula for a scaled value, with the limit and the rule for NaN."""
+        limit = f"{self.limit or self.element_type.max_value:.9g}"
         if self.limit and self.nan_becomes in ("nan", "zero"):
             value = f"clamp({value}, -{limit}, {limit})"
         return NAN_RESULTS[self.nan_becomes][1].format(value=value, limit=limit)

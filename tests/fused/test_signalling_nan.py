@@ -10,7 +10,7 @@ from bitparity.conformance.judging.judge import correct_outputs
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.base.arrays import FLOAT_DTYPES, bits_of
 from bitparity.reference.recipes.arithmetic import evaluate
-from bitparity.reference.recipes.block_statistics import STATISTICS
+from bitparity.reference.recipes.blocking import STATISTICS
 
 SIGNALLING = {"float32": 0x7F800001, "float16": 0x7C01, "bfloat16": 0x7F81}
 

@@ -46,7 +46,7 @@ from bitparity.conformance.ops.fused.steps import (
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.bounds.intervals import Interval, total
 from bitparity.reference.formats.table import Format, get_format
-from bitparity.reference.recipes.scaled_cast import scaled_cast
+from bitparity.reference.recipes.quantizer import scaled_cast
 from bitparity.reports.model.record import Line
 
 _STEPS: dict[str, type[Step]] = {

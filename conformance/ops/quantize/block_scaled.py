@@ -26,7 +26,7 @@ from bitparity.reference.base.arrays import Array, DType
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import layout as get_layout
-from bitparity.reference.recipes.formulas import FUNCTIONS, names_in
+from bitparity.reference.recipes.formulas import FUNCTIONS, abbreviated, names_in
 from bitparity.reference.recipes.hadamard import POINTS, with_exact_sums
 from bitparity.reference.recipes.quantizer import computed_tensor_scale, out_of_range
 from bitparity.reference.recipes.record import Block, Recipe
@@ -42,7 +42,12 @@ _ANY = "any"
 
 
 def _default_of(field: str, recipe: Recipe) -> Any:
-    return _ANY if recipe.ways and field in OPEN_FIELDS else getattr(recipe, field)
+    own = (
+        abbreviated(recipe.scale_rule, recipe.steps)
+        if field == "scale_rule"
+        else getattr(recipe, field)
+    )
+    return _ANY if recipe.ways and field in OPEN_FIELDS else own
 
 
 def _from_recipe(field: str) -> Any:
@@ -79,21 +84,21 @@ class RecipeOptions(Options):
     @classmethod
     def _as_the_recipe_takes_it(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
         field, base = str(info.field_name), get_recipe(info.data.get("recipe", ""))
-        if value == _ANY == _default_of(field, base):
-            return value
-        return getattr(get_recipe(base, **{field: value}), field)
+        default = _default_of(field, base)
+        if value == default == _ANY:
+            return default
+        read = getattr(get_recipe(base, **{field: value}), field)
+        return default if default != _ANY and read == getattr(base, field) else read
 
     def inapplicable(self) -> Collection[str]:
         return ["recipe"] if self.subject in RECIPES else []
 
     def chosen_recipe(self) -> Recipe:
         """The recipe with these options. It must suit a matrix, and the layouts must suit it."""
-        fields = {name: value for name, value in self if name in PUBLIC_FIELDS and value != _ANY}
+        fields = {name: value for name, value in self.changed().items() if name in PUBLIC_FIELDS}
         recipe = get_recipe(self.recipe, **fields)
-        for option, format in (
-            ("code_layout", recipe.element_type),
-            ("scale_layout", recipe.scale_type),
-        ):
+        formats = {"code_layout": recipe.element_type, "scale_layout": recipe.scale_type}
+        for option, format in formats.items():
             layout = get_layout(getattr(self, option))
             if layout.bits not in (None, format.bits):
                 held = f"{layout.bits}-bit fields, but {format.name} has {format.bits} bits"

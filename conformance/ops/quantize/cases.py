@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,13 @@ _TIE_ELEMENTS = 1 << 15
 _PLACE_ELEMENTS = 1 << 16
 # Under a static scale no element depends on another, so any small block will do to aim with.
 _STATIC_BLOCK = 64
+
+
+class Matrix(NamedTuple):
+    label: str
+    x: Array
+    # Only used if the recipe has one.
+    tensor_scale: Array | None
 
 
 def block_size(recipe: Recipe, plan: Plan) -> int:
@@ -102,12 +110,8 @@ class _Aim:
         return self.under(self.narrow(np.geomspace(0.3, 3, count) * self.stretch**0.5))
 
 
-def _scale_steps(aim: _Aim) -> Array:
-    return _find_scale_steps(aim.recipe, aim.plan.dtype, aim.tensor_scale)
-
-
 @lru_cache(maxsize=256)
-def _find_scale_steps(recipe: Recipe, dtype: DType, tensor_scale: float | None) -> Array:
+def _scale_steps(recipe: Recipe, dtype: DType, tensor_scale: float | None) -> Array:
     """Each amax at which an 8-bit scale steps up, found by bisection, and each power of two."""
     smallest, _, largest = limits(dtype)
     powers = 2.0 ** np.arange(max(math.log2(smallest), -149), min(math.log2(largest), 128))
@@ -119,10 +123,8 @@ def _find_scale_steps(recipe: Recipe, dtype: DType, tensor_scale: float | None) 
         above = np.full_like(below, bits_of(steps[1])[0])
         for _ in range(8 * dtype.itemsize - 1):
             middle = below + (above - below) // 2
-            reached = (
-                intermediates(middle.view(dtype)[:, None], recipe, scale)["scale_code"][:, 0]
-                >= wanted
-            )
+            named = intermediates(middle.view(dtype)[:, None], recipe, scale)
+            reached = named["scale_code"][:, 0] >= wanted
             below, above = np.where(reached, below, middle), np.where(reached, middle, above)
         steps.append(above.view(dtype))
     return np.unique(bits_of(np.concatenate(steps))).view(dtype)
@@ -169,7 +171,7 @@ def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
 def _boundaries(aim: _Aim) -> Labelled:
     lowest, highest = aim.span
     yield "ties after scaling, with neighbours", _ties(aim, 2 * lowest, highest)
-    steps = _scale_steps(aim)
+    steps = _scale_steps(aim.recipe, aim.plan.dtype, aim.tensor_scale)
     yield "amax around each scale step", aim.under(with_neighbours(steps[steps >= lowest], 2))
     places = aim.places(256)
     peaked = aim.noise(len(places)) / 16
@@ -183,7 +185,7 @@ def _tiny(aim: _Aim) -> Labelled:
     zeros = aim.ordinary(16)
     zeros[1::4], zeros[2::4, ::2], zeros[3::8], zeros[7::8, 1:] = 0.0, -0.0, -0.0, 0.0
     yield "zero blocks and -0", zeros
-    steps = _scale_steps(aim)
+    steps = _scale_steps(aim.recipe, aim.plan.dtype, aim.tensor_scale)
     low = steps[steps < 2 * lowest]
     yield "the lowest scales", aim.under(with_neighbours(low, 1))
     constant = np.repeat(thinned(low, max(8, _TIE_ELEMENTS // aim.size))[:, None], aim.size, axis=1)
@@ -191,10 +193,8 @@ def _tiny(aim: _Aim) -> Labelled:
     lone[:, 0] = constant[:, 0]
     yield "tiny constant blocks, and lone tiny values", np.concatenate([constant, -lone])
     smallest = max(limits(aim.plan.dtype)[0], 2.0**-149)
-    yield (
-        "ties under the lowest scales",
-        _ties(aim, max(lowest * 2.0**-70, smallest * 64), 2 * lowest),
-    )
+    least = max(lowest * 2.0**-70, smallest * 64)
+    yield "ties under the lowest scales", _ties(aim, least, 2 * lowest)
     dwarfed = aim.narrow(aim.noise(8) * np.geomspace(4 * smallest, lowest, 8)[:, None])
     dwarfed[:, 0] = aim.narrow(np.asarray(highest))
     yield "tiny values beside a large one", dwarfed
@@ -223,10 +223,8 @@ def _exhaustive(aim: _Aim) -> Labelled:
     if dtype.itemsize == 2:
         values = elementwise.every_pattern(dtype, nonfinite=False)
         # Neighbours in a block are 7 patterns apart, so that their scaled values spread.
-        yield (
-            f"every finite {dtype}",
-            in_blocks(values[np.argsort(np.arange(values.size) % 7, kind="stable")]),
-        )
+        order = np.argsort(np.arange(values.size) % 7, kind="stable")
+        yield f"every finite {dtype}", in_blocks(values[order])
         if profile.name != "quick":
             yield f"every finite {dtype} as amax", aim.under(values[: values.size // 2])
     elif dtype == np.float32 and profile.name == "exhaustive" and aim.stretch == 1:
@@ -252,32 +250,26 @@ def _aims(recipe: Recipe, plan: Plan) -> Iterator[tuple[_Aim, Array | None]]:
         recipe = replace(recipe, static=False, block=_STATIC_BLOCK)
     for amax in (full_range, _AWKWARD_AMAX):
         top = narrow([[amax]], plan.dtype)
-        yield (
-            _Aim(recipe, plan, float(computed_tensor_scale(top, recipe)[1]), amax / full_range),
-            top,
-        )
+        scale = float(computed_tensor_scale(top, recipe)[1])
+        yield _Aim(recipe, plan, scale, amax / full_range), top
 
 
-def matrices(
-    check: str, recipe: Recipe, plan: Plan, computed: bool
-) -> Iterator[tuple[str, Array, Array | None]]:
-    """A label, the values, and the tensor-wide scale if the recipe has one."""
+def matrices(check: str, recipe: Recipe, plan: Plan, computed: bool) -> Iterator[Matrix]:
     recipe = replace(recipe, hadamard_signs=None)
     for aim, top in _aims(recipe, plan):
         for label, blocks in _BLOCKS[check](aim):
             if computed and top is not None and check in ("boundaries", "tiny"):
                 # Pin the tensor's amax, so that the kernel computes the scale that was aimed at.
-                blocks = np.concatenate(
-                    [aim.under(top[0]), np.clip(blocks, -top, top).astype(plan.dtype)]
-                )
+                clipped = np.clip(blocks, -top, top).astype(plan.dtype)
+                blocks = np.concatenate([aim.under(top[0]), clipped])
             parts = blocks[:, None] if aim.recipe.block == "tensor" else [blocks]
             for part in parts:
                 x = arrange(part, aim.recipe, plan)
                 scale = aim.tensor_scale
-                yield label, x, None if scale is None else plan.per_expert(scale, x.shape)
+                yield Matrix(label, x, None if scale is None else plan.per_expert(scale, x.shape))
     if check == "tiny":
         for label, x in _whole_tensors(plan):
-            yield label, x, plan.per_expert(1.0, x.shape)
+            yield Matrix(label, x, plan.per_expert(1.0, x.shape))
 
 
 def _whole_tensors(plan: Plan) -> Labelled:

@@ -25,21 +25,21 @@ from bitparity.conformance.ops.quantize.block_scaled import (
     calibrated_scale,
 )
 from bitparity.conformance.ops.quantize.cases import matrices
-from bitparity.conformance.ops.quantize.stages import FALSE_ALARM_RATE, Call, codes_of
+from bitparity.conformance.ops.quantize.stages import FALSE_ALARM_RATE, Call
 from bitparity.conformance.ops.quantize.ways import WayState, probes, ways_section
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.bounds.intervals import Interval
+from bitparity.reference.recipes.arithmetic import POWER_OF_TWO_RULES
 from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.formulas import abbreviated, names_in
 from bitparity.reference.recipes.hadamard import transformed
 from bitparity.reference.recipes.quantizer import (
     computed_tensor_scale,
     intermediates,
     out_of_range,
-    run_recipe,
 )
 from bitparity.reference.recipes.record import NAN_RESULTS, NONFINITE_RULES, OPEN_CASES, Recipe
-from bitparity.reference.recipes.scale_rules import POWER_OF_TWO_RULES
 from bitparity.reference.recipes.table import RECIPES
 from bitparity.reports.model.record import Line
 
@@ -151,74 +151,94 @@ class Quantize(BlockScaled):
 
     def explain(self) -> list[Section]:
         recipe = self.recipe
-        named = POWER_OF_TWO_RULES.get(recipe.scale_rule)
-        raw = named.summary if named else recipe.scale_rule
-        steps = {
-            "x": None
-            if recipe.hadamard_signs is None
-            else (
-                f"each run of 16 times diag(signs) H / 4, as bfloat16; the signs are the bits "
-                f"of {recipe.hadamard_signs:#06x}"
-            ),
-            str(recipe.tensor_scale): recipe.tensor_scale_rule if self.computed else None,
-            "amax": f"the largest magnitude in the block (block={recipe.block}, axis={recipe.axis})"
-            + ("" if recipe.amax_formula == "amax" else f", and then {recipe.amax_formula}"),
-            "raw_scale": f"{raw}, at least {recipe.scale_min!r}" if recipe.scale_min else raw,
-            "scale": f"raw_scale as {recipe.scale_format}"
-            + ("" if named else f", rounded {wording.ROUNDING_WORDS[recipe.scale_rounding]}"),
-            "zero_point": recipe.zero_point_rule,
-            "factor": recipe.factor,
-            "scaled": recipe.element_formula,
-            "code": (
-                f"scaled as {recipe.element}, rounded {wording.ROUNDING_WORDS[recipe.rounding]}"
-            ),
-        }
-        arithmetic = [f"{name:<12} = {rule}" for name, rule in steps.items() if rule]
-        arithmetic.append(
-            "Each step is exact."
-            if recipe.exact
-            else "Each operation is float32, in the order written."
-        )
-        has_nan = recipe.element_type.nan_code is not None
         edges = [
             wording.overflow_rule_text(recipe.element_type, recipe.overflow),
             f"NaN and inf: {NONFINITE_RULES[recipe.nonfinite]}.",
-            f"In the cast, {NAN_RESULTS[recipe.nan_becomes][0]}." if has_nan else "",
-            "-0 keeps its sign." if recipe.negative_zero else "-0 is never written.",
         ]
+        if recipe.element_type.nan_code is not None:
+            edges.append(f"In the cast, {NAN_RESULTS[recipe.nan_becomes][0]}.")
+        edges.append("-0 keeps its sign." if recipe.negative_zero else "-0 is never written.")
         if recipe.amax_limit:
             edges.append(f"A magnitude of {recipe.amax_limit:g} or more is refused with an error.")
-        acceptance = [
-            *(self._open_steps() or ["Exact."]),
-            "Scales are judged first, then the codes given the kernel's own scales.",
-            "Codes are free under a NaN scale, and for a NaN that the format cannot hold.",
-            *(f"Left open: {OPEN_CASES[case]}." for case in recipe.open_cases),
+        formulas = [
+            recipe.amax_formula,
+            recipe.zero_point_rule,
+            recipe.factor,
+            recipe.element_formula,
         ]
-        formulas = recipe.amax_formula, recipe.zero_point_rule or "0", recipe.factor
+        if recipe.scale_rule not in POWER_OF_TWO_RULES:
+            formulas.append(recipe.scale_rule)
         return [
-            ("Arithmetic", arithmetic),
+            ("Arithmetic", self._arithmetic()),
             *([ways_section(recipe, recipe.ways, self.computed)] if recipe.ways else []),
             ("Edge rules", edges),
-            ("Acceptance", acceptance),
-            *self.closing_sections(
-                *formulas, recipe.element_formula, "0" if named else recipe.scale_rule
-            ),
+            ("Acceptance", self._acceptance()),
+            *self.closing_sections(*filter(None, formulas)),
         ]
 
-    def _open_steps(self) -> list[str]:
-        names = self.recipe.quantizer_names
-        sentences = {
-            "Interval: each rcp may be 1 ulp off, unless its operand has an E4M3 mantissa.": (
-                not names.isdisjoint({"rcp", "div_full"})
-            ),
-            "Exact in the kernel's way, but for 1 ulp of any rcp in that.": bool(self.recipe.ways),
-            "Interval: scalar_div may give either of its two results.": "scalar_div" in names,
-            (
-                f"Each code is one of the two neighbours, and each call is tested for bias with "
+    def _arithmetic(self) -> list[str]:
+        recipe, words = self.recipe, wording.ROUNDING_WORDS
+        rules: dict[str, str] = {}
+
+        def add(name: str, formula: str, sentence: str = "{}") -> None:
+            """The recipe's named steps come just before their first use."""
+            if name not in recipe.steps:
+                formula = abbreviated(formula, recipe.steps)
+            for step, own in recipe.steps.items():
+                if step in names_in(formula):
+                    add(step, own)
+            rules[name] = sentence.format(formula)
+
+        if (signs := recipe.hadamard_signs) is not None:
+            rules["x"] = "each run of 16 times diag(signs) H / 4, as bfloat16"
+            rules["x"] += f"; the signs are the bits of {signs:#06x}"
+        if self.computed:
+            add(str(recipe.tensor_scale), str(recipe.tensor_scale_rule))
+        amax = f"the largest magnitude in the block (block={recipe.block}, axis={recipe.axis})"
+        add(
+            "amax",
+            recipe.amax_formula,
+            amax if recipe.amax_formula == "amax" else amax + ", and then {}",
+        )
+        floor = f", at least {recipe.scale_min!r}" if recipe.scale_min else ""
+        named = POWER_OF_TWO_RULES.get(recipe.scale_rule)
+        add("raw_scale", recipe.scale_rule, (named.summary if named else "{}") + floor)
+        rounded = "" if named else f", rounded {words[recipe.scale_rounding]}"
+        rules["scale"] = f"raw_scale as {recipe.scale_format}{rounded}"
+        if recipe.zero_point_rule:
+            add("zero_point", recipe.zero_point_rule)
+        if "factor" in names_in(recipe.scaled):
+            add("factor", recipe.factor)
+        add("scaled", recipe.scaled)
+        rules["code"] = (
+            f"{recipe.limited('scaled')} as {recipe.element}, rounded {words[recipe.rounding]}"
+        )
+        precision = (
+            "step is exact" if recipe.exact else "operation is float32, in the order written"
+        )
+        return [*(f"{name:<12} = {rule}" for name, rule in rules.items()), f"Each {precision}."]
+
+    def _acceptance(self) -> list[str]:
+        names, inexact = self.recipe.quantizer_names, []
+        if names & {"rcp", "div_full"}:
+            inexact.append(
+                "Interval: each rcp may be 1 ulp off, unless its operand has an E4M3 mantissa."
+            )
+        if self.recipe.ways:
+            inexact.append("Exact in the kernel's way, but for 1 ulp of any rcp in that.")
+        if "scalar_div" in names:
+            inexact.append("Interval: scalar_div may give either of its two results.")
+        if self.own_bits:
+            inexact.append(
+                "Each code is one of the two neighbours, and each call is tested for bias with "
                 f"a false-alarm rate of {FALSE_ALARM_RATE:g}."
-            ): self.own_bits,
-        }
-        return [sentence for sentence, holds in sentences.items() if holds]
+            )
+        return [
+            *(inexact or ["Exact."]),
+            "Scales are judged first, then the codes given the kernel's own scales.",
+            "Codes are free under a NaN scale, and for a NaN that the format cannot hold.",
+            *(f"Left open: {OPEN_CASES[case]}." for case in self.recipe.open_cases),
+        ]
 
     def from_values(self, x: Array) -> Inputs:
         x = self.admissible(x)
@@ -293,30 +313,21 @@ class Quantize(BlockScaled):
 
     def call(self, inputs: Inputs, observed: Outputs, bounds: Interval | None = None) -> Call:
         """If the kernel computed x itself, `bounds` holds what it may have come to."""
-        x, width = inputs["x"], self.options.random_width
-        call = Call(x, observed, bounds, inputs[self.given_scale] if self.given_scale else None)
+        x, scale = inputs["x"], inputs[self.given_scale] if self.given_scale else None
         if self.own_bits:
-            return replace(call, dither=np.full(x.shape, 0.5), own_width=width)
-        return (
-            replace(call, dither=inputs["random_bits"] / 2.0**width) if self.given_width else call
-        )
+            return Call(
+                x, observed, bounds, scale, np.full(x.shape, 0.5), self.options.random_width
+            )
+        dither = inputs["random_bits"] / 2.0**self.given_width if self.given_width else None
+        return Call(x, observed, bounds, scale, dither)
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         return self.allowed_for(self.call(inputs, observed))
 
     def allowed_for(self, call: Call) -> Iterator[Allowed]:
-        recipe = self.recipe
-        if call.observed:
-            yield from (
-                self.way_state.allowed(recipe, call) if self.way_state else call.allowed(recipe)
-            )
-            return
-        # With no kernel to judge, one run of the recipe will do.
-        scale = call.tensor_scale(recipe)
-        for name, codes in codes_of(run_recipe(call.x, recipe, scale, dither=call.dither)).items():
-            yield Allowed(name, recipe.stored_formats[name], codes)
-        if self.computed:
-            yield Allowed.exactly(str(recipe.tensor_scale), FLOAT32, np.asarray(scale))
+        if self.way_state and call.observed:
+            return self.way_state.allowed(self.recipe, call)
+        return call.allowed(self.recipe)
 
     def tensor_scale_of(self, inputs: Inputs) -> Array | None:
         return self.call(inputs, {}).tensor_scale(self.recipe)

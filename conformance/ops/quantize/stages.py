@@ -19,8 +19,7 @@ from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, bits_of
 from bitparity.reference.bounds.intervals import Interval, total
 from bitparity.reference.formats.table import Format
 from bitparity.reference.recipes.arithmetic import Side
-from bitparity.reference.recipes.block_statistics import amax_of_rows
-from bitparity.reference.recipes.blocking import Blocking
+from bitparity.reference.recipes.blocking import Blocking, amax_of_rows
 from bitparity.reference.recipes.formulas import is_approximate
 from bitparity.reference.recipes.hadamard import POINTS, transform_matrix, transformed
 from bitparity.reference.recipes.quantized import Quantized
@@ -68,7 +67,15 @@ class Call:
         return computed_tensor_scale(self.x, recipe)[1] if is_computed else self.given_scale
 
     def allowed(self, recipe: Recipe) -> Iterator[Allowed]:
-        return _Stages(self, recipe).allowed()
+        if self.observed:
+            yield from _Stages(self, recipe).allowed()
+            return
+        # With no kernel to judge, one run of the recipe will do.
+        scale = self.tensor_scale(recipe)
+        for name, codes in codes_of(run_recipe(self.x, recipe, scale, dither=self.dither)).items():
+            yield Allowed(name, recipe.stored_formats[name], codes)
+        if recipe.tensor_scale and self.given_scale is None:
+            yield Allowed.exactly(recipe.tensor_scale, FLOAT32, np.asarray(scale))
 
     def mismatches(self, recipe: Recipe) -> dict[str, Array]:
         """Where each output departs from the recipe. One that is all right is left out."""
@@ -173,7 +180,8 @@ class _Stages:
             settings = [(-1, None), (1, None)]
         elif not self.samples:
             return middle, middle
-        corners = product(self.extremes, settings, self.samples or [None])
+        samples: list[Array | None] = [*self.samples] or [None]
+        corners = product(self.extremes, settings, samples)
         runs = [self._run(x, scales, *setting, sample) for x, setting, sample in corners]
         if len(runs) == 2:
             return runs[0], runs[1]

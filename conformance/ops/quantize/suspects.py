@@ -25,10 +25,10 @@ from bitparity.conformance.ops.suspects import (
 from bitparity.conformance.ops.wording import ROUNDING_WORDS
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats.table import FORMATS
+from bitparity.reference.recipes.arithmetic import POWER_OF_TWO_RULES
 from bitparity.reference.recipes.formulas import SIXTEEN_BITS, substituted
 from bitparity.reference.recipes.libraries.common import FAST_FACTOR, TIMES_FINITE_FACTOR
 from bitparity.reference.recipes.record import NAN_RESULTS, NONFINITE_RULES
-from bitparity.reference.recipes.scale_rules import POWER_OF_TWO_RULES
 
 _FLOORED = {"amax_min": "amax", "scale_min": "the scale"}
 _SCALE_FLOORS = {"e8m0": ("2**-126",), "e4m3fn": ("2**-6", "2**-9")}

@@ -45,13 +45,12 @@ class Sample:
         values = call.values.map(blocking.split)
         marked = blocking.split(wrong.get("codes", np.zeros(blocking.shape, bool)))
         if wrong:
-            blocks = np.flatnonzero(marked.any(axis=1) | np.ravel(wrong.get("scales", False)))[
-                :_BLOCKS
-            ]
+            is_wrong = marked.any(axis=1) | np.ravel(wrong.get("scales", False))
+            blocks = np.flatnonzero(is_wrong)[:_BLOCKS]
         else:
             least = np.argsort(values.largest.max(axis=1), kind="stable")[:1]
             blocks = np.union1d(np.arange(min(len(marked), _BLOCKS)), least)
-        values = values.map(lambda end: end[blocks])
+        values = values[blocks]
         places = _deciding_places(values)
         actual = {"scales": call.observed["scales"].reshape(-1, 1, 1)[blocks]}
         if "codes" in call.observed:
@@ -74,28 +73,23 @@ class Sample:
 
     @staticmethod
     def joined(samples: Sequence["Sample"]) -> "Sample":
-        width = max(each.values.value.shape[-1] for each in samples)
+        def stacked(arrays: list[Array]) -> Array:
+            if arrays[0].ndim > 1:
+                # A short row repeats its last element.
+                places = range(max(each.shape[-1] for each in arrays))
+                arrays = [each.take(places, axis=-1, mode="clip") for each in arrays]
+            return np.concatenate(arrays)
 
-        def stacked(arrays: Sequence[Array]) -> Array:
-            widened = (a.take(range(width), axis=-1, mode="clip") for a in arrays)
-            return np.concatenate(list(widened))
-
+        actual = {name: stacked([s.actual[name] for s in samples]) for name in samples[0].actual}
         value, low, high = (
             stacked([getattr(each.values, end) for each in samples])
             for end in ("value", "low", "high")
         )
         are_points = all(each.values.is_point for each in samples)
-        actual = {
-            name: (stacked if name == "codes" else np.concatenate)(
-                [s.actual[name] for s in samples]
-            )
-            for name in samples[0].actual
-        }
         return Sample(Interval.of(value) if are_points else Interval(value, low, high), actual)
 
     def where(self, kept: Array) -> "Sample":
-        actual = {name: array[kept] for name, array in self.actual.items()}
-        return Sample(self.values.map(lambda end: end[kept]), actual)
+        return Sample(self.values[kept], {name: each[kept] for name, each in self.actual.items()})
 
     @cached_property
     def amax(self) -> Array:
@@ -111,7 +105,7 @@ class Sample:
         values, scale = self.values, self.actual.get("tensor_scale")
         observed = {name: self.actual[name] for name in {"scales", output} & self.actual.keys()}
         if output == "scales":
-            values = values.map(lambda end: end[..., :_DECIDING])
+            values = values[..., :_DECIDING]
         if output == "tensor_scale":
             output, scale = str(recipe.tensor_scale), None
             observed = {output: self.actual["tensor_scale"]}
@@ -131,12 +125,12 @@ class Sample:
         blocks = np.stack([self.amax, self.actual.get("tensor_scale", self.amax)], axis=1)
         kinds = np.unique(blocks, axis=0, return_inverse=True)[1].reshape(-1, 1, 1).astype(np.int64)
         elements = kinds << 32 | self.values.value.astype(np.float32).view(np.uint32)
-        keyed = {"scales": kinds, "codes": elements}
-        return all(
-            _is_function(keys.ravel(), self.actual[name].ravel())
-            for name, keys in keyed.items()
-            if name in self.actual
-        )
+        for name, keys in (("scales", kinds), ("codes", elements)):
+            if name in self.actual:
+                _, first, inverse = np.unique(keys.ravel(), return_index=True, return_inverse=True)
+                if (self.actual[name].flat[first[inverse]] != self.actual[name].ravel()).any():
+                    return False
+        return True
 
 
 def _deciding_places(values: Interval) -> Array:
@@ -148,11 +142,6 @@ def _deciding_places(values: Interval) -> Array:
 
 def _taken(rows: Array, places: Array) -> Array:
     return np.take_along_axis(rows, places, axis=1)[:, None]
-
-
-def _is_function(keys: Array, results: Array) -> bool:
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    return bool((results[first][inverse] == results).all())
 
 
 # Ways to vary a recipe, as the fields that change.
@@ -238,11 +227,12 @@ class _Search:
         if tensors:
             self._choose(_tensor_scale_rules, tensors.where(tensors.amax > 1), "tensor_scale")
             self._amend((_tensor_floors,), "tensor_scale", tensors)
+        tensor_rules = (way.tensor_scale_rule for way in self.candidates)
         left = replace(
             self.ways,
-            scale_rules=_distinct(w.scale_rule for w in by_edges[_scale_edges(first)]),
-            scalings=_distinct((w.factor, w.scaled) for w in alike),
-            tensor_scale_rules=_distinct(w.tensor_scale_rule for w in self.candidates),
+            scale_rules=tuple(dict.fromkeys(w.scale_rule for w in by_edges[_scale_edges(first)])),
+            scalings=tuple(dict.fromkeys((w.factor, w.scaled) for w in alike)),
+            tensor_scale_rules=tuple(dict.fromkeys(filter(None, tensor_rules))),
             fixed=self.ways.fixed | {_EDGES},
         )
         return replace(self.candidates[0], ways=left)
@@ -276,10 +266,6 @@ class _Search:
 def _fewest(misses: dict[Recipe, int]) -> list[Recipe]:
     least = min(misses.values(), default=0)
     return [way for way, count in misses.items() if count == least]
-
-
-def _distinct(items: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(dict.fromkeys(items))
 
 
 def _scale_edges(way: Recipe) -> tuple[object, ...]:

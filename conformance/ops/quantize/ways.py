@@ -14,7 +14,7 @@ from bitparity.conformance.core.allowed import Allowed
 from bitparity.conformance.core.contract import Answered, Section
 from bitparity.conformance.core.plan import Plan, fixed_generator, limits, narrow
 from bitparity.conformance.inputs.elementwise import turning_points
-from bitparity.conformance.ops.quantize.cases import arrange, block_size
+from bitparity.conformance.ops.quantize.cases import Matrix, arrange, block_size
 from bitparity.conformance.ops.quantize.stages import Call
 from bitparity.conformance.ops.quantize.way_search import Fit, fit, ordinary_part
 from bitparity.reference.base.arrays import Array, DType, round_up
@@ -26,9 +26,6 @@ from bitparity.reference.recipes.record import NAN_RESULTS, Recipe, Ways
 from bitparity.reference.recipes.table import PUBLIC_FIELDS, RECIPES
 from bitparity.reference.recipes.table import recipe as get_recipe
 from bitparity.reports.views.summary import WAY
-
-# A label, the values, and the tensor-wide scale if the recipe has one.
-Probe = tuple[str, Array, Array | None]
 
 _TIES = "ties that tell the ways apart"
 # That is every significand of bfloat16. rcp.approx is off for about one in eight.
@@ -126,8 +123,8 @@ def _sharers(found: Fit) -> str:
 
 def _may_share(other: Recipe, way: Recipe) -> bool:
     def outputs(each: Recipe) -> tuple[object, ...]:
-        formats = each.element, each.scale_format, each.zero_point_format, each.hadamard_signs
-        return formats, each.block, each.axis % 2, each.tensor_scale, each.rounding
+        blocks = each.block, each.axis % 2, each.hadamard_signs
+        return each.stored_formats, blocks, each.tensor_scale, each.rounding
 
     # The range of an approximate step would hold the exact way too.
     is_looser = not way.approximate and not other.quantizer_names.isdisjoint({"rcp", "div_full"})
@@ -152,7 +149,7 @@ def ways_section(family: Recipe, ways: Ways, computed: bool) -> Section:
     return "Ways", lines
 
 
-def probes(check: str, recipe: Recipe, plan: Plan, with_ties: bool, computed: bool) -> list[Probe]:
+def probes(check: str, recipe: Recipe, plan: Plan, with_ties: bool, computed: bool) -> list[Matrix]:
     """Those that belong to one check."""
     if check == "boundaries" and with_ties:
         return _ties(recipe, plan)
@@ -163,7 +160,7 @@ def probes(check: str, recipe: Recipe, plan: Plan, with_ties: bool, computed: bo
     return []
 
 
-def _ties(recipe: Recipe, plan: Plan) -> list[Probe]:
+def _ties(recipe: Recipe, plan: Plan) -> list[Matrix]:
     # All in one binade, which is high enough for float16 to reach the smallest codes.
     significands = 1 + np.arange(_SIGNIFICANDS) / _SIGNIFICANDS
     finer = fixed_generator().random(_SIGNIFICANDS) / _SIGNIFICANDS
@@ -175,11 +172,11 @@ def _ties(recipe: Recipe, plan: Plan) -> list[Probe]:
     steps = maxima.astype(np.float64) / recipe.element_type.max_value
     blocks = _nearest_to_ties(maxima, steps, recipe)
     if recipe.block == "tensor":
-        return [(_TIES, _in_few_rows(block[None], recipe, plan), None) for block in blocks]
+        return [Matrix(_TIES, _in_few_rows(block[None], recipe, plan), None) for block in blocks]
     return _placed(_TIES, _twice(blocks), recipe, plan, computed=False)
 
 
-def _under_tensor_amax(top: Array, recipe: Recipe, plan: Plan) -> Probe:
+def _under_tensor_amax(top: Array, recipe: Recipe, plan: Plan) -> Matrix:
     """Blocks whose scales are near ties, and blocks under each of the highest scales."""
     scale_type, largest = recipe.scale_type, recipe.element_type.max_value
     unit = float(top) / recipe.full_range
@@ -192,7 +189,8 @@ def _under_tensor_amax(top: Array, recipe: Recipe, plan: Plan) -> Probe:
     scales = decode(encode(maxima.astype(np.float64) / (largest * unit), scale_type), scale_type)
     blocks = _nearest_to_ties(maxima, scales * unit, recipe)
     x = _in_few_rows(_twice(blocks), recipe, plan)
-    return _TIES, x, plan.per_expert(computed_tensor_scale(top.reshape(1, 1), recipe)[1], x.shape)
+    scale = computed_tensor_scale(top.reshape(1, 1), recipe)[1]
+    return Matrix(_TIES, x, plan.per_expert(scale, x.shape))
 
 
 def _miss(wanted: Array, dtype: DType) -> Array:
@@ -204,9 +202,8 @@ def _nearest_to_ties(maxima: Array, steps: Array, recipe: Recipe) -> Array:
     """Each amax, then the values that come nearest to where its codes turn."""
     element = recipe.element_type
     points = turning_points(element)
-    points = (
-        points[1::2] if "ties" in recipe.rounding or "even" in recipe.rounding else points[2::2]
-    )
+    to_nearest = "ties" in recipe.rounding or "even" in recipe.rounding
+    points = points[1::2] if to_nearest else points[2::2]
     points = fixed_generator().permutation(points[points <= element.max_value])
     wanted = np.minimum(steps[:, None] * points, maxima.astype(np.float64)[:, None])
     order = np.argsort(_miss(wanted, maxima.dtype), axis=1, kind="stable")
@@ -238,18 +235,14 @@ def _under(maxima: Array, dtype: DType) -> Array:
     return narrow(maxima[:, None] * shares, dtype)
 
 
-def _filled(blocks: Array, size: int) -> Array:
-    return np.tile(blocks, round_up(size, blocks.shape[1]) // blocks.shape[1])[:, :size]
-
-
-def _placed(label: str, blocks: Array, recipe: Recipe, plan: Plan, computed: bool) -> list[Probe]:
+def _placed(label: str, blocks: Array, recipe: Recipe, plan: Plan, computed: bool) -> list[Matrix]:
     """In plain shapes. Alone, a block also shows what a `computed` scale does at its amax."""
-    blocks = _filled(blocks, block_size(recipe, plan))
+    blocks = blocks[:, np.arange(block_size(recipe, plan)) % _PERIOD]
     parts = [] if recipe.block == "tensor" else [blocks]
     if recipe.block == "tensor" or computed:
         parts += list(blocks[:, None])
     matrices = (arrange(part, recipe, plan) for part in parts)
-    return [(label, x, plan.per_expert(1.0, x.shape)) for x in matrices]
+    return [Matrix(label, x, plan.per_expert(1.0, x.shape)) for x in matrices]
 
 
 def _in_few_rows(blocks: Array, recipe: Recipe, plan: Plan) -> Array:
@@ -258,4 +251,4 @@ def _in_few_rows(blocks: Array, recipe: Recipe, plan: Plan) -> Array:
     rows = round_up(max(needed, _FEW_ROWS), plan.shape_multiple[0])
     blocking = Blocking.of(recipe, (*experts, rows, columns))
     order = np.arange(np.prod(blocking.grid)) % len(blocks)
-    return blocking.join(_filled(blocks, blocking.size)[order])
+    return blocking.join(blocks[order[:, None], np.arange(blocking.size) % _PERIOD])

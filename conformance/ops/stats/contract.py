@@ -21,7 +21,7 @@ from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.bounds.statistics import Bounds, loss_bounds, value_bounds
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.recipes.quantized import Quantized
-from bitparity.reference.recipes.scaled_cast import scaled_cast
+from bitparity.reference.recipes.quantizer import scaled_cast
 from bitparity.reference.recipes.statistics import (
     LOSS_STATISTICS,
     VALUE_STATISTICS,

@@ -1,32 +1,50 @@
-"""Every contract that a kernel might follow, and how near it comes on ordinary values."""
+"""The contracts that a kernel might follow, tried on ordinary values and then on hard ones."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
-from bitparity.conformance.calling.examination import Ended, Examination, Raised
+from bitparity.conformance.calling.examination import Ended, Examination, Observation, Raised
 from bitparity.conformance.calling.modes import PLAIN
-from bitparity.conformance.core.contract import Contract, Outputs
+from bitparity.conformance.core.contract import EDGE_CHECKS, Contract, Outputs
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case, Inputs
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.conformance.judging.judge import expected_codes, judge
 from bitparity.conformance.ops.catalogue import contract_names, get_contract
+from bitparity.conformance.ops.quantize.block_scaled import LAYOUT_OPTIONS
 from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.conformance.ops.suspects import other_layouts
-from bitparity.conformance.tools.identification.answer import KernelFor, Match
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
+from bitparity.reports.views.text import options_text
 
-_LAYOUT_OPTIONS = {"codes": "code_layout", "scales": "scale_layout"}
 # A candidate this wrong on ordinary data is not a near miss.
 _HOPELESS_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Match:
+    contract: str
+    options: dict[str, Any]
+
+    @staticmethod
+    def of(kernel: Kernel) -> "Match":
+        return Match(kernel.contract.name, kernel.contract.options.changed())
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [self.contract, options_text(self.options)]))
+
+
+# Makes the function under test claim a contract.
+KernelFor = Callable[[Match], Kernel]
 
 
 def candidates_for(operation: str, kernel_for: KernelFor) -> Iterator[Kernel]:
@@ -79,13 +97,12 @@ def first_look(
                     judged.add(kernel.id)
                     comparisons = judge(kernel.contract, case.inputs, returned)
                     shares[kernel] = fmean(each.mismatches / each.elements for each in comparisons)
-    return {
-        kernel: share for kernel, share in shares.items() if share < _HOPELESS_SHARE
-    } or shares, problem
+    near = {kernel: share for kernel, share in shares.items() if share < _HOPELESS_SHARE}
+    return near or shares, problem
 
 
 def _takes_random_bits(kernel: Kernel) -> bool:
-    return any(port.name == "random_bits" for port in kernel.contract.signature.inputs)
+    return "random_bits" in kernel.contract.signature.input_names
 
 
 def _arguments_key(kernel: Kernel) -> str:
@@ -109,38 +126,93 @@ def _likely_layouts(
     stored = contract.signature.storage(inputs)
     readings = {
         name: dict(_readings(name, stored[name], returned[name]))
-        for name in _LAYOUT_OPTIONS
+        for name in LAYOUT_OPTIONS
         if name in returned
     }
     if not all(readings.values()):
         return
-    expected = expected_codes(contract, inputs)
-    choices = []
+    expected, choices = expected_codes(contract, inputs), {}
     for name, by_layout in readings.items():
         misses = {
-            layout: np.count_nonzero(codes != expected[name]) for layout, codes in by_layout.items()
+            key: np.count_nonzero(codes != expected[name]) for key, codes in by_layout.items()
         }
         best = [layout for layout, count in misses.items() if count == min(misses.values())]
         # One will do where nothing fits, or where a lone row or column makes them all the same.
         is_hopeless = min(misses.values()) > _HOPELESS_SHARE * expected[name].size
         is_vector = name == "scales" and isinstance(contract.recipe.block, str)
-        choices.append(
-            [
-                (_LAYOUT_OPTIONS[name], layout)
-                for layout in (best[:1] if is_hopeless or is_vector else best)
-            ]
-        )
-    yield from map(dict, itertools.product(*choices))
+        choices[LAYOUT_OPTIONS[name]] = best[:1] if is_hopeless or is_vector else best
+    for layouts in itertools.product(*choices.values()):
+        yield dict(zip(choices, layouts, strict=True))
 
 
 def _readings(name: str, stored: Storage, returned: Array) -> Iterator[tuple[str, Array]]:
     """An output's codes in each layout that its size allows."""
     assert stored.layout is not None
-    for layout in (
-        stored.layout,
-        *other_layouts(stored.layout, stored.format, _LAYOUT_OPTIONS[name]),
-    ):
+    others = other_layouts(stored.layout, stored.format, LAYOUT_OPTIONS[name])
+    for layout in (stored.layout, *others):
         # Layouts that pad are for scales.
         if name == "scales" or (not layout.pads and layout.rows_lead):
             with suppress(WrongSignature, InputError):
                 yield layout.name, replace(stored, layout=layout).read(name, returned)[0]
+
+
+def survivors_of(candidates: Sequence[Kernel]) -> list[Kernel]:
+    """Those that fit the kernel on the hard inputs of every candidate."""
+    alive = list(candidates)
+    for author in candidates:
+        if author not in alive:
+            continue
+        for observation in _hard_calls(author):
+            alive = [kernel for kernel in alive if _fits(kernel, observation)]
+            if author not in alive:
+                break
+    # An approximate step's range holds the exact result too, so an exact fit says more.
+    alive = [kernel for kernel in alive if not _is_approximate(kernel)] or alive
+    return (list(filter(_pads_alike, alive)) or alive) if len(alive) > 1 else alive
+
+
+def _is_approximate(kernel: Kernel) -> bool:
+    return isinstance(kernel.contract, Quantize) and kernel.contract.recipe.approximate
+
+
+def _pads_alike(kernel: Kernel) -> bool:
+    """Layouts that differ only in their padding show it only off the edges of their tiles."""
+    examination = Examination(kernel, Settings())
+    plan = next(examination.plans())
+    *experts, _, columns = plan.plain_shape()
+    shape = (*experts, 3 * plan.shape_multiple[0], 3 * columns + plan.shape_multiple[1])
+    try:
+        return not examination.observe(examination.ordinary(shape, plan.dtype)).mismatches
+    except Raised:
+        return True
+    except WrongSignature:
+        return False
+
+
+def _hard_calls(kernel: Kernel) -> Iterator[Observation]:
+    examination = Examination(kernel, Settings())
+    # Two layouts can agree on a matrix that is one tile wide.
+    plan = next(examination.plans())
+    *leading, columns = plan.plain_shape()
+    with suppress(Raised, WrongSignature):
+        yield examination.observe(examination.ordinary((*leading, 3 * columns), plan.dtype))
+    for check in EDGE_CHECKS:
+        if check in kernel.contract.value_checks and check not in kernel.skip:
+            for plan in examination.plans():
+                for case in kernel.contract.cases(check, plan):
+                    with suppress(Raised, WrongSignature):
+                        yield examination.observe(case)
+
+
+def _fits(kernel: Kernel, observation: Observation) -> bool:
+    contract = kernel.contract
+    # An encode scale and a decode scale go by other names, in the same position.
+    given = observation.case.inputs.values()
+    inputs = dict(zip(contract.signature.input_names, given, strict=False))
+    outputs = dict(zip(kernel.output_names, observation.outputs.values(), strict=True))
+    try:
+        return not contract.refuses(inputs) and not any(
+            each.mismatches for each in judge(contract, inputs, outputs)
+        )
+    except (WrongSignature, InputError):
+        return False

@@ -1,7 +1,7 @@
 """From a first look, through hard inputs, to the diagnosis if nothing fits."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from bitparity.conformance.calling.caller import require_setup
@@ -15,20 +15,49 @@ from bitparity.conformance.engine.run import run_check
 from bitparity.conformance.engine.settling import settle
 from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.conformance.tools.identification.accumulations import accumulations_of
-from bitparity.conformance.tools.identification.answer import (
-    Identification,
+from bitparity.conformance.tools.identification.candidates import (
     KernelFor,
     Match,
-    match_of,
+    candidates_for,
+    first_look,
+    survivors_of,
 )
-from bitparity.conformance.tools.identification.candidates import candidates_for, first_look
-from bitparity.conformance.tools.identification.separating import survivors_of
 from bitparity.reference.base.errors import one_of
 from bitparity.reports.model.record import Result
-from bitparity.reports.views.text import cause_sentences
+from bitparity.reports.views.text import cause_sentences, printable
 
 _OPERATIONS = ("quantize", "cast", "decode", "pack", "unpack")
 _GEMMS = ("gemm", "gemm/fp8", "gemm/weight_only", "gemm/block_scaled")
+
+
+@dataclass(frozen=True)
+class Identification:
+    """`matches` fit every output; if there are several, no input that was tried separates them.
+
+    If there are none, `nearest` is the closest contract and `why_not` says how the kernel departs.
+    `sums` describes a GEMM's accumulation, and `way` how it evaluates a recipe that is nobody's.
+    """
+
+    matches: list[Match]
+    nearest: Match | None = None
+    why_not: str = ""
+    sums: str = ""
+    way: str = ""
+
+    def __str__(self) -> str:
+        sums = self.sums and f"Its sums: {self.sums}."
+        return "\n".join(filter(None, [self._verdict(), sums, self.way]))
+
+    def _verdict(self) -> str:
+        if len(self.matches) == 1:
+            return f"It follows {self.matches[0]}."
+        if self.matches:
+            listed = "".join(f"\n  {match}" for match in self.matches)
+            return f"It follows one of these, which no input that it takes separates:{listed}"
+        nearest = f" The nearest is {self.nearest}." if self.nearest else ""
+        return printable(f"It follows no known contract.{nearest}\n{self.why_not}")
+
+    __repr__ = __str__
 
 
 def identify(
@@ -44,9 +73,8 @@ def identify(
         return make_kernel(function, match.contract, **{**match.options, **keywords})
 
     if operation in _GEMMS:
-        return _gemm(
-            kernel_for(Match("gemm/fp8" if operation == "gemm" else operation, {})), kernel_for
-        )
+        name = "gemm/fp8" if operation == "gemm" else operation
+        return _gemm(kernel_for(Match(name, {})), kernel_for)
     candidates = list(candidates_for(operation, kernel_for))
     require_setup(candidates[0])
     shares, problem = first_look(candidates, kernel_for)
@@ -56,10 +84,10 @@ def identify(
     families = list(filter(_is_family, fitting))
     plausible = [kernel for kernel in fitting if kernel not in families]
     if survivors := survivors_of(plausible):
-        return Identification([match_of(kernel) for kernel in survivors])
+        return Identification([Match.of(kernel) for kernel in survivors])
     for kernel in families:
         if _first_failure(kernel) is None:
-            return Identification([match_of(kernel)], way=_way_of(kernel))
+            return Identification([Match.of(kernel)], way=_way_of(kernel))
     nearest = plausible[:3] or families[:1] or [min(shares, key=shares.__getitem__)]
     explained = [_by_diagnosis(kernel, kernel_for) for kernel in nearest]
     return next((each for each in explained if each.matches), explained[0])
@@ -80,12 +108,12 @@ def _gemm(kernel: Kernel, kernel_for: KernelFor) -> Identification:
     def by_models(match: Match) -> Identification | None:
         declarations, sums = accumulations_of(kernel_for(match))
         claims = (kernel_for(Match(match.contract, match.options | each)) for each in declarations)
-        return Identification(list(map(match_of, claims)), sums=sums) if declarations else None
+        return Identification(list(map(Match.of, claims)), sums=sums) if declarations else None
 
     require_setup(kernel)
     try:
         Examination(kernel, Settings()).caller.check_arity()
-        if found := by_models(match_of(kernel)):
+        if found := by_models(Match.of(kernel)):
             return found
     except WrongSignature as error:
         return Identification([], why_not=kernel.wrong_signature(error))
@@ -95,38 +123,28 @@ def _gemm(kernel: Kernel, kernel_for: KernelFor) -> Identification:
     found = _by_diagnosis(kernel, kernel_for)
     if not found.matches:
         return found
-    is_amended = found.matches[0] != match_of(kernel)
+    is_amended = found.matches[0] != Match.of(kernel)
     unmodelled = replace(found, sums="within their bound, but no model gives their bits")
     return (is_amended and by_models(found.matches[0])) or unmodelled
 
 
 def _by_diagnosis(kernel: Kernel, kernel_for: KernelFor) -> Identification:
     """Follows the conventions that the diagnosis names, for as long as it names any."""
-    match = match_of(kernel)
+    why_not = ""
     for _ in range(4):
         failed = _first_failure(kernel)
         if failed is None:
-            return Identification([match], way=_way_of(kernel))
-        cause = failed.failure and failed.failure.cause
+            return Identification([Match.of(kernel)], way=_way_of(kernel))
+        cause = failed.failure.cause if failed.failure else None
+        why_not = " ".join(cause_sentences(cause, failed)) if cause else failed.reason
         if not cause or cause.kind != "convention":
             break
-        options = {**match.options, **cause.declare}
-        kernel = kernel_for(Match(options.pop("contract", match.contract), options))
-        match = match_of(kernel)
-    why_not = (
-        " ".join(cause_sentences(cause, failed))
-        if cause and failed
-        else failed.reason
-        if failed
-        else ""
-    )
-    return Identification([], match, why_not)
+        options = {**kernel.contract.options.changed(), **cause.declare}
+        kernel = kernel_for(Match(options.pop("contract", kernel.contract.name), options))
+    return Identification([], Match.of(kernel), why_not)
 
 
 def _first_failure(kernel: Kernel) -> Result | None:
-    checks = [
-        "values",
-        *(check for check in EDGE_CHECKS if check in kernel.contract.value_checks),
-    ]
-    results = (run_check(kernel, check, Settings()).result for check in checks)
+    edges = (check for check in EDGE_CHECKS if check in kernel.contract.value_checks)
+    results = (run_check(kernel, check, Settings()).result for check in ("values", *edges))
     return next((result for result in results if result.failed), None)

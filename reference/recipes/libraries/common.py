@@ -29,6 +29,7 @@ FACTOR_OVERFLOWS = (
     "the scale there."
 )
 FAST_FACTOR = "element_max * rcp(amax) if amax <= pow2(126) else element_max / amax"
+RANGE_WITH_ZERO = {"low": "clamp(lowest, -inf, 0)", "high": "clamp(highest, 0, inf)"}
 MINUS_ZERO_POINT = "(element - zero_point) * scale"
 RANGE_OVERFLOWS = (
     "Where the range overflows, the library's scale is inf and the block is lost. This recipe "
@@ -41,6 +42,6 @@ def nan_if_infinite(scale: str) -> str:
     return f"{scale} if amax < inf else nan"
 
 
-def unless_overflowing(step: str, lowest: str, highest: str, steps: int) -> str:
-    """`step`, the library's own (highest - lowest) / steps, wherever that is finite."""
-    return f"{step} if {step} != inf else {highest} / {steps} - {lowest} / {steps}"
+def unless_overflowing(count: int, low: str = "low", high: str = "high") -> str:
+    """`step`, the library's own (high - low) / count, wherever that is finite."""
+    return f"step if step != inf else {high} / {count} - {low} / {count}"

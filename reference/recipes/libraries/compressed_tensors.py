@@ -1,6 +1,7 @@
 """compressed-tensors: `calculate_qparams`, then `quantize` with the zero point that it returns."""
 
 from dataclasses import replace
+from typing import Any
 
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.recipes.libraries.common import (
@@ -8,6 +9,7 @@ from bitparity.reference.recipes.libraries.common import (
     MXFP4,
     NVFP4,
     RANGE_OVERFLOWS,
+    RANGE_WITH_ZERO,
     unless_overflowing,
 )
 from bitparity.reference.recipes.record import Recipe
@@ -35,12 +37,10 @@ _MXFP4 = Recipe(
     ),
 )
 
-_GLOBAL_SCALE = "narrow(narrow(1 / tensor_amax) * 2688)"
-_NVFP4_SCALE = "encode_scale * narrow(amax / 6)"
 
-
-def _epsilon_for_zero(scale: str) -> str:
-    return f"input_epsilon if narrow({scale}) == 0 else narrow({scale})"
+def _epsilon_for_zero(ratio: str, **earlier: str) -> dict[str, Any]:
+    steps = earlier | {"ratio": f"narrow({ratio})"}
+    return {"steps": steps, "scale_rule": "input_epsilon if ratio == 0 else ratio"}
 
 
 _INT4 = Recipe(
@@ -48,16 +48,13 @@ _INT4 = Recipe(
     element="int4",
     scale_format="fp32",
     block=128,
-    scale_rule=_epsilon_for_zero("amax / 7.5"),
+    **_epsilon_for_zero("amax / 7.5"),
     scaled="narrow(x / scale)",
     open_cases=("undefined_cast",),
     source=_SOURCE,
     evidence=Evidence.REAL_CODE,
     notes=("The weight is [N, K].", _IN_INPUT_TYPE),
 )
-
-_LOWEST, _HIGHEST = "clamp(lowest, -inf, 0)", "clamp(highest, 0, inf)"
-_STEP = unless_overflowing(f"narrow({_HIGHEST} - {_LOWEST}) / 15", _LOWEST, _HIGHEST, 15)
 
 ENTRIES = [
     _MXFP4,
@@ -72,8 +69,12 @@ ENTRIES = [
         name="nvfp4.ct",
         **NVFP4,
         tensor_scale="encode_scale",
-        tensor_scale_rule=f"{_GLOBAL_SCALE} if {_GLOBAL_SCALE} < inf else 1",
-        scale_rule=f"0.125 if {_NVFP4_SCALE} <= 1 / 1024 else {_NVFP4_SCALE}",
+        steps={
+            "global_scale": "narrow(narrow(1 / tensor_amax) * 2688)",
+            "ratio": "encode_scale * narrow(amax / 6)",
+        },
+        tensor_scale_rule="global_scale if global_scale < inf else 1",
+        scale_rule="0.125 if ratio <= 1 / 1024 else ratio",
         factor="scale / encode_scale",
         scaled="x / factor + 0",
         decoder="element * (scale / encode_scale)",
@@ -85,8 +86,10 @@ ENTRIES = [
     replace(
         _INT4,
         name="int4_asymmetric.ct",
-        scale_rule=_epsilon_for_zero(_STEP),
-        zero_point_rule=f"narrow(-8 - narrow({_LOWEST} / narrow({_STEP})))",
+        **_epsilon_for_zero(
+            unless_overflowing(15), **RANGE_WITH_ZERO, step="narrow(high - low) / 15"
+        ),
+        zero_point_rule="narrow(-8 - narrow(low / ratio))",
         zero_point_format="int4",
         scaled="narrow(narrow(x / scale) + zero_point)",
         decoder=MINUS_ZERO_POINT,
@@ -97,14 +100,14 @@ ENTRIES = [
         name="int8_row.ct",
         element="int8",
         block="axis",
-        scale_rule=_epsilon_for_zero("amax / 127.5"),
+        **_epsilon_for_zero("amax / 127.5"),
     ),
     replace(
         _INT4,
         name="fp8_row.ct",
         element="e4m3fn",
         block="axis",
-        scale_rule=_epsilon_for_zero("scalar_div(amax, 448)"),
+        **_epsilon_for_zero("scalar_div(amax, 448)"),
         scaled="narrow(x / scale) + 0",
         open_cases=(),
         notes=(

@@ -1,8 +1,8 @@
 """The MX formats by their specification, under each power-of-two scale rule."""
 
 from bitparity.reference.base.evidence import Evidence
+from bitparity.reference.recipes.arithmetic import POWER_OF_TWO_RULES
 from bitparity.reference.recipes.record import Recipe
-from bitparity.reference.recipes.scale_rules import POWER_OF_TWO_RULES
 
 _ELEMENTS = {
     "mxfp8_e4m3": "e4m3fn",

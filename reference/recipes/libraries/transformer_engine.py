@@ -10,33 +10,34 @@ from bitparity.reference.recipes.record import Recipe
 _COMMON = "NVIDIA/TransformerEngine transformer_engine/common"
 
 
-def _multiplier(on_overflow: str) -> str:
+def _quotient(on_overflow: str) -> str:
     return f"1 if amax == 0 else 1 if amax == inf else min(element_max / amax, {on_overflow})"
 
 
-_CURRENT = Recipe(
-    name="fp8_tensor.te",
-    **FP8,
-    block="tensor",
-    scale_rule=f"1 / ({_multiplier('float32_max')})",
-    factor=_multiplier("float32_max"),
-    nonfinite="skip",
-    source=f"{_COMMON}/recipe/recipe_common.cuh @d0067d0",
-    evidence=Evidence.SOURCE,
-    notes=("The stored scale is scale_inv, the reciprocal of the factor.",),
-)
-
-# Only a quotient that overflows float32 is replaced, so with float16 a larger one can survive.
-_BLOCK_MULTIPLIER = f"input_max if ({_multiplier('inf')}) == inf else {_multiplier('inf')}"
+def _multiplying(name: str, steps: dict[str, str], **fields: Any) -> Recipe:
+    return Recipe(
+        name=name,
+        **(FP8 | fields),
+        steps=steps,
+        scale_rule="1 / multiplier",
+        factor="multiplier",
+        nonfinite="skip",
+        source=f"{_COMMON}/recipe/recipe_common.cuh @d0067d0",
+        evidence=Evidence.SOURCE,
+        notes=("The stored scale is scale_inv, the reciprocal of the factor.",),
+    )
 
 
-def _multiplying_by(factor: str, name: str, **fields: Any) -> Recipe:
-    return replace(_CURRENT, name=name, scale_rule=f"1 / ({factor})", factor=factor, **fields)
+def _blockwise(name: str, rounded: str) -> Recipe:
+    # Only a quotient that overflows float32 is replaced, so with float16 a larger one can survive.
+    multiplier = rounded.format("input_max if quotient == inf else quotient")
+    steps = {"quotient": _quotient("inf"), "multiplier": multiplier}
+    return _multiplying(name, steps, block=128, ragged=True)
 
 
-_BLOCKWISE = _multiplying_by(
-    f"pow2_down({_BLOCK_MULTIPLIER})", "fp8_1x128.te", block=128, ragged=True
-)
+_CAPPED = _quotient("float32_max")
+_CURRENT = _multiplying("fp8_tensor.te", {"multiplier": _CAPPED}, block="tensor")
+_BLOCKWISE = _blockwise("fp8_1x128.te", "pow2_down({})")
 
 _MXFP8 = Recipe(
     name="mxfp8_e4m3.te",
@@ -68,9 +69,9 @@ _NVFP4 = Recipe(
 ENTRIES = [
     _CURRENT,
     replace(_CURRENT, name="fp8_e5m2_tensor.te", element="e5m2"),
-    _multiplying_by(f"pow2_down({_CURRENT.factor})", "fp8_tensor.te_pow2"),
+    _multiplying("fp8_tensor.te_pow2", {"multiplier": f"pow2_down({_CAPPED})"}, block="tensor"),
     _BLOCKWISE,
-    _multiplying_by(_BLOCK_MULTIPLIER, "fp8_1x128.te_fp32", block=128, ragged=True),
+    _blockwise("fp8_1x128.te_fp32", "{}"),
     replace(_BLOCKWISE, name="fp8_e5m2_1x128.te", element="e5m2"),
     replace(_BLOCKWISE, name="fp8_128x1.te", axis=0),
     replace(_BLOCKWISE, name="fp8_128x128.te", block=(128, 128)),

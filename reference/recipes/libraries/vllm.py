@@ -29,7 +29,7 @@ _KEEPS_NAN = "From sm_100, vLLM 0.36 keeps NaN: declare nan_becomes='nan'."
 _FLOOR_IS_AN_ARGUMENT = "The kernel's eps is amax_min."
 _BY_RECIPROCAL = "vLLM from 0.33"
 # Each search starts from the largest finite value, which shows in a row of NaN or inf alone.
-_LOWEST, _HIGHEST = "min(lowest, float32_max)", "max(highest, -float32_max)"
+_RANGE = {"low": "min(lowest, float32_max)", "high": "max(highest, -float32_max)"}
 
 
 def _per_tensor(name: str, element: str, limit: int) -> Recipe:
@@ -206,10 +206,11 @@ ENTRIES = [
     replace(
         _INT8_ROW,
         name="int8_asymmetric_row.vllm",
-        scale_rule=unless_overflowing(f"({_HIGHEST} - {_LOWEST}) / 255", _LOWEST, _HIGHEST, 255),
+        steps=_RANGE | {"step": "(high - low) / 255"},
+        scale_rule=unless_overflowing(255),
         # As an int32, the NaN of -inf / inf is 0.
         zero_point_rule=(
-            f"0 if scale == 0 else 0 if lowest == -inf else round(-128 - {_LOWEST} / scale) + 0"
+            "0 if scale == 0 else 0 if lowest == -inf else round(-128 - low / scale) + 0"
         ),
         zero_point_format="fp32",
         factor="1 / scale",

@@ -6,6 +6,7 @@ from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.recipes.libraries.common import (
     MINUS_ZERO_POINT,
     RANGE_OVERFLOWS,
+    RANGE_WITH_ZERO,
     unless_overflowing,
 )
 from bitparity.reference.recipes.record import Recipe
@@ -18,8 +19,9 @@ def _faster_transformer(element: str, divisor: int) -> Recipe:
         scale_format="fp32",
         block="axis",
         axis=0,
-        scale_rule=f"narrow(amax * (1 / {divisor}))",
-        factor=f"amax * (1 / {divisor})",
+        steps={"step": f"amax * (1 / {divisor})"},
+        scale_rule="narrow(step)",
+        factor="step",
         scaled="x / factor",
         rounding="ties_away",
         nonfinite="skip",
@@ -36,18 +38,14 @@ def _faster_transformer(element: str, divisor: int) -> Recipe:
     )
 
 
-def _gptq_step(lowest: str, highest: str) -> str:
-    step = f"({highest} - {lowest}) / 15"
-    return f"2 / 15 if amax == 0 else {unless_overflowing(step, lowest, highest, 15)}"
-
-
 _GPTQ = Recipe(
     name="int4.gptq",
     element="uint4",
     scale_format="fp32",
     block=128,
     axis=0,
-    scale_rule=_gptq_step("clamp(lowest, -inf, 0)", "clamp(highest, 0, inf)"),
+    steps=RANGE_WITH_ZERO | {"step": "(high - low) / 15"},
+    scale_rule=f"2 / 15 if amax == 0 else {unless_overflowing(15)}",
     zero_point_rule="(1 if amax == 0 else -min(lowest, 0)) / scale",
     zero_point_format="uint4",
     scaled="round(x / scale) + zero_point",
@@ -62,8 +60,6 @@ _GPTQ = Recipe(
     ),
 )
 
-_AWQ_STEP = "scalar_div(narrow(clamp(highest - lowest, 1e-5, inf)), 15)"
-
 ENTRIES = [
     _faster_transformer("int8", 128),
     _faster_transformer("int4", 8),
@@ -71,7 +67,8 @@ ENTRIES = [
     replace(
         _GPTQ,
         name="int4_symmetric.gptq",
-        scale_rule=_gptq_step("-amax", "amax"),
+        steps={"step": "(amax - -amax) / 15"},
+        scale_rule=f"2 / 15 if amax == 0 else {unless_overflowing(15, '-amax', 'amax')}",
         zero_point_rule="8",
         notes=(
             "AutoGPTQ gives a group with no negative weight half this scale, so its upper half "
@@ -82,10 +79,11 @@ ENTRIES = [
     replace(
         _GPTQ,
         name="int4.awq",
-        scale_rule=(
-            f"narrow({_AWQ_STEP} if narrow(highest - lowest) != inf else highest / 15 - "
-            f"lowest / 15)"
-        ),
+        steps={
+            "span": "highest - lowest",
+            "step": "scalar_div(narrow(clamp(span, 1e-5, inf)), 15)",
+        },
+        scale_rule="narrow(step if narrow(span) != inf else highest / 15 - lowest / 15)",
         zero_point_rule="-narrow(lowest / scale)",
         scaled="round(narrow(x / scale)) + zero_point",
         source="casper-hansen/AutoAWQ awq/quantize/quantizer.py @88e4c76",
