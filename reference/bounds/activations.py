@@ -67,6 +67,8 @@ def erf_dgelu(x: Interval | ArrayLike, math: str = "libm") -> Interval:
         slope = point * np.exp(-point * point / 2) / scalar_math.sqrt(2 * scalar_math.pi)
         # exp turns the rounding of its argument into a relative error.
         radius = np.abs(slope) * ROUNDOFF * (_SLOPE_ROUNDINGS + point * point)
+    # The slope may be added to erf before the 1 is, which rounds a tiny result as if it were 1.
+    radius = radius + ROUNDOFF * (np.abs(point) < _SATURATED)
     gate = _with_error(Interval.of(_normal_cdf(point)), point, math)
     return _over(given, Interval.around(slope, radius) + gate).rounded().with_either_zero()
 

@@ -40,3 +40,8 @@ def test_a_correct_kernel_raises_no_alarm_under_20_seeds(specimen):
     for seed in range(20):
         verdict = specimen.check(seed=seed, only=None if seed == 0 else "values")
         assert verdict.passed, str(verdict)
+
+
+def test_erf_is_named_however_its_slope_is_summed():
+    (fault,) = (each for each in FAULTS if each.name == "erf-slope")
+    assert causes_in(fault.check(only="sizes")) == {"erf-gelu"}
