@@ -1,7 +1,6 @@
 """Prints docs/catalogue.md, from the definitions."""
 
-from bitparity.conformance.ops.catalogue import get_contract
-from bitparity.conformance.ops.scale.table import SCALE_RULES
+from bitparity.conformance.ops.catalogue import contract_names, get_contract
 from bitparity.conformance.ops.wording import format_facts
 from bitparity.reference.formats.table import ALL_FORMATS
 from bitparity.reference.gemm.accumulations import ACCUMULATIONS, Accumulation
@@ -61,7 +60,7 @@ def _recipe(recipe: Recipe) -> Row:
 
 
 def _scale_rule(name: str) -> Row:
-    contract = get_contract(f"scale/{name}")
+    contract = get_contract(name)
     options = ", ".join(
         f"`{option}={value!r}`" for option, value in contract.options.values().items()
     )
@@ -109,7 +108,7 @@ def catalogue() -> str:
         _table(
             "## Scale rules",
             ("Contract", "Signature", "Options", "Evidence"),
-            list(map(_scale_rule, SCALE_RULES)),
+            list(map(_scale_rule, contract_names("scale"))),
         ),
         "## Layouts",
         *(
