@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any, NoReturn
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.ports import ANY_SHAPE, Port
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.engine import pins, saved
-from bitparity.conformance.engine.run import AFTER_A_CRASH
+from bitparity.conformance.engine.run import AFTER_A_CRASH, Outcome, run_check
 from bitparity.conformance.judging.display import input_failure
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.plugin import workers
@@ -48,52 +49,44 @@ class _Call(saved.Header):
 
 
 class Spool(Part):
-    """Outside a worker it does nothing, since nobody would be left to read it."""
+    """In a worker: the files that tell the controller what it was doing, should it die."""
 
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: Any) -> None:
         super().__init__(config)
-        worker = getattr(config, "workerinput", None)
-        self.folder = None if worker is None else workers.spool_folder(workers.spool_name(worker))
-        self.sanitizer = _SanitizerLog()
-        if self.folder is not None:
-            cleanup = ExitStack()
-            config.add_cleanup(cleanup.close)
-            cleanup.enter_context(interruptible())
-            cleanup.callback(workers.discard, self.folder.name)
-            with writing(self.folder):
-                self.folder.mkdir(mode=0o700)
-                self.item, self.call, self.fault = (
-                    os.open(self.folder / name, os.O_CREAT | os.O_WRONLY)
-                    for name in workers.SPOOLED
-                )
-            faulthandler.enable(self.fault, all_threads=False)
-
-    @contextmanager
-    def watching(self, kernel: Kernel, if_it_dies: Message) -> Iterator["Spool"]:
-        self.kernel, self.check = kernel, if_it_dies.result.check
-        self.spooled: tuple[Case, CallMode] | None = None
-        if self.folder is not None:
-            with writing(self.folder):
-                os.pwrite(self.item, if_it_dies.model_dump_json().encode(), 0)
-                os.pwrite(self.call, b"\n", 0)
-        try:
-            yield self
-        except KeyboardInterrupt as error:
-            # If the whole run is being stopped, the controller has been told too.
-            was_sent = isinstance(error, Interrupted)
-            self.retire_worker(
-                f"It was sent {error}." if was_sent else "It raised KeyboardInterrupt."
+        folder = workers.spool_folder(workers.spool_name(config.workerinput))
+        cleanup = ExitStack()
+        config.add_cleanup(cleanup.close)
+        cleanup.enter_context(interruptible())
+        cleanup.callback(workers.discard, folder.name)
+        with writing(folder):
+            folder.mkdir(mode=0o700)
+            self.item, self.call, self.fault = (
+                os.open(folder / name, os.O_CREAT | os.O_WRONLY) for name in workers.SPOOLED
             )
-            raise
+        faulthandler.enable(self.fault, all_threads=False)
+        self.folder, self.sanitizer = folder, _SanitizerLog()
+
+    def run(self, kernel: Kernel, check: str, if_it_dies: Message) -> Outcome:
+        self.kernel, self.check = kernel, check
+        self.spooled: tuple[Case, CallMode] | None = None
+        with writing(self.folder):
+            os.pwrite(self.item, if_it_dies.model_dump_json().encode(), 0)
+            os.pwrite(self.call, b"\n", 0)
+        try:
+            outcome = run_check(kernel, check, self.options.settings(), self._around_call)
+            if outcome.result.status == "crash":
+                self._retire_worker(outcome.result.reason)
+            return outcome
+        except Interrupted as error:
+            # If the whole run is being stopped, the controller has been told too.
+            self._retire_worker(f"It was sent {error}.")
+        except KeyboardInterrupt:
+            self._retire_worker("It raised KeyboardInterrupt.")
         finally:
-            if self.folder is not None:
-                os.ftruncate(self.item, 0)
+            os.ftruncate(self.item, 0)
 
     @contextmanager
-    def around_call(self, case: Case, mode: CallMode) -> Iterator[None]:
-        if self.folder is None:
-            yield
-            return
+    def _around_call(self, case: Case, mode: CallMode) -> Iterator[None]:
         if self.spooled != (case, mode):
             self.spooled = case, mode
             with writing(self.folder):
@@ -115,11 +108,10 @@ class Spool(Part):
         line = _Call(**vars(header), shapes=shapes).model_dump_json().encode() + b"\n"
         return [line, *(array.tobytes() for array in case.inputs.values())]
 
-    def retire_worker(self, reason: str) -> None:
+    def _retire_worker(self, reason: str) -> NoReturn:
         """Ends the check as a crash. A poisoned CUDA context lasts as long as its process."""
-        if self.folder is not None:
-            os.write(self.fault, reason.encode())
-            os._exit(1)
+        os.write(self.fault, reason.encode())
+        os._exit(1)
 
 
 def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> None:

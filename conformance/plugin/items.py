@@ -48,12 +48,13 @@ class CheckItem(pytest.Item):
         kernel, settings = self.kernel, Checks.of(self.config).options.settings()
         try:
             require_setup(kernel)
-            crash = Outcome(blank_result(kernel, self.check, "crash"))
-            if_it_dies = self._message(crash, environment_of(kernel, settings))
-            with Spool.of(self.config).watching(kernel, if_it_dies) as spool:
-                outcome = run_check(kernel, self.check, settings, spool.around_call)
-                if outcome.result.status == "crash":
-                    spool.retire_worker(outcome.result.reason)
+            environment = environment_of(kernel, settings)
+            if hasattr(self.config, "workerinput"):
+                crash = Outcome(blank_result(kernel, self.check, "crash"))
+                if_it_dies = self._message(crash, environment)
+                outcome = Spool.of(self.config).run(kernel, self.check, if_it_dies)
+            else:
+                outcome = run_check(kernel, self.check, settings)
             return self._message(outcome, environment_of(kernel, settings))
         except BitparityError as error:
             result = blank_result(kernel, self.check, "error", str(error))

@@ -58,7 +58,7 @@ def known_failures_of(config: pytest.Config) -> list[KnownFailure]:
         if sent := getattr(config, "workerinput", {}).get("parity_known"):
             config.stash[_KNOWN] = _ENTRIES.validate_json(sent)
         else:
-            paths = [SHIPPED, *options_of(config).known_failures]
+            paths = [str(SHIPPED), *options_of(config).known_failures]
             config.stash[_KNOWN] = [entry for path in paths for entry in load_known_failures(path)]
     return config.stash[_KNOWN]
 
