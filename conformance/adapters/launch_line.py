@@ -56,7 +56,7 @@ class LaunchLine:
         return cls(found[1], configuration, arguments)
 
     def check_names(self, ports: Collection[str]) -> None:
-        known = [*ports, *_SIZES, *_FUNCTIONS]
+        known = list(dict.fromkeys([*ports, *_SIZES, *_FUNCTIONS]))
         allowed = (
             ast.Name,
             ast.Constant,

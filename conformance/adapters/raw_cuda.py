@@ -2,28 +2,23 @@
 
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from bitparity.conformance.adapters.launch_line import LaunchLine
-from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
+from bitparity.conformance.core.ports import ANY_SHAPE, Port, Sizes
 from bitparity.conformance.engine.declaring import make_kernel, record_claim
-from bitparity.conformance.ops.fused.quantizing import Quantizing
-from bitparity.conformance.ops.fused.steps import SiluMul
-from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.device.runtime.launching import launch as launch_program
 from bitparity.device.runtime.program import Program
 from bitparity.reference.base.errors import InputError, unknown_name
 
 _ANNOTATION = re.compile(r"\s*//[/!]*\s*bitparity\s*:(.*)", re.IGNORECASE)
 _STRAY_ANNOTATION = re.compile(r"\bbitparity\s*:\s*\w+\s*=", re.IGNORECASE)
-# The first of these that a contract has is the whole matrix, unpacked.
-_WHOLE_PORTS = ("x", "values", "array", "weights", "codes")
 _CPP_TYPES = {
     torch.float32: "float",
     torch.float64: "double",
@@ -61,17 +56,16 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
 
     def function(*arguments: Any) -> None:
         named = dict(zip(names, arguments, strict=True))
-        if isinstance(kernel.contract, Gemm):
-            # The product gives T, and the shape that `numel` counts.
-            product = named[kernel.contract.signature.outputs[0].name]
-            (depth,) = kernel.contract.signature.inputs[0].sizes_in(arguments[0])["K"]
-            named |= dict(
-                zip(kernel.contract.signature.multiples, (*product.shape[-2:], depth), strict=True)
-            )
-            named["experts"] = len(arguments[1]) if kernel.contract.signature.experts else 1
-            arguments, shape = (product,), tuple(product.shape)
+        signature = kernel.contract.signature
+        ports = (*signature.inputs, *map(signature.port, kernel.output_names))
+        sizes = _sizes(zip(ports, arguments, strict=True), kernel.batched)
+        named |= {dim: sizes[dim][0] for dim in signature.dims if dim in sizes}
+        if "rows" in signature.dims:
+            shape = sizes.get(...) or tuple(named[dim] for dim in signature.dims)
         else:
-            shape = _problem_shape(kernel.contract, named)
+            # A product's own shape is what `numel` counts, and its type is T.
+            arguments = (named[kernel.output_names[0]],)
+            shape = tuple(arguments[0].shape)
         floats = [
             a.dtype for a in arguments if getattr(a, "dtype", None) in _CPP_TYPES and a.ndim > 1
         ]
@@ -102,20 +96,20 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
             f"launch {line.kernel}<T> to have T set for each dtype."
         )
     names = kernel.contract.signature.cuda_names(kernel.output_names)
-    line.check_names(
-        [
-            *names,
-            *(kernel.contract.signature.multiples if isinstance(kernel.contract, Gemm) else ()),
-        ]
-    )
+    line.check_names([*names, *kernel.contract.signature.dims])
     return kernel
 
 
-def _problem_shape(contract: Contract, named: dict[str, Any]) -> tuple[int, ...]:
-    """The logical shape, which a packed or joined argument does not have."""
-    *leading, columns = named[next(n for n in (*_WHOLE_PORTS, *named) if n in named)].shape
-    is_joined = isinstance(contract, Quantizing) and isinstance(contract.step, SiluMul)
-    return *leading, columns // 2 if is_joined else columns
+def _sizes(arguments: Iterable[tuple[Port, Any]], batched: bool) -> Sizes:
+    """Unpacked arguments are asked first, since packing may round a size up."""
+    sizes: Sizes = {}
+    for port, argument in sorted(arguments, key=lambda each: each[0].is_packed):
+        if port.dims and not sizes.keys() >= set(port.dims):
+            in_rows = argument.flatten(0, 1) if batched and argument.ndim == 3 else argument
+            sizes = port.sizes_in(in_rows) | sizes
+        elif port.axes == ANY_SHAPE:
+            return {...: tuple(argument.shape)}
+    return sizes
 
 
 def kernels_in_file(

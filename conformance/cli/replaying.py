@@ -37,7 +37,7 @@ def replay(path: Path, spec: str | None, device: str | None) -> int:
                 f"{path} holds {', '.join(inputs) or 'nothing'}, but {header.contract} takes "
                 f"{', '.join(needed)}."
             )
-        if any(getattr(port, "indexes", None) for port in signature.logical):  # LEGACY: getattr
+        if any(port.indexes for port in signature.logical):
             # A stored index may lie past the end of what it indexes, and then wraps around.
             inputs = signature.cropped(inputs, 0, slice(None))
         return _call_again(kernel, header, inputs)

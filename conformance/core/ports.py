@@ -86,6 +86,12 @@ class Port:
     def dims(self) -> list[str]:
         return [axis.dim for axis in self._axes if isinstance(axis, Axis)]
 
+    @property
+    def is_packed(self) -> bool:
+        """Whether its shape in memory is other than the sizes of its dimensions."""
+        in_blocks = any(isinstance(axis, Axis) and axis.per > 1 for axis in self._axes)
+        return in_blocks or bool(self.layout and self.layout.name != "row_major")
+
     def axis_along(self, dim: str) -> tuple[int, Axis] | None:
         """The axis that grows with a dimension, and its position."""
         for at, axis in enumerate(self._axes):

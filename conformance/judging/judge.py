@@ -66,8 +66,6 @@ class Comparison:
 
 def judge(contract: Contract, inputs: Inputs, returned: Outputs) -> list[Comparison]:
     """Compare the arrays that a kernel returned, padding included. It may leave some out."""
-    if hasattr(contract, "old_widened"):  # LEGACY
-        returned = contract.old_widened(inputs, returned)  # LEGACY
     storage = contract.signature.storage(inputs)
     readings = [returned]
     if any(storage[name].reads_two_ways(array) for name, array in returned.items()):
@@ -82,8 +80,6 @@ def compare(
     contract: Contract, inputs: Inputs, actual: Outputs, repeats: Array | int = 1
 ) -> list[Comparison]:
     """As `judge`, for logical codes."""
-    if hasattr(contract, "compare_repeated"):  # LEGACY
-        return contract.compare_repeated(inputs, actual, repeats)  # type: ignore # LEGACY
     observed = Observed(actual)
     observed.repeats = repeats
     stages = contract.allowed(inputs, observed) if actual else ()
@@ -92,8 +88,6 @@ def compare(
 
 def expected_codes(contract: Contract, inputs: Inputs) -> dict[str, Array]:
     """The logical codes of a kernel that makes no error."""
-    if hasattr(contract, "expected"):  # LEGACY
-        return contract.expected(inputs)  # type: ignore # LEGACY
     stages = contract.allowed(inputs, Observed())
     codes = {each.output: each.expected for each in stages if not each.label}
     return {name: codes[name] for name in contract.signature.output_names}
@@ -120,7 +114,7 @@ def _judge_stored(
 
 
 def _compare_distinct(contract: Contract, inputs: Inputs, actual: Outputs) -> list[Comparison]:
-    """Bands of rows with the same inputs and outputs are judged once. Empty if that saves little."""
+    """Bands of rows with the same inputs and outputs are judged once. Empty if few are alike."""
     signature = contract.signature
     shape = signature.shape_of(inputs)
     if len(shape) < 2 or math.prod(shape) < _LARGE_ELEMENTS:

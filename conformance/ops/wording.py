@@ -42,16 +42,6 @@ def overflow_rule_text(format: Format, overflow: str) -> str:
     return f"Overflow and infinities give {'infinity' if format.specials == 'ieee' else 'NaN'}."
 
 
-def stored_text(format: Format, shape: str, layout: Layout | None = None) -> str:
-    if format.bits > 8 and layout is not None:
-        what = f"{format.dtype} {shape}"
-    elif layout is not None and layout.bits:
-        what = f"{format.name} codes {shape}, packed into {layout.word}"
-    else:
-        what = f"{format.name} codes {shape}, as {format.code_dtype}"
-    return what if layout is None or layout.name == "row_major" else f"{what}, {layout.name}"
-
-
 def layout_facts(layout: Layout) -> list[str]:
     facts = [f"{layout.name}: {layout.summary}" if layout.summary else layout.name]
     if layout.period != (1, 1) or layout.transposed:

@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 
 from bitparity.conformance import assert_matches, check, implements
+from bitparity.conformance.adapters.raw_cuda import _sizes
 from bitparity.conformance.core.ports import INT32, Axis, Port
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.inputs.shrinking import shrink
+from bitparity.conformance.judging.judge import correct_outputs
+from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference import InputError
 
 PAGED = Signature(
@@ -87,3 +90,30 @@ def test_each_keyword_is_in_the_signature_and_the_docstring(function):
     keywords = {each.name for each in parameters if each.kind is each.KEYWORD_ONLY}
     assert keywords >= ({"device"} if function is assert_matches else {"device", "multiple_of"})
     assert [name for name in keywords if name not in function.__doc__] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in ("quantize/mxfp4.floor", "dequantize/mxfp4.floor", "cast/e5m2")),
+        *((name, {}) for name in ("pack/scale_128x4", "unpack/gptq.int3", "checkpoint/gptq")),
+        *((name, {}) for name in ("dequantize/gguf.q4_0", "unpack/gguf.q4_1", "scale/delayed.te")),
+        *((f"fused/{name}", {}) for name in ("silu_mul_quantize", "layernorm", "transpose")),
+        ("quantize/nvfp4.trtllm", {"experts": True, "scale_layout": "scale_128x4"}),
+        ("gemm/fp8", {"form": "NT", "bias": True}),
+        ("gemm/weight_only", {"group": 64}),
+        ("gemm/block_scaled", {"recipe": "mxfp4.floor", "experts": True}),
+        ("gemm/block_scaled", {"experts": "contiguous"}),
+    ],
+)
+def test_a_launch_line_gets_the_problems_sizes_from_packed_arguments(name, options):
+    contract = get_contract(name, options)
+    signature = contract.signature
+    shape = tuple(n * each for n, each in zip((3, 5, 7, 9), signature.dims.values(), strict=False))
+    inputs = contract.ordinary(shape, np.dtype(np.float16))
+    arguments = (*signature.arguments(inputs), *correct_outputs(contract, inputs).values())
+    sizes = _sizes(zip((*signature.inputs, *signature.outputs), arguments, strict=True), False)
+    wanted = signature.sizes(shape)
+    if options.get("experts") == "contiguous":
+        wanted["M"] = (len(arguments[0]),)
+    assert sizes == wanted

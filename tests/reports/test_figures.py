@@ -6,7 +6,7 @@ from bitparity import reference as ref
 from bitparity.conformance import check
 from bitparity.conformance.calling.examination import Observation
 from bitparity.conformance.calling.modes import PLAIN
-from bitparity.conformance.core.legacy import exact
+from bitparity.conformance.core.allowed import Allowed
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.diagnosis.figures.distances import distances, number_line
 from bitparity.conformance.diagnosis.figures.maps import mismatch_map
@@ -17,6 +17,10 @@ from bitparity.reference.formats.table import FORMATS, get_format
 from zoo import parts
 
 E4M3 = get_format("e4m3fn")
+
+
+def exact(output, format, expected, actual):
+    return Comparison.of(Allowed(output, format, expected), actual)
 
 
 def figures_of(name):
