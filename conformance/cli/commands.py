@@ -67,7 +67,7 @@ def new(
     cuda: Annotated[bool, Option("--cuda", help="Print a .cu file instead of Python.")] = False,
 ) -> None:
     """Print a stub of a kernel for a contract."""
-    from bitparity.conformance.cli.stubs import stub
+    from bitparity.conformance.cli.describing import stub
 
     typer.echo(stub(contract, keywords or (), cuda), nl=False)
 

@@ -1,13 +1,20 @@
-"""`bitparity list` and `bitparity explain`."""
+"""`bitparity list`, `explain` and `new`: what can be checked, its definition, and a stub for it."""
 
+import json
+import re
 import textwrap
 from collections.abc import Callable, Sequence
 
 from bitparity.conformance.adapters.key_values import parse_keywords
 from bitparity.conformance.adapters.libraries.discovery import library_names
 from bitparity.conformance.core.checks import CHECKS
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.options import VALUE_DTYPES
+from bitparity.conformance.core.ports import Port
+from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.ops.catalogue import contract_names, get_contract
 from bitparity.conformance.ops.wording import format_facts
+from bitparity.reference.base.arrays import FLOAT_DTYPES, DType
 from bitparity.reference.base.errors import one_of
 from bitparity.reference.formats.table import ALL_FORMATS, FORMATS
 from bitparity.reference.gemm.accumulations import ACCUMULATIONS
@@ -94,3 +101,67 @@ def explanation(name: str, keywords: Sequence[str]) -> str:
 def _indented(text: str) -> str:
     """Prose is wrapped. Text of several lines is a drawing, and keeps its shape."""
     return textwrap.indent(text, "  ") if "\n" in text else _WRAPPER.fill(text)
+
+
+def stub(name: str, keywords: Sequence[str], cuda: bool) -> str:
+    contract = get_contract(name, parse_keywords(keywords))
+    function = re.sub(r"\W", "_", contract.name)
+    return _cuda_stub(contract, function) if cuda else _python_stub(contract, function)
+
+
+def _python_stub(contract: Contract, function: str) -> str:
+    signature, options = contract.signature, options_text(contract.options.changed())
+    claim = ", ".join(filter(None, [f'"{contract.name}"', options]))
+    lines = [
+        "from bitparity.conformance import implements",
+        "",
+        "",
+        f'@implements({claim}, device="cpu")',
+        f"def {function}({', '.join(signature.input_names)}):",
+        f'    """{signature}, on torch tensors.',
+        "",
+        *(f"    {line}" for line in signature.describe_ports()),
+        "",
+        f"    `bitparity explain {contract.name}` gives the arithmetic.",
+        '    """',
+        "    raise NotImplementedError",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _cuda_stub(contract: Contract, function: str) -> str:
+    signature = contract.signature
+    inputs = contract.ordinary(tuple(signature.dims.values()), FLOAT_DTYPES["float32"])
+    types = {
+        port.name: f"const {_cuda_type(signature, port, argument.dtype)}*"
+        for port, argument in zip(signature.inputs, signature.arguments(inputs), strict=True)
+        if not isinstance(argument, tuple)
+    }
+    names = signature.cuda_names(signature.output_names)[len(signature.inputs) :]
+    for name, port in zip(names, signature.outputs, strict=True):
+        types[name] = f"{_cuda_type(signature, port, signature.storage(inputs)[port.name].dtype)}*"
+    types |= dict.fromkeys(["numel"] if signature.any_rank else signature.dims, "int64_t")
+    launch = f"{function}<T><<<ceil_div(numel, 256), 256>>>({', '.join(types)})"
+    annotations = {"contract": contract.name, **contract.options.changed(), "launch": launch}
+    lines = [
+        *(f"// {line}" for line in signature.describe_ports()),
+        "",
+        *(f"// bitparity: {key} = {json.dumps(value)}" for key, value in annotations.items()),
+        "template <class T>",
+        f"__global__ void {function}({', '.join(f'{t} {name}' for name, t in types.items())}) {{",
+        f"  // `bitparity explain {contract.name}` gives the arithmetic.",
+        "}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _cuda_type(signature: Signature, port: Port, dtype: DType) -> str:
+    """`T` is the dtype under test, or that which codes decode to. Other narrow floats are bits."""
+    result = signature.outputs[0]
+    decodes = signature.logical[0].format not in (None, result.format)
+    is_like_result = port is result or (port.format == result.format and dtype.itemsize == 2)
+    if port.format is None or (decodes and is_like_result and dtype.name in VALUE_DTYPES):
+        return "T"
+    if dtype.name == "float32":
+        return "float"
+    return f"{'int' if dtype.kind == 'i' else 'uint'}{8 * dtype.itemsize}_t"

@@ -52,33 +52,20 @@ def run_bench(
         raise InputError(f"size is {size}; give a multiple of {CHECKED_ROWS}.")
     bench = Workbench(target, size)
     jobs = _chosen_jobs(selection, bench, pattern)
-    if out is None:
-        record, _ = _measured(jobs, bench, with_peers)
-    else:
-        with holding(out, _TIMES, _RESULTS):
+    on_device = torch.cuda.device(target.device) if target.device.type == "cuda" else nullcontext()
+    with holding(out, _TIMES, _RESULTS) if out else nullcontext(), on_device:
+        if out:
             prepare_folder(out)
-            record, results = _measured(jobs, bench, with_peers)
+        try:
+            record, results = _run_jobs(jobs, bench, with_peers)
+        except torch.OutOfMemoryError:
+            raise SetupError(
+                f"the GPU ran out of memory at size {size}; give a smaller --size."
+            ) from None
+        if out:
             _save(record, results, out)
     found = record.measurements
     return int(any(each.failure for each in found) or not any(each.kernel for each in found))
-
-
-def _measured(
-    jobs: list[Job], bench: Workbench, with_peers: bool
-) -> tuple[Benchmark, dict[str, torch.Tensor]]:
-    target = bench.target
-    try:
-        with torch.cuda.device(target.device) if target.device.type == "cuda" else nullcontext():
-            record = Benchmark(
-                machine=target.describe() | {"torch": f"torch {torch.__version__}"},
-                size=bench.size,
-                copy_bytes_per_second=copy_bytes_per_second(bench),
-            )
-            return record, _run_jobs(jobs, bench, with_peers, record)
-    except torch.OutOfMemoryError:
-        raise SetupError(
-            f"the GPU ran out of memory at size {bench.size}; give a smaller --size."
-        ) from None
 
 
 def _save(record: Benchmark, results: dict[str, torch.Tensor], out: Path) -> None:
@@ -87,12 +74,8 @@ def _save(record: Benchmark, results: dict[str, torch.Tensor], out: Path) -> Non
         each.peers_left_out = {
             name: portable_text(why) for name, why in each.peers_left_out.items()
         }
-    write_files(
-        {
-            out / _RESULTS: safetensors.torch.save(results),
-            out / _TIMES: record.model_dump_json(indent=1).encode(),
-        }
-    )
+    times = record.model_dump_json(indent=1).encode()
+    write_files({out / _RESULTS: safetensors.torch.save(results), out / _TIMES: times})
 
 
 def _chosen_jobs(selection: Selection, bench: Workbench, pattern: str | None) -> list[Job]:
@@ -115,12 +98,14 @@ def _chosen_jobs(selection: Selection, bench: Workbench, pattern: str | None) ->
 
 
 def _run_jobs(
-    jobs: list[Job], bench: Workbench, with_peers: bool, record: Benchmark
-) -> dict[str, torch.Tensor]:
-    print(", ".join(record.machine.values()))
+    jobs: list[Job], bench: Workbench, with_peers: bool
+) -> tuple[Benchmark, dict[str, torch.Tensor]]:
+    machine = bench.target.describe() | {"torch": f"torch {torch.__version__}"}
+    copy_speed = copy_bytes_per_second(bench)
+    record = Benchmark(machine=machine, size=bench.size, copy_bytes_per_second=copy_speed)
+    print(", ".join(machine.values()))
     if bench.target.device.type == "cpu":
         print(bench.target.caveat())
-    copy_speed = record.copy_bytes_per_second
     print(f"Device copy of bfloat16 [{bench.size}, {bench.size}]: {copy_speed / 1e9:.0f} GB/s\n")
     results: dict[str, torch.Tensor] = {}
     for job in jobs:
@@ -133,7 +118,7 @@ def _run_jobs(
         if with_peers and job.peers:
             # Peers that share a function would run into torch.compile's limit of variants.
             torch.compiler.reset()
-    return results
+    return record, results
 
 
 def _lines(found: Measurement, copy_speed: float) -> list[str]:
