@@ -42,7 +42,7 @@ def _of_quantize(contract: Quantize, inputs: Inputs) -> Iterator[ValueClass]:
     yield blocks("zero-block", f"all-zero blocks are mishandled, {by_zero}", amax == 0)
     yield blocks("nan-block", "blocks that hold a NaN are mishandled", np.isnan(amax))
     text = "blocks that hold an infinity are mishandled"
-    yield blocks("infinite-block", text, np.isinf(named["x"]).any(axis=1, keepdims=True))
+    yield blocks("infinite-block", text, np.asarray(np.isinf(named["x"]).any(axis=1)))
     yield blocks("lowest-scale", _LOWEST_TEXT, (amax > 0) & (scale <= lowest))
     high = np.isfinite(amax) & ((amax >= 2.0**126) | (scale > scale_type.max_value))
     yield blocks("highest-scale", "blocks near the top of the range are mishandled", high)
