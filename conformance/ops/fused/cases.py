@@ -1,6 +1,5 @@
 """Fixed inputs for operations that sum along rows or columns."""
 
-from collections.abc import Callable
 from functools import lru_cache
 
 import ml_dtypes
@@ -101,11 +100,7 @@ def _nonfinite(plan: Plan) -> Labelled:
         yield label, narrow(x, plan.dtype)
 
 
-CASES: dict[str, Callable[[Plan], Labelled]] = {
-    "boundaries": _boundaries,
-    "tiny": _tiny,
-    "nonfinite": _nonfinite,
-}
+CASES = {"boundaries": _boundaries, "tiny": _tiny, "nonfinite": _nonfinite}
 
 
 def peaks(plan: Plan) -> Labelled:

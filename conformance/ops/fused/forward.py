@@ -32,9 +32,9 @@ from bitparity.conformance.ops.fused.base import (
     FusedOptions,
     input_lines,
     rounded_text,
-    source_sections,
 )
 from bitparity.conformance.ops.fused.steps import (
+    AnyRank,
     DGelu,
     Gelu,
     Identity,
@@ -63,6 +63,8 @@ _HIGH_AMAX = 2.0**20
 
 
 class Forward(WithStep):
+    """Its name says whether it also returns the codes transposed, and the sums `dbias`."""
+
     @staticmethod
     def names() -> list[str]:
         return list(_STEPS)
@@ -70,7 +72,7 @@ class Forward(WithStep):
     @classmethod
     def create(cls, name: str, given: Mapping[str, Any]) -> "Forward":
         options = FusedOptions.read(name, given)
-        return cls(name=name, options=options, make_step=_STEPS.get(name, Identity))
+        return cls(name=name, options=options, make_step=_STEPS.get(name, AnyRank))
 
     @property
     def format(self) -> Format | None:
@@ -161,15 +163,17 @@ class Forward(WithStep):
     def _aimed_at_format(
         self, check: str, plan: Plan, scale: float
     ) -> Iterator[tuple[str, Inputs]]:
-        if self.format and not isinstance(self.step, Normalise):
-            for label, x in elementwise.CASES[check](self.format, plan, scale):
-                yield label, self.step.passing_through(x)
-        elif self.format and isinstance(self.step, Normalise) and check == "boundaries":
-            inputs = self.step.with_gain(plan, 0)
-            if "beta" in inputs:
-                ties = both_signs(elementwise.turning_points(self.format)[1::2]) / scale
-                beta = repeated(narrow(ties, inputs["beta"].dtype), inputs["beta"].shape)
-                yield "a gain of zero, and beta on each midpoint", inputs | {"beta": beta}
+        step, format = self.step, self.format
+        if format is None:
+            return
+        if not isinstance(step, Normalise):
+            for label, x in elementwise.CASES[check](format, plan, scale):
+                yield label, step.passing_through(x)
+        elif self.options.norm.centred and check == "boundaries":
+            inputs = step.with_gain(plan, 0)
+            ties = both_signs(elementwise.turning_points(format)[1::2]) / scale
+            beta = repeated(narrow(ties, inputs["beta"].dtype), inputs["beta"].shape)
+            yield "a gain of zero, and beta on each midpoint", inputs | {"beta": beta}
 
     def _aimed_at_reductions(self, plan: Plan) -> Iterator[Case]:
         noise = self.step.from_values(rows.noise(plan.plain_shape(), plan.dtype))
@@ -244,9 +248,6 @@ class FusedCast(Forward):
     def names() -> list[str]:
         return ["fused/cast"]
 
-    def explain(self) -> list[Section]:
-        return [*super().explain()[:-2], *source_sections("util/vectorized_pointwise.h")]
-
     def _aimed_at_reductions(self, plan: Plan) -> Iterator[Case]:
         noise = fixed_generator().uniform(-1, 1, plan.plain_shape())
         last = noise.size - 1
@@ -258,20 +259,18 @@ class FusedCast(Forward):
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         # The same as by intervals, and twice as fast.
-        format = get_format(self.options.format)
-        codes, amax, inverse = scaled_cast(**inputs, format=format)
+        x, format = inputs["x"], get_format(self.options.format)
+        codes, amax, inverse = scaled_cast(x, inputs["scale"], inputs["amax"], format=format)
         yield Allowed("codes", format, codes)
         yield Allowed.exactly("amax", FLOAT32, amax)
         yield Allowed.exactly("scale_inv", FLOAT32, inverse)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
+        scale = inputs["scale"]
         if output != "codes":
-            return [
-                value_line("scale", inputs["scale"]),
-                value_line("running amax", inputs["amax"]),
-            ]
+            return [value_line("scale", scale), value_line("running amax", inputs["amax"])]
         x = inputs["x"][index]
-        return [value_line("input", x), *self._scaling_lines(Interval.of(x), inputs["scale"])]
+        return [value_line("input", x), *self._scaling_lines(Interval.of(x), scale)]
 
 
 def as_returned(stage: Allowed, values: Interval, observed: Observed) -> Interval:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, Self
+from itertools import chain
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 
@@ -14,12 +15,17 @@ from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.ports import Axis, Port
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.ops.fused.base import IN_FLOAT32, FusedOptions, input_lines, rounded_text
 from bitparity.conformance.ops.fused.steps import Normalise, SiluMul, WithStep
+from bitparity.conformance.ops.fused.suspects import intermediate_suspects, step_suspects
 from bitparity.conformance.ops.quantize.contract import Quantize, QuantizeOptions
 from bitparity.conformance.ops.quantize.stages import Call
+from bitparity.conformance.ops.quantize.suspects import quantize_suspects, with_ways_read_again
+from bitparity.conformance.ops.quantize.ways import WayState
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.base.errors import InputError
+from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.recipes.table import RECIPES
 from bitparity.reports.model.record import Line
 
@@ -120,10 +126,10 @@ class Quantizing(WithStep):
         """What the recipe takes besides values: a tensor-wide scale, and random bits."""
         return {n: inputs[n] for n in self.quantizer.signature.input_names[1:] if n in inputs}
 
-    def quantizer_inputs(self, inputs: Inputs) -> Inputs:
+    def quantizer_inputs(self, inputs: Inputs, v: Interval | None = None) -> Inputs:
         """What the quantiser would be given if the step made no error."""
-        x = self.values(inputs)["after_rounding"].value.astype(self.rounds_to(inputs))
-        return {"x": x} | self._beside_values(inputs)
+        v = v or self.values(inputs)["after_rounding"]
+        return {"x": v.value.astype(self.rounds_to(inputs))} | self._beside_values(inputs)
 
     def from_values(self, x: Array) -> Inputs:
         return self._completed(self.step.from_values(x))
@@ -163,8 +169,7 @@ class Quantizing(WithStep):
 
     def _call(self, inputs: Inputs, observed: Outputs) -> Call:
         v = self.values(inputs)["after_rounding"]
-        x = v.value.astype(self.rounds_to(inputs))
-        return self.quantizer.call({"x": x} | self._beside_values(inputs), observed, v)
+        return self.quantizer.call(self.quantizer_inputs(inputs, v), observed, v)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         lines = self.quantizer.trace(self.quantizer_inputs(inputs), output, index)
@@ -173,3 +178,25 @@ class Quantizing(WithStep):
         tensors = {port.name: inputs[port.name] for port in self.step.ports}
         v = lines[0].model_copy(update={"label": "v"})
         return [*input_lines(tensors, index), v, *lines[1:]]
+
+
+@suspects_for.register
+def _suspects(contract: Quantizing) -> Iterator[Suspect]:
+    def holding(each: Quantizing, state: WayState) -> Quantizing:
+        return replace(each, quantizer=replace(each.quantizer, way_state=state))
+
+    suspects = chain(
+        intermediate_suspects(contract), _quantizer_suspects(contract), step_suspects(contract)
+    )
+    return with_ways_read_again(contract, suspects, contract.quantizer.way_state, holding)
+
+
+def _quantizer_suspects(contract: Quantizing) -> Iterator[Suspect]:
+    for suspect in quantize_suspects(contract.quantizer):
+        # The quantiser's own input is not among this contract's.
+        if suspect.aspect != "input":
+            declare = dict(suspect.declare)
+            if "contract" in declare:
+                declare["recipe"] = declare.pop("contract").removeprefix("quantize/")
+            changed = replace(contract, quantizer=cast(Quantize, suspect.contract))
+            yield replace(suspect, contract=changed, declare=declare)

@@ -94,8 +94,7 @@ class Identity(Step):
 
     @property
     def ports(self) -> tuple[Port, ...]:
-        name = "dy" if "dbias" in self.options.subject else "x"
-        return (Port(name, ANY_SHAPE if self.options.subject == "cast" else MATRIX),)
+        return (Port("dy" if "dbias" in self.options.subject else "x", MATRIX),)
 
     def formulas(self) -> list[str]:
         return [f"v = {self.ports[0].name}"]
@@ -105,6 +104,11 @@ class Identity(Step):
 
     def values(self, inputs: Inputs, statistics: Statistics) -> Interval:
         return Interval.of(inputs[self.ports[0].name])
+
+
+class AnyRank(Identity):
+    source = "util/vectorized_pointwise.h"
+    ports = (Port("x", ANY_SHAPE),)
 
 
 class Activation(Step):

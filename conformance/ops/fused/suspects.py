@@ -2,30 +2,24 @@
 interval also holds what a more exact suspect explains."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
-from itertools import chain, islice
-from typing import Any, cast
+from itertools import islice
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 
+from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.codes import values_of
-from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.contract import Contract, Reach
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.fused.backward import Backward
 from bitparity.conformance.ops.fused.base import Fused
-from bitparity.conformance.ops.fused.faults import (
-    DividingCastBack,
-    ErfDGelu,
-    ErfGelu,
-    FaultyVariance,
-    with_fault,
-)
-from bitparity.conformance.ops.fused.forward import Forward
+from bitparity.conformance.ops.fused.forward import Forward, as_returned
 from bitparity.conformance.ops.fused.of_codes import CastBack, Transpose
-from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.fused.steps import (
     Activation,
     DGelu,
@@ -33,11 +27,9 @@ from bitparity.conformance.ops.fused.steps import (
     Gelu,
     Normalise,
     SiluMul,
+    Values,
     WithStep,
 )
-from bitparity.conformance.ops.quantize.contract import Quantize
-from bitparity.conformance.ops.quantize.suspects import quantize_suspects, with_ways_read_again
-from bitparity.conformance.ops.quantize.ways import WayState
 from bitparity.conformance.ops.suspects import (
     changing,
     convention,
@@ -46,8 +38,11 @@ from bitparity.conformance.ops.suspects import (
     rounding_suspects,
     same_size,
 )
-from bitparity.reference.base.arrays import Array
-from bitparity.reference.formats.table import Format
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array
+from bitparity.reference.bounds import activations
+from bitparity.reference.bounds.intervals import Interval, total
+from bitparity.reference.bounds.norms import Statistics
+from bitparity.reference.formats.table import Format, get_format
 
 _USUAL_EPS = (1e-5, 1e-6, 1e-12, 1e-8, 1e-3, 0.0)
 _LEAST_SPREAD = 8
@@ -70,6 +65,125 @@ _VARIANCE_FAULTS = {
     ),
 }
 
+
+def _with_fault(contract: Forward | Backward, **faults: Any) -> Fused:
+    """`faults` are fields of `_Faulty`. Those that the contract already has stay."""
+    kind = _FaultyForward if isinstance(contract, Forward) else _FaultyBackward
+    return kind(**{each.name: getattr(contract, each.name) for each in fields(contract)} | faults)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Faulty(Fused):
+    rounding: str = "nearest_even"
+    overflow: str = "saturate"
+    # The id of a cause that changes the terms of one output.
+    fault: str | None = None
+    # The 16-bit type in which the sums over rows are kept.
+    sums_in: str | None = None
+
+    @property
+    def reach(self) -> Reach:
+        return replace(super().reach, in_order=bool(self.fault or self.sums_in))
+
+    def rounded(self, output: str, format: Format, values: Interval) -> Allowed:
+        overflow = self.overflow if format.bits == 8 else None
+        return Allowed.within(output, format, values, self.rounding, overflow)
+
+    def in_16_bits(self, sums: Interval, terms: Interval) -> Interval:
+        """Adds to each column's sum a rounding of every partial sum to `sums_in`.
+
+        This covers adding the rows in turn from either end, or as a tree. The bound for any order
+        would hold nearly every wrong answer.
+        """
+        if self.sums_in is None:
+            return sums
+        limits, rows = ml_dtypes.finfo(FLOAT_DTYPES[self.sums_in]), terms.value
+        with np.errstate(all="ignore"):
+            size = np.abs(rows).sum(axis=0)
+            in_turn = (np.abs(np.cumsum(each, axis=0)).sum(axis=0) for each in (rows, rows[::-1]))
+            partial_sums = np.maximum(*in_turn) + len(rows).bit_length() * size
+            radius = float(limits.eps) / 2 * partial_sums
+            radius += len(rows) * float(limits.smallest_subnormal) * (size > 0)
+            radius[~(size <= float(limits.max))] = np.inf
+        return sums.widened(radius)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FaultyForward(_Faulty, Forward):
+    def dbias(self, inputs: Inputs, v: Values, observed: Observed) -> Interval:
+        terms = v[self.options.dbias_taken]
+        if self.fault == "sum-skips-last-row":
+            terms = terms[:-1]
+        elif self.fault == "dbias-from-codes":
+            scaled = v["after_rounding"] * inputs["scale"]
+            codes = self.rounded("codes", get_format(self.options.format), scaled)
+            terms = (as_returned(codes, scaled, observed) / inputs["scale"]).after(2)
+        return self.in_16_bits(total(terms, axis=0, repeats=observed.repeats), terms)
+
+    def amax_terms(self, inputs: Inputs, v: Values) -> Interval:
+        terms = super().amax_terms(inputs, v)
+        match self.fault:
+            case "amax-after-scaling":
+                return terms * inputs["scale"]
+            case "signed-amax":
+                return terms.map(lambda end: np.maximum(end, 0))
+            case "amax-of-input":
+                return Interval.of(next(iter(inputs.values())))
+            case "amax-in-bfloat16" | "amax-in-float16":
+                return terms.rounded(FLOAT_DTYPES[self.fault.removeprefix("amax-in-")])
+            case "amax-skips-last-row":
+                return terms[:-1]
+        return terms
+
+
+@dataclass(frozen=True, kw_only=True)
+class _FaultyBackward(_Faulty, Backward):
+    def dx(self, inputs: Inputs) -> Interval:
+        if self.fault == "dx-skips-mean":
+            return replace(self.options.norm, centred=False).input_gradient(**inputs)
+        return super().dx(inputs)
+
+    def column_sums(self, inputs: Inputs, repeats: Array | int) -> dict[str, Interval]:
+        if self.fault == "sum-skips-last-row":
+            inputs = self.signature.cropped(inputs, 0, slice(-1))
+        dz, centred = Interval.of(inputs["dz"]), Interval.of(inputs["x"]) - inputs.get("mu", 0)
+        terms = {"dgamma": dz * centred * inputs["rsigma"], "dbeta": dz}
+        sums = super().column_sums(inputs, repeats)
+        return {name: self.in_16_bits(sums[name], terms[name]) for name in sums}
+
+
+class _DividingCastBack(CastBack):
+    def scaled(self, values: Array, scale_inv: Array) -> Array:
+        return np.asarray(values / (1 / scale_inv))
+
+
+class _ErfGelu(Gelu):
+    function = staticmethod(activations.erf_gelu)
+
+
+class _ErfDGelu(DGelu):
+    function = staticmethod(activations.erf_dgelu)
+
+
+@dataclass(frozen=True)
+class _FaultyVariance(Normalise):
+    fault: str
+
+    def statistics(self, inputs: Inputs) -> Statistics:
+        norm, width = self.options.norm, max(inputs["x"].shape[1], 1)
+        moments = norm.moments(inputs["x"])
+        variance = moments.variance
+        match self.fault:
+            case "eps-outside-root":
+                variance = variance.map(lambda end: (np.sqrt(end) + self.options.eps) ** 2)
+                norm = replace(norm, eps=0.0)
+            case "unbiased-variance":
+                variance *= Interval.of(width) / (width - 1)
+            case "one-pass-variance":
+                variance = variance.widened(3 * moments.rounding * moments.mean_square)
+        return norm.statistics(moments._replace(variance=variance))
+
+
 # It is a `Decode` only for its inputs: no format changes how codes move.
 suspects_for.register(Transpose, lambda contract: iter(()))
 
@@ -77,11 +191,11 @@ suspects_for.register(Transpose, lambda contract: iter(()))
 @suspects_for.register
 def _of_cast_back(contract: CastBack) -> Iterator[Suspect]:
     text = "it divides by the scale instead of multiplying by scale_inv"
-    dividing = DividingCastBack(name=contract.name, options=contract.options)
+    dividing = _DividingCastBack(name=contract.name, options=contract.options)
     yield Suspect("divides-by-scale", "scale", text, dividing)
     text = "it takes scale_inv for the scale"
     yield Suspect("scale-inverted", "scale", text, contract, changing("scale_inv", np.reciprocal))
-    yield from _other_formats(contract, contract.format, "reads")
+    yield from _other_formats(contract, "reads")
 
 
 @suspects_for.register
@@ -89,11 +203,11 @@ def _of_forward(contract: Forward) -> Iterator[Suspect]:
     step, format, is_matrix = contract.step, contract.format, not contract.signature.any_rank
     yield from _rounding_faults(contract)
     if format:
-        faults = overflow_suspects(format, "saturate", lambda v: with_fault(contract, overflow=v))
+        faults = overflow_suspects(format, "saturate", lambda v: _with_fault(contract, overflow=v))
         yield from (replace(each, declare={}) for each in faults)
-        yield from _other_formats(contract, format, "writes")
+        yield from _other_formats(contract, "writes")
     if format and step.adds_bits:
-        yield from _intermediate_suspects(contract)
+        yield from intermediate_suspects(contract)
     if not is_matrix:
         yield from input_suspects(contract)
     for output in ("amax", "dbias"):
@@ -119,7 +233,7 @@ def _of_forward(contract: Forward) -> Iterator[Suspect]:
         text = "it leaves out the last row, and writes zeros there"
         shortened = changing(step.ports[0].name, _without_last_row)
         yield Suspect("last-rows", "rows", text, contract, shortened)
-    yield from _step_suspects(contract)
+    yield from step_suspects(contract)
 
 
 @suspects_for.register
@@ -133,28 +247,6 @@ def _of_backward(contract: Backward) -> Iterator[Suspect]:
     yield Suspect("rsigma-inverted", "rsigma", text, contract, changing("rsigma", np.reciprocal))
 
 
-@suspects_for.register
-def _of_quantizing(contract: Quantizing) -> Iterator[Suspect]:
-    def holding(each: Quantizing, state: WayState) -> Quantizing:
-        return replace(each, quantizer=replace(each.quantizer, way_state=state))
-
-    suspects = chain(
-        _intermediate_suspects(contract), _quantizer_suspects(contract), _step_suspects(contract)
-    )
-    return with_ways_read_again(contract, suspects, contract.quantizer.way_state, holding)
-
-
-def _quantizer_suspects(contract: Quantizing) -> Iterator[Suspect]:
-    for suspect in quantize_suspects(contract.quantizer):
-        # The quantiser's own input is not among this contract's.
-        if suspect.aspect != "input":
-            declare = dict(suspect.declare)
-            if "contract" in declare:
-                declare["recipe"] = declare.pop("contract").removeprefix("quantize/")
-            changed = replace(contract, quantizer=cast(Quantize, suspect.contract))
-            yield replace(suspect, contract=changed, declare=declare)
-
-
 @measured_suspects.register
 def _in_16_bits(contract: Forward | Backward, clues: Clues) -> Iterator[Suspect]:
     """No one order of adding reproduces every such kernel, so this suspect widens an interval.
@@ -164,7 +256,7 @@ def _in_16_bits(contract: Forward | Backward, clues: Clues) -> Iterator[Suspect]
     if any(map(_errs_most_where_it_cancels, sums)):
         # float16 is the more exact, but overflows and underflows sooner.
         suspects = (
-            Suspect("sums-in-16-bits", "accumulator", text, with_fault(contract, sums_in=dtype))
+            Suspect("sums-in-16-bits", "accumulator", text, _with_fault(contract, sums_in=dtype))
             for dtype in ("bfloat16", "float16")
         )
         yield from islice(filter(clues.explains_all, suspects), 1)
@@ -185,17 +277,17 @@ def _with_option(contract: Contract, option: str, value: Any, text: str) -> Susp
 
 
 def _fault(contract: Forward | Backward, cause: str) -> Suspect:
-    return Suspect(cause, "terms", _FAULTS[cause], with_fault(contract, fault=cause))
+    return Suspect(cause, "terms", _FAULTS[cause], _with_fault(contract, fault=cause))
 
 
 def _rounding_faults(contract: Forward | Backward) -> Iterator[Suspect]:
     """Other contracts have an option for this, but these have none to declare."""
-    for each in rounding_suspects("nearest_even", lambda v: with_fault(contract, rounding=v)):
+    for each in rounding_suspects("nearest_even", lambda v: _with_fault(contract, rounding=v)):
         yield replace(each, declare={})
 
 
-def _other_formats(contract: Contract, format: Format, verb: str) -> Iterator[Suspect]:
-    for other in same_size(format):
+def _other_formats(contract: Forward | CastBack, verb: str) -> Iterator[Suspect]:
+    for other in same_size(get_format(contract.options.format)):
         if other.kind == "float":
             yield _with_option(contract, "format", other.name, f"it {verb} {other.name}")
 
@@ -213,7 +305,7 @@ def _other_dtype(contract: Fused, option: str, what: str, when: str = "") -> Sus
     )
 
 
-def _intermediate_suspects(contract: WithStep) -> Iterator[Suspect]:
+def intermediate_suspects(contract: WithStep) -> Iterator[Suspect]:
     yield (suspect := _other_dtype(contract, "intermediate_dtype", "the value to be quantised"))
     own = contract.options.values()
     if (own["intermediate_dtype"], own.get("amax_taken")) == ("float32", "after_rounding"):
@@ -224,13 +316,13 @@ def _intermediate_suspects(contract: WithStep) -> Iterator[Suspect]:
         yield Suspect(cause, suspect.aspect, text, contract.with_options(**both), declare=both)
 
 
-def _step_suspects(contract: WithStep) -> Iterator[Suspect]:
+def step_suspects(contract: WithStep) -> Iterator[Suspect]:
     step = contract.step
     if isinstance(step, Gated | Normalise):
         what = "the normalised value" if isinstance(step, Normalise) else "the activation"
         yield _other_dtype(contract, "factor_dtype", what, " before it is multiplied")
     if isinstance(step, Gelu | DGelu):
-        with_erf = replace(contract, make_step=ErfGelu if isinstance(step, Gelu) else ErfDGelu)
+        with_erf = replace(contract, make_step=_ErfGelu if isinstance(step, Gelu) else _ErfDGelu)
         yield Suspect("erf-gelu", "function", "it computes GELU with erf instead of tanh", with_erf)
     if isinstance(step, SiluMul):
         text = "it takes the second half for the gate"
@@ -260,7 +352,7 @@ def _norm_suspects(contract: WithStep) -> Iterator[Suspect]:
             yield _with_option(contract, "eps", eps, f"its eps is {eps:g}")
     for cause, text in _VARIANCE_FAULTS.items():
         if norm.centred or cause != "one-pass-variance":
-            faulty = replace(contract, make_step=partial(FaultyVariance, fault=cause))
+            faulty = replace(contract, make_step=partial(_FaultyVariance, fault=cause))
             yield Suspect(cause, "variance", text, faulty)
     if norm.chain:
         text = f"a row's sums err by more than a chain of {norm.chain} additions can"
