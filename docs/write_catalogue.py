@@ -65,7 +65,7 @@ def _scale_rule(name: str) -> Row:
         f"`{option}={value!r}`" for option, value in contract.options.values().items()
     )
     evidence = dict(contract.explain())["Evidence"][0]
-    return f"`{contract.name}`", f"`{str(contract.signature)}`", options, evidence
+    return f"`{contract.name}`", f"`{contract.signature}`", options, evidence
 
 
 def _layout(layout: Layout) -> Row:
