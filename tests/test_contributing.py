@@ -12,14 +12,12 @@ ROOT = Path(__file__).parents[1]
 GUIDE = (ROOT / "CONTRIBUTING.md").read_text()
 
 
-def test_one_file_and_one_line_make_an_operation(tmp_path):
-    contract, line, kernel = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
+def test_one_file_makes_an_operation(tmp_path):
+    contract, kernel = re.findall(r"```python\n(.*?)```", GUIDE, re.DOTALL)
     packages = tmp_path / "site" / "bitparity"
     for name in ("reference", "device", "reports", "conformance"):
         shutil.copytree(ROOT / name, packages / name)
     (packages / re.search(r"Save this as `(.*?)`", GUIDE)[1]).write_text(contract)
-    catalogue = packages / re.search(r"`MODULES` in `(.*?)`", GUIDE)[1]
-    catalogue.write_text(catalogue.read_text().replace("MODULES = (\n", f"MODULES = (\n{line}"))
 
     def bitparity(*arguments):
         environment = os.environ | {"PYTHONPATH": str(packages.parent)}

@@ -63,14 +63,14 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
         if "rows" in signature.dims:
             shape = sizes.get(...) or tuple(named[dim] for dim in signature.dims)
         else:
-            # A product's own shape is what `numel` counts, and its type is T.
-            arguments = (named[kernel.output_names[0]],)
-            shape = tuple(arguments[0].shape)
-        floats = [
-            a.dtype for a in arguments if getattr(a, "dtype", None) in _CPP_TYPES and a.ndim > 1
-        ]
-        floats = floats or [getattr(arguments[0], "dtype", None)]
-        entry = re.sub(r"\bT\b", _CPP_TYPES.get(floats[0], "float"), line.kernel)
+            # A product's own shape is what `numel` counts.
+            shape = tuple(named[kernel.output_names[0]].shape)
+        # T is the type of the values that it takes, or else of those that it returns.
+        ordered = (
+            arguments if signature.takes_values else arguments[len(signature.inputs) :] + arguments
+        )
+        floats = [each.dtype for each in ordered if getattr(each, "dtype", None) in _CPP_TYPES]
+        entry = re.sub(r"\bT\b", _CPP_TYPES[floats[0]] if floats else "float", line.kernel)
         appendix = _ARITY_CHECK.format(entry=entry, count=len(line.arguments))
         grid, block, shared_bytes, values = line.evaluate(named, shape)
         program = Program(source, (entry,), appendix, foreign=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bitparity.conformance.calling import fences, huge, memory, streams, views
+from bitparity.conformance.calling import huge, memory, streams, views
 from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.core.plan import Inputs
 from bitparity.reference.base.arrays import Array
@@ -23,8 +23,8 @@ class CallMode:
 
 PLAIN = CallMode("plain", Caller.plainly)
 POISONED = CallMode("poisoned memory", memory.poisoned)
-FENCED_AT_END = CallMode("inputs that end at a page's end", fences.fenced(at_end=True))
-FENCED_AT_START = CallMode("inputs that start at a page's start", fences.fenced(at_end=False))
+FENCED_AT_END = CallMode("inputs that end at a page's end", memory.fenced(at_end=True))
+FENCED_AT_START = CallMode("inputs that start at a page's start", memory.fenced(at_end=False))
 MISALIGNED = CallMode(
     "misaligned",
     views.viewed(views.PLACEMENTS["misaligned"]),

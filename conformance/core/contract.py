@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -21,8 +21,6 @@ Section = tuple[str, list[str]]
 # The checks whose few crafted inputs tell one arithmetic from another.
 EDGE_CHECKS = ("boundaries", "tiny", "nonfinite")
 VALUE_CHECKS = (*EDGE_CHECKS, "exhaustive")
-
-OPERATIONS: list[type["Contract"]] = []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,25 +48,16 @@ EVERYTHING = Reach(
 class Contract(ABC):
     """A subclass gives a signature, inputs, the allowed outputs and an explanation.
 
-    It annotates `options` with its own model. If it has `names`, it is in the catalogue.
+    It annotates `options` with its own model. `@operation` puts it in the catalogue.
     """
 
     name: str
     options: Options
 
-    def __init_subclass__(cls) -> None:
-        if "names" in vars(cls):
-            OPERATIONS.append(cls)
-
-    @staticmethod
-    def names() -> Iterable[str]:
-        """The contracts that it serves, such as "cast/e4m3fn"."""
-        return ()
-
     @classmethod
-    def create(cls, name: str, given: Mapping[str, Any]) -> "Contract":
-        model: Any = cls.__dataclass_fields__["options"].type
-        return cls(name=name, options=model.read(name, given))
+    def of(cls, name: str, options: Any) -> "Contract":
+        """A subclass with further fields works them out here."""
+        return cls(name=name, options=options)
 
     @property
     @abstractmethod

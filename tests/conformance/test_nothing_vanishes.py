@@ -13,7 +13,7 @@ from command import statuses
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check, cuda_kernel, implements
 from bitparity.conformance.adapters.loading import load_kernels
-from bitparity.conformance.calling.fences import can_fence
+from bitparity.conformance.calling.memory import can_fence
 from bitparity.reports import Record, diff_records, read_record
 from bitparity.reports.model.record import Environment
 from zoo import parts

@@ -8,7 +8,7 @@ import torch
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.adapters.in_tree import in_tree_kernel
-from bitparity.conformance.adapters.in_tree.gemms import THOROUGH_GEMM_OPTIONS
+from bitparity.conformance.adapters.in_tree.gemms import THOROUGH_CLAIMS
 from bitparity.conformance.core.plan import Plan
 from bitparity.conformance.core.settings import PROFILES
 from bitparity.conformance.engine.declaring import make_kernel
@@ -32,7 +32,7 @@ def short(claim):
 
 
 @pytest.mark.parametrize(
-    "claim", [*THOROUGH_GEMM_OPTIONS, *(("gemm/weight_only", each) for each in WEIGHTS)], ids=short
+    "claim", [*THOROUGH_CLAIMS, *(("gemm/weight_only", each) for each in WEIGHTS)], ids=short
 )
 def test_a_recorded_call_is_read_back_and_each_output_is_judged(claim):
     contract = get_contract(*claim)
@@ -47,7 +47,7 @@ def test_a_recorded_call_is_read_back_and_each_output_is_judged(claim):
         assert judge(contract, read, {name: np.zeros_like(right)})[0].mismatches, name
 
 
-@pytest.mark.parametrize("claim", THOROUGH_GEMM_OPTIONS, ids=short)
+@pytest.mark.parametrize("claim", THOROUGH_CLAIMS, ids=short)
 def test_the_plain_kernel_gives_its_model_under_every_option(claim):
     kernel = in_tree_kernel(*claim, get_target(), None)
     verdict = check(kernel.function, claim[0], only="shapes", device=kernel.device, **claim[1])

@@ -3,13 +3,15 @@
 import pytest
 
 from bitparity.conformance.adapters.in_tree import in_tree_kernel
-from bitparity.conformance.adapters.in_tree.scales import SCALE_OPTIONS
+from bitparity.conformance.adapters.in_tree.casts import claims
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.run import run_check
 from bitparity.device.runtime.targets import get_target
 
 
-@pytest.mark.parametrize(("contract", "options"), SCALE_OPTIONS)
+@pytest.mark.parametrize(
+    ("contract", "options"), [each for each in claims(True) if each[0].startswith("scale/")]
+)
 def test_fixed_values(contract, options):
     kernel = in_tree_kernel(contract, options, get_target(), None)
     checks = ("boundaries", "tiny", "nonfinite")

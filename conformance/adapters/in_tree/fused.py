@@ -24,13 +24,12 @@ _ROUNDS_TWICE = {"factor_dtype": "input", "intermediate_dtype": "input"}
 # At 65,537 columns, the most that any profile tries: 136 additions in a thread, 10 in shuffles.
 _CHAIN = {"chain": 146}
 
-FUSED_OPTIONS: list[tuple[str, dict[str, Any]]] = [
-    ("fused/cast", {"format": "e5m2"}),
-    ("fused/silu_mul_quantize", {"recipe": "mxfp4.floor", "scale_layout": "scale_128x4"}),
-]
 
-
-def thorough_fused_options() -> Iterator[tuple[str, dict[str, Any]]]:
+def claims(thorough: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+    yield "fused/cast", {"format": "e5m2"}
+    yield "fused/silu_mul_quantize", {"recipe": "mxfp4.floor", "scale_layout": "scale_128x4"}
+    if not thorough:
+        return
     for name, options in OPTIONS_OF.items():
         if "format" in options:
             yield f"fused/{name}", {"format": "e5m2"}
@@ -53,7 +52,7 @@ def thorough_fused_options() -> Iterator[tuple[str, dict[str, Any]]]:
     yield "fused/silu_mul_quantize", {"recipe": "fp8_static.vllm"} | _ROUNDS_TWICE
 
 
-def fused_declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
+def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
     if not isinstance(contract, Fused) or isinstance(contract, FusedCast):
         return {}
     declared: dict[str, Any] = {"batch_invariant": True}
@@ -65,7 +64,7 @@ def fused_declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
     return declared | ({} if tries_every_dtype else {"dtypes": ("bfloat16",)})
 
 
-def fused_launcher(contract: Contract) -> Callable[..., Any] | None:
+def launcher(contract: Contract) -> Callable[..., Any] | None:
     if contract.options.changed().get("weight_dtype", "input") != "input":
         return None
     match contract:

@@ -22,12 +22,12 @@ def _in_order(contract: str, *variants: dict[str, Any]) -> Claims:
     return [(contract, _PLAIN | options) for options in variants]
 
 
-GEMM_OPTIONS: Claims = [
+_QUICK_CLAIMS: Claims = [
     *_in_order("gemm/fp8", {}),
     ("gemm/int8", {"scale_order": "product", "scales": "row", "bias": True}),
     *_in_order("gemm/block_scaled", {"recipe": "nvfp4.torchao"} | _SWIZZLED),
 ]
-THOROUGH_GEMM_OPTIONS: Claims = [
+THOROUGH_CLAIMS: Claims = [
     *_in_order(
         "gemm/fp8",
         {"b_format": "e5m2", "scales": "row", "bias": True} | _TO_BF16,
@@ -49,6 +49,10 @@ THOROUGH_GEMM_OPTIONS: Claims = [
 ]
 
 
+def claims(thorough: bool) -> Claims:
+    return _QUICK_CLAIMS + THOROUGH_CLAIMS if thorough else _QUICK_CLAIMS
+
+
 def is_plain(contract: Contract) -> bool:
     """Whether the contract's options declare the plain kernel's arithmetic."""
     if not isinstance(contract, ScaledGemm | BlockScaledGemm):
@@ -58,27 +62,25 @@ def is_plain(contract: Contract) -> bool:
     return is_in_order and summation.scale_order == _PLAIN["scale_order"]
 
 
-def plain_gemm_declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
+def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
     """One kernel serves them all, so a quick run watches its conduct under one contract only."""
-    if not is_plain(contract):
-        return {}
     if thorough or contract.name == "gemm/int8":
         return {"batch_invariant": True}
     return {"skip": ("strides", "memory", "repeat")}
 
 
-def gemm_launcher(contract: Contract) -> Callable[..., Any] | None:
+def launcher(contract: Contract) -> Callable[..., Any] | None:
     if not isinstance(contract, ScaledGemm | BlockScaledGemm) or not is_plain(contract):
         return None
     epilogue = contract.epilogue
-    launcher: Callable[..., Any] = plain_gemm.gemm
+    launch: Callable[..., Any] = plain_gemm.gemm
     keywords: dict[str, Any] = {
         "out_dtype": _dtype(contract.d_format),
         "activation": epilogue.activation,
         "math": epilogue.math,
     }
     if isinstance(contract, BlockScaledGemm):
-        launcher = plain_gemm.block_scaled_gemm
+        launch = plain_gemm.block_scaled_gemm
         chosen = contract.options.values()
         keywords |= {name: chosen[name] for name in ("recipe", "b_recipe", "scale_layout")}
     else:
@@ -89,7 +91,7 @@ def gemm_launcher(contract: Contract) -> Callable[..., Any] | None:
             "bias_dtype": _dtype(epilogue.side_format),
             "tf32": contract.tf32_rounding is not None,
         }
-    return lambda *arguments: launcher(**contract.signature.by_name(arguments), **keywords)
+    return lambda *arguments: launch(**contract.signature.by_name(arguments), **keywords)
 
 
 def _dtype(format: Format) -> torch.dtype:

@@ -1,6 +1,6 @@
 """The in-tree kernels of the layouts' contracts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 
 from bitparity import device
 from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.ops.catalogue import contract_names
 from bitparity.conformance.ops.layout.containers import DequantizeBlocks, PackBlocks, UnpackBlocks
 from bitparity.conformance.ops.layout.gptq import GptqCheckpoint
 from bitparity.conformance.ops.layout.packing import Pack, Unpack
@@ -16,28 +17,32 @@ from bitparity.device.ops.packing import is_tuned
 
 # Between them, these take the general kernels' paths: bit fields, transposed words, whole items
 # and containers.
-LAYOUT_OPTIONS: list[tuple[str, dict[str, Any]]] = [
-    (name, {"experts": True})
-    for name in (
-        *("pack/scale_128x4", "unpack/scale_128x4"),
-        *("pack/ft.sm80.int4", "pack/compressed_tensors.int3", "unpack/gptq.int3"),
-        *("pack/deepgemm.mn_major", "pack/gguf.q4_1", "unpack/gguf.q4_1"),
-    )
-]
+_REPRESENTATIVES = (
+    *("pack/scale_128x4", "unpack/scale_128x4"),
+    *("pack/ft.sm80.int4", "pack/compressed_tensors.int3", "unpack/gptq.int3"),
+    *("pack/deepgemm.mn_major", "pack/gguf.q4_1", "unpack/gguf.q4_1"),
+)
 
 
-def quick_layout_declarations(contract: Contract) -> dict[str, Any]:
+def claims(thorough: bool) -> Iterator[tuple[str, dict[str, Any]]]:
+    names = [*contract_names("pack"), *contract_names("unpack")] if thorough else _REPRESENTATIVES
+    yield from ((name, {"experts": True}) for name in names)
+    if thorough:
+        yield "checkpoint/gptq", {"bits": 3, "version": 2}
+
+
+def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
     """One kernel serves the long tail of layouts, and only shapes tell them apart. So a quick run
-    leaves the other checks to `LAYOUT_OPTIONS`."""
+    leaves the other checks to a few."""
     is_general = isinstance(contract, PackBlocks | UnpackBlocks | DequantizeBlocks) or (
         isinstance(contract, Pack | Unpack) and not is_tuned(contract.layout)
     )
-    if is_general and not contract.options.changed():
+    if is_general and not thorough and not contract.options.changed():
         return {"skip": ("values", "strides", "memory", "repeat")}
     return {}
 
 
-def layout_launcher(contract: Contract) -> Callable[..., Any] | None:
+def launcher(contract: Contract) -> Callable[..., Any] | None:
     match contract:
         case Pack(layout=layout):
             return lambda array: device.pack(array, layout)

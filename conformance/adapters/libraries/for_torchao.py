@@ -3,14 +3,15 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
 from torchao import quantization
 from torchao.prototype.mx_formats import constants, mx_tensor, nvfp4_tensor, utils
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 
-from bitparity.conformance.adapters.libraries.torchao_gemms import gemm_kernels
 from bitparity.conformance.engine.declaring import implements
+from bitparity.conformance.ops.gemm.sums.summation import generation_of
 
 _ELEMENTS = {
     "mxfp8_e4m3": torch.float8_e4m3fn,
@@ -75,3 +76,30 @@ def _to_nvfp4(x: torch.Tensor, decode_scale: torch.Tensor) -> Any:
 def _to_nvfp4_with_its_own_scale(x: torch.Tensor) -> Any:
     decode_scale = nvfp4_tensor.per_tensor_amax_to_scale(x.abs().max())
     return (*nvfp4_tensor.nvfp4_quantize(x, 16, decode_scale)[::-1], decode_scale)
+
+
+Tensor = torch.Tensor
+
+
+def gemm_kernels(device: str) -> Iterator[Callable[..., Any]]:
+    if not device.startswith("cuda") or torch.cuda.get_device_capability(device) < (8, 9):
+        return
+    from torchao.prototype.blockwise_fp8_training import kernels
+
+    tuner = kernels.triton_fp8_gemm_1x128_128x128_kernel
+
+    def multiply(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Any:
+        by_column = a_scale.T.contiguous().as_strided(a_scale.shape, (1, len(a)))
+        # It compiles every tile for every N and K, which would take minutes.
+        with mock.patch.object(tuner, "configs", tuner.configs[:1]):
+            return kernels.triton_fp8_gemm_1x128_128x128(a, b.T, by_column, b_scale.T)
+
+    sums: dict[str, Any] = (
+        {"accumulation": "hopper.wgmma", "scale_order": "a_first"}
+        if generation_of(device) == "hopper"
+        else {}
+    )
+    claim = implements(
+        "gemm/block_scaled", name="torchao", device=device, contiguous=True, alignment=16, **sums
+    )
+    yield claim(multiply)

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 import torch
 
-from bitparity.conformance.calling import fences, huge, modes
+from bitparity.conformance.calling import huge, modes
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Ended, Examination, Observation, Raised
+from bitparity.conformance.calling.memory import can_fence
 from bitparity.conformance.core.codes import differs
 from bitparity.conformance.core.plan import Case, Plan
 from bitparity.conformance.core.storage import WrongSignature
@@ -38,7 +39,7 @@ def strides(examination: Examination) -> None:
 def memory(examination: Examination) -> None:
     plans, caller = list(examination.plans()), examination.caller
     has_fences = caller.device.type == "cpu" and caller.framework.sees_memory
-    if has_fences and not fences.can_fence():
+    if has_fences and not can_fence():
         has_fences = False
         examination.leave_out("reads past an input, which this system does not show")
     for number, plan in enumerate(plans):

@@ -16,7 +16,7 @@ from bitparity.conformance.calling.huge import gpu_to_ourselves
 from bitparity.conformance.calling.modes import PLAIN
 from bitparity.conformance.core.plan import Case, thinned
 from bitparity.conformance.judging.judge import judge
-from bitparity.conformance.ops.cast.encode import Cast
+from bitparity.conformance.ops.cast.contracts import Cast
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array
 
 ROW = 1 << 15

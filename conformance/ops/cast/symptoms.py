@@ -7,8 +7,7 @@ import numpy as np
 from bitparity.conformance.core.plan import Inputs, limits
 from bitparity.conformance.core.suspect import ValueClass, value_classes
 from bitparity.conformance.inputs.elementwise import turning_points
-from bitparity.conformance.ops.cast.decode import Decode
-from bitparity.conformance.ops.cast.encode import Cast
+from bitparity.conformance.ops.cast.contracts import Cast, Decode
 from bitparity.reference.base.arrays import Array, chunks
 from bitparity.reference.formats.casts import decode, encode
 from bitparity.reference.formats.table import Format

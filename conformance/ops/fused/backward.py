@@ -9,6 +9,7 @@ from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import EDGE_CHECKS, Reach, Section
 from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.ops.fused import cases as rows
 from bitparity.conformance.ops.fused.base import (
@@ -27,12 +28,9 @@ from bitparity.reference.formats.table import get_format
 from bitparity.reports.model.record import Line
 
 
+@operation("fused", ["layernorm_backward", "rmsnorm_backward"])
 class Backward(Fused):
     value_checks = EDGE_CHECKS
-
-    @staticmethod
-    def names() -> list[str]:
-        return ["fused/layernorm_backward", "fused/rmsnorm_backward"]
 
     @cached_property
     def signature(self) -> Signature:

@@ -12,7 +12,7 @@ from bitparity.conformance.core.options import VALUE_DTYPES, Flag, choice, dtype
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.judging.display import value_line
-from bitparity.conformance.ops.cast.decode import DecodeOptions
+from bitparity.conformance.ops.cast.contracts import DecodeOptions
 from bitparity.reference.base.arrays import FLOAT_DTYPES, DType, Shape
 from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.base.evidence import Evidence

@@ -1,9 +1,8 @@
 """A step and then TransformerEngine's scaled FP8 cast, or a plain rounding to the input's dtype."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from bitparity.conformance.core.plan import (
     repeated,
 )
 from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.judging.display import place_on_grid, range_line, value_line
@@ -50,29 +50,25 @@ from bitparity.reference.recipes.quantizer import scaled_cast
 from bitparity.reports.model.record import Line
 
 _STEPS: dict[str, type[Step]] = {
-    "fused/cast_transpose": Identity,
-    "fused/cast_transpose_dbias": Identity,
-    "fused/cast_transpose_dbias_dgelu": DGelu,
-    "fused/gelu": Gelu,
-    "fused/layernorm": Normalise,
-    "fused/layernorm_plain": Normalise,
-    "fused/rmsnorm": Normalise,
-    "fused/rmsnorm_plain": Normalise,
+    "cast_transpose": Identity,
+    "cast_transpose_dbias": Identity,
+    "cast_transpose_dbias_dgelu": DGelu,
+    "gelu": Gelu,
+    "layernorm": Normalise,
+    "layernorm_plain": Normalise,
+    "rmsnorm": Normalise,
+    "rmsnorm_plain": Normalise,
 }
 _HIGH_AMAX = 2.0**20
 
 
+@operation("fused", _STEPS)
 class Forward(WithStep):
     """Its name says whether it also returns the codes transposed, and the sums `dbias`."""
 
-    @staticmethod
-    def names() -> list[str]:
-        return list(_STEPS)
-
     @classmethod
-    def create(cls, name: str, given: Mapping[str, Any]) -> "Forward":
-        options = FusedOptions.read(name, given)
-        return cls(name=name, options=options, make_step=_STEPS.get(name, AnyRank))
+    def of(cls, name: str, options: FusedOptions) -> "Forward":
+        return cls(name=name, options=options, make_step=_STEPS.get(options.subject, AnyRank))
 
     @property
     def format(self) -> Format | None:
@@ -241,12 +237,9 @@ class Forward(WithStep):
         return [value_line("scale", scale), value_line("scaled", scaled, place)]
 
 
+@operation("fused", ["cast"])
 class FusedCast(Forward):
     """The cast alone, which takes any rank."""
-
-    @staticmethod
-    def names() -> list[str]:
-        return ["fused/cast"]
 
     def _aimed_at_reductions(self, plan: Plan) -> Iterator[Case]:
         noise = fixed_generator().uniform(-1, 1, plan.plain_shape())

@@ -10,10 +10,11 @@ from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import Section
 from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.cast.decode import Decode, narrowed, narrowing_text
+from bitparity.conformance.ops.cast.contracts import Decode, narrowed, narrowing_text
 from bitparity.conformance.ops.fused.base import MATRIX, FusedOptions, source_sections
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.casts import decode
@@ -33,11 +34,8 @@ class OfCodes(Decode):
         return get_format(self.options.format)
 
 
+@operation("fused", ["cast_back"])
 class CastBack(OfCodes):
-    @staticmethod
-    def names() -> list[str]:
-        return ["fused/cast_back"]
-
     @cached_property
     def signature(self) -> Signature:
         plain = super().signature
@@ -72,11 +70,8 @@ class CastBack(OfCodes):
         return [*super().trace(inputs, output, index), value_line("scale_inv", inputs["scale_inv"])]
 
 
+@operation("fused", ["transpose"])
 class Transpose(OfCodes):
-    @staticmethod
-    def names() -> list[str]:
-        return ["fused/transpose"]
-
     @cached_property
     def signature(self) -> Signature:
         return Signature(

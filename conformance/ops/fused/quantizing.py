@@ -13,6 +13,7 @@ from bitparity.conformance.core.contract import Answered, Outputs, Reach, Sectio
 from bitparity.conformance.core.options import choice
 from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.ports import Axis, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.core.suspect import Suspect, suspects_for
@@ -29,7 +30,7 @@ from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.recipes.table import RECIPES
 from bitparity.reports.model.record import Line
 
-_STEPS = {"fused/rmsnorm_quantize": Normalise, "fused/silu_mul_quantize": SiluMul}
+_STEPS = {"rmsnorm_quantize": Normalise, "silu_mul_quantize": SiluMul}
 
 
 class QuantizingOptions(FusedOptions, QuantizeOptions):
@@ -53,23 +54,22 @@ class _JoinedHalves(Signature):
         return {"gate": gate, "up": up} | inputs
 
 
+@operation("fused", _STEPS)
 @dataclass(frozen=True, kw_only=True)
 class Quantizing(WithStep):
+    options: QuantizingOptions
     quantizer: Quantize
 
-    @staticmethod
-    def names() -> list[str]:
-        return list(_STEPS)
-
     @classmethod
-    def create(cls, name: str, given: Mapping[str, Any]) -> Self:
-        options = QuantizingOptions.read(name, given)
+    def of(cls, name: str, options: QuantizingOptions) -> Self:
         quantizer = Quantize.of(f"quantize/{options.recipe}", options)
         if options.experts:
             raise InputError("experts is True, but a fused quantiser takes one matrix.")
         if quantizer.own_bits:
             raise InputError("random_bits is 'own'; a fused quantiser must be given its bits.")
-        return cls(name=name, options=options, make_step=_STEPS[name], quantizer=quantizer)
+        return cls(
+            name=name, options=options, make_step=_STEPS[options.subject], quantizer=quantizer
+        )
 
     def specialize(self, device: str, declared: Mapping[str, Any]) -> Self:
         name = self.quantizer.recipe.tensor_scale

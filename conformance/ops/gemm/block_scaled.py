@@ -1,7 +1,7 @@
 """`gemm/block_scaled`: a product of two quantised matrices, or one for each expert."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -21,6 +21,7 @@ from bitparity.conformance.core.options import (
 )
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.ports import FLOAT32, Axis
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.gemm import experts
 from bitparity.conformance.ops.gemm.base import Gemm
@@ -108,19 +109,15 @@ class BlockScaledOptions(GemmOptions, _BlockOptions):
     pass
 
 
+@operation("gemm", ["block_scaled"])
 @dataclass(frozen=True, kw_only=True)
 class BlockScaledGemm(Gemm):
     options: BlockScaledOptions
     a: Blocks
     b: Blocks
 
-    @staticmethod
-    def names() -> list[str]:
-        return ["gemm/block_scaled"]
-
     @classmethod
-    def create(cls, name: str, given: Mapping[str, Any]) -> "BlockScaledGemm":
-        options = BlockScaledOptions.read(name, given)
+    def of(cls, name: str, options: BlockScaledOptions) -> "BlockScaledGemm":
         a, b = Blocks.of("recipe", options.recipe), Blocks.of("b_recipe", options.b_recipe)
         if (a.columns, a.has_tensor_scale) != (b.columns, b.has_tensor_scale) or a.rows > 1:
             raise InputError(

@@ -1,6 +1,6 @@
 """`gemm/fp8` and `gemm/int8`: a product under one scale for each tensor or row."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -20,6 +20,7 @@ from bitparity.conformance.core.options import (
 )
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.ports import FLOAT32, INT32
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.judging.distinct import Distinct
 from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.conformance.ops.gemm.operands import Draft, Factors
@@ -127,17 +128,13 @@ class ScaledOptions(GemmOptions, _OperandOptions):
         return epilogue
 
 
+@operation("gemm", ["fp8", "int8"])
 @dataclass(frozen=True, kw_only=True)
 class ScaledGemm(Gemm):
     options: ScaledOptions
 
-    @staticmethod
-    def names() -> list[str]:
-        return ["gemm/fp8", "gemm/int8"]
-
     @classmethod
-    def create(cls, name: str, given: Mapping[str, Any]) -> "ScaledGemm":
-        options = ScaledOptions.read(name, given)
+    def of(cls, name: str, options: ScaledOptions) -> "ScaledGemm":
         a_name, b_name = options.a_format, options.b_format
         a, b = _format_of(a_name), _format_of(b_name)
         if a_name != b_name and (a.bits, b.bits) != (8, 8):

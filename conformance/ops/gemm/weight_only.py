@@ -1,7 +1,7 @@
 """`gemm/weight_only`: 16-bit activations times packed integer weights."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -12,6 +12,7 @@ from bitparity.conformance.core.contract import Section
 from bitparity.conformance.core.options import LayoutName, Options, choice, read_by
 from bitparity.conformance.core.plan import Inputs, limits, narrow
 from bitparity.conformance.core.ports import Axis, Port, Sizes
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.gemm.base import Gemm
@@ -122,19 +123,15 @@ class _Signature(GemmSignature):
         return sizes | {"N": (scales.size // max(groups, 1),)}
 
 
+@operation("gemm", ["weight_only"])
 @dataclass(frozen=True, kw_only=True)
 class WeightOnlyGemm(Gemm):
     """Logical codes are [K, N]. Scales and zero points are [groups, N], with one group if none."""
 
     options: WeightOnlyOptions
 
-    @staticmethod
-    def names() -> list[str]:
-        return ["gemm/weight_only"]
-
     @classmethod
-    def create(cls, name: str, given: Mapping[str, Any]) -> "WeightOnlyGemm":
-        options = WeightOnlyOptions.read(name, given)
+    def of(cls, name: str, options: WeightOnlyOptions) -> "WeightOnlyGemm":
         layouts, group, zero_points = options.layouts(), options.group, options.zero_points
         _require_roles(layouts, zero_points)
         place = options.scale_applied

@@ -21,10 +21,11 @@ from bitparity.conformance.core.options import (
 )
 from bitparity.conformance.core.plan import Case, Inputs, Plan, repeated, scrambled, thinned
 from bitparity.conformance.core.ports import SHAPE, Axis, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.inputs.codes import LABELS, codes_for
-from bitparity.conformance.ops.cast.decode import narrowed, narrowing_text
+from bitparity.conformance.ops.cast.contracts import narrowed, narrowing_text
 from bitparity.conformance.ops.layout.drawing import draw_block
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.table import Format, get_format
@@ -133,12 +134,9 @@ class Blocks(Contract):
         return parts
 
 
+@operation("pack", [name for name, each in CONTAINERS.items() if not each.decode_only])
 @dataclass(frozen=True, kw_only=True)
 class PackBlocks(Blocks):
-    @staticmethod
-    def names() -> list[str]:
-        return [f"pack/{name}" for name, each in CONTAINERS.items() if not each.decode_only]
-
     @cached_property
     def signature(self) -> Signature:
         dims = {"rows": 1, "cols": self.container.block}
@@ -153,12 +151,9 @@ class PackBlocks(Blocks):
         )
 
 
+@operation("unpack", CONTAINERS)
 @dataclass(frozen=True, kw_only=True)
 class UnpackBlocks(Blocks):
-    @staticmethod
-    def names() -> list[str]:
-        return [f"unpack/{name}" for name in CONTAINERS]
-
     @cached_property
     def signature(self) -> Signature:
         return self.from_buffer((self.buffer, SHAPE), self.arrays)
@@ -170,15 +165,12 @@ class UnpackBlocks(Blocks):
             yield Allowed.exactly(port.name, port.format, getattr(unpacked, port.name))
 
 
+@operation("dequantize", CONTAINERS)
 @dataclass(frozen=True, kw_only=True)
 class DequantizeBlocks(Blocks):
     options: DequantizeBlockOptions
 
     value_checks = EDGE_CHECKS
-
-    @staticmethod
-    def names() -> list[str]:
-        return [f"dequantize/{name}" for name in CONTAINERS]
 
     @cached_property
     def signature(self) -> Signature:

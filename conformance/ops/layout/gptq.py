@@ -17,6 +17,7 @@ from bitparity.conformance.core.options import (
 )
 from bitparity.conformance.core.plan import Inputs, narrow, scrambled
 from bitparity.conformance.core.ports import INT32, Axis, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.judging.display import value_line
@@ -40,15 +41,12 @@ class GptqOptions(Options):
     group: Annotated[int, whole(1, 4096)] = 32
 
 
+@operation("checkpoint", ["gptq"])
 @dataclass(frozen=True, kw_only=True)
 class GptqCheckpoint(Contract):
     options: GptqOptions
 
     reach = replace(EVERYTHING, can_repeat_rows=True)
-
-    @staticmethod
-    def names() -> list[str]:
-        return ["checkpoint/gptq"]
 
     @property
     def layouts(self) -> tuple[Layout, Layout]:

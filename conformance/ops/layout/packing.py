@@ -15,6 +15,7 @@ from bitparity.conformance.core.options import (
 )
 from bitparity.conformance.core.plan import Case, Inputs, Plan, scrambled
 from bitparity.conformance.core.ports import SHAPE, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.core.suspect import Suspect, suspects_for
@@ -98,12 +99,9 @@ class Packing(Contract):
         return {"array": codes.astype(self.item.code_dtype)}
 
 
+@operation("pack", LAYOUTS)
 @dataclass(frozen=True, kw_only=True)
 class Pack(Packing):
-    @staticmethod
-    def names() -> list[str]:
-        return [f"pack/{name}" for name in LAYOUTS]
-
     @cached_property
     def signature(self) -> Signature:
         array, buffer = self.ports
@@ -140,12 +138,9 @@ class Pack(Packing):
             yield Allowed("buffer", self.item, inputs["array"])
 
 
+@operation("unpack", LAYOUTS)
 @dataclass(frozen=True, kw_only=True)
 class Unpack(Packing):
-    @staticmethod
-    def names() -> list[str]:
-        return [f"unpack/{name}" for name in LAYOUTS]
-
     @cached_property
     def signature(self) -> Signature:
         array, buffer = self.ports

@@ -1,7 +1,7 @@
 """What `quantize/<recipe>` and `dequantize/<recipe>` have in common."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -127,11 +127,6 @@ class BlockScaled(Contract):
     recipe: Recipe
 
     value_checks = VALUE_CHECKS
-
-    @classmethod
-    def create(cls, name: str, given: Mapping[str, Any]) -> Self:
-        model: Any = cls.__dataclass_fields__["options"].type
-        return cls.of(name, model.read(name, given))
 
     @classmethod
     def of(cls, name: str, options: RecipeOptions) -> Self:

@@ -13,11 +13,12 @@ from bitparity.conformance.core.contract import EDGE_CHECKS, Answered, Outputs, 
 from bitparity.conformance.core.options import VALUE_DTYPES, choice
 from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow, random_bits_like
 from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.judging.display import code_line, place_on_grid, value_line
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.cast.encode import RandomWidth, random_bits_ports
+from bitparity.conformance.ops.cast.contracts import RandomWidth, random_bits_ports
 from bitparity.conformance.ops.quantize.block_scaled import (
     MATRIX,
     BlockScaled,
@@ -58,6 +59,7 @@ class QuantizeOptions(RecipeOptions):
         return names
 
 
+@operation("quantize", RECIPES)
 @dataclass(frozen=True, kw_only=True)
 class Quantize(BlockScaled):
     """A kernel that computes x itself holds one of these, and judges with `allowed_for`."""
@@ -65,10 +67,6 @@ class Quantize(BlockScaled):
     options: QuantizeOptions
     # Only for a family of recipes, in which the kernel chooses its way.
     way_state: WayState | None = None
-
-    @staticmethod
-    def names() -> list[str]:
-        return [f"quantize/{name}" for name in RECIPES]
 
     @classmethod
     def of(cls, name: str, options: RecipeOptions) -> Self:

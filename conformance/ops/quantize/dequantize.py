@@ -11,12 +11,13 @@ from bitparity.conformance.core.contract import Section
 from bitparity.conformance.core.options import DTypeName
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, repeated, thinned
 from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.inputs.codes import LABELS, codes_for
 from bitparity.conformance.judging.display import code_line, value_line
-from bitparity.conformance.ops.cast.decode import narrowed, narrowing_text
+from bitparity.conformance.ops.cast.contracts import narrowed, narrowing_text
 from bitparity.conformance.ops.quantize.block_scaled import (
     LAYOUT_OPTIONS,
     MATRIX,
@@ -51,13 +52,10 @@ class DequantizeOptions(RecipeOptions):
     out_dtype: DTypeName = "float32"
 
 
+@operation("dequantize", RECIPES)
 @dataclass(frozen=True, kw_only=True)
 class Dequantize(BlockScaled):
     options: DequantizeOptions
-
-    @staticmethod
-    def names() -> list[str]:
-        return [f"dequantize/{name}" for name in RECIPES]
 
     @cached_property
     def signature(self) -> Signature:

@@ -22,6 +22,7 @@ from bitparity.conformance.core.options import (
 )
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, repeated
 from bitparity.conformance.core.ports import FLOAT32, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.inputs.amaxes import amaxes_for
@@ -50,6 +51,7 @@ class DelayedOptions(Options):
     margin: Annotated[int, whole(0, MOST_MARGIN)] = 0
 
 
+@operation("scale", DELAYED_RULES)
 @dataclass(frozen=True, kw_only=True)
 class DelayedUpdate(Contract):
     options: DelayedOptions
@@ -69,10 +71,6 @@ class DelayedUpdate(Contract):
     )
     value_checks = EDGE_CHECKS
     reach = EVERYTHING
-
-    @staticmethod
-    def names() -> list[str]:
-        return [f"scale/{name}" for name in DELAYED_RULES]
 
     @property
     def rule(self) -> DelayedRule:

@@ -14,13 +14,14 @@ from bitparity.conformance.core.options import (
 )
 from bitparity.conformance.core.plan import Case, Inputs, Plan, scrambled
 from bitparity.conformance.core.ports import ANY_SHAPE, INT32, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.inputs.codes import LABELS, codes_for
 from bitparity.conformance.judging.display import code_line, place_on_grid, value_line
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.cast.decode import narrowed, narrowing_text
+from bitparity.conformance.ops.cast.contracts import narrowed, narrowing_text
 from bitparity.conformance.ops.scale.suspects import other_options
 from bitparity.conformance.ops.scale.tensor_scales import (
     GRAPHCORE_DTYPES,
@@ -54,18 +55,20 @@ class DecodeOptions(GraphcoreOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GraphcoreCast(Contract):
-    options: CastOptions
+class UnderLog2Scale(Contract):
+    options: GraphcoreOptions
 
     value_checks = VALUE_CHECKS
-
-    @staticmethod
-    def names() -> list[str]:
-        return ["scale/cast.graphcore"]
 
     @property
     def format(self) -> Format:
         return get_format(self.options.format)
+
+
+@operation("scale", ["cast.graphcore"])
+@dataclass(frozen=True, kw_only=True)
+class GraphcoreCast(UnderLog2Scale):
+    options: CastOptions
 
     @cached_property
     def signature(self) -> Signature:
@@ -77,8 +80,9 @@ class GraphcoreCast(Contract):
 
     def explain(self) -> list[Section]:
         rule = "codes = x * 2**log2_scale, rounded once to nearest, ties to even"
+        overflow = "gives NaN" if self.options.nan_on_overflow else "saturates"
         edges = [
-            f"Overflow {'gives NaN' if self.options.nan_on_overflow else 'saturates'}; inf gives NaN.",
+            f"Overflow {overflow}; inf gives NaN.",
             (
                 "The conversion itself is closed source. The tie rule, that overflow is judged "
                 "after rounding, and that a negative underflow gives 0 are assumed."
@@ -122,19 +126,10 @@ class GraphcoreCast(Contract):
         ]
 
 
+@operation("scale", ["decode.graphcore"])
 @dataclass(frozen=True, kw_only=True)
-class GraphcoreDecode(Contract):
+class GraphcoreDecode(UnderLog2Scale):
     options: DecodeOptions
-
-    value_checks = VALUE_CHECKS
-
-    @staticmethod
-    def names() -> list[str]:
-        return ["scale/decode.graphcore"]
-
-    @property
-    def format(self) -> Format:
-        return get_format(self.options.format)
 
     @cached_property
     def signature(self) -> Signature:
@@ -173,7 +168,7 @@ class GraphcoreDecode(Contract):
 
 
 @suspects_for.register
-def _suspects(contract: GraphcoreCast | GraphcoreDecode) -> Iterator[Suspect]:
+def _suspects(contract: UnderLog2Scale) -> Iterator[Suspect]:
     yield from other_options(contract)
     negated = changing("log2_scale", lambda scale: np.clip(-scale, *LOG2_SCALES))
     text = "it divides by 2**log2_scale instead of multiplying"

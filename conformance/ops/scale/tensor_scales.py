@@ -21,6 +21,7 @@ from bitparity.conformance.core.options import (
 )
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, narrow
 from bitparity.conformance.core.ports import ANY_SHAPE, FLOAT32, INT32, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.suspect import suspects_for
 from bitparity.conformance.inputs.amaxes import amaxes_for
@@ -84,6 +85,7 @@ class TensorScale(Contract):
         return [value_line("amax", np.asarray(te.tensor_amax(inputs["x"])))]
 
 
+@operation("scale", ["current.te"])
 @dataclass(frozen=True, kw_only=True)
 class CurrentScale(TensorScale):
     options: CurrentOptions
@@ -92,10 +94,6 @@ class CurrentScale(TensorScale):
         inputs=(Port("x", ANY_SHAPE),),
         outputs=(Port("scale", (), FLOAT32, "by which a cast multiplies"),),
     )
-
-    @staticmethod
-    def names() -> list[str]:
-        return ["scale/current.te"]
 
     def explain(self) -> list[Section]:
         rule = "scale = min(format_max / max(amax, epsilon), float32_max)"
@@ -123,15 +121,12 @@ _TO_LOG2_SCALE = Signature(
 )
 
 
+@operation("scale", ["amax.graphcore"])
 @dataclass(frozen=True, kw_only=True)
 class AmaxScale(TensorScale):
     options: GraphcoreOptions
 
     signature = _TO_LOG2_SCALE
-
-    @staticmethod
-    def names() -> list[str]:
-        return ["scale/amax.graphcore"]
 
     def explain(self) -> list[Section]:
         rule = "log2_scale = floor(log2(format_max / amax)) in exact arithmetic, within +-31"
@@ -152,15 +147,12 @@ class AmaxScale(TensorScale):
         yield Allowed("log2_scale", INT32, exact, None if is_defined else (low, high))
 
 
+@operation("scale", ["mse.graphcore"])
 @dataclass(frozen=True, kw_only=True)
 class MseScale(TensorScale):
     options: GraphcoreOptions
 
     signature = _TO_LOG2_SCALE
-
-    @staticmethod
-    def names() -> list[str]:
-        return ["scale/mse.graphcore"]
 
     def explain(self) -> list[Section]:
         arithmetic = [

@@ -22,6 +22,7 @@ from bitparity.conformance.core.plan import (
     repeated,
 )
 from bitparity.conformance.core.ports import ANY_SHAPE, FLOAT32, Port
+from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.inputs import elementwise
@@ -53,16 +54,13 @@ class StatisticsOptions(Options):
     ] = None
 
 
+@operation("stats", ["tensor"])
 @dataclass(frozen=True, kw_only=True)
 class Statistics(Contract):
     options: StatisticsOptions
 
     value_checks = EDGE_CHECKS
     reach = EVERYTHING
-
-    @staticmethod
-    def names() -> list[str]:
-        return ["stats/tensor"]
 
     @property
     def format(self) -> Format | None:
