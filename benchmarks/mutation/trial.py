@@ -67,15 +67,15 @@ def _run(steps: Sequence[str], only: str) -> int:
 
 def _claims(watch: _Watch) -> int:
     # Imported here, so as to be the modules of this trial.
-    from bitparity.conformance.adapters.selection import Selection
+    from bitparity.conformance.adapters import selection
     from bitparity.conformance.engine import run as engine
 
-    def chosen(selection: Selection, every: Any = Selection.kernels) -> list[Any]:
-        return [kernel for kernel in every(selection) if re.search(watch.step, kernel.id)]
+    def chosen(options: Any, every: Any = selection.selected_kernels) -> list[Any]:
+        return [kernel for kernel in every(options) if re.search(watch.step, kernel.id)]
 
     # Shrinking and explaining a mismatch would cost more than finding it.
     with (
-        mock.patch.object(Selection, "kernels", chosen),
+        mock.patch.object(selection, "selected_kernels", chosen),
         mock.patch.object(engine, "_mismatch", side_effect=AssertionError("a mismatch")),
     ):
         return pytest.main([*_OPTIONS, "conformance/suite"], [watch])

@@ -60,16 +60,16 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
         ports = (*signature.inputs, *map(signature.port, kernel.output_names))
         sizes = _sizes(zip(ports, arguments, strict=True), kernel.batched)
         named |= {dim: sizes[dim][0] for dim in signature.dims if dim in sizes}
+        result = named[names[len(signature.inputs)]]
+        # T is the type of the values that it takes, or else of those that it returns.
+        typed = [arguments[0] if signature.takes_values else result]
         if "rows" in signature.dims:
             shape = sizes.get(...) or tuple(named[dim] for dim in signature.dims)
+            typed += [each for each in arguments if getattr(each, "ndim", 0) > 1]
         else:
             # A product's own shape is what `numel` counts.
-            shape = tuple(named[kernel.output_names[0]].shape)
-        # T is the type of the values that it takes, or else of those that it returns.
-        ordered = (
-            arguments if signature.takes_values else arguments[len(signature.inputs) :] + arguments
-        )
-        floats = [each.dtype for each in ordered if getattr(each, "dtype", None) in _CPP_TYPES]
+            shape = tuple(result.shape)
+        floats = [each.dtype for each in typed if each.dtype in _CPP_TYPES]
         entry = re.sub(r"\bT\b", _CPP_TYPES[floats[0]] if floats else "float", line.kernel)
         appendix = _ARITY_CHECK.format(entry=entry, count=len(line.arguments))
         grid, block, shared_bytes, values = line.evaluate(named, shape)

@@ -125,10 +125,8 @@ def bench(
 ) -> None:
     """Check kernels, then time them beside a device copy and their peers."""
     from bitparity.conformance.cli.measuring import run_bench
-    from bitparity.conformance.plugin.options import selection_of
 
-    selection = selection_of(replace(options, specs=specs or ()))
-    raise Exit(run_bench(selection, pattern, size, peers, out))
+    raise Exit(run_bench(replace(options, specs=specs or ()), pattern, size, peers, out))
 
 
 @app.command()

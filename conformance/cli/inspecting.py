@@ -10,13 +10,13 @@ import torch
 from rich.console import Console
 from rich.progress import track
 
+from bitparity.conformance.adapters.selection import selected_kernels
 from bitparity.conformance.cli.arguments import InspectOptions
 from bitparity.conformance.core.options import VALUE_DTYPES, dtype_name
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.environment import environment_of
 from bitparity.conformance.engine.origins import remember
 from bitparity.conformance.engine.saved import attach
-from bitparity.conformance.plugin.options import selection_of
 from bitparity.conformance.policy import LiveCheck, Policy, TensorSaver
 from bitparity.conformance.policy.document import PolicyWarning
 from bitparity.conformance.policy.quantizing import CURRENT, DELAYED, recipe_name
@@ -76,7 +76,7 @@ def _inspect(model_name: str, options: InspectOptions) -> int:
     dtype = options.dtype and one_of("dtype", dtype_name(options.dtype), VALUE_DTYPES)
     if (options.contract or options.keywords) and not options.specs:
         raise InputError("--contract and --set describe a kernel; name one with --kernel.")
-    live = LiveCheck(selection_of(options).kernels()) if options.specs else None
+    live = LiveCheck(selected_kernels(options)) if options.specs else None
     if (options.out / RECORD).is_file():
         read_record(options.out)
     saver = TensorSaver(options.save_tensors) if options.save_tensors else None

@@ -16,7 +16,6 @@ from unittest.mock import patch
 import torch
 
 from bitparity.conformance import suite
-from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.cli.arguments import SuiteOptions
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.settings import RunOptions, flag_of
@@ -53,16 +52,16 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _may_spread(selection: Selection) -> bool:
+def _may_spread(options: RunOptions) -> bool:
     """Whether the user left the choice of a GPU open."""
-    chosen = selection.device or "auto" if selection.specs else selection.target
+    chosen = options.device or "auto" if options.specs else options.target
     return chosen in ("auto", "cuda")
 
 
-def gpus_to_spread_over(selection: Selection, kernels: Sequence[Kernel]) -> int:
+def gpus_to_spread_over(options: RunOptions, kernels: Sequence[Kernel]) -> int:
     """1 if the workers stay on the GPUs that the kernels name."""
     on_gpus = {kernel.device for kernel in kernels if kernel.device.startswith("cuda")}
-    return torch.cuda.device_count() if _may_spread(selection) and on_gpus == {"cuda:0"} else 1
+    return torch.cuda.device_count() if _may_spread(options) and on_gpus == {"cuda:0"} else 1
 
 
 def pytest_arguments(options: SuiteOptions) -> list[str]:
@@ -89,7 +88,7 @@ def pytest_arguments(options: SuiteOptions) -> list[str]:
 
 
 @contextmanager
-def remote_workers(options: SuiteOptions, selection: Selection) -> Iterator[list[str]]:
+def remote_workers(options: SuiteOptions) -> Iterator[list[str]]:
     """The pytest arguments that start workers through xdist's gateways."""
     if not options.gateways:
         raise InputError("--px only carries workers; add --tx 'N*popen//via=ID'.")
@@ -109,16 +108,14 @@ def remote_workers(options: SuiteOptions, selection: Selection) -> Iterator[list
         yield [
             *(f"--px={spec}" for spec in options.proxies),
             *(f"--tx={isolated(spec)}" for spec in options.gateways),
-            *(["--parity-spread"] if _may_spread(selection) else []),
+            *(["--parity-spread"] if _may_spread(options) else []),
         ]
 
 
 @contextmanager
-def local_workers(
-    options: SuiteOptions, selection: Selection, kernels: Sequence[Kernel]
-) -> Iterator[list[str]]:
+def local_workers(options: SuiteOptions, kernels: Sequence[Kernel]) -> Iterator[list[str]]:
     """The pytest arguments that start workers on this machine."""
-    cores, gpus = _usable_cores(), gpus_to_spread_over(selection, kernels)
+    cores, gpus = _usable_cores(), gpus_to_spread_over(options, kernels)
     # A user's few kernels get one worker on each GPU, since each worker imports them.
     useful = max(gpus, 1 if options.specs else _MOST_WORKERS_UNASKED)
     workers = options.workers or min(cores, useful)

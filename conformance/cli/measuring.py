@@ -8,8 +8,9 @@ import pydantic
 import safetensors.torch
 import torch
 
-from bitparity.conformance.adapters.selection import Selection
+from bitparity.conformance.adapters.selection import selected_kernels
 from bitparity.conformance.calling.caller import require_setup
+from bitparity.conformance.core.settings import RunOptions
 from bitparity.conformance.tools.bench.job import CHECKED_ROWS, Job, Workbench
 from bitparity.conformance.tools.bench.measuring import Measurement, copy_bytes_per_second, measure
 from bitparity.conformance.tools.bench.table import in_tree_jobs, jobs_for, kernel_of, name_of
@@ -44,14 +45,14 @@ class Benchmark(pydantic.BaseModel):
 
 
 def run_bench(
-    selection: Selection, pattern: str | None, size: int | None, with_peers: bool, out: Path | None
+    options: RunOptions, pattern: str | None, size: int | None, with_peers: bool, out: Path | None
 ) -> int:
-    target = get_target(selection.target)
+    target = get_target(options.target)
     size = _DEFAULT_SIZES[target.device.type] if size is None else size
     if whole_number("size", size, CHECKED_ROWS, _LARGEST_SIZE) % CHECKED_ROWS:
         raise InputError(f"size is {size}; give a multiple of {CHECKED_ROWS}.")
     bench = Workbench(target, size)
-    jobs = _chosen_jobs(selection, bench, pattern)
+    jobs = _chosen_jobs(options, bench, pattern)
     on_device = torch.cuda.device(target.device) if target.device.type == "cuda" else nullcontext()
     with holding(out, _TIMES, _RESULTS) if out else nullcontext(), on_device:
         if out:
@@ -78,15 +79,15 @@ def _save(record: Benchmark, results: dict[str, torch.Tensor], out: Path) -> Non
     write_files({out / _RESULTS: safetensors.torch.save(results), out / _TIMES: times})
 
 
-def _chosen_jobs(selection: Selection, bench: Workbench, pattern: str | None) -> list[Job]:
-    if selection.specs:
-        kernels = replace(selection, device=str(bench.target.device)).kernels()
+def _chosen_jobs(options: RunOptions, bench: Workbench, pattern: str | None) -> list[Job]:
+    if options.specs:
+        kernels = selected_kernels(replace(options, device=str(bench.target.device)))
         for kernel in kernels:
             if kernel.framework == "jax":
                 raise InputError(f"{kernel.name} runs on JAX's own streams, which are not timed.")
             require_setup(kernel)
         jobs = [job for kernel in kernels for job in jobs_for(kernel, bench)]
-    elif selection.contract or selection.keywords:
+    elif options.contract or options.keywords:
         raise InputError("--contract and --set describe a kernel; name one, or choose with -k.")
     else:
         jobs = in_tree_jobs(bench)

@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from xdist.scheduler import WorkStealingScheduling
 
+from bitparity.conformance.adapters.selection import selected_kernels
 from bitparity.conformance.calling.caller import require_setup
 from bitparity.conformance.cli import launching
 from bitparity.conformance.cli.arguments import SuiteOptions
@@ -19,7 +20,7 @@ from bitparity.conformance.cli.supervisor import INTERRUPTED, Descendants
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.engine.checks.table import checks_for
 from bitparity.conformance.engine.environment import machine_of
-from bitparity.conformance.plugin.options import require_every_word, selection_of
+from bitparity.conformance.plugin.options import require_every_word
 from bitparity.conformance.plugin.recorder import Recorder
 from bitparity.reference.base.errors import InputError, SetupError
 from bitparity.reports.views.summary import render_terminal
@@ -177,18 +178,17 @@ def run_suite(options: SuiteOptions) -> int:
 
 def _workers(options: SuiteOptions) -> contextlib.AbstractContextManager[list[str]]:
     """The arguments that start the workers, once all that can be is checked here."""
-    selection = selection_of(options)
     if options.gateways or options.proxies:
         # This machine may have neither the GPU nor the kernels' libraries.
-        return launching.remote_workers(options, selection)
+        return launching.remote_workers(options)
     # The kernels' file may change the folder, from which the workers and the report are found.
     with contextlib.chdir("."):
-        kernels = selection.kernels()
+        kernels = selected_kernels(options)
     _require_one_runnable(kernels)
     selected, shard = _count_matches(options.expression, kernels), options.shard_numbers()
     if shard and shard[1] > selected:
         raise InputError(f"shard is {options.shard!r}, but only {selected} checks are selected.")
-    return launching.local_workers(options, selection, kernels)
+    return launching.local_workers(options, kernels)
 
 
 def _require_one_runnable(kernels: Sequence[Kernel]) -> None:

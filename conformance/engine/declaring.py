@@ -4,6 +4,7 @@ import inspect
 import sys
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -75,8 +76,8 @@ def make_kernel(
         getattr(function, "__bitparity_cuda_source__", False),
         **getattr(function, "__bitparity_declares__", {}) | keywords,
     )
-    found_at = _origin(function) if origin is None else origin
-    return Kernel(**vars(claim) | {"origin": found_at}, function=function)
+    found = replace(claim, origin=_origin(function) if origin is None else origin)
+    return Kernel(**vars(found), function=function)
 
 
 def _device(device: object, framework: str, is_cuda_source: bool) -> str:

@@ -9,7 +9,6 @@ from typing import Any, Self, cast
 import pydantic
 import pytest
 
-from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.core.settings import RunOptions
 from bitparity.conformance.engine.known import SHIPPED, KnownFailure, load_known_failures
 from bitparity.conformance.inputs.tensors import stored_tensors
@@ -47,10 +46,6 @@ def as_usage_error() -> Iterator[None]:
 def options_of(config: pytest.Config) -> RunOptions:
     parsed = {each.name: config.getoption(f"parity_{each.name}") for each in fields(RunOptions)}
     return RunOptions.from_flags(parsed)
-
-
-def selection_of(options: RunOptions) -> Selection:
-    return Selection(**{each.name: getattr(options, each.name) for each in fields(Selection)})
 
 
 def known_failures_of(config: pytest.Config) -> list[KnownFailure]:

@@ -7,8 +7,8 @@ import safetensors.torch
 import torch
 from command import ROOT
 
-from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.cli.measuring import run_bench
+from bitparity.conformance.core.settings import RunOptions
 from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.tools.bench import table
 from bitparity.conformance.tools.bench.job import Job, Workbench
@@ -19,7 +19,7 @@ HOST = Workbench(get_target("host"), 256)
 
 
 def bench(out, *specs, pattern=None, size=None, peers=False, **selected):
-    status = run_bench(Selection("host", specs=specs, **selected), pattern, size, peers, out)
+    status = run_bench(RunOptions("host", specs=specs, **selected), pattern, size, peers, out)
     return status, json.loads((out / "bench.json").read_text())
 
 

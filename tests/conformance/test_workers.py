@@ -12,9 +12,9 @@ import pytest
 import torch
 from command import ROOT, program
 
-from bitparity.conformance.adapters.selection import Selection
 from bitparity.conformance.cli.launching import gpus_to_spread_over
 from bitparity.conformance.cli.running import Scheduler
+from bitparity.conformance.core.settings import RunOptions
 from bitparity.conformance.engine import saved
 from bitparity.conformance.plugin.workers import Seats
 from bitparity.reports import read_record
@@ -113,12 +113,12 @@ def test_each_machine_numbers_its_own_workers_and_a_replacement_keeps_its_seat()
 @pytest.mark.parametrize(
     ("selection", "devices", "gpus"),
     [
-        (Selection(), ["cuda:0"], 4),
-        (Selection(target="cuda:0"), ["cuda:0"], 1),
-        (Selection(specs=["k.py"]), ["cpu", "cuda:0"], 4),
-        (Selection(specs=["k.py"]), ["cpu"], 1),
-        (Selection(specs=["k.py"]), ["cuda:0", "cuda:2"], 1),
-        (Selection(specs=["k.py"], device="cuda:0"), ["cuda:0"], 1),
+        (RunOptions(), ["cuda:0"], 4),
+        (RunOptions(target="cuda:0"), ["cuda:0"], 1),
+        (RunOptions(specs=["k.py"]), ["cpu", "cuda:0"], 4),
+        (RunOptions(specs=["k.py"]), ["cpu"], 1),
+        (RunOptions(specs=["k.py"]), ["cuda:0", "cuda:2"], 1),
+        (RunOptions(specs=["k.py"], device="cuda:0"), ["cuda:0"], 1),
     ],
 )
 def test_a_gpu_that_was_asked_for_by_number_is_kept(monkeypatch, selection, devices, gpus):
