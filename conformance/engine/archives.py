@@ -14,14 +14,20 @@ import pydantic
 from bitparity.reference.base.arrays import Array, bits_of
 from bitparity.reference.base.errors import InputError
 
+_LARGE_BYTES = 1 << 24
+
 
 def dump_archive(header: pydantic.BaseModel, arrays: Mapping[str, Array]) -> bytes:
     """Arrays are stored as their bits, since NumPy's own format does not know bfloat16."""
-    stored: dict[str, Any] = {name: bits_of(array) for name, array in arrays.items()}
+    stored = {"header": np.frombuffer(header.model_dump_json().encode(), np.uint8)}
+    stored |= {name: bits_of(array) for name, array in arrays.items()}
+    # As `np.savez_compressed`, which would take a minute over the operands of a large GEMM.
+    level = 1 if sum(array.nbytes for array in stored.values()) > _LARGE_BYTES else None
     file = io.BytesIO()
-    np.savez_compressed(
-        file, header=np.frombuffer(header.model_dump_json().encode(), np.uint8), **stored
-    )
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=level) as archive:
+        for name, array in stored.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)
     return file.getvalue()
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,6 +13,12 @@ from bitparity.reference.base.arrays import Shape, bits_of
 
 _MOST_CALLS = 250
 _MOST_SECONDS = 20.0
+# A larger problem is only halved, or a dimension that cannot be cut would take all the time.
+_HUGE_ELEMENTS = 1 << 24
+
+
+class _OutOfBudget(Exception):
+    pass
 
 
 def shrink(
@@ -21,28 +28,35 @@ def shrink(
     calls, deadline = 0, time.monotonic() + _MOST_SECONDS
 
     def accepts(candidate: Inputs) -> bool:
-        nonlocal calls
+        nonlocal calls, inputs
         calls += 1
-        return calls <= _MOST_CALLS and time.monotonic() < deadline and still_fails(candidate)
+        if calls > _MOST_CALLS or time.monotonic() > deadline:
+            # Even to make a candidate is slow if the input is large.
+            raise _OutOfBudget
+        if fails := still_fails(candidate):
+            inputs = candidate
+        return fails
 
     steps = signature.steps(signature.shape_of(inputs))
     needed = (*[1] * len(steps), *multiples)[len(multiples) :]
-    for dim, step in enumerate(map(math.lcm, steps, needed)):
-        while smaller := next(filter(accepts, _shorter(signature, inputs, dim, step)), None):
-            inputs = smaller
-    for name in list(inputs)[: signature.operands]:
-        inputs = _with_zeros(inputs, name, accepts)
+    with suppress(_OutOfBudget):
+        for dim, step in enumerate(map(math.lcm, steps, needed)):
+            while any(map(accepts, _shorter(signature, inputs, dim, step))):
+                pass
+        for name in list(inputs)[: signature.operands]:
+            inputs = _with_zeros(inputs, name, accepts)
     return inputs
 
 
 def _shorter(signature: Signature, inputs: Inputs, dim: int, step: int) -> Iterator[Inputs]:
     """The inputs with a half, a quarter, ... of a dimension dropped from either end."""
-    count = signature.shape_of(inputs)[dim] // step
+    shape = signature.shape_of(inputs)
+    count = shape[dim] // step
     dropped = count // 2
     while dropped:
         yield signature.cropped(inputs, dim, slice((count - dropped) * step))
         yield signature.cropped(inputs, dim, slice(dropped * step, None))
-        dropped //= 2
+        dropped = dropped // 2 if signature.elements_in(shape) <= _HUGE_ELEMENTS else 0
 
 
 def _with_zeros(inputs: Inputs, name: str, accepts: Callable[[Inputs], bool]) -> Inputs:
