@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bitparity.reference.base.arrays import Array, bits_of
+from bitparity.reference.base.arrays import CHUNK_ELEMENTS, Array, bits_of, chunks
 from bitparity.reference.formats.casts import decode, encode
 from bitparity.reference.formats.table import Format
 
@@ -24,8 +24,8 @@ def codes_at(
 def differs(format: Format, expected: Array, actual: Array) -> Array:
     """Unequal codes, the sign of zero included. Any NaN equals any NaN."""
     unequal = np.asarray(expected != actual)
-    if format.nan_code is not None and unequal.any():
-        unequal &= ~(is_nan(format, expected) & is_nan(format, actual))
+    if format.nan_code is not None and unequal.any() and (nan := is_nan(format, actual)).any():
+        unequal &= ~(is_nan(format, expected) & nan)
     return unequal
 
 
@@ -33,6 +33,11 @@ def outside(format: Format, ends: tuple[Array, Array], actual: Array) -> Array:
     """Where `actual` is neither end of the interval, nor a code between them."""
     if ends[0] is ends[1]:
         return differs(format, ends[0], actual)
+    if actual.size > CHUNK_ELEMENTS and ends[0].shape == ends[1].shape == actual.shape:
+        # Many times faster in parts that stay in the cache.
+        low, high, got = (codes.reshape(-1) for codes in (*ends, actual))
+        parts = [outside(format, (low[at], high[at]), got[at]) for at in chunks(got.size)]
+        return np.concatenate(parts).reshape(actual.shape)
     wrong = differs(format, ends[0], actual) & differs(format, ends[1], actual)
     if wrong.any():
         first, second, got = (rank_of(format, codes) for codes in (*ends, actual))

@@ -1,10 +1,11 @@
 """Finding the distinct rows of a large call: a row that comes again has the same verdict."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
-from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.arrays import Array, chunks
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,9 +23,12 @@ class Distinct:
             for array, axis in arrays
             if array.size
         ]
-        rows = np.hstack([np.zeros((count, 1), np.uint8), *parts])
+        parts.append(np.zeros((count, 1), np.uint8))
+        width = sum(part.shape[1] for part in parts)
+        # A few rows at a time, so that those which come again take no memory.
+        joined = (np.hstack([part[some] for part in parts]) for some in chunks(count, width))
+        each_row = chain.from_iterable(rows.view(f"V{width}").ravel().tolist() for rows in joined)
         seen: dict[bytes, int] = {}
-        each_row = rows.view(f"V{rows.shape[1]}").ravel().tolist()
         first_equal = np.fromiter(map(seen.setdefault, each_row, range(count)), np.intp, count)
         return Distinct(*np.unique(first_equal, return_inverse=True))
 

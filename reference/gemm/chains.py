@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from bitparity.reference.base.arrays import Array, chunks, round_up
+from bitparity.reference.base.arrays import Array, ceil_div, chunks, round_up
 from bitparity.reference.gemm.accumulations import Accumulation
 
 TO_WHOLE: dict[str, Callable[..., Array]] = {
@@ -49,22 +49,23 @@ def run_chains(
     Under block scales, both come scaled, and `emins` has an exponent for each element.
     The first run starts from `c`, and the others from zero.
     """
-    runs = max(1, -(-a.shape[1] // length))
+    runs = max(1, ceil_div(a.shape[1], length))
     sums = np.zeros((runs, len(a), len(b)))
     if c is not None:
         sums[0] = c
     a, b = (_by_run(operand, runs, length, model) for operand in (a, b))
     a_emins, b_emins = (
-        _by_run(emin, runs, length, model)
-        if isinstance(emin, np.ndarray)
-        else np.broadcast_to(emin, x.shape)
-        for emin, x in zip(emins, (a, b), strict=True)
+        _by_run(emin, runs, length, model) if isinstance(emin, np.ndarray) else emin
+        for emin in emins
     )
     with np.errstate(all="ignore"):
+        if on_tensor_core := model.unit == "tensor_core":
+            a, a_exponents = _as_multiplied(a, a_emins, model)
+            b, b_exponents = _as_multiplied(b, b_emins, model)
         for rows in chunks(a.shape[2], runs * b.shape[2] * model.products):
             part = (a[:, :, rows], b, sums[:, rows])
-            if model.unit == "tensor_core":
-                sums[:, rows] = _on_tensor_core(*part, model, (a_emins[:, :, rows], b_emins))
+            if on_tensor_core:
+                sums[:, rows] = _on_tensor_core(*part, model, a_exponents[:, :, rows], b_exponents)
             else:
                 sums[:, rows] = (_in_turn if model.unit == "fma" else _exactly)(*part)
         return sums.astype(np.float32)
@@ -117,15 +118,18 @@ def _unless_zero(values: Array, exponents: int | Array) -> Array:
     return np.where(values == 0, _EXPONENT_OF_ZERO, exponents).astype(np.int16)
 
 
-def _on_tensor_core(
-    a: Array, b: Array, total: Array, model: Accumulation, emins: tuple[int | Array, int | Array]
-) -> Array:
+def _as_multiplied(values: Array, emin: int | Array, model: Accumulation) -> tuple[Array, Array]:
+    """An operand's values and exponents, as the multiplier reads them."""
     if model.flushes_subnormals:
-        a, b = (np.where(np.abs(x) < 2.0**e, 0.0, x) for x, e in zip((a, b), emins, strict=True))
-    if model.widened:
-        emins = (_FLOAT16_EMIN, _FLOAT16_EMIN)
-    # A group is aligned by its scales alone. E2M1's own emin is 0, so `emins` are just those.
-    a_exponents, b_exponents = map(_unless_zero if model.group > 1 else exponents_of, (a, b), emins)
+        values = np.where(np.abs(values) < 2.0**emin, 0.0, values)
+    emin = _FLOAT16_EMIN if model.widened else emin
+    # A group is aligned by its scales alone. E2M1's own emin is 0, so `emin` is just those.
+    return values, (_unless_zero if model.group > 1 else exponents_of)(values, emin)
+
+
+def _on_tensor_core(
+    a: Array, b: Array, total: Array, model: Accumulation, a_exponents: Array, b_exponents: Array
+) -> Array:
     summed = _with_c_apart if model.sum_bits else _fused
     for first in range(0, len(a), model.depth):
         running = np.zeros_like(total) if model.adds_c_last else total

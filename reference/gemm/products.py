@@ -7,7 +7,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, as_array, bits_of
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, as_array, bits_of, ceil_div
 from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.formats.table import get_format
 from bitparity.reference.gemm import accumulations
@@ -41,7 +41,7 @@ class Order:
         one_of("split_k_dtype", self.split_k_dtype, SPLIT_K_DTYPES)
 
     def runs(self, depth: int) -> list[slice]:
-        width = max(1, -(-depth // (self.split_k_tile * self.split_k))) * self.split_k_tile
+        width = max(1, ceil_div(depth, self.split_k_tile * self.split_k)) * self.split_k_tile
         return [slice(start, start + width) for start in range(0, max(depth, 1), width)]
 
     def join(self, sums: list[Array]) -> Array:
@@ -106,12 +106,17 @@ def product(
 ) -> Array:
     """`matmul` without its checks."""
     spread = [each.repeat(a.shape[1] // max(each.shape[1], 1), axis=1) for each in block_scales]
-    sums = []
-    for run in order.runs(a.shape[1]):
-        start, scales = None if run.start else c, [each[:, run] for each in spread]
-        chains = chain_sums(a[:, run], b[:, run], model, order.promote_every, start, scales)
+    runs, sums = order.runs(a.shape[1]), []
+    width = runs[0].stop
+    length = min(order.promote_every or width, width)
+    count = ceil_div(width, length)
+    # Whole runs of whole chains are computed side by side, which is many times faster.
+    together = 1 if width % length else max(a.shape[1] // width, 1)
+    for part in (slice(0, together * width), *runs[together:]):
+        start, scales = None if part.start else c, [each[:, part] for each in spread]
+        chains = chain_sums(a[:, part], b[:, part], model, length, start, scales)
         with np.errstate(all="ignore"):
-            sums.append(reduce(np.add, chains))
+            sums += [reduce(np.add, chains[n : n + count]) for n in range(0, len(chains), count)]
     return order.join(sums)
 
 
