@@ -14,7 +14,7 @@ from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.engine.run import run_check
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
-from bitparity.conformance.ops.gemm.sums import gates, product, summation
+from bitparity.conformance.ops.gemm.sums import finding, gates, product, summation
 from zoo import FAULTS
 
 E4M3 = ml_dtypes.float8_e4m3fn
@@ -191,6 +191,25 @@ def test_a_product_too_large_for_its_model_hides_no_tile(monkeypatch, on_hopper,
             wrong[tile] *= gain
             found = judged(contract, a, b, wrong).wrong
             assert found[tile].sum() == found.sum() > 16
+
+
+def test_a_fault_that_holds_all_the_farthest_outputs_does_not_hide_the_model(
+    monkeypatch, on_hopper
+):
+    monkeypatch.setattr(gates, "MODEL_PRODUCTS", 1 << 18)
+    contract = get_contract("gemm/fp8", {"out_dtype": "bfloat16"}).specialize("cuda:0", {})
+    a, b = gaussian(96, 2048), gaussian(96, 2048, seed=1)
+    right = ref.matmul(a, b, **HOPPER).astype(ml_dtypes.bfloat16)
+    d, tile = right.copy(), np.s_[40:44, 16:20]
+    d[tile] = 0
+    tried, matches = [], finding.Sample.matches
+    monkeypatch.setattr(finding.Sample, "matches", lambda *each: tried.append(0) or matches(*each))
+    verdict = judged(contract, a, b, d)
+    assert verdict.wrong[tile].sum() == verdict.mismatches == 16
+    assert not np.any(verdict.unjudged)
+    assert 'accumulation="hopper.wgmma", promote_every=128' in verdict.notes[0]
+    assert np.array_equal(verdict.expected[tile], right[tile].view(np.uint16))
+    assert len(tried) < 10
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from bitparity.conformance.ops.gemm.sums.epilogue import Epilogue
 from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS, Problem, ends_of, hull
 from bitparity.conformance.ops.gemm.sums.product import Product, Survey
 from bitparity.conformance.ops.gemm.sums.summation import Summation
-from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.arrays import Array, ceil_div, first_index
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.bounds.sums import paired_terms
@@ -32,6 +32,8 @@ _EVERY_INTERVAL = (None, 16, 32, 64, 128, 256, 512, 1024)
 _LIKELY_SPLITS = (2, 3, 4, 5, 6, 7, 8, 16)
 _PRODUCTS, _FRACTION_BITS = (32, 16, 8, 4, 64), range(8, 29)
 
+# In typical sizes. Anything less is still short of zero in place of a typical value.
+GROSS_ERROR = 0.5
 _WITNESSES = 16
 _IN_ORDER = "float32.in_order"
 _MARGIN = 4
@@ -48,9 +50,7 @@ class Sample:
     @staticmethod
     def at(product: Product, d: Array, rows: Array, columns: Array) -> "Sample":
         """`d`, `rows` and `columns` are of the whole product, with any repeats."""
-        # Any model will do here: it only makes the contract set out the problem for one.
-        modelled = replace(product.summation, accumulation=_IN_ORDER, split_k=1)
-        problem = product.problem_of(rows, columns, modelled)
+        problem = product.problem_of(rows, columns, _any_model(product))
         return Sample(product.epilogue, problem, d[np.ix_(rows, columns)])
 
     def matches(self, summation: Summation) -> Array:
@@ -120,21 +120,52 @@ def top_places(scores: Array, count: int) -> Places:
     return rows, columns
 
 
-def find_model(product: Product, survey: Survey, d: Array, besides: Places) -> Summation | None:
-    """The model that gives the witnesses and `besides`, or else one that gives most witnesses.
+def witnesses_in(survey: Survey, count: int, among: Array) -> Places:
+    """Outputs that exact sums do not give.
 
-    Witnesses are outputs that exact sums do not give. Those nearest to zero are taken, since even
-    in a narrow type they show the accumulator's last bits.
+    Those nearest to zero are taken: even in a narrow type they show an accumulator's last bits.
     """
-    witnesses = top_places(np.where(survey.deviates, -survey.size, -np.inf), _WITNESSES)
+    return top_places(np.where(survey.deviates & among, -survey.size, -np.inf), count)
+
+
+def clear_of_faults(product: Product, survey: Survey) -> Array:
+    """Where to look for a model: everywhere, unless an output is farther off than any could be.
+
+    Then it is the rows without a gross error, or else such columns, since no model would fit a
+    sample with a fault in it, and to try them all is slow.
+    """
+    if (distance := survey.distance.max(initial=0)) >= GROSS_ERROR:
+        farthest = top_places(survey.distance, 1)
+        problem = replace(product, summation=_any_model(product)).part(*farthest)
+        if not _that_lose(float(distance), _chains_for(product, problem), problem):
+            for axis in (1, 0):
+                if (clear := survey.distance.max(axis, keepdims=True) < GROSS_ERROR).any():
+                    return np.asarray(clear)
+    return np.ones((1, 1), bool)
+
+
+def _any_model(product: Product) -> Summation:
+    """It only makes the contract set out a problem as it does for a model."""
+    return replace(product.summation, accumulation=_IN_ORDER, split_k=1)
+
+
+def find_model(
+    product: Product, survey: Survey, d: Array, among: Array, besides: Places
+) -> Summation | None:
+    """The model that gives the witnesses and `besides`, or else one that gives most witnesses."""
+    witnesses = witnesses_in(survey, _WITNESSES, among)
     count = len(witnesses[0])
-    rows, columns = (np.concatenate([*both, [0]]) for both in zip(witnesses, besides, strict=True))
-    sample = Sample.at(product, d, product.rows.firsts[rows], product.columns.firsts[columns])
+    rows, columns = map(np.hstack, zip(witnesses, besides, first_index(among), strict=True))
+    rows, columns = product.rows.firsts[rows], product.columns.firsts[columns]
+    sample, half = Sample.at(product, d, rows, columns), ceil_div(count, 2)
+    screen = Sample.at(product, d, rows[:half], columns[:half])
     matches: dict[Summation, Array] = {}
 
     def first_that_fits(candidates: Iterable[Summation]) -> Summation | None:
         for candidate in candidates:
-            matches[candidate] = sample.matches(candidate)
+            # One that gives none of half the witnesses cannot give most, and costs a quarter.
+            is_out = count and not np.diagonal(screen.matches(candidate)).any()
+            matches[candidate] = np.zeros((len(rows),) * 2) if is_out else sample.matches(candidate)
             if matches[candidate].all():
                 return candidate
         return None

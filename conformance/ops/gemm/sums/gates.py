@@ -57,6 +57,10 @@ class _Judgement:
         is_compared = self.has_model or finding.can_find(self.product)
         return survey(self.product, self.d if is_compared else None)
 
+    @cached_property
+    def _clear(self) -> Array:
+        return finding.clear_of_faults(self.product, self.survey)
+
     def _in_full(self, distinct: Mapping[str, Allowed], *notes: str) -> list[Allowed]:
         """For the kernel's outputs, at all their rows and columns."""
         return [replace(distinct[n].map(self.product.spread), notes=notes) for n in self.actual]
@@ -72,16 +76,23 @@ class _Judgement:
         tried: dict[Summation, bool] = {}
         besides = _NOWHERE
         while len(tried) < _SEARCHES:
-            found = finding.find_model(product, self.survey, self.actual["d"], besides)
+            found = finding.find_model(product, self.survey, self.actual["d"], self._clear, besides)
             if found is None or found in tried:
                 break
             modelled = replace(product, summation=found).allowed(*self._patch)
-            tried[found] = self._is_certain(modelled["d"])
+            given, counted = self._agreement(modelled["d"])
+            agrees = given >= _CERTAIN_SHARE * counted
+            tried[found] = agrees and given >= _CERTAIN_OUTPUTS
             outputs = self._as_found(modelled, found if tried[found] else None)
-            wrong = self._rejected(outputs)
-            if not any(each.any() for each in wrong.values()):
+            rejected = self._rejected(outputs)
+            if not any(each.any() for each in rejected.values()):
                 return outputs
-            scores = np.where(product.representatives(wrong["d"]), -self.survey.size, -np.inf)
+            # No other model gives a gross error, or two outputs for the same inputs.
+            wrong = product.representatives(rejected["d"])
+            is_uneven = (product.spread(wrong) != rejected["d"]).any()
+            if agrees and (is_uneven or not self._clear.all()):
+                break
+            scores = np.where(wrong & self._clear, -self.survey.size, -np.inf)
             more = top_places(scores, _COUNTEREXAMPLES)
             besides = np.append(besides[0], more[0]), np.append(besides[1], more[1])
         found = next((each for each, is_certain in tried.items() if is_certain), None)
@@ -90,8 +101,8 @@ class _Judgement:
     def _rejected(self, outputs: list[Allowed]) -> dict[str, Array]:
         return {each.output: each.rejects(self.actual[each.output]) for each in outputs}
 
-    def _is_certain(self, modelled: Allowed) -> bool:
-        """Whether a model gives so many of the outputs that exact sums do not, as no other could.
+    def _agreement(self, modelled: Allowed) -> tuple[int, int]:
+        """Of the outputs that exact sums do not give: how many a model gives, and how many count.
 
         Another order of the same instruction gives up to three in four of them. Outputs that lie
         far beyond what the model loses are faults, and say nothing about the order.
@@ -101,7 +112,7 @@ class _Judgement:
         deviates, distance = self.survey.deviates[where], self.survey.distance[where]
         given = deviates & ~modelled.rejects(self.d[where])
         counted = deviates & (distance <= _FAR_BEYOND * distance[given].max(initial=0))
-        return bool(given.sum() >= max(_CERTAIN_OUTPUTS, _CERTAIN_SHARE * counted.sum()))
+        return int(given.sum()), int(counted.sum())
 
     def _in_any_order(self, found: Summation) -> list[Allowed]:
         """Some outputs leave the model. A kernel may join whole chains otherwise in some tiles."""
@@ -135,11 +146,14 @@ class _Judgement:
 
     @cached_property
     def _patch(self) -> Places:
-        """What the model computes: all, or the farthest outputs and those that may set an amax."""
+        """What the model computes: all, or the farthest outputs, and any that may set an amax."""
         if self.is_small:
             rows, columns = map(np.arange, self.product.distinct_shape)
             return rows, columns
         places = list(self._farthest)
+        if not self.has_model:
+            # If the farthest are all faults, only others can show that a model is the kernel's.
+            places.append(finding.witnesses_in(self.survey, _CERTAIN_OUTPUTS, self._clear))
         if "amax" in self.actual:
             bound = self.survey.bound["d"]
             magnitudes = (bound.expected & (bound.format.sign_bit - 1)).astype(np.float32)
@@ -162,8 +176,7 @@ class _Judgement:
         if is_right.any() and not is_right.all():
             farthest = distance[where][is_right].max()
             allowed["d"] = allowed["d"].refusing(distance > _FAR_BEYOND * farthest)
-        # Half a typical size is still short of zero.
-        is_settled = distance[self._farthest[0]].min(initial=np.inf) < 0.5
+        is_settled = distance[self._farthest[0]].min(initial=np.inf) < finding.GROSS_ERROR
         settled = {"amax", *(("d", "pre_activation") if is_settled else ())}
         how = (
             "At M, N, K = {}, {}, {} the model judged the outputs farthest from the float64 "
