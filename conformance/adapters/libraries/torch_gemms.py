@@ -13,6 +13,11 @@ Tensor = torch.Tensor
 
 _GROUP = 128
 _WIDE = {"fp16": "float16", "bf16": "bfloat16"}
+# It takes any M above 16. The multiple keeps the checks there, and the shapes add ragged ones.
+_INT_MM_ON_GPU: dict[str, Any] = {
+    "multiple_of": (32, 16, 16),
+    "shapes": [(17, 80, 144), (33, 32, 608), (65, 112, 80), (127, 240, 400), (257, 16, 96)],
+}
 
 
 def gemm_kernels(device: str) -> Iterator[Callable[..., Any]]:
@@ -36,7 +41,10 @@ def gemm_kernels(device: str) -> Iterator[Callable[..., Any]]:
             yield claim(
                 "fp8", name, partial(scaled_mm, out_dtype=torch.float32), **by_tensor, **sums
             )
-            by_row = {"scales": "row", "bias": True, "out_dtype": "bfloat16"}
+            by_row: dict[str, Any] = {"scales": "row", "bias": True, "out_dtype": "bfloat16"}
+            if name.endswith("fast"):
+                # With row scales, cuBLASLt has no such kernel for few rows and a long K.
+                by_row["max_shape"] = None, None, 4096
             yield claim("fp8", name, partial(scaled_mm, out_dtype=torch.bfloat16), **by_row, **sums)
     for format, dtype in _WIDE.items():
         # cuBLAS splits K where there are few rows.
@@ -45,7 +53,8 @@ def gemm_kernels(device: str) -> Iterator[Callable[..., Any]]:
     yield claim("fp8", "mm", partial(_mm_of_float32, "highest"), a_format="fp32")
     if on_gpu:
         yield claim("fp8", "mm", partial(_mm_of_float32, "high"), a_format="tf32")
-    yield claim("int8", "_int_mm", lambda a, b: torch._int_mm(a, b.T), out_dtype="int32")
+    limits = _INT_MM_ON_GPU if on_gpu else {}
+    yield claim("int8", "_int_mm", lambda a, b: torch._int_mm(a, b.T), out_dtype="int32", **limits)
 
     int8_weights = {"layout": "column_major", "scale_applied": "accumulator"}
     yield claim("weight_only", "_weight_int8pack_mm", _int8_weights, **int8_weights)
