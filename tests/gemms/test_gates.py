@@ -87,6 +87,15 @@ def test_one_output_that_leaves_the_found_model_fails(on_hopper, order, depth):
     assert np.argwhere(judged(contract, a, b, d).wrong).tolist() == [[37, 11]]
 
 
+def test_rows_of_zeros_beside_a_faulty_band_of_columns_do_not_hide_the_model(on_hopper):
+    a, b = gaussian(32, 2048), gaussian(64, 2048, 1)
+    a[24:] = 0
+    d = ref.matmul(a, b, **HOPPER)
+    d[:, :16] = 0
+    verdict = judged(on_hopper, a, b, d)
+    assert verdict.wrong[:24, :16].sum() == verdict.mismatches == 24 * 16
+
+
 def test_promoted_chains_may_be_joined_otherwise_in_some_tiles(on_hopper):
     a, b = gaussian(64, 2048), gaussian(64, 2048, 1)
     a[:, :128] *= E4M3(64)

@@ -131,16 +131,17 @@ def witnesses_in(survey: Survey, count: int, among: Array) -> Places:
 def clear_of_faults(product: Product, survey: Survey) -> Array:
     """Where to look for a model: everywhere, unless an output is farther off than any could be.
 
-    Then it is the rows without a gross error, or else such columns, since no model would fit a
+    Then it is the rows or the columns without a gross error, since no model would fit a
     sample with a fault in it, and to try them all is slow.
     """
     if (distance := survey.distance.max(initial=0)) >= GROSS_ERROR:
         farthest = top_places(survey.distance, 1)
         problem = replace(product, summation=_any_model(product)).part(*farthest)
         if not _that_lose(float(distance), _chains_for(product, problem), problem):
-            for axis in (1, 0):
-                if (clear := survey.distance.max(axis, keepdims=True) < GROSS_ERROR).any():
-                    return np.asarray(clear)
+            lines = (survey.distance.max(axis, keepdims=True) < GROSS_ERROR for axis in (1, 0))
+            clear = max(lines, key=lambda each: np.count_nonzero(survey.deviates & each))
+            if np.count_nonzero(survey.deviates & clear) >= _WITNESSES:
+                return np.asarray(clear)
     return np.ones((1, 1), bool)
 
 
