@@ -95,6 +95,15 @@ class Accumulation:
         """How many values of k one instruction takes."""
         return self.products * (1 + self.widened) if self.unit == "tensor_core" else 1
 
+    @property
+    def fixes_order(self) -> bool:
+        """Whether it decides every bit. Plain "float32" promises only the precision."""
+        return self.name != _ANY_ORDER
+
+    def unnamed(self) -> "Accumulation":
+        """Its arithmetic alone, which several generations may share."""
+        return replace(self, name="custom", evidence=Evidence.DECLARED, source="")
+
     def describe(self) -> str:
         if self.unit != "tensor_core":
             return "exact sums" if self.unit == "exact" else "float32 multiply-adds"
@@ -224,8 +233,7 @@ def accumulation(name: str | Accumulation, operands: object, **changes: Any) -> 
         return model
     for field in changes:
         one_of("field", field, [entry.name for entry in fields(Accumulation)])
-    declared: dict[str, Any] = {"name": "custom", "evidence": Evidence.DECLARED, "source": ""}
-    return replace(model, **declared | changes)
+    return replace(model.unnamed(), **changes)
 
 
 def require_block_scales(model: Accumulation, formats: Sequence[Format], block: int) -> None:
@@ -243,8 +251,3 @@ def require_block_scales(model: Accumulation, formats: Sequence[Format], block: 
             f"accumulation {model.name!r} takes {takes}, each for a multiple of {multiple} values "
             f"of k, but here there are {found}."
         )
-
-
-def fixes_order(model: Accumulation) -> bool:
-    """Whether the model decides every bit. Plain "float32" promises only the precision."""
-    return model.name != _ANY_ORDER

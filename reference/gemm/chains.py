@@ -97,9 +97,9 @@ def _in_turn(a: Array, b: Array, total: Array) -> Array:
 def _exactly(a: Array, b: Array, c: Array) -> Array:
     left, right = a.transpose(1, 2, 0), b.transpose(1, 0, 2)
     near = left @ right + c
-    doubt = (np.abs(left) @ np.abs(right) + np.abs(c)) * (len(a) + 2) * 2.0**-52
+    error = (np.abs(left) @ np.abs(right) + np.abs(c)) * (len(a) + 2) * 2.0**-52
     sums: Array = near.astype(np.float32)
-    unsettled = (near - doubt).astype(np.float32) != (near + doubt).astype(np.float32)
+    unsettled = (near - error).astype(np.float32) != (near + error).astype(np.float32)
     for run, row, column in np.argwhere(unsettled & np.isfinite(near)):
         terms = [*(left[run, row] * right[run, :, column]).tolist(), c[run, row, column]]
         total = math.fsum(terms)

@@ -16,6 +16,7 @@ from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.device.ops import plain_gemm
 from bitparity.device.runtime.targets import get_target
+from bitparity.reference.layouts.table import LAYOUTS
 
 FLOAT16 = np.dtype(np.float16)
 WEIGHTS = [
@@ -152,6 +153,28 @@ def test_a_fault_in_every_output_is_diagnosed_without_an_error(options):
     verdict = check(loses_the_last_column, "gemm/fp8", framework="numpy", only="shapes", **options)
     assert [result.status for result in verdict.results] == ["fail"]
     assert all(output.mismatches for output in verdict.results[0].outputs)
+
+
+def test_the_operands_show_m_n_and_k_however_they_are_stored():
+    weights = [
+        {"layout": each.name}
+        for each in LAYOUTS.values()
+        if each.role == "weights" or each.name in ("row_major", "column_major", "nibbles")
+    ]
+    for claim in [*THOROUGH_CLAIMS, *(("gemm/weight_only", each) for each in weights)]:
+        contract = get_contract(*claim)
+        signature = contract.signature
+        shape = tuple((2 + n) * multiple for n, multiple in enumerate(signature.dims.values()))
+        arguments = signature.arguments(contract.ordinary(shape, FLOAT16))
+        for port, argument in zip(signature.inputs[:2], arguments, strict=False):
+            wanted = {dim: signature.sizes(shape)[dim] for dim in port.dims}
+            may_be_padded = port.name == "weight" and port.layout.pads
+            assert port.sizes_in(argument) in [wanted, {} if may_be_padded else wanted], claim
+
+
+def test_a_contract_with_a_model_of_its_own_hashes():
+    first, second = (get_contract("gemm/fp8", {"accumulation": {"products": 8}}) for _ in "ab")
+    assert len({first, second}) == 1
 
 
 def test_a_kernel_declares_its_sizes_as_m_n_k():

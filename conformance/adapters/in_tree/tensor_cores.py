@@ -54,11 +54,11 @@ def mma_sync_of(target: Target) -> dict[str, Any]:
 
 
 def tensor_core_claims(target: Target, thorough: bool) -> Claims:
-    weight_only = _QUICK_WEIGHT_ONLY + _THOROUGH_WEIGHT_ONLY * thorough
+    weight_only = _QUICK_WEIGHT_ONLY + (_THOROUGH_WEIGHT_ONLY if thorough else [])
     return [
         *(("gemm/weight_only", mma_sync_of(target) | options) for options in weight_only),
         *_QUICK_HOPPER,
-        *_THOROUGH_HOPPER * thorough,
+        *(_THOROUGH_HOPPER if thorough else []),
     ]
 
 

@@ -39,7 +39,7 @@ _NEUTRAL = {"a_scale": 1, "b_scale": 1, "bias": 0, "c": 0, "d_scale": 1}
 class Gemm(Contract):
     """A product of a's M rows with b's N rows, K deep. `multiples` are those of M, N and K.
 
-    `create` sets the fields from the options, and `specialize` adds what the kernel declares.
+    `of` sets the fields from the options, and `specialize` adds what the kernel declares.
     """
 
     summation: Summation
@@ -54,10 +54,6 @@ class Gemm(Contract):
         """The signature of one product, without any experts."""
 
     @abstractmethod
-    def formats(self, dtype: DType) -> tuple[Format, Format]:
-        """Of the operands' elements, when the kernel is tried on `dtype`."""
-
-    @abstractmethod
     def summed_dtype(self, inputs: Inputs) -> DType:
         """The type that the multiplier sees."""
 
@@ -68,6 +64,12 @@ class Gemm(Contract):
     @abstractmethod
     def problem(self, inputs: Inputs, summation: Summation) -> Problem:
         """For the inputs of one product, with scales for each row and each column."""
+
+    def formats(self, dtype: DType) -> tuple[Format, Format]:
+        """Of the operands' elements, when the kernel is tried on `dtype`."""
+        a, b = (port.format or get_format(dtype) for port in self.single.inputs[:2])
+        # Unsigned codes stand for signed weights.
+        return a, b if b.signed else replace(b, signed=True)
 
     def lowest_scales(self, inputs: Inputs) -> Inputs | None:
         """The inputs with the smallest scales that the formats hold, if that is a case."""
@@ -115,16 +117,13 @@ class Gemm(Contract):
         """A large `pooled` product repeats a few rows of each operand, in no periodic order."""
         *leading, rows, columns, depth = shape
         side = operands.pool_side((rows, columns, depth)) if pooled else max(rows, columns)
-        single, each = self.single, []
+        single, formats, each = self.single, self.formats(dtype), []
         for expert in range(max(math.prod(leading), 1)):
-            generator = (
-                np.random.default_rng([seed, expert]) if seed or expert else fixed_generator()
-            )
+            is_fixed = not (seed or expert)
+            generator = fixed_generator() if is_fixed else np.random.default_rng([seed, expert])
             in_rows, row_picks = operands.pool_of(rows, side, single.block("M"), generator)
             in_columns, column_picks = operands.pool_of(columns, side, single.block("N"), generator)
-            draft = make(
-                Draft(self.formats(dtype), (in_rows, in_columns, depth), generator, expert)
-            )
+            draft = make(Draft(formats, (in_rows, in_columns, depth), generator, expert))
             inputs = self.assemble(draft)
             inputs = self._mirrored(inputs, generator) if draft.cancels else inputs
             for dim, picks in ((_M, row_picks), (_N, column_picks)):
@@ -220,11 +219,11 @@ class Gemm(Contract):
                 lines.append(value_line(label, np.asarray(value, np.float32)))
         return lines
 
-    def acceptance(self, summed: object) -> list[Section]:
+    def acceptance(self, summed: DType) -> list[Section]:
         """How `explain` describes the gates, and the evidence for a declared model."""
         summation = self.summation
-        model = None if summed is get_format("int8") else summation.model(summed)
-        if summed is get_format("int8"):
+        model = None if summed == np.int8 else summation.model(summed)
+        if summed == np.int8:
             sums = "Sums are exact."
         elif summation.fixes_bits(summed):
             sums = f"Sums equal those of the model, bit for bit: {summation.describe(summed)}."

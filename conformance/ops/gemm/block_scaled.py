@@ -45,6 +45,7 @@ SCALE_PLACES = {
     "accumulator": "each block's sum is scaled in float32",
     "operands": "each element is scaled and rounded to bfloat16 before the product",
 }
+_SOURCE = "deepseek-ai/DeepGEMM, for 1x128 and experts; OCP Microscaling Formats 1.0"
 _BFLOAT16 = FLOAT_DTYPES["bfloat16"]
 # In binades either way, so that the products of two scales span more than a tensor core keeps.
 _SPREAD_OF_SCALES = 8
@@ -81,9 +82,8 @@ def _read_grouping(name: str, value: object) -> bool | str:
 def _read_recipe(name: str, value: object) -> str:
     """A family, such as "mxfp4", stands for its first recipe: a GEMM cannot tell them apart."""
     family = {"mxfp8": "mxfp8_e4m3"}.get(str(value), str(value))
-    members = sorted(
-        (n for n in RECIPES if n.startswith(f"{family}.")), key=lambda n: "deepgemm" not in n
-    )
+    members = [each for each in RECIPES if each.startswith(f"{family}.")]
+    members.sort(key=lambda each: "deepgemm" not in each)
     return get_recipe(members[0] if members else str(getattr(value, "name", value))).name
 
 
@@ -134,9 +134,8 @@ class BlockScaledGemm(Gemm):
         if options.scale_applied == "operands":
             summation = options.summation("bf16")
         else:
-            summation = options.summation(
-                "fp8", a.columns, (a.element, b.element, a.scale, b.scale)
-            )
+            formats = a.element, b.element, a.scale, b.scale
+            summation = options.summation("fp8", a.columns, formats)
         return cls(
             name=name,
             options=options,
@@ -185,7 +184,7 @@ class BlockScaledGemm(Gemm):
 
     def explain(self) -> list[Section]:
         scaled = "(a * a_scale) @ (b * b_scale).T"
-        scaled += " * a_decode_scale * b_decode_scale" * self.a.has_tensor_scale
+        scaled += " * a_decode_scale * b_decode_scale" if self.a.has_tensor_scale else ""
         model = self.summation.model(self.summed_dtype({}))
         place = SCALE_PLACES[self.options.scale_applied]
         if model and model.block_scaled:
@@ -198,21 +197,12 @@ class BlockScaledGemm(Gemm):
             ("Arithmetic", lines),
             *self.acceptance(self.summed_dtype({})),
             ("Layout of the scales", wording.layout_facts(self.scale_layout)),
-            (
-                "Source",
-                ["deepseek-ai/DeepGEMM, for 1x128 and experts; OCP Microscaling Formats 1.0"],
-            ),
+            ("Source", [_SOURCE]),
         ]
 
-    def formats(self, dtype: DType) -> tuple[Format, Format]:
-        return self.a.element, self.b.element
-
     def summed_dtype(self, inputs: Inputs) -> DType:
-        return (
-            _BFLOAT16
-            if self.options.scale_applied == "operands"
-            else np.dtype(self.a.element.dtype)
-        )
+        is_dequantized = self.options.scale_applied == "operands"
+        return _BFLOAT16 if is_dequantized else np.dtype(self.a.element.dtype)
 
     def assemble(self, draft: Draft) -> Inputs:
         rows, columns, depth = draft.sizes
@@ -229,9 +219,7 @@ class BlockScaledGemm(Gemm):
                 most = min(-blocks.scale.emin, _SPREAD_OF_SCALES)
                 factors = factors * 2.0 ** draft.generator.integers(-most, most + 1, factors.shape)
             if blocks.has_tensor_scale:
-                wide[f"{name}_decode_scale"] = np.asarray(
-                    draft.factors() * 2.0**exponent, np.float32
-                )
+                wide[f"{name}_decode_scale"] = nearest(draft.factors() * 2.0**exponent, FLOAT32)
             else:
                 factors = factors * 2.0**exponent
             inputs[f"{name}_scale"] = nearest(factors, blocks.scale)

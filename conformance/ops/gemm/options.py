@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import fields
 from typing import Annotated, Any
 
 import pydantic
@@ -58,8 +58,8 @@ def read_accumulation(value: object) -> str | ModelFields | None:
         return None if value is None else one_of("accumulation", value, ACCUMULATIONS)
     if value in ACCUMULATIONS.get(value.name, {}).values():
         return value.name
-    changed = asdict(replace(value, name=plain.name, evidence=plain.evidence, source=plain.source))
-    return ModelFields({n: each for n, each in changed.items() if each != getattr(plain, n)})
+    own = vars(value.unnamed()).items()
+    return ModelFields({name: each for name, each in own if each != getattr(plain, name)})
 
 
 def _read_sums(value: object, given: dict[str, Any]) -> str | ModelFields | None:
@@ -104,12 +104,8 @@ class GemmOptions(Options):
     split_k_tile: Annotated[int, whole(1, _LONGEST)] = 128
 
     def epilogue(self) -> Epilogue:
-        return Epilogue(
-            bias=self.bias,
-            bias_applied=self.bias_applied,
-            activation=self.activation,
-            math=self.math,
-        )
+        shared = {field.name for field in fields(Epilogue)}
+        return Epilogue(**{name: value for name, value in self if name in shared})
 
     def summation(
         self, kind: str | None, block: int = 0, formats: tuple[Format, ...] = ()

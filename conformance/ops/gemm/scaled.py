@@ -41,14 +41,7 @@ from bitparity.reference.gemm.accumulations import operand_kind
 _OPERAND_FORMATS = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "fp16", "bf16", "tf32", "fp32")
 # Whether a and b are stored with K first.
 _FORMS = {"TN": (False, False), "NN": (False, True), "NT": (True, True)}
-_ONLY_FOR_FLOATS = (
-    "a_format",
-    "b_format",
-    "promote_every",
-    "split_k_dtype",
-    "split_k",
-    "split_k_tile",
-)
+_ORDER_OPTIONS = ("promote_every", "split_k_dtype", "split_k", "split_k_tile")
 
 
 def _format_of(name: str) -> Format:
@@ -102,14 +95,12 @@ class ScaledOptions(GemmOptions, _OperandOptions):
 
     def inapplicable(self) -> tuple[str, ...]:
         if self.subject == "int8":
-            return (*_ONLY_FOR_FLOATS, "tf32_rounding")
+            return ("a_format", "b_format", *_ORDER_OPTIONS, "tf32_rounding")
         return () if self.a_format == "tf32" else ("tf32_rounding",)
 
     def epilogue(self) -> Epilogue:
         epilogue = replace(
             super().epilogue(),
-            gradient=self.gradient,
-            accumulate=self.accumulate,
             saves_pre_activation=self.activation.endswith("gelu") and not self.gradient,
             side_format=get_format(self.bias_dtype),
         )
@@ -191,9 +182,8 @@ class ScaledGemm(Gemm):
             note = "as the forward pass saved it"
             inputs.append(ValuePort("pre_activation", ("M", "N"), side, note))
         if epilogue.saves_pre_activation:
-            outputs.append(
-                ValuePort("pre_activation", ("M", "N"), side, "the activation's argument")
-            )
+            note = "the activation's argument"
+            outputs.append(ValuePort("pre_activation", ("M", "N"), side, note))
         if self._sums_a:
             outputs.append(ValuePort("bias_grad", ("M",), side, "a times a_scale summed over K"))
         elif epilogue.gradient and epilogue.bias:
@@ -207,7 +197,7 @@ class ScaledGemm(Gemm):
         return GemmSignature(dims=self.dims, inputs=(*inputs,), outputs=(*outputs,), operands=2)
 
     def explain(self) -> list[Section]:
-        scaled = "a @ b.T" + " * a_scale * b_scale" * (self.options.scales != "none")
+        scaled = "a @ b.T" if self.options.scales == "none" else "a @ b.T * a_scale * b_scale"
         lines = self.epilogue.formulas(scaled, "d")
         if self.tf32_rounding:
             lines.append(f"Operands become TF32 {tf32.ROUNDINGS[self.tf32_rounding]}.")
@@ -215,12 +205,9 @@ class ScaledGemm(Gemm):
             lines.append("d is multiplied by d_scale, and saturates.")
         return [
             ("Arithmetic", lines),
-            *self.acceptance(self._summed[0]),
+            *self.acceptance(self.summed_dtype({})),
             ("Source", ["NVIDIA/TransformerEngine common/gemm/cublaslt_gemm.cu: its B is a here."]),
         ]
-
-    def formats(self, dtype: DType) -> tuple[Format, Format]:
-        return _format_of(self.options.a_format), _format_of(self.options.b_format)
 
     @property
     def _summed(self) -> tuple[Format, ...]:
@@ -260,13 +247,10 @@ class ScaledGemm(Gemm):
         return Problem(Operand(as_given(a, a_format)), Operand(as_given(b, b_format)), **others)
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
-        if not self._sums_a:
-            yield from super().allowed(inputs, observed)
-            return
-        if "d" in observed or not observed:
-            d = {name: codes for name, codes in observed.items() if name == "d"}
-            yield from super().allowed(inputs, Observed(d))
-        if "bias_grad" in observed or not observed:
+        others = Observed({n: c for n, c in observed.items() if n == "d" or not self._sums_a})
+        if others or not observed:
+            yield from super().allowed(inputs, others)
+        if self._sums_a and ("bias_grad" in observed or not observed):
             sums = {"d": observed["bias_grad"][:, None]} if observed else {}
             (allowed,) = allowed_for(self._product_for_bias_grad(inputs), sums)
             yield replace(allowed, output="bias_grad", notes=())

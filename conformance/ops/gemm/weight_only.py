@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -97,12 +97,14 @@ class _Weights(Port):
         if self.transposed:
             columns, depth = argument.shape
         elif self._is_flat or self.layout.keeps_rows:
-            depth, columns = (
-                len(argument),
-                argument.shape[1] * argument.itemsize * 8 // self.format.bits,
-            )
+            depth, words = argument.shape
+            columns = words * 8 * self.layout.word_bytes // self.format.bits
         else:
-            depth, columns = self.layout.unpacked_shape(argument.shape)
+            try:
+                depth, columns = self.layout.unpacked_shape(argument.shape)
+            except InputError:
+                # A padded buffer does not tell, but x and y do.
+                return {}
         return {"K": (depth,), "N": (columns,)}
 
     def read(self, argument: Array, sizes: Sizes) -> Array:
@@ -205,13 +207,10 @@ class WeightOnlyGemm(Gemm):
         rules = [f"w = {weight}: {SCALE_PLACES[self.options.scale_applied]}."]
         return [
             ("Arithmetic", rules + self.epilogue.formulas("x @ w", "y")),
-            *self.acceptance("fp16"),
+            *self.acceptance(np.dtype(np.float16)),
             ("Layout", wording.layout_facts(self.layout)),
             ("Source", ["NVIDIA/FasterTransformer fpA_intB_gemm @df4a753"]),
         ]
-
-    def formats(self, dtype: DType) -> tuple[Format, Format]:
-        return get_format(dtype), replace(self.element, signed=True)
 
     def summed_dtype(self, inputs: Inputs) -> DType:
         return inputs["x"].dtype
@@ -287,9 +286,8 @@ class WeightOnlyGemm(Gemm):
                 # A kernel may multiply by the codes as they are, and subtract the rest later.
                 offsets = np.asarray(-centres.astype(np.float64) * (scales if group else 1))
         if group or zeros is not None:
-            return Problem(
-                Operand(x), Operand(codes.astype(x.dtype), block, scales, offsets), **rest
-            )
+            weight = Operand(codes.astype(x.dtype), block, scales, offsets)
+            return Problem(Operand(x), weight, **rest)
         weight = Operand(codes.astype(x.dtype), block, None, offsets)
         return Problem(Operand(x), weight, b_scale=scales.T, **rest)
 
@@ -306,9 +304,8 @@ def _require_roles(layouts: dict[str, Layout], zero_points: str | None) -> None:
     if scales.bits:
         raise InputError(f"scale_layout is {scales.name!r}, which holds bit fields, not scales.")
     is_alike = zeros.signed in (None, weights.signed is not False)
-    if zeros.bits and not (
-        zero_points == "integer" and zeros.bits == (weights.bits or 8) and is_alike
-    ):
+    is_as_wide = zeros.bits == (weights.bits or 8)
+    if zeros.bits and not (zero_points == "integer" and is_as_wide and is_alike):
         raise InputError(
             f"zero_layout is {zeros.name!r}, which needs zero_points='integer' and weights of "
             f"{zeros.format.name}."

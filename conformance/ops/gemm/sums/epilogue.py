@@ -141,7 +141,7 @@ class Epilogue:
         z = scaled_product
         if self.bias and not self.gradient:
             z = f"{z} + bias" if self.bias_applied == "before_rounding" else f"round({z}) + bias"
-        z += " + c" * self.accumulate
+        z += " + c" if self.accumulate else ""
         if self.activation == "identity":
             return [f"{output} = {z}"]
         if self.gradient:

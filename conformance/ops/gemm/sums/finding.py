@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from bitparity.conformance.ops.gemm.options import read_accumulation
-from bitparity.conformance.ops.gemm.sums import summation as summations
 from bitparity.conformance.ops.gemm.sums.epilogue import Epilogue
 from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS, Problem, ends_of, hull
 from bitparity.conformance.ops.gemm.sums.product import Product, Survey
-from bitparity.conformance.ops.gemm.sums.summation import Summation
+from bitparity.conformance.ops.gemm.sums.summation import Summation, tensor_cores_of
 from bitparity.reference.base.arrays import Array, ceil_div, first_index
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.bounds.intervals import Interval
@@ -171,11 +170,11 @@ def find_model(
                 return candidate
         return None
 
-    def witnessed(summation: Summation) -> Array:
-        return np.diagonal(matches[summation])[:count]
+    def witnessed(summation: Summation) -> int:
+        return int(np.diagonal(matches[summation])[:count].sum())
 
     def best() -> Summation:
-        return max(matches, key=lambda each: (witnessed(each).sum(), matches[each].sum()))
+        return max(matches, key=lambda each: (witnessed(each), matches[each].sum()))
 
     chains = every_chain = _chains_for(product, sample.problem)
     if count:
@@ -183,28 +182,24 @@ def find_model(
     found = first_that_fits(_promotions_of(chains, product))
     if found is None and matches:
         # Splitting a promoted sum changes few outputs, and splitting one chain nearly all.
-        bases = [best()] if 2 * witnessed(best()).sum() > count else []
+        bases = [best()] if 2 * witnessed(best()) > count else []
         bases += [chains[0]] if chains[0] == every_chain[0] else []
         found = first_that_fits(_splits_of(dict.fromkeys(bases), product.depth)) or best()
     if found is None:
         return None
     if not matches[found].all():
-        return found if 2 * witnessed(found).sum() > count else None
+        return found if 2 * witnessed(found) > count else None
     orders = (replace(found, scale_order=order) for order in SCALE_ORDERS if order != "any")
     return (found.scale_order == "any" and first_that_fits(orders)) or found
 
 
 def _chains_for(product: Product, problem: Problem) -> list[Summation]:
     """One chain of each arithmetic that the device may have, the coarsest first."""
-    generation = summations.generation_of(product.summation.device)
-    kind, plain = operand_kind(product.operands), Accumulation()
+    models = tensor_cores_of(product.summation.device, operand_kind(product.operands))
     names: dict[Accumulation, str] = {}
     # Where several generations share an arithmetic, Hopper's was matched on hardware.
-    for name in sorted(ACCUMULATIONS, key=lambda name: not name.startswith("hopper.")):
-        model = ACCUMULATIONS[name].get(kind)
-        if model and model.unit == "tensor_core" and generation in (None, name.partition(".")[0]):
-            unnamed = replace(model, name=plain.name, evidence=plain.evidence, source=plain.source)
-            names.setdefault(unnamed, name)
+    for model in sorted(models, key=lambda model: not model.name.startswith("hopper.")):
+        names.setdefault(model.unnamed(), model.name)
     ordered = [names[model] for model in sorted(names, key=lambda model: model.fraction_bits)]
     chains = (replace(product.summation, accumulation=name) for name in (*ordered, _IN_ORDER))
     return [chain for chain in chains if _suits(chain, problem)]

@@ -8,12 +8,18 @@ from functools import cached_property
 import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, any_nan
+from bitparity.conformance.core.plan import thinned
 from bitparity.conformance.ops.gemm.sums import finding
-from bitparity.conformance.ops.gemm.sums.bias import BIASED, narrowed_by_bias
+from bitparity.conformance.ops.gemm.sums.epilogue import as_values
 from bitparity.conformance.ops.gemm.sums.finding import Places, declaration, top_places
+from bitparity.conformance.ops.gemm.sums.problem import Problem
 from bitparity.conformance.ops.gemm.sums.product import Product, Survey, survey
 from bitparity.conformance.ops.gemm.sums.summation import Summation
 from bitparity.reference.base.arrays import Array
+from bitparity.reference.bounds.intervals import Interval
+from bitparity.reference.bounds.sums import error_in, paired_terms
+from bitparity.reference.gemm.accumulations import Accumulation
+from bitparity.reference.gemm.chains import run_chains
 from bitparity.reports.views.text import options_text
 
 # The multiplications that a model computes in about a second.
@@ -27,6 +33,18 @@ _FARTHEST, _LARGEST = (8, 48), 8
 _FAR_BEYOND = 4
 _NOWHERE: Places = (np.zeros(0, np.intp), np.zeros(0, np.intp))
 _OTHER_ORDER = 'If it splits K otherwise for some outputs, as stream-K does, declare split_k="any".'
+
+_BIASED = (
+    "Its errors lean one way: over a quarter of the sums are off in one direction, by more than "
+    "four times what the accumulator loses on these operands."
+)
+_MARGIN = 4
+_BIASED_SHARE = 0.25
+_LEAST_SUMS = 256
+_SIMULATED = 12
+_MOST_ROWS = 512
+# Scaled elements are aligned by their own exponents, however small.
+_NO_EMIN = -500
 
 
 def allowed_for(product: Product, actual: Mapping[str, Array]) -> list[Allowed]:
@@ -84,12 +102,12 @@ class _Judgement:
             agrees = given >= _CERTAIN_SHARE * counted
             tried[found] = agrees and given >= _CERTAIN_OUTPUTS
             outputs = self._as_found(modelled, found if tried[found] else None)
-            rejected = self._rejected(outputs)
-            if not any(each.any() for each in rejected.values()):
+            if not self._rejects_any(outputs):
                 return outputs
+            (rejected,) = (each.rejects(self.actual["d"]) for each in outputs if each.output == "d")
             # No other model gives a gross error, or two outputs for the same inputs.
-            wrong = product.representatives(rejected["d"])
-            is_uneven = (product.spread(wrong) != rejected["d"]).any()
+            wrong = product.representatives(rejected)
+            is_uneven = (product.spread(wrong) != rejected).any()
             if agrees and (is_uneven or not self._clear.all()):
                 break
             scores = np.where(wrong & self._clear, -self.survey.size, -np.inf)
@@ -98,8 +116,8 @@ class _Judgement:
         found = next((each for each, is_certain in tried.items() if is_certain), None)
         return None if found is None else self._in_any_order(found)
 
-    def _rejected(self, outputs: list[Allowed]) -> dict[str, Array]:
-        return {each.output: each.rejects(self.actual[each.output]) for each in outputs}
+    def _rejects_any(self, outputs: list[Allowed]) -> bool:
+        return any(each.rejects(self.actual[each.output]).any() for each in outputs)
 
     def _agreement(self, modelled: Allowed) -> tuple[int, int]:
         """Of the outputs that exact sums do not give: how many a model gives, and how many count.
@@ -124,7 +142,7 @@ class _Judgement:
         problem = replace(product, summation=found).part(*self._patch)
         sums = finding.sums_joined_anyhow(found, problem)
         outputs = self._as_found(product.epilogue.apply(sums, problem, found.scale_order), found)
-        if any(each.any() for each in self._rejected(outputs).values()):
+        if self._rejects_any(outputs):
             return [replace(o, notes=(o.notes[0], _OTHER_ORDER, *o.notes[1:])) for o in outputs]
         return outputs
 
@@ -132,9 +150,6 @@ class _Judgement:
         declared = f": {options_text(declaration(named, self.product.summation))}" if named else ""
         note = f"Sums must equal those of the model that the outputs show{declared}."
         return [replace(each, by_found_model=True) for each in self._by_model(modelled, note)]
-
-    def _by_model(self, modelled: dict[str, Allowed], note: str) -> list[Allowed]:
-        return (self._in_full if self.is_small else self._beyond_patch)(modelled, note)
 
     @cached_property
     def _farthest(self) -> tuple[Places, Places]:
@@ -161,8 +176,10 @@ class _Judgement:
         rows, columns = (np.unique(np.concatenate(each)) for each in zip(*places, strict=True))
         return rows, columns
 
-    def _beyond_patch(self, modelled: dict[str, Allowed], note: str) -> list[Allowed]:
-        """For a product too large for its model. Other outputs are nearer than those it gave."""
+    def _by_model(self, modelled: dict[str, Allowed], note: str) -> list[Allowed]:
+        """If it computed only a patch, the other outputs must be nearer than those it gave."""
+        if self.is_small:
+            return self._in_full(modelled, note)
         assert self.d is not None
         where, allowed = np.ix_(*self._patch), dict(self.survey.bound)
         for name, each in modelled.items():
@@ -193,9 +210,9 @@ class _Judgement:
         notes = [f"Sums must be exact where any order is, and elsewhere within the bound of {how}."]
         # Partial sums in 16 bits lose too much for a lean to mean anything.
         d = self.d if product.summation.split_k_dtype == "float32" else None
-        if d is not None and (narrowed := narrowed_by_bias(product, allowed["d"], d)):
+        if d is not None and (narrowed := _narrowed_by_bias(product, allowed["d"], d)):
             allowed["d"] = narrowed
-            notes.append(BIASED)
+            notes.append(_BIASED)
         return [self._with_unjudged(o, self.survey.vague) for o in self._in_full(allowed, *notes)]
 
     def _with_unjudged(self, allowed: Allowed, vague: Array) -> Allowed:
@@ -205,9 +222,8 @@ class _Judgement:
         # An output that sums over others is as vague as any of them.
         vague = np.asarray(vague.any(axis=tuple(range(2 - codes.ndim))))
         is_far = self.survey.near[allowed.output].map(spread).rejects(codes)
-        return replace(
-            allowed, unjudged=np.asarray(spread(vague) & is_far & ~allowed.rejects(codes))
-        )
+        unjudged = spread(vague) & is_far & ~allowed.rejects(codes)
+        return replace(allowed, unjudged=np.asarray(unjudged))
 
 
 def _at_least(modelled: Allowed, bound: Allowed) -> Allowed:
@@ -215,3 +231,62 @@ def _at_least(modelled: Allowed, bound: Allowed) -> Allowed:
     (low, _), (_, high) = (each.ends or (each.expected,) * 2 for each in (modelled, bound))
     rules = (*modelled.rules, *(rule for rule in bound.rules if rule.kind is any_nan))
     return replace(bound, expected=modelled.expected, ends=(low, high), rules=rules)
+
+
+@np.errstate(all="ignore")
+def _narrowed_by_bias(product: Product, allowed: Allowed, d: Array) -> Allowed | None:
+    """If errors lean one way further than truncation explains, a range that excludes them."""
+    rows, columns = (thinned(np.arange(count), _MOST_ROWS) for count in d.shape)
+    where = np.ix_(rows, columns)
+    codes, part = d[where], allowed.map(lambda array: array[where])
+    got, middle = as_values(codes, part.format), as_values(part.expected, part.format)
+    outward = np.where(middle < 0, -1, 1)
+    signs = np.sign(np.nan_to_num(got - middle)) * outward
+    if abs(signs.sum()) <= _BIASED_SHARE * _LEAST_SUMS or part.rejects(codes).any():
+        return None
+    problem, summation = product.part(rows, columns), product.summation
+    bound = summation.bound(problem)
+    inexact = (bound.low < bound.high) & ~bound.is_open
+    if not _lean(signs[inexact], bound.value[inexact]):
+        return None
+    usual = _usual_loss(problem, summation.weakest(product.operands), bound, inexact)
+    sums = Interval.around(bound.value, usual)
+    narrow = product.epilogue.apply(sums, problem, summation.scale_order)["d"]
+    is_low = got < as_values(narrow.expected, part.format)
+    excess = narrow.rejects(codes) * np.where(is_low, -1, 1) * outward
+    if not (direction := _lean(excess[inexact], bound.value[inexact])):
+        return None
+    at = np.nonzero(inexact & (excess == direction))
+    return allowed.with_parts(((rows[at[0]], columns[at[1]]), narrow.map(lambda array: array[at])))
+
+
+def _lean(outward: Array, exact: Array) -> int:
+    """1 if errors lean away from zero, -1 if toward it, else 0. `outward` holds their signs."""
+    balance = int(outward.sum())
+    if abs(balance) <= _BIASED_SHARE * outward.size:
+        return 0
+    # Equal sums have equal errors, and so count as one.
+    return int(np.sign(balance)) if len(np.unique(exact)) >= _LEAST_SUMS else 0
+
+
+def _usual_loss(problem: Problem, model: Accumulation, bound: Interval, inexact: Array) -> Array:
+    """A margin over what `model` loses on a few outputs, in the worse of two orders of K."""
+    left, right = (
+        np.where(np.isfinite(terms), terms, 0) for terms, _ in paired_terms(problem.a, problem.b)
+    )
+    size = np.abs(left @ right.T) + np.sqrt(left**2 @ right.T**2)
+    rows, columns = (thinned(np.flatnonzero(inexact.any(axis=axis)), _SIMULATED) for axis in (1, 0))
+    few = np.ix_(rows, columns)
+    a_emin, b_emin = (x.emin if x.scales is None else _NO_EMIN for x in (problem.a, problem.b))
+    # The second order lets partial sums grow as far as structure in the data allows.
+    orders = np.arange(left.shape[1]), np.argsort(left.sum(axis=0) * right.sum(axis=0))
+    sums = [
+        run_chains(left[rows][:, k], right[columns][:, k], model, len(k), (a_emin, b_emin))[0]
+        for k in orders
+    ]
+    counted = inexact[few]
+    losses = np.abs(np.array(sums) - bound.value[few]).max(axis=0)[counted] / size[few][counted]
+    share = _MARGIN * np.quantile(losses, 0.9) if losses.size else 1
+    # Even rounding to nearest can err the same way K times, if the same products keep coming.
+    share += (left.shape[1] + 2) * 2.0**-24
+    return np.asarray(np.fmin(error_in(bound), share * size + problem.operand_error))

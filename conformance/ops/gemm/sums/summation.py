@@ -17,7 +17,6 @@ from bitparity.reference.gemm.accumulations import (
     ACCUMULATIONS,
     Accumulation,
     accumulation,
-    fixes_order,
     operand_kind,
     require_block_scales,
 )
@@ -81,7 +80,7 @@ class Summation:
     def fixes_bits(self, operands: object) -> bool:
         """Whether a model gives every bit. Integers need none, since their sums are exact."""
         model = None if isinstance(operands, np.dtypes.Int8DType) else self.model(operands)
-        return model is not None and fixes_order(model) and self.split_k is not None
+        return model is not None and model.fixes_order and self.split_k is not None
 
     def is_coarse(self, operands: object) -> bool:
         """Whether its instruction keeps less than float32 does, so that the bound says little."""
@@ -91,11 +90,10 @@ class Summation:
     def sums(self, problem: Problem) -> Interval:
         """Those that the model gives, or without one those that the bound allows."""
         bound, operands = self.bound(problem), problem.a.values.dtype
-        if self.fixes_bits(operands) and (
-            not bound.is_point or self.weakest(operands).flushes_subnormals
-        ):
-            return self.modelled(problem)
-        return bound
+        if not self.fixes_bits(operands):
+            return bound
+        is_exact = bound.is_point and not self.weakest(operands).flushes_subnormals
+        return bound if is_exact else self.modelled(problem)
 
     def bound(self, problem: Problem) -> Interval:
         """The exact sums, and how far any order may take them."""
@@ -105,9 +103,8 @@ class Summation:
         held = None if self._held_in(dtype) == "float32" else self.partial_sums(problem)
         # Unless a model says otherwise, a kernel may scale its operands, which a power of two
         # does without rounding.
-        a_rounds, b_rounds = (
-            np.abs(np.frexp(s)[0]) != 0.5 for s in (problem.a_scale, problem.b_scale)
-        )
+        scales = problem.a_scale, problem.b_scale
+        a_rounds, b_rounds = (np.abs(np.frexp(scale)[0]) != 0.5 for scale in scales)
         rescaled = (a_rounds | b_rounds) & (not self.fixes_bits(dtype))
         model, chain = self.weakest(dtype), self.promote_every
         return bound_sums(a, b, model, chain, held, rescaled, problem.operand_error)
@@ -186,21 +183,18 @@ def generation_of(device: str) -> str | None:
     return _GENERATIONS.get(architecture_of(torch.device(device)))
 
 
+def tensor_cores_of(device: str, kind: str) -> list[Accumulation]:
+    """The models for this kind of operand that the device may follow."""
+    models = (by_kind[kind] for by_kind in ACCUMULATIONS.values() if kind in by_kind)
+    prefix = generation_of(device) or ""
+    return [each for each in models if each.unit == "tensor_core" and each.name.startswith(prefix)]
+
+
 def _weakest(device: str, operands: object) -> Accumulation:
     if device == "cpu":
         return accumulation("float32", operands)
-    generation = generation_of(device)
-
-    def on_this_gpu(kind: str) -> list[Accumulation]:
-        models = (by_kind[kind] for by_kind in ACCUMULATIONS.values() if kind in by_kind)
-        return [
-            model
-            for model in models
-            if model.unit == "tensor_core" and generation in (None, model.name.partition(".")[0])
-        ]
-
     # A chip with no instruction for these operands converts them to float16.
-    models = on_this_gpu(operand_kind(operands)) or on_this_gpu("fp16")
+    models = tensor_cores_of(device, operand_kind(operands)) or tensor_cores_of(device, "fp16")
     if len(models) == 1:
         return models[0]
     fields = ("products", "fraction_bits", "result_bits")
