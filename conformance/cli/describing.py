@@ -156,9 +156,11 @@ def _cuda_stub(contract: Contract, function: str) -> str:
 
 
 def _cuda_type(signature: Signature, port: Port, dtype: DType) -> str:
-    """`T` is the dtype under test, or that which codes decode to. Other narrow floats are bits."""
+    """`T` is the dtype under test, or else the result's. Other narrow floats are bits."""
     result = signature.outputs[0]
-    decodes = signature.logical[0].format not in (None, result.format)
+    first = signature.logical[0]
+    moves = first.format == result.format and (first.holds_codes or dtype.itemsize != 2)
+    decodes = first.format is not None and not moves
     is_like_result = port is result or (port.format == result.format and dtype.itemsize == 2)
     if port.format is None or (decodes and is_like_result and dtype.name in VALUE_DTYPES):
         return "T"

@@ -203,8 +203,10 @@ class Port:
             return argument
         with np.errstate(all="ignore"):
             values = argument.astype(self.format.dtype)
-        is_whole = self.format.kind == "integer" and np.array_equal(values, argument)
-        if not (is_whole or np.can_cast(argument.dtype, values.dtype)):
+        # NumPy's default dtype says nothing of what the kernel was given.
+        may_narrow = self.format.kind == "integer" or argument.dtype == np.float64
+        is_exact = may_narrow and np.array_equal(values, argument, equal_nan=True)
+        if not (is_exact or np.can_cast(argument.dtype, values.dtype)):
             raise WrongSignature(f"{self.name} has dtype {argument.dtype}, not {values.dtype}")
         return values
 

@@ -45,7 +45,10 @@ class Signature:
         """The same for a stack of problems, if `experts`: every port gains a first axis."""
 
         def stacked(ports: tuple[Port, ...]) -> tuple[Port, ...]:
-            return tuple(replace(port, axes=("experts", *port.axes)) for port in ports)
+            return tuple(
+                port if port is SHAPE else replace(port, axes=("experts", *port.axes))
+                for port in ports
+            )
 
         if not experts:
             return self
@@ -239,6 +242,7 @@ class Signature:
         return inputs
 
     def stated_shape(self, shape: Sequence[int]) -> Shape:
-        if len(shape) != len(self.dims):
-            raise WrongSignature(f"shape is {list(shape)}, not [{', '.join(self.dims)}]")
-        return tuple(shape)
+        given = np.asarray(shape)
+        if given.shape != (len(self.dims),) or given.dtype.kind not in "iu" or given.min() < 0:
+            raise WrongSignature(f"shape is {given.tolist()}, not [{', '.join(self.dims)}]")
+        return tuple(given.tolist())

@@ -186,7 +186,7 @@ class Recipe:
         stored = ["scale", "scale_code"]
         known += BLOCK_STATISTICS
         check_formula("amax_rule", self.amax_rule, known)
-        if self.scale_rule not in POWER_OF_TWO_RULES:
+        if str(self.scale_rule) not in POWER_OF_TWO_RULES:
             if str(self.scale_rule).isidentifier() and self.scale_rule not in known:
                 raise unknown_name("scale_rule", self.scale_rule, POWER_OF_TWO_RULES)
             check_formula("scale_rule", self.scale_rule, known)

@@ -216,7 +216,9 @@ def test_a_stub_loads_and_fails_until_it_is_filled_in(call, tmp_path, contract):
         ("fused/cast_back", "const uint8_t* codes, const float* scale_inv, T* values,"),
         ("quantize/q8_0.gguf", "const T* x, int8_t* codes, uint16_t* scales,"),
         ("unpack/awq.int4", "const int32_t* buffer, uint8_t* array,"),
+        ("unpack/nibbles --set experts=true", "const uint8_t* buffer, uint8_t* array,"),
+        ("gemm/fp8 --set a_format=fp16 --set out_dtype=float16", "const T* a, const T* b, T* d,"),
     ],
 )
 def test_a_cuda_stub_has_the_types_that_it_will_be_given(call, contract, parameters):
-    assert parameters in call("new", contract, "--cuda")[1]
+    assert parameters in call("new", *contract.split(), "--cuda")[1]

@@ -1,5 +1,7 @@
 import inspect
+import json
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -100,6 +102,7 @@ def test_each_keyword_is_in_the_signature_and_the_docstring(function):
         *((name, {}) for name in ("dequantize/gguf.q4_0", "unpack/gguf.q4_1", "scale/delayed.te")),
         *((f"fused/{name}", {}) for name in ("silu_mul_quantize", "layernorm", "transpose")),
         ("quantize/nvfp4.trtllm", {"experts": True, "scale_layout": "scale_128x4"}),
+        *((f"unpack/{name}", {"experts": True}) for name in ("nibbles", "gguf.q8_0")),
         ("gemm/fp8", {"form": "NT", "bias": True}),
         ("gemm/weight_only", {"group": 64}),
         ("gemm/block_scaled", {"recipe": "mxfp4.floor", "experts": True}),
@@ -117,3 +120,52 @@ def test_a_launch_line_gets_the_problems_sizes_from_packed_arguments(name, optio
     if options.get("experts") == "contiguous":
         wanted["M"] = (len(arguments[0]),)
     assert sizes == wanted
+
+
+def match_with(name, options, argument, change):
+    """`assert_matches` on a right call, with one argument in another form."""
+    contract = get_contract(name, options)
+    inputs = contract.ordinary((*[2] * contract.signature.experts, 8, 128), np.dtype(np.float32))
+    given = contract.signature.by_name(contract.signature.arguments(inputs))
+    given[argument] = change(given[argument])
+    assert_matches(name, tuple(given.values()), correct_outputs(contract, inputs), **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "argument", "change"),
+    [
+        ("pack/row_major", "array", lambda a: a.view(ml_dtypes.float8_e4m3fn)),
+        ("pack/scale_128x4", "array", lambda a: a.view(ml_dtypes.float8_e8m0fnu)),
+        ("scale/delayed.te", "amax_history", lambda a: a.astype(np.float64)),
+        ("scale/delayed.te", "scale", lambda a: a.astype(np.float64)),
+        ("scale/cast.graphcore", "log2_scale", int),
+        ("unpack/nibbles", "shape", np.array),
+    ],
+)
+def test_an_argument_may_come_in_another_form(name, argument, change):
+    match_with(name, {}, argument, change)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "argument", "change", "message"),
+    [
+        ("unpack/nibbles", {}, "shape", lambda s: s[0], r"shape is 8.0, not \[rows, cols\]"),
+        ("unpack/gguf.q8_0", {}, "shape", lambda s: (-1, 128), r"shape is \[-1, 128\], not"),
+        ("scale/delayed.te", {}, "scale", lambda a: a / np.float64(7), "has dtype float64"),
+        ("gemm/block_scaled", {"experts": "contiguous"}, "offsets", lambda a: a[0], r"is \[8\]"),
+    ],
+)
+def test_a_wrong_argument_is_named(name, options, argument, change, message):
+    with pytest.raises(InputError, match=message):
+        match_with(name, options, argument, change)
+
+
+def test_a_recipes_options_may_be_numpy_numbers():
+    given = {"block": (np.int64(1), np.int64(32)), "amax_min": np.float32(0.5)}
+    options = get_contract("quantize/fp8_128x128.deepgemm", given).options.changed()
+    assert json.dumps(options) == '{"block": [1, 32], "amax_min": 0.5}'
+
+
+def test_a_scale_rule_must_be_text():
+    with pytest.raises(InputError, match="scale_rule"):
+        get_contract("quantize/fp8_row.vllm", {"scale_rule": {}})

@@ -115,7 +115,8 @@ class Contiguous(GemmSignature):
 
     def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
         a, b, buffer, *others, ends = map(np.asarray, arguments)
-        rows = np.diff(ends.reshape(-1), prepend=ends.dtype.type(0))
+        ends = ends.reshape(-1)
+        rows = np.diff(ends, prepend=ends.dtype.type(0))
         if a.ndim != 2 or (rows < 0).any() or rows.sum() != len(a) or ends.dtype.kind != "i":
             raise WrongSignature(
                 f"a has shape {list(a.shape)} and offsets is {ends.tolist()[:8]}, but a must be "

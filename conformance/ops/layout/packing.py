@@ -14,7 +14,7 @@ from bitparity.conformance.core.options import (
     Padding,
 )
 from bitparity.conformance.core.plan import Case, Inputs, Plan, scrambled
-from bitparity.conformance.core.ports import SHAPE, Port
+from bitparity.conformance.core.ports import SHAPE, Port, Sizes
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import Storage
@@ -39,6 +39,16 @@ class PackingOptions(Options):
     experts: Flag = False
 
 
+class _Bits(Port):
+    """A layout moves bits, so somebody else's array may have any dtype of their width."""
+
+    def read(self, argument: Array, sizes: Sizes) -> Array:
+        assert self.format
+        if not self.layout and argument.itemsize == self.format.code_dtype.itemsize:
+            argument = argument.view(self.format.code_dtype)
+        return super().read(argument, sizes)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Packing(Contract):
     """Either direction. The logical input is the unpacked `array`."""
@@ -57,7 +67,7 @@ class Packing(Contract):
     def ports(self) -> tuple[Port, Port]:
         """The array, and the buffer."""
         note = "whose rows are K and columns N" if self.layout.role == "weights" else ""
-        array = Port("array", ("rows", "cols"), self.item, note, holds_codes=True)
+        array = _Bits("array", ("rows", "cols"), self.item, note, holds_codes=True)
         packed = replace(array, layout=self.layout, padding=self.options.padding)
         return array, replace(packed, name="buffer", held_as="array")
 

@@ -54,6 +54,13 @@ def _from_recipe(field: str) -> Any:
     return default_after(lambda own: _default_of(field, RECIPES[own["recipe"]]))
 
 
+def _plain(value: Any) -> Any:
+    """With Python's numbers for NumPy's, which no record can hold."""
+    if isinstance(value, tuple | list):
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
 class RecipeOptions(Options):
     """A recipe's public fields, and how its outputs are stored.
 
@@ -85,6 +92,7 @@ class RecipeOptions(Options):
     def _as_the_recipe_takes_it(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
         field, base = str(info.field_name), get_recipe(info.data.get("recipe", ""))
         default = _default_of(field, base)
+        value = _plain(value)
         if value == default == _ANY:
             return default
         read = getattr(get_recipe(base, **{field: value}), field)
