@@ -141,6 +141,13 @@ def with_neighbours(magnitudes: Array, ulps: int) -> Array:
     return kept.view(magnitudes.dtype).ravel()
 
 
+def with_element(background: Array, position: int, value: float) -> Array:
+    """A copy with `value` at one flat position."""
+    x = background.copy()
+    x.flat[position] = value
+    return x
+
+
 def both_signs(values: Array) -> Array:
     return np.stack([values, -values], axis=-1).ravel()
 

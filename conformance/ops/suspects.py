@@ -23,6 +23,10 @@ def convention(option: str, value: object, text: str, contract: Contract) -> Sus
     return Suspect(f"{option}={shown}", option, text, contract, declare={option: value})
 
 
+def other_option(contract: Contract, option: str, value: object, text: str) -> Suspect:
+    return convention(option, value, text, contract.with_options(**{option: value}))
+
+
 _ROUNDING_TEXTS = {
     "nearest_even": "ties round to even",
     "ties_away": "ties round away from zero",

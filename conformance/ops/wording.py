@@ -1,6 +1,10 @@
-"""Sentences about formats and layouts that several contracts use in `explain`."""
+"""For `explain`: its usual sections, and formats and layouts in words."""
 
+from collections.abc import Sequence
+
+from bitparity.conformance.core.contract import Section
 from bitparity.conformance.judging.display import value_text
+from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.table import Format
 from bitparity.reference.layouts.record import Layout
 
@@ -15,6 +19,26 @@ ROUNDING_WORDS = {
         "by adding random_bits / 2**random_width of a step to the magnitude and truncating"
     ),
 }
+
+
+def explanation(
+    arithmetic: Sequence[str],
+    edges: Sequence[str] = (),
+    *,
+    acceptance: Sequence[str] = (),
+    oddities: Sequence[str] = (),
+    source: str,
+    evidence: str = Evidence.SOURCE,
+) -> list[Section]:
+    """The usual sections, in their order. An empty one is not shown."""
+    return [
+        ("Arithmetic", list(arithmetic)),
+        ("Edge rules", list(edges)),
+        ("Acceptance", list(acceptance)),
+        ("Oddities", list(oddities)),
+        ("Source", [source]),
+        ("Evidence", [evidence]),
+    ]
 
 
 def format_facts(format: Format) -> str:

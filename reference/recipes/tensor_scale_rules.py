@@ -60,10 +60,8 @@ DELAYED_RULES = {
             summary="delayed scaling with powers of two, as until September 2023",
             notes=(
                 "A quotient that overflows gives a scale of inf.",
-                (
-                    "The library takes a float32 log2, which can round up just below a power "
-                    "of two and double the scale. This rule reads the exponent."
-                ),
+                "The library takes a float32 log2, which can round up just below a power "
+                "of two and double the scale. This rule reads the exponent.",
             ),
             source=f"{_TE}pytorch/fp8.py @996ea16",
         ),
@@ -75,9 +73,11 @@ def fp8_format(format: object) -> Format:
     return get_format(one_of("format", get_format(format).name, ("e4m3fn", "e5m2")))
 
 
-def as_epsilon(value: object) -> float:
+def as_epsilon(value: object, argument: str = "epsilon") -> float:
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2.0**127:
-        raise InputError(f"epsilon is {value!r}; give a finite number, 0 or more.")
+        raise InputError(
+            f"{argument} is {value!r}; give a finite number of 0 or more, such as 1e-6."
+        )
     return float(value)
 
 

@@ -11,16 +11,17 @@ from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.fused import cases as rows
 from bitparity.conformance.ops.fused.base import (
     EXACT_SUMS,
     IN_FLOAT32,
     MATRIX,
+    TE_SOURCE,
     Fused,
     dtype_for,
     input_lines,
     row_sums_text,
-    source_sections,
 )
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.bounds.intervals import Interval
@@ -65,12 +66,9 @@ class Backward(Fused):
         if norm.centred:
             arithmetic.append("dbeta = the sum of each column of dz")
         arithmetic += [IN_FLOAT32, "Each output is rounded once, to nearest even."]
-        return [
-            ("Arithmetic", arithmetic),
-            ("Edge rules", ["A NaN reaches its row of dx and its column of the sums."]),
-            ("Acceptance", [row_sums_text(norm), EXACT_SUMS]),
-            *source_sections("normalization/"),
-        ]
+        edges = ["A NaN reaches its row of dx and its column of the sums."]
+        rules, source = [row_sums_text(norm), EXACT_SUMS], TE_SOURCE.format("normalization/")
+        return wording.explanation(arithmetic, edges, acceptance=rules, source=source)
 
     def from_values(self, x: Array) -> Inputs:
         return self._inputs(x, rows.activations(x.shape, x.dtype))

@@ -7,22 +7,23 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed
-from bitparity.conformance.core.contract import Contract, Section
+from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.options import VALUE_DTYPES, Flag, choice, dtype_choice, read_by
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops.cast.contracts import DecodeOptions
 from bitparity.reference.base.arrays import FLOAT_DTYPES, DType, Shape
-from bitparity.reference.base.errors import InputError, one_of, whole_number
-from bitparity.reference.base.evidence import Evidence
+from bitparity.reference.base.errors import one_of, whole_number
 from bitparity.reference.bounds.activations import TANH_ERRORS
 from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.bounds.norms import Norm
 from bitparity.reference.formats.table import FORMATS, Format, get_format
+from bitparity.reference.recipes.tensor_scale_rules import as_epsilon
 from bitparity.reports.model.record import Line
 
 MATRIX = ("rows", "cols")
+TE_SOURCE = "NVIDIA/TransformerEngine transformer_engine/common/{} @d0067d0"
 IN_FLOAT32 = "Each operation is float32; a multiply and an add may be fused."
 EXACT_SUMS = "A column's sum may be in any order, and is exact where no order would round."
 
@@ -51,12 +52,6 @@ OPTIONS_OF = {
 }
 
 
-def _read_eps(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 2.0**127:
-        raise InputError(f"eps is {value!r}; give a finite number of 0 or more, such as 1e-6.")
-    return float(value)
-
-
 # "input" is the dtype of the first input.
 _Intermediate = Annotated[str, dtype_choice(("input", *VALUE_DTYPES))]
 _Moment = Annotated[str, choice(("before_rounding", "after_rounding"))]
@@ -67,7 +62,7 @@ class FusedOptions(DecodeOptions):
     chain: Annotated[
         int | None, read_by(lambda name, n: None if n is None else whole_number(name, n, 1))
     ] = None
-    eps: Annotated[float, read_by(_read_eps)] = Norm.eps
+    eps: Annotated[float, read_by(lambda name, value: as_epsilon(value, name))] = Norm.eps
     math: Annotated[str, choice(TANH_ERRORS)] = Norm.math
     weight_dtype: Annotated[str, dtype_choice(("input", "float32"))] = "input"
     factor_dtype: _Intermediate = "float32"
@@ -126,13 +121,6 @@ def rounded_text(formula: str, dtype: str) -> str:
 def row_sums_text(norm: Norm) -> str:
     order = f"up to {norm.chain} additions in a chain" if norm.chain else "any order"
     return f"Interval: a row's sums may take {order}."
-
-
-def source_sections(path: str) -> list[Section]:
-    return [
-        ("Source", [f"NVIDIA/TransformerEngine transformer_engine/common/{path} @d0067d0"]),
-        ("Evidence", [Evidence.SOURCE]),
-    ]
 
 
 def input_lines(inputs: Inputs, index: Shape) -> list[Line]:

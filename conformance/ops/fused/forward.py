@@ -17,6 +17,7 @@ from bitparity.conformance.core.plan import (
     fixed_generator,
     narrow,
     repeated,
+    with_element,
 )
 from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.core.registry import operation
@@ -245,10 +246,8 @@ class FusedCast(Forward):
         noise = fixed_generator().uniform(-1, 1, plan.plain_shape())
         last = noise.size - 1
         for position in (0, 1, 7, 31, 255, 256 * 8 - 1, last // 2, last):
-            x = noise.copy()
-            x.flat[position] = -3.3
-            inputs = self._with_state({"x": narrow(x, plan.dtype)}, 64.0, 0.5)
-            yield Case(f"amax at element {position}", inputs)
+            x = narrow(with_element(noise, position, -3.3), plan.dtype)
+            yield Case(f"amax at element {position}", self._with_state({"x": x}, 64.0, 0.5))
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         # The same as by intervals, and twice as fast.

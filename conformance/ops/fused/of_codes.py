@@ -15,7 +15,7 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.cast.contracts import Decode, narrowed, narrowing_text
-from bitparity.conformance.ops.fused.base import MATRIX, FusedOptions, source_sections
+from bitparity.conformance.ops.fused.base import MATRIX, TE_SOURCE, FusedOptions
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.formats.table import Format, get_format
@@ -43,11 +43,9 @@ class CastBack(OfCodes):
 
     def explain(self) -> list[Section]:
         arithmetic = ["values = code * scale_inv in float32", wording.format_facts(self.format)]
-        return [
-            ("Arithmetic", arithmetic),
-            ("Edge rules", [narrowing_text(self.options.out_dtype), "A NaN code gives any NaN."]),
-            *source_sections("cast/fp8/dequantize_fp8.cuh"),
-        ]
+        edges = [narrowing_text(self.options.out_dtype), "A NaN code gives any NaN."]
+        source = TE_SOURCE.format("cast/fp8/dequantize_fp8.cuh")
+        return wording.explanation(arithmetic, edges, source=source)
 
     def from_values(self, x: Array) -> Inputs:
         return super().from_values(x) | {"scale_inv": np.asarray(1 / 73, np.float32)}
@@ -80,10 +78,8 @@ class Transpose(OfCodes):
         )
 
     def explain(self) -> list[Section]:
-        return [
-            ("Arithmetic", ["transposed[j, i] = codes[i, j]"]),
-            *source_sections("transpose/transpose.cu"),
-        ]
+        source = TE_SOURCE.format("transpose/transpose.cu")
+        return wording.explanation(["transposed[j, i] = codes[i, j]"], source=source)
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         yield Allowed("transposed", self.format, inputs["codes"].T.copy())

@@ -14,15 +14,16 @@ from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow
 from bitparity.conformance.core.ports import ANY_SHAPE, Port
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.inputs.amaxes import earlier_amax
+from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.fused import cases as rows
 from bitparity.conformance.ops.fused.base import (
     MATRIX,
+    TE_SOURCE,
     Fused,
     FusedOptions,
     dtype_for,
     rounded_text,
     row_sums_text,
-    source_sections,
 )
 from bitparity.reference.base.arrays import Array, DType
 from bitparity.reference.bounds import activations
@@ -60,12 +61,12 @@ class Step(ABC):
 
     def explain(self, arithmetic: list[str], edges: list[str], rules: list[str]) -> list[Section]:
         """Its own lines, and then these about what follows it."""
-        return [
-            ("Arithmetic", [*self.formulas(), *arithmetic]),
-            ("Edge rules", [*self.edge_rules, *edges]),
-            ("Acceptance", [*self.acceptance(), *rules]),
-            *source_sections(self.source),
-        ]
+        return wording.explanation(
+            [*self.formulas(), *arithmetic],
+            [*self.edge_rules, *edges],
+            acceptance=[*self.acceptance(), *rules],
+            source=TE_SOURCE.format(self.source),
+        )
 
     def statistics(self, inputs: Inputs) -> Statistics:
         return {}

@@ -12,7 +12,7 @@ import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.codes import values_of
-from bitparity.conformance.core.contract import Contract, Reach
+from bitparity.conformance.core.contract import Reach
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.judging.judge import Comparison
@@ -32,8 +32,8 @@ from bitparity.conformance.ops.fused.steps import (
 )
 from bitparity.conformance.ops.suspects import (
     changing,
-    convention,
     input_suspects,
+    other_option,
     overflow_suspects,
     rounding_suspects,
     same_size,
@@ -215,7 +215,7 @@ def _of_forward(contract: Forward) -> Iterator[Suspect]:
             option = f"{output}_taken"
             other = "before" if getattr(contract.options, option) == "after_rounding" else "after"
             text = f"{output} is taken {other} the rounding to a 16-bit type"
-            yield _with_option(contract, option, f"{other}_rounding", text)
+            yield other_option(contract, option, f"{other}_rounding", text)
     if contract.returns("amax"):
         text = "it overwrites the running amax instead of merging into it"
         forgotten = changing("amax", np.zeros_like)
@@ -272,10 +272,6 @@ def _errs_most_where_it_cancels(sums: Comparison) -> bool:
         return bool(shares.max() > _LEAST_SPREAD * np.median(shares))
 
 
-def _with_option(contract: Contract, option: str, value: Any, text: str) -> Suspect:
-    return convention(option, value, text, contract.with_options(**{option: value}))
-
-
 def _fault(contract: Forward | Backward, cause: str) -> Suspect:
     return Suspect(cause, "terms", _FAULTS[cause], _with_fault(contract, fault=cause))
 
@@ -289,7 +285,7 @@ def _rounding_faults(contract: Forward | Backward) -> Iterator[Suspect]:
 def _other_formats(contract: Forward | CastBack, verb: str) -> Iterator[Suspect]:
     for other in same_size(get_format(contract.options.format)):
         if other.kind == "float":
-            yield _with_option(contract, "format", other.name, f"it {verb} {other.name}")
+            yield other_option(contract, "format", other.name, f"it {verb} {other.name}")
 
 
 def _without_last_row(x: Array) -> Array:
@@ -299,10 +295,9 @@ def _without_last_row(x: Array) -> Array:
 def _other_dtype(contract: Fused, option: str, what: str, when: str = "") -> Suspect:
     if getattr(contract.options, option) == "float32":
         text = f"{what} is rounded to the input's type{when}"
-        return _with_option(contract, option, "input", text)
-    return _with_option(
-        contract, option, "float32", f"{what} is not rounded to a 16-bit type{when}"
-    )
+        return other_option(contract, option, "input", text)
+    text = f"{what} is not rounded to a 16-bit type{when}"
+    return other_option(contract, option, "float32", text)
 
 
 def intermediate_suspects(contract: WithStep) -> Iterator[Suspect]:
@@ -331,7 +326,7 @@ def step_suspects(contract: WithStep) -> Iterator[Suspect]:
         yield from _norm_suspects(contract)
     if isinstance(step, Activation) and contract.options.math == "libm":
         text = "its errors are beyond libm's, and within those of the approximate instructions"
-        yield _with_option(contract, "math", "approx", text)
+        yield other_option(contract, "math", "approx", text)
 
 
 def _with_halves_swapped(inputs: Inputs) -> Inputs:
@@ -341,7 +336,7 @@ def _with_halves_swapped(inputs: Inputs) -> Inputs:
 def _gamma_suspect(contract: Fused) -> Suspect:
     adds_one = not contract.options.zero_centered_gamma
     text = "it adds 1 to gamma" if adds_one else "it does not add 1 to gamma"
-    return _with_option(contract, "zero_centered_gamma", adds_one, text)
+    return other_option(contract, "zero_centered_gamma", adds_one, text)
 
 
 def _norm_suspects(contract: WithStep) -> Iterator[Suspect]:
@@ -349,7 +344,7 @@ def _norm_suspects(contract: WithStep) -> Iterator[Suspect]:
     yield _gamma_suspect(contract)
     for eps in _USUAL_EPS:
         if eps != norm.eps:
-            yield _with_option(contract, "eps", eps, f"its eps is {eps:g}")
+            yield other_option(contract, "eps", eps, f"its eps is {eps:g}")
     for cause, text in _VARIANCE_FAULTS.items():
         if norm.centred or cause != "one-pass-variance":
             faulty = replace(contract, make_step=partial(_FaultyVariance, fault=cause))

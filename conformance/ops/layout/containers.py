@@ -9,16 +9,8 @@ from typing import Any
 import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
-from bitparity.conformance.core.contract import (
-    EDGE_CHECKS,
-    Contract,
-    Section,
-)
-from bitparity.conformance.core.options import (
-    DTypeName,
-    Flag,
-    Options,
-)
+from bitparity.conformance.core.contract import EDGE_CHECKS, Contract, Section
+from bitparity.conformance.core.options import DTypeName, Flag, Options
 from bitparity.conformance.core.plan import Case, Inputs, Plan, repeated, scrambled, thinned
 from bitparity.conformance.core.ports import SHAPE, Axis, Port
 from bitparity.conformance.core.registry import operation
@@ -135,7 +127,6 @@ class Blocks(Contract):
 
 
 @operation("pack", [name for name, each in CONTAINERS.items() if not each.decode_only])
-@dataclass(frozen=True, kw_only=True)
 class PackBlocks(Blocks):
     @cached_property
     def signature(self) -> Signature:
@@ -146,13 +137,11 @@ class PackBlocks(Blocks):
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         # A mismatch is reported by its block, and its byte within that.
         shape = (*self.container.blocks(inputs["codes"].shape), self.container.block_bytes)
-        yield Allowed(
-            "buffer", get_format("uint8"), write_parts(inputs, self.container).reshape(shape)
-        )
+        buffer = write_parts(inputs, self.container)
+        yield Allowed("buffer", get_format("uint8"), buffer.reshape(shape))
 
 
 @operation("unpack", CONTAINERS)
-@dataclass(frozen=True, kw_only=True)
 class UnpackBlocks(Blocks):
     @cached_property
     def signature(self) -> Signature:

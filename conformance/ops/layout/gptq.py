@@ -10,11 +10,7 @@ import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import EVERYTHING, Contract, Section
-from bitparity.conformance.core.options import (
-    Options,
-    read_by,
-    whole,
-)
+from bitparity.conformance.core.options import Options, read_by, whole
 from bitparity.conformance.core.plan import Inputs, narrow, scrambled
 from bitparity.conformance.core.ports import INT32, Axis, Port
 from bitparity.conformance.core.registry import operation
@@ -22,10 +18,7 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops import wording
-from bitparity.conformance.ops.suspects import (
-    changing,
-    convention,
-)
+from bitparity.conformance.ops.suspects import changing, convention
 from bitparity.reference import gptq
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, Shape
 from bitparity.reference.base.evidence import Evidence
@@ -56,18 +49,14 @@ class GptqCheckpoint(Contract):
     def signature(self) -> Signature:
         (codes, zeros), group, half = self.layouts, self.options.group, get_format("fp16")
         groups = Axis("rows", group)
+        rows, note = math.lcm(group, codes.shape_multiple[0]), "each row's group, in any order"
         return Signature(
-            dims={
-                "rows": math.lcm(group, codes.shape_multiple[0]),
-                "cols": zeros.shape_multiple[1],
-            },
+            dims={"rows": rows, "cols": zeros.shape_multiple[1]},
             inputs=(
                 Port("qweight", ("rows", "cols"), codes.format, layout=codes, held_as="codes"),
                 Port("qzeros", (groups, "cols"), zeros.format, layout=zeros, held_as="zero_points"),
                 Port("scales", (groups, "cols"), half),
-                Port(
-                    "g_idx", ("rows", None), INT32, "each row's group, in any order", indexes=groups
-                ),
+                Port("g_idx", ("rows", None), INT32, note, indexes=groups),
             ),
             outputs=(Port("weights", ("rows", "cols"), half, "whose rows are K and columns N"),),
         )

@@ -8,12 +8,8 @@ import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import Contract, Reach, Section
-from bitparity.conformance.core.options import (
-    Flag,
-    Options,
-    Padding,
-)
-from bitparity.conformance.core.plan import Case, Inputs, Plan, scrambled
+from bitparity.conformance.core.options import Flag, Options, Padding
+from bitparity.conformance.core.plan import Case, Inputs, Plan, scrambled, with_element
 from bitparity.conformance.core.ports import SHAPE, Port, Sizes
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
@@ -21,17 +17,14 @@ from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.layout.drawing import draw_tile
-from bitparity.conformance.ops.suspects import (
-    convention,
-    misread,
-    other_contract,
-    other_layouts,
-)
+from bitparity.conformance.ops.suspects import misread, other_contract, other_layouts, other_option
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.formats.table import Format
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import LAYOUTS
 from bitparity.reference.layouts.table import layout as get_layout
+
+_PADDING = {"zero": "Padding must be zero.", "any": "Padding may hold anything."}
 
 
 class PackingOptions(Options):
@@ -73,9 +66,8 @@ class Packing(Contract):
 
     def _signature(self, inputs: tuple[Port, ...], output: Port) -> Signature:
         dims = dict(zip(("rows", "cols"), self.layout.shape_multiple, strict=True))
-        return Signature(dims=dims, inputs=inputs, outputs=(output,)).for_experts(
-            self.options.experts
-        )
+        signature = Signature(dims=dims, inputs=inputs, outputs=(output,))
+        return signature.for_experts(self.options.experts)
 
     @property
     def reach(self) -> Reach:
@@ -83,14 +75,10 @@ class Packing(Contract):
         return Reach(band=self.layout.shape_multiple[0], can_repeat_rows=repeats)
 
     def explain(self) -> list[Section]:
-        padding = (
-            "Padding must be zero."
-            if self.options.padding == "zero"
-            else "Padding may hold anything."
-        )
+        padding = _PADDING[self.options.padding] if self.layout.pads else "There is no padding."
         return [
             ("Layout", wording.layout_facts(self.layout)),
-            ("Edge rules", [padding] if self.layout.pads else ["There is no padding."]),
+            ("Edge rules", [padding]),
             ("Steps", [f"{n}. {step.summary}" for n, step in enumerate(self.layout.steps, 1)]),
             ("Notes", list(self.layout.notes)),
             ("Source", [self.layout.source]),
@@ -110,7 +98,6 @@ class Packing(Contract):
 
 
 @operation("pack", LAYOUTS)
-@dataclass(frozen=True, kw_only=True)
 class Pack(Packing):
     @cached_property
     def signature(self) -> Signature:
@@ -132,15 +119,12 @@ class Pack(Packing):
         held = plan.matrix_of(np.arange(least, most + 1).astype(self.item.code_dtype))
         yield Case("every code that it can store", {"array": held})
         for code in {*self.item.code_range} - {least, most}:
-            array = held.copy()
-            array.flat[-1] = code
+            array = with_element(held, -1, code)
             yield Case(f"code {code}, which it cannot store", {"array": array})
 
     def refuses(self, inputs: Inputs) -> bool:
-        least, most = self.layout.code_range
-        return self.may_refuse and bool(
-            ((inputs["array"] < least) | (inputs["array"] > most)).any()
-        )
+        array, (least, most) = inputs["array"], self.layout.code_range
+        return self.may_refuse and bool(((array < least) | (array > most)).any())
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         # Where no buffer is right, the fault is the missing refusal.
@@ -149,7 +133,6 @@ class Pack(Packing):
 
 
 @operation("unpack", LAYOUTS)
-@dataclass(frozen=True, kw_only=True)
 class Unpack(Packing):
     @cached_property
     def signature(self) -> Signature:
@@ -165,8 +148,7 @@ def _pack_suspects(contract: Pack) -> Iterator[Suspect]:
     for layout in other_layouts(contract.layout, contract.item):
         changed = contract.with_options(subject=layout.name)
         yield other_contract(f"pack/{layout.name}", "layout", f"it writes {layout.name}", changed)
-    padded = contract.with_options(padding="any")
-    yield convention("padding", "any", "the padding is not zero", padded)
+    yield other_option(contract, "padding", "any", "the padding is not zero")
 
 
 @suspects_for.register
@@ -175,7 +157,6 @@ def _unpack_suspects(contract: Unpack) -> Iterator[Suspect]:
         return Storage(contract.item, inputs["array"].shape, contract.layout)
 
     for layout in other_layouts(contract.layout, contract.item):
-        suspect = other_contract(
-            f"unpack/{layout.name}", "layout", f"it reads {layout.name}", contract
-        )
+        text = f"it reads {layout.name}"
+        suspect = other_contract(f"unpack/{layout.name}", "layout", text, contract)
         yield replace(suspect, prepare=misread("array", written, layout))

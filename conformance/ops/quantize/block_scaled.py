@@ -42,12 +42,10 @@ _ANY = "any"
 
 
 def _default_of(field: str, recipe: Recipe) -> Any:
-    own = (
-        abbreviated(recipe.scale_rule, recipe.steps)
-        if field == "scale_rule"
-        else getattr(recipe, field)
-    )
-    return _ANY if recipe.ways and field in OPEN_FIELDS else own
+    if recipe.ways and field in OPEN_FIELDS:
+        return _ANY
+    own = getattr(recipe, field)
+    return abbreviated(own, recipe.steps) if field == "scale_rule" else own
 
 
 def _from_recipe(field: str) -> Any:
@@ -235,11 +233,9 @@ class BlockScaled(Contract):
         """What `explain` ends with. It defines the functions that these formulas use."""
         recipe, used = self.recipe, set().union(*map(names_in, formulas))
         layouts = dict.fromkeys((self.code_layout, self.scale_layout))
+        functions = [f"{name}: {text}" for name, (_, text) in FUNCTIONS.items() if name in used]
         return [
-            (
-                "Functions",
-                [f"{f}: {meaning}" for f, (_, meaning) in FUNCTIONS.items() if f in used],
-            ),
+            ("Functions", functions),
             ("Formats", list(map(wording.format_facts, (recipe.element_type, recipe.scale_type)))),
             ("Layouts", [fact for layout in layouts for fact in wording.layout_facts(layout)]),
             ("Oddities", list(recipe.notes)),

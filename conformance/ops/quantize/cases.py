@@ -46,6 +46,11 @@ def block_size(recipe: Recipe, plan: Plan) -> int:
     return Blocking.of(recipe, plan.plain_shape()).size
 
 
+def in_blocks(values: Array, size: int) -> Array:
+    """A block to a row. The last is filled up from the start."""
+    return repeated(values, (ceil_div(values.size, size), size))
+
+
 def arrange(blocks: Array, recipe: Recipe, plan: Plan) -> Array:
     """The blocks in a plain shape, repeated to fill it."""
     shape = plan.plain_shape(blocks.size)
@@ -161,8 +166,7 @@ def _ties(aim: _Aim, lowest: float, highest: float) -> Array:
     for amax, row, fits in zip(maxima, signed, magnitudes <= maxima[:, None], strict=True):
         values = np.concatenate([row[fits], [amax]])
         ends = [amax, -amax] if has_two_ends else [amax]
-        others = max(aim.size - len(ends), 1)
-        filled = repeated(values, (ceil_div(values.size, others), others))
+        filled = in_blocks(values, max(aim.size - len(ends), 1))
         led = np.concatenate([np.tile(ends, (len(filled), 1)), filled], axis=1)[:, -aim.size :]
         blocks.append(np.roll(led, len(blocks), axis=1))
     return np.concatenate(blocks)
@@ -216,20 +220,17 @@ def _nonfinite(aim: _Aim) -> Labelled:
 
 
 def _exhaustive(aim: _Aim) -> Labelled:
-    def in_blocks(values: Array) -> Array:
-        return repeated(values, (ceil_div(values.size, aim.size), aim.size))
-
     dtype, profile = aim.plan.dtype, aim.plan.profile
     if dtype.itemsize == 2:
         values = elementwise.every_pattern(dtype, nonfinite=False)
         # Neighbours in a block are 7 patterns apart, so that their scaled values spread.
         order = np.argsort(np.arange(values.size) % 7, kind="stable")
-        yield f"every finite {dtype}", in_blocks(values[order])
+        yield f"every finite {dtype}", in_blocks(values[order], aim.size)
         if profile.name != "quick":
             yield f"every finite {dtype} as amax", aim.under(values[: values.size // 2])
     elif dtype == np.float32 and profile.name == "exhaustive" and aim.stretch == 1:
         for label, values in elementwise.every_float32(nonfinite=False):
-            yield label, in_blocks(values)
+            yield label, in_blocks(values, aim.size)
 
 
 _BLOCKS: dict[str, Callable[[_Aim], Labelled]] = {

@@ -35,11 +35,7 @@ from bitparity.reference.recipes.arithmetic import POWER_OF_TWO_RULES
 from bitparity.reference.recipes.blocking import Blocking
 from bitparity.reference.recipes.formulas import abbreviated, names_in
 from bitparity.reference.recipes.hadamard import transformed
-from bitparity.reference.recipes.quantizer import (
-    computed_tensor_scale,
-    intermediates,
-    out_of_range,
-)
+from bitparity.reference.recipes.quantizer import computed_tensor_scale, intermediates, out_of_range
 from bitparity.reference.recipes.record import NAN_RESULTS, NONFINITE_RULES, OPEN_CASES, Recipe
 from bitparity.reference.recipes.table import RECIPES
 from bitparity.reports.model.record import Line
@@ -158,12 +154,9 @@ class Quantize(BlockScaled):
         edges.append("-0 keeps its sign." if recipe.negative_zero else "-0 is never written.")
         if recipe.amax_limit:
             edges.append(f"A magnitude of {recipe.amax_limit:g} or more is refused with an error.")
-        formulas = [
-            recipe.amax_formula,
-            recipe.zero_point_rule,
-            recipe.factor,
-            recipe.element_formula,
-        ]
+        formulas = [recipe.amax_formula, recipe.factor, recipe.element_formula]
+        if recipe.zero_point_rule:
+            formulas.append(recipe.zero_point_rule)
         if recipe.scale_rule not in POWER_OF_TWO_RULES:
             formulas.append(recipe.scale_rule)
         return [
@@ -171,7 +164,7 @@ class Quantize(BlockScaled):
             *([ways_section(recipe, recipe.ways, self.computed)] if recipe.ways else []),
             ("Edge rules", edges),
             ("Acceptance", self._acceptance()),
-            *self.closing_sections(*filter(None, formulas)),
+            *self.closing_sections(*formulas),
         ]
 
     def _arithmetic(self) -> list[str]:
@@ -193,11 +186,8 @@ class Quantize(BlockScaled):
         if self.computed:
             add(str(recipe.tensor_scale), str(recipe.tensor_scale_rule))
         amax = f"the largest magnitude in the block (block={recipe.block}, axis={recipe.axis})"
-        add(
-            "amax",
-            recipe.amax_formula,
-            amax if recipe.amax_formula == "amax" else amax + ", and then {}",
-        )
+        then = "" if recipe.amax_formula == "amax" else ", and then {}"
+        add("amax", recipe.amax_formula, amax + then)
         floor = f", at least {recipe.scale_min!r}" if recipe.scale_min else ""
         named = POWER_OF_TWO_RULES.get(recipe.scale_rule)
         add("raw_scale", recipe.scale_rule, (named.summary if named else "{}") + floor)
@@ -313,9 +303,8 @@ class Quantize(BlockScaled):
         """If the kernel computed x itself, `bounds` holds what it may have come to."""
         x, scale = inputs["x"], inputs[self.given_scale] if self.given_scale else None
         if self.own_bits:
-            return Call(
-                x, observed, bounds, scale, np.full(x.shape, 0.5), self.options.random_width
-            )
+            halves = np.full(x.shape, 0.5)
+            return Call(x, observed, bounds, scale, halves, self.options.random_width)
         dither = inputs["random_bits"] / 2.0**self.given_width if self.given_width else None
         return Call(x, observed, bounds, scale, dither)
 

@@ -25,7 +25,7 @@ from bitparity.conformance.ops.quantize.block_scaled import (
     RecipeOptions,
     calibrated_scale,
 )
-from bitparity.conformance.ops.quantize.cases import arrange, block_size
+from bitparity.conformance.ops.quantize.cases import arrange, block_size, in_blocks
 from bitparity.conformance.ops.quantize.stages import codes_of
 from bitparity.conformance.ops.suspects import (
     convention,
@@ -34,7 +34,7 @@ from bitparity.conformance.ops.suspects import (
     other_layouts,
     tensor_wide_suspects,
 )
-from bitparity.reference.base.arrays import Array, Shape, bits_of, ceil_div
+from bitparity.reference.base.arrays import Array, Shape, bits_of
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.recipes.blocking import Blocking
 from bitparity.reference.recipes.formulas import SIXTEEN_BITS, substituted
@@ -56,6 +56,9 @@ class DequantizeOptions(RecipeOptions):
 @dataclass(frozen=True, kw_only=True)
 class Dequantize(BlockScaled):
     options: DequantizeOptions
+
+    # How a float32 result is rounded to `out_dtype`.
+    narrowing = "nearest_even"
 
     @cached_property
     def signature(self) -> Signature:
@@ -107,13 +110,10 @@ class Dequantize(BlockScaled):
         return dequantize(Quantized(recipe=self.recipe, **{"scales": np.ones(())} | inputs))
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
-        allowed = self._rounded(self.values(inputs))
+        allowed = narrowed(self.values(inputs), self.options.out_dtype, self.narrowing)
         if "zero_sign" in self.recipe.open_cases:
             allowed = allowed.also(any_zero(allowed.format, allowed.expected), any_zero)
         yield allowed
-
-    def _rounded(self, values: Array) -> Allowed:
-        return narrowed(values, self.options.out_dtype)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         cell = Blocking.of(self.recipe, inputs["codes"].shape).cell
@@ -153,8 +153,7 @@ def _pairs(check: str, recipe: Recipe, plan: Plan) -> Iterator[tuple[str, Inputs
 
 
 def _under_each(elements: Array, scales: Array, recipe: Recipe, plan: Plan) -> Inputs:
-    size = block_size(recipe, plan)
-    blocks = repeated(elements, (ceil_div(elements.size, size), size))
+    blocks = in_blocks(elements, block_size(recipe, plan))
     most = min(_SCALES_AT_MOST, max(4, 4 * plan.profile.case_elements // blocks.size))
     scales = thinned(scales, most)
     codes = arrange(np.tile(blocks, (len(scales), 1)), recipe, plan)
@@ -167,8 +166,7 @@ def _under_each(elements: Array, scales: Array, recipe: Recipe, plan: Plan) -> I
 
 
 class _Truncating(Dequantize):
-    def _rounded(self, values: Array) -> Allowed:
-        return narrowed(values, self.options.out_dtype, "toward_zero")
+    narrowing = "toward_zero"
 
 
 @suspects_for.register
@@ -192,10 +190,8 @@ def _suspects(contract: Dequantize) -> Iterator[Suspect]:
     for other in contract.siblings():
         if other.decoder not in seen and other.decoder_argument == recipe.decoder_argument:
             seen.add(other.decoder)
-            text, changed = (
-                f"it decodes as {other.name} does, {other.decoder}",
-                contract.following(other),
-            )
+            text = f"it decodes as {other.name} does, {other.decoder}"
+            changed = contract.following(other)
             yield other_contract(f"dequantize/{other.name}", "recipe", text, changed)
     if recipe.decoder_argument:
         yield from tensor_wide_suspects(contract, recipe.decoder_argument)

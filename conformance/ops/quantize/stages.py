@@ -108,7 +108,7 @@ class _Stages:
         # The extremes of the elements, and the inputs that have the extreme statistics.
         self.extremes: list[Array] = [x]
         self.samples: list[Array] = []
-        self.unbounded, self.vague = np.asarray(False), self.no_block
+        self.unbounded, self.size_unknown = np.asarray(False), self.no_block
         if bounds is not None:
             self._take_bounds(bounds)
 
@@ -120,8 +120,8 @@ class _Stages:
         known = bounds.where(~self.unbounded, bounds.value)
         low, high = self.extremes = [end.astype(self.x.dtype) for end in (known.low, known.high)]
         # A block whose size is not known to a factor of two may meet a rule's case for zero.
-        vague = 2 * per_block(np.fmax, known.smallest) < per_block(np.fmax, known.largest)
-        vague |= per_block(np.logical_or, self.unbounded)
+        unknown = 2 * per_block(np.fmax, known.smallest) < per_block(np.fmax, known.largest)
+        unknown |= per_block(np.logical_or, self.unbounded)
         # Each sample pushes the lower and the upper part of every block one way or the other.
         is_lower, pushes = known.value < 0, [(low, high), (high, low)]
         if not self.recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"}):
@@ -130,9 +130,9 @@ class _Stages:
             pushes += [(low, low), (high, high)]
             narrowest = per_block(np.fmax, known.low) - per_block(np.fmin, known.high)
             widest = per_block(np.fmax, known.high) - per_block(np.fmin, known.low)
-            vague |= (2 * narrowest < widest) & (self.blocking.size > 1)
+            unknown |= (2 * narrowest < widest) & (self.blocking.size > 1)
         self.samples = [np.where(is_lower, lower, upper) for lower, upper in pushes]
-        self.vague = vague.reshape(self.blocking.grid) & (not self.recipe.static)
+        self.size_unknown = unknown.reshape(self.blocking.grid) & (not self.recipe.static)
 
     def allowed(self) -> Iterator[Allowed]:
         """Only for the outputs that were observed."""
@@ -208,11 +208,12 @@ class _Stages:
         is_zero = np.asarray((largest == 0) & ("zero_tensor" in self.open_cases))
         is_lost = ~np.isfinite(largest) & ("infinite_scale" in self.open_cases)
         is_lost = np.asarray(is_lost & ~usable(FLOAT32, actual))
-        is_vague = self.unbounded.any() or (self.vague | (self.amax == 0)).all() & self.vague.any()
+        all_unknown = (self.size_unknown | (self.amax == 0)).all() & self.size_unknown.any()
+        is_unknown = self.unbounded.any() or all_unknown
         self.tensor_scale = actual.view(np.float32)
         self.in_zero_tensor = self.no_block | is_zero[..., None, None]
         self.in_lost_tensor = self.no_block | is_lost[..., None, None]
-        return allowed.instead(is_zero, usable).also(is_lost | is_vague, any_code)
+        return allowed.instead(is_zero, usable).also(is_lost | is_unknown, any_code)
 
     def _scales(self, expected: Outputs, ends: Ends) -> Allowed:
         allowed = self._between("scales", expected, ends)
@@ -223,12 +224,12 @@ class _Stages:
             allowed.also(is_nonfinite | self.in_lost_tensor, any_code)
             .also(self._either_zero(allowed), any_zero, opens=False)
             .instead(is_zero | self.in_zero_tensor, any_finite)
-            .also(self.vague, any_code)
+            .also(self.size_unknown, any_code)
         )
 
     def _zero_points(self, own: Outputs, ends: Ends) -> Allowed:
         allowed = self._between("zero_points", own, ends if self.samples else (own, own))
-        free = self._under_free_scale(own) | self.vague
+        free = self._under_free_scale(own) | self.size_unknown
         if "undefined_cast" in self.open_cases and allowed.format.kind == "integer":
             # With inf in the block, the zero point is inf / inf cast to an integer.
             free |= ~np.isfinite(self.amax)
@@ -257,7 +258,7 @@ class _Stages:
             allowed = allowed.instead(spread(self.in_zero_tensor), any_zero)
             is_zeroed = self.in_zero_tensor & (self._scale_values(own) == 0)
             allowed = allowed.also(spread(is_zeroed), any_code)
-        return allowed.also(spread(self.vague) | self.unbounded, any_code)
+        return allowed.also(spread(self.size_unknown) | self.unbounded, any_code)
 
     def _with_nonfinite_rules(self, allowed: Allowed, under_lost_scale: Array) -> Allowed:
         x = self.blocking.join(self.blocks)

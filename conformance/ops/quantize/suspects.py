@@ -18,6 +18,7 @@ from bitparity.conformance.ops.suspects import (
     input_suspects,
     other_contract,
     other_layouts,
+    other_option,
     overflow_suspects,
     rounding_suspects,
     tensor_wide_suspects,
@@ -155,13 +156,13 @@ def _nan_suspects(contract: Quantize) -> Iterator[Suspect]:
 
 
 def _layout_suspects(contract: Quantize) -> Iterator[Suspect]:
-    recipe, changed = contract.recipe, contract.with_options
+    recipe = contract.recipe
     for what, format in (("code", recipe.element_type), ("scale", recipe.scale_type)):
         option = f"{what}_layout"
         for layout in other_layouts(getattr(contract, option), format, option):
             text = f"the {what}s are laid out as {layout.name}"
-            yield convention(option, layout.name, text, changed(**{option: layout.name}))
-    yield convention("padding", "any", "the padding is not zero", changed(padding="any"))
+            yield other_option(contract, option, layout.name, text)
+    yield other_option(contract, "padding", "any", "the padding is not zero")
 
 
 def _fault(contract: Quantize, cause: str, text: str, aspect: str = "", **fields: Any) -> Suspect:
@@ -207,11 +208,10 @@ def _faults(contract: Quantize) -> Iterator[Suspect]:
 def _float_scale_faults(contract: Quantize) -> Iterator[Suspect]:
     recipe, fault = contract.recipe, partial(_fault, contract)
     own, rule = recipe.limit or recipe.element_type.max_value, recipe.scale_rule
+    own_limit = rf"(element_max|{own:g}(?!\.))"
     for limit in _WRONG_LIMITS.get(recipe.element, ()):
         rules = {
-            field: substituted(
-                getattr(recipe, field), rf"(element_max|{own:g}(?!\.))", f"{limit:g}"
-            )
+            field: substituted(getattr(recipe, field), own_limit, f"{limit:g}")
             for field in ("scale_rule", "factor", "scaled")
         }
         if limit != own and rules["scale_rule"] != rule:

@@ -322,9 +322,8 @@ def _floors(way: Recipe, sample: Sample) -> Changes:
     if least <= np.float32(largest / top):
         floors.append(("scale_min", _plainest(float(least), float(np.spacing(least)) / 4)))
     if not way.tensor_scale and least < largest:
-        floors.append(
-            ("amax_min", _plainest(float(least) * top, 4 * float(np.spacing(least)) * top))
-        )
+        error = 4 * float(np.spacing(least)) * top
+        floors.append(("amax_min", _plainest(float(least) * top, error)))
     # Either may fit. The plainer number is likelier the one that was written.
     for field, floor in sorted(floors, key=lambda each: _digits(each[1])):
         if floor <= largest:

@@ -100,7 +100,7 @@ def _note(found: Fit, decisive: bool) -> str:
     if not found.is_exact:
         return f"{WAY} is none that is sound. It is held to the nearest: {'; '.join(parts)}."
     if decisive:
-        return f"{WAY}: {'; '.join(parts)}.{_sharers(found)}"
+        return f"{WAY}: {'; '.join(parts)}.{_libraries_alike(found)}"
     return f"{WAY}, or one that the probes cannot tell from it: {'; '.join(parts)}."
 
 
@@ -109,7 +109,7 @@ def _scaling_text(factor: str, scaled: str) -> str:
     return substituted(scaled.partition(Ways.GUARD)[0], "factor", factor)
 
 
-def _sharers(found: Fit) -> str:
+def _libraries_alike(found: Fit) -> str:
     way, ordinary = found.way, ordinary_part(found.sample, found.way)
     same: list[str] = []
     usually: list[str] = []
@@ -183,7 +183,7 @@ def _under_tensor_amax(top: Array, recipe: Recipe, plan: Plan) -> Matrix:
     points = turning_points(scale_type)
     points = points[(points >= 2.0**scale_type.emin) & (points <= scale_type.max_value)]
     midpoints = points[1::2] * largest * unit
-    nearest = np.argsort(_miss(midpoints, plan.dtype), kind="stable")[:_SCALES_AIMED_AT]
+    nearest = np.argsort(_rounding_error(midpoints, plan.dtype), kind="stable")[:_SCALES_AIMED_AT]
     highest = points[::-2][:_SCALES_AIMED_AT] * largest * unit
     maxima = narrow(np.concatenate([highest, midpoints[nearest]]), plan.dtype)
     scales = decode(encode(maxima.astype(np.float64) / (largest * unit), scale_type), scale_type)
@@ -193,7 +193,7 @@ def _under_tensor_amax(top: Array, recipe: Recipe, plan: Plan) -> Matrix:
     return Matrix(_TIES, x, plan.per_expert(scale, x.shape))
 
 
-def _miss(wanted: Array, dtype: DType) -> Array:
+def _rounding_error(wanted: Array, dtype: DType) -> Array:
     """How far the nearest value of `dtype` is, relatively. Within a float32 step all are alike."""
     return np.asarray(np.maximum(np.abs(narrow(wanted, dtype) / wanted - 1), 2.0**-23))
 
@@ -206,7 +206,7 @@ def _nearest_to_ties(maxima: Array, steps: Array, recipe: Recipe) -> Array:
     points = points[1::2] if to_nearest else points[2::2]
     points = fixed_generator().permutation(points[points <= element.max_value])
     wanted = np.minimum(steps[:, None] * points, maxima.astype(np.float64)[:, None])
-    order = np.argsort(_miss(wanted, maxima.dtype), axis=1, kind="stable")
+    order = np.argsort(_rounding_error(wanted, maxima.dtype), axis=1, kind="stable")
     chosen = np.take_along_axis(wanted, order.take(range(_PERIOD - 1), axis=1, mode="wrap"), axis=1)
     chosen[:, 1::2] *= -1
     return np.concatenate([maxima[:, None], narrow(chosen, maxima.dtype)], axis=1)

@@ -1,25 +1,14 @@
 """`scale/delayed.*`: one update of TransformerEngine's delayed scaling, for several tensors."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
-from bitparity.conformance.core.contract import (
-    EDGE_CHECKS,
-    EVERYTHING,
-    Contract,
-    Section,
-)
-from bitparity.conformance.core.options import (
-    Fp8Name,
-    Options,
-    choice,
-    default_after,
-    whole,
-)
+from bitparity.conformance.core.contract import EDGE_CHECKS, EVERYTHING, Contract, Section
+from bitparity.conformance.core.options import Fp8Name, Options, choice, default_after, whole
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, repeated
 from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.core.registry import operation
@@ -41,6 +30,7 @@ from bitparity.reference.recipes.tensor_scale_rules import (
 from bitparity.reports.model.record import Line
 
 _SHORT_HISTORY, _STEPS = 4, 12
+_HISTORY = Port("amax_history", ("rows", "cols"), FLOAT32)
 
 
 class DelayedOptions(Options):
@@ -58,13 +48,11 @@ class DelayedUpdate(Contract):
 
     signature = Signature(
         inputs=(
-            Port(
-                "amax_history", ("rows", "cols"), FLOAT32, "a column for each tensor", in_place=True
-            ),
+            replace(_HISTORY, note="a column for each tensor", in_place=True),
             Port("scale", (None, "cols"), FLOAT32, in_place=True),
         ),
         outputs=(
-            Port("amax_history", ("rows", "cols"), FLOAT32),
+            _HISTORY,
             Port("scale", ("cols",), FLOAT32),
             Port("scale_inv", ("cols",), FLOAT32),
         ),
@@ -93,13 +81,9 @@ class DelayedUpdate(Contract):
         ]
         if rule.rests_when_idle:
             edges.append("If h[0] is 0, the history and the scale stay as they are.")
-        return [
-            ("Arithmetic", arithmetic),
-            ("Edge rules", edges),
-            ("Oddities", list(rule.notes)),
-            ("Source", [rule.source]),
-            ("Evidence", [rule.evidence]),
-        ]
+        return wording.explanation(
+            arithmetic, edges, oddities=rule.notes, source=rule.source, evidence=rule.evidence
+        )
 
     def magnitudes(self, dtype: DType) -> tuple[float, float]:
         return 2.0**-30, 2.0**30
@@ -110,17 +94,13 @@ class DelayedUpdate(Contract):
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         rows, columns = plan.plain_shape()
-        special = repeated(
-            amaxes_for(check, get_format(self.options.format).max_value, plan.dtype), (columns,)
-        )
+        amaxes = amaxes_for(check, get_format(self.options.format).max_value, plan.dtype)
+        special = repeated(amaxes, (columns,))
         older = fixed_generator().uniform(0.1, 0.9, (rows, columns)).astype(np.float32)
         if check != "nonfinite":
             older *= special
         tensor = np.arange(columns)
-        for label, row in (
-            ("newest entry", 0 * tensor),
-            ("each entry in turn", tensor // 2 % rows),
-        ):
+        for label, row in (("newest entry", 0), ("each entry in turn", tensor // 2 % rows)):
             history = older.copy()
             history[row, tensor] = special
             yield Case(f"amax at the {label}", self.from_values(history))
@@ -169,7 +149,5 @@ def _suspects(contract: DelayedUpdate) -> Iterator[Suspect]:
             declare = {"contract": f"scale/{name}"}
             if rule.amax_choice != contract.options.amax_choice:
                 declare["amax_choice"] = contract.options.amax_choice
-            following = contract.with_options(subject=name)
-            yield Suspect(
-                f"rule={name}", "recipe", f"it follows {name}", following, declare=declare
-            )
+            text, changed = f"it follows {name}", contract.with_options(subject=name)
+            yield Suspect(f"rule={name}", "recipe", text, changed, declare=declare)

@@ -8,10 +8,7 @@ import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import VALUE_CHECKS, Contract, Section
-from bitparity.conformance.core.options import (
-    DTypeName,
-    Flag,
-)
+from bitparity.conformance.core.options import DTypeName, Flag
 from bitparity.conformance.core.plan import Case, Inputs, Plan, scrambled
 from bitparity.conformance.core.ports import ANY_SHAPE, INT32, Port
 from bitparity.conformance.core.registry import operation
@@ -28,12 +25,9 @@ from bitparity.conformance.ops.scale.tensor_scales import (
     POPXL_SOURCE,
     GraphcoreOptions,
 )
-from bitparity.conformance.ops.suspects import (
-    changing,
-)
+from bitparity.conformance.ops.suspects import changing
 from bitparity.reference import graphcore
 from bitparity.reference.base.arrays import Array, DType, Shape
-from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.recipes.tensor_scale_rules import LOG2_SCALES
 from bitparity.reports.model.record import Line
@@ -83,17 +77,11 @@ class GraphcoreCast(UnderLog2Scale):
         overflow = "gives NaN" if self.options.nan_on_overflow else "saturates"
         edges = [
             f"Overflow {overflow}; inf gives NaN.",
-            (
-                "The conversion itself is closed source. The tie rule, that overflow is judged "
-                "after rounding, and that a negative underflow gives 0 are assumed."
-            ),
+            "The conversion itself is closed source. The tie rule, that overflow is judged "
+            "after rounding, and that a negative underflow gives 0 are assumed.",
         ]
-        return [
-            ("Arithmetic", [rule, wording.format_facts(self.format)]),
-            ("Edge rules", edges),
-            ("Source", [POPXL_SOURCE]),
-            ("Evidence", [Evidence.SOURCE]),
-        ]
+        arithmetic = [rule, wording.format_facts(self.format)]
+        return wording.explanation(arithmetic, edges, source=POPXL_SOURCE)
 
     def magnitudes(self, dtype: DType) -> tuple[float, float]:
         return elementwise.span_of(self.format, dtype)
@@ -109,12 +97,8 @@ class GraphcoreCast(UnderLog2Scale):
                 yield Case(f"{label}, log2_scale {log2_scale}", _with_scale("x", x, log2_scale))
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
-        x, log2_scale, to_nan = (
-            inputs["x"],
-            inputs["log2_scale"].item(),
-            self.options.nan_on_overflow,
-        )
-        codes = graphcore.cast(x, self.format, log2_scale, nan_on_overflow=to_nan)
+        log2_scale, to_nan = inputs["log2_scale"].item(), self.options.nan_on_overflow
+        codes = graphcore.cast(inputs["x"], self.format, log2_scale, nan_on_overflow=to_nan)
         yield Allowed("codes", self.format, codes)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
@@ -140,12 +124,9 @@ class GraphcoreDecode(UnderLog2Scale):
 
     def explain(self) -> list[Section]:
         rule = "value = element * 2**log2_scale, so a round trip needs the scale negated"
-        return [
-            ("Arithmetic", [rule, wording.format_facts(self.format)]),
-            ("Edge rules", [narrowing_text(self.options.out_dtype), "Any NaN equals any NaN."]),
-            ("Source", [POPXL_SOURCE]),
-            ("Evidence", [Evidence.SOURCE]),
-        ]
+        arithmetic = [rule, wording.format_facts(self.format)]
+        edges = [narrowing_text(self.options.out_dtype), "Any NaN equals any NaN."]
+        return wording.explanation(arithmetic, edges, source=POPXL_SOURCE)
 
     def from_values(self, x: Array) -> Inputs:
         codes = scrambled(x, 8).astype(np.uint8)

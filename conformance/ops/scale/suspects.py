@@ -5,7 +5,7 @@ from typing import Any
 
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.suspect import Suspect
-from bitparity.conformance.ops.suspects import convention
+from bitparity.conformance.ops.suspects import other_option
 from bitparity.reference.recipes.tensor_scale_rules import AMAX_CHOICES
 
 _ALTERNATIVES: dict[str, tuple[Any, ...]] = {
@@ -22,5 +22,4 @@ def other_options(contract: Contract) -> Iterator[Suspect]:
     for option, values in (_ALTERNATIVES | {"format": (_OTHER_FORMAT[own["format"]],)}).items():
         for value in values:
             if own.get(option, value) != value:
-                changed = contract.with_options(**{option: value})
-                yield convention(option, value, f"its {option} is {value}", changed)
+                yield other_option(contract, option, value, f"its {option} is {value}")

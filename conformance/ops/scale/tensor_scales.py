@@ -7,19 +7,16 @@ from typing import Annotated
 import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
-from bitparity.conformance.core.contract import (
-    EDGE_CHECKS,
-    EVERYTHING,
-    Contract,
-    Section,
+from bitparity.conformance.core.contract import EDGE_CHECKS, EVERYTHING, Contract, Section
+from bitparity.conformance.core.options import Flag, Fp8Name, Options, read_by
+from bitparity.conformance.core.plan import (
+    Case,
+    Inputs,
+    Plan,
+    fixed_generator,
+    narrow,
+    with_element,
 )
-from bitparity.conformance.core.options import (
-    Flag,
-    Fp8Name,
-    Options,
-    read_by,
-)
-from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, narrow
 from bitparity.conformance.core.ports import ANY_SHAPE, FLOAT32, INT32, Port
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
@@ -32,6 +29,7 @@ from bitparity.reference import graphcore, te
 from bitparity.reference.base.arrays import Array, DType, Shape, round_up
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.table import Format, get_format
+from bitparity.reference.recipes.table import RECIPES
 from bitparity.reference.recipes.tensor_scale_rules import as_epsilon, float8
 from bitparity.reports.model.record import Line
 
@@ -77,9 +75,7 @@ class TensorScale(Contract):
         if check == "boundaries":
             x = narrow(fixed_generator().uniform(-1, 1, plan.plain_shape()), plan.dtype)
             for position in (0, 31, 255, x.size // 2, x.size - 1):
-                moved = x.copy()
-                moved.flat[position] = -3000
-                yield Case(f"amax at element {position}", {"x": moved})
+                yield Case(f"amax at element {position}", {"x": with_element(x, position, -3000)})
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         return [value_line("amax", np.asarray(te.tensor_amax(inputs["x"])))]
@@ -98,45 +94,35 @@ class CurrentScale(TensorScale):
     def explain(self) -> list[Section]:
         rule = "scale = min(format_max / max(amax, epsilon), float32_max)"
         rounded = ", rounded down to a power of two" if self.options.power_of_two else ""
-        source = (
-            "NVIDIA/TransformerEngine transformer_engine/common/recipe/recipe_common.cuh @d0067d0"
+        return wording.explanation(
+            [rule + rounded, wording.format_facts(self.format)],
+            ["amax ignores NaN.", "A divisor of 0 or inf gives a scale of 1."],
+            source=RECIPES["fp8_tensor.te"].source,
         )
-        return [
-            ("Arithmetic", [rule + rounded, wording.format_facts(self.format)]),
-            ("Edge rules", ["amax ignores NaN.", "A divisor of 0 or inf gives a scale of 1."]),
-            ("Source", [source]),
-            ("Evidence", [Evidence.SOURCE]),
-        ]
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
-        yield Allowed.exactly(
-            "scale", FLOAT32, te.current_scale(inputs["x"], **self.options.values())
-        )
+        scale = te.current_scale(inputs["x"], **self.options.values())
+        yield Allowed.exactly("scale", FLOAT32, scale)
 
 
-_TO_LOG2_SCALE = Signature(
-    inputs=(Port("x", ANY_SHAPE),),
-    outputs=(Port("log2_scale", (), INT32, "from -31 to 31"),),
-    dtypes=GRAPHCORE_DTYPES,
-)
+@dataclass(frozen=True, kw_only=True)
+class Log2Scale(TensorScale):
+    options: GraphcoreOptions
+
+    signature = Signature(
+        inputs=(Port("x", ANY_SHAPE),),
+        outputs=(Port("log2_scale", (), INT32, "from -31 to 31"),),
+        dtypes=GRAPHCORE_DTYPES,
+    )
 
 
 @operation("scale", ["amax.graphcore"])
-@dataclass(frozen=True, kw_only=True)
-class AmaxScale(TensorScale):
-    options: GraphcoreOptions
-
-    signature = _TO_LOG2_SCALE
-
+class AmaxScale(Log2Scale):
     def explain(self) -> list[Section]:
         rule = "log2_scale = floor(log2(format_max / amax)) in exact arithmetic, within +-31"
         edge = "For all zeros, or with NaN or inf, PopXL's is undefined: any in that range passes."
-        return [
-            ("Arithmetic", [rule, wording.format_facts(self.format)]),
-            ("Edge rules", [edge]),
-            ("Source", ["graphcore/popxl-addons popxl_addons/ops/fp8_amax_scale.py @7499fca"]),
-            ("Evidence", [Evidence.SOURCE]),
-        ]
+        source = "graphcore/popxl-addons popxl_addons/ops/fp8_amax_scale.py @7499fca"
+        return wording.explanation([rule, wording.format_facts(self.format)], [edge], source=source)
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         x, most = inputs["x"], graphcore.CHOSEN_AT_MOST
@@ -148,12 +134,7 @@ class AmaxScale(TensorScale):
 
 
 @operation("scale", ["mse.graphcore"])
-@dataclass(frozen=True, kw_only=True)
-class MseScale(TensorScale):
-    options: GraphcoreOptions
-
-    signature = _TO_LOG2_SCALE
-
+class MseScale(Log2Scale):
     def explain(self) -> list[Section]:
         arithmetic = [
             "p[E] is the share of elements with floor(log2 |x|) = E, for E from -126 to 126.",
@@ -169,13 +150,10 @@ class MseScale(TensorScale):
             "Nothing is cast: every b that covers the data ties, so the data is centred.",
             "The clipping level in the last term lies far below the format's maximum.",
         ]
-        return [
-            ("Arithmetic", arithmetic),
-            ("Edge rules", ["Smaller values cost nothing; inf has E = 126 and NaN has E = -1."]),
-            ("Oddities", oddities),
-            ("Source", [POPXL_SOURCE]),
-            ("Evidence", [Evidence.REAL_CODE]),
-        ]
+        edges = ["Smaller values cost nothing; inf has E = 126 and NaN has E = -1."]
+        return wording.explanation(
+            arithmetic, edges, oddities=oddities, source=POPXL_SOURCE, evidence=Evidence.REAL_CODE
+        )
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         chosen = graphcore.mse_scale(inputs["x"], self.format)

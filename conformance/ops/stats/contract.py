@@ -20,6 +20,7 @@ from bitparity.conformance.core.plan import (
     limits,
     narrow,
     repeated,
+    with_element,
 )
 from bitparity.conformance.core.ports import ANY_SHAPE, FLOAT32, Port
 from bitparity.conformance.core.registry import operation
@@ -29,7 +30,6 @@ from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.suspects import changing, input_suspects
 from bitparity.reference.base.arrays import Array, DType, Shape, round_up
-from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.bounds.intervals import ROUNDOFF, Interval
 from bitparity.reference.bounds.statistics import Bounds, loss_bounds, value_bounds
 from bitparity.reference.formats.table import Format, get_format
@@ -95,12 +95,7 @@ class Statistics(Contract):
             "An empty x has min inf, max -inf, and NaN for whatever divides by n.",
         ]
         source = "NVIDIA/TransformerEngine debug/features/utils/stats_computation.py @b6b3abc"
-        return [
-            ("Arithmetic", arithmetic),
-            ("Edge rules", edges),
-            ("Source", [source]),
-            ("Evidence", [Evidence.SOURCE]),
-        ]
+        return wording.explanation(arithmetic, edges, source=source)
 
     def magnitudes(self, dtype: DType) -> tuple[float, float]:
         return (2.0**-12, 2.0**14) if dtype == np.float16 else (2.0**-30, 2.0**30)
@@ -155,12 +150,6 @@ def _shapes(plan: Plan) -> tuple[Shape, Shape]:
     return plan.plain_shape(), (plan.shape_multiple[0], round_up(64, plan.shape_multiple[1]))
 
 
-def _placed(background: Array, position: int, value: float) -> Array:
-    x = background.copy()
-    x.flat[position] = value
-    return x
-
-
 def _boundaries(plan: Plan) -> Labelled:
     generator, (plain, short) = fixed_generator(), _shapes(plan)
     # More tiles than a grid has blocks, and still no sum past 2**24.
@@ -177,8 +166,11 @@ def _boundaries(plan: Plan) -> Labelled:
             yield f"a small spread about {mean}", mean + noise
     zeros, noise = np.zeros(plain), generator.uniform(1, 2, plain)
     for position in (0, 1, 7, 31, 255, 2047, zeros.size // 2, zeros.size - 1):
-        yield f"one value at element {position}", _placed(zeros, position, 3 - position % 2 * 6)
-        yield f"the least magnitude at element {position}", _placed(noise, position, 2.0**-12)
+        yield (
+            f"one value at element {position}",
+            with_element(zeros, position, 3 - position % 2 * 6),
+        )
+        yield f"the least magnitude at element {position}", with_element(noise, position, 2.0**-12)
     yield "squares past float16", noise * 1000
     yield "squares past float32", noise * 2.0**70
     yield "the largest values", np.sign(noise - 1.5) * limits(plan.dtype)[2]
@@ -191,7 +183,7 @@ def _tiny(plan: Plan) -> Labelled:
         yield "all zeros", np.zeros(shape)
         yield "zeros of both signs", noise * 0
         yield "half zeros", np.maximum(noise, 0)
-        yield "one subnormal", _placed(noise, noise.size - 2, -smallest)
+        yield "one subnormal", with_element(noise, noise.size - 2, -smallest)
         yield "subnormals", noise * smallest_normal
         yield "squares below float32", noise * max(2.0**-80, smallest_normal)
         yield "every binade", repeated(2.0 ** np.arange(-24, 16), shape) * np.sign(noise)
@@ -201,8 +193,8 @@ def _nonfinite(plan: Plan) -> Labelled:
     noise = fixed_generator().uniform(-1, 1, plan.plain_shape())
     for value in (np.nan, np.inf, -np.inf):
         for position in (0, 1001, noise.size - 1):
-            yield f"{value} at element {position}", _placed(noise, position, value)
-    yield "both infinities", _placed(_placed(noise, 5, np.inf), 3000, -np.inf)
+            yield f"{value} at element {position}", with_element(noise, position, value)
+    yield "both infinities", with_element(with_element(noise, 5, np.inf), 3000, -np.inf)
     yield "nothing but NaN", noise * np.nan
 
 
@@ -214,7 +206,7 @@ _CASES = {"boundaries": _boundaries, "tiny": _tiny, "nonfinite": _nonfinite}
 # From the right bounds and the flattened x to the bounds that a faulty kernel has in their place.
 Mistake = Callable[[Bounds, Array], Bounds]
 
-_PIECES = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
+_TILES = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -296,11 +288,11 @@ def _suspects(contract: Statistics) -> Iterator[Suspect]:
         )
         yield Suspect(cause, cause, text, mistaken)
     yield from input_suspects(contract)
-    for piece in _PIECES:
-        text = f"it leaves out the last partial tile of {piece} elements"
-        whole = changing("x", partial(_whole_pieces, piece))
+    for tile in _TILES:
+        text = f"it leaves out the last partial tile of {tile} elements"
+        whole = changing("x", partial(_whole_tiles, tile))
         yield Suspect("partial-tile", "tail", text, contract, whole)
 
 
-def _whole_pieces(piece: int, x: Array) -> Array:
-    return x.reshape(-1)[: x.size // piece * piece]
+def _whole_tiles(tile: int, x: Array) -> Array:
+    return x.reshape(-1)[: x.size // tile * tile]
