@@ -7,7 +7,15 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from bitparity.reference.base.arrays import Array, Shape, bits_of, chunks, quieted
+from bitparity.reference.base.arrays import (
+    Array,
+    Shape,
+    bits_of,
+    ceil_div,
+    chunks,
+    quieted,
+    round_up,
+)
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.recipes.record import Recipe
 
@@ -39,7 +47,7 @@ class Blocking:
             if size % extent and not recipe.ragged:
                 raise InputError(
                     f"{argument} has shape {shape}: {size} along axis {axis} is no multiple of "
-                    f"{recipe.name}'s block of {extent}; pad it to {size + -size % extent}, "
+                    f"{recipe.name}'s block of {extent}; pad it to {round_up(size, extent)}, "
                     "or take the recipe with ragged=True."
                 )
         return _kept(shape, tuple(cell))
@@ -47,7 +55,7 @@ class Blocking:
     @cached_property
     def grid(self) -> Shape:
         """The shape of the scales."""
-        return tuple(-(-size // extent) for size, extent in zip(self.shape, self.cell, strict=True))
+        return tuple(map(ceil_div, self.shape, self.cell))
 
     @cached_property
     def size(self) -> int:
@@ -55,7 +63,7 @@ class Blocking:
 
     @cached_property
     def _padded(self) -> Shape:
-        return tuple(count * extent for count, extent in zip(self.grid, self.cell, strict=True))
+        return tuple(map(round_up, self.shape, self.cell))
 
     @cached_property
     def _along_rows(self) -> bool:

@@ -55,7 +55,7 @@ _FORMULAS = (*_EXACT_FORMULAS, "scale_rule", "factor", "scaled")
 
 @dataclass(frozen=True, kw_only=True)
 class Ways:
-    """The sound float32 evaluations of a recipe that is nobody's, exact ones first.
+    """The sound float32 evaluations of a family, a recipe that copies no library; exact ones first.
 
     A scaling is a `factor` and a `scaled`. `largest_floor` is an amax, under a tensor-wide scale
     of 1. `fixed` names the fields that are no longer for the kernel to choose.

@@ -99,9 +99,8 @@ class TensorStats:
         self.moments += other.moments
 
     def result(self) -> dict[str, float]:
-        return self.moments.of_values() | (
-            self.moments.of_losses() if self.moments.quantized else {}
-        )
+        losses = self.moments.of_losses() if self.moments.quantized else {}
+        return self.moments.of_values() | losses
 
 
 def value_moments(x: Array) -> Moments:

@@ -38,7 +38,7 @@ PUBLIC_FIELDS = (
     "negative_zero",
 )
 
-# In a recipe that is nobody's, the kernel chooses these unless they are given.
+# In a family, which copies no library, the kernel chooses these unless they are given.
 OPEN_FIELDS = ("scale_rule", "amax_min", "scale_min", "nonfinite", "nan_becomes")
 
 _TABLES = (

@@ -56,10 +56,8 @@ ENTRIES = [
         open_cases=("undefined_cast", "zero_sign"),
         notes=(
             _FLATTENS,
-            (
-                "Code 8 decodes as +0 in the PyTorch and AVX-512 decoders, and as -0 in "
-                "the scalar one."
-            ),
+            "Code 8 decodes as +0 in the PyTorch and AVX-512 decoders, and as -0 in "
+            "the scalar one.",
         ),
     ),
     replace(
@@ -69,10 +67,8 @@ ENTRIES = [
         block=256,
         notes=(
             _FLATTENS,
-            (
-                "This is the PyTorch fallback of quantize_blockwise. The native CPU kernel "
-                "looks its codes up in a coarser table."
-            ),
+            "This is the PyTorch fallback of quantize_blockwise. The native CPU kernel "
+            "looks its codes up in a coarser table.",
         ),
     ),
 ]

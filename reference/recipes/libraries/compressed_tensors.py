@@ -1,6 +1,7 @@
 """compressed-tensors: `calculate_qparams`, then `quantize` with the zero point that it returns."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from bitparity.reference.base.evidence import Evidence
@@ -21,15 +22,15 @@ _SOURCE = (
 _ADDS_ZERO = "It adds a zero point of 0, so a scaled value of -0 gives code 0."
 _IN_INPUT_TYPE = "Every step is computed in x's dtype."
 
-_MXFP4 = Recipe(
+_recipe = partial(Recipe, source=_SOURCE, evidence=Evidence.REAL_CODE)
+
+_MXFP4 = _recipe(
     name="mxfp4.ct",
     **MXFP4,
     scale_rule="even",
     scaled="narrow(x / scale) + 0",
     nonfinite="poison",
     open_cases=("nonfinite",),
-    source=_SOURCE,
-    evidence=Evidence.REAL_CODE,
     notes=(
         _ADDS_ZERO,
         "compressed-tensors loses a block with NaN, one whose amax rounds up to inf, and a float16 "
@@ -43,7 +44,7 @@ def _epsilon_for_zero(ratio: str, **earlier: str) -> dict[str, Any]:
     return {"steps": steps, "scale_rule": "input_epsilon if ratio == 0 else ratio"}
 
 
-_INT4 = Recipe(
+_INT4 = _recipe(
     name="int4.ct",
     element="int4",
     scale_format="fp32",
@@ -51,8 +52,6 @@ _INT4 = Recipe(
     **_epsilon_for_zero("amax / 7.5"),
     scaled="narrow(x / scale)",
     open_cases=("undefined_cast",),
-    source=_SOURCE,
-    evidence=Evidence.REAL_CODE,
     notes=("The weight is [N, K].", _IN_INPUT_TYPE),
 )
 
@@ -65,7 +64,7 @@ ENTRIES = [
         scale_rule="pow2_down(amax) / (128 if amax >= 1.75 * pow2_down(amax) else 256)",
         notes=("The scale steps where amax's mantissa reaches 1.75, as for MXFP4.", *_MXFP4.notes),
     ),
-    Recipe(
+    _recipe(
         name="nvfp4.ct",
         **NVFP4,
         tensor_scale="encode_scale",
@@ -78,8 +77,6 @@ ENTRIES = [
         factor="scale / encode_scale",
         scaled="x / factor + 0",
         decoder="element * (scale / encode_scale)",
-        source=_SOURCE,
-        evidence=Evidence.REAL_CODE,
         notes=("A scale that rounds to zero becomes 0.125 (0x20).", _ADDS_ZERO),
     ),
     _INT4,

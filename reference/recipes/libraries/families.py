@@ -1,4 +1,4 @@
-"""Recipes that are nobody's. A kernel may follow each in any one of its sound ways."""
+"""Recipes that copy no library. A kernel may follow each in any one of its sound ways."""
 
 from dataclasses import replace
 
