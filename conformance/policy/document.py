@@ -62,9 +62,8 @@ class Node:
         """Its entries that have a value."""
         given = {k: v for k, v in self.entries(known, required).items() if v.value is not None}
         if required and required not in given:
-            raise self.error(
-                f"{self.key} has no `{required}`; add it{_EXAMPLES.get(required, '')}."
-            )
+            example = _EXAMPLES.get(required, "")
+            raise self.error(f"{self.key} has no `{required}`; add it{example}.")
         return given
 
     def items(self) -> list["Node"]:

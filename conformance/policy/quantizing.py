@@ -44,14 +44,9 @@ TE_FORMATS = {
 # Its training recipes, for an activation, a weight and a gradient.
 TE_RECIPES = {
     DELAYED: tuple(map(given_scale_recipe, ("e4m3fn", "e4m3fn", "e5m2"))),
-    **{
-        name: tuple(RECIPES[f"{each}.te"] for each in recipes)
-        for name, recipes in {
-            CURRENT: ("fp8_tensor", "fp8_tensor", "fp8_e5m2_tensor"),
-            "fp8_block_scaling": ("fp8_1x128", "fp8_128x128", "fp8_1x128"),
-            "mxfp8": ("mxfp8_e4m3",) * 3,
-        }.items()
-    },
+    CURRENT: (RECIPES["fp8_tensor.te"], RECIPES["fp8_tensor.te"], RECIPES["fp8_e5m2_tensor.te"]),
+    "fp8_block_scaling": tuple(RECIPES[f"fp8_{n}.te"] for n in ("1x128", "128x128", "1x128")),
+    "mxfp8": (RECIPES["mxfp8_e4m3.te"],) * 3,
 }
 _ROLES = {"activation": 0, "weight": 1, "gradient": 2, "output": 0, "dgrad": 2, "wgrad": 2}
 
@@ -93,8 +88,7 @@ class QuantizedTensor:
         """The values, in the original's shape, and by default in its dtype."""
         values, recipe = self.restored, self.quantizer.recipe
         if recipe.hadamard_signs is not None:
-            forward = hadamard.transformed(np.eye(hadamard.POINTS, dtype=np.float32), recipe)
-            back = tensor_from(forward.T).to(values.device, torch.float64)
+            back = tensor_from(hadamard.transform_matrix(recipe.hadamard_signs).T).to(values.device)
             values = (values.reshape(-1, hadamard.POINTS).double() @ back).view(values.shape)
         values = values.T if self.transposed else values
         rows, columns = as_matrix(self.original).shape
@@ -173,13 +167,11 @@ def by_reference(
         random_bits=None if random_bits is None else array_from(random_bits),
         random_width=None if random_bits is None else _RANDOM_WIDTH,
     )
-    scales = q.scales
+    stored = q.scales
     if recipe.static:
-        scales = np.asarray(q.decode_scale if q.encode_scale is None else 1 / q.encode_scale)
-    codes, stored, restored = (
-        tensor_from(a).to(x.device) for a in (q.codes, scales, dequantize(q))
-    )
-    return codes, stored, restored
+        stored = np.asarray(q.decode_scale if q.encode_scale is None else 1 / q.encode_scale)
+    codes, scales, values = (tensor_from(a).to(x.device) for a in (q.codes, stored, dequantize(q)))
+    return codes, scales, values
 
 
 def by_kernels(

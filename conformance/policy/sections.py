@@ -293,13 +293,9 @@ def _selectors(node: Node) -> tuple[list[dict[Node, Test]], list[str]]:
     if not names:
         raise node.error(f"layers selects nothing; add one of {', '.join(_SELECTORS)}.")
     used = names if names[0] == "layer_numbers" else names[:1]
-    return (
-        [{entry: _SELECTORS[name](entry) for entry in given[name].items()} for name in used],
-        [
-            f"{given[n].place}: {n} is ignored, since {used[0]} comes first."
-            for n in names[len(used) :]
-        ],
-    )
+    tests = [{entry: _SELECTORS[name](entry) for entry in given[name].items()} for name in used]
+    reason = f"is ignored, since {used[0]} comes first."
+    return tests, [f"{given[name].place}: {name} {reason}" for name in names[len(used) :]]
 
 
 def _kinds_of(layers: Collection[str]) -> str:

@@ -15,7 +15,7 @@ from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.formats.table import Format
 from bitparity.reference.recipes.statistics import Moments
-from bitparity.reports.model.inspection import LayerSeen, Outcome, Seen, Span
+from bitparity.reports.model.inspection import LayerSummary, Outcome, Span, TensorSummary
 
 _FIELDS, _BIAS = 256, 127  # of float32's exponent
 _AT_ONCE = 1 << 22
@@ -53,13 +53,13 @@ class Survey:
             for earlier, quantizer in zip(tally.losses, tally.quantizers, strict=True)
         ]
 
-    def layers(self) -> list[LayerSeen]:
+    def layers(self) -> list[LayerSummary]:
         """The worst first."""
-        layers = [
-            LayerSeen(name=name, tensors=[_seen(t, tallies[t]) for t in INPUTS if t in tallies])
-            for name, tallies in self._tallies.items()
-        ]
-        return sorted(layers, key=lambda layer: layer.worst.harm, reverse=True)
+        layers = []
+        for name, tallies in self._tallies.items():
+            tensors = [_summary(tensor, tallies[tensor]) for tensor in INPUTS if tensor in tallies]
+            layers.append(LayerSummary(name=name, tensors=tensors))
+        return sorted(layers, key=lambda layer: layer.worst.severity, reverse=True)
 
 
 def _with_losses(earlier: Moments | None, quantizer: Quantizer, x: torch.Tensor) -> Moments | None:
@@ -71,14 +71,14 @@ def _with_losses(earlier: Moments | None, quantizer: Quantizer, x: torch.Tensor)
         raise
 
 
-def _seen(name: str, tally: _Tally) -> Seen:
+def _summary(name: str, tally: _Tally) -> TensorSummary:
     values, counts = tally.values, tally.fields.tolist()
 
     def outcome(losses: Moments) -> Outcome:
         share = losses.squared_error / values.squares if values.squares else 0
         return Outcome(error=100 * math.sqrt(share), statistics=losses.of_losses())
 
-    return Seen(
+    return TensorSummary(
         tensor=name,
         elements=int(values.count),
         zeros=int(values.count) - sum(counts),

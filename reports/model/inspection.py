@@ -32,7 +32,7 @@ class Outcome(_Model):
         return self.statistics["nonzero_underflows%"]
 
 
-class Seen(_Model):
+class TensorSummary(_Model):
     """`exponents` counts the finite elements other than zero by floor(log2 |x|)."""
 
     tensor: str
@@ -45,7 +45,7 @@ class Seen(_Model):
     outcomes: list[Outcome | None]
 
     @property
-    def harm(self) -> tuple[float, float]:
+    def severity(self) -> tuple[float, float]:
         """What the first recipe does to it. NaN and inf are worst of all."""
         first = self.outcomes[0]
         if first is None or not math.isfinite(first.error + self.statistics["cur_amax"]):
@@ -53,13 +53,13 @@ class Seen(_Model):
         return first.flushed, first.error
 
 
-class LayerSeen(_Model):
+class LayerSummary(_Model):
     name: str
-    tensors: list[Seen]
+    tensors: list[TensorSummary]
 
     @property
-    def worst(self) -> Seen:
-        return max(self.tensors, key=lambda seen: seen.harm)
+    def worst(self) -> TensorSummary:
+        return max(self.tensors, key=lambda seen: seen.severity)
 
 
 class Logged(_Model):
@@ -80,6 +80,6 @@ class Inspection(_Model):
     notes: list[Text]
     recipes: list[str]
     losses: dict[str, float]
-    layers: list[LayerSeen]
+    layers: list[LayerSummary]
     logged: list[Logged]
     live_check: Record | None = Field(default=None, exclude=True)

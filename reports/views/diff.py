@@ -215,9 +215,7 @@ def _by_outcome(old: Result, new: Result) -> Iterator[str]:
     if old.largest and new.largest:
         yield from (f"it leaves out {each}" for each in new.left_out if each not in old.left_out)
         if dropped := [shape for shape in old.shapes if shape not in new.shapes]:
-            more = len(dropped) - _SHAPES_SHOWN
-            shown = ", ".join(map(str, dropped[:_SHAPES_SHOWN]))
-            yield f"it was not judged in shapes {shown}" + (f" and {more} more" if more > 0 else "")
+            yield f"it was not judged in shapes {text.first_few(dropped, _SHAPES_SHOWN)}"
             return
     if old.status == new.status == "unsupported" and new.cases < old.cases:
         yield f"it refuses more inputs, and answers {new.cases:,} calls in place of {old.cases:,}"

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from bitparity.reports.model.inspection import Inspection, Outcome, Seen
+from bitparity.reports.model.inspection import Inspection, Outcome, TensorSummary
 from bitparity.reports.views import summary
 from bitparity.reports.views.files import INSPECTION_PAGE, RECORD, read_record, write_views
 from bitparity.reports.views.html import render_page
@@ -31,7 +31,7 @@ class Histogram:
     lost: str
 
 
-def histogram(seen: Seen) -> Histogram:
+def histogram(seen: TensorSummary) -> Histogram:
     if not seen.exponents:
         return Histogram("", "")
     amax = seen.statistics["cur_amax"]
@@ -73,7 +73,7 @@ def tone(outcome: Outcome) -> str:
     return "" if outcome.flushed < _REMARK else "remark" if outcome.flushed < _BAD else "fail"
 
 
-def best(seen: Seen) -> str:
+def best(seen: TensorSummary) -> str:
     """The least error, as it is shown."""
     errors = [each.error for each in seen.outcomes if each and math.isfinite(each.error)]
     return percent(min(errors)) if errors else ""
@@ -84,7 +84,7 @@ def worst_sentences(inspection: Inspection) -> list[str]:
     for layer in inspection.layers[:_WORST_LISTED]:
         seen, outcome = layer.worst, layer.worst.outcomes[0]
         harm = "holds NaN or inf, or is refused"
-        if outcome and math.isfinite(seen.harm[0]):
+        if outcome and math.isfinite(seen.severity[0]):
             harm = f"{percent(outcome.flushed)}% flushed to zero, {percent(outcome.error)}% error"
         sentences.append(f"{layer.name}, {seen.tensor}: {harm}")
     return sentences

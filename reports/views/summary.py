@@ -16,7 +16,7 @@ from bitparity.reports.views.text import describe, largest_sentence, printable, 
 
 # How the note on a kernel's way begins.
 WAY = "Its way"
-_WAYS_SHOWN = 6
+_WAYS_SHOWN, _MOST_SHOWN = 6, 10
 
 
 def verdict(results: Sequence[Result], complete: bool = True) -> str:
@@ -65,13 +65,13 @@ def decided_sentence(results: Sequence[Result]) -> str:
     return f"{sentence} Each kernel's largest call had {span} elements." if least else sentence
 
 
-def by_kernel_lines(results: Sequence[Result], most: int = 10) -> list[str]:
+def by_kernel_lines(results: Sequence[Result]) -> list[str]:
     """What the verdict rests on: for each kernel, or if there are many, for the loosest."""
     kernels = _compared_by_kernel(results)
     if len(kernels) < 2:
         return [decided_sentence(results)] if kernels else []
     lines = [f"{own[0].kernel_id}: {decided_sentence(own)}" for own in kernels]
-    return lines if len(lines) <= most else [*lines[:3], decided_sentence(results)]
+    return lines if len(lines) <= _MOST_SHOWN else [*lines[:3], decided_sentence(results)]
 
 
 def facts(environment: Environment) -> dict[str, str]:
@@ -145,7 +145,7 @@ def not_run(record: Record) -> list[str]:
 
 
 def ways(results: Sequence[Result]) -> list[str]:
-    """How each kernel evaluates a recipe that is nobody's. Many are left to the report."""
+    """How each kernel evaluates a family of recipes. Many are left to the report."""
     passed = (result for result in results if result.status == "pass")
     lines = (f"{r.kernel_id}: {note}" for r in passed for note in r.notes if note.startswith(WAY))
     found = list(dict.fromkeys(lines))
@@ -165,27 +165,25 @@ def untested(record: Record) -> list[str]:
     ]
 
 
-def summarize(
-    results: Sequence[Result], folder: Path | None = None, complete: bool = True, most: int = 10
-) -> str:
-    """The failures, at most `most` of them in full, then what was not tested, then the verdict."""
+def summarize(results: Sequence[Result], folder: Path | None = None, complete: bool = True) -> str:
+    """The failures, the first few in full, then what was not tested, then the verdict."""
     groups = distinct_failures(results)
     parts = []
-    for first, *others in groups[:most]:
+    for first, *others in groups[:_MOST_SHOWN]:
         also = f"\nAlso fails: {', '.join(other.check for other in others)}" if others else ""
         parts.append(describe(first, folder) + also)
-    if len(groups) > most:
-        parts.append(f"... and {len(groups) - most} more failures.")
+    if len(groups) > _MOST_SHOWN:
+        parts.append(f"... and {len(groups) - _MOST_SHOWN} more failures.")
     remarks = [
         f"{result.status.upper()} {title(result)}: {result.reason}"
         for result in results
         if result.status in ("xpass", "unsupported")
     ]
     remarks += ways(results)
-    if len(remarks) > most:
-        remarks[most:] = [f"... and {len(remarks) - most} more."]
+    if len(remarks) > _MOST_SHOWN:
+        remarks[_MOST_SHOWN:] = [f"... and {len(remarks) - _MOST_SHOWN} more."]
     remarks += [f"Not tested: {line}" for line in skipped(results)]
-    remarks += by_kernel_lines(results, most)
+    remarks += by_kernel_lines(results)
     parts.append("\n".join([*remarks, verdict_sentence(results, complete)]))
     return printable("\n\n".join(parts))
 

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-import time
+import timeit
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import cycle, islice
@@ -176,10 +176,8 @@ def _milliseconds(contenders: Sequence[Sequence[Call]], device: torch.device) ->
     meet the same clocks.
     """
     if device.type != "cuda":
-        return [
-            statistics.median(_on_the_host(calls[0]) for _ in range(_HOST_ROUNDS))
-            for calls in contenders
-        ]
+        rounds = (timeit.repeat(calls[0], repeat=_HOST_ROUNDS, number=1) for calls in contenders)
+        return [1e3 * statistics.median(seconds) for seconds in rounds]
     ways = [_ways_to_run(partial(_one_round, calls), device) for calls in contenders]
     times: dict[Call, list[float]] = {way: [] for own in ways for way in own}
     for _ in range(_GPU_ROUNDS):
@@ -211,9 +209,3 @@ def _between_events(call: Call) -> float:
     end.record()
     end.synchronize()
     return float(start.elapsed_time(end))
-
-
-def _on_the_host(call: Call) -> float:
-    started = time.perf_counter()
-    call()
-    return 1e3 * (time.perf_counter() - started)

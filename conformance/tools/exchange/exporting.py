@@ -59,7 +59,7 @@ class _Exporter(Examination):
             self._manifest.notes[self._check] = self.notes
         return None if self.cases else " ".join(self.notes) or "there was nothing to compare"
 
-    def run(self, case: Case, manner: CallMode = PLAIN, *, quietly: bool = False) -> Observation:
+    def run(self, case: Case, mode: CallMode = PLAIN, *, quietly: bool = False) -> Observation:
         note = "Inputs that the recipe refuses with an error were not tried."
         if not self.contract.refuses(case.inputs):
             self.cases += 1
@@ -67,7 +67,7 @@ class _Exporter(Examination):
             self._add_stand_in(case)
         elif note not in self.notes:
             self.notes.append(note)
-        return Observation(case, manner, {}, [])
+        return Observation(case, mode, {}, [])
 
     def _add_stand_in(self, case: Case) -> None:
         """One for each shape, since it is not known yet which outputs will go unjudged."""

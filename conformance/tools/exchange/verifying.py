@@ -32,9 +32,9 @@ from bitparity.conformance.tools.exchange.manifest import (
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
 from bitparity.reports.model.record import Environment, Record, Result, now
+from bitparity.reports.views.text import first_few
 
 _MOST_RELATED_ELEMENTS = 1 << 22
-_NAMED_AT_MOST = 5
 
 
 class _Unusable(Exception):
@@ -80,8 +80,8 @@ class _Verification:
         answers = [self._answers(call) for call in manifest.cases]
         if twice := [" and ".join(each) for each in answers if len(each) > 1]:
             raise InputError(
-                f"{self.outputs} holds two answers for {len(twice)} case(s): {_few(twice)}; remove "
-                f"those that the kernel's last run did not write."
+                f"{self.outputs} holds two answers for {len(twice)} case(s): {first_few(twice)}; "
+                "remove those that the kernel's last run did not write."
             )
         if not any(answers):
             raise InputError(
@@ -122,11 +122,12 @@ class _Verification:
             examination.count(observation)
             wrong += [call.file] if observation.mismatches else []
         if wrong:
-            examination.notes.append(f"Wrong in {len(wrong)} of {len(calls)} files: {_few(wrong)}.")
+            files = f"{len(wrong)} of {len(calls)} files"
+            examination.notes.append(f"Wrong in {files}: {first_few(wrong)}.")
             examination.recorded = self._related_cases(examination, calls[0].check)
         if problems:
             some = f"{len(problems)} of {len(calls)} cases have no usable outputs"
-            raise Ended("error", f"{some}: {_few(problems)}.", cause="missing-outputs")
+            raise Ended("error", f"{some}: {first_few(problems)}.", cause="missing-outputs")
 
     def _related_cases(self, examination: Examination, check: str) -> list[Observation]:
         """Other checks' cases, in place of the calls that a diagnosis would make."""
@@ -216,8 +217,3 @@ def _naming_files(result: Result) -> Result:
         if failure.figures.map:
             failure.figures.map.case = named(failure.figures.map.case)
     return result
-
-
-def _few(names: Sequence[str]) -> str:
-    more = len(names) - _NAMED_AT_MOST
-    return ", ".join(names[:_NAMED_AT_MOST]) + (f" and {more} more" if more > 0 else "")

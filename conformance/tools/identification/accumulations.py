@@ -18,7 +18,7 @@ from bitparity.conformance.ops.gemm.sums.finding import (
     known_summations,
     unnamed_summations,
 )
-from bitparity.conformance.ops.gemm.sums.summation import Summation, generation_of
+from bitparity.conformance.ops.gemm.sums.summation import generation_of
 from bitparity.reference.base.arrays import Array, round_up
 
 # Twice the longest interval that is tried.
@@ -63,13 +63,8 @@ def accumulations_of(kernel: Kernel) -> tuple[list[dict[str, Any]], str]:
     )
     if not found:
         return [], ""
-    found = _of_this_gpu(found, kernel.device) or found
+    # Several generations share an arithmetic, and the GPU at hand can be only one of them.
+    generation = f"{generation_of(kernel.device)}."
+    found = [each for each in found if str(each.accumulation).startswith(generation)] or found
     where = " at M, N, K = {}, {}, {}".format(*sizes)
     return [declaration(each, like) for each in found], found[0].describe(summed) + where
-
-
-def _of_this_gpu(found: list[Summation], device: str) -> list[Summation]:
-    """Several generations share an arithmetic, and the GPU at hand can be only one of them."""
-    return [
-        each for each in found if str(each.accumulation).startswith(f"{generation_of(device)}.")
-    ]

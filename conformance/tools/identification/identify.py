@@ -35,7 +35,7 @@ class Identification:
     """`matches` fit every output; if there are several, no input that was tried separates them.
 
     If there are none, `nearest` is the closest contract and `why_not` says how the kernel departs.
-    `sums` describes a GEMM's accumulation, and `way` how it evaluates a recipe that is nobody's.
+    `sums` describes a GEMM's accumulation, and `way` how it evaluates a family of recipes.
     """
 
     matches: list[Match]

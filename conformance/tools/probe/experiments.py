@@ -39,21 +39,19 @@ class Experiments:
         self.generator = fixed_generator()
 
     def all(self) -> dict[str, Operands]:
-        makers: dict[str, Callable[[], Operands]] = {
-            "alignment": lambda: self._beside_a_cancelling_pair(range(2, self.depth), (1,)),
-            "term_rounding": lambda: self._beside_a_cancelling_pair(
-                (2, 4), (1.25, 1.5, 1.75, -1.25, -1.5, -1.75)
-            ),
-            "accumulator": self._lone_accumulator,
-            "result_rounding": self._carries,
-            "subnormals": self._subnormals,
-            "gaussian": lambda: self._random(self._gaussian),
-            "one_signed": lambda: self._random(lambda: np.abs(self._gaussian())),
-            "wide": lambda: self._random(lambda: self._spread(self.bottom, self.top)),
-            "tiny": self._tiny,
-            "specials": self._specials,
+        fractions = (1.25, 1.5, 1.75, -1.25, -1.5, -1.75)
+        made = {
+            "alignment": self._beside_a_cancelling_pair(range(2, self.depth), (1,)),
+            "term_rounding": self._beside_a_cancelling_pair((2, 4), fractions),
+            "accumulator": self._lone_accumulator(),
+            "result_rounding": self._carries(),
+            "subnormals": self._subnormals(),
+            "gaussian": self._random(self._gaussian),
+            "one_signed": self._random(lambda: np.abs(self._gaussian())),
+            "wide": self._random(lambda: self._spread(self.bottom, self.top)),
+            "tiny": self._tiny(),
+            "specials": self._specials(),
         }
-        made = {name: make() for name, make in makers.items()}
         return {
             name: (narrow(a, self.dtype), narrow(b, self.dtype), narrow(c, np.dtype(np.float32)))
             for name, (a, b, c) in made.items()

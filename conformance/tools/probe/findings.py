@@ -213,11 +213,8 @@ def _matrix(probed: Probed, vectors: dict[str, Array]) -> Finding:
     trials = trials_of(vectors, probed.subject)
     reading = read(trials)
     found = fit(trials, reading, probed.subject)
-    lines = [
-        _step_sentence(reading),
-        _result_sentence(reading),
-        *_fit_sentences(found, probed.name),
-    ]
+    lines = [_step_sentence(reading), _result_sentence(reading)]
+    lines += _fit_sentences(found, probed.name)
     return Finding(probed.name, lines, bool(found.names))
 
 

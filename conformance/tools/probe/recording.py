@@ -82,13 +82,11 @@ def _vectors(chip: Chip, instruction: Instruction) -> dict[str, Array]:
         x = inputs(instruction.subject)
         return {"x": bits_of(x), "y": bits_of(chip.scalar(instruction, x))}
     format = get_format(instruction.subject)
-    return {
-        f"{name}.{letter}": bits_of(array)
-        for name, operands in Experiments(format, 8 * ROW_BYTES // format.bits).all().items()
-        for letter, array in zip(
-            "abcd", (*operands, chip.matrix(instruction, *operands)), strict=True
-        )
-    }
+    vectors: dict[str, Array] = {}
+    for name, operands in Experiments(format, 8 * ROW_BYTES // format.bits).all().items():
+        arrays = *operands, chip.matrix(instruction, *operands)
+        vectors |= {f"{name}.{x}": bits_of(each) for x, each in zip("abcd", arrays, strict=True)}
+    return vectors
 
 
 def dump(recording: Recording) -> bytes:
