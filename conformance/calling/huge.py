@@ -13,7 +13,7 @@ from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.judging.judge import judge
 from bitparity.device.runtime.cache import lock_path
-from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.arrays import Array, ceil_div
 
 # Past 2**31 elements by enough that rows of 256 also outnumber 65,535 tiles of 128.
 LARGE_ELEMENTS = 2**31 + 2**26
@@ -32,7 +32,7 @@ def gpu_to_ourselves(device: torch.device) -> Iterator[None]:
 
 
 def copies_needed(inputs: Inputs, elements: int = LARGE_ELEMENTS) -> int:
-    return -(-elements // next(iter(inputs.values())).size)
+    return ceil_div(elements, next(iter(inputs.values())).size)
 
 
 def rehearse(caller: Caller, inputs: Inputs) -> dict[str, Array]:

@@ -85,7 +85,7 @@ class Pools:
     def _groups(self, shape: Shape, pool_rows: int) -> list[list[Case]]:
         """The cases that share each call. They agree in whatever does not run along the rows."""
         tiles = 1 if self.reach.whole_rows else max(shape[-1] // self.plan.plain_shape()[-1], 1)
-        room = 1 if self.reach.all_rows else -(-pool_rows // self.reach.band) * tiles
+        room = 1 if self.reach.all_rows else ceil_div(pool_rows, self.reach.band) * tiles
         alike: dict[object, list[Case]] = {}
         for case, _ in self._hard:
             shared = [a.tobytes() for n, a in case.inputs.items() if n not in self.along_rows]
@@ -103,7 +103,7 @@ class Pools:
         """Inputs in the shapes of `like`, from bands of the cases."""
         band = self.reach.band
         *experts, rows, columns = next(iter(like.values())).shape
-        bands, tiles = ceil_div(rows, band), -(-columns // group[0].main.shape[-1])
+        bands, tiles = ceil_div(rows, band), ceil_div(columns, group[0].main.shape[-1])
         picks = _dealt(group, band, bands * (1 if self.reach.whole_rows else tiles))
         picks = np.broadcast_to(picks.reshape(bands, -1), (bands, tiles))
         inputs = {}

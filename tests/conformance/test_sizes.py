@@ -11,12 +11,11 @@ from safetensors.torch import save_file
 from bitparity import reference as ref
 from bitparity.conformance import check
 from bitparity.conformance.calling.examination import Examination
-from bitparity.conformance.core import kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.checks import sizes
+from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.engine.run import run_check
 from bitparity.conformance.inputs.shapes import shapes_for
-from bitparity.conformance.judging import distinct
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.policy import LiveCheck, Policy
@@ -40,7 +39,7 @@ def first_wrong_shape(function, contract, **keywords):
                 raise StopIteration(self.contract.signature.shape_of(observation.case.inputs))
 
     try:
-        sizes.sizes(Stopping(kernel.make_kernel(function, contract, **keywords), Settings()))
+        sizes.sizes(Stopping(make_kernel(function, contract, **keywords), Settings()))
     except StopIteration as stopped:
         return stopped.value
     return None
@@ -168,7 +167,7 @@ def test_every_output_of_a_declared_product_is_judged():
     ],
 )
 def test_judging_distinct_rows_gives_the_verdict_of_judging_all(monkeypatch, name, options):
-    claim = kernel.make_kernel(lambda: None, name, **options)
+    claim = make_kernel(lambda: None, name, **options)
     contract, plan = claim.contract, next(Examination(claim, Settings()).plans())
     for case in shapes_for(contract, plan).large_cases(
         (*[2] * contract.signature.experts, 2048, 256)
@@ -178,7 +177,7 @@ def test_judging_distinct_rows_gives_the_verdict_of_judging_all(monkeypatch, nam
             array.reshape(-1).view(np.uint8)[array.nbytes * 2 // 3] ^= 0x10
         quick = judge(contract, case.inputs, answer)
         with monkeypatch.context() as patch:
-            patch.setattr(distinct, "_WORTH_IT_ELEMENTS", np.inf)
+            patch.setattr("bitparity.conformance.judging.judge._LARGE_ELEMENTS", np.inf)
             whole = judge(contract, case.inputs, answer)
         assert any(each.mismatches for each in whole) or not case.is_ordinary
         for first, second in zip(quick, whole, strict=True):
@@ -252,7 +251,7 @@ def test_only_a_slow_kernel_is_spared_the_largest_sizes(monkeypatch, seconds, is
 
 
 def test_on_the_host_each_of_our_kernels_has_its_turn():
-    claim = kernel.make_kernel(cast, E5M2, max_shape=(8, 512), **BF16)
+    claim = make_kernel(cast, E5M2, max_shape=(8, 512), **BF16)
     statuses = [
         run_check(replace(claim, takes_turns=True), "sizes", Settings(seed=seed)).result.status
         for seed in range(32)
