@@ -21,7 +21,8 @@ from bitparity.reference.base.errors import InputError
 NAME = "bitparity"
 
 # Each has `claims` beyond every contract's defaults, a `launcher`, and `declarations`.
-_FAMILIES = (casts, layouts, recipes, fused, gemms)
+# Two fusions are kinds of `Decode`, so theirs is asked first.
+_FAMILIES = (fused, casts, layouts, recipes, gemms)
 
 
 def in_tree_kernels(target: Target, thorough: bool, sources: Path | None = None) -> list[Kernel]:
