@@ -12,7 +12,7 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.inputs.shrinking import shrink
 from bitparity.conformance.judging.judge import correct_outputs
-from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.ops.catalogue import contract_names, get_contract
 from bitparity.reference import InputError
 
 PAGED = Signature(
@@ -122,6 +122,16 @@ def test_a_launch_line_gets_the_problems_sizes_from_packed_arguments(name, optio
     assert sizes == wanted
 
 
+def test_every_contract_reads_its_own_arguments_back():
+    for contract in map(get_contract, contract_names()):
+        signature = contract.signature
+        inputs = contract.ordinary(tuple(signature.dims.values()), np.dtype(signature.dtypes[0]))
+        read = signature.inputs_from(signature.arguments(inputs))
+        for name, array in inputs.items():
+            assert read[name].dtype == array.dtype, (contract.name, name)
+            assert read[name].tobytes() == array.tobytes(), (contract.name, name)
+
+
 def match_with(name, options, argument, change):
     """`assert_matches` on a right call, with one argument in another form."""
     contract = get_contract(name, options)
@@ -136,6 +146,7 @@ def match_with(name, options, argument, change):
     [
         ("pack/row_major", "array", lambda a: a.view(ml_dtypes.float8_e4m3fn)),
         ("pack/scale_128x4", "array", lambda a: a.view(ml_dtypes.float8_e8m0fnu)),
+        ("pack/deepgemm.mn_major", "array", lambda a: a.view(np.int32)),
         ("scale/delayed.te", "amax_history", lambda a: a.astype(np.float64)),
         ("scale/delayed.te", "scale", lambda a: a.astype(np.float64)),
         ("scale/cast.graphcore", "log2_scale", int),

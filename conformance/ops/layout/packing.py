@@ -36,9 +36,9 @@ class _Bits(Port):
     """A layout moves bits, so somebody else's array may have any dtype of their width."""
 
     def read(self, argument: Array, sizes: Sizes) -> Array:
-        assert self.format
-        if not self.layout and argument.itemsize == self.format.code_dtype.itemsize:
-            argument = argument.view(self.format.code_dtype)
+        dtype = self.storage(sizes, argument.dtype).dtype
+        if not self.layout and argument.itemsize == dtype.itemsize:
+            argument = argument.view(dtype)
         return super().read(argument, sizes)
 
 
