@@ -46,7 +46,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Plan:
-    """`shape_multiple` is what both the contract and the kernel need rows and columns to be multiples of."""
+    """Rows and columns are multiples of `shape_multiple`, for both the contract and the kernel."""
 
     profile: Profile
     dtype: DType

@@ -26,7 +26,7 @@ def reference_kernel(name, **options):
 
     def kernel(*arguments):
         if len(arguments) != len(contract.signature.inputs):
-            raise TypeError(f"{name} takes {str(contract.signature)}")
+            raise TypeError(f"{name} takes {contract.signature!s}")
         inputs = contract.signature.inputs_from(arguments)
         if contract.refuses(inputs):
             raise ValueError(f"{name} refuses these values")
