@@ -5,6 +5,7 @@ import pytest
 
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches
+from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.ops.catalogue import get_contract
 
 
@@ -16,7 +17,7 @@ def wrong(contract, inputs, scale, *codes, **options):
     """The mismatches, by output, of one block with this scale and these first codes."""
     chosen = get_contract(contract, {"code_layout": "row_major", **options})
     padded = np.pad(np.array(codes, np.uint8), (0, inputs["x"].size - len(codes)))[None]
-    judged = chosen.judge(inputs, {"codes": padded, "scales": np.array([[scale]], np.uint8)})
+    judged = judge(chosen, inputs, {"codes": padded, "scales": np.array([[scale]], np.uint8)})
     return {each.output: each.mismatches for each in judged if each.mismatches}
 
 
