@@ -81,7 +81,7 @@ REFERENCE = {
     "base/* formats/*": (*_CODES, *_CASTS, "layouts/test_using_layouts.py"),
     "te graphcore recipes/tensor_scale_rules": (_LIMITS, "^scale/", "scales"),
     "recipes/statistics bounds/statistics": ("statistics",),
-    "recipes/scaled_cast": ("^fused/cast", "fused/test_training.py"),
+    "recipes/quantizer": (*_RECIPES, "^fused/cast", "fused/test_training.py"),
     "recipes/libraries/*": ("reference/test_trtllm.py", *_RECIPES),
     "recipes/*": _RECIPES,
     "layouts/containers": ("layouts/test_containers.py", "pack/gguf"),

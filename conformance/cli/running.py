@@ -120,7 +120,13 @@ class _Monitor:
     def pytest_mark_incomplete(self, session: pytest.Session) -> Any:
         if self._dead:
             session.shouldfail = "a worker died outside any check"
-        return (yield)
+        try:
+            return (yield)
+        except OSError:
+            # The report is written. A proxy may be gone before xdist has hung up on its workers.
+            if not session.config.getoption("px"):
+                raise
+            return []
 
     # After the recorder, and before xdist, which gives each busy worker seconds to finish.
     @pytest.hookimpl(tryfirst=True)

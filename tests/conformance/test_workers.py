@@ -11,6 +11,7 @@ import execnet
 import pytest
 import torch
 from command import ROOT, program
+from xdist.workermanage import NodeManager
 
 from bitparity.conformance.cli.launching import gpus_to_spread_over
 from bitparity.conformance.cli.running import Scheduler
@@ -156,6 +157,17 @@ def test_results_failures_and_a_crash_come_back_over_the_wire(call, tmp_path):
             saved.load(here / "bitparity-report" / result.failure.saved_as)[0].check == result.check
         )
     assert not list(there.rglob("*.npz"))
+
+
+def test_a_proxy_that_is_gone_at_the_end_costs_no_verdict(call, monkeypatch):
+    def hang_up(manager, really=NodeManager.teardown_nodes):
+        really(manager)
+        raise OSError("cannot send (already closed?)")
+
+    monkeypatch.setattr(NodeManager, "teardown_nodes", hang_up)
+    workers = "--px", "id=near//popen", "--tx", "popen//via=near"
+    status, printed = call("check", ROOT / "examples/torch_mxfp4.py", "-k", "tiny", *workers)
+    assert (status, "Conforms" in printed) == (0, True), printed
 
 
 def test_a_worker_that_cannot_start_ends_the_run_with_one_message(call):

@@ -204,4 +204,4 @@ def test_an_empty_input_has_the_scales_that_the_signature_shows(name, shape, sho
     with pytest.raises(Exception, match=r"scales has shape \[5, 5\]"):
         judged((5, 5))
     decoder = get_contract(f"dequantize/{name}")
-    assert decoder.arguments(decoder.from_values(inputs["x"]))[1].shape == shown
+    assert decoder.signature.arguments(decoder.from_values(inputs["x"]))[1].shape == shown
