@@ -1,5 +1,7 @@
 """The GEMM contracts' options, arguments and refusals, and the plain kernel under them."""
 
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,10 +12,12 @@ from bitparity.conformance import assert_matches, check
 from bitparity.conformance.adapters.in_tree import in_tree_kernel
 from bitparity.conformance.adapters.in_tree.gemms import THOROUGH_CLAIMS
 from bitparity.conformance.core.plan import Plan
-from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.core.settings import PROFILES, Settings
 from bitparity.conformance.engine.declaring import make_kernel
+from bitparity.conformance.engine.run import run_check
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.ops.gemm.sums import summation
 from bitparity.device.ops import plain_gemm
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.layouts.table import LAYOUTS
@@ -255,3 +259,13 @@ FP8, SCALE = torch.ones(16, 32).to(torch.float8_e4m3fn), torch.ones(())
 def test_the_launcher_refuses_what_it_cannot_multiply(arguments, keywords, message):
     with pytest.raises(ref.InputError, match=message):
         plain_gemm.gemm(*arguments, **keywords)
+
+
+@pytest.mark.parametrize("claim", THOROUGH_CLAIMS, ids=short)
+def test_the_plain_kernel_passes_as_it_is_judged_on_a_gpu(claim, monkeypatch):
+    """There, the model of any sum that is not declared is sought, as that of a bias gradient."""
+    monkeypatch.setattr(summation, "generation_of", lambda device: "hopper")
+    kernel = in_tree_kernel(*claim, get_target("host"), None)
+    on_gpu = replace(kernel, contract=kernel.contract.specialize("cuda:0", kernel.declared))
+    for name in ("boundaries", "shapes") if "gradient" in claim[1] else ("tiny",):
+        assert run_check(on_gpu, name, Settings()).result.status == "pass"

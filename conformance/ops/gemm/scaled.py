@@ -261,7 +261,7 @@ class ScaledGemm(Gemm):
 
         def problem_of(rows: Array, columns: Array, summation: Summation) -> Problem:
             own = whole.problem_of(rows, columns[:0], summation)
-            ones = np.ones((1, whole.depth), whole.operands)
+            ones = np.ones((len(columns), whole.depth), whole.operands)
             problem = Problem(own.a, Operand(ones), a_scale=own.a_scale)
             if self.tf32_rounding == "any":
                 return replace(problem, operand_error=tf32.operand_error(own.a.values, ones))
