@@ -25,6 +25,7 @@ def blocks(page, language):
         "docs/policies.md",
         "docs/gemms.md",
         "docs/fused.md",
+        "docs/functions.md",
     ],
 )
 @pytest.mark.usefixtures("own_tables")

@@ -30,8 +30,8 @@ ORDER = {
     "graphcore trtllm",
     "device": "runtime codegen ops",
     "reports": "model views",
-    "conformance": "core judging inputs ops strategies calling diagnosis engine adapters tools "
-    "policy plugin suite cli",
+    "conformance": "core judging inputs tracing ops strategies calling diagnosis engine adapters "
+    "tools policy plugin suite cli",
     "conformance.ops": "wording suspects cast layout scale quantize fused stats gemm catalogue "
     "custom",
 }

@@ -1,6 +1,8 @@
 """`assert_matches`: judging one call that a test has already made."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,17 +13,24 @@ from bitparity.conformance.calling.batches import as_rows
 from bitparity.conformance.calling.caller import Tensors, name_outputs
 from bitparity.conformance.calling.frameworks import any_tensor, array_from, output_from
 from bitparity.conformance.core.float_modes import default_float_mode
+from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.engine.declaring import make_claim
 from bitparity.conformance.engine.run import judge_recorded
-from bitparity.reference.base.errors import InputError
+from bitparity.reference.base.errors import InputError, one_of
+from bitparity.reports.model.record import Result
 from bitparity.reports.views.text import describe
 
 
 @default_float_mode()
 def assert_matches(
-    contract: str, inputs: Any, outputs: Any, *, device: object = None, **options: Any
+    contract: str | Callable[..., Any],
+    inputs: Any,
+    outputs: Any,
+    *,
+    device: object = None,
+    **options: Any,
 ) -> None:
     """Raise AssertionError, naming the cause, unless `outputs` are right for `inputs`.
 
@@ -29,8 +38,23 @@ def assert_matches(
     may also be a dict of some of them by name. `device` is where the kernel ran, if the outputs
     have been moved since; a GEMM's sums depend on it. Any other keyword is one of the contract's
     options, which `bitparity explain` lists.
+
+    `contract` may also be a torch function or module, your reference. Then `inputs` are its
+    arguments, as a tuple or a dict, and `outputs` are what it returns and then the arguments that
+    it changes. Its options are `math`, `roundings` and `chain`.
     """
     __tracebackhide__ = True
+    if callable(contract):
+        result = _judged_by_function(contract, inputs, outputs, options)
+    else:
+        result = _judged_by_name(contract, inputs, outputs, device, options)
+    if result.status != "pass":
+        raise AssertionError(describe(result))
+
+
+def _judged_by_name(
+    contract: str, inputs: Any, outputs: Any, device: object, options: dict[str, Any]
+) -> Result:
     given = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
     subset = {"outputs": list(outputs)} if isinstance(outputs, Mapping) else {}
     claim = make_claim(contract, "the kernel", device, **subset, **options)
@@ -57,9 +81,65 @@ def assert_matches(
         result = judge_recorded(claim, Case("as given", logical), returned)
     except WrongSignature as error:
         raise InputError(claim.wrong_signature(error)) from None
-    if result.status != "pass":
-        result.target = devices
-        raise AssertionError(describe(result))
+    result.target = devices
+    return result
+
+
+def _judged_by_function(
+    function: Callable[..., Any], inputs: Any, outputs: Any, options: dict[str, Any]
+) -> Result:
+    # Torch's tracers take a second to import.
+    from bitparity.conformance.tracing.contract import OTHER_INTEGERS, Traced, TracedOptions
+    from bitparity.conformance.tracing.evaluation import example_of
+    from bitparity.conformance.tracing.graph import trace
+
+    name = getattr(function, "__name__", type(function).__name__)
+    chosen = TracedOptions.read(name, options)
+    arguments, call = _bound(function, inputs)
+    tensors = {key: each for key, each in arguments.items() if isinstance(each, torch.Tensor)}
+    graph = trace(arguments, call)
+    if not tensors or not graph.outputs:
+        raise InputError(f"{name} must take a tensor, and return or change one.")
+    names = list(outputs if isinstance(outputs, Mapping) else graph.outputs)
+    contract = Traced(name=name, options=chosen, graph=graph)
+    claim = Claim(
+        contract=contract,
+        name="the kernel",
+        outputs=tuple(one_of("output", each, graph.outputs) for each in names),
+    )
+    try:
+        got = name_outputs(outputs, names)
+        _require_earlier_values(tensors, got)
+        returned = {}
+        for key, tensor in got.items():
+            wanted = example_of(graph.outputs[key]).dtype
+            if wanted in OTHER_INTEGERS:
+                if tensor.dtype != wanted or not torch.equal(tensor, tensor.int().to(wanted)):
+                    raise WrongSignature(f"{key} is not {wanted} within the range of int32")
+                tensor = tensor.int()
+            returned[key] = output_from(tensor)
+        case = Case("as given", {key: array_from(each) for key, each in tensors.items()})
+        result = judge_recorded(claim, case, returned)
+    except WrongSignature as error:
+        raise InputError(claim.wrong_signature(error)) from None
+    result.target = ", ".join(dict.fromkeys(str(tensor.device) for tensor in got.values()))
+    return result
+
+
+def _bound(
+    function: Callable[..., Any], inputs: Any
+) -> tuple[dict[str, Any], Callable[[Mapping[str, Any]], Any]]:
+    """The arguments by name, and how to call the function on such."""
+    if isinstance(inputs, Mapping):
+        return dict(inputs), lambda given: function(**given)
+    values = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
+    names = [f"input{number}" for number in range(len(values))]
+    # Torch's own functions have no signature.
+    with suppress(ValueError):
+        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
+        named = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        names[: len(named)] = named[: len(values)]
+    return dict(zip(names, values, strict=True)), lambda given: function(*given.values())
 
 
 def _require_earlier_values(inputs: Mapping[str, Any], outputs: Tensors) -> None:

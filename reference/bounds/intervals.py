@@ -179,16 +179,19 @@ def product(*factors: Interval, roundings: int) -> Interval:
     return exact.within(error_of(roundings), underflow).open_where(may_overflow)
 
 
-def total(terms: Interval, axis: int, repeats: Array | int = 1) -> Interval:
+def total(
+    terms: Interval, axis: int, repeats: Array | int = 1, chain: int | None = None
+) -> Interval:
     """A float32 sum in any order, which is a single point if every partial sum is exact.
 
-    `repeats` says how often each term occurs, and varies along `axis` alone.
+    `repeats` says how often each term occurs, and varies along `axis` alone. `chain` is the most
+    additions that any term goes through, if that is known.
     """
     with np.errstate(all="ignore"):
         sizes = terms.largest
         size = (np.where(np.isfinite(sizes), sizes, 0) * repeats).sum(axis, keepdims=True)
         count = int(np.broadcast_to(np.ravel(repeats), sizes.shape[axis]).sum())
-        radius = error_of(max(count - 1, 0)) * size
+        radius = error_of(min(max(count - 1, 0), chain or count)) * size
         radius[size > LARGEST] = np.inf
         radius[sums_exactly(terms, size, axis)] = 0
         exact = terms.map(lambda end: (end * repeats).sum(axis, keepdims=True))
