@@ -165,7 +165,7 @@ def row_maximum(x: Interval) -> Interval:
     largest = x.map(lambda end: end.max(-1, keepdims=True))
     has_negative_zero = ((x.low == 0) & np.signbit(x.low)).any(-1, keepdims=True)
     either = largest.where(~has_negative_zero, largest.with_either_zero())
-    return either.open_where(x.is_open.any(-1, keepdims=True))
+    return either.open_where(np.asarray(x.is_open.any(-1, keepdims=True)))
 
 
 def running_sum(terms: Interval) -> Interval:

@@ -91,8 +91,11 @@ class Traced(Contract):
         for name, x in evaluation.outputs(kept).items():
             format = _format(name, self.graph.outputs[name])
             if format.kind == "integer":
-                codes = x.map(lambda end, f=format: end.clip(*f.code_range).astype(f.code_dtype))
-                yield Allowed(name, format, codes.value, (codes.low, codes.high))
+                ends = (x.value, x.low, x.high)
+                codes, low, high = (
+                    np.asarray(e.clip(*format.code_range), format.code_dtype) for e in ends
+                )
+                yield Allowed(name, format, codes, (low, high))
             else:
                 yield Allowed.within(name, format, x, overflow="nonfinite")
 

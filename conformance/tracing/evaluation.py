@@ -147,12 +147,14 @@ class Evaluation:
         if node.op == "get_attr":
             return Interval.of(values_in(operator.attrgetter(str(node.target))(self.trace.module)))
         if node.target is operator.getitem:
-            results, place = map_arg(node.args, live.__getitem__)
+            pair: Any = map_arg(node.args, live.__getitem__)
+            results, place = pair
             if results[place] is None:
                 raise NoRule(f"These indices have no rule; {_WAYS_ROUND['argmax']}.")
             return results[place]
         name, dtype = name_of(node), example_of(node).dtype
-        context = rules.Context(node.target, shape_of(node), self.is_fast, self.chain)
+        target: Any = node.target
+        context = rules.Context(target, shape_of(node), self.is_fast, self.chain)
         if _is_exact(node, live):
             return _exactly(node, live)
         if name in rules.MOVES:
@@ -254,7 +256,7 @@ def _narrowed_operands(node: Node) -> dict[int, torch.dtype]:
 
 
 def _as_ranges(arguments: Any, live: Mapping[Node, Any]) -> Any:
-    def as_range(each: object) -> object:
+    def as_range(each: Any) -> Any:
         if isinstance(each, Node):
             return live[each]
         return number(each) if isinstance(each, int | float) else each
@@ -291,15 +293,18 @@ def _exactly(node: Node, live: Mapping[Node, Any]) -> Any:
     # Bits exist only after the rounding to their type.
     held = {each: cast(live[each], example_of(each).dtype) for each in node.all_input_nodes}
     given, more = map_arg((node.args, node.kwargs), lambda each: _as_tensor(each, held[each]))
-    results = node.target(*given, **{**more, "device": "cpu"} if "device" in more else more)
+    target: Any = node.target
+    results = target(*given, **{**more, "device": "cpu"} if "device" in more else more)
     is_open = [~is_certain(x) for x in held.values()]
     if name_of(node) == "view":
         # A NaN has many patterns of bits.
         is_open += [np.isnan(x.low) for x in held.values()]
     if not any(each.any() for each in is_open):
-        return map_aggregate(results, lambda each: Interval.of(values_in(each)))
+        if isinstance(results, torch.Tensor):
+            return Interval.of(values_in(results))
+        return [Interval.of(values_in(each)) for each in results]
     keeps_places = name_of(node) == "view" and is_open[0].shape == shape_of(node)
-    if not (keeps_places or torch.Tag.pointwise in node.target.tags):
+    if not (keeps_places or torch.Tag.pointwise in target.tags):
         raise NoRule(f"{node.target} needs operands that are certain; return those as an output.")
     anything = Interval.of(values_in(results)).open_where(reduce(np.logical_or, is_open))
     return anything if _is_float(node) else cast(anything, example_of(node).dtype)

@@ -80,7 +80,7 @@ def _cube(x: torch.Tensor, exponent: float) -> Any:
     return x**2 * x if exponent == 3 else NotImplemented
 
 
-def _by_name(returned: object) -> dict[str, torch.Tensor]:
+def _by_name(returned: Any) -> dict[str, torch.Tensor]:
     if isinstance(returned, tuple | list):
         returned = {f"output{number}": each for number, each in enumerate(returned)}
     elif not isinstance(returned, Mapping):

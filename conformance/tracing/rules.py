@@ -238,7 +238,7 @@ def moved(c: Context, *given: Any, **more: Any) -> Any:
     def end_of(name: str, operand: Any) -> Any:
         is_range = isinstance(operand, Interval)
         return (
-            torch.from_numpy(np.require(getattr(operand, name), None, "CW"))
+            torch.from_numpy(np.require(getattr(operand, name), None, ["C", "W"]))
             if is_range
             else operand
         )
