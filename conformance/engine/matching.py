@@ -96,6 +96,7 @@ def _judged_by_function(
     name = getattr(function, "__name__", type(function).__name__)
     chosen = TracedOptions.read(name, options)
     arguments, call = _bound(function, inputs)
+    arguments = {k: any_tensor(v) if isinstance(v, np.ndarray) else v for k, v in arguments.items()}
     tensors = {key: each for key, each in arguments.items() if isinstance(each, torch.Tensor)}
     graph = trace(arguments, call)
     if not tensors or not graph.outputs:

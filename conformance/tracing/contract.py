@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import Annotated
 
@@ -21,6 +21,7 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.judging.display import range_line
 from bitparity.conformance.tracing import rules
+from bitparity.conformance.tracing.choices import Choices
 from bitparity.conformance.tracing.evaluation import (
     Evaluation,
     Rounding,
@@ -95,7 +96,11 @@ class Traced(Contract):
                 codes, low, high = (
                     np.asarray(e.clip(*format.code_range), format.code_dtype) for e in ends
                 )
-                yield Allowed(name, format, codes, (low, high))
+                allowed = Allowed(name, format, codes, (low, high))
+                if isinstance(x, Choices):
+                    is_listed = ~np.isnan(x.each).any(0) & (low != high)
+                    allowed = allowed.instead(is_listed, partial(_is_among, x.each))
+                yield allowed
             else:
                 yield Allowed.within(name, format, x, overflow="nonfinite")
 
@@ -147,7 +152,7 @@ class Traced(Contract):
                     f"{name} cannot be judged: its range is too wide. It grew at\n"
                     f"{source_of(next(wide, self.graph.outputs[name]))}\n"
                     f"Avoid a difference of nearly equal values there, or declare the `chain` of "
-                    f"a long sum."
+                    f"a long sum. A NaN that is cast to an integer has that effect too."
                 )
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
@@ -184,6 +189,10 @@ def _best_choice(
             further = chosen | {roundings[len(chosen)]: is_kept}
             heapq.heappush(queue, (mismatches(further), -len(further), next(order), further))
     return chosen
+
+
+def _is_among(choices: Array, format: Format, codes: Array) -> Array:
+    return np.asarray((codes == choices).any(0))
 
 
 def _format(name: str, node: Node) -> Format:

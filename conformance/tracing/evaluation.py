@@ -14,6 +14,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from bitparity.conformance.tracing import rules
 from bitparity.conformance.tracing.arithmetic import is_certain, number, through
+from bitparity.conformance.tracing.choices import Choices, choices_of, combined
 from bitparity.conformance.tracing.graph import Trace, source_of
 from bitparity.conformance.tracing.rules import NoRule
 from bitparity.reference.base.arrays import Array, Shape
@@ -27,7 +28,8 @@ _FP8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.flo
 _LARGEST_WHOLE = 2**53
 _WAYS_ROUND = {
     **dict.fromkeys(
-        ("mm", "bmm", "addmm", "_scaled_mm"), "use a `gemm/` contract for a float product"
+        ("mm", "bmm", "addmm", "_scaled_mm"),
+        "use a `gemm/` contract, or .int() for integers, or multiply and sum",
     ),
     **dict.fromkeys(
         ("topk", "sort", "argmax", "argmin"), "pass the kernel's own indices as an argument"
@@ -119,6 +121,8 @@ class Evaluation:
         with np.errstate(all="ignore"):
             return {
                 name: cast(results[node], example_of(node).dtype)
+                if _is_float(node)
+                else results[node]
                 for name, node in self.trace.outputs.items()
             }
 
@@ -140,6 +144,8 @@ class Evaluation:
                     del live[operand]
 
     def _result(self, node: Node, live: Mapping[Node, Any], kept: Mapping[Rounding, bool]) -> Any:
+        if example_of(node).is_complex():
+            raise NoRule("Complex numbers have no rule; write out the real and imaginary parts.")
         if node.op == "placeholder":
             return next(
                 Interval.of(self.inputs[k]) for k, v in self.trace.inputs.items() if v is node
@@ -154,7 +160,9 @@ class Evaluation:
             return results[place]
         name, dtype = name_of(node), example_of(node).dtype
         target: Any = node.target
-        context = rules.Context(target, shape_of(node), self.is_fast, self.chain)
+        context = rules.Context(
+            target, shape_of(node), not _is_float(node), self.is_fast, self.chain
+        )
         if _is_exact(node, live):
             return _exactly(node, live)
         if name in rules.MOVES:
@@ -223,8 +231,13 @@ def _is_exact(node: Node, live: Mapping[Node, Any]) -> bool:
         return True
     if not _is_of_integers(node) or name in rules.MOVES or "empty" in name:
         return False
-    has_rule = name in rules.ELEMENTWISE or name in rules.OTHERS
-    return not has_rule or all(is_certain(live[each]).all() for each in node.all_input_nodes)
+    operands = [live[each] for each in node.all_input_nodes]
+    # A count of comparisons is a range, but a sum of shifted codes is not.
+    has_gaps = any(
+        isinstance(x, Choices) and (x.high - x.low >= len(x.each)).any() for x in operands
+    )
+    has_range = name in rules.OTHERS and not _is_pointwise(node) and not has_gaps
+    return not has_range or all(is_certain(x).all() for x in operands)
 
 
 def _rounds_to_half(node: Node) -> bool:
@@ -264,15 +277,15 @@ def _as_ranges(arguments: Any, live: Mapping[Node, Any]) -> Any:
     return map_aggregate(arguments, as_range)
 
 
-def _as_tensor(node: Node, x: Interval) -> torch.Tensor:
-    return torch.tensor(x.value).to(example_of(node).dtype)
+def _as_tensor(node: Node, values: Array) -> torch.Tensor:
+    return torch.tensor(values).to(example_of(node).dtype)
 
 
 def _with_indices_as_tensors(node: Node, live: Mapping[Node, Any]) -> list[Any]:
     def index(each: Node) -> torch.Tensor:
         if not is_certain(live[each]).all():
             raise NoRule(f"These indices depend on a near tie; {_WAYS_ROUND['argmax']}.")
-        return _as_tensor(each, live[each])
+        return _as_tensor(each, live[each].value)
 
     indices = {
         "index": 1,
@@ -288,23 +301,48 @@ def _with_indices_as_tensors(node: Node, live: Mapping[Node, Any]) -> list[Any]:
     ]
 
 
-def _exactly(node: Node, live: Mapping[Node, Any]) -> Any:
-    """Integers and bits are computed by torch. Where an operand is not certain, any may result."""
-    # Bits exist only after the rounding to their type.
-    held = {each: cast(live[each], example_of(each).dtype) for each in node.all_input_nodes}
-    given, more = map_arg((node.args, node.kwargs), lambda each: _as_tensor(each, held[each]))
+def _is_pointwise(node: Node) -> bool:
     target: Any = node.target
-    results = target(*given, **{**more, "device": "cpu"} if "device" in more else more)
-    is_open = [~is_certain(x) for x in held.values()]
-    if name_of(node) == "view":
-        # A NaN has many patterns of bits.
-        is_open += [np.isnan(x.low) for x in held.values()]
-    if not any(each.any() for each in is_open):
-        if isinstance(results, torch.Tensor):
-            return Interval.of(values_in(results))
-        return [Interval.of(values_in(each)) for each in results]
-    keeps_places = name_of(node) == "view" and is_open[0].shape == shape_of(node)
-    if not (keeps_places or torch.Tag.pointwise in target.tags):
-        raise NoRule(f"{node.target} needs operands that are certain; return those as an output.")
-    anything = Interval.of(values_in(results)).open_where(reduce(np.logical_or, is_open))
-    return anything if _is_float(node) else cast(anything, example_of(node).dtype)
+    return torch.Tag.pointwise in target.tags or name_of(node) in ("_to_copy", "copy")
+
+
+def _exactly(node: Node, live: Mapping[Node, Any]) -> Any:
+    """Integers and bits are computed by torch, for each choice that the operands leave."""
+    target: Any = node.target
+    operands = node.all_input_nodes
+
+    def run(*arrays: Array) -> Any:
+        tensors = dict(zip(operands, map(_as_tensor, operands, arrays), strict=True))
+        given, more = map_arg((node.args, node.kwargs), tensors.__getitem__)
+        results = target(*given, **{**more, "device": "cpu"} if "device" in more else more)
+        is_one = isinstance(results, torch.Tensor)
+        return values_in(results) if is_one else [values_in(each) for each in results]
+
+    # A float's bits exist only after the rounding to its type.
+    held = [cast(live[n], example_of(n).dtype) if _is_float(n) else live[n] for n in operands]
+    choices = [
+        _neighbours(x, n) if _is_float(n) else choices_of(x)
+        for n, x in zip(operands, held, strict=True)
+    ]
+    if all(is_certain(x).all() and not np.isnan(x.low).any() for x in held):
+        results = run(*(x.value for x in held))
+        return (
+            list(map(Interval.of, results)) if isinstance(results, list) else Interval.of(results)
+        )
+    keeps_places = name_of(node) == "view" and shape_of(operands[0]) == shape_of(node)
+    if not (keeps_places or _is_pointwise(node)):
+        raise NoRule(f"{target} needs operands that are certain; return those as an output.")
+    result = combined(run, [x.value for x in held], choices)
+    if _is_float(node):
+        # The results were sorted as numbers, in which the two zeros are one.
+        floats = Interval(result.value, result.low, result.high)
+        either = floats.where(is_certain(held[0]), floats.with_either_zero())
+        return either.open_where(np.isnan(result.high) & ~is_certain(held[0]))
+    whole = cast(result, example_of(node).dtype)
+    return Choices(whole.value, whole.low, whole.high, result.each)
+
+
+def _neighbours(x: Interval, node: Node) -> Array:
+    """A float's two ends, unless there are values between them. NaN has many patterns of bits."""
+    middle = cast(Interval.of((x.low + x.high) / 2), example_of(node).dtype).value
+    return np.where((middle == x.low) | (middle == x.high), np.stack([x.low, x.high]), np.nan)

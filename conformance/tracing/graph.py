@@ -108,9 +108,10 @@ class _MarkLines(TorchFunctionMode):
 
 def _untraceable(error: Exception) -> InputError:
     line = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
-    if "_local_scalar_dense" in str(error):
+    if "_local_scalar_dense" in str(error) or "unallocated storage" in str(error):
         return InputError(
             f"{line}\nThis reads a tensor's value into Python, where its range cannot follow. Keep "
-            f"it a tensor, and choose with torch.where in place of `if`."
+            f"it a tensor, and choose with torch.where in place of `if`, and index with it in "
+            f"place of a loop."
         )
     return InputError(f"{line}\nThe function raises {type(error).__name__}: {first_line(error)}")

@@ -4,11 +4,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import torch
 from torch.fx.node import map_aggregate
+from torch.utils._pytree import tree_leaves
 
 from bitparity.conformance.tracing import arithmetic
 from bitparity.conformance.tracing.arithmetic import (
@@ -20,6 +22,7 @@ from bitparity.conformance.tracing.arithmetic import (
     minimum,
     multiply,
 )
+from bitparity.conformance.tracing.choices import Choices, choices_of
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.bounds.intervals import Interval
 
@@ -32,10 +35,11 @@ class NoRule(Exception):
 
 @dataclass(frozen=True)
 class Context:
-    """The operator, its result's shape, and what the kernel declares."""
+    """The operator, its result's shape and kind, and what the kernel declares."""
 
     target: Callable[..., Any]
     shape: Shape
+    is_whole: bool
     is_fast: bool
     chain: int | None
 
@@ -63,6 +67,9 @@ def _divide(c: Context, a: Interval, b: Interval, rounding_mode: str | None = No
 def _power(c: Context, x: Interval, exponent: Interval) -> Interval:
     if x.value.ndim == 0 and x.low == x.high == 2:
         return arithmetic.FUNCTIONS["exp2"](exponent, c.is_fast)
+    if x.value.ndim == 0 and x.low == x.high > 0 and exponent.value.ndim:
+        logarithm = Interval.of(np.log(x.value)).after(2)
+        return arithmetic.FUNCTIONS["exp"](multiply(logarithm, exponent), c.is_fast)
 
     def as_root(root: Callable[[Interval], Interval]) -> Interval:
         """C's `pow` ignores the sign of zero and of inf, and a square root does not."""
@@ -235,19 +242,24 @@ def moved(c: Context, *given: Any, **more: Any) -> Any:
     is_view = c.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
     move = torch.reshape if is_view else c.target
 
-    def end_of(name: str, operand: Any) -> Any:
-        is_range = isinstance(operand, Interval)
-        return (
-            torch.from_numpy(np.require(getattr(operand, name), None, ["C", "W"]))
-            if is_range
-            else operand
-        )
+    def results_for(part: Callable[[Interval], Array]) -> list[Array]:
+        def as_tensor(each: Any) -> Any:
+            is_range = isinstance(each, Interval)
+            return torch.from_numpy(np.require(part(each), None, ["C", "W"])) if is_range else each
 
-    def interval(*ends: torch.Tensor) -> Interval:
-        arrays: list[Array] = [end.numpy() for end in ends]
-        return Interval(*arrays)
+        results = move(*map_aggregate(given, as_tensor), **more)
+        return [
+            each.numpy() for each in ([results] if isinstance(results, torch.Tensor) else results)
+        ]
 
-    ends = [
-        move(*map_aggregate(given, partial(end_of, n)), **more) for n in ("value", "low", "high")
-    ]
-    return list(map(interval, *ends)) if isinstance(ends[0], list | tuple) else interval(*ends)
+    def choice(number: int, x: Interval) -> Array:
+        return np.asarray(choices_of(x).take(number, axis=0, mode="clip"))
+
+    ends = [results_for(attrgetter(name)) for name in ("value", "low", "high")]
+    operands = [each for each in tree_leaves(given) if isinstance(each, Interval)]
+    results = list(map(Interval, *ends))
+    if c.is_whole and any(isinstance(x, Choices) for x in operands):
+        count = max(len(choices_of(x)) for x in operands)
+        each = zip(*(results_for(partial(choice, number)) for number in range(count)), strict=True)
+        results = list(map(Choices, *ends, map(np.stack, each)))
+    return results if c.target == torch.ops.aten.split_with_sizes.default else results[0]

@@ -182,6 +182,24 @@ def test_a_module_and_arguments_by_name():
         assert_matches(norm, x, F.layer_norm(x, (256,)))
 
 
+@pytest.mark.parametrize("join", [lambda a, b: a | b << 4, lambda a, b: a + b * 16])
+def test_a_tie_in_one_nibble_does_not_free_the_other(join):
+    def packed(x):
+        codes = (x / 3).round().to(torch.uint8)
+        return join(codes[:, 0::2], codes[:, 1::2]).T.contiguous()
+
+    x = torch.full((1, 64), 12.0)
+    x[0, 1] = 3 * 6.5
+    for byte in (0x64, 0x74, 0x54, 0x65, 0x68, 0x70, 0x84):
+        got = packed(x)
+        got[0] = byte
+        if byte in (0x64, 0x74):
+            assert_matches(packed, x, got)
+        else:
+            with pytest.raises(AssertionError, match="differ"):
+                assert_matches(packed, x, got)
+
+
 def test_fast_math_must_be_declared():
     x = torch.randn(64, 256) * 20
     fast = torch.exp2(x * 1.4426950408889634)

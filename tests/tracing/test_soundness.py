@@ -51,6 +51,7 @@ STEPS = {
     },
     "fnuz": lambda x, y: x.to(torch.float8_e4m3fnuz).to(x.dtype),
     "two to the": lambda x, y: 2**x,
+    "frequencies": lambda x, y: 10000.0**x,
     "numbers": lambda x, y: (x + 0.1) * 1.702 / 3 - 1,
     "0-d": lambda x, y: x * torch.tensor(0.1) / torch.tensor(0.7),
     "alpha": lambda x, y: torch.add(x, y, alpha=3),
