@@ -12,6 +12,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
+from bitparity.conformance.core.options import dtype_name
 from bitparity.conformance.tracing import rules
 from bitparity.conformance.tracing.arithmetic import is_certain, number, through
 from bitparity.conformance.tracing.choices import Choices, choices_of, combined
@@ -72,7 +73,7 @@ def cast(x: Interval, dtype: torch.dtype) -> Interval:
     if dtype in _HALVES or dtype == torch.float32:
         return x.rounded(_HALVES.get(dtype, np.float32))
     if dtype in _FP8:
-        format = get_format(str(dtype).removeprefix("torch."))
+        format = get_format(dtype_name(dtype))
         # That differs between releases of torch.
         saturates = torch.tensor(1e9).to(dtype).float().isfinite()
         overflow = "saturate" if saturates else "nonfinite"
@@ -320,10 +321,6 @@ def _exactly(node: Node, live: Mapping[Node, Any]) -> Any:
 
     # A float's bits exist only after the rounding to its type.
     held = [cast(live[n], example_of(n).dtype) if _is_float(n) else live[n] for n in operands]
-    choices = [
-        _neighbours(x, n) if _is_float(n) else choices_of(x)
-        for n, x in zip(operands, held, strict=True)
-    ]
     if all(is_certain(x).all() and not np.isnan(x.low).any() for x in held):
         results = run(*(x.value for x in held))
         return (
@@ -332,6 +329,10 @@ def _exactly(node: Node, live: Mapping[Node, Any]) -> Any:
     keeps_places = name_of(node) == "view" and shape_of(operands[0]) == shape_of(node)
     if not (keeps_places or _is_pointwise(node)):
         raise NoRule(f"{target} needs operands that are certain; return those as an output.")
+    choices = [
+        _neighbours(x, n) if _is_float(n) else choices_of(x)
+        for n, x in zip(operands, held, strict=True)
+    ]
     result = combined(run, [x.value for x in held], choices)
     if _is_float(node):
         # The results were sorted as numbers, in which the two zeros are one.
