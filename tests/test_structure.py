@@ -26,7 +26,7 @@ MAY_IMPORT = {
 
 # Within a package, each part imports only those before it.
 ORDER = {
-    "reference": "base formats recipes layouts gemm bounds double_quantization gptq te "
+    "reference": "base formats recipes layouts caches gemm bounds double_quantization gptq te "
     "graphcore trtllm",
     "device": "runtime codegen ops",
     "reports": "model views",

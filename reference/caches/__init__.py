@@ -1,0 +1,1 @@
+"""Paged KV caches: where each item of a token lies."""
