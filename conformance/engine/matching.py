@@ -89,9 +89,11 @@ def _judged_by_function(
     function: Callable[..., Any], inputs: Any, outputs: Any, options: dict[str, Any]
 ) -> Result:
     # Torch's tracers take a second to import.
-    from bitparity.conformance.tracing.contract import OTHER_INTEGERS, Traced, TracedOptions
+    from bitparity.conformance.tracing.contract import Traced
     from bitparity.conformance.tracing.evaluation import example_of
     from bitparity.conformance.tracing.graph import trace
+    from bitparity.conformance.tracing.options import TracedOptions
+    from bitparity.conformance.tracing.outputs import OTHER_INTEGERS
 
     name = getattr(function, "__name__", type(function).__name__)
     chosen = TracedOptions.read(name, options)

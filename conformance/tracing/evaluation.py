@@ -17,6 +17,7 @@ from bitparity.conformance.tracing import rules
 from bitparity.conformance.tracing.arithmetic import is_certain, number, through
 from bitparity.conformance.tracing.choices import Choices, choices_of, combined
 from bitparity.conformance.tracing.graph import Trace, source_of
+from bitparity.conformance.tracing.options import TracedOptions
 from bitparity.conformance.tracing.rules import NoRule
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.base.errors import InputError
@@ -43,6 +44,9 @@ class Rounding(NamedTuple):
 
     node: Node
     operand: int | None = None
+
+
+Kept = Mapping[Rounding, bool]
 
 
 def name_of(node: Node) -> str:
@@ -102,8 +106,8 @@ class Evaluation:
     trace: Trace
     inputs: Mapping[str, Array]
     observed: Mapping[str, Array]
-    is_fast: bool
-    chain: int | None
+    options: TracedOptions
+    device: str = "cpu"
 
     @cached_property
     def optional_roundings(self) -> list[Rounding]:
@@ -162,7 +166,11 @@ class Evaluation:
         name, dtype = name_of(node), example_of(node).dtype
         target: Any = node.target
         context = rules.Context(
-            target, shape_of(node), not _is_float(node), self.is_fast, self.chain
+            target,
+            shape_of(node),
+            not _is_float(node),
+            self.options.math == "approx",
+            self.options.chain,
         )
         if _is_exact(node, live):
             return _exactly(node, live)

@@ -10,16 +10,15 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx import GraphModule, Node
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
+from bitparity.conformance.tracing.decompositions import decompositions
 from bitparity.reference.base.errors import InputError, first_line
 
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), __file__)
-_ALSO_DECOMPOSED = ("_softmax", "_log_softmax", "gelu", "native_layer_norm", "linalg_vector_norm")
+_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +44,7 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
             returned[name] = next((key for key in given if given[key] is result), None)
         return list(results.values())
 
-    more = get_decompositions([getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED])
-    decompositions = {**core_aten_decompositions(), **more, torch.ops.aten.pow.Tensor_Scalar: _cube}
-    tracer = make_fx(torch.func.functionalize(flat), decompositions)
+    tracer = make_fx(torch.func.functionalize(flat), decompositions())
     try:
         with fx_traceback.preserve_node_meta():
             module = tracer(*(arguments[name].detach().clone() for name in names))
@@ -73,11 +70,6 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
 def source_of(node: Node) -> str:
     """As "file.py:12: the line's text"."""
     return str(node.meta.get("stack_trace", "the function's end"))
-
-
-def _cube(x: torch.Tensor, exponent: float) -> Any:
-    """In 16 bits torch rounds the square too, so that has to be a step of its own."""
-    return x**2 * x if exponent == 3 else NotImplemented
 
 
 def _by_name(returned: Any) -> dict[str, torch.Tensor]:

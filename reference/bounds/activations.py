@@ -41,9 +41,11 @@ def erf_gelu(x: Interval | ArrayLike, math: str = "libm") -> Interval:
     return _gated(x, gate).with_either_zero()
 
 
-def silu(x: Interval | ArrayLike, math: str = "libm") -> Interval:
+def silu(x: Interval | ArrayLike, math: str = "libm", alpha: float = 1.0) -> Interval:
+    """x * sigmoid(alpha * x). A kernel may round alpha, fold log2(e) in, and round the product."""
     x = Interval.of(x)
-    return _gated(x, _gate(Interval.of(x.value) * 0.5, math))
+    argument = Interval.of(x.value) * (alpha / 2)
+    return _gated(x, _gate(argument if alpha == 1 else argument.after(4), math))
 
 
 def dgelu(x: Interval | ArrayLike, math: str = "libm") -> Interval:

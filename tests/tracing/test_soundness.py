@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from bitparity.conformance import assert_matches
-from bitparity.conformance.tracing import contract, rules
+from bitparity.conformance.tracing import rules, settling
 from bitparity.conformance.tracing.evaluation import name_of
 from bitparity.conformance.tracing.graph import trace
 
@@ -82,7 +82,7 @@ STEPS = {
 @pytest.fixture(autouse=True)
 def however_wide(monkeypatch):
     """Only the ranges are on trial here, and hard values make some too wide to pass a kernel."""
-    monkeypatch.setattr(contract, "_is_wide", lambda x: False)
+    monkeypatch.setattr(settling, "_is_wide", lambda x: False)
 
 
 def operands(seed, dtype):

@@ -1,0 +1,11 @@
+"""What a kernel that is held to a function may declare about its arithmetic."""
+
+from typing import Annotated
+
+from bitparity.conformance.core.options import Options, choice, whole
+
+
+class TracedOptions(Options):
+    math: Annotated[str, choice(("libm", "approx"))] = "libm"
+    roundings: Annotated[str, choice(("any", "all"))] = "any"
+    chain: Annotated[int | None, whole(1, 1 << 24)] = None
