@@ -57,10 +57,10 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
     def function(*arguments: Any) -> None:
         named = dict(zip(names, arguments, strict=True))
         signature = kernel.contract.signature
-        ports = (*signature.inputs, *map(signature.port, kernel.output_names))
+        ports = (*signature.inputs, *map(signature.port, kernel.returned_names))
         sizes = _sizes(zip(ports, arguments, strict=True), kernel.batched)
         named |= {dim: sizes[dim][0] for dim in signature.dims if dim in sizes}
-        result = named[names[len(signature.inputs)]]
+        result = named[names[len(signature.inputs)] if kernel.returned_names else names[0]]
         # T is the type of the values that it takes, or else of those that it returns.
         typed = [arguments[0] if signature.takes_values else result]
         if "rows" in signature.dims:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 
 import torch
@@ -53,7 +53,8 @@ class Caller:
         self.framework = FRAMEWORKS[kernel.framework]
         self.on_gpu = self.device.type == "cuda"
         self.poison = 0xA5
-        self._updatable = {port.name for port in kernel.contract.signature.inputs if port.in_place}
+        ports = kernel.contract.signature.inputs
+        self._updatable = {port.name for port in ports if port.in_place or port.updated}
         # Of the latest call. They do not keep its outputs from being judged.
         self.misbehaviours: list[Misbehaviour] = []
         self._changed: list[tuple[str, torch.Tensor]] = []
@@ -66,16 +67,18 @@ class Caller:
 
     def check_arity(self) -> None:
         count = len(self.kernel.contract.signature.inputs)
-        count += len(self.kernel.output_names) if self.kernel.fills_outputs else 0
+        count += len(self.kernel.returned_names) if self.kernel.fills_outputs else 0
+        given, keywords = self.kernel.contract.signature.call_arguments([None] * count)
         try:
             signature = inspect.signature(self.kernel.function, follow_wrapped=False)
         except (TypeError, ValueError):
             return
         try:
-            signature.bind(*range(count))
+            signature.bind(*given, **keywords)
         except TypeError:
+            named = f" and {', '.join(keywords)} by name" if keywords else ""
             raise WrongSignature(
-                f"it takes {signature}, and is given {count} argument(s)"
+                f"it takes {signature}, and is given {len(given)} argument(s){named}"
             ) from None
 
     def arguments(self, inputs: Inputs) -> list[Argument]:
@@ -84,6 +87,9 @@ class Caller:
             given if isinstance(given, tuple) else tensor_from(given).to(self.device)
             for given in self.kernel.contract.signature.arguments(inputs)
         ]
+
+    def other_arguments(self, inputs: Inputs) -> list[Argument]:
+        return self.arguments(self.kernel.contract.other_inputs(inputs))
 
     def invoke(
         self,
@@ -110,10 +116,10 @@ class Caller:
         return as_rows(self._invoke(list(map(place, given)), buffers), leading)
 
     def _invoke(self, arguments: Sequence[Argument], buffers: Tensors) -> Tensors:
-        kernel = self.kernel
+        kernel, signature = self.kernel, self.kernel.contract.signature
         read_only = {
             name: (argument, as_integers(argument).clone())
-            for name, argument in kernel.contract.signature.by_name(arguments).items()
+            for name, argument in signature.by_name(arguments).items()
             if isinstance(argument, torch.Tensor) and name not in self._updatable
         }
         with (
@@ -124,10 +130,11 @@ class Caller:
                 a if isinstance(a, tuple) else self.framework.wrap(a)
                 for a in (*arguments, *buffers.values())
             ]
+            positional, keywords = signature.call_arguments(given)
             with kernel.float_mode.applied():
-                returned = kernel.function(*given)
+                returned = kernel.function(*positional, **keywords)
             self._changed += [(name, _differs(*pair)) for name, pair in read_only.items()]
-            return buffers if kernel.fills_outputs else name_outputs(returned, kernel.output_names)
+            return outputs_of(kernel, buffers if kernel.fills_outputs else returned, arguments)
 
     def fetch(self, outputs: Tensors) -> dict[str, Array]:
         """Waits for the calls so far, and notes any input that they changed."""
@@ -200,7 +207,7 @@ class Caller:
     def buffers(self, inputs: Inputs) -> Tensors:
         storage = self.kernel.contract.signature.storage(inputs)
         buffers = {}
-        for name in self.kernel.output_names:
+        for name in self.kernel.returned_names:
             dtype = getattr(torch, storage[name].dtype.name)
             buffers[name] = torch.empty(storage[name].buffer_shape, dtype=dtype, device=self.device)
             fill_bytes(buffers[name], self.poison)
@@ -225,12 +232,37 @@ def fill_bytes(tensor: torch.Tensor, byte: int) -> None:
     as_integers(tensor).fill_(int.from_bytes([byte] * size, "little", signed=size > 1))
 
 
-def name_outputs(returned: object, names: Sequence[str]) -> Tensors:
+def outputs_of(kernel: Kernel, returned: object, arguments: Sequence[Argument]) -> Tensors:
+    """What a call returned, and the arguments that it has updated."""
+    named = kernel.contract.signature.by_name(arguments)
+    read_back = () if kernel.framework == "jax" else kernel.contract.signature.updated
+    updated = {name: any_tensor(named[name]) for name in read_back}
+    outputs = name_outputs(returned, kernel.returned_names, updated.values()) | updated
+    return {name: outputs[name] for name in kernel.output_names}
+
+
+def name_outputs(
+    returned: object, names: Sequence[str], updated: Collection[torch.Tensor] = ()
+) -> Tensors:
+    """A kernel may also return None, and the arguments that it has `updated`."""
     if isinstance(returned, Mapping):
         if missing := [name for name in names if name not in returned]:
             raise WrongSignature(f"it returned a dict without {', '.join(missing)}")
-        returned = [returned[name] for name in names]
-    values = list(returned) if isinstance(returned, tuple | list) else [returned]
+        return {name: any_tensor(returned[name]) for name in names}
+    values = list(_leaves(returned))
+    if len(values) > len(names):
+        places = {(each.data_ptr(), each.shape) for each in updated}
+        tensors = (any_tensor(each) for each in values if each is not None)
+        values = [each for each in tensors if (each.data_ptr(), each.shape) not in places]
     if len(values) != len(names):
-        raise WrongSignature(f"it returned {len(values)} output(s), not {len(names)}")
+        also = ", besides the arguments that it must update in place" if updated else ""
+        raise WrongSignature(f"it returned {len(values)} output(s), not {len(names)}{also}")
     return {name: any_tensor(value) for name, value in zip(names, values, strict=True)}
+
+
+def _leaves(returned: object) -> Iterator[object]:
+    if isinstance(returned, tuple | list):
+        for each in returned:
+            yield from _leaves(each)
+    else:
+        yield returned

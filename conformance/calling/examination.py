@@ -18,11 +18,12 @@ from bitparity.conformance.calling.digests import with_codes, with_inputs
 from bitparity.conformance.calling.modes import PLAIN, CallMode
 from bitparity.conformance.calling.watchdog import watched
 from bitparity.conformance.core.contract import Outputs
+from bitparity.conformance.core.declarations import UNLIMITED
 from bitparity.conformance.core.kernel import Claim, Kernel
 from bitparity.conformance.core.plan import Case, Plan
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.inputs.shapes import declaration_that_excludes, shapes_for
+from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.device.runtime.program import CompileError
 from bitparity.reference.base.arrays import FLOAT_DTYPES, DType, Shape
@@ -133,15 +134,15 @@ class Examination:
             yield self.plan(FLOAT_DTYPES[name])
 
     def plan(self, dtype: DType) -> Plan:
-        first, *_, last = self.kernel.multiple_of
-        rows, columns = map(math.lcm, self.contract.signature.shape_multiple, (first, last))
-        nonfinite = not self.skips("nonfinite")
+        units = self.units()
         return Plan(
             self.settings.profile,
             dtype,
-            (rows, columns),
+            (units[0], units[-1]) if units else (1, 1),
             self.contract.signature.experts,
-            nonfinite,
+            not self.skips("nonfinite"),
+            units,
+            self.kernel.max_shape or (UNLIMITED,) * len(units),
         )
 
     def plan_for(self, case: Case) -> Plan:
@@ -152,6 +153,9 @@ class Examination:
     def ordinary(self, shape: Shape, dtype: DType) -> Case:
         inputs = self.contract.ordinary(shape, dtype)
         return Case(f"ordinary values of shape {list(shape)}", inputs, is_ordinary=True)
+
+    def plain(self, plan: Plan) -> Case:
+        return self.ordinary(shapes_for(self.contract, plan).plain(), plan.dtype)
 
     def report(self, incident: Ended) -> None:
         if not any(
@@ -304,7 +308,7 @@ class Examination:
         names = ["experts"] * self.contract.signature.experts + list(
             self.contract.signature.multiples
         )
-        sizes = dict(zip(names, (1, 1, *shape)[-len(names) :], strict=True))
+        sizes = dict(zip(names, (1, 1, *shape)[2 + len(shape) - len(names) :], strict=True))
         sizes["elements"] = self.contract.signature.elements_in(shape)
         if sizes["elements"]:
             self.largest = {name: max(n, self.largest.get(name, 0)) for name, n in sizes.items()}
@@ -334,7 +338,7 @@ class Examination:
         """Tells a refused shape or view from an error, by changing one thing at a time."""
         plan, shape = self.plan_for(case), self.contract.signature.shape_of(case.inputs)
         if self.raises(self.ordinary(shape, plan.dtype)):
-            plain = self.ordinary(plan.plain_shape(), plan.dtype)
+            plain = self.plain(plan)
             if self.raises(plain):
                 hint = (
                     "If it needs another device, dtype or size, declare device, dtypes or "
@@ -367,11 +371,8 @@ class Examination:
         reason = f"It raises on shape {list(shape)}: {error}"
         # Only the first is shown, and the search for a way out takes many calls.
         if not any(each.cause == "refuses-size" for each in self.incidents):
-            way_out = declaration_that_excludes(
-                shape,
-                self.units(),
-                plan.plain_shape(),
-                lambda other: not self.raises(self.ordinary(other, plan.dtype)),
+            way_out = shapes_for(self.contract, plan).way_round(
+                shape, lambda other: not self.raises(self.ordinary(other, plan.dtype))
             )
             reason += f"\nIf that is intended, declare {way_out}." if way_out else ""
         detail = f"{plan.dtype} {shape} {error.kind}"

@@ -66,7 +66,8 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
 
 def before_another_call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """The outputs are read only after more calls on other data."""
-    outputs, others = caller.invoke(caller.arguments(inputs), inputs), other_inputs(inputs)
+    outputs = caller.invoke(caller.arguments(inputs), inputs)
+    others = caller.kernel.contract.other_inputs(inputs)
     for _ in range(HELD_CALLS):
         caller.plainly(others)
     return caller.fetch(outputs)
@@ -74,20 +75,10 @@ def before_another_call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
 
 def refilled(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """The same tensors held other data in the call before, as weights and scales do in training."""
-    arguments = caller.arguments(other_inputs(inputs))
+    arguments = caller.other_arguments(inputs)
     caller.with_room(arguments, inputs)
     overwrite(arguments, caller.arguments(inputs))
     return caller.with_room(arguments, inputs)
-
-
-def other_inputs(inputs: Inputs) -> Inputs:
-    """Other valid inputs of the same shapes."""
-
-    def other(array: Array) -> Array:
-        is_scalar = array.size == 1 and array.dtype == np.float32
-        return np.asarray(array / np.float32(2)) if is_scalar else np.flip(array).copy()
-
-    return {name: other(array) for name, array in inputs.items()}
 
 
 def overwrite(arguments: Sequence[Argument], sources: Sequence[Argument]) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.calling.frameworks import as_integers
-from bitparity.conformance.calling.memory import other_inputs, overwrite
+from bitparity.conformance.calling.memory import overwrite
 from bitparity.conformance.core.plan import Inputs
 from bitparity.device.runtime import driver
 from bitparity.reference.base.arrays import Array
@@ -21,7 +21,7 @@ _DELAY_MICROSECONDS = 25_000
 
 def on_a_side_stream(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """A slow producer writes the inputs, and a consumer reads the outputs, on one side stream."""
-    real, arguments = caller.arguments(inputs), caller.arguments(other_inputs(inputs))
+    real, arguments = caller.arguments(inputs), caller.other_arguments(inputs)
     side = torch.cuda.Stream(caller.device)  # type: ignore[no-untyped-call]
     torch.cuda.synchronize(caller.device)
     with torch.cuda.stream(side):
@@ -36,7 +36,7 @@ def on_a_side_stream(caller: Caller, inputs: Inputs) -> dict[str, Array]:
 
 def in_a_graph(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """The call is captured on other data, and replayed on this."""
-    real, arguments = caller.arguments(inputs), caller.arguments(other_inputs(inputs))
+    real, arguments = caller.arguments(inputs), caller.other_arguments(inputs)
     caller.fetch(caller.invoke(arguments, inputs))
     graph, outputs = captured(lambda: caller.invoke(arguments, inputs), caller.device)
     overwrite(arguments, real)

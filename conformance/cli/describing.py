@@ -133,12 +133,14 @@ def _cuda_stub(contract: Contract, function: str) -> str:
     signature = contract.signature
     inputs = contract.ordinary(tuple(signature.dims.values()), FLOAT_DTYPES["float32"])
     types = {
-        port.name: f"const {_cuda_type(signature, port, argument.dtype)}*"
+        port.name: ("" if port.updated else "const ")
+        + f"{_cuda_type(signature, port, argument.dtype)}*"
         for port, argument in zip(signature.inputs, signature.arguments(inputs), strict=True)
         if not isinstance(argument, tuple)
     }
     names = signature.cuda_names(signature.output_names)[len(signature.inputs) :]
-    for name, port in zip(names, signature.outputs, strict=True):
+    returned = [port for port in signature.outputs if port.name not in signature.updated]
+    for name, port in zip(names, returned, strict=True):
         types[name] = f"{_cuda_type(signature, port, signature.storage(inputs)[port.name].dtype)}*"
     types |= dict.fromkeys(["numel"] if signature.any_rank else signature.dims, "int64_t")
     launch = f"{function}<T><<<ceil_div(numel, 256), 256>>>({', '.join(types)})"

@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.options import Options
 from bitparity.conformance.core.plan import Case, Inputs, Plan, ordinary_values
 from bitparity.conformance.core.signature import Signature
 from bitparity.reference.base.arrays import Array, DType, Shape
+from bitparity.reference.base.errors import InputError
 from bitparity.reports.model.record import Line
 
 Outputs = Mapping[str, Array]
@@ -27,6 +30,8 @@ VALUE_CHECKS = (*EDGE_CHECKS, "exhaustive")
 class Reach:
     """How much of the input one output depends on, which decides how large inputs are made."""
 
+    # Which of a problem's dimensions counts its rows.
+    dim: int = -2
     # The number of neighbouring rows that belong together, such as those of a 2-D block.
     band: int = 1
     whole_rows: bool = False
@@ -64,16 +69,19 @@ class Contract(ABC):
     def signature(self) -> Signature: ...
 
     @abstractmethod
-    def from_values(self, x: Array) -> Inputs:
-        """Valid inputs made from any float array in the shape of the first input."""
-
-    @abstractmethod
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         """What each output may be, stage by stage, given the kernel's own earlier outputs."""
 
     @abstractmethod
     def explain(self) -> list[Section]:
         """The arithmetic, the edge rules, the source and the evidence."""
+
+    def from_values(self, x: Array) -> Inputs:
+        """Valid inputs made from any float array in the shape of the first input.
+
+        A contract does without it only if it has its own `ordinary` and its own `Shapes`.
+        """
+        raise InputError(f"the inputs of {self.name} cannot be made from one matrix.")
 
     # Inputs. All that follows is optional.
 
@@ -92,6 +100,15 @@ class Contract(ABC):
     def ordinary(self, shape: Shape, dtype: DType) -> Inputs:
         """Plain random inputs. `shape` is a problem's, or its first input's."""
         return self.from_values(ordinary_values(shape, dtype))
+
+    def other_inputs(self, inputs: Inputs) -> Inputs:
+        """Valid inputs of the same shapes, with other values."""
+
+        def other(array: Array) -> Array:
+            is_scalar = array.size == 1 and array.dtype == np.float32
+            return np.asarray(array / np.float32(2)) if is_scalar else np.flip(array).copy()
+
+        return {name: other(array) for name, array in inputs.items()}
 
     @property
     def reach(self) -> Reach:
@@ -124,6 +141,14 @@ class Contract(ABC):
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         """For a failure's message: the numbers that lead to one element of an output."""
         return []
+
+    def why_unjudged(self, inputs: Inputs) -> str:
+        """Why some outputs are `unjudged`, and what to do about it."""
+        return (
+            "no known accumulation gives them, and the bound would also accept zero in their "
+            "place. If they are right, declare how the kernel sums, or use `check`, which adds "
+            "inputs whose sums are exact."
+        )
 
     def with_options(self, **changes: Any) -> Self:
         return replace(self, options=self.options.model_copy(update=changes))

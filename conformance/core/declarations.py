@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cache
 from typing import Annotated, Any, TypeVar
@@ -42,15 +42,18 @@ def _outputs(value: object, signature: Signature) -> tuple[str, ...]:
     return tuple(one_of("output", n, signature.output_names) for n in _listed("outputs", value))
 
 
-def _for_each_size(
-    argument: str, value: object, signature: Signature, default: int, most: int
-) -> Shape:
-    """From one number for the last size, or one for each. None stands for `default`."""
+def for_each_size(argument: str, value: object, names: Sequence[str]) -> Shape:
+    """A `multiple_of` or a `max_shape`: a number for the last size, one for each, or a dict."""
+    default, most = (1, 1 << 14) if argument == "multiple_of" else (UNLIMITED, UNLIMITED)
+    if not names:
+        raise InputError(f"{argument} is {value!r}, but no size is varied; leave it out.")
+    if isinstance(value, Mapping):
+        given = {one_of(f"size in {argument}", name, names): n for name, n in value.items()}
+        value = [given.get(name) for name in names]
     sizes = [
         default if size is None else whole_number(argument, size, 1, most)
         for size in _listed(argument, value)
     ]
-    names = list(signature.multiples)
     if len(sizes) not in (1, len(names)):
         raise InputError(
             f"{argument} is {value!r}; give that of {names[-1]}, or ({', '.join(names)})."
@@ -59,11 +62,11 @@ def _for_each_size(
 
 
 def _multiple_of(value: object, signature: Signature) -> Shape:
-    return _for_each_size("multiple_of", value, signature, 1, 1 << 14)
+    return for_each_size("multiple_of", value, list(signature.multiples))
 
 
 def _max_shape(value: object, signature: Signature) -> Shape:
-    limits = _for_each_size("max_shape", value, signature, UNLIMITED, UNLIMITED)
+    limits = for_each_size("max_shape", value, list(signature.multiples))
     least = signature.multiples.values()
     if any(limit < size for limit, size in zip(limits, least, strict=True)):
         smallest = " x ".join(map(str, least))
@@ -75,6 +78,8 @@ def _shapes(value: object, signature: Signature) -> tuple[Shape, ...]:
     shapes, dims = [], signature.dims
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for given in _listed("shapes", value):
+        if isinstance(given, Mapping):
+            given = [given.get(name) for name in dims]
         shape = tuple(whole_number("each size in shapes", n, 1) for n in _listed("shapes", given))
         if len(shape) != len(dims) or any(n % m for n, m in zip(shape, dims.values(), strict=True)):
             raise InputError(
@@ -131,7 +136,8 @@ About the kernel:
     dtypes: The dtypes of values that it takes.
     outputs: The outputs that it returns, if not all.
     fills_outputs: It takes a buffer for each output, after its inputs.
-    multiple_of: What it needs the last size, or each size, to be a multiple of.
+    multiple_of: What it needs the last size, or each size, to be a multiple of. A dict gives
+        them by name.
     max_shape: The most that it takes, in the same form, with None for no limit.
     shapes: More shapes to try.
     batched: It takes [batch, seq, hidden] in place of [rows, cols].

@@ -39,13 +39,15 @@ class Claim(Declarations):
     def output_names(self) -> tuple[str, ...]:
         return self.outputs or tuple(self.contract.signature.output_names)
 
+    @property
+    def returned_names(self) -> tuple[str, ...]:
+        """The outputs that are not read back from the arguments. JAX can only return them."""
+        updated = () if self.framework == "jax" else self.contract.signature.updated
+        return tuple(name for name in self.output_names if name not in updated)
+
     def expected_signature(self) -> str:
-        signature, outputs = self.contract.signature, ", ".join(self.output_names)
-        inputs = ", ".join(signature.input_names)
-        if self.fills_outputs:
-            line = f"({inputs}, {outputs}) -> None"
-        else:
-            line = f"({inputs}) -> {f'({outputs})' if ',' in outputs else outputs}"
+        signature = self.contract.signature
+        line = signature.call_line(self.output_names, self.fills_outputs)
         ports = (f"  {port}" for port in signature.describe_ports())
         return "\n".join([f"{self.contract.name} expects {line}", *ports])
 

@@ -46,13 +46,19 @@ class Case:
 
 @dataclass(frozen=True)
 class Plan:
-    """Rows and columns are multiples of `shape_multiple`, for both the contract and the kernel."""
+    """Rows and columns are multiples of `shape_multiple`, for both the contract and the kernel.
+
+    `units` says the same of every dimension but the experts, and `limits` is the most that the
+    kernel takes of each. A plan that is for no kernel has neither.
+    """
 
     profile: Profile
     dtype: DType
     shape_multiple: tuple[int, int] = (1, 1)
     experts: bool = False
     nonfinite: bool = True
+    units: Shape = ()
+    limits: Shape = ()
 
     def plain_shape(self, elements: int = 1) -> Shape:
         """The smallest plain shape that holds `elements`."""
@@ -80,6 +86,13 @@ def repeated(elements: Array, shape: Shape) -> Array:
     return np.tile(elements.reshape(-1), ceil_div(size, max(elements.size, 1)))[:size].reshape(
         shape
     )
+
+
+def take_bands(array: Array, axis: int, bands: int, picks: Array) -> Array:
+    """These of the `bands` equal parts of an axis."""
+    before, after = array.shape[:axis], array.shape[axis:][1:]
+    taken = array.reshape(*before, bands, -1, *after).take(picks, axis=len(before))
+    return taken.reshape(*before, -1, *after)
 
 
 def fixed_generator() -> np.random.Generator:

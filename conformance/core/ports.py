@@ -74,6 +74,8 @@ class Port:
     or_dtype: str | None = None
     # A kernel may write to this input, which is also an output.
     in_place: bool = False
+    # A kernel must write to this input, which is also an output, and need not return it.
+    updated: bool = False
     # Its elements are indices along that axis, or lengths along that dimension.
     indexes: Axis | None = None
     counts: str | None = None
@@ -138,6 +140,7 @@ class Port:
             text = f"{format.dtype} {shape}"
         arranged = layout.name if layout and layout.name != "row_major" else ""
         in_place = "which a kernel may update in place" if self.in_place else ""
+        in_place = "updated in place" if self.updated else in_place
         return ", ".join(filter(None, (text, arranged, self.note, in_place)))
 
     def storage(self, sizes: Sizes, like: DType) -> Storage:

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from bitparity.conformance.core.options import VALUE_DTYPES
-from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.plan import Inputs, take_bands
 from bitparity.conformance.core.ports import ANY_SHAPE, SHAPE, Axis, Port, Sizes
 from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.reference.base.arrays import Array, Shape, ceil_div
@@ -74,6 +74,11 @@ class Signature:
     def output_names(self) -> list[str]:
         return [port.name for port in self.outputs]
 
+    @cached_property
+    def updated(self) -> list[str]:
+        """The outputs that are read back from the arguments."""
+        return [port.name for port in self.inputs if port.updated]
+
     def port(self, name: str) -> Port:
         """The output of that name, or else the input."""
         return next(port for port in (*self.outputs, *self.inputs) if port.name == name)
@@ -90,8 +95,8 @@ class Signature:
     @property
     def shape_multiple(self) -> tuple[int, int]:
         """What the rows and columns of the first input are multiples of."""
-        first, *_, last = self.multiples.values()
-        return first, last
+        each = list(self.multiples.values()) or [1]
+        return each[0], each[-1]
 
     @property
     def any_rank(self) -> bool:
@@ -103,10 +108,15 @@ class Signature:
         return self.logical[0].format is None
 
     def __str__(self) -> str:
-        returned = "dict" if self.returns_dict else ", ".join(self.output_names)
-        return (
-            f"({', '.join(self.input_names)}) -> {f'({returned})' if ',' in returned else returned}"
-        )
+        return self.call_line(self.output_names)
+
+    def call_line(self, outputs: Iterable[str], fills_outputs: bool = False) -> str:
+        """As "(x, scale) -> codes", for a kernel with these outputs."""
+        returned = [name for name in outputs if name not in self.updated]
+        taken = [*self.input_names, *(returned if fills_outputs else ())]
+        result = "dict" if self.returns_dict else ", ".join(returned)
+        result = "None" if fills_outputs or not returned else result
+        return f"({', '.join(taken)}) -> {f'({result})' if ',' in result else result}"
 
     def describe_ports(self) -> list[str]:
         ports = {port.name: port for port in (*self.outputs, *self.inputs)}
@@ -116,12 +126,16 @@ class Signature:
 
     def cuda_names(self, outputs: Iterable[str]) -> list[str]:
         """The inputs and these outputs, as CUDA source and launch lines spell them."""
-        inputs = self.input_names
+        inputs, outputs = self.input_names, (n for n in outputs if n not in self.updated)
         spelt = (f"{n}_out" if n in inputs else n.replace("%", "_percent") for n in outputs)
         return [*inputs, *spelt]
 
     def by_name(self, arguments: Iterable[Given]) -> dict[str, Given]:
         return dict(zip(self.input_names, arguments, strict=True))
+
+    def call_arguments(self, given: Sequence[Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """A kernel's positional and keyword arguments, from one for each port and buffer."""
+        return given, {}
 
     def shape_of(self, inputs: Inputs) -> Shape:
         if self.any_rank:
@@ -187,6 +201,11 @@ class Signature:
             name: inputs[name].take(picks[:: axis.per] // axis.per, axis=at)
             for name, (at, axis) in self.along(dim).items()
         }
+
+    def in_bands(self, inputs: Inputs, dim: int, bands: int, picks: Array) -> Inputs:
+        """The inputs for these of the `bands` equal parts of a dimension."""
+        along = self.along(dim).items()
+        return inputs | {n: take_bands(inputs[n], at, bands, picks) for n, (at, _) in along}
 
     def repeat_axis(self, name: str) -> int | None:
         """Where a port's memory grows with the first dimension. None for a sum over that."""

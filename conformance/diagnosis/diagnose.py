@@ -18,6 +18,7 @@ from bitparity.conformance.diagnosis.conduct import explain_conduct
 from bitparity.conformance.diagnosis.evidence import Call, Finding, observe_all, total
 from bitparity.conformance.diagnosis.patterns import WHOLE_PATTERNS, find_patterns
 from bitparity.conformance.diagnosis.search import Found, Theory, search
+from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.reference.base.arrays import DType
 from bitparity.reports.model.record import Cause
 
@@ -91,8 +92,8 @@ def _further_calls(examination: Examination, failing: Sequence[Call]) -> list[Ob
     contract, made = examination.contract, _STANDARD_CALLS.get(examination.kernel, {})
     plan = replace(examination.plan_for(failing[0].case), profile=PROFILES["quick"], nonfinite=True)
     if plan.dtype not in made:
-        *experts, rows, columns = plan.plain_shape()
-        cases = [examination.ordinary((*experts, n * rows, columns), plan.dtype) for n in (1, 2)]
+        own = shapes_for(contract, plan)
+        cases = [examination.ordinary(own.taller(times), plan.dtype) for times in (1, 2)]
         for check in EDGE_CHECKS:
             if check in contract.value_checks and not examination.skips(check):
                 cases += contract.cases(check, plan)

@@ -90,7 +90,7 @@ def judge_recorded(kernel: Claim, case: Case, outputs: Outputs) -> Result:
     observation = examination.judged(case, PLAIN, outputs)
     if observation.unjudged:
         # No other call can stand in, and as mismatches they get a place and a cause.
-        examination.notes.append(_unjudged_sentence(observation))
+        examination.notes.append(_unjudged_sentence(examination, observation))
         comparisons = [
             each if each.unjudged is None else replace(each, wrong=each.wrong | each.unjudged)
             for each in observation.comparisons
@@ -137,17 +137,14 @@ def _run(examination: Examination, procedure: Callable[[Examination], object]) -
     except MemoryError:
         examination.report(Ended("error", "This machine has too little memory for the check."))
     for each in examination.unjudged_calls()[:1]:
-        reason = _unjudged_sentence(each)
+        reason = _unjudged_sentence(examination, each)
         examination.report(Ended("error", reason, each.case, each.mode, "unjudged", reason))
     return None
 
 
-def _unjudged_sentence(observation: Observation) -> str:
-    return (
-        f"{observation.unjudged:,} outputs could not be judged: no known accumulation gives them, "
-        f"and the bound would also accept zero in their place. If they are right, declare how the "
-        f"kernel sums, or use `check`, which adds inputs whose sums are exact."
-    )
+def _unjudged_sentence(examination: Examination, observation: Observation) -> str:
+    why = examination.contract.why_unjudged(observation.case.inputs)
+    return f"{observation.unjudged:,} outputs could not be judged: {why}"
 
 
 def _conclude(

@@ -71,8 +71,9 @@ def dump(header: Header, inputs: Inputs) -> bytes:
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    dtype = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-    if dtype.kind not in "iuf" and name != "bfloat16":
+    is_narrow_float = name.startswith(("bfloat16", "float8_"))
+    dtype = np.dtype(getattr(ml_dtypes, name) if is_narrow_float else name)
+    if dtype.kind not in "biuf" and not is_narrow_float:
         raise ValueError(f"{name} is no numeric dtype")
     return dtype
 

@@ -18,10 +18,10 @@ from bitparity.conformance.core.plan import (
     Plan,
     fixed_generator,
     ordinary_values,
+    take_bands,
     thinned,
 )
 from bitparity.conformance.core.settings import PROFILES
-from bitparity.conformance.judging.distinct import take_bands
 from bitparity.reference.base.arrays import Array, DType, Shape, ceil_div
 
 _POOL_ELEMENTS = 1 << 17

@@ -1,14 +1,21 @@
 """The shapes on which indexing goes wrong, and those for which kernels are tuned."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, singledispatch
+from functools import cached_property, partial, singledispatch
 from itertools import cycle
+from typing import NamedTuple
+
+import numpy as np
 
 from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.plan import Case, Inputs, Plan
+from bitparity.conformance.core.plan import Case, Inputs, Plan, repeated
+from bitparity.conformance.inputs.drawing import random_matrices
 from bitparity.conformance.inputs.pools import Pools
-from bitparity.reference.base.arrays import Shape, round_up
+from bitparity.conformance.inputs.refusals import (
+    declaration_that_excludes,
+    named_declaration_that_excludes,
+)
+from bitparity.reference.base.arrays import Array, Shape, round_up
 
 # Rows, and columns in units of their multiple, which for a quantiser is a block.
 _IN_BLOCKS = (
@@ -40,15 +47,86 @@ _PRODUCTION = (
 _BATCHES = ((12, 8192), (24, 4096), (48, 4096), (67, 7168), (200, 4096), (400, 2048), (768, 2048))
 _MORE_PRODUCTION = ((2, 28672), (4, 32768), (256, 7168))
 _MANY_EXPERTS = 257
-_MULTIPLES = tuple(1 << power for power in range(1, 11))
+# Reached only where `multiple_of` makes a shape many times larger.
+_MOST_ELEMENTS = 1 << 26
+
+
+class RandomExample(NamedTuple):
+    inputs: Inputs
+    # The same values, for a kernel that refuses their shape.
+    in_a_plain_shape: Callable[[], Inputs]
 
 
 class Shapes:
-    """The shapes that a contract is tried in, and its large inputs. These suit one matrix."""
+    """The shapes that a contract is tried in, and its inputs in them. These suit one matrix."""
 
     def __init__(self, contract: Contract, plan: Plan) -> None:
         self.contract, self.plan = contract, plan
         self.is_quick = plan.profile.name == "quick"
+
+    def plain(self, elements: int = 1) -> Shape:
+        """A shape that any kernel takes, with at least so many elements."""
+        return self.plan.plain_shape(elements)
+
+    def taller(self, times: int) -> Shape:
+        """The plain shape with so many times its rows."""
+        shape = list(self.plain())
+        if shape:
+            shape[self.contract.reach.dim] *= times
+        return tuple(shape)
+
+    def repeatable(self) -> Shape:
+        """The shape that is repeated past 2**31 elements.
+
+        With three tiles of rows, an index that wraps at a power of two lands on other values.
+        """
+        shape = self.taller(3)
+        if len(shape) == len(self.contract.signature.dims):
+            return shape
+        return (*shape[:-1], *(round_up(shape[-1], unit) for unit in self.plan.units[1:]))
+
+    def why_not(self, shape: Shape) -> str | None:
+        """The reason to leave a shape out, as in "shape [1, 2], which ..."."""
+        is_too_large = self.contract.signature.elements_in(shape) > _MOST_ELEMENTS
+        return "its multiples make too large" if is_too_large else None
+
+    def random_inputs(self, seed: int) -> Iterator[RandomExample]:
+        contract, plan = self.contract, self.plan
+
+        def in_a_plain_shape(x: Array) -> Inputs:
+            return contract.from_values(plan.matrix_of(x))
+
+        for x in random_matrices(plan, contract.magnitudes(plan.dtype), seed):
+            yield RandomExample(contract.from_values(x), partial(in_a_plain_shape, x))
+
+    def takes_width(self, width: int) -> bool:
+        return not width % self.plan.shape_multiple[1] and width <= self.plan.limits[-1]
+
+    def inputs_from_matrix(self, x: Array) -> Iterator[Inputs]:
+        """Calls that hold all of a user's matrix."""
+        plan, most_rows = self.plan, self.plan.limits[0]
+        if self.takes_width(x.shape[1]):
+            x = repeated(x, (round_up(len(x), plan.shape_multiple[0]), x.shape[1]))
+            x = np.stack([x, x[::-1] * x.dtype.type(0.5)]) if plan.experts else x
+        else:
+            x = plan.matrix_of(x)
+        step = max(most_rows - most_rows % plan.shape_multiple[0], plan.shape_multiple[0])
+        for first in range(0, x.shape[-2], step):
+            yield self.contract.from_values(x[..., first : first + step, :])
+
+    def with_room_to_differ(self, ordinary: Case) -> Case:
+        """Ordinary values, after some for which the contract may accept more than one answer."""
+        contract, x = self.contract, ordinary.main.copy()
+        if not contract.signature.takes_values or "boundaries" not in contract.value_checks:
+            return ordinary
+        label = next(contract.cases("boundaries", self.plan)).label
+        *_, ties = (each for each in contract.cases("boundaries", self.plan) if each.label == label)
+        is_matrix = x.ndim == ties.main.ndim == 2 + self.plan.experts
+        if not is_matrix or ties.main.shape[-1] != x.shape[-1] or x.shape[-2] < 128:
+            return ordinary
+        x[..., :96, :], x[..., 96:104, :] = ties.main[..., :96, :], 0
+        inputs = {n: ties.inputs[n] if a.ndim < 2 else a for n, a in ordinary.inputs.items()}
+        return Case("ties, zeros and ordinary values", inputs | {next(iter(inputs)): x})
 
     def awkward(self) -> list[Shape]:
         """Empty, one row, tails and tile edges."""
@@ -80,6 +158,18 @@ class Shapes:
         """Inputs of the same shapes on which every output is judged, if some may not be."""
         return None
 
+    def way_round(self, shape: Shape, takes: Callable[[Shape], bool]) -> str | None:
+        """The declaration that spares a kernel this shape, found by asking what it `takes`."""
+        names, units, plain = self.contract.signature.multiples, self.plan.units, self.plain()
+        if plain == self.plan.plain_shape():
+            return declaration_that_excludes(shape, units, plain, takes)
+        return named_declaration_that_excludes(
+            shape,
+            dict(zip(names, units, strict=True)),
+            plain,
+            lambda other: not self.why_not(other) and takes(other),
+        )
+
     @cached_property
     def _pools(self) -> Pools:
         return Pools(self.contract, self.plan)
@@ -89,42 +179,6 @@ class Shapes:
 def shapes_for(contract: Contract, plan: Plan) -> Shapes:
     """An operation with other dimensions registers its own."""
     return Shapes(contract, plan)
-
-
-def declaration_that_excludes(
-    shape: Shape, units: Shape, plain: Shape, takes: Callable[[Shape], bool]
-) -> str | None:
-    """The `multiple_of`, or else the `max_shape`, under which a kernel is spared a refused shape.
-
-    `units` are the multiples so far. They belong to the last sizes, after any experts.
-    """
-    experts, own = shape[: -len(units)], shape[-len(units) :]
-
-    # With every size just past each multiple, one declaration serves the other shapes too.
-    ragged = [n - n % (_MULTIPLES[-1] * unit) + unit for n, unit in zip(own, units, strict=True)]
-
-    def takes_multiples(multiples: Sequence[int]) -> bool:
-        rounded, other = (tuple(map(round_up, sizes, multiples)) for sizes in (own, ragged))
-        is_near = math.prod(rounded) <= max(4 * math.prod(own), 1 << 28)
-        return rounded != own and is_near and all(takes((*experts, *s)) for s in {rounded, other})
-
-    for multiple in _MULTIPLES:
-        multiples = [math.lcm(unit, multiple) for unit in units]
-        if not takes_multiples(multiples):
-            continue
-        for axis, unit in enumerate(units):
-            for least in (math.lcm(unit, each) for each in (1, *_MULTIPLES) if each < multiple):
-                if takes_multiples([*multiples[:axis], least, *multiples[axis + 1 :]]):
-                    multiples[axis] = least
-                    break
-        return f"multiple_of={tuple(multiples)}"
-    for axis in reversed(range(len(units))):
-        limit = 1 << (own[axis] - 1).bit_length() >> 1
-        while limit >= max(plain[-2:]):
-            if takes((*experts, *own[:axis], limit - limit % units[axis], *own[axis + 1 :])):
-                return f"max_shape={tuple(limit if n == axis else None for n in range(len(own)))}"
-            limit //= 2
-    return None
 
 
 def with_experts(shapes: Sequence[Shape], counts: Sequence[int]) -> list[Shape]:

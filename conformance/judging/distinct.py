@@ -35,10 +35,3 @@ class Distinct:
     @property
     def counts(self) -> Array:
         return np.bincount(self.index)
-
-
-def take_bands(array: Array, axis: int, bands: int, picks: Array) -> Array:
-    """These of the `bands` equal parts of an axis."""
-    before, after = array.shape[:axis], array.shape[axis:][1:]
-    taken = array.reshape(*before, bands, -1, *after).take(picks, axis=len(before))
-    return taken.reshape(*before, -1, *after)

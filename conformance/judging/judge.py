@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import Contract, Outputs
-from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.plan import Inputs, take_bands
 from bitparity.conformance.core.storage import Storage
-from bitparity.conformance.judging.distinct import Distinct, take_bands
+from bitparity.conformance.judging.distinct import Distinct
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.formats.table import Format
 
@@ -117,17 +118,17 @@ def _compare_distinct(contract: Contract, inputs: Inputs, actual: Outputs) -> li
     """Bands of rows with the same inputs and outputs are judged once. Empty if few are alike."""
     signature = contract.signature
     shape = signature.shape_of(inputs)
-    if len(shape) < 2 or math.prod(shape) < _LARGE_ELEMENTS:
+    reach = contract.reach
+    if reach.in_order or not -len(shape) <= reach.dim < len(shape):
         return []
-    reach, rows = contract.reach, len(shape) - 2
+    if signature.elements_in(shape) < _LARGE_ELEMENTS:
+        return []
+    rows = reach.dim % len(shape)
     bands, ragged = divmod(shape[rows], reach.band)
-    if reach.in_order or ragged or bands < 2:
+    if ragged or bands < 2:
         return []
     along = signature.along(rows)
-
-    def with_bands(picks: Array) -> Inputs:
-        return inputs | {n: take_bands(inputs[n], at, bands, picks) for n, (at, _) in along.items()}
-
+    with_bands = partial(signature.in_bands, inputs, rows, bands)
     one_band = signature.storage(with_bands(np.zeros(1, np.intp)))
     axes = {
         name: axis
@@ -154,14 +155,16 @@ def _for_every_band(comparison: Comparison, axis: int, distinct: Distinct) -> Co
     """The count of open elements is scaled, since only their number is known."""
     spread: dict[int, Array] = {}
     ends = comparison.ends or ()
-    for array in (comparison.expected, comparison.actual, comparison.wrong, *ends):
-        if id(array) not in spread:
+    masks = comparison.wrong, comparison.unjudged
+    for array in (comparison.expected, comparison.actual, *masks, *ends):
+        if array is not None and id(array) not in spread:
             spread[id(array)] = take_bands(array, axis, len(distinct.firsts), distinct.index)
     return replace(
         comparison,
         expected=spread[id(comparison.expected)],
         actual=spread[id(comparison.actual)],
         wrong=spread[id(comparison.wrong)],
+        unjudged=None if comparison.unjudged is None else spread[id(comparison.unjudged)],
         ends=(spread[id(ends[0])], spread[id(ends[1])]) if ends else None,
         open=math.ceil(comparison.open * len(distinct.index) / len(distinct.firsts)),
     )

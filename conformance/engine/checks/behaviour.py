@@ -13,7 +13,6 @@ from bitparity.conformance.core.codes import differs
 from bitparity.conformance.core.plan import Case, Plan
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.inputs.shapes import shapes_for
-from bitparity.reference.base.arrays import Shape, round_up
 
 _REPEATS = {"quick": 4, "standard": 25, "exhaustive": 200}
 _ZEROS = re.compile("zero (blocks|rows)|all.zero")
@@ -27,7 +26,7 @@ def strides(examination: Examination) -> None:
     _require_memory_access(examination)
     views = (modes.MISALIGNED, *(() if examination.kernel.contiguous else modes.STRIDED))
     for plan in examination.plans():
-        case = examination.ordinary(plan.plain_shape(), plan.dtype)
+        case = examination.plain(plan)
         for mode in views:
             examination.run(case, mode)
         if examination.contract.signature.any_rank and plan.shape_multiple == (1, 1):
@@ -43,7 +42,7 @@ def memory(examination: Examination) -> None:
         has_fences = False
         examination.leave_out("reads past an input, which this system does not show")
     for number, plan in enumerate(plans):
-        plain = examination.ordinary(plan.plain_shape(), plan.dtype)
+        plain = examination.plain(plan)
         examination.run(plain, modes.POISONED)
         examination.run(plain, modes.READ_LATE)
         examination.run(plain, modes.REFILLED)
@@ -70,7 +69,8 @@ def _repeat(examination: Examination, plan: Plan) -> None:
     kernel = examination.kernel
     # A race needs enough work to fill the GPU.
     elements = 1 << 21 if examination.caller.on_gpu and plan.profile.name != "quick" else 1 << 16
-    case = _with_room_to_differ(examination, plan, plan.plain_shape(elements))
+    own = shapes_for(examination.contract, plan)
+    case = own.with_room_to_differ(examination.ordinary(own.plain(elements), plan.dtype))
     first = examination.run(case)
     if first is None:
         return
@@ -96,28 +96,11 @@ def _repeat(examination: Examination, plan: Plan) -> None:
         _first_rows_alone(examination, plan)
 
 
-def _with_room_to_differ(examination: Examination, plan: Plan, shape: Shape) -> Case:
-    """Ordinary values, after some for which the contract may accept more than one answer."""
-    contract = examination.contract
-    case = examination.ordinary(shape, plan.dtype)
-    if not contract.signature.takes_values or "boundaries" not in contract.value_checks:
-        return case
-    first_label = next(contract.cases("boundaries", plan)).label
-    *_, ties = (each for each in contract.cases("boundaries", plan) if each.label == first_label)
-    if ties.main.ndim != len(shape) or ties.main.shape[-1] != shape[-1]:
-        return case
-    x = case.main.copy()
-    x[..., :96, :], x[..., 96:104, :] = ties.main[..., :96, :], 0
-    inputs = {
-        name: ties.inputs[name] if array.ndim < 2 else array for name, array in case.inputs.items()
-    }
-    return Case("ties, zeros and ordinary values", inputs | {next(iter(inputs)): x})
-
-
 def _first_rows_alone(examination: Examination, plan: Plan) -> None:
-    *experts, rows, columns = plan.plain_shape()
-    batch = _with_room_to_differ(examination, plan, (*experts, 3 * rows, columns))
-    first_rows = examination.contract.signature.cropped(batch.inputs, len(experts), slice(rows))
+    contract, own = examination.contract, shapes_for(examination.contract, plan)
+    batch = own.with_room_to_differ(examination.ordinary(own.taller(3), plan.dtype))
+    dim = contract.reach.dim % len(own.plain())
+    first_rows = contract.signature.cropped(batch.inputs, dim, slice(own.plain()[dim]))
     part = Case("the first rows alone", first_rows)
     together, alone = examination.run(batch), examination.run(part)
     if together and alone and _accepted_but_unequal(alone, together):
@@ -142,7 +125,7 @@ def _accepted_but_unequal(first: Observation, second: Observation, least_rank: i
 def streams(examination: Examination) -> None:
     _require_gpu(examination)
     for plan in examination.plans():
-        case = examination.ordinary(plan.plain_shape(), plan.dtype)
+        case = examination.plain(plan)
         examination.run(case, modes.SIDE_STREAM)
         # A kernel that must refuse some values has to wait for the GPU, which no graph can hold.
         if not examination.contract.may_refuse and examination.kernel.framework == "torch":
@@ -156,15 +139,12 @@ def large(examination: Examination) -> None:
     if not examination.contract.reach.can_repeat_rows:
         raise Ended("skip", "this contract's outputs cannot be checked piece by piece")
     plan = min(examination.plans(), key=lambda plan: plan.dtype.itemsize)
-    contract, (*experts, rows, columns) = examination.contract, plan.plain_shape()
-    # With three tiles of rows, an index that wraps at a power of two lands on other values.
-    others = (round_up(columns, unit) for unit in examination.units()[1:])
-    shape: Shape = (*experts, 3 * rows, *others)
+    contract, shape = examination.contract, shapes_for(examination.contract, plan).repeatable()
     case = examination.ordinary(shape, plan.dtype)
     case = examination.stand_in_for(case) or case
     count = huge.copies_needed(case.inputs)
     whole = (count * shape[0], *shape[1:])
-    if examination.kernel.max_shape and whole[len(experts)] > examination.kernel.max_shape[0]:
+    if whole[plan.experts] > plan.limits[0]:
         raise Ended("skip", "the kernel's max_shape is smaller")
     for name in examination.kernel.output_names:
         if contract.signature.repeat_axis(name) is None:

@@ -14,8 +14,6 @@ from bitparity.conformance.inputs.shapes import OTHER_RANKS, shapes_for
 from bitparity.reference.base.arrays import Shape, round_up
 
 _SLOWEST_CALL_SECONDS = 10.0
-# Reached only where `multiple_of` makes a shape many times larger.
-_MOST_ELEMENTS = 1 << 26
 _TIMINGS = 2
 _TURNS = 32
 
@@ -25,7 +23,7 @@ def shapes(examination: Examination) -> None:
     for plan in examination.plans():
         own = shapes_for(contract, plan)
         any_rank = contract.signature.any_rank and plan.shape_multiple == (1, 1)
-        for shape in (plan.plain_shape(), *own.awkward(), *(OTHER_RANKS if any_rank else ())):
+        for shape in (own.plain(), *own.awkward(), *(OTHER_RANKS if any_rank else ())):
             if (
                 len(shape) < len(contract.signature.multiples)
                 or _within_limits(examination, shape) == shape
@@ -39,6 +37,8 @@ def sizes(examination: Examination) -> None:
     kernel, contract = examination.kernel, examination.contract
     if kernel.takes_turns and (zlib.crc32(kernel.id.encode()) + examination.settings.seed) % _TURNS:
         raise Ended("skip", "on the host our kernels take turns at it, by the seed")
+    if not contract.signature.dims:
+        raise Ended("skip", "the example is a tuple, so its shapes are the only ones")
     plans, too_slow = list(examination.plans()), set()
     for number, plan in enumerate(plans):
         own, pace = shapes_for(contract, plan), _Pace(examination)
@@ -50,8 +50,8 @@ def sizes(examination: Examination) -> None:
             _allowed(examination, own.production())
         )
         for shape in sorted(wanted, key=math.prod):
-            if contract.signature.elements_in(shape) > _MOST_ELEMENTS:
-                examination.leave_out(f"shape {list(shape)}, which its multiples make too large")
+            if why := own.why_not(shape):
+                examination.leave_out(f"shape {list(shape)}, which {why}")
             elif pace.is_too_slow_for(shape):
                 too_slow.add(shape)
             elif answered := _run_required(
@@ -95,9 +95,8 @@ class _Pace:
     def is_too_slow_for(self, shape: Shape) -> bool:
         if self._case is None:
             return False
-        growth = math.prod(shape) / math.prod(
-            self._examination.contract.signature.shape_of(self._case.inputs)
-        )
+        signature = self._examination.contract.signature
+        growth = math.prod(shape) / math.prod(signature.shape_of(self._case.inputs))
         # A call may have compiled something, or waited for other work.
         for _ in range(_TIMINGS):
             if (self._seconds - self._overhead) * growth <= _SLOWEST_CALL_SECONDS:
@@ -118,7 +117,8 @@ def _rounded_up(examination: Examination, shape: Shape) -> Shape:
 
 def _within_limits(examination: Examination, shape: Shape) -> Shape:
     """A shape past the kernel's `max_shape` is tried at that limit."""
-    units = examination.units()
+    if not (units := examination.units()):
+        return shape
     limits = examination.kernel.max_shape or (UNLIMITED,) * len(units)
     own = zip(shape[-len(units) :], limits, units, strict=True)
     cut = (*shape[: -len(units)], *(min(n, max(most - most % unit, unit)) for n, most, unit in own))

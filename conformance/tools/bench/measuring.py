@@ -10,7 +10,7 @@ from itertools import cycle, islice
 import pydantic
 import torch
 
-from bitparity.conformance.calling.caller import Caller, Tensors, name_outputs
+from bitparity.conformance.calling.caller import Caller, Tensors, outputs_of
 from bitparity.conformance.calling.frameworks import any_tensor, array_from
 from bitparity.conformance.calling.streams import captured
 from bitparity.conformance.core.kernel import Kernel
@@ -69,7 +69,7 @@ def measure(name: str, job: Job, kernel: Kernel, with_peers: bool) -> tuple[Meas
 
     copies = [arguments, *(_cloned(arguments) for _ in range(1, _copies(arguments, device)))]
     contenders = {kernel.name: [call_of(kernel, *each) for each in copies]}
-    outputs = name_outputs(contenders[kernel.name][0](), kernel.output_names)
+    outputs = outputs_of(kernel, contenders[kernel.name][0](), arguments)
     found = Measurement(
         job=name,
         checked_elements=result.elements,
@@ -100,7 +100,7 @@ def _check(name: str, job: Job, kernel: Kernel, arguments: Arguments) -> Result:
     if result.status != "pass" or job.checked_output is None:
         return result
     try:
-        outputs = name_outputs(call_of(kernel, *arguments)(), kernel.output_names)
+        outputs = outputs_of(kernel, call_of(kernel, *arguments)(), arguments)
         parts = {name: array_from(job.checked_output(each)) for name, each in outputs.items()}
     except torch.OutOfMemoryError:
         raise
@@ -118,11 +118,13 @@ def call_of(kernel: Kernel, *arguments: torch.Tensor) -> Call:
     caller = Caller(kernel)
     buffers = caller.buffers(_logical(kernel, arguments)) if kernel.fills_outputs else {}
     wrap: Callable[[torch.Tensor], object] = caller.framework.wrap
-    given = [a if isinstance(a, tuple) else wrap(a) for a in (*arguments, *buffers.values())]
+    given, keywords = kernel.contract.signature.call_arguments(
+        [a if isinstance(a, tuple) else wrap(a) for a in (*arguments, *buffers.values())]
+    )
 
     def call() -> object:
         with caller.framework.scope():
-            returned = kernel.function(*given)
+            returned = kernel.function(*given, **keywords)
         return buffers or returned
 
     return call
