@@ -1,9 +1,12 @@
 """Libraries by name: the shipped adapters, and those that packages add through an entry point."""
 
 import importlib
-from collections.abc import Callable, Iterable
+import pkgutil
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 from bitparity.conformance.calling.startup import lasting_objects
@@ -27,12 +30,17 @@ _SHIPPED = (
     "bitsandbytes",
     "jax",
 )
+# Libraries of CUDA kernels, each with the module that shows it is installed. Their adapters are
+# packages, with a module for each kind of operation.
+_FOR_GPUS = {
+    "vllm": "vllm",
+    "sglang": "sgl_kernel",
+}
 
 
 def library_names() -> list[str]:
-    return list(
-        dict.fromkeys([*_SHIPPED, *sorted(metadata.entry_points(group=ENTRY_POINT_GROUP).names)])
-    )
+    added = sorted(metadata.entry_points(group=ENTRY_POINT_GROUP).names)
+    return list(dict.fromkeys([*_SHIPPED, *_FOR_GPUS, *added]))
 
 
 def library_kernels(name: str, device: str) -> list[Kernel]:
@@ -61,9 +69,25 @@ def library_kernels(name: str, device: str) -> list[Kernel]:
 
 
 def _adapter(name: str) -> Adapter:
-    adapter: Adapter = (
-        importlib.import_module(f"{__package__}.for_{name.replace('-', '_')}").kernels
-        if name in _SHIPPED
-        else metadata.entry_points(group=ENTRY_POINT_GROUP)[name].load()
-    )
+    adapter: Adapter
+    if name in _FOR_GPUS:
+        importlib.import_module(_FOR_GPUS[name])
+        adapter = partial(_kernels_of_package, _shipped(name))
+    elif name in _SHIPPED:
+        adapter = _shipped(name).kernels
+    else:
+        adapter = metadata.entry_points(group=ENTRY_POINT_GROUP)[name].load()
     return adapter
+
+
+def _shipped(name: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.for_{name.replace('-', '_')}")
+
+
+def _kernels_of_package(package: ModuleType, device: str) -> Iterator[Callable[..., Any]]:
+    if not device.startswith("cuda"):
+        return
+    for found in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+        module = importlib.import_module(found.name)
+        if hasattr(module, "kernels"):
+            yield from module.kernels(device)

@@ -1,0 +1,1 @@
+"""vLLM's kernels, through the Python functions that its layers call."""
