@@ -30,9 +30,10 @@ _IF_IMPORTED = {
         "bitsandbytes",
         "jax",
         "vllm",
+        "sglang",
         "transformer-engine",
     )
-}
+} | {"sgl_kernel": "sglang-kernel"}
 
 
 def machine_of(kernel: Kernel) -> dict[str, str]:

@@ -41,6 +41,20 @@ def claimer(library: str, device: str, **usual: Any) -> Callable[..., Callable[.
     return claim
 
 
+def refusing_empty(claim: Callable[..., Any]) -> Callable[..., Callable[..., Any]]:
+    """`claim`, for operators that launch an empty grid or divide by a size of zero."""
+
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        if not all(each.numel() for each in arguments):
+            raise ValueError("the adapter passes on no empty input")
+        return function(*arguments)
+
+    def guarded(contract: str, operator: str, function: Callable[..., Any], **more: Any) -> Any:
+        return claim(contract, operator, partial(call, function), **more)
+
+    return guarded
+
+
 def installed_version(distribution: str) -> tuple[int, ...]:
     """The leading numbers: (0, 4, 6) for 0.4.6.post1."""
     release = metadata.version(distribution).partition("+")[0].replace("rc", ".rc").split(".")
