@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bitparity.conformance.adapters.raw_cuda import cuda_kernel
-    from bitparity.conformance.engine.api import Verdict, check
+    from bitparity.conformance.engine.api import Verdict, check, compare
     from bitparity.conformance.engine.declaring import implements
     from bitparity.conformance.engine.matching import assert_matches
     from bitparity.conformance.ops.custom import register_contract
@@ -19,6 +19,7 @@ __all__ = [
     "Verdict",
     "assert_matches",
     "check",
+    "compare",
     "cuda_kernel",
     "identify",
     "implements",
@@ -30,6 +31,7 @@ _HOMES = {
     "Verdict": "engine.api",
     "assert_matches": "engine.matching",
     "check": "engine.api",
+    "compare": "engine.api",
     "cuda_kernel": "adapters.raw_cuda",
     "identify": "tools.identification.identify",
     "implements": "engine.declaring",

@@ -30,7 +30,7 @@ ORDER = {
     "graphcore trtllm",
     "device": "runtime codegen ops",
     "reports": "model views",
-    "conformance": "core judging inputs tracing ops strategies calling diagnosis engine adapters "
+    "conformance": "core judging inputs ops strategies calling tracing diagnosis engine adapters "
     "tools policy plugin suite cli",
     "conformance.ops": "wording suspects cast layout scale quantize fused stats gemm catalogue "
     "custom",

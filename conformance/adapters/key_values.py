@@ -4,6 +4,7 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
+from bitparity.conformance.core.settings import RunOptions
 from bitparity.reference.base.errors import InputError
 
 
@@ -16,6 +17,12 @@ def parse_keywords(keywords: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"--set is {keyword!r}; write KEY=VALUE, such as rounding=ties_away.")
         parsed[key.strip()] = _value(text.strip())
     return parsed
+
+
+def keywords_of(options: RunOptions) -> dict[str, Any]:
+    """Those of `--set`, and of the flags that stand for one."""
+    flags = {"device": options.device, "example": options.example}
+    return parse_keywords(options.keywords) | {key: text for key, text in flags.items() if text}
 
 
 def _value(text: str) -> Any:

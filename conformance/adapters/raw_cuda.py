@@ -1,5 +1,6 @@
 """A user's own `.cu` kernel, launched as one line of CUDA describes."""
 
+from bitparity.conformance.engine.declaring import Against
 import re
 import tomllib
 from collections.abc import Callable, Iterable
@@ -8,13 +9,16 @@ from typing import Any
 
 import torch
 
+from bitparity.conformance.adapters.importing import Named, named
 from bitparity.conformance.adapters.launch_line import LaunchLine
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
 from bitparity.conformance.core.ports import ANY_SHAPE, Port, Sizes
-from bitparity.conformance.engine.declaring import make_kernel, record_claim
+from bitparity.conformance.engine.declaring import make_kernel, origin_of, record_claim
+from bitparity.conformance.tracing.examples.signature import ExampleSignature
 from bitparity.device.runtime.launching import launch as launch_program
 from bitparity.device.runtime.program import Program
+from bitparity.reference.base.arrays import Shape
 from bitparity.reference.base.errors import InputError, unknown_name
 
 _ANNOTATION = re.compile(r"\s*//[/!]*\s*bitparity\s*:(.*)", re.IGNORECASE)
@@ -36,39 +40,29 @@ static_assert(bitparity_arity<decltype(&{entry})> == {count},
 
 
 def cuda_kernel(
-    path: str | Path, contract: str, launch: str, **keywords: Any
+    path: str | Path, contract: str | Callable[..., Any], launch: str, **keywords: Any
 ) -> Callable[..., None]:
     """A `__global__` function as a kernel that `check` takes and pytest collects.
 
     `launch` is its launch as CUDA spells it, such as
     `cast<T><<<ceil_div(numel, 256), 256>>>(x, codes, numel)`. `keywords` are as for `implements`.
     """
-    kernel = _kernel(Path(path), contract, launch, keywords)
+    origins = origin_of(contract), origin_of(keywords.get("example"))
+    clause = " against {} with {}".format(*origins) if all(origins) else ""
+    kernel = _kernel(Path(path), Named(contract, keywords, clause), launch)
     setattr(kernel.function, KERNELS_ATTRIBUTE, (kernel,))
     record_claim(kernel)
     return kernel.function
 
 
-def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) -> Kernel:
+def _kernel(path: Path, against: Named, launch: str) -> Kernel:
     source = path.absolute()
     Program(source, ()).source()
     line = LaunchLine.parse(launch)
 
     def function(*arguments: Any) -> None:
         named = dict(zip(names, arguments, strict=True))
-        signature = kernel.contract.signature
-        ports = (*signature.inputs, *map(signature.port, kernel.returned_names))
-        sizes = _sizes(zip(ports, arguments, strict=True), kernel.batched)
-        named |= {dim: sizes[dim][0] for dim in signature.dims if dim in sizes}
-        result = named[names[len(signature.inputs)] if kernel.returned_names else names[0]]
-        # T is the type of the values that it takes, or else of those that it returns.
-        typed = [arguments[0] if signature.takes_values else result]
-        if "rows" in signature.dims:
-            shape = sizes.get(...) or tuple(named[dim] for dim in signature.dims)
-            typed += [each for each in arguments if getattr(each, "ndim", 0) > 1]
-        else:
-            # A product's own shape is what `numel` counts.
-            shape = tuple(result.shape)
+        shape, typed = _problem(kernel, named)
         floats = [each.dtype for each in typed if each.dtype in _CPP_TYPES]
         entry = re.sub(r"\bT\b", _CPP_TYPES[floats[0]] if floats else "float", line.kernel)
         appendix = _ARITY_CHECK.format(entry=entry, count=len(line.arguments))
@@ -82,10 +76,11 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
     vars(function).update(
         __bitparity_cuda_source__=True,
         __bitparity_declares__=declares,
-        __bitparity_origin__=f"{path}:{launch}",
+        __bitparity_origin__=f"{path}:{launch}{against.clause}",
     )
     function.__name__ = line.kernel.partition("<")[0].strip()
-    kernel = make_kernel(function, contract, **keywords)
+    assert against.contract is not None
+    kernel = make_kernel(function, against.contract, **against.keywords)
     if (
         kernel.contract.signature.takes_values
         and len(kernel.dtypes) > 1
@@ -96,8 +91,34 @@ def _kernel(path: Path, contract: str, launch: str, keywords: dict[str, Any]) ->
             f"launch {line.kernel}<T> to have T set for each dtype."
         )
     names = kernel.contract.signature.cuda_names(kernel.output_names)
-    line.check_names([*names, *kernel.contract.signature.dims])
+    numbers: Iterable[str] = ()
+    if isinstance(signature := kernel.contract.signature, ExampleSignature):
+        numbers = signature.survey.first.template.numbers
+    line.check_names([*names, *signature.dims, *numbers])
     return kernel
+
+
+def _problem(kernel: Kernel, named: dict[str, Any]) -> tuple[Shape, list[Any]]:
+    """The shape that `numel` counts, and the tensors whose first float type is `T`.
+
+    The sizes are added to `named`, which has the arguments.
+    """
+    signature, arguments = kernel.contract.signature, list(named.values())
+    if isinstance(signature, ExampleSignature):
+        main = named[signature.logical[0].name]
+        named |= signature.numbers(named)
+        return tuple(main.shape), [main]
+    ports = (*signature.inputs, *map(signature.port, kernel.returned_names))
+    sizes = _sizes(zip(ports, arguments, strict=True), kernel.batched)
+    named |= {dim: sizes[dim][0] for dim in signature.dims if dim in sizes}
+    result = arguments[len(signature.inputs) if kernel.returned_names else 0]
+    # T is the type of the values that it takes, or else of those that it returns.
+    typed = [arguments[0] if signature.takes_values else result]
+    if "rows" not in signature.dims:
+        # A product's own shape is what `numel` counts.
+        return tuple(result.shape), typed
+    matrices = [each for each in arguments if getattr(each, "ndim", 0) > 1]
+    return sizes.get(...) or tuple(named[dim] for dim in signature.dims), typed + matrices
 
 
 def _sizes(arguments: Iterable[tuple[Port, Any]], batched: bool) -> Sizes:
@@ -113,7 +134,7 @@ def _sizes(arguments: Iterable[tuple[Port, Any]], batched: bool) -> Sizes:
 
 
 def kernels_in_file(
-    path: Path, name: str, contract: str | None, keywords: dict[str, Any]
+    path: Path, name: str, contract: Against | None, keywords: dict[str, Any], clause: str = ""
 ) -> list[Kernel]:
     """One for each run of `// bitparity: key = value` lines. `name` may be a launch line."""
     if "<<<" in name:
@@ -137,8 +158,10 @@ def kernels_in_file(
                 f'// bitparity: launch = "{name or "cast"}<T><<<ceil_div(numel, 256), '
                 f'256>>>(x, codes, numel)"'
             )
+        contract_of, launch = settings.pop("contract"), str(settings.pop("launch"))
+        against = named(contract_of, settings, path.parent)
         kernels.append(
-            _kernel(path, settings.pop("contract"), str(settings.pop("launch")), settings)
+            _kernel(path, against._replace(clause=clause or against.clause), launch)
         )
     return kernels
 

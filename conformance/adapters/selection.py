@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from bitparity.conformance.adapters.in_tree import in_tree_kernels
-from bitparity.conformance.adapters.key_values import parse_keywords
+from bitparity.conformance.adapters.key_values import keywords_of
 from bitparity.conformance.adapters.libraries.discovery import library_kernels
 from bitparity.conformance.adapters.loading import load_kernels
 from bitparity.conformance.core.kernel import Kernel
@@ -13,8 +13,7 @@ from bitparity.device.runtime.targets import get_target
 
 def selected_kernels(options: RunOptions) -> list[Kernel]:
     if options.specs:
-        device = {"device": options.device} if options.device else {}
-        given = parse_keywords(options.keywords) | device
+        given = keywords_of(options)
         return [k for spec in options.specs for k in load_kernels(spec, options.contract, given)]
     target = get_target(options.target)
     if options.libraries:

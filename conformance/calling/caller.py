@@ -68,7 +68,7 @@ class Caller:
     def check_arity(self) -> None:
         count = len(self.kernel.contract.signature.inputs)
         count += len(self.kernel.returned_names) if self.kernel.fills_outputs else 0
-        given, keywords = self.kernel.contract.signature.call_arguments([None] * count)
+        given, keywords = self.kernel.call_arguments([None] * count)
         try:
             signature = inspect.signature(self.kernel.function, follow_wrapped=False)
         except (TypeError, ValueError):
@@ -130,7 +130,7 @@ class Caller:
                 a if isinstance(a, tuple) else self.framework.wrap(a)
                 for a in (*arguments, *buffers.values())
             ]
-            positional, keywords = signature.call_arguments(given)
+            positional, keywords = kernel.call_arguments(given)
             with kernel.float_mode.applied():
                 returned = kernel.function(*positional, **keywords)
             self._changed += [(name, _differs(*pair)) for name, pair in read_only.items()]

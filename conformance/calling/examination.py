@@ -221,19 +221,16 @@ class Examination:
             stand_in = self.stand_in_for(case)
             if stand_in and (answer := self._answered(stand_in, mode, quietly)):
                 self.count(answer)
-                self.leave_out("outputs whose bound would also accept zero; exact sums stood in")
+                others = shapes_for(self.contract, self.plan_for(case)).stand_ins
+                self.leave_out(f"outputs whose bound would also accept zero; {others} stood in")
         return observation
 
     def stand_in_for(self, case: Case) -> Case | None:
         """A call in the same shape that is judged in full, where this one may not be."""
-        exact = (
-            None
-            if case.is_real
-            else shapes_for(self.contract, self.plan_for(case)).with_exact_sums(case.inputs)
-        )
-        if exact is None:
+        own = shapes_for(self.contract, self.plan_for(case))
+        if case.is_real or (exact := own.with_exact_sums(case.inputs)) is None:
             return None
-        label = f"exact sums of shape {list(self.contract.signature.shape_of(exact))}"
+        label = f"{own.stand_ins} of shape {list(self.contract.signature.shape_of(exact))}"
         return Case(label, exact, is_ordinary=True, is_required=case.is_required)
 
     def unjudged_calls(self) -> list[Observation]:

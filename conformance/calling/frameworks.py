@@ -34,7 +34,7 @@ def _torch_dtype(dtype: DType) -> torch.dtype:
 
 
 @cache
-def _numpy_dtype(dtype: torch.dtype) -> DType:
+def numpy_dtype(dtype: torch.dtype) -> DType:
     name = str(dtype).removeprefix("torch.")
     return np.dtype(np.uint8 if name == "float4_e2m1fn_x2" else getattr(ml_dtypes, name, name))
 
@@ -51,12 +51,12 @@ def tensor_from(array: Array) -> torch.Tensor:
 
 def array_view(tensor: torch.Tensor) -> Array:
     """A CPU tensor's memory and strides, in the NumPy or ml_dtypes type of the same name."""
-    return as_integers(tensor.detach().resolve_neg()).numpy().view(_numpy_dtype(tensor.dtype))
+    return as_integers(tensor.detach().resolve_neg()).numpy().view(numpy_dtype(tensor.dtype))
 
 
 def array_from(tensor: torch.Tensor) -> Array:
     integers = as_integers(tensor.detach().resolve_neg()).cpu().numpy()
-    return integers.view(_numpy_dtype(tensor.dtype)).copy()
+    return integers.view(numpy_dtype(tensor.dtype)).copy()
 
 
 def output_from(tensor: torch.Tensor) -> Array:
@@ -101,7 +101,7 @@ def _to_jax(tensor: torch.Tensor) -> Any:
 def _to_cupy(tensor: torch.Tensor) -> Any:
     import cupy
 
-    dtype = _numpy_dtype(tensor.dtype)
+    dtype = numpy_dtype(tensor.dtype)
     return cupy.from_dlpack(as_integers(tensor)).view(dtype)
 
 

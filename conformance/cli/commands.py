@@ -20,6 +20,7 @@ _KERNEL = ("contract", "keywords", "device")
 _INPUTS = ("profile", "seed", "tensors", "skip")
 _SUITE = (*_INPUTS, "known_failures", "timeout", "shard", "out")
 _RECORD = "A results.json, or its folder."
+_FUNCTION = "FILE.py:function or module:function."
 _SPECS = "FILE.py[:function], module:function or FILE.cu[:kernel]."
 
 ContractOptions = Annotated[
@@ -49,7 +50,7 @@ def run(options: SuiteOptions) -> None:
 
 
 @app.command(cls=ReportCommand)
-@with_options(*_KERNEL, *_SUITE)
+@with_options(*_KERNEL, "example", *_SUITE)
 def check(
     specs: Annotated[list[str], Argument(metavar="KERNEL...", help=_SPECS)], options: SuiteOptions
 ) -> None:
@@ -58,6 +59,22 @@ def check(
         from bitparity.conformance.cli.running import run_suite
 
     raise Exit(run_suite(replace(options, specs=specs)))
+
+
+@app.command(cls=ReportCommand)
+@with_options("example", "keywords", "device", *_SUITE)
+def compare(
+    old: Annotated[str, Argument(help=_FUNCTION)],
+    new: Annotated[str, Argument(help=_FUNCTION)],
+    options: SuiteOptions,
+) -> None:
+    """Check that a new kernel gives the very bits of an old one."""
+    with lasting_objects():
+        from bitparity.conformance.adapters.importing import named
+        from bitparity.conformance.cli.running import run_suite
+
+    against = named(old if ":" in old else f"{old}:", {"example": options.example}, word="like")
+    raise Exit(run_suite(replace(options, specs=[new + against.clause], example=None)))
 
 
 @app.command()
@@ -75,7 +92,7 @@ def new(
 @app.command()
 @with_options("keywords", "device", "timeout")
 def identify(
-    spec: Annotated[str, Argument(metavar="KERNEL", help="FILE.py:function or module:function.")],
+    spec: Annotated[str, Argument(metavar="KERNEL", help=_FUNCTION)],
     operation: Annotated[
         str, Argument(help="quantize, cast, decode, pack, unpack or a GEMM contract.")
     ] = "quantize",
@@ -83,8 +100,8 @@ def identify(
     options: RunOptions,
 ) -> None:
     """Find which recipe and layout, or which accumulation, a kernel follows."""
+    from bitparity.conformance.adapters.importing import load_function
     from bitparity.conformance.adapters.key_values import parse_keywords
-    from bitparity.conformance.adapters.loading import load_function
     from bitparity.conformance.tools.identification.identify import identify
 
     keywords = {"device": options.device} | parse_keywords(options.keywords)
@@ -222,7 +239,7 @@ def schema() -> None:
 
 
 @app.command()
-@with_options("keywords", *_INPUTS)
+@with_options("example", "keywords", *_INPUTS)
 def export(
     contract: str,
     out: Annotated[Path, Option(help="A new or empty folder.")] = Path("bitparity-cases"),
@@ -236,7 +253,7 @@ def export(
 
 
 @app.command(cls=ReportCommand)
-@with_options("known_failures", "out")
+@with_options("contract", "example", "known_failures", "out")
 def verify(
     cases: Annotated[Path, Argument(help="The folder that `export` wrote.")],
     outputs: Annotated[
@@ -253,7 +270,7 @@ def verify(
     from bitparity.reports.views.summary import render_terminal
 
     answers = outputs or cases / "outputs"
-    record = verifying.verify(cases, answers, name, ran_on, options.known_failures)
+    record = verifying.verify(cases, answers, name, ran_on, options)
     write_report(record, options.out)
     print(render_terminal(record, options.out))
     raise Exit(0 if record.passed else 1)

@@ -42,6 +42,8 @@ class Reach:
     batch_invariant: bool = True
     # Repeating the arguments along the first dimension repeats the outputs likewise.
     can_repeat_rows: bool = True
+    # From so many elements on, it pays to look for rows that come again.
+    pooled_from: int = 1 << 18
 
 
 EVERYTHING = Reach(
@@ -119,6 +121,10 @@ class Contract(ABC):
     @property
     def may_refuse(self) -> bool:
         return False
+
+    def admits(self, inputs: Inputs) -> bool:
+        """Whether it says what is right for these inputs, which shrinking has made."""
+        return True
 
     def refuses(self, inputs: Inputs) -> bool:
         """Whether a kernel must raise an error instead of answering."""

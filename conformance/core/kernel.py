@@ -1,6 +1,6 @@
 """A claim to follow a contract, and the kernel that makes it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -18,6 +18,9 @@ class Claim(Declarations):
     device: str = "cpu"
     # The declarations that were given, and not left to their defaults.
     declared: Mapping[str, Any] = field(default_factory=dict)
+    # The contract as it was given, and a function's `example`, from which to make it again.
+    against: Any = None
+    example: object = None
     # Where `bitparity replay` finds the function again.
     origin: str = ""
     # Whether this is CUDA source, which on a CPU runs on the host target.
@@ -30,6 +33,10 @@ class Claim(Declarations):
     @property
     def id(self) -> str:
         return f"{self.contract.id}:{id_text(self.name)}"
+
+    def is_of(self, contract: object) -> bool:
+        """Whether it is against this function, or a contract of this name. None stands for any."""
+        return contract in (None, self.contract.name, self.against)
 
     @property
     def target(self) -> str:
@@ -64,3 +71,7 @@ class Kernel(Claim):
 
     function: Callable[..., Any]
     float_mode: FloatMode = field(default_factory=FloatMode)
+
+    def call_arguments(self, given: Sequence[Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """From one for each port and buffer. A launch line takes just those."""
+        return (given, {}) if self.is_cuda_source else self.contract.signature.call_arguments(given)

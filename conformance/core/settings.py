@@ -74,7 +74,13 @@ class RunOptions:
         None, "A folder of .cu files in place of the shipped ones.", "--kernels"
     )
     specs: Sequence[str] = option((), "Check this kernel instead.", "--check")
-    contract: str | None = option(None, "The contract, unless the kernel names its own.")
+    contract: str | None = option(
+        None,
+        "A contract, or your reference as FILE.py:function, unless the kernel names its own.",
+    )
+    example: str | None = option(
+        None, "What makes a reference's arguments: FILE.py:function, or its name beside it."
+    )
     keywords: Sequence[str] = option((), "An option or declaration, as KEY=VALUE.", "--set")
     device: str | None = option(None, "A torch device for your kernels: cpu, cuda or cuda:N.")
     profile: str = option("quick", "quick, standard or exhaustive.")

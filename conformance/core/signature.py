@@ -195,6 +195,10 @@ class Signature:
                 result[port.name] = np.where(indices < 0, indices, moved)
         return result
 
+    def zeroable(self, inputs: Inputs) -> list[str]:
+        """The inputs whose elements shrinking may set to zero."""
+        return list(inputs)[: self.operands]
+
     def taken(self, inputs: Inputs, dim: int, picks: Array) -> Inputs:
         """The inputs for these places along one dimension, which come in whole blocks."""
         return inputs | {

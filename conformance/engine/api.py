@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.checks.table import checks_for
 from bitparity.conformance.engine.claims import claims_on
-from bitparity.conformance.engine.declaring import make_kernel
+from bitparity.conformance.engine.declaring import Against, OldKernel, make_kernel
 from bitparity.conformance.engine.environment import machine_of
 from bitparity.conformance.engine.known import apply_known_failures, load_known_failures
 from bitparity.conformance.engine.run import blank_result, run_check
@@ -47,8 +48,9 @@ class Verdict:
 @takes_declarations
 def check(
     function: Callable[..., Any],
-    contract: str | None = None,
+    contract: str | Callable[..., Any] | None = None,
     *,
+    example: object = None,
     profile: str = "quick",
     seed: int = 0,
     only: Sequence[str] | str | None = None,
@@ -60,6 +62,10 @@ def check(
 
     For a function with `@implements`, `contract` may be left out, and keywords add to its claim.
 
+    `contract` may also be a torch function or module, your reference. Then `example` gives its
+    arguments: a tuple or a dict, or a function that makes them, whose integer keywords are the
+    sizes that may vary.
+
     About the run:
         profile: How hard to try: "quick", "standard" or "exhaustive".
         seed: Of the random inputs.
@@ -67,10 +73,49 @@ def check(
         tensors: A safetensors file, a folder or a Hugging Face model, whose values are tried too.
         known_failures: A TOML file of failures that are accepted for now.
     """
-    settings = Settings.of(profile, seed, tensors)
+    kernels = partial(kernels_of, function, contract, _with_example(options, example))
+    return _verdict(kernels, Settings.of(profile, seed, tensors), only, known_failures)
+
+
+@takes_declarations
+def compare(
+    old: Callable[..., Any],
+    new: Callable[..., Any],
+    *,
+    example: object,
+    profile: str = "quick",
+    seed: int = 0,
+    only: Sequence[str] | str | None = None,
+    tensors: str | Path | None = None,
+    known_failures: str | Path | None = None,
+    **options: Any,
+) -> Verdict:
+    """Check that `new` gives the very bits that `old` does, on hard values and in many sizes.
+
+    Both take and return torch tensors. The other arguments are as for `check`.
+    """
+    if not callable(old):
+        raise InputError(f"old is {old!r}, which cannot be called; pass a function.")
+
+    def kernels() -> list[Kernel]:
+        return [make_kernel(new, OldKernel(old), example=example, **options)]
+
+    return _verdict(kernels, Settings.of(profile, seed, tensors), only, known_failures)
+
+
+def _with_example(keywords: dict[str, Any], example: object) -> dict[str, Any]:
+    return keywords if example is None else keywords | {"example": example}
+
+
+def _verdict(
+    make_kernels: Callable[[], list[Kernel]],
+    settings: Settings,
+    only: Sequence[str] | str | None,
+    known_failures: str | Path | None,
+) -> Verdict:
     chosen = None if only is None else check_names("only", only)
     known = [] if known_failures is None else load_known_failures(known_failures)
-    kernels = kernels_of(function, contract, options)
+    kernels = make_kernels()
     if settings.tensors is not None:
         stored_tensors(settings.tensors)
     results: list[Result] = []
@@ -93,7 +138,7 @@ def check(
 
 
 def kernels_of(
-    function: Callable[..., Any], contract: str | None, keywords: dict[str, Any]
+    function: Callable[..., Any], contract: Against | None, keywords: dict[str, Any]
 ) -> list[Kernel]:
     """What the function claims, narrowed to `contract` and amended by `keywords`."""
     # A wrapper may well differ from what it wraps, so it takes over claims only if none is named.
@@ -101,7 +146,7 @@ def kernels_of(
     claims = (
         claims_on(function) if contract is None else [k for k in carried if k.function is function]
     )
-    matching = [claim for claim in claims if contract in (None, claim.contract.name)]
+    matching = [claim for claim in claims if claim.is_of(contract)]
     if matching:
         return [amended(claim, keywords) for claim in matching]
     if contract is None:
@@ -116,7 +161,8 @@ def amended(claim: Kernel, keywords: dict[str, Any]) -> Kernel:
     own = {
         "name": claim.name,
         "device": claim.device,
+        "example": claim.example,
         **claim.contract.options.changed(),
         **claim.declared,
     }
-    return make_kernel(claim.function, claim.contract.name, **own | keywords)
+    return make_kernel(claim.function, claim.against, **own | keywords)

@@ -1,15 +1,16 @@
-"""From a contract's name and a user's keywords to a claim or a kernel."""
+"""From a contract's name, or a function, and a user's keywords to a claim or a kernel."""
 
 import inspect
 import sys
 import traceback
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.declarations import (
     DECLARATIONS,
     Function,
@@ -24,20 +25,33 @@ from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.base.errors import InputError
 
 
+@dataclass(frozen=True)
+class OldKernel:
+    """In a contract's place: a kernel whose very bits are demanded."""
+
+    function: Callable[..., Any]
+
+
+Against = str | Callable[..., Any] | OldKernel
+
+
 @default_float_mode()
 def make_claim(
-    contract: str,
+    contract: Against,
     name: str,
     device: object = None,
     is_cuda_source: bool = False,
     /,
+    example: object = None,
     **keywords: Any,
 ) -> Claim:
     """`keywords` are the contract's options and the kernel's declarations, mixed."""
+    options = {key: value for key, value in keywords.items() if key not in DECLARATIONS}
     try:
-        chosen = get_contract(
-            contract, {k: v for k, v in keywords.items() if k not in DECLARATIONS}
-        )
+        if callable(contract) or isinstance(contract, OldKernel):
+            chosen, device = _by_example(contract, example, options, keywords, device)
+        else:
+            chosen = _by_name(contract, example, options)
     except UnknownOption as error:
         raise UnknownOption(
             error.contract, error.name, error.known, [*DECLARATIONS, "name", "device"]
@@ -54,13 +68,54 @@ def make_claim(
         device=placed,
         is_cuda_source=is_cuda_source,
         declared=declared,
+        against=contract,
+        example=example,
         **{"dtypes": dtypes, **declared},
     )
 
 
+def _by_name(name: str, example: object, options: Mapping[str, Any]) -> Contract:
+    if str(name).startswith(("function/", "same_bits/")):
+        raise InputError(
+            f"{name} stands for a function of yours, which is not loaded unasked; name it, as in "
+            f"--contract FILE.py:function --example FILE.py:inputs."
+        )
+    contract = get_contract(name, options)
+    if example is not None:
+        raise InputError(f"example is given, but {name} makes its own inputs; leave it out.")
+    return contract
+
+
+def _by_example(
+    against: Callable[..., Any] | OldKernel,
+    example: object,
+    options: Mapping[str, Any],
+    keywords: Mapping[str, Any],
+    device: object,
+) -> tuple[Contract, object]:
+    """Also the kernel's device, which by default is that of the example's tensors."""
+    # Torch's tracers take a second to import.
+    from bitparity.conformance.tracing import making
+
+    if example is None:
+        raise InputError(
+            "example is missing; give the arguments as a tuple, or a function that makes them, "
+            "such as `def inputs(rows=4, cols=4096): return torch.randn(rows, cols)`."
+        )
+    contract: making.Traced | making.SameBits
+    if isinstance(against, OldKernel):
+        placed = None if device is None else _device(device, "torch", False)
+        contract = making.same_bits_contract(against.function, example, options, keywords, placed)
+    else:
+        contract = making.traced_contract(against, example, options, keywords)
+        contract.require_rules()
+    devices = (each.device for each in contract.signature.survey.first.inputs.values())
+    return contract, device or next((each for each in devices if each.type != "cpu"), None)
+
+
 def make_kernel(
     function: Callable[..., Any],
-    contract: str,
+    contract: Against,
     *,
     name: str | None = None,
     device: object = None,
@@ -76,7 +131,7 @@ def make_kernel(
         getattr(function, "__bitparity_cuda_source__", False),
         **getattr(function, "__bitparity_declares__", {}) | keywords,
     )
-    found = replace(claim, origin=_origin(function) if origin is None else origin)
+    found = replace(claim, origin=origin_of(function) if origin is None else origin)
     return Kernel(**vars(found), function=function)
 
 
@@ -97,7 +152,7 @@ def _device(device: object, framework: str, is_cuda_source: bool) -> str:
     return f"cuda:{parsed.index or 0}" if parsed.type == "cuda" else name
 
 
-def _origin(function: Callable[..., Any]) -> str:
+def origin_of(function: Any) -> str:
     """`FILE.py:name` or `module:name`, or nothing for a function that cannot be imported."""
     own: str | None = getattr(function, "__bitparity_origin__", None)
     if own is not None:
@@ -123,16 +178,22 @@ def record_claim(kernel: Kernel) -> None:
 
 
 @takes_declarations
-def implements(contract: str, **options: Any) -> Callable[[Function], Function]:
+def implements(
+    contract: str | Callable[..., Any], *, example: object = None, **options: Any
+) -> Callable[[Function], Function]:
     """Declare that a function claims `contract`, so that pytest and `bitparity check` collect it.
 
+    `contract` is a name, or a torch function with an `example` of its arguments, as for `check`.
     The function is returned as it is, and may be decorated several times.
     """
-    if not isinstance(contract, str):
-        raise InputError('implements needs a contract: write @implements("cast/e4m3fn").')
+    if not isinstance(contract, str) and example is None:
+        raise InputError(
+            'implements needs a contract: write @implements("cast/e4m3fn"), or '
+            "@implements(reference, example=inputs)."
+        )
 
     def declare(function: Function) -> Function:
-        kernel = make_kernel(function, contract, **options)
+        kernel = make_kernel(function, contract, example=example, **options)
         # A wrapper inherits the attribute of the function that it wraps, but not its claims.
         earlier = [k for k in getattr(function, KERNELS_ATTRIBUTE, ()) if k.function is function]
         try:

@@ -1,8 +1,6 @@
 """`assert_matches`: judging one call that a test has already made."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +15,7 @@ from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.engine.declaring import make_claim
-from bitparity.conformance.engine.run import judge_recorded
+from bitparity.conformance.engine.run import judge_recorded, judge_settled
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reports.model.record import Result
 from bitparity.reports.views.text import describe
@@ -45,7 +43,7 @@ def assert_matches(
     """
     __tracebackhide__ = True
     if callable(contract):
-        result = _judged_by_function(contract, inputs, outputs, options)
+        result = _judged_by_function(contract, inputs, outputs, device, options)
     else:
         result = _judged_by_name(contract, inputs, outputs, device, options)
     if result.status != "pass":
@@ -86,63 +84,34 @@ def _judged_by_name(
 
 
 def _judged_by_function(
-    function: Callable[..., Any], inputs: Any, outputs: Any, options: dict[str, Any]
+    function: Callable[..., Any], inputs: Any, outputs: Any, device: object, options: dict[str, Any]
 ) -> Result:
     # Torch's tracers take a second to import.
-    from bitparity.conformance.tracing.contract import Traced
-    from bitparity.conformance.tracing.evaluation import example_of
-    from bitparity.conformance.tracing.graph import trace
-    from bitparity.conformance.tracing.options import TracedOptions
-    from bitparity.conformance.tracing.outputs import OTHER_INTEGERS
+    from bitparity.conformance.tracing.making import traced_contract
 
-    name = getattr(function, "__name__", type(function).__name__)
-    chosen = TracedOptions.read(name, options)
-    arguments, call = _bound(function, inputs)
-    arguments = {k: any_tensor(v) if isinstance(v, np.ndarray) else v for k, v in arguments.items()}
-    tensors = {key: each for key, each in arguments.items() if isinstance(each, torch.Tensor)}
-    graph = trace(arguments, call)
-    if not tensors or not graph.outputs:
-        raise InputError(f"{name} must take a tensor, and return or change one.")
-    names = list(outputs if isinstance(outputs, Mapping) else graph.outputs)
-    contract = Traced(name=name, options=chosen, graph=graph)
+    contract = traced_contract(function, inputs, options, {})
+    signature = contract.signature
+    names = list(outputs if isinstance(outputs, Mapping) else signature.output_names)
     claim = Claim(
         contract=contract,
         name="the kernel",
-        outputs=tuple(one_of("output", each, graph.outputs) for each in names),
+        outputs=tuple(one_of("output", each, signature.output_names) for each in names),
     )
     try:
         got = name_outputs(outputs, names)
-        _require_earlier_values(tensors, got)
-        returned = {}
-        for key, tensor in got.items():
-            wanted = example_of(graph.outputs[key]).dtype
-            if wanted in OTHER_INTEGERS:
-                if tensor.dtype != wanted or not torch.equal(tensor, tensor.int().to(wanted)):
-                    raise WrongSignature(f"{key} is not {wanted} within the range of int32")
-                tensor = tensor.int()
-            returned[key] = output_from(tensor)
-        case = Case("as given", {key: array_from(each) for key, each in tensors.items()})
-        result = judge_recorded(claim, case, returned)
+        _require_earlier_values(signature.survey.example.at((), None)[1], got)
+        devices = ", ".join(dict.fromkeys(str(tensor.device) for tensor in got.values()))
+        contract = contract.specialize(str(device or devices.partition(",")[0]), {})
+        case = Case("as given", signature.example_inputs((), None))
+        returned = {name: signature.as_stored(name, array_from(x)) for name, x in got.items()}
+        contract = contract.settled([(case, returned)], only_shown=False)
+        if why := contract.too_wide(case.inputs, returned):
+            raise AssertionError(why)
+        result = judge_settled(replace(claim, contract=contract), case, returned)
     except WrongSignature as error:
         raise InputError(claim.wrong_signature(error)) from None
-    result.target = ", ".join(dict.fromkeys(str(tensor.device) for tensor in got.values()))
+    result.target = devices
     return result
-
-
-def _bound(
-    function: Callable[..., Any], inputs: Any
-) -> tuple[dict[str, Any], Callable[[Mapping[str, Any]], Any]]:
-    """The arguments by name, and how to call the function on such."""
-    if isinstance(inputs, Mapping):
-        return dict(inputs), lambda given: function(**given)
-    values = list(inputs) if isinstance(inputs, tuple | list) else [inputs]
-    names = [f"input{number}" for number in range(len(values))]
-    # Torch's own functions have no signature.
-    with suppress(ValueError):
-        parameters = inspect.signature(getattr(function, "forward", function)).parameters.values()
-        named = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        names[: len(named)] = named[: len(values)]
-    return dict(zip(names, values, strict=True)), lambda given: function(*given.values())
 
 
 def _require_earlier_values(inputs: Mapping[str, Any], outputs: Tensors) -> None:

@@ -14,7 +14,10 @@ from pathlib import Path
 from bitparity.device.runtime.cache import cache_folder
 from bitparity.reports.model.local_paths import portable
 
-_ABSOLUTE = re.compile(r"(?:^|(?<=^in-tree:))(/.*?\.(py|cu)(?=:|$)|/.*)", re.DOTALL)
+_ABSOLUTE = re.compile(
+    r"(?:^|(?<=^in-tree:)|(?<= against )|(?<= like )|(?<= with ))(/.*?\.(py|cu)(?=:|$)|/.*)",
+    re.DOTALL,
+)
 
 
 def portable_origin(origin: str) -> str:

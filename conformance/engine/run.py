@@ -85,7 +85,12 @@ def run_check(
 
 def judge_recorded(kernel: Claim, case: Case, outputs: Outputs) -> Result:
     """The result for one call that has been made already, by a kernel that cannot be called."""
-    kernel = replace(kernel, contract=kernel.contract.settled([(case, outputs)]))
+    settled = replace(kernel, contract=kernel.contract.settled([(case, outputs)]))
+    return judge_settled(settled, case, outputs)
+
+
+def judge_settled(kernel: Claim, case: Case, outputs: Outputs) -> Result:
+    """The same, under a contract that is held to the kernel's way already."""
     examination = Examination(kernel.without_function(), Settings())
     observation = examination.judged(case, PLAIN, outputs)
     if observation.unjudged:
@@ -208,7 +213,12 @@ def _incident(examination: Examination, check: str, ended: Ended, may_call: bool
 
 
 def _shrunk(examination: Examination, case: Case, still_fails: Callable[[Inputs], bool]) -> Inputs:
-    return shrink(examination.contract.signature, case.inputs, examination.units(), still_fails)
+    contract = examination.contract
+
+    def accepts(inputs: Inputs) -> bool:
+        return contract.admits(inputs) and still_fails(inputs)
+
+    return shrink(contract.signature, case.inputs, examination.units(), accepts)
 
 
 def _recurs(examination: Examination, ended: Ended, inputs: Inputs) -> bool:

@@ -60,6 +60,9 @@ class RandomExample(NamedTuple):
 class Shapes:
     """The shapes that a contract is tried in, and its inputs in them. These suit one matrix."""
 
+    # What `with_exact_sums` gives.
+    stand_ins = "exact sums"
+
     def __init__(self, contract: Contract, plan: Plan) -> None:
         self.contract, self.plan = contract, plan
         self.is_quick = plan.profile.name == "quick"

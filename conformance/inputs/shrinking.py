@@ -29,6 +29,8 @@ def shrink(
 
     def accepts(candidate: Inputs) -> bool:
         nonlocal calls, inputs
+        if candidate is inputs:
+            return False
         calls += 1
         if calls > _MOST_CALLS or time.monotonic() > deadline:
             # Even to make a candidate is slow if the input is large.
@@ -43,7 +45,7 @@ def shrink(
         for dim, step in enumerate(map(math.lcm, steps, needed)):
             while any(map(accepts, _shorter(signature, inputs, dim, step))):
                 pass
-        for name in list(inputs)[: signature.operands]:
+        for name in signature.zeroable(inputs):
             inputs = _with_zeros(inputs, name, accepts)
     return inputs
 

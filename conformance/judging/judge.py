@@ -14,9 +14,6 @@ from bitparity.conformance.judging.distinct import Distinct
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.formats.table import Format
 
-# From this size on, it pays to look for rows that come again.
-_LARGE_ELEMENTS = 1 << 18
-
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
@@ -121,7 +118,7 @@ def _compare_distinct(contract: Contract, inputs: Inputs, actual: Outputs) -> li
     reach = contract.reach
     if reach.in_order or not -len(shape) <= reach.dim < len(shape):
         return []
-    if signature.elements_in(shape) < _LARGE_ELEMENTS:
+    if signature.elements_in(shape) < reach.pooled_from:
         return []
     rows = reach.dim % len(shape)
     bands, ragged = divmod(shape[rows], reach.band)

@@ -1,108 +1,167 @@
-"""The contract that a traced function makes."""
+"""The contract that a torch function makes: it is traced in each shape, and run on intervals."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
-from torch.fx import Node
 
 from bitparity.conformance.core.allowed import Allowed, Observed
-from bitparity.conformance.core.contract import EVERYTHING, Answered, Contract, Section
-from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.ports import ANY_SHAPE, Port
-from bitparity.conformance.core.signature import Signature
+from bitparity.conformance.core.contract import Answered, Outputs, Section
+from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.judging.display import range_line
-from bitparity.conformance.tracing import rules
+from bitparity.conformance.judging.judge import correct_outputs, expected_codes
+from bitparity.conformance.tracing.chain import aligned_with
 from bitparity.conformance.tracing.evaluation import (
     Evaluation,
     Kept,
     name_of,
     shape_of,
 )
-from bitparity.conformance.tracing.graph import Trace, source_of
+from bitparity.conformance.tracing.examples.arguments import called
+from bitparity.conformance.tracing.examples.contract import ByExample, ExampleOptions
+from bitparity.conformance.tracing.graph import Step, Trace, source_of, step_of, trace
 from bitparity.conformance.tracing.options import TracedOptions
-from bitparity.conformance.tracing.outputs import allowed_by, evaluation_of, format_of
-from bitparity.conformance.tracing.settling import ancestors, kept_roundings, too_wide
-from bitparity.reference.base.arrays import Array, Shape
-from bitparity.reference.base.errors import InputError
+from bitparity.conformance.tracing.outputs import allowed_by, evaluation_of
+from bitparity.conformance.tracing.settling import kept_roundings, too_wide
+from bitparity.reference.base.arrays import Shape
 from bitparity.reference.bounds.intervals import Interval
 from bitparity.reports.model.record import Line
+from bitparity.reports.views.summary import WAY
+
+# Those whose constants are limits come first.
+_WITH_LIMITS = ("clamp", "clamp_max", "clamp_min", "minimum", "scalar_tensor", "div", "mul")
+_LEAST_LIMIT, _MOST_LIMIT = 2, 65504
+
+
+class FunctionOptions(TracedOptions, ExampleOptions):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Traced(Contract):
-    """For inputs of the traced shapes. `kept` holds the roundings that the kernel has shown."""
+class Traced(ByExample):
+    """`kept` holds the roundings that the kernel has shown, by step and operand.
 
-    options: TracedOptions
-    graph: Trace
-    kept: Kept = field(default_factory=dict)
+    `traces` is shared by all contracts that are made from this one.
+    """
 
-    reach = EVERYTHING
+    options: FunctionOptions
+    kept: Mapping[tuple[Step, int | None], bool] = field(default_factory=dict)
+    traces: dict[object, Trace] = field(default_factory=dict, repr=False)
+
+    def graph_for(self, inputs: Inputs) -> Trace:
+        signature = self.signature
+        key = signature.shape_of(inputs), *(each.dtype for each in inputs.values())
+        if key not in self.traces:
+            call = partial(called, signature.survey.function, signature.sketch_of(inputs).template)
+            self.traces[key] = trace(signature.tensors_of(inputs), call)
+        return self.traces[key]
 
     @cached_property
-    def signature(self) -> Signature:
-        first, *others = (Port(name, shape_of(node)) for name, node in self.graph.inputs.items())
-        outputs = (
-            Port(name, shape_of(n), format_of(name, n)) for name, n in self.graph.outputs.items()
-        )
-        return Signature(inputs=(replace(first, axes=ANY_SHAPE), *others), outputs=tuple(outputs))
+    def _plain_inputs(self) -> Inputs:
+        return self.signature.example_inputs(self.signature.survey.plain, None)
 
-    def from_values(self, x: Array) -> Inputs:
-        raise InputError("a function's inputs cannot be made up; give them to assert_matches.")
-
-    def explain(self) -> list[Section]:
-        return [("Arithmetic", list(dict.fromkeys(map(source_of, self.graph.module.graph.nodes))))]
-
-    def _evaluation(self, inputs: Inputs, observed: Mapping[str, Array]) -> Evaluation:
-        for name, node in self.graph.inputs.items():
-            if inputs[name].shape != shape_of(node):
-                raise WrongSignature(f"{name} was traced in the shape {list(shape_of(node))}")
-        return evaluation_of(self.graph, inputs, observed, self.options)
-
-    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
-        for each in allowed_by(self._evaluation(inputs, observed), self.kept):
-            yield replace(each, notes=self._notes)
+    def require_rules(self) -> None:
+        """Raises for an operator that has no rule, or for control flow that depends on the data."""
+        expected_codes(self, self._plain_inputs)
 
     @property
-    def _notes(self) -> tuple[str, ...]:
-        dropped = [
-            each.node for each, kept in self.kept.items() if not kept and each.operand is None
-        ]
-        lines = dict.fromkeys(
-            f"{name_of(node)} at {source_of(node).partition(': ')[0]}" for node in dropped
-        )
-        return (
-            (f"It comes nearest without the 16-bit rounding of {', '.join(lines)}.",)
-            if lines
-            else ()
-        )
+    def limits(self) -> Sequence[float]:
+        nodes, found = self.graph_for(self._plain_inputs).module.graph.nodes, []
+        for name in _WITH_LIMITS:
+            for node in (node for node in nodes if name_of(node) == name):
+                numbers = [abs(x) for x in node.args if isinstance(x, int | float) and x]
+                found += [round(1 / x, 3) if x < 1 and name == "mul" else x for x in numbers]
+        return [float(x) for x in dict.fromkeys(found) if _LEAST_LIMIT <= x <= _MOST_LIMIT]
 
-    def settled(self, calls: Sequence[Answered]) -> "Traced":
-        """Held to the roundings under which the fewest of its outputs are wrong."""
-        ((case, returned),) = calls
-        storage = self.signature.storage(case.inputs)
-        codes = {name: storage[name].read(name, array)[0] for name, array in returned.items()}
-        evaluation = self._evaluation(case.inputs, codes)
-        kept = kept_roundings([evaluation])
-        if message := too_wide(evaluation, kept):
-            raise AssertionError(message)
+    def explain(self) -> list[Section]:
+        nodes = self.graph_for(self._plain_inputs).module.graph.nodes
+        lines = (source_of(node) for node in nodes if node.op == "call_function")
+        return [("Arithmetic", list(dict.fromkeys(lines)))]
+
+    def evaluation(self, inputs: Inputs, observed: Outputs) -> Evaluation:
+        return evaluation_of(self.graph_for(inputs), inputs, observed, self.options, self.device)
+
+    def kept_in(self, evaluation: Evaluation) -> Kept:
+        keys = {each: (step_of(each.node), each.operand) for each in evaluation.optional_roundings}
+        return {each: self.kept[key] for each, key in keys.items() if key in self.kept}
+
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        evaluation = self.evaluation(inputs, observed)
+        kept = self.kept_in(evaluation)
+        stages = list(allowed_by(evaluation, kept))
+        is_open = any(16 * each.open > each.expected.size for each in stages)
+        why = too_wide(evaluation, kept) if is_open else None
+        for each in stages:
+            is_wide = why and why.startswith(f"{each.output} ")
+            unjudged = np.ones(each.expected.shape, bool) if is_wide else each.unjudged
+            yield replace(each, notes=(*each.notes, *self._way), unjudged=unjudged)
+
+    def _given(self, inputs: Inputs, returned: Outputs) -> Evaluation:
+        storage = self.signature.storage(inputs)
+        return self.evaluation(inputs, {n: storage[n].read(n, x)[0] for n, x in returned.items()})
+
+    def too_wide(self, inputs: Inputs, returned: Outputs) -> str | None:
+        evaluation = self._given(inputs, returned)
+        return too_wide(evaluation, self.kept_in(evaluation))
+
+    def why_unjudged(self, inputs: Inputs) -> str:
+        return self.too_wide(inputs, correct_outputs(self, inputs)) or super().why_unjudged(inputs)
+
+    @cached_property
+    def _way(self) -> list[str]:
+        parts = []
+        for verb, is_kept in (("keep", True), ("drop", False)):
+            by_line: dict[str, list[str]] = {}
+            for ((source, target, _), operand), kept in self.kept.items():
+                if kept is is_kept and operand is None:
+                    by_line.setdefault(source.partition(": ")[0], []).append(_spelt(target))
+            listed = (f"{line} ({', '.join(names)})" for line, names in by_line.items())
+            parts += [f"{verb} those of {', '.join(listed)}"] if by_line else []
+        held = f"{WAY} with 16-bit roundings: it is held to {', and to '.join(parts)}."
+        return [held] if parts else []
+
+    def probes(self, plan: Plan) -> Iterator[Case]:
+        shape = self.signature.survey.plain
+        yield Case(f"ordinary values of shape {list(shape)}", self.ordinary(shape, plan.dtype))
+
+    def settled(self, calls: Sequence[Answered], only_shown: bool = True) -> "Traced":
+        """Held to the roundings under which the fewest of its outputs are wrong.
+
+        Under `only_shown`, those that these calls do not tell stay open for later ones.
+        """
+        by_trace: dict[Trace, list[Evaluation]] = {}
+        for case, returned in calls:
+            with suppress(WrongSignature):
+                evaluation = self._given(case.inputs, returned)
+                by_trace.setdefault(evaluation.trace, []).append(evaluation)
+        kept: dict[tuple[Step, int | None], bool] = {}
+        for evaluations in by_trace.values():
+            found = kept_roundings(evaluations, only_shown).items()
+            kept = {(step_of(each.node), each.operand): is_kept for each, is_kept in found} | kept
         return replace(self, kept=kept)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         """The inputs that line up with the element, and each source line's value there."""
-        node = self.graph.outputs[output]
-        aligned = ancestors(node, _is_elementwise)
-        names = {each: name for name, each in self.graph.inputs.items()}
-        lines = {}
-        for each, x in self._evaluation(inputs, {}).steps(self.kept):
+        evaluation = self.evaluation(inputs, {})
+        graph, lines = evaluation.trace, {}
+        node, names = graph.outputs[output], {each: name for name, each in graph.inputs.items()}
+        aligned = aligned_with(node, index)
+        for each, x in evaluation.steps(self.kept_in(evaluation)):
             if each in aligned and each.op != "get_attr" and isinstance(x, Interval):
                 label = names.get(each) or source_of(each).partition(": ")[0]
-                spread = x.map(lambda end: np.broadcast_to(end, shape_of(node))[index])
-                lines[label] = range_line(label, spread, ())
+                place = partial(_element, shape_of(each), aligned[each])
+                lines[label] = range_line(label, x.map(place), ())
         return list(lines.values())
 
 
-def _is_elementwise(node: Node) -> bool:
-    return name_of(node) in (*rules.ELEMENTWISE, "_to_copy", "where", "copy")
+def _spelt(target: str) -> str:
+    name = target.removeprefix("aten.").partition(".")[0]
+    return "cast" if name in ("_to_copy", "copy", "copy_") else name.strip("_")
+
+
+def _element(shape: Shape, index: Shape, array: Any) -> Any:
+    return np.broadcast_to(array, shape)[index]

@@ -1,12 +1,10 @@
 """Tracing a torch function to a graph of ATen operators that know their source lines."""
 
 import inspect
-import linecache
 import traceback
-from collections.abc import Callable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from types import FrameType
 from typing import Any
 
 import torch
@@ -16,9 +14,11 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
 from bitparity.conformance.tracing.decompositions import decompositions
-from bitparity.reference.base.errors import InputError, first_line
+from bitparity.conformance.tracing.lines import line_of, raised_at, users_line
+from bitparity.reference.base.errors import InputError
 
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+# A source line, an operator, and how often it has come before on that line.
+Step = tuple[str, str, int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Trace:
 
 
 def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
-    """`call` runs the function on `arguments`, given by name. Only the tensors are traced."""
+    """`call` takes `arguments` by name, and returns a tensor or a dict of them."""
     names = [name for name, each in arguments.items() if isinstance(each, torch.Tensor)]
     # What it returns, each with the name of the argument that it is, if it is one.
     returned: dict[str, str | None] = {}
@@ -39,14 +39,15 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
     def flat(*tensors: torch.Tensor) -> list[torch.Tensor]:
         given = dict(zip(names, tensors, strict=True))
         with _MarkLines(), torch.no_grad():
-            results = _by_name(call({**arguments, **given}))
+            results = call({**arguments, **given})
+        results = results if isinstance(results, dict) else {"output": results}
         for name, result in results.items():
             returned[name] = next((key for key in given if given[key] is result), None)
         return list(results.values())
 
     tracer = make_fx(torch.func.functionalize(flat), decompositions())
     try:
-        with fx_traceback.preserve_node_meta():
+        with fx_traceback.preserve_node_meta(), torch.inference_mode(False):
             module = tracer(*(arguments[name].detach().clone() for name in names))
     except InputError:
         raise
@@ -64,7 +65,18 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
         for name, node in zip(returned, results, strict=True)
         if returned[name] not in changed
     }
+    seen: Counter[tuple[str, str]] = Counter()
+    for node in module.graph.nodes:
+        kind = source_of(node), str(node.target)
+        node.meta["step"] = *kind, seen[kind]
+        seen[kind] += 1
     return Trace(module, inputs, outputs | changed)
+
+
+def step_of(node: Node) -> Step:
+    """What names a node in the traces of all shapes. One that an edit has added has its name."""
+    step: Step = node.meta.get("step", (source_of(node), node.name, 0))
+    return step
 
 
 def source_of(node: Node) -> str:
@@ -72,38 +84,18 @@ def source_of(node: Node) -> str:
     return str(node.meta.get("stack_trace", "the function's end"))
 
 
-def _by_name(returned: Any) -> dict[str, torch.Tensor]:
-    if isinstance(returned, tuple | list):
-        returned = {f"output{number}": each for number, each in enumerate(returned)}
-    elif not isinstance(returned, Mapping):
-        returned = {} if returned is None else {"output": returned}
-    for name, each in returned.items():
-        if not isinstance(each, torch.Tensor):
-            raise InputError(
-                f"the function's {name} is {type(each).__name__}; return only tensors."
-            )
-    return {str(name): each for name, each in returned.items()}
-
-
-def _users_line(frames: Iterable[tuple[FrameType, int]]) -> str:
-    for frame, line in frames:
-        if not (file := frame.f_code.co_filename).startswith(_NOT_THE_USERS):
-            return f"{Path(file).name}:{line}: {linecache.getline(file, line).strip()}"
-    return "the function"
-
-
 class _MarkLines(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        fx_traceback.set_stack_trace([_users_line(traceback.walk_stack(inspect.currentframe()))])
+        fx_traceback.set_stack_trace([users_line(traceback.walk_stack(inspect.currentframe()))])
         return func(*args, **kwargs or {})
 
 
 def _untraceable(error: Exception) -> InputError:
-    line = _users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+    line = line_of(error)
     if "_local_scalar_dense" in str(error) or "unallocated storage" in str(error):
         return InputError(
             f"{line}\nThis reads a tensor's value into Python, where its range cannot follow. Keep "
             f"it a tensor, and choose with torch.where in place of `if`, and index with it in "
             f"place of a loop."
         )
-    return InputError(f"{line}\nThe function raises {type(error).__name__}: {first_line(error)}")
+    return InputError(raised_at("The function", error))

@@ -117,6 +117,8 @@ def _changes_in_what_passes(old: Result, new: Result) -> Iterator[tuple[str, str
         yield _FIXED, f"was: {text.why_sentence(old)}"
     elif old.status == "unsupported" != new.status:
         yield _ADDED, "it no longer refuses any input"
+    elif (before := summary.ways_of(old)) and (after := summary.ways_of(new)) and before != after:
+        yield _BITS, f"{after} Before: {before}"
     elif outputs := changed_outputs(old, new):
         unsteady = new.declarations.get("deterministic") is False
         yield _BITS, ", ".join(outputs) + ("; it declares deterministic=False" if unsteady else "")

@@ -144,6 +144,11 @@ def not_run(record: Record) -> list[str]:
     return lines
 
 
+def ways_of(result: Result) -> str:
+    """What a kernel is held to, where its contract allows several ways."""
+    return " ".join(note for note in result.notes if note.startswith(WAY))
+
+
 def ways(results: Sequence[Result]) -> list[str]:
     """How each kernel evaluates a family of recipes. Many are left to the report."""
     passed = (result for result in results if result.status == "pass")

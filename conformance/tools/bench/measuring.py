@@ -118,7 +118,7 @@ def call_of(kernel: Kernel, *arguments: torch.Tensor) -> Call:
     caller = Caller(kernel)
     buffers = caller.buffers(_logical(kernel, arguments)) if kernel.fills_outputs else {}
     wrap: Callable[[torch.Tensor], object] = caller.framework.wrap
-    given, keywords = kernel.contract.signature.call_arguments(
+    given, keywords = kernel.call_arguments(
         [a if isinstance(a, tuple) else wrap(a) for a in (*arguments, *buffers.values())]
     )
 

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.torch import save
 
-from bitparity.conformance.adapters.key_values import parse_keywords
+from bitparity.conformance.adapters.importing import named
+from bitparity.conformance.adapters.key_values import keywords_of
 from bitparity.conformance.calling.examination import Ended, Examination, Observation
 from bitparity.conformance.calling.modes import PLAIN, CallMode
 from bitparity.conformance.core.contract import VALUE_CHECKS
@@ -103,13 +104,15 @@ class _Exporter(Examination):
 
 def export_cases(contract: str, options: RunOptions, folder: Path) -> str:
     """Returns the signature, and what to do next."""
-    kernel = absent_kernel(contract, "external", parse_keywords(options.keywords))
+    against = named(contract, keywords_of(options))
+    kernel = absent_kernel(against.contract or contract, "external", against.keywords)
+    again = ["--contract", contract, "--example", str(options.example)] if against.clause else []
     manifest = export(kernel, options.settings(), folder)
     lines = [
         *manifest.signature,
         f"Wrote {len(manifest.cases):,} cases to {folder / 'inputs'}.",
         f"Put the outputs for each into {folder / 'outputs'}, under the same name.",
-        f"Then: bitparity verify {shlex.quote(str(folder))}",
+        f"Then: bitparity verify {shlex.join([str(folder), *again])}",
     ]
     return printable("\n".join(lines))
 

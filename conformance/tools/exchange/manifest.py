@@ -13,7 +13,7 @@ import torch
 from bitparity.conformance.calling.frameworks import array_from, tensor_from
 from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.options import dtype_name
-from bitparity.conformance.engine.declaring import make_claim
+from bitparity.conformance.engine.declaring import Against, make_claim
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
 
@@ -59,7 +59,7 @@ class Manifest(pydantic.BaseModel):
     cases: list[Call]
 
 
-def absent_kernel(contract: str, name: str, keywords: Mapping[str, Any]) -> Claim:
+def absent_kernel(contract: Against, name: str, keywords: Mapping[str, Any]) -> Claim:
     if misplaced := {"name", "device", "origin"} & set(keywords):
         raise InputError(f"{misplaced.pop()} means nothing to an export; leave it out.")
     kernel = make_claim(contract, name, **keywords)

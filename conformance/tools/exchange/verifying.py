@@ -10,12 +10,14 @@ from pathlib import Path
 
 import numpy as np
 
+from bitparity.conformance.adapters.importing import named
+from bitparity.conformance.adapters.key_values import keywords_of
 from bitparity.conformance.calling.examination import Ended, Examination, Observation
 from bitparity.conformance.calling.modes import PLAIN
 from bitparity.conformance.core.contract import EDGE_CHECKS
 from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case
-from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.core.settings import RunOptions, Settings
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.engine.checks.table import checks_for
 from bitparity.conformance.engine.commit import current_commit
@@ -41,12 +43,14 @@ class _Unusable(Exception):
     """A case's outputs are missing, or cannot be read."""
 
 
-def verify(
-    cases: Path, outputs: Path, name: str, ran_on: str, known_files: Sequence[str]
-) -> Record:
+def verify(cases: Path, outputs: Path, name: str, ran_on: str, options: RunOptions) -> Record:
     manifest = read_manifest(cases)
-    kernel = absent_kernel(manifest.contract, name, manifest.options | manifest.declarations)
-    known = [entry for path in known_files for entry in load_known_failures(path)]
+    given = manifest.options | manifest.declarations | keywords_of(options)
+    against = named(options.contract, given)
+    kernel = absent_kernel(against.contract or manifest.contract, name, against.keywords)
+    if kernel.contract.name != manifest.contract:
+        raise InputError(f"{cases} was exported for {manifest.contract}, not {options.contract}.")
+    known = [entry for path in options.known_failures for entry in load_known_failures(path)]
     environment = Environment(
         started=now(),
         target=ran_on,

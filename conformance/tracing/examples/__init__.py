@@ -1,0 +1,1 @@
+"""Inputs and sizes for any function, from an example of its arguments."""
