@@ -1,6 +1,5 @@
 """A user's own `.cu` kernel, launched as one line of CUDA describes."""
 
-from bitparity.conformance.engine.declaring import Against
 import re
 import tomllib
 from collections.abc import Callable, Iterable
@@ -14,7 +13,7 @@ from bitparity.conformance.adapters.launch_line import LaunchLine
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
 from bitparity.conformance.core.ports import ANY_SHAPE, Port, Sizes
-from bitparity.conformance.engine.declaring import make_kernel, origin_of, record_claim
+from bitparity.conformance.engine.declaring import Against, make_kernel, origin_of, record_claim
 from bitparity.conformance.tracing.examples.signature import ExampleSignature
 from bitparity.device.runtime.launching import launch as launch_program
 from bitparity.device.runtime.program import Program
@@ -160,9 +159,7 @@ def kernels_in_file(
             )
         contract_of, launch = settings.pop("contract"), str(settings.pop("launch"))
         against = named(contract_of, settings, path.parent)
-        kernels.append(
-            _kernel(path, against._replace(clause=clause or against.clause), launch)
-        )
+        kernels.append(_kernel(path, against._replace(clause=clause or against.clause), launch))
     return kernels
 
 

@@ -57,7 +57,9 @@ def test_a_right_kernel_passes_in_production_sizes():
     ],
 )
 def test_a_fault_that_needs_hard_values_or_sizes_is_caught(how, only):
-    assert list(failed(check(as_kernel(quantize, how), quantize, example=rows_of, only=only))) == [only]
+    assert list(failed(check(as_kernel(quantize, how), quantize, example=rows_of, only=only))) == [
+        only
+    ]
 
 
 def test_a_failure_is_shrunk_and_shown_by_source_line():

@@ -167,9 +167,7 @@ def test_every_rounding_can_be_demanded():
 
 
 def test_a_failure_shows_the_values_by_source_line():
-    with pytest.raises(
-        AssertionError, match=r"(?s)At \w+\[.*test_references.py:\d+ .*expected"
-    ):
+    with pytest.raises(AssertionError, match=r"(?s)At \w+\[.*test_references.py:\d+ .*expected"):
         matches(add_rmsnorm_fp8, "n - 1", chain=64)
 
 

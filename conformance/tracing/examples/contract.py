@@ -81,7 +81,7 @@ class ByExample(Contract):
     def reach(self) -> Reach:
         survey = self.signature.survey
         if survey.rows is None:
-            return replace(EVERYTHING, dim=0)
+            return replace(EVERYTHING, dim=survey.batch)
         return Reach(
             dim=survey.rows,
             band=survey.units[survey.rows],

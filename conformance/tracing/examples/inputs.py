@@ -45,7 +45,7 @@ class InputMaker:
     def data(self) -> list[str]:
         """The tensors that get hard values, largest first. Scales and gains are only varied."""
         inputs = self.signature.example_inputs(self.survey.plain, None)
-        along = self.survey.axes[self.survey.rows or 0] if self.survey.names else {}
+        along = self.survey.axes[self.survey.batch] if self.survey.names else {}
         read = [n for n in self._floats if not inputs[n].dtype.name.startswith("float8_e8m0")]
         largest = max((inputs[name].size for name in self.signature.tensor_names), default=0)
         most_along = max((inputs[name].size for name in along if name in inputs), default=largest)

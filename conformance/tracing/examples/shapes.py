@@ -37,20 +37,16 @@ class ExampleShapes(Shapes):
         return self.contract.signature.survey
 
     @cached_property
-    def _rows(self) -> int:
-        return self.survey.rows or 0
-
-    @cached_property
     def _width(self) -> int | None:
         usual = self.survey.usual
-        others = [dim for dim in range(len(usual)) if dim != self._rows]
+        others = [dim for dim in range(len(usual)) if dim != self.survey.batch]
         widest = max(reversed(others), key=usual.__getitem__, default=None)
         return (
             widest if widest is None or len(others) == 1 or usual[widest] >= _LEAST_WIDTH else None
         )
 
     def _shape(self, rows: int, width: int) -> Shape:
-        shape = with_size(self.survey.plain, self._rows, rows)
+        shape = with_size(self.survey.plain, self.survey.batch, rows)
         shape = shape if self._width is None else with_size(shape, self._width, width)
         return tuple(map(round_up, shape, self.plan.units))
 
@@ -79,7 +75,9 @@ class ExampleShapes(Shapes):
 
     def taller(self, times: int) -> Shape:
         plain = self.survey.plain
-        taller = [with_size(plain, self._rows, times * plain[self._rows])] if plain else []
+        taller = (
+            [with_size(plain, self.survey.batch, times * plain[self.survey.batch])] if plain else []
+        )
         return next(iter(self._usable(taller)), plain)
 
     def repeatable(self) -> Shape:
@@ -87,9 +85,9 @@ class ExampleShapes(Shapes):
 
     def _each_other_size(self, factors: Iterable[float]) -> Iterator[Shape]:
         """Few rows, and one further dimension at a time at these multiples of its usual size."""
-        few = with_size(self.survey.plain, self._rows, 5)
+        few = with_size(self.survey.plain, self.survey.batch, 5)
         for dim, usual in enumerate(self.survey.usual):
-            if dim not in (self._rows, self._width):
+            if dim not in (self.survey.batch, self._width):
                 yield from (with_size(few, dim, math.ceil(usual * each)) for each in factors)
 
     def awkward(self) -> list[Shape]:
@@ -116,16 +114,18 @@ class ExampleShapes(Shapes):
 
     def production(self) -> list[Shape]:
         shapes = [self.survey.usual, *self._as_matrices(super().production())]
-        tall = max(shapes, key=lambda shape: shape[self._rows])
+        tall = max(shapes, key=lambda shape: shape[self.survey.batch])
         shapes[shapes.index(tall)] = self._thinned(tall)
         return list(dict.fromkeys([*shapes, *self._usable(self._each_other_size((2, 4)))]))
 
     def _thinned(self, shape: Shape) -> Shape:
         """Very many rows need the other sizes small."""
-        for dim in (dim for dim in range(len(shape)) if dim != self._rows):
+        for dim in (dim for dim in range(len(shape)) if dim != self.survey.batch):
             while self.survey.elements(shape) > 1 << 22 and shape[dim] >= 2 * self.plan.units[dim]:
                 smaller = with_size(shape, dim, round_up(shape[dim] // 2, self.plan.units[dim]))
-                if not self.survey.sketch(with_size(smaller, self._rows, self.plain()[self._rows])):
+                if not self.survey.sketch(
+                    with_size(smaller, self.survey.batch, self.plain()[self.survey.batch])
+                ):
                     break
                 shape = smaller
         return shape
@@ -154,7 +154,7 @@ class ExampleShapes(Shapes):
             yield RandomExample(make(shape), partial(make, plain))
 
     def _with_width(self, width: int) -> Shape:
-        return self._shape(self.plain()[self._rows], width) if self.survey.names else ()
+        return self._shape(self.plain()[self.survey.batch], width) if self.survey.names else ()
 
     def takes_width(self, width: int) -> bool:
         shape = self._with_width(width)

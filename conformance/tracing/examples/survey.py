@@ -5,6 +5,7 @@ independent, and how the work grows.
 """
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -28,6 +29,9 @@ _STEP_COST = 1 << 14
 _MOST_PLAIN_WORK = 1 << 22
 _LEAST_PLAIN_ROWS = 8
 _PROBED_BANDS = 8
+_ROWS = [
+    re.compile(each, re.IGNORECASE) for each in ("rows|tokens|^[mt]$", "seq.*len|^seq$", "batch")
+]
 
 
 def with_size(shape: Shape, dim: int, size: int) -> Shape:
@@ -44,6 +48,9 @@ class Survey:
         self.function, self.example = example.function, example
         self._counts_steps = counts_steps
         self.names = list(self.example.sizes)
+        # The dimension that counts the rows.
+        named = (n for each in _ROWS for n, name in enumerate(self.names) if each.search(name))
+        self.batch = next(named, 0)
         self._multiples, self.limits = (
             for_each_size(key, declared[key], self.names)
             if key in declared
@@ -116,8 +123,8 @@ class Survey:
     def _small(self) -> Shape:
         """The usual shape, cut down if it is large, so that probing is quick."""
         shape = self.usual
-        for dim in sorted(range(len(shape)), key=lambda dim: (dim > 0, -shape[dim])):
-            least = max(_LEAST_PLAIN_ROWS if dim == 0 else 256, self._multiples[dim])
+        for dim in sorted(range(len(shape)), key=lambda dim: (dim != self.batch, -shape[dim])):
+            least = max(_LEAST_PLAIN_ROWS if dim == self.batch else 256, self._multiples[dim])
             while shape[dim] >= 2 * least and self._largest_input(shape) > 2 * PLAIN_ELEMENTS:
                 # A big step first, since each try runs the function.
                 sizes = (max(shape[dim] // by, least) for by in (16, 2))
@@ -134,18 +141,19 @@ class Survey:
     @cached_property
     def units(self) -> Shape:
         """What the example, the function and the kernel need each size to be a multiple of."""
-        shape, units = self._small, []
-        for dim, size in enumerate(self._small):
+        shape, units = self._small, list(self._small)
+        for dim, size in sorted(enumerate(self._small), key=lambda each: each[0] != self.batch):
             powers = (math.lcm(1 << power, self._multiples[dim]) for power in range(11))
             tries = (unit for unit in dict.fromkeys(powers) if size % unit == 0 and unit < size)
             for unit in (*tries, size):
                 other = size + unit if size + unit <= self.limits[dim] else size - unit
                 if unit == size or self._exact_sketch(with_size(shape, dim, other)):
                     break
-            units.append(unit)
+            units[dim] = unit
             # With an even number of rows, a view in blocks could hide a ragged width.
-            if unit == 1 < size and dim == 0 and self._exact_sketch((size - 1 | 1, *shape[1:])):
-                shape = (size - 1 | 1, *shape[1:])
+            odd = with_size(shape, dim, size - 1 | 1)
+            if unit == 1 and dim == self.batch and self._exact_sketch(odd):
+                shape = odd
         return tuple(units)
 
     @cached_property
@@ -178,8 +186,8 @@ class Survey:
 
     @cached_property
     def rows(self) -> int | None:
-        """A dimension along which each part of the outputs follows from that part of the inputs."""
-        return next(filter(self._is_independent, range(len(self.names))), None)
+        """`batch`, if each part of the outputs follows from that part of the inputs along it."""
+        return self.batch if self.names and self._is_independent(self.batch) else None
 
     def _is_independent(self, dim: int) -> bool:
         base, neighbour, axes = self._base, self._neighbours[dim], self.axes[dim]
@@ -243,7 +251,7 @@ class Survey:
     @cached_property
     def plain(self) -> Shape:
         """A small shape, with enough rows for rare values to turn up."""
-        shape, dim = self._small, self.rows or 0
+        shape, dim = self._small, self.batch
         if not shape:
             return shape
         growing = [name for name in self.axes[dim] if name in self._base.inputs]
