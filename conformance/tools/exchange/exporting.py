@@ -75,7 +75,8 @@ class _Exporter(Examination):
         place = self.contract.signature.shape_of(case.inputs), case.main.dtype
         if place not in self._stood_in and (stand_in := self.stand_in_for(case)):
             self._stood_in.add(place)
-            self._write(stand_in)
+            if stand_in.label != case.label:
+                self._write(stand_in)
 
     def _write(self, case: Case) -> None:
         signature, file = self.contract.signature, f"{len(self._manifest.cases):04}.safetensors"

@@ -28,7 +28,7 @@ class Outline(NamedTuple):
 
     @staticmethod
     def of(tensor: torch.Tensor) -> "Outline":
-        order = tuple(sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis)))
+        order = tuple(sorted(range(tensor.ndim), key=lambda axis: -tensor.stride()[axis]))
         is_permuted = not tensor.is_contiguous() and tensor.permute(order).is_contiguous()
         plain = tuple(range(tensor.ndim))
         return Outline(

@@ -246,7 +246,7 @@ class Survey:
 
     def elements(self, shape: Shape) -> int:
         """Of the largest input or output, without making it."""
-        return round(self._costs(shape)[: len(self._base.tensors)].max())
+        return round(float(self._costs(shape)[: len(self._base.tensors)].max()))
 
     @cached_property
     def plain(self) -> Shape:
