@@ -31,13 +31,14 @@ def gpu_to_ourselves(device: torch.device) -> Iterator[None]:
             torch.cuda.empty_cache()
 
 
-def copies_needed(inputs: Inputs, elements: int = LARGE_ELEMENTS) -> int:
-    return ceil_div(elements, next(iter(inputs.values())).size)
+def copies_needed(caller: Caller, inputs: Inputs, elements: int = LARGE_ELEMENTS) -> int:
+    name = caller.kernel.contract.signature.large_input or next(iter(inputs))
+    return ceil_div(elements, inputs[name].size)
 
 
 def rehearse(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """So that whatever a kernel compiles for big inputs is built while no other worker waits."""
-    _call_stacked(caller, inputs, copies_needed(inputs, _REHEARSED_ELEMENTS))
+    _call_stacked(caller, inputs, copies_needed(caller, inputs, _REHEARSED_ELEMENTS))
     return caller.fetch({})
 
 
@@ -55,6 +56,10 @@ def _call_stacked(caller: Caller, inputs: Inputs, count: int) -> Tensors:
         _stacked(argument, times(name), signature.repeat_axis(name) or 0)
         for name, argument in signature.by_name(caller.arguments(inputs)).items()
     ]
+    for name, argument in signature.by_name(arguments).items():
+        if (step := signature.index_step(name, inputs)) and isinstance(argument, torch.Tensor):
+            copies = argument.view(count, -1)
+            copies += (copies >= 0) * torch.arange(count, device=caller.device)[:, None] * step
     outputs = caller.invoke(arguments, shapes_only)
     return {name: output for name, output in outputs.items() if times(name) == count}
 
@@ -64,7 +69,7 @@ def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
 
     Each distinct copy of the outputs is judged. Returns the first wrong one, or else the last.
     """
-    count, contract = copies_needed(inputs), caller.kernel.contract
+    count, contract = copies_needed(caller, inputs), caller.kernel.contract
     outputs = _call_stacked(caller, inputs, count)
     caller.fetch({})
     small, copies = contract.signature.storage(inputs), {}

@@ -20,6 +20,7 @@ Sizes = dict[str | EllipsisType, Shape]
 ANY_SHAPE = (...,)
 FLOAT32 = get_format("fp32")
 INT32 = Format(name="int32", bits=32, kind="integer", dtype_name="int32", source="two's complement")
+INT64 = Format(name="int64", bits=64, kind="integer", dtype_name="int64", source="two's complement")
 # As `Axis.per`: one entry covers the whole dimension.
 WHOLE = 1 << 62
 

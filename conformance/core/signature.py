@@ -40,6 +40,10 @@ class Signature:
     # Whether [batch, seq] may stand for the first dimension.
     rows_are_tokens: bool = False
     returns_dict: bool = False
+    # The labels of comparisons that show a part of an output along other axes.
+    views: tuple[str, ...] = ()
+    # The input that is repeated past 2**31 elements, if not the first.
+    large_input: str | None = None
 
     def for_experts(self, experts: bool = True) -> Self:
         """The same for a stack of problems, if `experts`: every port gains a first axis."""
@@ -218,6 +222,14 @@ class Signature:
             return 0
         found = port.axis_along(next(iter(self.dims)))
         return found and (len(port.axes) - 1 - found[0] if port.transposed else found[0])
+
+    def index_step(self, name: str, inputs: Inputs) -> int:
+        """What an index grows by from one repeat of a call to the next, unless it is negative."""
+        return 0
+
+    def work_in(self, shape: Shape) -> int:
+        """What the time of a call grows with."""
+        return math.prod(shape)
 
     def as_matrix(self, output: str, array: Array) -> Array:
         """An array of an output's shape, turned to lie along the problem's rows and columns."""

@@ -282,7 +282,7 @@ def describe_mismatch(examination: Examination, observation: Observation) -> Fai
     index, format = first_index(comparison.wrong), comparison.format
     failure = input_failure(examination.contract.signature, observation.case, observation.mode.name)
     failure.output, failure.index = comparison.output, list(index)
-    if comparison.output in observation.outputs:
+    if comparison.output in (*observation.outputs, *examination.contract.signature.views):
         failure.lines = examination.contract.trace(
             observation.case.inputs, comparison.output, index
         )

@@ -32,7 +32,7 @@ def launches_of(kernel):
     launched = []
     examination = Examination(kernel, Settings())
     plan = list(examination.plans())[-1 if "float64" not in kernel.dtypes else 0]
-    inputs = examination.ordinary(plan.plain_shape(), plan.dtype).inputs
+    inputs = examination.plain(plan).inputs
     with mock.patch.object(
         host,
         "launch",

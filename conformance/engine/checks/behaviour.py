@@ -142,7 +142,7 @@ def large(examination: Examination) -> None:
     contract, shape = examination.contract, shapes_for(examination.contract, plan).repeatable()
     case = examination.ordinary(shape, plan.dtype)
     case = examination.stand_in_for(case) or case
-    count = huge.copies_needed(case.inputs)
+    count = huge.copies_needed(examination.caller, case.inputs)
     whole = (count * shape[0], *shape[1:])
     if whole[plan.experts] > plan.limits[0]:
         raise Ended("skip", "the kernel's max_shape is smaller")

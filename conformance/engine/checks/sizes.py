@@ -49,7 +49,7 @@ def sizes(examination: Examination) -> None:
         wanted = dict.fromkeys(_allowed(examination, batches), 1) | dict.fromkeys(
             _allowed(examination, own.production())
         )
-        for shape in sorted(wanted, key=math.prod):
+        for shape in sorted(wanted, key=contract.signature.work_in):
             if why := own.why_not(shape):
                 examination.leave_out(f"shape {list(shape)}, which {why}")
             elif pace.is_too_slow_for(shape):
@@ -96,7 +96,7 @@ class _Pace:
         if self._case is None:
             return False
         signature = self._examination.contract.signature
-        growth = math.prod(shape) / math.prod(signature.shape_of(self._case.inputs))
+        growth = signature.work_in(shape) / signature.work_in(signature.shape_of(self._case.inputs))
         # A call may have compiled something, or waited for other work.
         for _ in range(_TIMINGS):
             if (self._seconds - self._overhead) * growth <= _SLOWEST_CALL_SECONDS:
