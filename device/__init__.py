@@ -1,5 +1,6 @@
 """The in-tree CUDA kernels. Each runs where its tensors are: on a GPU, or on the host target."""
 
+from bitparity.device.ops.caches import read_cache, write_cache
 from bitparity.device.ops.casts import cast, decode, scaled_cast
 from bitparity.device.ops.fp8_wgmma import hopper_gemm
 from bitparity.device.ops.packing import pack, unpack
@@ -14,9 +15,11 @@ __all__ = [
     "hopper_gemm",
     "pack",
     "quantize",
+    "read_cache",
     "scaled_cast",
     "tensor_scale",
     "tensor_stats",
     "unpack",
     "weight_only_gemm",
+    "write_cache",
 ]

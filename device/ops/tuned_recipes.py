@@ -18,6 +18,7 @@ from bitparity.device.runtime.launching import (
     WIDENING_THREADS,
     Entry,
     blocks_for,
+    inverse_of,
     is_large,
 )
 from bitparity.device.runtime.tensors import VALUE_TYPES, value_type
@@ -133,7 +134,7 @@ def quantize_cells(a: Arrays) -> None:
 def dequantize(a: Arrays) -> None:
     entry = _entry("dequantize", a, f"{_addressing(a)}, {_DEQUANTIZED_BYTES}, {_DEQUANTIZE_TURNS}")
     block_size = a.values.numel() // max(math.prod(a.geometry.grid), 1)
-    sizes = a.values.numel(), _inverse(block_size), *_scale_matrix(a)
+    sizes = a.values.numel(), inverse_of(block_size), *_scale_matrix(a)
     entry.launch(
         blocks_for(a.values.nbytes, _DEQUANTIZED_BYTES * _DEQUANTIZE_TURNS, WIDENING_THREADS),
         [a.codes, a.scales, a.zero_points, a.tensor_wide, a.values, *sizes],
@@ -165,12 +166,7 @@ def _addressing(a: Arrays) -> str:
 def _scale_matrix(a: Arrays) -> list[int]:
     """The trailing arguments of quantize.cu and dequantize.cu."""
     rows, columns = a.geometry.grid[-2:]
-    return [rows, columns, _inverse(rows), _inverse(columns)]
-
-
-def _inverse(divisor: int) -> int:
-    """For `divide` in layouts.cuh."""
-    return 2**63 // max(divisor, 1) + 1
+    return [rows, columns, inverse_of(rows), inverse_of(columns)]
 
 
 def _needs_amax(recipe: Recipe) -> bool:

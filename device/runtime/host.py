@@ -65,7 +65,7 @@ def launch(
     shared_bytes: int,
 ) -> None:
     body = getattr(_module(program), f"entry_{program.entries.index(entry)}")
-    slots = [ctypes.create_string_buffer(argument.tobytes(), 8) for argument in arguments]
+    slots = [ctypes.create_string_buffer(argument.tobytes() + bytes(8)) for argument in arguments]
     pointers = (ctypes.c_void_p * len(slots))(*map(ctypes.addressof, slots))
     sizes = (ctypes.c_uint * 6)(*grid, *block)
     with _SCHEDULER_IN_USE:

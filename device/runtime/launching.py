@@ -106,6 +106,11 @@ def blocks_for(count: int, each_thread: int = 1, threads: int = THREADS) -> int:
     return ceil_div(count, threads * each_thread)
 
 
+def inverse_of(divisor: int) -> int:
+    """For `divide` in layouts.cuh."""
+    return 2**63 // max(divisor, 1) + 1
+
+
 def is_large(elements: int) -> bool:
     """Whether an array is worth compiling a kernel for, where a general one would also do."""
     return elements >= _LARGE

@@ -49,6 +49,13 @@ class Cache:
             return pairs.reshape(*items.shape[:-1], 2 * items.shape[-1])
         return items.view(field.format.code_dtype)
 
+    def at_tokens(self, name: str, slots: Array, is_token: Array) -> Array:
+        """As `read`, with zeros for the padding."""
+        found = self.read(name, slots[is_token])
+        codes = np.zeros((len(slots), *found.shape[1:]), found.dtype)
+        codes[is_token] = found
+        return codes
+
     def write(self, name: str, codes: Array, slots: Array | None = None) -> None:
         field, place = self.layout.field(name), self.layout.places(self.geometry)[name]
         view = self._view(field, place)

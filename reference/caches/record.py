@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
@@ -65,21 +66,21 @@ class Field:
 class Run:
     """For each value of `digits`, slowest first, its members follow one another.
 
-    A member is another run, a field's name or a number of unused bytes. A field whose items no
-    run has counted with "D" has them side by side.
+    A member is another run or a field's name. A field whose items no run has counted with "D" has
+    them side by side.
     """
 
     digits: str
-    members: tuple["Run | str | int", ...]
+    members: tuple["Run | str", ...]
 
-    def __init__(self, digits: str, *members: "Run | str | int") -> None:
+    def __init__(self, digits: str, *members: "Run | str") -> None:
         vars(self).update(digits=digits, members=members)
 
     def names(self) -> Iterator[str]:
         for member in self.members:
             if isinstance(member, Run):
                 yield from member.names()
-            elif isinstance(member, str):
+            else:
                 yield member
 
 
@@ -108,6 +109,8 @@ class CacheLayout:
     name: str
     fields: tuple[Field, ...]
     buffers: tuple[Buffer, ...]
+    # Bytes that belong to a token, and mean nothing.
+    unused: tuple[Field, ...] = ()
     # The only `head_dim`, if there is just one.
     head_dim: int | None = None
     summary: str = ""
@@ -118,12 +121,22 @@ class CacheLayout:
     def fixes_formats(self) -> bool:
         return all(field.holds for field in self.fields)
 
-    def holding(self, format: object, token_scales: bool = False) -> Self:
-        """With codes of `format`, and perhaps float32 scales [pages, page_size, heads] for each."""
+    def holding(
+        self,
+        format: object,
+        token_scales: bool = False,
+        scale_format: str = "fp32",
+        block: int | None = None,
+    ) -> Self:
+        """With codes of `format`. `token_scales` lie in a buffer of their own for each field."""
         fields = tuple(replace(f, holds=f.holds or get_format(format).name) for f in self.fields)
-        scales = tuple(Field(f"{f.name}_scales", "fp32", of=f.name) for f in fields if token_scales)
-        shape = "P B H" if self.has_heads else "P B"
-        buffers = (Buffer(f.name, shape, Run(shape.replace(" ", ""), f.name)) for f in scales)
+        scaled = fields if token_scales else ()
+        scales = tuple(
+            Field(f"{f.name}_scales", scale_format, of=f.name, block=block) for f in scaled
+        )
+        digits = "PBH" if self.has_heads else "PB"
+        shape = " ".join(digits + "*" * bool(block))
+        buffers = (Buffer(f.name, shape, Run(digits, f.name)) for f in scales)
         return replace(self, fields=fields + scales, buffers=(*self.buffers, *buffers))
 
     @cached_property
@@ -132,7 +145,7 @@ class CacheLayout:
         return tuple(field for field in self.fields if not field.of)
 
     def field(self, name: str) -> Field:
-        return next(field for field in self.fields if field.name == name)
+        return next(field for field in self.fields + self.unused if field.name == name)
 
     def scales_of(self, field: Field) -> Field | None:
         return next((each for each in self.fields if each.of == field.name), None)
@@ -153,7 +166,7 @@ class CacheLayout:
     def multiples(self) -> Geometry:
         """What each size must be a multiple of."""
         digits = {name: text for each in self.buffers for name, text in _digits_over(each.run)}
-        widths = [field.block or 1 for field in self.fields]
+        widths = [field.block or 1 + (field.format.bits == 4) for field in self.fields]
         widths += [VECTOR_BYTES // f.item_bytes for f in self.fields if "d" in digits[f.name]]
         page_size = TOKEN_GROUP if "b" in "".join(digits.values()) else 1
         return Geometry(1, page_size, 1, self.head_dim or math.lcm(*widths))
@@ -220,10 +233,20 @@ class CacheLayout:
 
     def describe(self, buffer: Buffer) -> str:
         """Its shape, in words."""
-        is_plain = len(self.fields_in(buffer)) == 1 + ("2" in buffer.shape)
-        rest = "head_dim / x" if "x" in buffer.shape else "head_dim" if is_plain else "width"
-        words = {"P": "pages", "B": "page_size", "H": "heads", "*": rest}
-        return f"[{', '.join(words.get(axis, axis) for axis in buffer.shape.split())}]"
+        return f"[{', '.join(self.axis_names(buffer))}]"
+
+    def axis_names(self, buffer: Buffer) -> list[str]:
+        step, axes = self.multiples.head_dim, buffer.shape.split()
+        one, two = (
+            dict(zip(axes, self.shapes(Geometry(1, 1, 1, n))[buffer.name], strict=True))
+            for n in (step, 2 * step)
+        )
+        growth = Fraction(0 if self.head_dim else two.get("*", 0) - one.get("*", 0), step)
+        times, per = growth.as_integer_ratio()
+        terms = ["head_dim" + f" * {times}" * (times > 1) + f" / {per}" * (per > 1)] * bool(growth)
+        terms += [str(rest)] if (rest := one.get("*", 0) - growth * step) else []
+        words = {"P": "pages", "B": "page_size", "H": "heads", "*": " + ".join(terms)}
+        return [words.get(axis, str(one[axis])) for axis in axes]
 
 
 def _digits_over(run: Run, outer: str = "") -> Iterator[tuple[str, str]]:
@@ -231,7 +254,7 @@ def _digits_over(run: Run, outer: str = "") -> Iterator[tuple[str, str]]:
     for member in run.members:
         if isinstance(member, Run):
             yield from _digits_over(member, outer + run.digits)
-        elif isinstance(member, str):
+        else:
             yield member, outer + run.digits
 
 
@@ -249,9 +272,7 @@ def _laid_out(layout: CacheLayout, geometry: Geometry) -> tuple[dict[str, Place]
         items = field.items(geometry.head_dim)
         sizes[name] = dict(zip(DIGITS, (*counts, items // vector, vector), strict=True))
 
-    def length(member: Run | str | int, start: int, outer: str) -> int:
-        if isinstance(member, int):
-            return member
+    def length(member: Run | str, start: int, outer: str) -> int:
         if isinstance(member, str):
             item = layout.field(member).item_bytes
             offsets[member], strides[member] = start, {"D": item}

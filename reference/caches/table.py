@@ -103,9 +103,10 @@ _ENTRIES = (
             Buffer(
                 "kv_cache",
                 "P B *",
-                Run("P", Run("B", "latent", "k_rope"), Run("B", "latent_scales", 1)),
+                Run("P", Run("B", "latent", "k_rope"), Run("B", "latent_scales", "unused")),
             ),
         ),
+        unused=(Field("unused", "uint8", width=1),),
         head_dim=448,
         summary="each page has rows of 448 E4M3 codes and 64 bfloat16, then rows of 7 E8M0 scales "
         "and an unused byte",

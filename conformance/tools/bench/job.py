@@ -68,6 +68,8 @@ class Job:
     checked: Callable[[Arguments], Arguments] = last_rows
     # The part of the output that those arguments decide. With it, the timed call itself is judged.
     checked_output: Callable[[torch.Tensor], torch.Tensor] | None = None
+    # The bytes read and written, if not all of every argument and output.
+    bytes_moved: int = 0
     # Of a job that arithmetic limits: its floating-point operations.
     operations: int = 0
     # The float64 answer for the last rows of the output, to set every contender's result beside.

@@ -73,7 +73,7 @@ def measure(name: str, job: Job, kernel: Kernel, with_peers: bool) -> tuple[Meas
     found = Measurement(
         job=name,
         checked_elements=result.elements,
-        bytes_moved=_bytes_of((*arguments, *outputs.values())),
+        bytes_moved=job.bytes_moved or _bytes_of((*arguments, *outputs.values())),
         operations=job.operations,
     )
     for peer, prepare in job.peers.items() if with_peers else ():

@@ -12,6 +12,7 @@ from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.tools.bench.cache_jobs import cache_writes
 from bitparity.conformance.tools.bench.conversion_jobs import casts, layouts, quantizers
 from bitparity.conformance.tools.bench.fused_jobs import fusions, statistics
 from bitparity.conformance.tools.bench.gemm_jobs import gemms
@@ -20,7 +21,7 @@ from bitparity.conformance.tools.bench.measuring import call_of
 from bitparity.reference.base.arrays import FLOAT_DTYPES, round_up
 
 # To add jobs, list their function from a `Workbench` to `Job`s.
-_JOB_LISTS = (casts, quantizers, layouts, fusions, statistics, gemms)
+_JOB_LISTS = (casts, quantizers, layouts, fusions, statistics, gemms, cache_writes)
 # Options that say how a kernel rounds, and not what it takes or gives.
 _OF_ARITHMETIC = {
     *("accumulation", "promote_every", "scale_order", "scale_applied", "bias_applied"),

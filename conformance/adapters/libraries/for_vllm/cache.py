@@ -1,0 +1,150 @@
+"""vLLM's cache writers and readers, and its RoPE in front of a writer."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bitparity.conformance.adapters.libraries.claiming import LateModule, claimer
+
+ops = LateModule("vllm._custom_ops")
+by_triton = LateModule("vllm.v1.attention.ops.triton_reshape_and_cache_flash")
+
+_KINDS = {torch.float8_e4m3fn: "fp8", torch.float8_e5m2: "fp8_e5m2"}
+_HALVES = ["float16", "bfloat16"]
+
+
+def _unless_empty(write: Callable[..., Any]) -> Callable[..., Any]:
+    """vLLM never launches these without a token, and a grid of none is an error."""
+    return lambda first, *rest, **keywords: write(first, *rest, **keywords) if len(first) else None
+
+
+def _stored(cache: Tensor) -> tuple[Tensor, str]:
+    kind = _KINDS.get(cache.dtype)
+    return (cache.view(torch.uint8), kind) if kind else (cache, "auto")
+
+
+def _or_ones(scales: tuple[Tensor, ...], count: int, like: Tensor) -> tuple[Tensor, ...]:
+    """A 16-bit cache takes scales too, and ignores them."""
+    return scales or (like.new_empty((), dtype=torch.float32),) * count
+
+
+@_unless_empty
+def _write(
+    k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, slots: Tensor, *scales: Tensor, by: str
+) -> None:
+    (keys, kind), (values, _) = _stored(k_cache), _stored(v_cache)
+    if by == "hnd":
+        keys, values = keys.transpose(1, 2), values.transpose(1, 2)
+    write = ops.reshape_and_cache if by == "split" else ops.reshape_and_cache_flash
+    write = by_triton.triton_reshape_and_cache_flash if by == "triton" else write
+    write(k, v, keys, values, slots, kind, *_or_ones(scales, 2, k))
+
+
+def _turn_and_write(k: Tensor, *rest: Tensor, pairing: str) -> None:
+    *others, positions, cos_sin = rest
+    turned = k.clone()
+    if len(k):
+        ops.rotary_embedding(positions, turned, None, k.shape[-1], cos_sin, pairing == "neox")
+    _write(turned, *others, by="nhd")
+
+
+@_unless_empty
+def _write_by_token(
+    k: Tensor, v: Tensor, keys: Tensor, values: Tensor, *scales_and_slots: Tensor
+) -> None:
+    modes = by_triton.KVQuantMode
+    mode = modes.INT8_PER_TOKEN_HEAD if keys.dtype == torch.int8 else modes.FP8_PER_TOKEN_HEAD
+    by_triton.triton_reshape_and_cache_flash_per_token_head_quant(
+        k, v, keys, values, *scales_and_slots, mode
+    )
+
+
+@_unless_empty
+def _write_mla(
+    latent: Tensor, k_rope: Tensor, cache: Tensor, slots: Tensor, *scale: Tensor
+) -> None:
+    stored = (cache, "fp8_ds_mla") if cache.dtype == torch.uint8 else _stored(cache)
+    ops.concat_and_cache_mla(
+        latent, k_rope, stored[0], slots, stored[1], *_or_ones(scale, 1, slots)
+    )
+
+
+@_unless_empty
+def _turn_and_write_mla(
+    latent: Tensor, k_rope: Tensor, cache: Tensor, slots: Tensor, *rest: Tensor, pairing: str
+) -> None:
+    *scale, positions, cos_sin = rest
+    (stored, kind), query = _stored(cache), k_rope[:, None].clone()
+    ops.concat_and_cache_mla_rope_fused(
+        *(positions, query, k_rope.clone(), latent, cos_sin, pairing == "neox"),
+        *(slots, stored, kind, *_or_ones(tuple(scale), 1, slots)),
+    )
+
+
+@_unless_empty
+def _write_indexer(k: Tensor, cache: Tensor, slots: Tensor, scale_format: str) -> None:
+    ops.indexer_k_quant_and_cache(k, cache, slots, 128, scale_format)
+
+
+def _read_mla(cache: Tensor, slots: Tensor, *scale: Tensor) -> tuple[Tensor, ...]:
+    """Each token is a sequence of its own, which starts at the token's offset in its page."""
+    page_size, count = cache.shape[1], len(slots)
+    pages, offsets = (slots.clamp(min=0) // page_size).int(), (slots.clamp(min=0) % page_size).int()
+    starts = torch.arange(count + 1, dtype=torch.int32, device=slots.device)
+    is_packed = cache.dtype == torch.uint8
+    out = slots.new_empty(count, 576 if is_packed else cache.shape[2], dtype=torch.bfloat16)
+    if count and is_packed:
+        ops.cp_gather_and_upconvert_fp8_kv_cache(
+            cache, out, pages[:, None], starts[:-1], count, offsets
+        )
+    elif count:
+        (stored, kind), table = _stored(cache), pages[:, None]
+        ops.gather_and_maybe_dequant_cache(
+            stored, out, table, starts, starts[:-1], count, kind, *scale, offsets
+        )
+    return out[:, :-64], out[:, -64:]
+
+
+def _write_and_read_mla(latent: Tensor, k_rope: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+    _write_mla(latent, k_rope, *rest)
+    return _read_mla(*rest)
+
+
+def kernels(device: str) -> Iterator[Callable[..., Any]]:
+    claim = claimer("vllm", device, contiguous=True, alignment=16)
+    write = partial(claim, "cache/write")
+    exact = {"division": "exact"}
+    flash: tuple[tuple[str, dict[str, Any]], ...] = (
+        ("nhd", exact),
+        ("nhd", exact | {"format": "e5m2", "dtypes": ["bfloat16"]}),
+        ("nhd", {"format": "bf16"}),
+        ("hnd", exact | {"scales": "head", "dtypes": _HALVES}),
+        ("hnd", {"format": "fp16"}),
+    )
+    for layout, options in flash:
+        yield write("reshape_and_cache_flash", partial(_write, by=layout), layout=layout, **options)
+    for options in (exact, {"format": "bf16"}):
+        yield write("reshape_and_cache", partial(_write, by="split"), layout="split", **options)
+        yield write("concat_and_cache_mla", _write_mla, layout="mla", **options)
+    yield write("triton_reshape_and_cache_flash", partial(_write, by="triton"), dtypes=["bfloat16"])
+    for recipe in ("fp8_token.vllm_triton", "int8_token.vllm_triton"):
+        yield write("triton_per_token_head", _write_by_token, recipe=recipe, dtypes=["bfloat16"])
+    for pairing, options in (("neox", {}), ("gptj", {"format": "bf16", "rotary_dim": 64})):
+        turning = options | {"rope": pairing, "table_dtype": "input", "dtypes": ["bfloat16"]}
+        yield write("rotary_embedding", partial(_turn_and_write, pairing=pairing), **turning)
+        fused = partial(_turn_and_write_mla, pairing=pairing)
+        yield write("concat_and_cache_mla_rope_fused", fused, layout="mla", **turning)
+    packed = {"layout": "mla.656", "recipe": "mla_656.power_of_two"}
+    yield write("concat_and_cache_mla", _write_mla, **packed)
+    for recipe, scale_format in (("indexer.vllm", "float32"), ("indexer.vllm_ue8m0", "ue8m0")):
+        indexer = partial(_write_indexer, scale_format=scale_format)
+        yield write(
+            "indexer_k_quant_and_cache", indexer, layout="indexer", recipe=recipe, dtypes=_HALVES
+        )
+    only_512 = {"multiple_of": {"head_dim": 512}, "max_shape": {"head_dim": 512}}
+    yield claim("cache/read", "gather_and_maybe_dequant_cache", _read_mla, layout="mla", **only_512)
+    yield claim("cache/read", "cp_gather_and_upconvert_fp8_kv_cache", _read_mla, layout="mla.656")
+    yield claim("cache/write_read", "mla_write_and_gather", _write_and_read_mla, **packed)

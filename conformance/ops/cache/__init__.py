@@ -1,0 +1,1 @@
+"""Writing tokens to a paged KV cache, and reading them back."""

@@ -1,0 +1,141 @@
+"""Checking what a cache's launchers are given, and laying it out as places.cuh reads it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bitparity.device.runtime.launching import inverse_of
+from bitparity.device.runtime.tensors import dense, per_expert
+from bitparity.reference.base.arrays import ceil_div
+from bitparity.reference.base.errors import InputError
+from bitparity.reference.caches.record import Buffer, Field
+from bitparity.reference.caches.schemes import Scheme
+
+_PLACE_WORDS = 10
+
+
+def struct(words: Sequence[int]) -> np.void:
+    """A kernel's argument whose members all have 64 bits."""
+    return np.void(np.array(words, np.uint64).tobytes())
+
+
+def named(argument: str, given: Any, names: Sequence[str]) -> dict[str, Any]:
+    listed = list(given) if isinstance(given, tuple | list) else [given]
+    if len(listed) != len(names):
+        wanted = f"({', '.join(names)})" if names else "none"
+        raise InputError(f"{argument} has {len(listed)} item(s); this cache takes {wanted}.")
+    return dict(zip(names, listed, strict=True))
+
+
+def indices(argument: str, tensor: Tensor, tokens: int | None = None) -> Tensor:
+    tensor = dense(argument, tensor)
+    if tensor.dtype not in (torch.int32, torch.int64):
+        raise InputError(f"{argument} has dtype {tensor.dtype}; use int64 or int32.")
+    if tensor.ndim != 1 or tokens not in (None, len(tensor)):
+        wanted = "one" if tokens is None else f"[{tokens}]: one"
+        raise InputError(
+            f"{argument} has shape {list(tensor.shape)}; give {wanted} for each token."
+        )
+    return tensor.long()
+
+
+def refuse_any(argument: str, tensor: Tensor, is_wrong: Tensor, why: str) -> None:
+    """It waits for the GPU, so inside a graph it leaves such a token to the kernel's own guard."""
+    if not (tensor.is_cuda and torch.cuda.is_current_stream_capturing()) and is_wrong.any():
+        at = int(is_wrong.nonzero()[0])
+        raise InputError(f"{argument}[{at}] is {int(tensor[at])}, but {why}.")
+
+
+class PagedCache:
+    """A cache's tensors. One whose pages are not each contiguous is worked on in a copy."""
+
+    def __init__(self, scheme: Scheme, caches: Any, given_scales: Any) -> None:
+        self.scheme, self.layout = scheme, scheme.layout
+        self.given = named("caches", caches, [buffer.name for buffer in self.layout.buffers])
+        self.tensors = {b.name: self._usable(b, self.given[b.name]) for b in self.layout.buffers}
+        self.geometry = self.layout.geometry_of({n: t.shape for n, t in self.tensors.items()})
+        self.slots = self.geometry.pages * self.geometry.page_size
+        self.given_scales = {
+            name: self._scales(name, scale)
+            for name, scale in named("given_scales", given_scales, scheme.given_scales).items()
+        }
+
+    def _usable(self, buffer: Buffer, tensor: Tensor) -> Tensor:
+        format = self.layout.format_of(buffer)
+        if not isinstance(tensor, Tensor):
+            raise InputError(f"{buffer.name} is a {type(tensor).__name__}; pass a torch tensor.")
+        dtypes = {str(format.dtype), "uint8" if format.bits == 8 else str(format.dtype)}
+        if str(tensor.dtype).removeprefix("torch.") not in dtypes:
+            raise InputError(
+                f"{buffer.name} has dtype {tensor.dtype}, but this cache holds {format.dtype}; "
+                "give its format."
+            )
+        # Engines keep keys and values in one tensor, and pass a view of each.
+        has_whole_pages = buffer.shape[0] == "P" and tensor.ndim and tensor[:1].is_contiguous()
+        if has_whole_pages and (tensor.data_ptr() | tensor.stride(0) * tensor.itemsize) % 16 == 0:
+            return tensor
+        return dense(buffer.name, tensor)
+
+    def _scales(self, name: str, scale: Tensor | float) -> Tensor:
+        count = self.geometry.heads if self.scheme.per_head else 1
+        if (size := math.prod(np.shape(scale))) != count:
+            each = "one for each head" if self.scheme.per_head else "or pass scales='head'"
+            raise InputError(f"{name} has {size} element(s); give {count}, {each}.")
+        return per_expert(name, scale, next(iter(self.tensors.values())), (count,))
+
+    def require_slots(self, slots: Tensor) -> None:
+        pages, page_size, *_ = self.geometry
+        why = f"the cache has {pages} page(s) of {page_size}, so its last slot is {self.slots - 1}"
+        refuse_any("slots", slots, slots >= self.slots, why)
+
+    def copy_back(self) -> None:
+        for name, tensor in self.tensors.items():
+            if tensor.data_ptr() != self.given[name].data_ptr():
+                self.given[name].copy_(tensor)
+
+    def shape_of(self, field: Field, tokens: int) -> tuple[int, ...]:
+        heads = (self.geometry.heads,) if self.layout.has_heads else ()
+        return (tokens, *heads, field.count(self.geometry.head_dim))
+
+    @property
+    def pages(self) -> np.void:
+        size = self.geometry.page_size
+        return struct([self.slots, size, inverse_of(size)])
+
+    def part(
+        self, field: Field, values: Tensor, piece: int, tokens_each: int, lanes: int | None = None
+    ) -> tuple[np.void, int]:
+        """`Part`, and the number of its threads."""
+        heads, width = self.geometry.heads, values.shape[-1]
+        lanes = lanes or ceil_div(width, piece)
+        threads = ceil_div(len(values), tokens_each) * heads * lanes
+        in_pieces = width % piece == 0
+        scale, scales = self.scheme.given_scale(field), self.layout.scales_of(field)
+        items = piece * field.format.bits // (8 * field.item_bytes)
+        words = [
+            *(values.data_ptr(), values.stride(0), heads, width, in_pieces),
+            *(lanes, threads, inverse_of(lanes), inverse_of(heads)),
+            *(self.given_scales[scale].data_ptr() if scale else 0, self.scheme.per_head),
+            *self._place(field, items if in_pieces else 0),
+            *(self._place(scales) if scales else [0] * _PLACE_WORDS),
+        ]
+        return struct(words), threads
+
+    def _place(self, field: Field, items: int = 0) -> list[int]:
+        """`Place`, for threads that each move so many items."""
+        place = self.layout.places(self.geometry)[field.name]
+        tensor, (*_, group_size, _, _, vector_size) = self.tensors[place.buffer], place.sizes
+        page, group, token, head, vector, item = place.strides
+        if not tensor.is_contiguous():
+            page = tensor.stride(0) * tensor.itemsize
+        base, run = tensor.data_ptr() + place.offset, items * field.item_bytes
+        is_split = vector_size > 1
+        is_adjacent = items <= vector_size if is_split else vector == field.item_bytes
+        starts = math.gcd(base, page, group, token, head, vector * is_split)
+        is_dense = bool(items) and is_adjacent and starts % min(run, 16) == 0
+        bits = (size.bit_length() - 1 for size in (group_size, vector_size))
+        return [base, page, group, token, head, vector, item, *bits, is_dense]
