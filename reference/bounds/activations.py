@@ -48,6 +48,11 @@ def silu(x: Interval | ArrayLike, math: str = "libm", alpha: float = 1.0) -> Int
     return _gated(x, _gate(argument if alpha == 1 else argument.after(4), math))
 
 
+def sigmoid(x: ArrayLike, math: str = "libm") -> Interval:
+    """SiLU's gate alone."""
+    return _gate(Interval.of(x) * 0.5, math).rounded()
+
+
 def dgelu(x: Interval | ArrayLike, math: str = "libm") -> Interval:
     """The derivative of the tanh form, rounded to float32."""
     given = Interval.of(x)

@@ -116,13 +116,8 @@ def bound_sums(
         share, bits = roundings * 2.0**-24, 24
         growth = np.exp(share)
         if model.unit == "tensor_core":
-            products = np.minimum(count, chain or np.inf)
-            steps = np.minimum(products, ceil_div(chain or left.shape[1], model.products))
-            kept = model.fraction_bits - _BITS_OF_SUBNORMAL_SCALES * (model.group > 1)
-            # Each step cuts c too, and any sums that it forms apart from c.
-            cuts = products + steps * (1 + (model.interleave if model.sum_bits else 0))
-            share = share + cuts * 2.0**-kept + steps * 2.0**-model.result_bits
-            bits = 1 + min(kept, model.result_bits)
+            in_chains, bits = chain_error(model, count, chain, left.shape[1])
+            share = share + in_chains
             if model.sum_bits or {model.term_rounding, model.result_rounding} != {"toward_zero"}:
                 growth = np.exp(share)
         error = growth * share * (size + count * smallest)
@@ -145,15 +140,27 @@ def bound_sums(
     return Interval.around(exact, error) if error.any() else Interval.of(exact)
 
 
+def chain_error(
+    model: Accumulation, count: Array, chain: int | None, depth: int
+) -> tuple[Array, int]:
+    """The share of W that a tensor core may lose of `count` products, and the bits it keeps."""
+    products = np.minimum(count, chain or np.inf)
+    steps = np.minimum(products, ceil_div(chain or depth, model.products))
+    kept = model.fraction_bits - _BITS_OF_SUBNORMAL_SCALES * (model.group > 1)
+    # Each step cuts c too, and any sums that it forms apart from c.
+    cuts = products + steps * (1 + (model.interleave if model.sum_bits else 0))
+    return cuts * 2.0**-kept + steps * 2.0**-model.result_bits, 1 + min(kept, model.result_bits)
+
+
 def _common_quantum(left: Array, right: Array) -> Array:
     """At most the largest power of two that divides every product of each output."""
-    inverses = [np.where(values == 0, 0, 1 / _lowest_bit(values)) for values in (left, right)]
+    inverses = [np.where(values == 0, 0, 1 / lowest_bit(values)) for values in (left, right)]
     # The first is tight for dense rows, and the second for a lone product.
     by_rows = np.outer(*(inverse.max(axis=1, initial=0) for inverse in inverses))
     return np.asarray(1 / np.minimum(by_rows, inverses[0] @ inverses[1].T))
 
 
-def _lowest_bit(values: Array) -> Array:
+def lowest_bit(values: Array) -> Array:
     magnitudes = np.abs(values)
     bits = magnitudes.view(np.int64)
     without_it = (bits & (bits - 1)).view(np.float64)
