@@ -26,13 +26,13 @@ MAY_IMPORT = {
 
 # Within a package, each part imports only those before it.
 ORDER = {
-    "reference": "base formats recipes layouts caches gemm bounds double_quantization gptq te "
+    "reference": "base formats recipes layouts caches gemm bounds moe double_quantization gptq te "
     "graphcore trtllm",
     "device": "runtime codegen ops",
     "reports": "model views",
     "conformance": "core judging inputs ops strategies calling tracing diagnosis engine adapters "
     "tools policy plugin suite cli",
-    "conformance.ops": "wording suspects cast layout scale quantize fused stats gemm cache "
+    "conformance.ops": "wording suspects cast layout scale quantize fused stats gemm cache moe "
     "catalogue custom",
 }
 MODULES = {

@@ -120,6 +120,7 @@ float roundf(float) noexcept;
 float truncf(float) noexcept;
 float sqrtf(float) noexcept;
 float tanhf(float) noexcept;
+float erff(float) noexcept;
 float expf(float) noexcept;
 float exp2f(float) noexcept;
 float log2f(float) noexcept;

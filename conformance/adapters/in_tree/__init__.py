@@ -5,7 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from bitparity.conformance.adapters.in_tree import caches, casts, fused, gemms, layouts, recipes
+from bitparity.conformance.adapters.in_tree import (
+    caches,
+    casts,
+    fused,
+    gemms,
+    layouts,
+    moe,
+    recipes,
+)
 from bitparity.conformance.adapters.in_tree.tensor_cores import (
     tensor_core_claims,
     tensor_core_kernel,
@@ -22,7 +30,7 @@ NAME = "bitparity"
 
 # Each has `claims` beyond every contract's defaults, a `launcher`, and `declarations`.
 # Two fusions are kinds of `Decode`, so theirs is asked first.
-_FAMILIES = (fused, casts, layouts, recipes, gemms, caches)
+_FAMILIES = (fused, casts, layouts, recipes, gemms, caches, moe)
 
 
 def in_tree_kernels(target: Target, thorough: bool, sources: Path | None = None) -> list[Kernel]:

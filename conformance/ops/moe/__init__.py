@@ -1,0 +1,1 @@
+"""Mixtures of experts: routing, sorting by expert, the whole layer, and its last sum."""
