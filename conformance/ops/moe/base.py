@@ -95,7 +95,8 @@ class Moe(Contract):
 
     def make(self, maker: Maker, shape: Shape, dtype: DType, seed: Sequence[int] = ()) -> Inputs:
         """A large call draws its tokens from a few, in no periodic order."""
-        sizes, generator = self.sizes_of(shape), np.random.default_rng([*shape, *seed])
+        sizes = self.fitting_sizes(self.sizes_of(shape))
+        generator = np.random.default_rng([*shape, *seed])
         pool = max(_POOL_ELEMENTS // max(self.work_for_a_token(sizes), 1), _LEAST_POOL)
         if self.reach.in_order or shape[0] <= 2 * pool:
             return maker(sizes, dtype, generator)
