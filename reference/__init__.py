@@ -2,7 +2,7 @@
 
 from bitparity.reference import gptq, graphcore, te, trtllm
 from bitparity.reference.base.errors import BitparityError, InputError, SetupError
-from bitparity.reference.formats.casts import decode, encode
+from bitparity.reference.formats.tensors import decode, encode
 from bitparity.reference.gemm.accumulations import Accumulation, accumulation
 from bitparity.reference.gemm.products import matmul
 from bitparity.reference.layouts.locating import locate, occupants

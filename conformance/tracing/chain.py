@@ -8,7 +8,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from bitparity.conformance.tracing.evaluation import example_of, name_of, shape_of
+from bitparity.conformance.tracing.nodes import example_of, name_of, shape_of
 from bitparity.reference.base.arrays import Shape
 
 _MOVES = (

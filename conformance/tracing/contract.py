@@ -15,15 +15,11 @@ from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.judging.display import range_line
 from bitparity.conformance.judging.judge import correct_outputs, expected_codes
 from bitparity.conformance.tracing.chain import aligned_with
-from bitparity.conformance.tracing.evaluation import (
-    Evaluation,
-    Kept,
-    name_of,
-    shape_of,
-)
+from bitparity.conformance.tracing.evaluation import Evaluation, Kept
 from bitparity.conformance.tracing.examples.arguments import called
 from bitparity.conformance.tracing.examples.contract import ByExample, ExampleOptions
 from bitparity.conformance.tracing.graph import Step, Trace, source_of, step_of, trace
+from bitparity.conformance.tracing.nodes import name_of, shape_of
 from bitparity.conformance.tracing.options import TracedOptions
 from bitparity.conformance.tracing.outputs import allowed_by, evaluation_of
 from bitparity.conformance.tracing.settling import kept_roundings, too_wide

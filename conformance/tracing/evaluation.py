@@ -1,41 +1,39 @@
-"""Running a traced function on intervals, under one choice of the roundings that a kernel keeps."""
+"""Running a traced function on ranges, under one choice of the roundings that a kernel keeps."""
 
+import math
 import operator
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 import torch
+from torch import Tensor
 from torch.fx import Node
 from torch.fx.node import map_aggregate, map_arg
 
-from bitparity.conformance.core.options import dtype_name
 from bitparity.conformance.tracing import rules
-from bitparity.conformance.tracing.arithmetic import is_certain, number, through
-from bitparity.conformance.tracing.choices import Choices, choices_of, combined
+from bitparity.conformance.tracing.choices import on_host
 from bitparity.conformance.tracing.graph import Trace, source_of
+from bitparity.conformance.tracing.nodes import dtype_of, held_as, is_float, name_of, shape_of
 from bitparity.conformance.tracing.options import TracedOptions
-from bitparity.conformance.tracing.rules import NoRule
-from bitparity.reference.base.arrays import Array, Shape
+from bitparity.conformance.tracing.plan import plan_of
+from bitparity.conformance.tracing.ranges import moves
+from bitparity.conformance.tracing.ranges.casts import HALVES, cast
+from bitparity.conformance.tracing.ranges.context import Context, NoRule, Step
+from bitparity.conformance.tracing.ranges.integers import Choices, combined, fits, held_in
+from bitparity.conformance.tracing.ranges.range import Range, any_of
+from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.bounds.intervals import Interval
-from bitparity.reference.formats.casts import decode, encode
-from bitparity.reference.formats.table import get_format
 
-_HALVES = {torch.float16: np.float16, torch.bfloat16: ml_dtypes.bfloat16}
-_FP8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 _LARGEST_WHOLE = 2**53
+_DIVISIONS = ("div", "fmod", "remainder")
 _WAYS_ROUND = {
-    **dict.fromkeys(
-        ("mm", "bmm", "addmm", "_scaled_mm"),
-        "use a `gemm/` contract, or .int() for integers, or multiply and sum",
-    ),
-    **dict.fromkeys(
-        ("topk", "sort", "argmax", "argmin"), "pass the kernel's own indices as an argument"
-    ),
+    "attention": "write out the scores, the softmax and the product with V",
+    "_mm": "multiply each operand by its scales, and use `@`",
+    "rand": "make the random numbers outside, and pass them in",
 }
 
 
@@ -47,311 +45,321 @@ class Rounding(NamedTuple):
 
 
 Kept = Mapping[Rounding, bool]
-
-
-def name_of(node: Node) -> str:
-    """An operator that works in place on an intermediate has the rule of the plain one."""
-    return str(getattr(node.target, "__name__", "")).partition(".")[0].removesuffix("_")
-
-
-def example_of(node: Node) -> torch.Tensor:
-    """A tensor of the result's shape and dtype; of the first, if there are several."""
-    example = node.meta["val"]
-    first: torch.Tensor = example[0] if isinstance(example, tuple | list) else example
-    return first
-
-
-def shape_of(node: Node) -> Shape:
-    return tuple(example_of(node).shape)
-
-
-def values_in(tensor: torch.Tensor) -> Array:
-    wide = tensor.detach().cpu().double()
-    if tensor.dtype == torch.int64 and (wide.abs() >= _LARGEST_WHOLE).any():
-        raise NoRule("Integers from 2**53 on cannot be followed; split them into halves.")
-    return wide.numpy()
-
-
-def cast(x: Interval, dtype: torch.dtype) -> Interval:
-    """To 16 or 8 bits through float32, as in torch. An integer that overflows may be any."""
-    if dtype in _HALVES or dtype == torch.float32:
-        return x.rounded(_HALVES.get(dtype, np.float32))
-    if dtype in _FP8:
-        format = get_format(dtype_name(dtype))
-        # That differs between releases of torch.
-        saturates = torch.tensor(1e9).to(dtype).float().isfinite()
-        overflow = "saturate" if saturates else "nonfinite"
-
-        def to_grid(end: Array) -> Array:
-            codes = encode(end.astype(np.float32), format, overflow=overflow)
-            return decode(codes, format).astype(np.float64)
-
-        return through(x, to_grid).open_where(x.is_open)
-    if dtype == torch.bool:
-        return Interval(*(1.0 * each for each in (x.value != 0, x.smallest != 0, x.largest != 0)))
-    if dtype.is_floating_point or dtype.is_complex:
-        raise NoRule(f"{dtype} has no rule; compute in float32.")
-    least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
-    whole = x.map(lambda end: np.trunc(end) + 0.0)
-    fits = (whole.low >= least) & (whole.high <= most)
-    return whole.where(
-        fits, Interval(np.zeros(()), np.asarray(least * 1.0), np.asarray(most * 1.0))
-    )
+Live = Mapping[Node, Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """`observed` holds the kernel's own outputs, from which whatever depends on them starts."""
+    """`observed` holds the values of the kernel's outputs, from which what depends on them starts.
+
+    It runs where its first input is, which for arrays is the CPU. The kernel ran on `device`.
+    A rounding that a method's `kept` does not name may go either way.
+    """
 
     trace: Trace
-    inputs: Mapping[str, Array]
-    observed: Mapping[str, Array]
+    inputs: Mapping[str, Array | Tensor]
+    observed: Mapping[str, Array | Tensor]
     options: TracedOptions
     device: str = "cpu"
+    _latest: list[Any] = field(default_factory=list, init=False, repr=False)
+    _products: dict[Node, Range] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def optional_roundings(self) -> list[Rounding]:
-        found = []
-        for node in self.trace.module.graph.nodes:
-            if node.op != "call_function":
-                continue
-            found += [Rounding(node, place) for place in _narrowed_operands(node)]
-            if _rounds_to_half(node) and any(user.op != "output" for user in node.users):
-                found.append(Rounding(node))
-        return found
+        return [
+            Rounding(step.node, place)
+            for step in plan_of(self.trace)
+            for place in (*step.narrowed, *([None] if step.may_skip_rounding else []))
+        ]
 
-    def outputs(self, kept: Mapping[Rounding, bool]) -> dict[str, Interval]:
-        """A rounding that `kept` does not name may go either way."""
-        results = {node: x for node, x in self.steps(kept) if node in self.trace.outputs.values()}
-        with np.errstate(all="ignore"):
-            return {
-                name: cast(results[node], example_of(node).dtype)
-                if _is_float(node)
-                else results[node]
+    def outputs(self, kept: Kept) -> dict[str, Interval]:
+        return {name: on_host(x) for name, x in self.output_ranges(kept).items()}
+
+    def steps(self, kept: Kept) -> Iterator[tuple[Node, Any]]:
+        """Each node's interval, before its rounding to 16 bits."""
+        return ((node, on_host(x)) for node, x in self.ranges(kept))
+
+    def mismatches(self, kept: Kept) -> int:
+        """The number of observed elements that are wrong."""
+        ranges = self.output_ranges(kept)
+        return sum(
+            int((~ranges[name].admits(own)).count_nonzero()) for name, own in self._outputs.items()
+        )
+
+    def output_ranges(self, kept: Kept) -> dict[str, Range]:
+        if not self._latest or self._latest[0] != kept:
+            self._latest.clear()
+            wanted = set(self.trace.outputs.values())
+            found = {node: x for node, x in self.ranges(kept) if node in wanted}
+            named = {
+                name: cast(found[node], dtype_of(node)) if is_float(node) else found[node]
                 for name, node in self.trace.outputs.items()
             }
+            self._latest[:] = dict(kept), named
+        ranges: dict[str, Range] = self._latest[1]
+        return ranges
 
-    def steps(self, kept: Mapping[Rounding, bool]) -> Iterator[tuple[Node, Any]]:
+    def ranges(self, kept: Kept) -> Iterator[tuple[Node, Any]]:
         """Each node's range. It is let go after its last use."""
-        nodes = [node for node in self.trace.module.graph.nodes if node.op != "output"]
-        last_use = {operand: node for node in nodes for operand in node.all_input_nodes}
         live: dict[Node, Any] = {}
-        for node in nodes:
+        # An output is judged by its own range, and not by what the kernel has made of it.
+        unseen: dict[Node, Range] = {}
+        for step in plan_of(self.trace):
+            node = step.node
+            source = self._on_way_out.get(node)
             try:
-                with np.errstate(all="ignore"):
-                    result = self._result(node, live, kept)
-                    live[node] = self._passed_on(node, result, kept)
+                given = live | {source: unseen[source]} if source in unseen else live
+                result = self._result(step, given, kept)
             except NoRule as error:
                 raise InputError(f"{source_of(node)}\n{error}") from None
+            live[node] = passed = _rounded(step, result, kept)
+            # A kernel that drops a rounding goes on from a value that it does not show.
+            is_shown = not step.may_skip_rounding or kept.get(Rounding(node))
+            if node in self._own and is_shown:
+                unseen[node], live[node] = passed, _narrowed_to(self._own[node], passed)
             yield node, result
-            for operand in node.all_input_nodes:
-                if last_use[operand] is node:
-                    del live[operand]
+            del result, passed
+            for operand in step.last_uses:
+                del live[operand]
+                unseen.pop(operand, None)
 
-    def _result(self, node: Node, live: Mapping[Node, Any], kept: Mapping[Rounding, bool]) -> Any:
-        if example_of(node).is_complex():
+    @cached_property
+    def _home(self) -> torch.device:
+        first = next(iter(self.inputs.values()), None)
+        return first.device if isinstance(first, Tensor) else torch.device("cpu")
+
+    def _values(self, given: Array | Tensor) -> Tensor:
+        if not isinstance(given, Tensor):
+            with np.errstate(invalid="ignore"):
+                return torch.from_numpy(np.array(given, np.float64, order="C")).to(self._home)
+        return _widened(given.detach().to(self._home))
+
+    @cached_property
+    def _outputs(self) -> dict[str, Tensor]:
+        return {
+            name: self._values(own).reshape(shape_of(self.trace.outputs[name]))
+            for name, own in self.observed.items()
+        }
+
+    @cached_property
+    def _on_way_out(self) -> dict[Node, Node]:
+        """The nodes that only rearrange a result into an observed output, and what each takes."""
+        found = {}
+        for name in self.observed:
+            node = self.trace.outputs[name]
+            while (source := _rearranged_from(node)) is not None:
+                found[node], node = source, source
+        return found
+
+    @cached_property
+    def _own(self) -> dict[Node, Tensor]:
+        """What the outputs show of the nodes that others read. NaN stands for what they do not."""
+        found = {}
+        for name, own in self._outputs.items():
+            path = [self.trace.outputs[name]]
+            while path[-1] in self._on_way_out:
+                path.append(self._on_way_out[path[-1]])
+            read = [
+                n
+                for n in path
+                if _chooses(n) or {u.op for u in n.users if u not in path} - {"output"}
+            ]
+            for node in path[: path.index(read[-1]) + 1] if read else ():
+                if node in read and node.op == "call_function":
+                    found[node] = own
+                if node is not read[-1]:
+                    own = _put_back(node, own)
+        return found
+
+    @cached_property
+    def choosing(self) -> dict[Node, Tensor]:
+        """The sorts and the like whose indices the kernel shows, and those indices."""
+        return {_chooses(node) or node: own for node, own in self._own.items() if _chooses(node)}
+
+    def _result(self, step: Step, live: Live, kept: Kept) -> Any:
+        node, name = step.node, step.name
+        if step.dtype.is_complex:
             raise NoRule("Complex numbers have no rule; write out the real and imaginary parts.")
         if node.op == "placeholder":
-            return next(
-                Interval.of(self.inputs[k]) for k, v in self.trace.inputs.items() if v is node
-            )
+            key = next(key for key, each in self.trace.inputs.items() if each is node)
+            return Range.of(_checked(self._values(self.inputs[key]), step.dtype))
         if node.op == "get_attr":
-            return Interval.of(values_in(operator.attrgetter(str(node.target))(self.trace.module)))
+            constant = operator.attrgetter(str(node.target))(self.trace.module)
+            return Range.of(_checked(self._values(constant), step.dtype))
         if node.target is operator.getitem:
-            pair: Any = map_arg(node.args, live.__getitem__)
-            results, place = pair
-            if results[place] is None:
-                raise NoRule(f"These indices have no rule; {_WAYS_ROUND['argmax']}.")
-            return results[place]
-        name, dtype = name_of(node), example_of(node).dtype
-        target: Any = node.target
-        context = rules.Context(
-            target,
-            shape_of(node),
-            not _is_float(node),
-            self.options.math == "approx",
-            self.options.chain,
-        )
-        if _is_exact(node, live):
-            return _exactly(node, live)
-        if name in rules.MOVES:
-            return rules.moved(context, *_with_indices_as_tensors(node, live), **node.kwargs)
-        if name in rules.ELEMENTWISE:
-            operands, more = self._operands(node, live, kept), _as_ranges(node.kwargs, live)
-            is_open = reduce(np.logical_or, (live[each].is_open for each in node.all_input_nodes))
-            result = rules.ELEMENTWISE[name](context, *operands, **more).open_where(is_open)
-        elif name in rules.OTHERS:
-            given, more = map_arg((node.args, node.kwargs), live.__getitem__)
-            result = rules.OTHERS[name](context, *given, **more)
-        else:
-            way_round = _WAYS_ROUND.get(
-                name, "write it with simpler operators, or pass its result in"
-            )
-            raise NoRule(f"{node.target} has no rule; {way_round}.")
-        if not isinstance(result, Interval) or dtype in (*_HALVES, torch.float32, torch.float64):
-            return result
-        if _is_of_integers(node):
-            # The rule has allowed for roundings, which integers do not have.
-            result = Interval(result.value, np.ceil(result.low), np.floor(result.high))
-        return cast(result, dtype)
-
-    def _operands(
-        self, node: Node, live: Mapping[Node, Any], kept: Mapping[Rounding, bool]
-    ) -> list[Any]:
-        operands = list(_as_ranges(node.args, live))
-        for place, dtype in _narrowed_operands(node).items():
-            operands[place] = _if_kept(operands[place], dtype, kept.get(Rounding(node, place)))
-        return operands
-
-    def _passed_on(self, node: Node, result: Any, kept: Mapping[Rounding, bool]) -> Any:
-        """What later nodes start from."""
-        if not isinstance(result, Interval):
-            return result
-        dtype = example_of(node).dtype
-        if dtype in _HALVES:
-            is_kept = kept.get(Rounding(node)) if _rounds_to_half(node) else False
-            result = _if_kept(result, dtype, is_kept)
-            if not is_kept:
-                return result
-        for name in self.observed:
-            if self.trace.outputs[name] is node:
-                own, allowed = self.observed[name], cast(result, dtype)
-                is_right = (allowed.low <= own) & (own <= allowed.high) & ~allowed.is_open
-                return Interval.of(own).where(is_right, result)
+            results, place = _ranges_of(node.args, live)
+            return _typed(step, results[place]) if not is_float(node) else results[place]
+        if node in self._products:
+            return self._products[node]
+        c = Context(step, self.options, self._home, self.device, self.choosing.get(node))
+        result = _by_rule(c, live, kept)
+        if name in rules.PRODUCTS and not step.follows_a_rounding:
+            self._products[node] = result
         return result
 
 
-def _if_kept(x: Interval, dtype: torch.dtype, is_kept: bool | None) -> Interval:
+def _by_rule(c: Context, live: Live, kept: Kept) -> Any:
+    step, node, name = c.step, c.step.node, c.step.name
+    tags = getattr(node.target, "tags", ())
+    if name in rules.MOVES:
+        y = moves.moved(c, *_ranges_of(node.args, live))
+        return _typed(step, y) if moves.adds(node) else y
+    if step.is_whole and (torch.Tag.pointwise in tags or name in rules.WIDE_INTEGERS):
+        return _typed(step, _of_integers(c, live))
+    if name in rules.ELEMENTWISE:
+        operands = list(_as_ranges(c, node.args, live))
+        for place, dtype in step.narrowed.items():
+            operands[place] = _if_kept(operands[place], dtype, kept.get(Rounding(node, place)))
+        y = rules.ELEMENTWISE[name](c, *operands, **_as_ranges(c, node.kwargs, live))
+        unbounded = [
+            live[each].is_open for each in node.all_input_nodes if not live[each].is_finite
+        ]
+        return _typed(step, y.open_where(reduce(torch.logical_or, unbounded)) if unbounded else y)
+    if name in rules.OTHERS:
+        given, more = _ranges_of((node.args, node.kwargs), live)
+        return _typed(step, rules.OTHERS[name](c, *given, **more))
+    if step.is_whole and torch.Tag.nondeterministic_seeded not in tags:
+        return _of_certain_integers(c, live)
+    ways = (way for part, way in _WAYS_ROUND.items() if part in name)
+    way_round = next(ways, "write it with simpler operators, or pass its result in")
+    raise NoRule(f"{node.target} has no rule; {way_round}.")
+
+
+def _typed(step: Step, y: Any) -> Any:
+    """Integers within their type, and 8-bit floats on their grid."""
+    if not isinstance(y, Range) or step.dtype in (*HALVES, torch.float32, torch.float64):
+        return y
+    if step.dtype.is_floating_point:
+        return y if step.name == "view_dtype" else cast(y, step.dtype)
+    y = held_in(y, step.dtype)
+    if y.is_point or torch.equal(y.low, y.high):
+        return Range.of(y.low + 0.0)
+    if isinstance(y, Choices):
+        return y
+    return Range(y.value + 0.0, y.low.ceil().add_(0.0), y.high.floor().add_(0.0))
+
+
+def _rounded(step: Step, y: Any, kept: Kept) -> Any:
+    if not step.rounds:
+        return y
+    return _if_kept(
+        y, step.dtype, kept.get(Rounding(step.node)) if step.may_skip_rounding else True
+    )
+
+
+def _if_kept(x: Range, dtype: torch.dtype, is_kept: bool | None) -> Range:
     return x if is_kept is False else cast(x, dtype) if is_kept else x.hull(cast(x, dtype))
 
 
-def _is_float(node: Node) -> bool:
-    return example_of(node).dtype.is_floating_point
+def _narrowed_to(own: Tensor, x: Range) -> Range:
+    """The kernel's own values, wherever they are right."""
+    is_right = (x.low <= own) & (own <= x.high)
+    if not x.is_finite:
+        is_right &= ~x.is_open
+    return Range.of(own).where(is_right, x) if any_of(~is_right) else Range.of(own)
 
 
-def _is_of_integers(node: Node) -> bool:
-    return not any(map(_is_float, (node, *node.all_input_nodes)))
-
-
-def _is_exact(node: Node, live: Mapping[Node, Any]) -> bool:
-    """Whether it works on bits, or on integers for which no range is needed or to be had."""
+def _rearranged_from(node: Node) -> Node | None:
     name = name_of(node)
-    if name == "view" and isinstance(node.args[1], torch.dtype):
-        return True
-    if not _is_of_integers(node) or name in rules.MOVES or "empty" in name:
-        return False
-    operands = [live[each] for each in node.all_input_nodes]
-    # A count of comparisons is a range, but a sum of shifted codes is not.
-    has_gaps = any(
-        isinstance(x, Choices) and (x.high - x.low >= len(x.each)).any() for x in operands
+    if name not in (*moves.REARRANGEMENTS, "copy", "_to_copy"):
+        return None
+    source: Any = node.args[name == "copy"]
+    keeps_values = dtype_of(source) == dtype_of(node) or not any(
+        is_float(each) or dtype_of(each) == torch.bool for each in (source, node)
     )
-    has_range = name in rules.OTHERS and not _is_pointwise(node) and not has_gaps
-    return not has_range or all(is_certain(x).all() for x in operands)
+    return (
+        source if keeps_values and (name != "copy" or shape_of(source) == shape_of(node)) else None
+    )
 
 
-def _rounds_to_half(node: Node) -> bool:
-    result = node.meta["val"] if node.op == "call_function" else None
-    if not isinstance(result, torch.Tensor) or result.dtype not in _HALVES:
-        return False
-    source = node.all_input_nodes[0] if node.target is operator.getitem else node
-    has_number = any(isinstance(each, float) for each in node.args)
-    dtypes = {example_of(each).dtype for each in node.all_input_nodes if _is_float(each)}
-    return name_of(source) not in rules.SELECTIONS or has_number or dtypes != {result.dtype}
+def _put_back(node: Node, own: Tensor) -> Tensor:
+    """From a rearranged result to its operand."""
+    if name_of(node) not in moves.REARRANGEMENTS:
+        return own
+    shape = shape_of(node.all_input_nodes[0])
+    places = torch.arange(math.prod(shape), device=own.device).view(shape)
+    return own.new_full(shape, math.nan).put_(moves.move(node, places, *node.args[1:]), own)
 
 
-def _narrowed_operands(node: Node) -> dict[int, torch.dtype]:
-    """Beside 16-bit tensors, only some of torch's kernels round a number or a 0-d tensor."""
-    examples = [example_of(each) for each in node.all_input_nodes if _is_float(each)]
-    dtypes = {each.dtype for each in examples if each.ndim} or {each.dtype for each in examples}
-    if name_of(node) not in rules.ELEMENTWISE or len(dtypes) != 1 or not dtypes <= set(_HALVES):
-        return {}
-    (dtype,) = dtypes
-
-    def is_wider(operand: object) -> bool:
-        if isinstance(operand, Node):
-            return example_of(operand).dtype != dtype
-        return (
-            isinstance(operand, int | float) and torch.tensor(operand).to(dtype).item() != operand
-        )
-
-    return {place: dtype for place, operand in enumerate(node.args) if is_wider(operand)}
+def _chooses(node: Node) -> Node | None:
+    """The sort, or the like, whose indices a node holds."""
+    if name_of(node) in ("argmax", "argmin"):
+        return node
+    if node.target is operator.getitem and node.args[1] == 1:
+        (source,) = node.all_input_nodes
+        return source if name_of(source) in rules.RANKINGS else None
+    return None
 
 
-def _as_ranges(arguments: Any, live: Mapping[Node, Any]) -> Any:
+def _ranges_of(arguments: Any, live: Live) -> Any:
+    return map_arg(arguments, live.__getitem__)
+
+
+def _as_ranges(c: Context, arguments: Any, live: Live) -> Any:
+    """Numbers too. Beside floats, a wide integer is rounded to float32 first."""
+
     def as_range(each: Any) -> Any:
-        if isinstance(each, Node):
-            return live[each]
-        return number(each) if isinstance(each, int | float) else each
+        if not isinstance(each, Node):
+            return c.number(each) if isinstance(each, int | float) else each
+        is_wide = not (c.step.is_whole or is_float(each)) and dtype_of(each).itemsize >= 4
+        return live[each].rounded_or_not() if is_wide else live[each]
 
     return map_aggregate(arguments, as_range)
 
 
-def _as_tensor(node: Node, values: Array) -> torch.Tensor:
-    return torch.tensor(values).to(example_of(node).dtype)
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.view(held_as(tensor.dtype)).double()
 
 
-def _with_indices_as_tensors(node: Node, live: Mapping[Node, Any]) -> list[Any]:
-    def index(each: Node) -> torch.Tensor:
-        if not is_certain(live[each]).all():
-            raise NoRule(f"These indices depend on a near tie; {_WAYS_ROUND['argmax']}.")
-        return _as_tensor(each, live[each].value)
-
-    indices = {
-        "index": 1,
-        "index_put": 1,
-        "embedding": 1,
-        "index_select": 2,
-        "gather": 2,
-        "scatter": 2,
-    }
-    return [
-        map_arg(each, index if place == indices.get(name_of(node)) else live.__getitem__)
-        for place, each in enumerate(node.args)
-    ]
+def _checked(values: Tensor, dtype: torch.dtype) -> Tensor:
+    if dtype in (torch.int64, torch.uint64) and any_of(values.abs() >= _LARGEST_WHOLE):
+        raise NoRule("Integers from 2**53 on cannot be followed; split them into halves.")
+    return values
 
 
-def _is_pointwise(node: Node) -> bool:
-    target: Any = node.target
-    return torch.Tag.pointwise in target.tags or name_of(node) in ("_to_copy", "copy")
+def _by_torch(c: Context, *operands: Tensor) -> Any:
+    """The node's own operator, on integers that are held in float64."""
+    node = c.step.node
+    nodes, target = node.all_input_nodes, node.target
+    typed = {n: x.to(dtype_of(n)) for n, x in zip(nodes, operands, strict=True)}
+    given, more = _ranges_of((node.args, node.kwargs), typed)
+    if c.step.name in _DIVISIONS and isinstance(given[1], Tensor):
+        # One of the choices may be a zero that never occurs.
+        given = given[0], given[1].masked_fill(given[1] == 0, 1)
+    assert callable(target)
+    results = target(*given, **{**more, "device": c.device} if "device" in more else more)
+    if isinstance(results, Tensor):
+        return _checked(results.to(c.step.dtype).double(), c.step.dtype)
+    return [_checked(each.double(), each.dtype) for each in results]
 
 
-def _exactly(node: Node, live: Mapping[Node, Any]) -> Any:
-    """Integers and bits are computed by torch, for each choice that the operands leave."""
-    target: Any = node.target
-    operands = node.all_input_nodes
+def _of_integers(c: Context, live: Live) -> Range:
+    """Elementwise: on the ranges if that loses nothing, and otherwise for each choice."""
+    node, rule = c.step.node, rules.WIDE_INTEGERS.get(c.step.name)
+    operands = [live[each] for each in node.all_input_nodes]
 
-    def run(*arrays: Array) -> Any:
-        tensors = dict(zip(operands, map(_as_tensor, operands, arrays), strict=True))
-        given, more = map_arg((node.args, node.kwargs), tensors.__getitem__)
-        results = target(*given, **{**more, "device": "cpu"} if "device" in more else more)
-        is_one = isinstance(results, torch.Tensor)
-        return values_in(results) if is_one else [values_in(each) for each in results]
-
-    # A float's bits exist only after the rounding to its type.
-    held = [cast(live[n], example_of(n).dtype) if _is_float(n) else live[n] for n in operands]
-    if all(is_certain(x).all() and not np.isnan(x.low).any() for x in held):
-        results = run(*(x.value for x in held))
-        return (
-            list(map(Interval.of, results)) if isinstance(results, list) else Interval.of(results)
+    def on_ranges(*ranges: Range) -> Range:
+        assert rule
+        given, more = _as_ranges(
+            c, (node.args, node.kwargs), dict(zip(node.all_input_nodes, ranges, strict=True))
         )
-    keeps_places = name_of(node) == "view" and shape_of(operands[0]) == shape_of(node)
-    if not (keeps_places or _is_pointwise(node)):
-        raise NoRule(f"{target} needs operands that are certain; return those as an output.")
-    choices = [
-        _neighbours(x, n) if _is_float(n) else choices_of(x)
-        for n, x in zip(operands, held, strict=True)
-    ]
-    result = combined(run, [x.value for x in held], choices)
-    if _is_float(node):
-        # The results were sorted as numbers, in which the two zeros are one.
-        floats = Interval(result.value, result.low, result.high)
-        either = floats.where(is_certain(held[0]), floats.with_either_zero())
-        return either.open_where(np.isnan(result.high) & ~is_certain(held[0]))
-    whole = cast(result, example_of(node).dtype)
-    return Choices(whole.value, whole.low, whole.high, result.each)
+        y: Range = rule(c, *given, **more)
+        return y
+
+    is_plain = not any(isinstance(x, Choices) for x in operands)
+    if c.step.name in rules.GAPLESS and is_plain and not all(x.is_point for x in operands):
+        y = on_ranges(*operands)
+        if fits(y, c.step.dtype):
+            return y
+    return combined(lambda *x: _by_torch(c, *x), operands, c.step.dtype, rule and on_ranges)
 
 
-def _neighbours(x: Interval, node: Node) -> Array:
-    """A float's two ends, unless there are values between them. NaN has many patterns of bits."""
-    middle = cast(Interval.of((x.low + x.high) / 2), example_of(node).dtype).value
-    return np.where((middle == x.low) | (middle == x.high), np.stack([x.low, x.high]), np.nan)
+def _of_certain_integers(c: Context, live: Live) -> Any:
+    """Any other operator on integers is exact, or else may give anything."""
+    node = c.step.node
+    operands = [live[each] for each in node.all_input_nodes]
+    if all(x.is_point for x in operands):
+        results = _by_torch(c, *(x.low for x in operands))
+        return list(map(Range.of, results)) if isinstance(results, list) else Range.of(results)
+    examples = node.meta["val"]
+    return c.anything() if isinstance(examples, Tensor) else list(map(c.anything, examples))

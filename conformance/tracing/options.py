@@ -3,9 +3,12 @@
 from typing import Annotated
 
 from bitparity.conformance.core.options import Options, choice, whole
+from bitparity.reference.gemm.accumulations import ACCUMULATIONS
 
 
 class TracedOptions(Options):
-    math: Annotated[str, choice(("libm", "approx"))] = "libm"
+    math: Annotated[str, choice(("ieee", "libm", "approx"))] = "libm"
     roundings: Annotated[str, choice(("any", "all"))] = "any"
     chain: Annotated[int | None, whole(1, 1 << 24)] = None
+    accumulation: Annotated[str | None, choice(ACCUMULATIONS)] = None
+    promote_every: Annotated[int | None, whole(1, 1 << 24)] = None

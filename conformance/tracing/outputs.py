@@ -12,8 +12,9 @@ from bitparity.conformance.core.codes import values_of
 from bitparity.conformance.core.options import dtype_name
 from bitparity.conformance.core.ports import INT32
 from bitparity.conformance.tracing.choices import Choices
-from bitparity.conformance.tracing.evaluation import Evaluation, Kept, example_of
+from bitparity.conformance.tracing.evaluation import Evaluation, Kept
 from bitparity.conformance.tracing.graph import Trace
+from bitparity.conformance.tracing.nodes import example_of
 from bitparity.conformance.tracing.options import TracedOptions
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError

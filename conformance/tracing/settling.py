@@ -4,14 +4,13 @@ import heapq
 from collections.abc import Callable, Sequence
 from itertools import count
 
-import numpy as np
 from torch.fx import Node
 
-from bitparity.conformance.core.codes import codes_at
-from bitparity.conformance.tracing.evaluation import Evaluation, Kept, Rounding, name_of
+from bitparity.conformance.tracing import rules
+from bitparity.conformance.tracing.evaluation import Evaluation, Kept, Rounding
 from bitparity.conformance.tracing.graph import source_of
-from bitparity.conformance.tracing.outputs import allowed_by
-from bitparity.reference.bounds.intervals import Interval
+from bitparity.conformance.tracing.nodes import is_float, name_of
+from bitparity.conformance.tracing.ranges.range import Range
 
 # A range is wide from this share of its tensor's typical size; a tensor, from this share of those.
 _WIDE_RANGE, _WIDE_TENSOR = 1 / 4, 1 / 16
@@ -28,7 +27,7 @@ def kept_roundings(evaluations: Sequence[Evaluation], only_shown: bool = False) 
     fixed = {each: True for each in roundings if demands_all and each.operand is None}
 
     def mismatches(chosen: Kept) -> int:
-        return sum(_mismatches(each, {**fixed, **chosen}) for each in evaluations)
+        return sum(each.mismatches({**fixed, **chosen}) for each in evaluations)
 
     best = _best_choice([each for each in roundings if each not in fixed], mismatches)
     if only_shown and best:
@@ -37,34 +36,35 @@ def kept_roundings(evaluations: Sequence[Evaluation], only_shown: bool = False) 
     return fixed | best
 
 
-def _mismatches(evaluation: Evaluation, kept: Kept) -> int:
-    wrong = 0
-    for each in allowed_by(evaluation, kept):
-        if (own := evaluation.observed.get(each.output)) is not None:
-            codes = (
-                own
-                if each.format.kind == "integer"
-                else codes_at(own, each.format, overflow="nonfinite")
-            )
-            wrong += int(each.rejects(codes).sum())
-    return wrong
-
-
 def too_wide(evaluation: Evaluation, kept: Kept) -> str | None:
     """The message for the first of the kernel's outputs that its range cannot judge."""
-    for name, x in evaluation.outputs(kept).items():
-        if name in evaluation.observed and _is_wide(x):
-            output = evaluation.trace.outputs[name]
-            feeding = ancestors(output, lambda node: True)
-            steps = (step for step in evaluation.steps(kept) if step[0] in feeding)
-            wide = (n for n, y in steps if "empty" not in name_of(n) and _is_wide(y))
-            return (
-                f"{name} cannot be judged: its range is too wide. It grew at\n"
-                f"{source_of(next(wide, output))}\n"
-                f"Avoid a difference of nearly equal values there, or declare the `chain` of "
-                f"a long sum."
-            )
-    return None
+    ranges, outputs = evaluation.output_ranges(kept), evaluation.trace.outputs
+    wide = {outputs[name]: name for name in evaluation.observed if _is_wide(ranges[name])}
+    # The kernel's own indices are judged only as sharply as what they were chosen by.
+    if scores := {node.all_input_nodes[0] for node in evaluation.choosing}:
+        unsure = (node for node, x in evaluation.ranges(kept) if node in scores and _is_wide(x))
+        wide |= dict.fromkeys(unsure, "The indices")
+    if not wide:
+        return None
+    last, name = next(iter(wide.items()))
+    feeding = ancestors(last, lambda node: True)
+    steps = (step for step in evaluation.ranges(kept) if step[0] in feeding)
+    first = next((n for n, x in steps if "empty" not in name_of(n) and _is_wide(x)), last)
+    return (
+        f"{name} cannot be judged: its range is too wide. It grew at\n{source_of(first)}\n"
+        f"{_advice(first)}"
+    )
+
+
+def _advice(node: Node) -> str:
+    if name_of(node) in rules.PRODUCTS:
+        return (
+            "Declare the kernel's `accumulation` and `promote_every`, or use small integers, whose "
+            "sums are exact. A `gemm/` contract finds the accumulation itself."
+        )
+    if not all(map(is_float, node.all_input_nodes)) or not is_float(node):
+        return "A near tie decides too much there. Return what it chooses, and the rest follows it."
+    return "Avoid a difference of nearly equal values there, or declare the `chain` of a long sum."
 
 
 def _best_choice(
@@ -99,9 +99,12 @@ def ancestors(node: Node, is_followed: Callable[[Node], bool]) -> set[Node]:
 
 
 def _is_wide(x: object) -> bool:
-    if not isinstance(x, Interval) or not x.value.size:
+    """Elements that the function leaves undefined do not count, unless there are no others."""
+    if not isinstance(x, Range) or x.is_point or not x.value.numel():
         return False
-    with np.errstate(all="ignore"):
-        finite = x.value[np.isfinite(x.value)]
-        typical = np.sqrt(np.square(finite).sum() / max(finite.size, 1))
-        return bool(np.mean(x.high - x.low > _WIDE_RANGE * typical) > _WIDE_TENSOR)
+    finite = x.value.nan_to_num(0, 0, 0)
+    typical = (finite.square().sum() / x.value.isfinite().count_nonzero().clamp(min=1)).sqrt()
+    is_undefined = x.value.isnan() & ~x.low.isnan()
+    wide = ((x.high - x.low > _WIDE_RANGE * typical) & ~is_undefined).count_nonzero()
+    defined = (~is_undefined).count_nonzero()
+    return bool(wide > _WIDE_TENSOR * defined or not defined)

@@ -234,8 +234,11 @@ def branches(x):
     ("function", "message"),
     [
         (branches, r"references.py:\d+: return x if x.sum\(\) > 0 else -x\n.*torch.where"),
-        (lambda x: x @ x, r"references.py:\d+: .*x @ x.*\n.*no rule; use a `gemm/` contract"),
-        (lambda x: x.max(-1).indices + x, "indices have no rule"),
+        (
+            lambda x: x.lgamma(),
+            r"references.py:\d+: .*x.lgamma.*\n.*no rule; write it with simpler",
+        ),
+        (lambda x: x + torch.rand(8), "no rule; make the random numbers outside"),
         (lambda x: x.double(), "float64"),
         (lambda x: x.view(3), "raises RuntimeError"),
         (lambda x: None, "return or change"),
