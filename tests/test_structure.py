@@ -32,8 +32,8 @@ ORDER = {
     "reports": "model views",
     "conformance": "core judging inputs ops strategies calling tracing diagnosis engine adapters "
     "tools policy plugin suite cli",
-    "conformance.ops": "wording suspects cast layout scale quantize fused stats gemm cache moe "
-    "catalogue custom",
+    "conformance.ops": "wording row_counts suspects cast layout scale quantize fused stats gemm "
+    "cache moe catalogue custom",
 }
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

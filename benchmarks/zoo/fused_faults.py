@@ -1,19 +1,44 @@
-"""Faults in the fused training operations."""
+"""Faults in the fused operations."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
 
-from zoo.fused_parts import Te, Tensor, Tensors, in_input_type, magnitude, to_e4m3, two_pass
+from zoo.fused_parts import (
+    AddNorm,
+    GptOss,
+    Te,
+    Tensor,
+    Tensors,
+    bounded_scale,
+    in_input_type,
+    magnitude,
+    to_e4m3,
+    two_pass,
+)
 from zoo.specimen import Specimen, planted
 
 NO_STATISTICS = {"outputs": ["codes", "amax", "scale_inv"], "chain": 256}
+GPT_OSS = {"gate_order": "interleaved", "limit": 7.0, "alpha": 1.702, "up_offset": 1.0}
+MASKED = GPT_OSS | {"experts": True, "recipe": "fp8_1x128.vllm_fused"}
 
 
 def fault(kind: str, name: str, op: str, te: Te, *causes: str, **keywords: Any) -> Specimen:
     keywords = {"dtypes": ["bfloat16"], **keywords}
     return planted(kind, name, f"fused/{op}", getattr(te, op), *causes, **keywords)
+
+
+def add_norm(kind: str, name: str, kernel: AddNorm, cause: str, **keywords: Any) -> Specimen:
+    contract = keywords.pop("contract", "fused/rmsnorm_quantize")
+    return planted(
+        kind, name, contract, kernel, cause, dtypes=["bfloat16"], residual=True, **keywords
+    )
+
+
+def swiglu(kind: str, name: str, kernel: GptOss, *causes: str) -> Specimen:
+    keywords: dict[str, Any] = {"dtypes": ["bfloat16"], **GPT_OSS}
+    return planted(kind, name, "fused/silu_mul_plain", kernel.plain, *causes, **keywords)
 
 
 def ties_away(v: Tensor) -> Tensor:
@@ -165,5 +190,75 @@ FAULTS = [
         halves_swapped,
         "gate-and-up-swapped",
         dtypes=["bfloat16"],
+    ),
+    add_norm(
+        "empty/unwritten",
+        "residual-not-written",
+        AddNorm(stored=lambda x, old: old),
+        "residual-not-updated",
+    ),
+    add_norm(
+        "rounding",
+        "norm-of-rounded-sum",
+        AddNorm(normalised=lambda x, old: (x + old).float()),
+        "residual_taken=after_rounding",
+    ),
+    add_norm(
+        "scale rule",
+        "norm-of-x-alone",
+        AddNorm(normalised=lambda x, old: x.float()),
+        "norm-skips-residual",
+    ),
+    add_norm("scale rule", "scale-bound-ignored", AddNorm(), "amax_max=none", amax_max=1200.0),
+    add_norm(
+        "scale rule",
+        "scale-bounded-after-dividing",
+        AddNorm(scale_of=lambda amax: bounded_scale(amax).clamp(max=1200)),
+        "bound-on-scale",
+        amax_max=1200.0,
+    ),
+    # As in a public indexer kernel, whose launcher passed float32 weights in the activations' type.
+    add_norm(
+        "rounding",
+        "layernorm-weights-narrowed",
+        AddNorm(weight=in_input_type),
+        "weights-in-16-bits",
+        contract="fused/layernorm_quantize",
+        weight_dtype="float32",
+    ),
+    swiglu(
+        "packing/layout",
+        "interleaved-read-as-halves",
+        GptOss(split=partial(torch.tensor_split, sections=2, dim=-1)),
+        "gate_order=gate_first",
+    ),
+    swiglu(
+        "scale rule",
+        "gate-clamped-on-both-sides",
+        GptOss(gate=lambda gate: gate.clamp(-7, 7)),
+        "gate-limited-below",
+    ),
+    swiglu(
+        "scale rule",
+        "up-clamped-on-one-side",
+        GptOss(up=lambda up: up.clamp(max=7) + 1),
+        "up-not-limited-below",
+    ),
+    swiglu(
+        "scale rule",
+        "one-added-before-clamp",
+        GptOss(up=lambda up: (up + 1).clamp(-7, 7)),
+        "offset-before-limit",
+    ),
+    swiglu("scale rule", "alpha-forgotten", GptOss(alpha=1.0), "alpha=1.0"),
+    planted(
+        "tail/shape",
+        "masked-rows-in-whole-tiles",
+        "fused/silu_mul_quantize",
+        GptOss(rows=lambda count: count // 16 * 16).masked,
+        "expert-tail-rows",
+        "unwritten-output",
+        dtypes=["bfloat16"],
+        **MASKED,
     ),
 ]

@@ -144,6 +144,63 @@ class Te:
         return self._per_row(self.factor(F.silu(gate), x) * up, x)
 
 
+def bounded_scale(amax: Tensor, bound: float = torch.inf) -> Tensor:
+    return (amax.clamp(max=bound) / torch.full_like(amax, 448)).clamp(min=1 / (448 * 512))
+
+
+def in_blocks(v: Tensor, block: int | None, scale_of: Callable[[Tensor], Tensor]) -> Tensors:
+    """vLLM's FP8 for each row, or for each block of a row."""
+    blocks = v.unflatten(-1, (v.shape[-1] // block, block) if block else (1, v.shape[-1]))
+    amax = F.pad(blocks.abs().nan_to_num(0.0, torch.inf), (0, 1)).amax(-1, keepdim=True)
+    scale = scale_of(amax)
+    return to_e4m3((blocks / scale).nan_to_num(448.0)).flatten(-2), scale[..., 0]
+
+
+@dataclass(frozen=True)
+class AddNorm:
+    """A residual, a norm and FP8 rows. `stored` and `normalised` see x and the old residual."""
+
+    stored: Callable[[Tensor, Tensor], Tensor] = torch.add
+    normalised: Callable[[Tensor, Tensor], Tensor] = lambda x, old: x.float() + old.float()
+    weight: Callable[[Tensor, Tensor], Tensor] = lambda weight, like: weight.float()
+    scale_of: Callable[[Tensor], Tensor] = bounded_scale
+
+    def __call__(self, x: Tensor, residual: Tensor, gamma: Tensor, *beta: Tensor) -> Tensors:
+        h, weights = self.normalised(x, residual), [self.weight(w, x) for w in (gamma, *beta)]
+        h = h - h.mean(1, keepdim=True) if beta else h
+        v = h * torch.rsqrt(h.square().mean(1, keepdim=True) + 1e-5) * weights[0]
+        residual.copy_(self.stored(x, residual))
+        return *in_blocks(v + weights[1] if beta else v, None, self.scale_of), residual
+
+
+@dataclass(frozen=True)
+class GptOss:
+    """Its SwiGLU, to FP8 in blocks of 128. Rows past an expert's count are left as allocated."""
+
+    split: Callable[[Tensor], Tensors] = lambda x: (x[..., ::2], x[..., 1::2])
+    gate: Callable[[Tensor], Tensor] = lambda gate: gate.clamp(max=7)
+    up: Callable[[Tensor], Tensor] = lambda up: up.clamp(-7, 7) + 1
+    alpha: float = 1.702
+    rows: Callable[[int], int] = int
+
+    def values(self, x: Tensor) -> Tensor:
+        gate, up = self.split(x.float())
+        gate = self.gate(gate)
+        return gate * torch.sigmoid(self.alpha * gate) * self.up(up)
+
+    def plain(self, x: Tensor) -> Tensor:
+        return self.values(x).to(x.dtype)
+
+    def masked(self, x: Tensor, counts: Tensor) -> Tensors:
+        *leading, columns = *x.shape[:2], x.shape[2] // 2
+        codes = x.new_empty(*leading, columns, dtype=torch.float8_e4m3fn)
+        scales = x.new_empty(*leading, columns // 128, dtype=torch.float32)
+        for expert, count in enumerate(map(self.rows, counts.tolist())):
+            outputs = in_blocks(self.values(x[expert, :count]), 128, bounded_scale)
+            codes[expert, :count], scales[expert, :count] = outputs
+        return codes, scales
+
+
 def native_layernorm(x: Tensor, gamma: Tensor, beta: Tensor) -> Any:
     wide = x.float(), x.shape[1:], gamma.float(), beta.float()
     y, mu, rsigma = torch.native_layer_norm(*wide, 1e-5)

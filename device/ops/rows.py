@@ -1,8 +1,9 @@
-"""Launchers of the kernels that work row by row: norms, their gradients, and SiLU times up.
+"""Launchers of the kernels that work row by row: norms, their gradients, and SwiGLU.
 
 `normed` and `gated` describe the values, and `to_fp8`, `to_values` and `to_recipe` write them.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,7 +25,7 @@ from bitparity.device.ops.recipe_arguments import Geometry
 from bitparity.device.runtime import tensors
 from bitparity.device.runtime.launching import Argument, Entry, processors_of
 from bitparity.reference.base.arrays import ceil_div
-from bitparity.reference.base.errors import InputError
+from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import layout as get_layout
 from bitparity.reference.recipes.record import Recipe
@@ -42,6 +43,7 @@ FUSED_RECIPES = tuned_recipes.HOT_RECIPES | {
     *("fp8_row.sglang", "fp8_1x128.sglang"),
 }
 _SCALE_LAYOUTS = ("row_major", "scale_128x4", "scale_8x4")
+_GATE_ORDERS = ("gate_first", "up_first", "interleaved")
 
 
 def _threads_for(columns: int, piece: int = _PIECE) -> int:
@@ -52,9 +54,10 @@ def _threads_for(columns: int, piece: int = _PIECE) -> int:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Rows:
-    """A float32 matrix that a kernel computes as it goes.
+    """A float32 matrix that a kernel computes as it goes, or with `counts` one for each expert.
 
-    `kind` is a type of rows.cuh, and `choices` are its last template arguments.
+    `kind` is a type of rows.cuh, and `choices` are its last template arguments. The kernel also
+    fills `new_residual`.
     """
 
     kind: str
@@ -62,30 +65,33 @@ class Rows:
     x: Tensor
     columns: int
     arithmetic: Arithmetic
+    residual: Tensor | None = None
     gamma: Tensor | None = None
     beta: Tensor | None = None
+    new_residual: Tensor | None = None
+    counts: Tensor | None = None
     eps: float = 0.0
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return len(self.x), self.columns
+    def shape(self) -> tuple[int, ...]:
+        return *self.x.shape[:-1], self.columns
 
-    def entry(self, kernel: str, more: str, appendix: str = "") -> Entry:
+    def launch(self, kernel: str, choices: str, rest: list[Argument], appendix: str = "") -> None:
         """These kernels are large, so each type of input is built only when it is used."""
-        rounds = self.arithmetic.roundings_type
-        threads = _threads_for(self.columns)
+        x, rounds, threads = self.x, self.arithmetic.roundings_type, _threads_for(self.columns)
         full = threads if self.columns == threads * _HELD * _PIECE else 0
         inputs = f"RowInputs<{{0}}, {cpp_bool(self.columns % _PIECE == 0)}, {full}>"
-        template = f"{kernel}<{self.kind}<{inputs}, {rounds}, {self.choices}>, {rounds}, {more}>"
-        name = template.format(tensors.value_type("x", self.x.dtype))
-        return Entry(f"fused/{kernel}.cu", name, appendix=appendix)
+        row = f"{self.kind}<{inputs}, {rounds}, {self.choices}>"
+        template = f"{kernel}<{row}, {rounds}, {cpp_bool(self.counts is not None)}, {choices}>"
+        name = template.format(tensors.value_type("x", x.dtype))
 
-    @property
-    def numbers(self) -> list[Argument]:
-        """The arguments that both kernels take: sizes, rows to prefetch, and epsilon."""
-        row_bytes = self.x.shape[1] * self.x.element_size()
+        count = math.prod(x.shape[:-1])
+        row_bytes = x.shape[-1] * x.element_size() * (1 if self.residual is None else 2)
         ahead = _BYTES_AHEAD // row_bytes if 0 < row_bytes <= _MOST_BYTES_IN_A_PREFETCH else 0
-        return [*self.shape, ahead, np.float32(self.eps)]
+        given = x, self.residual, self.gamma, self.beta, self.new_residual, self.counts
+        numbers = x.shape[-2] if count else 0, self.columns, ahead, np.float32(self.eps)
+        entry = Entry(f"fused/{kernel}.cu", name, appendix=appendix)
+        entry.launch(max(count, 1), [*given, *numbers, *rest], threads)
 
 
 def normed(
@@ -93,31 +99,60 @@ def normed(
     gamma: Tensor,
     beta: Tensor | None = None,
     *,
+    residual: Tensor | None = None,
+    residual_taken: str = "before_rounding",
     eps: float = 1e-5,
     zero_centered_gamma: bool = False,
     arithmetic: Arithmetic = IN_FLOAT32,
 ) -> Rows:
-    """LayerNorm if there is a `beta`, or else RMSNorm. The weights have x's dtype."""
+    """LayerNorm if there is a `beta`, or else RMSNorm, of x plus any residual, all in one dtype."""
     x = tensors.dense_matrix("x", x)
+    taken = one_of("residual_taken", residual_taken, ("before_rounding", "after_rounding"))
+    adds = f"Residual::{'none' if residual is None else taken}"
     return Rows(
         kind="NormedRow",
-        choices=f"{cpp_bool(beta is not None)}, {cpp_bool(zero_centered_gamma)}",
+        choices=f"{cpp_bool(beta is not None)}, {cpp_bool(zero_centered_gamma)}, {adds}",
         x=x,
         columns=x.shape[1],
         arithmetic=arithmetic,
+        residual=tensors.optional_like("residual", residual, x.shape, x.dtype),
         gamma=tensors.dense_like("gamma", gamma, x.shape[1:], x.dtype),
         beta=tensors.optional_like("beta", beta, x.shape[1:], x.dtype),
+        new_residual=None if residual is None else torch.empty_like(x),
         eps=eps,
     )
 
 
-def gated(x: Tensor, *, arithmetic: Arithmetic = IN_FLOAT32) -> Rows:
-    """SiLU of the left half of `x`, times its right half."""
-    x = tensors.dense_matrix("x", x)
-    if x.shape[1] % 2:
+def gated(
+    x: Tensor,
+    counts: Tensor | None = None,
+    *,
+    gate_order: str = "gate_first",
+    limit: float | None = None,
+    limit_applied: str = "before_activation",
+    alpha: float = 1.0,
+    up_offset: float = 0.0,
+    arithmetic: Arithmetic = IN_FLOAT32,
+) -> Rows:
+    """SwiGLU. With int32 `counts`, x is [experts, rows, 2 * cols], and later rows are skipped."""
+    x = tensors.dense_matrix("x", x) if counts is None else tensors.dense("x", x)
+    if counts is not None and x.ndim != 3:
+        raise InputError(
+            f"x has shape {list(x.shape)}; with counts, give a matrix for each expert."
+        )
+    if x.shape[-1] % 2:
         raise InputError(f"x has shape {list(x.shape)}; give it two halves of equal width.")
-    columns, math = x.shape[1] // 2, arithmetic.math_type
-    return Rows(kind="GatedRow", choices=math, x=x, columns=columns, arithmetic=arithmetic)
+    place = one_of("limit_applied", limit_applied, ("before_activation", "after_activation"))
+    bits = (f"{np.float32(each).view(np.uint32):#x}u" for each in (limit or 0, alpha, up_offset))
+    gate = f"Swiglu<{arithmetic.math_type}, Limit::{place if limit else 'none'}, {', '.join(bits)}>"
+    return Rows(
+        kind="GatedRow",
+        choices=f"{gate}, GateOrder::{one_of('gate_order', gate_order, _GATE_ORDERS)}",
+        x=x,
+        columns=x.shape[-1] // 2,
+        arithmetic=arithmetic,
+        counts=tensors.optional_like("counts", counts, x.shape[:1], torch.int32),
+    )
 
 
 def to_fp8(
@@ -129,14 +164,17 @@ def to_fp8(
 
 
 def to_values(
-    rows: Rows, dtype: str = "input", amax: Tensor | float | None = None
+    rows: Rows, dtype: str = "input", amax: Tensor | float | None = None, *, clears: bool = False
 ) -> tuple[Tensor, ...]:
-    """The values rounded to `dtype`, a norm's statistics, and the new running amax if given one."""
+    """The values rounded to `dtype`, a norm's statistics, and the new running amax if given one.
+
+    Masked rows are zero if it `clears` them.
+    """
     rows = replace(rows, arithmetic=replace(rows.arithmetic, intermediate_dtype=dtype))
     out_dtype = rows.x.dtype if dtype == "input" else getattr(torch, dtype)
     out_type = "{0}" if dtype == "input" else tensors.value_type("dtype", out_dtype)
     new = None if amax is None else tensors.per_expert("amax", amax, rows.x).reshape(()).clone()
-    outputs = _cast(rows, out_type, out_dtype, amax=new)
+    outputs = _cast(rows, out_type, out_dtype, amax=new, clears=clears)
     return outputs if new is None else (*outputs, new)
 
 
@@ -147,31 +185,31 @@ def _cast(
     scale: Tensor | None = None,
     amax: Tensor | None = None,
     scale_inv: Tensor | None = None,
+    clears: bool = False,
 ) -> tuple[Tensor, ...]:
     x = rows.x
-    entry = rows.entry("row_cast", f"{out_type}, {cpp_bool(amax is not None)}")
-    out = x.new_empty(rows.shape, dtype=dtype)
+    out = (x.new_zeros if clears else x.new_empty)(rows.shape, dtype=dtype)
     mu, rsigma = (
         None if weight is None else x.new_empty(len(x), dtype=torch.float32)
         for weight in (rows.beta, rows.gamma)
     )
-    arguments = [x, rows.gamma, rows.beta, mu, rsigma, *rows.numbers, scale, out, amax, scale_inv]
-    entry.launch(max(1, len(x)), arguments, _threads_for(rows.columns))
+    choices = f"{out_type}, {cpp_bool(amax is not None)}"
+    rows.launch("row_cast", choices, [mu, rsigma, scale, out, amax, scale_inv])
     return out, *(statistic for statistic in (mu, rsigma) if statistic is not None)
 
 
-def _fuses(recipe: Recipe, shape: tuple[int, int], codes: Layout, scales: Layout) -> bool:
+def _fuses(recipe: Recipe, shape: tuple[int, ...], codes: Layout, scales: Layout) -> bool:
     """Whether row_quantize.cu does it all. Otherwise the values go through memory."""
     block = recipe.block
     in_a_warp = block in (16, 32, 64, 128, 32 * _PIECE)
     return (
         recipe.name in FUSED_RECIPES
-        and recipe.axis in (-1, 1)
+        and recipe.axis in (-1, len(shape) - 1)
         and recipe.rounding != "stochastic"
         and recipe.zero_point_format is None
         and recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"})
         and not recipe.depends_on_dtype
-        and (shape[1] % block == 0 if isinstance(block, int) and in_a_warp else block == "axis")
+        and (shape[-1] % block == 0 if isinstance(block, int) and in_a_warp else block == "axis")
         and (codes.name == "row_major" or (codes.name == "nibbles" and in_a_warp))
         and (in_a_warp or recipe.nonfinite != "skip_unless_all")
         and scales.name in _SCALE_LAYOUTS
@@ -194,7 +232,9 @@ def to_recipe(
     code_layout = quantizers.code_layout_for(recipe, code_layout)
     scale_layout = get_layout(scale_layout)
     if tensor_scale is None or not _fuses(recipe, rows.shape, code_layout, scale_layout):
-        values = to_values(rows, rows.arithmetic.intermediate_dtype)[0]
+        # Zeros in the masked rows change no amax.
+        dtype = rows.arithmetic.intermediate_dtype
+        values = to_values(rows, dtype, clears=rows.counts is not None)[0]
         given = quantizers.tensor_scale(values, recipe) if tensor_scale is None else tensor_scale
         outputs = quantizers.quantize(
             values,
@@ -208,14 +248,14 @@ def to_recipe(
         return (*outputs, torch.as_tensor(given)) if tensor_scale is None else outputs
 
     choices = f"Chosen, {layout_type(scale_layout)}, {cpp_bool(code_layout.name == 'nibbles')}"
-    entry = rows.entry("row_quantize", choices, recipe_struct(recipe))
     grid = Geometry.of(recipe, rows.shape).grid
     codes = empty_buffer(code_layout, rows.shape, tensors.code_dtype(recipe.element_type), x.device)
     scales = empty_buffer(scale_layout, grid, tensors.stored_dtype(recipe.scale_type), x.device)
-    scale = tensors.per_expert("tensor_scale", tensor_scale, x) if recipe.tensor_scale else None
+    scale = None
+    if recipe.tensor_scale:
+        scale = tensors.per_expert("tensor_scale", tensor_scale, x, rows.shape[:-2])
     with quantizers.refusals(recipe, x) as refused:
-        arguments = [x, rows.gamma, *rows.numbers, scale, codes, scales, refused]
-        entry.launch(len(x), arguments, _threads_for(rows.columns))
+        rows.launch("row_quantize", choices, [scale, codes, scales, refused], recipe_struct(recipe))
     return codes, scales
 
 

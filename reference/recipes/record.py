@@ -81,7 +81,7 @@ class Recipe:
 
     For each block, in this order, each step seeing the values of those before it:
 
-        amax       = max(amax_rule, amax_min), from the block's own amax
+        amax       = min(max(amax_rule, amax_min), amax_max), from the block's own amax
         raw_scale  = max(scale_rule, scale_min)
         scale      = raw_scale rounded to scale_format; scale_code is its code
         zero_point = zero_point_rule rounded to zero_point_format
@@ -101,6 +101,7 @@ class Recipe:
     steps: Mapping[str, str] = field(default_factory=dict, hash=False)
     amax_rule: str = "amax"
     amax_min: float = 0.0
+    amax_max: float | None = None
     scale_rule: str
     scale_min: float = 0.0
     scale_rounding: str = "nearest_even"
@@ -146,6 +147,15 @@ class Recipe:
         for name, size in sizes.items():
             if not isinstance(size, int | float) or not 0 <= size < float("inf"):
                 raise InputError(f"{name} is {size!r}; give a finite number, 0 or more.")
+        most = self.amax_max
+        is_bound = type(most) in (int, float) and self.amax_min < (most or 0) < float("inf")
+        if most is not None and (self.static or not is_bound):
+            wanted = (
+                "a static recipe has no amax"
+                if self.static
+                else "give a finite number above amax_min"
+            )
+            raise InputError(f"amax_max is {most!r}; {wanted}.")
         if self.hadamard_signs is not None:
             whole_number("hadamard_signs", self.hadamard_signs, 0, 0xFFFF)
         if flag("static", self.static) and (self.tensor_scale is None or self.block != "tensor"):
@@ -231,7 +241,9 @@ class Recipe:
 
     @cached_property
     def amax_formula(self) -> str:
-        """`amax_rule` with the floor."""
+        """`amax_rule` with the floor, and any upper bound."""
+        if self.amax_max:
+            return f"clamp({self.amax_rule}, {self.amax_min!r}, {self.amax_max!r})"
         if not self.amax_min:
             return self.amax_rule
         floored = "max({}, {!r})" if self.nonfinite == "skip" else "clamp({}, {!r}, inf)"

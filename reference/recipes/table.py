@@ -32,6 +32,7 @@ PUBLIC_FIELDS = (
     "ragged",
     "scale_rule",
     "amax_min",
+    "amax_max",
     "scale_min",
     "nonfinite",
     "nan_becomes",

@@ -13,7 +13,9 @@ from bitparity.conformance.ops.fused.base import OPTIONS_OF, Fused, FusedOptions
 from bitparity.conformance.ops.fused.forward import Forward, FusedCast
 from bitparity.conformance.ops.fused.of_codes import CastBack, Transpose
 from bitparity.conformance.ops.fused.quantizing import Quantizing
-from bitparity.conformance.ops.fused.steps import Gelu, Normalise
+from bitparity.conformance.ops.fused.steps import Gelu, Normalise, WithStep
+from bitparity.conformance.ops.fused.swiglu import SiluMul
+from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.device.codegen.declarations import Arithmetic
 from bitparity.device.ops import casts, rows
 from bitparity.device.ops.rows import FUSED_RECIPES, norm_backward, to_recipe
@@ -23,13 +25,27 @@ Tensors = dict[str, torch.Tensor]
 _ROUNDS_TWICE = {"factor_dtype": "input", "intermediate_dtype": "input"}
 # At 65,537 columns, the most that any profile tries: 136 additions in a thread, 10 in shuffles.
 _CHAIN = {"chain": 146}
+_GPT_OSS = {"gate_order": "interleaved", "limit": 7.0, "alpha": 1.702, "up_offset": 1.0}
+_SWIGLU_OPTIONS = (*_GPT_OSS, "limit_applied")
+_ROUNDED_RESIDUAL = {"residual": True, "residual_taken": "after_rounding"}
 
 
 def claims(thorough: bool) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "fused/cast", {"format": "e5m2"}
     yield "fused/silu_mul_quantize", {"recipe": "mxfp4.floor", "scale_layout": "scale_128x4"}
+    yield "fused/rmsnorm_quantize", {"residual": True, "amax_max": 6.0}
+    yield "fused/silu_mul_quantize", {"recipe": "fp8_1x128.vllm", "experts": True} | _GPT_OSS
     if not thorough:
         return
+    yield "fused/rmsnorm_plain", _ROUNDED_RESIDUAL | {"factor_dtype": "input"}
+    yield "fused/layernorm", {"residual": True}
+    yield "fused/layernorm_quantize", {"recipe": "mxfp8_e4m3.floor"} | _ROUNDED_RESIDUAL
+    yield "fused/silu_mul_plain", _GPT_OSS
+    late_limit = {"limit": 10.0, "limit_applied": "after_activation"}
+    yield "fused/silu_mul_plain", {"gate_order": "up_first", "experts": True} | late_limit
+    swizzled = {"recipe": "nvfp4.vllm", "scale_layout": "scale_128x4"}
+    yield "fused/silu_mul_quantize", {"experts": True} | swizzled
+    yield "fused/silu_mul_quantize", {"experts": True, "recipe": "fp8_tensor.te"}
     for name, options in OPTIONS_OF.items():
         if "format" in options:
             yield f"fused/{name}", {"format": "e5m2"}
@@ -65,7 +81,7 @@ def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
 
 
 def launcher(contract: Contract) -> Callable[..., Any] | None:
-    if contract.options.changed().get("weight_dtype", "input") != "input":
+    if contract.options.changed().keys() & {"weight_dtype", "residual_dtype"}:
         return None
     match contract:
         case FusedCast(format=format):
@@ -77,10 +93,10 @@ def launcher(contract: Contract) -> Callable[..., Any] | None:
             return lambda codes, scale_inv: casts.decode(
                 codes, format, scale=scale_inv, out_dtype=dtype
             )
+        case WithStep(step=Normalise() | SiluMul()):
+            return _by_name(contract, _with_rows)
         case Forward():
             return _by_name(contract, _forward)
-        case Quantizing():
-            return _by_name(contract, _quantizing)
         case Backward():
             return _by_name(contract, _backward)
     return None
@@ -94,26 +110,34 @@ def _arithmetic(options: FusedOptions) -> Arithmetic:
     return Arithmetic(**{each.name: getattr(options, each.name) for each in fields(Arithmetic)})
 
 
-def _rows(options: FusedOptions, given: Tensors) -> rows.Rows:
-    if "gamma" not in given:
-        return rows.gated(given["x"], arithmetic=_arithmetic(options))
-    return rows.normed(
-        given["x"],
-        given["gamma"],
-        given.get("beta"),
-        eps=options.eps,
-        zero_centered_gamma=options.zero_centered_gamma,
-        arithmetic=_arithmetic(options),
-    )
+def _with_rows(contract: WithStep, given: Tensors) -> tuple[torch.Tensor, ...]:
+    options, arithmetic = contract.options, _arithmetic(contract.options)
+    if isinstance(contract.step, SiluMul):
+        chosen = {name: getattr(options, name) for name in _SWIGLU_OPTIONS}
+        values = rows.gated(given["x"], given.get("counts"), arithmetic=arithmetic, **chosen)
+    else:
+        values = rows.normed(
+            given["x"],
+            given["gamma"],
+            given.get("beta"),
+            residual=given.get("residual"),
+            residual_taken=options.residual_taken,
+            eps=options.eps,
+            zero_centered_gamma=options.zero_centered_gamma,
+            arithmetic=arithmetic,
+        )
+    if isinstance(contract, Quantizing):
+        outputs = _quantized(values, contract.quantizer, given)
+    elif "scale" in given:
+        outputs = rows.to_fp8(values, given["scale"], given["amax"], format=options.format)
+    else:
+        outputs = rows.to_values(values, amax=given.get("amax"))
+    return outputs if values.new_residual is None else (*outputs, values.new_residual)
 
 
 def _forward(contract: Forward, given: Tensors) -> tuple[torch.Tensor, ...]:
     step, format, arithmetic = contract.step, contract.format, _arithmetic(contract.options)
-    if format is None:
-        return rows.to_values(_rows(contract.options, given), amax=given.get("amax"))
     state = given["scale"], given["amax"]
-    if isinstance(step, Normalise):
-        return rows.to_fp8(_rows(contract.options, given), *state, format=format)
     if isinstance(step, Gelu):
         return casts.scaled_cast(
             given["x"], *state, format=format, gelu=True, arithmetic=arithmetic
@@ -134,10 +158,9 @@ def _backward(contract: Backward, given: Tensors) -> tuple[torch.Tensor, ...]:
     return norm_backward(*tensors, zero_centered_gamma=centred_gamma)
 
 
-def _quantizing(contract: Quantizing, given: Tensors) -> tuple[torch.Tensor, ...]:
-    quantizer = contract.quantizer
+def _quantized(values: rows.Rows, quantizer: Quantize, given: Tensors) -> tuple[torch.Tensor, ...]:
     outputs = to_recipe(
-        _rows(contract.options, given),
+        values,
         quantizer.recipe,
         None if quantizer.computed else given.get(str(quantizer.given_scale), 1.0),
         random_bits=given.get("random_bits"),

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Self
+from numbers import Real
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops.cast.contracts import DecodeOptions
+from bitparity.conformance.ops.fused.gated_rows import COUNTED, GATE_ORDERS
 from bitparity.reference.base.arrays import FLOAT_DTYPES, DType, Shape
-from bitparity.reference.base.errors import one_of, whole_number
+from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.bounds.activations import TANH_ERRORS
 from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.bounds.norms import Norm
@@ -30,7 +32,13 @@ EXACT_SUMS = "A column's sum may be in any order, and is exact where no order wo
 _FP8 = [name for name, entry in FORMATS.items() if entry.bits == 8 and entry.kind == "float"]
 _TO_FP8 = {"format", "intermediate_dtype", "amax_taken"}
 _ANY_NORM = {"zero_centered_gamma", "chain", "weight_dtype"}
-_NORM = {*_ANY_NORM, "eps", "math", "factor_dtype"}
+_OF_RESIDUAL = {"residual_taken", "residual_dtype"}
+_NORM = {*_ANY_NORM, "eps", "math", "factor_dtype", "residual", *_OF_RESIDUAL}
+_SWIGLU = {
+    *("math", "factor_dtype", "experts"),
+    *("gate_order", "limit", "limit_applied", "alpha", "up_offset"),
+}
+LIMIT_PLACES = ("before_activation", "after_activation")
 
 # The options that each operation has.
 OPTIONS_OF = {
@@ -44,17 +52,33 @@ OPTIONS_OF = {
     "layernorm": _NORM | _TO_FP8,
     "layernorm_plain": {*_NORM, "with_amax", "amax_taken"},
     "layernorm_backward": _ANY_NORM,
+    "layernorm_quantize": {*_NORM, "intermediate_dtype", "experts"},
     "rmsnorm": _NORM | _TO_FP8,
     "rmsnorm_plain": {*_NORM, "with_amax", "amax_taken"},
     "rmsnorm_backward": _ANY_NORM,
-    "rmsnorm_quantize": {*_NORM, "intermediate_dtype"},
-    "silu_mul_quantize": {"math", "factor_dtype", "intermediate_dtype"},
+    "rmsnorm_quantize": {*_NORM, "intermediate_dtype", "experts"},
+    "silu_mul_plain": _SWIGLU,
+    "silu_mul_quantize": {*_SWIGLU, "intermediate_dtype"},
 }
 
 
 # "input" is the dtype of the first input.
 _Intermediate = Annotated[str, dtype_choice(("input", *VALUE_DTYPES))]
 _Moment = Annotated[str, choice(("before_rounding", "after_rounding"))]
+_Wide = Annotated[str, dtype_choice(("input", "float32"))]
+
+
+def _read_number(name: str, value: object) -> float:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and abs(cast(float, value)) <= FLOAT32.max_value):
+        raise InputError(f"{name} is {value!r}; give a finite number.")
+    return float(cast(float, value))
+
+
+def _read_positive(name: str, value: object) -> float:
+    if (number := _read_number(name, value)) <= 0:
+        raise InputError(f"{name} is {value!r}; give a number above zero.")
+    return number
 
 
 class FusedOptions(DecodeOptions):
@@ -64,7 +88,7 @@ class FusedOptions(DecodeOptions):
     ] = None
     eps: Annotated[float, read_by(lambda name, value: as_epsilon(value, name))] = Norm.eps
     math: Annotated[str, choice(TANH_ERRORS)] = Norm.math
-    weight_dtype: Annotated[str, dtype_choice(("input", "float32"))] = "input"
+    weight_dtype: _Wide = "input"
     factor_dtype: _Intermediate = "float32"
     format: Annotated[
         str, read_by(lambda name, value: one_of(name, get_format(value).name, _FP8))
@@ -73,9 +97,22 @@ class FusedOptions(DecodeOptions):
     intermediate_dtype: _Intermediate = "float32"
     amax_taken: _Moment = "after_rounding"
     dbias_taken: _Moment = "before_rounding"
+    residual: Flag = False
+    residual_taken: _Moment = "before_rounding"
+    residual_dtype: _Wide = "input"
+    gate_order: Annotated[str, choice(GATE_ORDERS)] = "gate_first"
+    limit: Annotated[
+        float | None, read_by(lambda name, x: None if x is None else _read_positive(name, x))
+    ] = None
+    limit_applied: Annotated[str, choice(LIMIT_PLACES)] = "before_activation"
+    alpha: Annotated[float, read_by(_read_positive)] = 1.0
+    up_offset: Annotated[float, read_by(_read_number)] = 0.0
+    experts: Flag = False
 
     def inapplicable(self) -> Collection[str]:
-        return FusedOptions.model_fields.keys() - OPTIONS_OF[self.subject]
+        names = FusedOptions.model_fields.keys() - OPTIONS_OF[self.subject]
+        names |= set() if self.residual else _OF_RESIDUAL
+        return names if self.limit else names | {"limit_applied"}
 
     @property
     def norm(self) -> Norm:
@@ -129,5 +166,5 @@ def input_lines(inputs: Inputs, index: Shape) -> list[Line]:
     return [
         value_line(name, np.broadcast_to(array, shape)[index])
         for name, array in inputs.items()
-        if array.ndim
+        if array.ndim == len(shape) and name != COUNTED
     ]

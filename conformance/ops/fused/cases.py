@@ -1,11 +1,20 @@
 """Fixed inputs for operations that sum along rows or columns."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 
 import ml_dtypes
 import numpy as np
 
-from bitparity.conformance.core.plan import Labelled, Plan, limits, narrow, repeated
+from bitparity.conformance.core.plan import (
+    Labelled,
+    Plan,
+    both_signs,
+    limits,
+    narrow,
+    repeated,
+    with_neighbours,
+)
 from bitparity.reference.base.arrays import Array, DType, Shape, round_up
 
 NEAR_OVERFLOW = "rows whose squares reach the top of the range"
@@ -101,6 +110,48 @@ def _nonfinite(plan: Plan) -> Labelled:
 
 
 CASES = {"boundaries": _boundaries, "tiny": _tiny, "nonfinite": _nonfinite}
+
+
+def residual_for(x: Array, dtype: DType) -> Array:
+    """Of the size of x's row, and unlike it. Most of their sums round in 16 bits."""
+    with np.errstate(all="ignore"):
+        return narrow(x[:, ::-1].astype(np.float32) * _gaussian(x.shape, 3), dtype)
+
+
+def as_sum(total: Array) -> tuple[Array, Array]:
+    """Two terms that add up to it exactly. The larger, and so any NaN or inf, is in either."""
+    with np.errstate(invalid="ignore"):
+        wide = total.astype(np.float64)
+        # The difference of two numbers within a factor of two is exact.
+        larger = narrow(wide * (0.8 + 0.2 * np.sin(_gaussian(total.shape, 4))), total.dtype)
+        smaller = narrow(np.where(np.isfinite(wide), wide - larger, 0), total.dtype)
+    is_odd = np.arange(total.shape[1]) % 2 == 1
+    return np.where(is_odd, smaller, larger), np.where(is_odd, larger, smaller)
+
+
+def hard_sums(check: str, plan: Plan) -> Iterator[tuple[str, Array, Array]]:
+    """Pairs of x and a residual whose addition is itself the hard part."""
+    shape, dtype = plan.plain_shape(), plan.dtype
+    x, bits = noise(shape, dtype), ml_dtypes.finfo(dtype).nmant
+    wide, other = x.astype(np.float64), _gaussian(shape, 3).astype(np.float64)
+    if check == "boundaries":
+        half_steps = np.ldexp(np.sign(other), np.frexp(wide)[1] - bits - 2)
+        yield "sums on ties", x, narrow(half_steps, dtype)
+        yield "a residual that nearly cancels x", x, narrow(other / 32 - wide, dtype)
+        yield "a residual far above x", x, narrow(other * 300, dtype)
+    elif check == "tiny":
+        yield "a residual that cancels x", x, -x
+    else:
+        top = narrow(np.where(np.abs(other) > 3, limits(dtype)[2], wide), dtype)
+        yield "sums that overflow", top, top
+
+
+def around_limit(limit: float, plan: Plan) -> tuple[Array, Array]:
+    """Gates and ups: every pair of values at, near and far from either limit."""
+    near = with_neighbours(narrow([limit, limit * 2, limit * 1000, 1], plan.dtype), 2)
+    values = both_signs(np.append(near, narrow(limit * np.linspace(0, 1.5, 44), plan.dtype)))
+    gates, ups = np.meshgrid(values, values)
+    return plan.matrix_of(gates.ravel()), plan.matrix_of(ups.ravel())
 
 
 def peaks(plan: Plan) -> Labelled:

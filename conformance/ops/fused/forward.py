@@ -44,6 +44,7 @@ from bitparity.conformance.ops.fused.steps import (
     Values,
     WithStep,
 )
+from bitparity.conformance.ops.fused.swiglu import SiluMul
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.bounds.intervals import Interval, total
 from bitparity.reference.formats.table import Format, get_format
@@ -59,6 +60,7 @@ _STEPS: dict[str, type[Step]] = {
     "layernorm_plain": Normalise,
     "rmsnorm": Normalise,
     "rmsnorm_plain": Normalise,
+    "silu_mul_plain": SiluMul,
 }
 _HIGH_AMAX = 2.0**20
 
@@ -97,7 +99,8 @@ class Forward(WithStep):
         if format:
             outputs.append(Port("scale_inv", (), FLOAT32))
         by_token = inputs[0].axes == MATRIX and not transposes
-        return Signature(inputs=tuple(inputs), outputs=tuple(outputs), rows_are_tokens=by_token)
+        own = Signature(inputs=tuple(inputs), outputs=tuple(outputs), rows_are_tokens=by_token)
+        return self.step.completed(own)
 
     @property
     def reach(self) -> Reach:
@@ -154,7 +157,7 @@ class Forward(WithStep):
                 yield Case(f"{label}, scale {scale}", self._with_state(tensors, scale, amax))
         for case in self.step.cases(check, plan):
             yield replace(case, inputs=self._calibrated(case.inputs, running=0.0))
-        if check == "boundaries":
+        if check == "boundaries" and not isinstance(self.step, SiluMul):
             yield from self._aimed_at_reductions(plan)
 
     def _aimed_at_format(
@@ -181,9 +184,9 @@ class Forward(WithStep):
             inputs = self._with_state(self.step.passing_through(x), 7.0, 0.5)
             yield Case(label, inputs, sums_exactly=True)
 
-    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+    def stages(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         input_format = get_format(next(iter(inputs.values())).dtype)
-        statistics = self.step.statistics(inputs)
+        statistics = self.statistics(inputs)
         for name, values in statistics.items():
             yield (statistic := Allowed.within(name, FLOAT32, values[:, 0]))
             statistics[name] = as_returned(statistic, values, observed)
@@ -221,16 +224,20 @@ class Forward(WithStep):
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         state = [value_line(name, array) for name, array in inputs.items() if not array.ndim]
+        if output == "residual":
+            return input_lines(inputs, index)[:2]
         if output not in ("codes", "transposed", "y"):
             return state if output in ("amax", "scale_inv") else []
-        row, column = index[::-1] if output == "transposed" else index
-        alone = self.signature.cropped(inputs, 0, slice(row, row + 1))
-        lines = input_lines(alone, (0, column))
-        lines += [range_line(n, each, (0, 0)) for n, each in self.step.statistics(alone).items()]
+        *row, column = index[::-1] if output == "transposed" else index
+        alone, place = inputs, (*[0] * len(row), column)
+        for dim, at in enumerate(row):
+            alone = self.signature.cropped(alone, dim, slice(at, at + 1))
+        lines = input_lines(alone, place)
+        lines += [range_line(n, each, (0, 0)) for n, each in self.statistics(alone).items()]
         v = self.values(alone)["after_rounding" if self.format else "before_rounding"]
         if self.step.adds_bits:
-            lines.append(range_line("v", v, (0, column)))
-        return lines + self._scaling_lines(v[0, column], inputs["scale"]) if self.format else lines
+            lines.append(range_line("v", v, place))
+        return lines + self._scaling_lines(v[place], inputs["scale"]) if self.format else lines
 
     def _scaling_lines(self, v: Interval, scale: Array) -> list[Line]:
         scaled = (v * scale).rounded().value.astype(np.float32)
@@ -249,7 +256,7 @@ class FusedCast(Forward):
             x = narrow(with_element(noise, position, -3.3), plan.dtype)
             yield Case(f"amax at element {position}", self._with_state({"x": x}, 64.0, 0.5))
 
-    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+    def stages(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         # The same as by intervals, and twice as fast.
         x, format = inputs["x"], get_format(self.options.format)
         codes, amax, inverse = scaled_cast(x, inputs["scale"], inputs["amax"], format=format)

@@ -1,4 +1,4 @@
-"""`fused/rmsnorm_quantize` and `fused/silu_mul_quantize`: a step, and then any recipe."""
+"""The fusions that end in `_quantize`: a norm or SwiGLU, and then any recipe."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,20 +6,19 @@ from functools import cached_property
 from itertools import chain
 from typing import Annotated, Any, Self, cast
 
-import numpy as np
-
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import Answered, Outputs, Reach, Section
-from bitparity.conformance.core.options import choice
+from bitparity.conformance.core.options import VALUE_DTYPES, choice
 from bitparity.conformance.core.plan import Case, Inputs, Plan
-from bitparity.conformance.core.ports import Axis, Port
+from bitparity.conformance.core.ports import WHOLE
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
-from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.ops.fused.base import IN_FLOAT32, FusedOptions, input_lines, rounded_text
-from bitparity.conformance.ops.fused.steps import Normalise, SiluMul, WithStep
+from bitparity.conformance.ops.fused.gated_rows import Mask
+from bitparity.conformance.ops.fused.steps import Normalise, WithStep
 from bitparity.conformance.ops.fused.suspects import intermediate_suspects, step_suspects
+from bitparity.conformance.ops.fused.swiglu import SiluMul
 from bitparity.conformance.ops.quantize.contract import Quantize, QuantizeOptions
 from bitparity.conformance.ops.quantize.stages import Call
 from bitparity.conformance.ops.quantize.suspects import quantize_suspects, with_ways_read_again
@@ -30,7 +29,11 @@ from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.recipes.table import RECIPES
 from bitparity.reports.model.record import Line
 
-_STEPS = {"rmsnorm_quantize": Normalise, "silu_mul_quantize": SiluMul}
+_STEPS = {
+    "layernorm_quantize": Normalise,
+    "rmsnorm_quantize": Normalise,
+    "silu_mul_quantize": SiluMul,
+}
 
 
 class QuantizingOptions(FusedOptions, QuantizeOptions):
@@ -38,20 +41,6 @@ class QuantizingOptions(FusedOptions, QuantizeOptions):
 
     def inapplicable(self) -> Collection[str]:
         return [*FusedOptions.inapplicable(self), *QuantizeOptions.inapplicable(self)]
-
-
-class _JoinedHalves(Signature):
-    """The kernel is given the logical inputs `gate` and `up` side by side, as `x`."""
-
-    def arguments(self, inputs: Inputs) -> tuple[Array | Shape, ...]:
-        return super().arguments(inputs | {"x": np.hstack([inputs["gate"], inputs["up"]])})
-
-    def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
-        if len(shape := np.shape(arguments[0])) == 2 and shape[1] % 2:
-            raise WrongSignature(f"x has shape {list(shape)}, whose halves are unequal")
-        inputs = super().inputs_from(arguments)
-        gate, up = np.hsplit(inputs.pop("x"), 2)
-        return {"gate": gate, "up": up} | inputs
 
 
 @operation("fused", _STEPS)
@@ -63,8 +52,13 @@ class Quantizing(WithStep):
     @classmethod
     def of(cls, name: str, options: QuantizingOptions) -> Self:
         quantizer = Quantize.of(f"quantize/{options.recipe}", options)
-        if options.experts:
-            raise InputError("experts is True, but a fused quantiser takes one matrix.")
+        if options.experts and _STEPS[options.subject] is Normalise:
+            raise InputError("experts is True, but a norm takes one matrix.")
+        if options.experts and quantizer.block[0] > 1 and quantizer.block != (WHOLE, WHOLE):
+            raise InputError(
+                f"recipe is {options.recipe!r}, whose blocks span rows, but an expert may end at "
+                "any row; choose blocks along the rows, or one scale for each expert."
+            )
         if quantizer.own_bits:
             raise InputError("random_bits is 'own'; a fused quantiser must be given its bits.")
         return cls(
@@ -80,20 +74,15 @@ class Quantizing(WithStep):
 
     @cached_property
     def signature(self) -> Signature:
-        own, rest = self.quantizer.signature, self.quantizer.signature.inputs[1:]
-        parts, kind = (*self.step.ports, *rest), Signature
-        inputs = parts
-        if isinstance(self.step, SiluMul):
-            x = Port("x", ("rows", Axis("cols", times=2)), note="gate, then up")
-            inputs, kind = (x, *rest), _JoinedHalves
+        own = self.quantizer.with_options(experts=False).signature
         # The quantiser's own input is v, in the intermediate dtype.
         outputs = tuple(
             replace(port, or_dtype=self.intermediate_dtype) if port.or_dtype == "input" else port
             for port in own.outputs
         )
-        by_token = own.rows_are_tokens
-        return kind(
-            dims=own.dims, inputs=inputs, parts=parts, outputs=outputs, rows_are_tokens=by_token
+        inputs = *self.step.ports, *own.inputs[1:]
+        return self.step.completed(
+            replace(own, inputs=inputs, outputs=outputs, dtypes=VALUE_DTYPES)
         )
 
     @property
@@ -110,6 +99,8 @@ class Quantizing(WithStep):
         return self.quantizer.may_refuse
 
     def refuses(self, inputs: Inputs) -> bool:
+        if self.may_refuse and self.options.experts:
+            inputs = Mask(self.signature, inputs).all_filled(inputs)
         return self.may_refuse and self.quantizer.refuses(self.quantizer_inputs(inputs))
 
     def explain(self) -> list[Section]:
@@ -142,29 +133,41 @@ class Quantizing(WithStep):
         return tensors | self._beside_values(rest)
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
-        if isinstance(self.step, SiluMul):
+        if self.step.passes_values:
             yield from map(self._passed_through, self.quantizer.cases(check, plan))
         for case in self.step.cases(check, plan):
             yield replace(case, inputs=self._completed(case.inputs))
+        bound = self.quantizer.recipe.amax_max
+        if bound and check == "boundaries" and isinstance(self.step, Normalise):
+            # The largest of a block's normalised values is about 3.
+            for label, gain in (("around", bound / 3), ("far above", bound * 1000)):
+                inputs = self._completed(self.step.with_gain(plan, gain))
+                yield Case(f"values {label} the bound on amax", inputs)
 
     def _passed_through(self, case: Case) -> Case:
         tensors = self.step.passing_through(case.main)
         return replace(case, inputs=tensors | self._beside_values(case.inputs))
 
     def probes(self, plan: Plan) -> Iterator[Case]:
-        if isinstance(self.step, SiluMul):
+        if self.step.passes_values:
             yield from map(self._passed_through, self.quantizer.probes(plan))
         elif self.quantizer.way_state:
-            # No chosen value can be passed through a norm, so its own cases have to do.
+            # No chosen value can be passed through the step, so its own cases have to do.
             yield Case("ordinary values", self.ordinary(plan.plain_shape(), plan.dtype))
             yield from self.cases("tiny", plan)
             if plan.nonfinite:
                 yield from self.cases("nonfinite", plan)
 
     def settled(self, calls: Sequence[Answered]) -> Self:
-        return replace(self, quantizer=self.quantizer.settled_by(calls, self.signature, self._call))
+        def as_call(inputs: Inputs, observed: Outputs) -> Call:
+            if self.options.experts:
+                mask = Mask(self.signature, inputs)
+                inputs, observed = mask.all_filled(inputs), mask.all_filled(dict(observed))
+            return self._call(inputs, observed)
 
-    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        return replace(self, quantizer=self.quantizer.settled_by(calls, self.signature, as_call))
+
+    def stages(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         return self.quantizer.allowed_for(self._call(inputs, observed))
 
     def _call(self, inputs: Inputs, observed: Outputs) -> Call:
@@ -172,6 +175,8 @@ class Quantizing(WithStep):
         return self.quantizer.call(self.quantizer_inputs(inputs, v), observed, v)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
+        if output == "residual":
+            return input_lines(inputs, index)[:2]
         lines = self.quantizer.trace(self.quantizer_inputs(inputs), output, index)
         if output != "codes":
             return lines

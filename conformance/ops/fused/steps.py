@@ -3,15 +3,17 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
+from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import EDGE_CHECKS, VALUE_CHECKS, Section
 from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow
-from bitparity.conformance.core.ports import ANY_SHAPE, Port
+from bitparity.conformance.core.ports import ANY_SHAPE, FLOAT32, Port
+from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.inputs.amaxes import earlier_amax
 from bitparity.conformance.ops import wording
@@ -25,6 +27,7 @@ from bitparity.conformance.ops.fused.base import (
     rounded_text,
     row_sums_text,
 )
+from bitparity.conformance.ops.fused.gated_rows import Mask
 from bitparity.reference.base.arrays import Array, DType
 from bitparity.reference.bounds import activations
 from bitparity.reference.bounds.intervals import Interval
@@ -32,7 +35,7 @@ from bitparity.reference.bounds.norms import Statistics
 from bitparity.reference.formats.table import get_format
 
 # Here SiLU is the identity and GELU's derivative is 1, exactly.
-_SATURATING = 64.0
+SATURATING = 64.0
 _GELU = "gelu(x) = x * (0.5 + 0.5 * tanh(x * (0.79788456 + 0.03567741 * x * x)))"
 
 # v "before_rounding" to the intermediate dtype, and "after_rounding".
@@ -50,8 +53,17 @@ class Step(ABC):
     adds_bits: ClassVar[bool] = True
 
     @property
+    def passes_values(self) -> bool:
+        """Whether `passing_through` can make v any chosen value."""
+        return False
+
+    @property
     def ports(self) -> tuple[Port, ...]:
         return (Port("x", MATRIX),)
+
+    def completed(self, signature: Signature) -> Signature:
+        """`signature` has its ports first, and then those of what follows it."""
+        return signature
 
     @abstractmethod
     def formulas(self) -> list[str]: ...
@@ -68,7 +80,12 @@ class Step(ABC):
             source=TE_SOURCE.format(self.source),
         )
 
+    def summed(self, inputs: Inputs) -> Inputs:
+        """With any residual added to x."""
+        return inputs
+
     def statistics(self, inputs: Inputs) -> Statistics:
+        """Of the `summed` inputs."""
         return {}
 
     @abstractmethod
@@ -164,22 +181,7 @@ class DGelu(Gated):
         return [_GELU, f"v = dy * {rounded_text('dgelu(x)', self.options.factor_dtype)}"]
 
     def passing_through(self, x: Array) -> Inputs:
-        return self.paired(np.full_like(x, _SATURATING), x)
-
-
-class SiluMul(Gated):
-    function = staticmethod(activations.silu)
-    argument, multiplier = "gate", "up"
-    ports = Port("gate", MATRIX), Port("up", MATRIX)
-
-    def formulas(self) -> list[str]:
-        factor = rounded_text("silu(gate)", self.options.factor_dtype)
-        return ["silu(x) = x / (1 + exp(-x))", f"v = {factor} * up"]
-
-    def passing_through(self, x: Array) -> Inputs:
-        with np.errstate(invalid="ignore"):
-            up = narrow(x.astype(np.float64) / _SATURATING, x.dtype)
-        return self.paired(np.full_like(x, _SATURATING), up)
+        return self.paired(np.full_like(x, SATURATING), x)
 
 
 class Normalise(Step):
@@ -192,7 +194,29 @@ class Normalise(Step):
     @property
     def ports(self) -> tuple[Port, ...]:
         weights = ("gamma", "beta") if self.options.norm.centred else ("gamma",)
-        return Port("x", MATRIX), *map(self.options.weight_port, weights)
+        residual = [replace(self._residual, in_place=True)] if self.options.residual else []
+        return Port("x", MATRIX), *residual, *map(self.options.weight_port, weights)
+
+    @property
+    def _residual(self) -> Port:
+        format = FLOAT32 if self.options.residual_dtype == "float32" else None
+        return Port("residual", MATRIX, format, like="x")
+
+    def completed(self, signature: Signature) -> Signature:
+        if not self.options.residual:
+            return signature
+        return replace(signature, outputs=(*signature.outputs, self._residual), operands=2)
+
+    def summed(self, inputs: Inputs) -> Inputs:
+        if not self.options.residual:
+            return inputs
+        is_rounded = self.options.residual_taken == "after_rounding"
+        return inputs | {"x": self.new_residual(inputs) if is_rounded else _sum(inputs)}
+
+    @np.errstate(all="ignore")
+    def new_residual(self, inputs: Inputs) -> Array:
+        """Going through float32 changes no 16-bit sum, since it has more than twice the bits."""
+        return _sum(inputs).astype(inputs["residual"].dtype)
 
     def formulas(self) -> list[str]:
         norm = self.options.norm
@@ -200,7 +224,12 @@ class Normalise(Step):
         name = "d" if norm.centred else "x"
         root = f"rsigma = 1 / sqrt(mean({name}**2) + {norm.eps!r})"
         v = f"v = {gain} * {rounded_text(f'rsigma * {name}', self.options.factor_dtype)}"
-        return ["mu = mean(x)", "d = x - mu", root, f"{v} + beta"] if norm.centred else [root, v]
+        lines = ["mu = mean(x)", "d = x - mu", root, f"{v} + beta"] if norm.centred else [root, v]
+        if not self.options.residual:
+            return lines
+        stored = f"residual = {rounded_text('x + residual', self.options.residual_dtype)}"
+        is_rounded = self.options.residual_taken == "after_rounding"
+        return [stored, f"x = {'that' if is_rounded else 'the same sum in float32'}", *lines]
 
     def acceptance(self) -> list[str]:
         methods = "The variance may be by two passes or by Welford's method."
@@ -211,16 +240,25 @@ class Normalise(Step):
         return norm.statistics(norm.moments(inputs["x"]))
 
     def values(self, inputs: Inputs, statistics: Statistics) -> Interval:
-        x, gamma, beta = inputs["x"], inputs["gamma"], inputs.get("beta")
-        dtype = dtype_for(self.options.factor_dtype, x.dtype)
+        x, gamma, beta = self.summed(inputs)["x"], inputs["gamma"], inputs.get("beta")
+        dtype = dtype_for(self.options.factor_dtype, inputs["x"].dtype)
         return self.options.norm.forward(x, gamma, beta, statistics, dtype)
 
     def from_values(self, x: Array) -> Inputs:
         dtype, width = dtype_for(self.options.weight_dtype, x.dtype), x.shape[1]
-        inputs = {"x": x, "gamma": rows.gamma(width, dtype, self.options.zero_centered_gamma)}
+        inputs = {"x": x}
+        if self.options.residual:
+            inputs["residual"] = rows.residual_for(x, self._residual_dtype(x))
+        inputs["gamma"] = rows.gamma(width, dtype, self.options.zero_centered_gamma)
         if self.options.norm.centred:
             inputs["beta"] = rows.noise((1, width), dtype, spread=0.5)
         return inputs
+
+    def _residual_dtype(self, x: Array) -> DType:
+        return dtype_for(self.options.residual_dtype, x.dtype)
+
+    def _adding(self, x: Array, residual: Array) -> Inputs:
+        return self.from_values(x) | {"residual": residual.astype(self._residual_dtype(x))}
 
     def with_gain(self, plan: Plan, gain: Array | float) -> Inputs:
         """Plain random inputs, but for the gain."""
@@ -230,12 +268,20 @@ class Normalise(Step):
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         for label, x in rows.CASES[check](plan):
-            yield Case(label, self.from_values(x), is_narrow=plan.is_narrow(x))
+            inputs = self._adding(*rows.as_sum(x)) if self.options.residual else self.from_values(x)
+            yield Case(label, inputs, is_narrow=plan.is_narrow(x))
+        for label, x, residual in rows.hard_sums(check, plan) if self.options.residual else ():
+            yield Case(label, self._adding(x, residual))
         for label, gain in rows.gains(check, plan.plain_shape()[1]):
             yield Case(label, self.with_gain(plan, gain))
 
     def typical_amax(self, x: Array) -> float:
         return math.e**2
+
+
+@np.errstate(all="ignore")
+def _sum(inputs: Inputs) -> Array:
+    return np.asarray(inputs["x"].astype(np.float32) + inputs["residual"].astype(np.float32))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -255,8 +301,24 @@ class WithStep(Fused):
     def rounds_to(self, inputs: Inputs) -> DType:
         return dtype_for(self.intermediate_dtype, inputs[self.step.ports[0].name].dtype)
 
+    @abstractmethod
+    def stages(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        """`allowed`, without the new residual or a mask."""
+
+    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        if isinstance(self.step, Normalise) and self.options.residual:
+            residual = self.step.new_residual(inputs)
+            yield Allowed.exactly("residual", get_format(residual.dtype), residual)
+        if self.options.experts:
+            yield from Mask(self.signature, inputs).allowed(self.stages, inputs, observed)
+        else:
+            yield from self.stages(inputs, observed)
+
+    def statistics(self, inputs: Inputs) -> Statistics:
+        return self.step.statistics(self.step.summed(inputs))
+
     def values(self, inputs: Inputs, statistics: Statistics | None = None) -> Values:
-        before = self.step.values(inputs, statistics or self.step.statistics(inputs))
+        before = self.step.values(inputs, statistics or self.statistics(inputs))
         dtype = self.rounds_to(inputs)
         after = before if dtype == np.float32 else before.rounded(dtype)
         return {"before_rounding": before, "after_rounding": after}

@@ -20,13 +20,13 @@ from bitparity.conformance.ops.fused.backward import Backward
 from bitparity.conformance.ops.fused.base import Fused
 from bitparity.conformance.ops.fused.forward import Forward, as_returned
 from bitparity.conformance.ops.fused.of_codes import CastBack, Transpose
+from bitparity.conformance.ops.fused.serving_suspects import serving_suspects
 from bitparity.conformance.ops.fused.steps import (
     Activation,
     DGelu,
     Gated,
     Gelu,
     Normalise,
-    SiluMul,
     Values,
     WithStep,
 )
@@ -319,18 +319,12 @@ def step_suspects(contract: WithStep) -> Iterator[Suspect]:
     if isinstance(step, Gelu | DGelu):
         with_erf = replace(contract, make_step=_ErfGelu if isinstance(step, Gelu) else _ErfDGelu)
         yield Suspect("erf-gelu", "function", "it computes GELU with erf instead of tanh", with_erf)
-    if isinstance(step, SiluMul):
-        text = "it takes the second half for the gate"
-        yield Suspect("gate-and-up-swapped", "halves", text, contract, _with_halves_swapped)
+    yield from serving_suspects(contract)
     if isinstance(step, Normalise):
         yield from _norm_suspects(contract)
     if isinstance(step, Activation) and contract.options.math == "libm":
         text = "its errors are beyond libm's, and within those of the approximate instructions"
         yield other_option(contract, "math", "approx", text)
-
-
-def _with_halves_swapped(inputs: Inputs) -> Inputs:
-    return inputs | {"gate": inputs["up"], "up": inputs["gate"]}
 
 
 def _gamma_suspect(contract: Fused) -> Suspect:

@@ -74,6 +74,7 @@ class RecipeOptions(Options):
     ragged: bool = _from_recipe("ragged")
     scale_rule: str = _from_recipe("scale_rule")
     amax_min: float | str = _from_recipe("amax_min")
+    amax_max: float | None = _from_recipe("amax_max")
     scale_min: float | str = _from_recipe("scale_min")
     nonfinite: str = _from_recipe("nonfinite")
     nan_becomes: str = _from_recipe("nan_becomes")

@@ -61,6 +61,13 @@ def arrange(blocks: Array, recipe: Recipe, plan: Plan) -> Array:
     return blocking.join(repeated(blocks, (math.prod(blocking.grid), blocking.size)))
 
 
+def around_amax_max(bound: float, plan: Plan) -> Array:
+    """Rows that lie below the bound, reach it, and go far beyond it."""
+    shape = plan.plain_shape()
+    sizes = repeated(2.0 ** np.array([-5, -2, -1.5, -1, 0, 3, 9]), (shape[-2], 1))
+    return narrow(fixed_generator().standard_normal(shape) * sizes * bound, plan.dtype)
+
+
 def amax_span(recipe: Recipe, dtype: DType) -> tuple[float, float]:
     """The range of block maxima that is neither tiny nor out of range, at a tensor scale of 1."""
     largest = recipe.element_type.max_value

@@ -25,7 +25,7 @@ from bitparity.conformance.ops.quantize.block_scaled import (
     RecipeOptions,
     calibrated_scale,
 )
-from bitparity.conformance.ops.quantize.cases import matrices
+from bitparity.conformance.ops.quantize.cases import around_amax_max, matrices
 from bitparity.conformance.ops.quantize.stages import FALSE_ALARM_RATE, Call
 from bitparity.conformance.ops.quantize.ways import WayState, probes, ways_section
 from bitparity.reference.base.arrays import Array, Shape
@@ -243,6 +243,9 @@ class Quantize(BlockScaled):
             yield from self._refused_cases(plan)
         for label, x, scale in matrices(check, self.nominal, plan, self.computed):
             yield Case(label, self._inputs(self.admissible(x), scale))
+        if self.recipe.amax_max and check == "boundaries":
+            x = around_amax_max(self.recipe.amax_max, plan)
+            yield Case("values around the bound on amax", self.from_values(x))
         yield from self._probes_of(check, plan)
 
     def probes(self, plan: Plan) -> Iterator[Case]:

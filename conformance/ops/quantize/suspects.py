@@ -11,6 +11,7 @@ from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.judging.judge import judge
+from bitparity.conformance.ops.quantize.bound_suspects import bound_suspects
 from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.conformance.ops.quantize.ways import WayState
 from bitparity.conformance.ops.suspects import (
@@ -103,6 +104,7 @@ def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
     if "nonfinite" not in recipe.open_cases and not recipe.ways:
         yield from _nan_suspects(contract)
     yield from _layout_suspects(contract)
+    yield from bound_suspects(contract)
     for other in contract.siblings():
         if other.tensor_scale == recipe.tensor_scale and recipe.rounding != "stochastic":
             name, text = f"quantize/{other.name}", f"it follows {other.title}"

@@ -161,12 +161,14 @@ def probes(check: str, recipe: Recipe, plan: Plan, with_ties: bool, computed: bo
 
 
 def _ties(recipe: Recipe, plan: Plan) -> list[Matrix]:
-    # All in one binade, which is high enough for float16 to reach the smallest codes.
+    # All in one binade, which is high enough for float16 to reach the smallest codes, unless
+    # that would put it above a bound on amax.
     significands = 1 + np.arange(_SIGNIFICANDS) / _SIGNIFICANDS
     finer = fixed_generator().random(_SIGNIFICANDS) / _SIGNIFICANDS
     # Some stay short, since an approximate reciprocal of those is exact.
     finer[::4] = 0
-    maxima = narrow(256 * (significands + finer * (plan.dtype.name != "bfloat16")), plan.dtype)
+    binade = min(256, 2.0 ** np.floor(np.log2(recipe.amax_max or np.inf) - 1))
+    maxima = narrow(binade * (significands + finer * (plan.dtype.name != "bfloat16")), plan.dtype)
     if recipe.tensor_scale:
         return [_under_tensor_amax(top, recipe, plan) for top in maxima]
     steps = maxima.astype(np.float64) / recipe.element_type.max_value

@@ -1,4 +1,4 @@
-"""The fused training operations and the statistics, each beside the same under torch.compile."""
+"""The fused operations and the statistics, each beside the same under torch.compile."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -78,9 +78,23 @@ def _silu_mul(x: Tensor) -> Tensor:
     return F.silu(gate) * up
 
 
-def _in_groups(v: Tensor, group: int | None) -> Tensors:
+def _gpt_oss(x: Tensor) -> Tensor:
+    gate, up = x[..., ::2].float().clamp(max=7), x[..., 1::2].float().clamp(-7, 7)
+    return gate * torch.sigmoid(1.702 * gate) * (up + 1)
+
+
+def _with_residual(tail: Callable[[Tensor], Tensors]) -> Callable[..., Tensors]:
+    def job(x: Tensor, residual: Tensor, gamma: Tensor) -> Tensors:
+        total = x.float() + residual
+        return *tail(_rmsnorm(total, gamma)[0]), total.to(x.dtype)
+
+    return job
+
+
+def _in_groups(v: Tensor, group: int | None, amax_max: float = torch.inf) -> Tensors:
     blocks = v.view(len(v), -1, group or v.shape[1])
-    scales = (blocks.abs().amax(2, keepdim=True) / _E4M3_MAX).clamp(min=1e-10)
+    amax = blocks.abs().amax(2, keepdim=True).clamp(max=amax_max)
+    scales = (amax / _E4M3_MAX).clamp(min=1e-10)
     return _codes(blocks / scales), scales
 
 
@@ -100,6 +114,8 @@ _PEERS: dict[str, Callable[..., object]] = {
     "rmsnorm_backward": _backward,
 }
 _GROUPS = {"fp8_row.vllm": None, "fp8_1x128.vllm": 128}
+_GPT_OSS = {"gate_order": "interleaved", "limit": 7.0, "alpha": 1.702, "up_offset": 1.0}
+_EXPERTS = 8
 
 
 def fusions(bench: Workbench) -> Iterator[Job]:
@@ -120,6 +136,30 @@ def fusions(bench: Workbench) -> Iterator[Job]:
         yield job("rmsnorm_quantize", peer, recipe=recipe)
         peer = partial(lambda n, x: _in_groups(_silu_mul(x), n), group)
         yield job("silu_mul_quantize", peer, recipe=recipe)
+
+    yield job("layernorm_quantize", lambda *given: _in_groups(_layernorm(*given)[0], None))
+    yield job("rmsnorm_plain", _with_residual(lambda v: (v.bfloat16(),)), residual=True)
+    peer = _with_residual(lambda v: _in_groups(v, None, amax_max=1200))
+    yield job("rmsnorm_quantize", peer, residual=True, amax_max=1200.0)
+    yield job("silu_mul_plain", lambda x: _silu_mul(x).bfloat16())
+    yield job("silu_mul_plain", lambda x: _gpt_oss(x).bfloat16(), **_GPT_OSS)
+    recipe = "fp8_1x128.vllm"
+    yield job(
+        "silu_mul_quantize", lambda x: _in_groups(_gpt_oss(x), 128), recipe=recipe, **_GPT_OSS
+    )
+
+    def full_experts() -> Arguments:
+        """With no row masked, the bytes that are moved are those of the arguments."""
+        x = bench.gaussian(_EXPERTS, bench.size // _EXPERTS, bench.size)
+        return x, x.new_full((_EXPERTS,), x.shape[1], dtype=torch.int32)
+
+    yield Job(
+        contract="fused/silu_mul_quantize",
+        options={"recipe": recipe, "experts": True},
+        arguments=full_experts,
+        peers={"torch.compile": compiled(lambda x, _: _in_groups(_silu_mul(x.flatten(0, 1)), 128))},
+        checked=lambda given: (given[0][-2:, -32:], given[1][-2:].clamp(max=32)),
+    )
 
 
 def _argument(bench: Workbench, port: str) -> Tensor:

@@ -31,13 +31,16 @@ BITPARITY_INLINE float dgelu(float x) {
 }
 
 template <Math kMath = Math::libm>
+BITPARITY_INLINE float sigmoid(float x) {
+  return kMath == Math::approx
+             ? __fmaf_rn(0.5f, approximate_tanh(__fmul_rn(0.5f, x)), 0.5f)
+             // Within 1 ulp and exact at 1, at a fifth of the cost of a division.
+             : approximate_reciprocal(__fadd_rn(1.0f, expf(-x)));
+}
+
+template <Math kMath = Math::libm>
 BITPARITY_INLINE float silu(float x) {
-  const float gate =
-      kMath == Math::approx
-          ? __fmaf_rn(0.5f, approximate_tanh(__fmul_rn(0.5f, x)), 0.5f)
-          // Within 1 ulp and exact at 1, at a fifth of the cost of a division.
-          : approximate_reciprocal(__fadd_rn(1.0f, expf(-x)));
-  return __fmul_rn(x, gate);
+  return __fmul_rn(x, sigmoid<kMath>(x));
 }
 
 // dGELU multiplies another value, so `activate` leaves it to its caller.

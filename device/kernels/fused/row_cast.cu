@@ -1,26 +1,32 @@
 // A row's values, scaled and saturated to FP8, or only rounded to a wider type.
 //
-//   out               [rows, columns]; one block for each row, and at least one
+//   out               [experts, rows, columns]; one block for each row, and at least one.
+//                     Masked rows are not written.
 //   scale, scale_inv  used only with FP8
 //   amax              holds the running value, if kAmax. It ignores NaN.
 #include "rows.cuh"
 
-template <class Row, class Rounds, class Target, bool kAmax>
+template <class Row, class Rounds, bool kExperts, class Target, bool kAmax>
 __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_cast(
     const typename Row::Input::Code* __restrict__ x,
+    const typename Row::Input::Code* __restrict__ residual,
     const typename Row::Input::Code* __restrict__ gamma,
-    const typename Row::Input::Code* __restrict__ beta, float* __restrict__ mu,
-    float* __restrict__ rsigma, int64 rows, int64 columns, int64 rows_ahead, float eps,
-    const float* __restrict__ scale, typename Target::Code* __restrict__ out, float* amax,
-    float* __restrict__ scale_inv) {
+    const typename Row::Input::Code* __restrict__ beta,
+    typename Row::Input::Code* __restrict__ new_residual, const int* __restrict__ counts,
+    int64 rows, int64 columns, int64 rows_ahead, float eps, float* __restrict__ mu,
+    float* __restrict__ rsigma, const float* __restrict__ scale,
+    typename Target::Code* __restrict__ out, float* amax, float* __restrict__ scale_inv) {
   constexpr bool kScales = Target::bits == 8;
   const float multiplier = kScales ? *scale : 1.0f;
   if (kScales && blockIdx.x == 0 && threadIdx.x == 0) *scale_inv = __fdiv_rn(1.0f, multiplier);
   if (rows == 0) return;
+  const RowPlace<kExperts> place(rows, counts);
+  if (place.is_masked()) return;
   // An early look spares nearly every warp its atomic; a stale one only costs an atomic.
   const float known = kAmax ? *static_cast<volatile float*>(amax) : 0.0f;
 
-  Row row({x, gamma, beta, mu, rsigma, int(columns), int(rows_ahead), eps});
+  Row row({x, residual, gamma, beta, new_residual, mu, rsigma, int(columns), int(rows_ahead),
+           place.remaining, eps});
   out += blockIdx.x * columns;
   float largest = 0.0f;
   row.visit([&](int column, Values& values) {

@@ -1,23 +1,36 @@
 // A row's values, quantised in blocks along the row, or as one block if Recipe::block is 0.
-// The outputs are those of quantize.cu for one expert. Launch one block for each row.
+// The outputs are those of quantize.cu, but masked rows are not written. Launch one block for
+// each row of each expert.
 #include "../quantize/elements.cuh"
 #include "../common/layouts.cuh"
 #include "rows.cuh"
 
-template <class Row, class Rounds, class Recipe, class ScaleLayout, bool kNibbles>
+template <class Row, class Rounds, bool kExperts, class Recipe, class ScaleLayout, bool kNibbles>
 __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
     const typename Row::Input::Code* __restrict__ x,
-    const typename Row::Input::Code* __restrict__ gamma, int64 rows, int64 columns,
-    int64 rows_ahead, float eps, const float* __restrict__ tensor_scale, uint8* __restrict__ codes,
-    typename Recipe::Scale::Code* __restrict__ scales, int* __restrict__ refused) {
+    const typename Row::Input::Code* __restrict__ residual,
+    const typename Row::Input::Code* __restrict__ gamma,
+    const typename Row::Input::Code* __restrict__ beta,
+    typename Row::Input::Code* __restrict__ new_residual, const int* __restrict__ counts,
+    int64 rows, int64 columns, int64 rows_ahead, float eps, const float* __restrict__ tensor_scale,
+    uint8* __restrict__ codes, typename Recipe::Scale::Code* __restrict__ scales,
+    int* __restrict__ refused) {
   constexpr int kLanes = Recipe::block / kPiece, kPerByte = kNibbles ? 2 : 1;
   static_assert(kLanes * kPiece == Recipe::block && kLanes <= 32, "a block sits in one warp");
   const uint64 blocks_per_row = kLanes ? columns / max(Recipe::block, 1) : 1;
   const ScaleLayout layout(rows, blocks_per_row);
   const auto widen = [](float a, float b) { return widen_amax<Recipe>(a, b); };
-  const Variables start = starting_variables<Recipe>(Recipe::has_tensor_scale ? *tensor_scale : 1);
+  const auto clear_padding = [&] {
+    const uint64 experts = kExperts ? gridDim.x / uint32(rows) : 1;
+    ScaleMatrix<ScaleLayout>{uint64(rows), blocks_per_row}.clear_padding(scales, experts);
+  };
+  const RowPlace<kExperts> place(rows, counts);
+  if (place.is_masked()) return clear_padding();
+  const Variables start =
+      starting_variables<Recipe>(Recipe::has_tensor_scale ? tensor_scale[place.expert] : 1);
 
-  Row row({x, gamma, nullptr, nullptr, nullptr, int(columns), int(rows_ahead), eps});
+  Row row({x, residual, gamma, beta, new_residual, nullptr, nullptr, int(columns), int(rows_ahead),
+           place.remaining, eps});
   const auto amax_of = [&](const Values& values, float amax) {
 #pragma unroll
     for (int i = 0; i < kPiece; ++i) amax = widen(amax, Rounds::result(values[i]));
@@ -28,7 +41,7 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
     v.amax = amax;
     const auto code = choose_scale<Recipe>(v);
     v.factor = Recipe::factor(v);
-    if (stores) scales[layout.offset(0, blockIdx.x, block)] = code;
+    if (stores) scales[layout.offset(place.expert, place.row, block)] = code;
     if (stores && is_refused(Recipe::nonfinite, Recipe::amax_limit, amax)) *refused = 1;
     return v;
   };
@@ -59,5 +72,5 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
     const Variables v = scale_for(amax[0], threadIdx.x == 0, 0);
     row.visit([&](int column, Values& values) { store(column, values, v, amax[0]); });
   }
-  ScaleMatrix<ScaleLayout>{uint64(rows), blocks_per_row}.clear_padding(scales, 1);
+  clear_padding();
 }

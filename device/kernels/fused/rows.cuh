@@ -10,7 +10,22 @@
 constexpr int kPiece = 8, kHeld = 4, kMostRowThreads = 512, kResidentRows = 2;
 using Values = float[kPiece];
 
-// `beta` and the statistics may be null. kAligned promises that `width` is a multiple of kPiece.
+// Where a block's row lies. With kExperts, each has `rows` rows, of which `counts` are in use.
+template <bool kExperts>
+struct RowPlace {
+  uint32 expert, row;
+  // This row and those after it that are in use. The row is masked unless there are some.
+  int remaining;
+
+  BITPARITY_INLINE RowPlace(int64 rows, const int* counts)
+      : expert(kExperts ? blockIdx.x / uint32(rows) : 0),
+        row(blockIdx.x - expert * uint32(rows)),
+        remaining((kExperts ? min(counts[expert], int(rows)) : int(rows)) - int(row)) {}
+
+  BITPARITY_INLINE bool is_masked() const { return kExperts && remaining <= 0; }
+};
+
+// Any pointer but `x` may be null. kAligned promises that `width` is a multiple of kPiece.
 // kFullThreads, unless it is 0, is the block's size and promises that the row just fills its held
 // pieces. That halves the instructions, by sparing every test of a bound.
 template <class InputFormat, bool kAligned, int kFullThreads>
@@ -19,9 +34,10 @@ struct RowInputs {
   using Code = typename Input::Code;
   static constexpr bool aligned = kAligned;
 
-  const Code *x, *gamma, *beta;
+  const Code *x, *residual, *gamma, *beta;
+  Code* new_residual;
   float *mu, *rsigma;
-  int width, rows_ahead;
+  int width, rows_ahead, rows_remaining;
   float eps;
 
   BITPARITY_INLINE int threads() const { return kFullThreads ? kFullThreads : blockDim.x; }
@@ -36,11 +52,11 @@ struct RowInputs {
     return load_run<kPiece>(row + column, count_from(column), kAligned);
   }
 
-  // This block's row of x. Few blocks fit on a processor, and each loads only as it starts, so it
-  // also asks for a later block's row. That keeps memory busy during the arithmetic.
-  BITPARITY_INLINE const Code* own_row(int64 length) const {
-    const Code* const row = x + blockIdx.x * length;
-    if (kAligned && threadIdx.x == 0 && rows_ahead && blockIdx.x + rows_ahead < gridDim.x) {
+  // This block's row of a matrix. Few blocks fit on a processor, and each loads only as it starts,
+  // so it also asks for a later block's row. That keeps memory busy during the arithmetic.
+  BITPARITY_INLINE const Code* own_row(const Code* matrix, int64 length) const {
+    const Code* const row = matrix + blockIdx.x * length;
+    if (kAligned && threadIdx.x == 0 && rows_ahead && rows_ahead < rows_remaining) {
       prefetch_into_l2(row + rows_ahead * length, length * sizeof(Code));
     }
     return row;
@@ -63,24 +79,32 @@ struct RowInputs {
   }
 };
 
-// LayerNorm by two passes, or RMSNorm.
-template <class Inputs, class Rounds, bool kCentred, bool kZeroCentredGamma>
+// Whether the norm reads x + residual before or after that is rounded to x's type.
+enum class Residual { none, before_rounding, after_rounding };
+
+// LayerNorm by two passes, or RMSNorm. The new residual has a buffer of its own, since pieces that
+// are not held are added again on each visit.
+template <class Inputs, class Rounds, bool kCentred, bool kZeroCentredGamma, Residual kResidual>
 struct NormedRow {
   using Input = typename Inputs::Input;
+  static constexpr bool kAdds = kResidual != Residual::none;
   const Inputs in;
-  const typename Input::Code* const x;
+  const typename Input::Code *const x, *const residual;
   float mu = 0.0f, rsigma;
   Values held[kHeld];
 
-  BITPARITY_INLINE NormedRow(Inputs in) : in(in), x(in.own_row(in.columns())) {
+  BITPARITY_INLINE NormedRow(Inputs in)
+      : in(in),
+        x(in.own_row(in.x, in.columns())),
+        residual(kAdds ? in.own_row(in.residual, in.columns()) : nullptr) {
     __shared__ float shared[2][1][32];
-    Piece<typename Input::Code, kPiece> loaded[kHeld];
+    Terms loaded[kHeld];
 #pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) loaded[turn] = in.load(x, in.column_of(turn));
+    for (int turn = 0; turn < kHeld; ++turn) loaded[turn] = load(in.column_of(turn));
 #pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) widen(loaded[turn], held[turn]);
+    for (int turn = 0; turn < kHeld; ++turn) add<true>(loaded[turn], in.column_of(turn), held[turn]);
 
-    const auto read = [&](int column, Values& values) { widen(in.load(x, column), values); };
+    const auto read = [&](int column, Values& values) { add<true>(load(column), column, values); };
     const float share = 1.0f / float(in.columns());
     if constexpr (kCentred) {
       float sum[1] = {};
@@ -108,7 +132,7 @@ struct NormedRow {
   template <class Visit>
   BITPARITY_INLINE void visit(Visit each) {
     const auto fetch = [&](int column, Values& values) {
-      widen(in.load(x, column), values);
+      add<false>(load(column), column, values);
       centre(column, values);
       finish(column, values);
     };
@@ -116,9 +140,35 @@ struct NormedRow {
   }
 
  private:
-  static BITPARITY_INLINE void widen(Piece<typename Input::Code, kPiece> loaded, Values& values) {
+  struct Terms {
+    Piece<typename Input::Code, kPiece> x, residual;
+  };
+
+  BITPARITY_INLINE Terms load(int column) const {
+    if constexpr (kAdds) return {in.load(x, column), in.load(residual, column)};
+    else return {in.load(x, column), {}};
+  }
+
+  template <bool kStores>
+  BITPARITY_INLINE void add(const Terms& terms, int column, Values& values) const {
 #pragma unroll
-    for (int i = 0; i < kPiece; ++i) values[i] = decode<Input>(loaded[i]);
+    for (int i = 0; i < kPiece; ++i) values[i] = decode<Input>(terms.x[i]);
+    if constexpr (kAdds) {
+#pragma unroll
+      for (int i = 0; i < kPiece; ++i) {
+        values[i] = __fadd_rn(values[i], decode<Input>(terms.residual[i]));
+      }
+      const auto sums = encode_piece<Input, Rounding::nearest_even, false, kPiece>(
+          [&](int i) { return values[i]; });
+      if (kStores) {
+        store_run(in.new_residual + blockIdx.x * int64(in.columns()) + column,
+                  in.count_from(column), in.aligned, sums);
+      }
+      if constexpr (kResidual == Residual::after_rounding) {
+#pragma unroll
+        for (int i = 0; i < kPiece; ++i) values[i] = decode<Input>(sums[i]);
+      }
+    }
   }
 
   BITPARITY_INLINE void centre(int column, Values& values) const {
@@ -143,43 +193,60 @@ struct NormedRow {
   }
 };
 
-// silu(gate) * up, from a row that holds the gates and then the ups.
-template <class Inputs, class Rounds, Math kMath>
+enum class GateOrder { gate_first, up_first, interleaved };
+
+// A `Swiglu` of a row that holds the gates and the ups.
+template <class Inputs, class Rounds, class Gate, GateOrder kOrder>
 struct GatedRow {
   using Input = typename Inputs::Input;
-  using Loaded = Piece<typename Input::Code, kPiece>;
   const Inputs in;
-  const typename Input::Code *const gate, *const up;
+  const typename Input::Code* const x;
   Values held[kHeld];
 
-  BITPARITY_INLINE GatedRow(Inputs in)
-      : in(in), gate(in.own_row(2 * int64(in.columns()))), up(gate + in.columns()) {
-    Loaded gates[kHeld], ups[kHeld];
+  BITPARITY_INLINE GatedRow(Inputs in) : in(in), x(in.own_row(in.x, 2 * int64(in.columns()))) {
+    Pairs loaded[kHeld];
+#pragma unroll
+    for (int turn = 0; turn < kHeld; ++turn) loaded[turn] = load(in.column_of(turn));
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) {
-      gates[turn] = in.load(gate, in.column_of(turn));
-      ups[turn] = in.load(up, in.column_of(turn));
-    }
-#pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) {
-      if (turn * in.threads() * kPiece < in.columns()) multiply(gates[turn], ups[turn], held[turn]);
+      if (turn * in.threads() * kPiece < in.columns()) multiply(loaded[turn], held[turn]);
     }
   }
 
   template <class Visit>
   BITPARITY_INLINE void visit(Visit each) {
-    const auto fetch = [&](int column, Values& values) {
-      multiply(in.load(gate, column), in.load(up, column), values);
-    };
-    in.visit(held, fetch, each);
+    in.visit(held, [&](int column, Values& values) { multiply(load(column), values); }, each);
   }
 
  private:
-  static BITPARITY_INLINE void multiply(Loaded gates, Loaded ups, Values& values) {
+  // The gates and ups of one piece, in the order of memory.
+  struct Pairs {
+    Piece<typename Input::Code, kPiece> first, second;
+
+    BITPARITY_INLINE float operator[](int i) const {
+      return decode<Input>(i < kPiece ? first[i] : second[i - kPiece]);
+    }
+  };
+
+  BITPARITY_INLINE Pairs load(int column) const {
+    if constexpr (kOrder == GateOrder::interleaved) {
+      const auto* const at = x + 2 * int64(column);
+      const int count = 2 * in.count_from(column);
+      return {load_run<kPiece>(at, min(count, kPiece), in.aligned),
+              load_run<kPiece>(at + kPiece, max(count - kPiece, 0), in.aligned)};
+    } else {
+      return {in.load(x, column), in.load(x + in.columns(), column)};
+    }
+  }
+
+  static BITPARITY_INLINE void multiply(const Pairs& pairs, Values& values) {
 #pragma unroll
     for (int i = 0; i < kPiece; ++i) {
-      const float factor = Rounds::factor(silu<kMath>(decode<Input>(gates[i])));
-      values[i] = __fmul_rn(factor, decode<Input>(ups[i]));
+      const int first = kOrder == GateOrder::interleaved ? 2 * i : i;
+      const int second = kOrder == GateOrder::interleaved ? first + 1 : first + kPiece;
+      const float gate = pairs[kOrder == GateOrder::up_first ? second : first];
+      const float up = pairs[kOrder == GateOrder::up_first ? first : second];
+      values[i] = __fmul_rn(Rounds::factor(Gate::factor(gate)), Gate::multiplier(up));
     }
   }
 };

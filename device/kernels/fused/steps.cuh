@@ -38,3 +38,26 @@ template <Math kMath>
 struct GeluSlope {
   static BITPARITY_INLINE float of(float x) { return dgelu<kMath>(x); }
 };
+
+enum class Limit { none, before_activation, after_activation };
+
+// silu(gate) * (up + offset), with the sigmoid of alpha * gate. The limit caps the gate from above
+// and up from both sides. The numbers are float32 bits: as constants, the usual ones cost nothing.
+template <Math kMath, Limit kLimit, uint32 kLimitBits, uint32 kAlphaBits, uint32 kOffsetBits>
+struct Swiglu {
+  static BITPARITY_INLINE float factor(float gate) {
+    if (kLimit == Limit::before_activation) gate = fminf(gate, limit());
+    constexpr uint32 kOne = 0x3F800000;
+    const float argument = kAlphaBits == kOne ? gate : __fmul_rn(gate, __uint_as_float(kAlphaBits));
+    const float activated = __fmul_rn(gate, sigmoid<kMath>(argument));
+    return kLimit == Limit::after_activation ? fminf(activated, limit()) : activated;
+  }
+
+  static BITPARITY_INLINE float multiplier(float up) {
+    if (kLimit != Limit::none) up = fmaxf(fminf(up, limit()), -limit());
+    return kOffsetBits ? __fadd_rn(up, __uint_as_float(kOffsetBits)) : up;
+  }
+
+ private:
+  static BITPARITY_INLINE float limit() { return __uint_as_float(kLimitBits); }
+};
