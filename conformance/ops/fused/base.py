@@ -33,9 +33,9 @@ _FP8 = [name for name, entry in FORMATS.items() if entry.bits == 8 and entry.kin
 _TO_FP8 = {"format", "intermediate_dtype", "amax_taken"}
 _ANY_NORM = {"zero_centered_gamma", "chain", "weight_dtype"}
 _OF_RESIDUAL = {"residual_taken", "residual_dtype"}
-_NORM = {*_ANY_NORM, "eps", "math", "factor_dtype", "residual", *_OF_RESIDUAL}
+_NORM = {*_ANY_NORM, "eps", "math", "subnormals", "factor_dtype", "residual", *_OF_RESIDUAL}
 _SWIGLU = {
-    *("math", "factor_dtype", "experts"),
+    *("math", "subnormals", "factor_dtype", "experts"),
     *("gate_order", "limit", "limit_applied", "alpha", "up_offset"),
 }
 LIMIT_PLACES = ("before_activation", "after_activation")
@@ -88,6 +88,7 @@ class FusedOptions(DecodeOptions):
     ] = None
     eps: Annotated[float, read_by(lambda name, value: as_epsilon(value, name))] = Norm.eps
     math: Annotated[str, choice(TANH_ERRORS)] = Norm.math
+    subnormals: Annotated[str, choice(("kept", "flushed"))] = "kept"
     weight_dtype: _Wide = "input"
     factor_dtype: _Intermediate = "float32"
     format: Annotated[

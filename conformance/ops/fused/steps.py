@@ -18,6 +18,7 @@ from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.inputs.amaxes import earlier_amax
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.fused import cases as rows
+from bitparity.conformance.ops.fused import flushing
 from bitparity.conformance.ops.fused.base import (
     MATRIX,
     TE_SOURCE,
@@ -73,6 +74,7 @@ class Step(ABC):
 
     def explain(self, arithmetic: list[str], edges: list[str], rules: list[str]) -> list[Section]:
         """Its own lines, and then these about what follows it."""
+        rules = [*rules, flushing.RULE] if self.options.subnormals == "flushed" else rules
         return wording.explanation(
             [*self.formulas(), *arithmetic],
             [*self.edge_rules, *edges],
@@ -90,6 +92,10 @@ class Step(ABC):
 
     @abstractmethod
     def values(self, inputs: Inputs, statistics: Statistics) -> Interval: ...
+
+    def multipliers(self, inputs: Inputs, statistics: Statistics) -> list[Array | float]:
+        """A bound for each factor of v, which magnifies an error in the others."""
+        return [inputs[port.name] for port in self.ports]
 
     def from_values(self, x: Array) -> Inputs:
         return {self.ports[0].name: x}
@@ -244,6 +250,11 @@ class Normalise(Step):
         dtype = dtype_for(self.options.factor_dtype, inputs["x"].dtype)
         return self.options.norm.forward(x, gamma, beta, statistics, dtype)
 
+    def multipliers(self, inputs: Inputs, statistics: Statistics) -> list[Array | float]:
+        # No normalised value exceeds the root of the row's length.
+        gain = np.abs(inputs["gamma"].astype(np.float64)) + self.options.zero_centered_gamma
+        return [statistics["rsigma"].largest, gain, math.sqrt(gain.shape[-1])]
+
     def from_values(self, x: Array) -> Inputs:
         dtype, width = dtype_for(self.options.weight_dtype, x.dtype), x.shape[1]
         inputs = {"x": x}
@@ -308,17 +319,28 @@ class WithStep(Fused):
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         if isinstance(self.step, Normalise) and self.options.residual:
             residual = self.step.new_residual(inputs)
-            yield Allowed.exactly("residual", get_format(residual.dtype), residual)
+            format = get_format(residual.dtype)
+            if self.options.subnormals == "flushed":
+                sums = flushing.sum_with_flushes(inputs["x"], inputs["residual"])
+                yield Allowed.within("residual", format, sums)
+            else:
+                yield Allowed.exactly("residual", format, residual)
         if self.options.experts:
             yield from Mask(self.signature, inputs).allowed(self.stages, inputs, observed)
         else:
             yield from self.stages(inputs, observed)
 
     def statistics(self, inputs: Inputs) -> Statistics:
-        return self.step.statistics(self.step.summed(inputs))
+        statistics = self.step.statistics(self.step.summed(inputs))
+        if self.options.subnormals == "flushed" and "mu" in statistics:
+            return statistics | {"mu": flushing.with_flushes(statistics["mu"])}
+        return statistics
 
     def values(self, inputs: Inputs, statistics: Statistics | None = None) -> Values:
-        before = self.step.values(inputs, statistics or self.statistics(inputs))
+        statistics = statistics or self.statistics(inputs)
+        before = self.step.values(inputs, statistics)
+        if self.options.subnormals == "flushed":
+            before = flushing.with_flushes(before, *self.step.multipliers(inputs, statistics))
         dtype = self.rounds_to(inputs)
         after = before if dtype == np.float32 else before.rounded(dtype)
         return {"before_rounding": before, "after_rounding": after}

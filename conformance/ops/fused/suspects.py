@@ -325,6 +325,8 @@ def step_suspects(contract: WithStep) -> Iterator[Suspect]:
     if isinstance(step, Activation) and contract.options.math == "libm":
         text = "its errors are beyond libm's, and within those of the approximate instructions"
         yield other_option(contract, "math", "approx", text)
+    if contract.options.values().get("subnormals") == "kept":
+        yield other_option(contract, "subnormals", "flushed", "it flushes subnormals to zero")
 
 
 def _gamma_suspect(contract: Fused) -> Suspect:
