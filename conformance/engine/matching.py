@@ -15,7 +15,7 @@ from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.engine.declaring import make_claim
-from bitparity.conformance.engine.run import judge_recorded, judge_settled
+from bitparity.conformance.engine.run import blank_result, judge_recorded, judge_settled
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reports.model.record import Result
 from bitparity.reports.views.text import describe
@@ -39,7 +39,7 @@ def assert_matches(
 
     `contract` may also be a torch function or module, your reference. Then `inputs` are its
     arguments, as a tuple or a dict, and `outputs` are what it returns and then the arguments that
-    it changes. Its options are `math`, `roundings` and `chain`.
+    it changes. Its options are `math`, `roundings`, `chain`, `accumulation` and `promote_every`.
     """
     __tracebackhide__ = True
     if callable(contract):
@@ -102,10 +102,13 @@ def _judged_by_function(
         _require_earlier_values(signature.survey.example.at((), None)[1], got)
         devices = ", ".join(dict.fromkeys(str(tensor.device) for tensor in got.values()))
         contract = contract.specialize(str(device or devices.partition(",")[0]), {})
+        settled, is_right = contract.judged_in_place(got) or (None, False)
+        if is_right:
+            return blank_result(claim, "values", "pass")
         case = Case("as given", signature.example_inputs((), None))
         returned = {name: signature.as_stored(name, array_from(x)) for name, x in got.items()}
-        contract = contract.settled([(case, returned)], only_shown=False)
-        if why := contract.too_wide(case.inputs, returned):
+        contract = settled or contract.settled([(case, returned)], only_shown=False)
+        if not settled and (why := contract.too_wide(case.inputs, returned)):
             raise AssertionError(why)
         result = judge_settled(replace(claim, contract=contract), case, returned)
     except WrongSignature as error:

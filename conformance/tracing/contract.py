@@ -1,12 +1,13 @@
 """The contract that a torch function makes: it is traced in each shape, and run on intervals."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import Answered, Outputs, Section
@@ -16,12 +17,12 @@ from bitparity.conformance.judging.display import range_line
 from bitparity.conformance.judging.judge import correct_outputs, expected_codes
 from bitparity.conformance.tracing.chain import aligned_with
 from bitparity.conformance.tracing.evaluation import Evaluation, Kept
-from bitparity.conformance.tracing.examples.arguments import called
+from bitparity.conformance.tracing.examples.arguments import Tensors, called
 from bitparity.conformance.tracing.examples.contract import ByExample, ExampleOptions
 from bitparity.conformance.tracing.graph import Step, Trace, source_of, step_of, trace
 from bitparity.conformance.tracing.nodes import name_of, shape_of
 from bitparity.conformance.tracing.options import TracedOptions
-from bitparity.conformance.tracing.outputs import allowed_by, evaluation_of
+from bitparity.conformance.tracing.outputs import allowed_by, as_traced, evaluation_of
 from bitparity.conformance.tracing.settling import kept_roundings, too_wide
 from bitparity.reference.base.arrays import Shape
 from bitparity.reference.bounds.intervals import Interval
@@ -89,8 +90,7 @@ class Traced(ByExample):
         evaluation = self.evaluation(inputs, observed)
         kept = self.kept_in(evaluation)
         stages = list(allowed_by(evaluation, kept))
-        is_open = any(16 * each.open > each.expected.size for each in stages)
-        why = too_wide(evaluation, kept) if is_open else None
+        why = too_wide(evaluation, kept)
         for each in stages:
             is_wide = why and why.startswith(f"{each.output} ")
             unjudged = np.ones(each.expected.shape, bool) if is_wide else each.unjudged
@@ -134,11 +134,33 @@ class Traced(ByExample):
             with suppress(WrongSignature):
                 evaluation = self._given(case.inputs, returned)
                 by_trace.setdefault(evaluation.trace, []).append(evaluation)
+        return self._held_to(by_trace.values(), only_shown)
+
+    def _held_to(self, groups: Iterable[list[Evaluation]], only_shown: bool) -> "Traced":
         kept: dict[tuple[Step, int | None], bool] = {}
-        for evaluations in by_trace.values():
+        for evaluations in groups:
             found = kept_roundings(evaluations, only_shown).items()
             kept = {(step_of(each.node), each.operand): is_kept for each, is_kept in found} | kept
         return replace(self, kept=kept)
+
+    def judged_in_place(self, outputs: Tensors) -> "tuple[Traced, bool] | None":
+        """For the example's own call: the settled contract, and whether every output is right.
+
+        No tensor leaves its device. None if the outputs are not as traced, or memory runs out.
+        """
+        survey = self.signature.survey
+        template, inputs = survey.example.at((), None)
+        graph = trace(inputs, partial(called, survey.function, template))
+        if (own := as_traced(graph, outputs)) is None or not any(map(torch.numel, own.values())):
+            return None
+        evaluation = Evaluation(graph, inputs, own, self.options, self.device)
+        with suppress(torch.OutOfMemoryError):
+            settled = self._held_to([[evaluation]], only_shown=False)
+            kept = settled.kept_in(evaluation)
+            if why := too_wide(evaluation, kept):
+                raise AssertionError(why)
+            return settled, not evaluation.mismatches(kept)
+        return None
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         """The inputs that line up with the element, and each source line's value there."""

@@ -9,19 +9,15 @@ from torch.fx import Node
 
 from bitparity.conformance.core.allowed import Allowed
 from bitparity.conformance.core.codes import values_of
-from bitparity.conformance.core.options import dtype_name
-from bitparity.conformance.core.ports import INT32
+from bitparity.conformance.core.storage import squeezed
 from bitparity.conformance.tracing.choices import Choices
 from bitparity.conformance.tracing.evaluation import Evaluation, Kept
+from bitparity.conformance.tracing.examples.signature import format_for
 from bitparity.conformance.tracing.graph import Trace
 from bitparity.conformance.tracing.nodes import example_of
 from bitparity.conformance.tracing.options import TracedOptions
 from bitparity.reference.base.arrays import Array
-from bitparity.reference.base.errors import InputError
-from bitparity.reference.formats.table import Format, get_format
-
-# These are judged as int32.
-OTHER_INTEGERS = (torch.bool, torch.int16, torch.int32, torch.int64)
+from bitparity.reference.formats.table import Format
 
 
 def evaluation_of(
@@ -32,7 +28,7 @@ def evaluation_of(
     device: str = "cpu",
 ) -> Evaluation:
     """`codes` are the kernel's outputs, or some of them. `device` is where it ran."""
-    formats = {name: format_of(name, trace.outputs[name]) for name in codes}
+    formats = {name: _format_of(name, trace.outputs[name]) for name in codes}
     observed = {
         name: each if formats[name].kind == "integer" else values_of(formats[name], each)
         for name, each in codes.items()
@@ -40,9 +36,23 @@ def evaluation_of(
     return Evaluation(trace, inputs, observed, options, device)
 
 
+def as_traced(trace: Trace, outputs: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor] | None:
+    """A kernel's tensors in the function's dtypes, if they plainly have those and its shapes."""
+    found = {}
+    for name, tensor in outputs.items():
+        wanted = example_of(trace.outputs[name])
+        are_codes = (
+            tensor.dtype == torch.uint8 and wanted.is_floating_point() and wanted.itemsize == 1
+        )
+        found[name] = tensor.view(wanted.dtype) if are_codes else tensor
+        if found[name].dtype != wanted.dtype or squeezed(tensor.shape) != squeezed(wanted.shape):
+            return None
+    return found
+
+
 def allowed_by(evaluation: Evaluation, kept: Kept) -> Iterator[Allowed]:
     for name, x in evaluation.outputs(kept).items():
-        format = format_of(name, evaluation.trace.outputs[name])
+        format = _format_of(name, evaluation.trace.outputs[name])
         if format.kind != "integer":
             yield Allowed.within(name, format, x, overflow="nonfinite")
             continue
@@ -59,8 +69,5 @@ def _is_among(choices: Array, format: Format, codes: Array) -> Array:
     return np.asarray((codes == choices).any(0))
 
 
-def format_of(name: str, node: Node) -> Format:
-    dtype = example_of(node).dtype
-    if dtype == torch.float64:
-        raise InputError(f"the function's {name} is float64; cast it to the dtype of the kernel's.")
-    return INT32 if dtype in OTHER_INTEGERS else get_format(dtype_name(dtype))
+def _format_of(name: str, node: Node) -> Format:
+    return format_for(name, example_of(node).dtype)

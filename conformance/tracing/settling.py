@@ -4,13 +4,14 @@ import heapq
 from collections.abc import Callable, Sequence
 from itertools import count
 
+import torch
 from torch.fx import Node
 
 from bitparity.conformance.tracing import rules
 from bitparity.conformance.tracing.evaluation import Evaluation, Kept, Rounding
 from bitparity.conformance.tracing.graph import source_of
 from bitparity.conformance.tracing.nodes import is_float, name_of
-from bitparity.conformance.tracing.ranges.range import Range
+from bitparity.conformance.tracing.ranges.range import Range, ones_where
 
 # A range is wide from this share of its tensor's typical size; a tensor, from this share of those.
 _WIDE_RANGE, _WIDE_TENSOR = 1 / 4, 1 / 16
@@ -38,15 +39,10 @@ def kept_roundings(evaluations: Sequence[Evaluation], only_shown: bool = False) 
 
 def too_wide(evaluation: Evaluation, kept: Kept) -> str | None:
     """The message for the first of the kernel's outputs that its range cannot judge."""
-    ranges, outputs = evaluation.output_ranges(kept), evaluation.trace.outputs
-    wide = {outputs[name]: name for name in evaluation.observed if _is_wide(ranges[name])}
-    # The kernel's own indices are judged only as sharply as what they were chosen by.
-    if scores := {node.all_input_nodes[0] for node in evaluation.choosing}:
-        unsure = (node for node, x in evaluation.ranges(kept) if node in scores and _is_wide(x))
-        wide |= dict.fromkeys(unsure, "The indices")
-    if not wide:
+    wide = (each for each in evaluation.deciding_ranges(kept) if _is_wide(each[2]))
+    if (found := next(wide, None)) is None:
         return None
-    last, name = next(iter(wide.items()))
+    name, last, _ = found
     feeding = ancestors(last, lambda node: True)
     steps = (step for step in evaluation.ranges(kept) if step[0] in feeding)
     first = next((n for n, x in steps if "empty" not in name_of(n) and _is_wide(x)), last)
@@ -101,6 +97,9 @@ def ancestors(node: Node, is_followed: Callable[[Node], bool]) -> set[Node]:
 def _is_wide(x: object) -> bool:
     """Elements that the function leaves undefined do not count, unless there are no others."""
     if not isinstance(x, Range) or x.is_point or not x.value.numel():
+        return False
+    is_defined = not x.value.sum().isnan()
+    if is_defined and ones_where(torch.ne, x.low, x.high).mean() <= _WIDE_TENSOR:
         return False
     finite = x.value.nan_to_num(0, 0, 0)
     typical = (finite.square().sum() / x.value.isfinite().count_nonzero().clamp(min=1)).sqrt()
