@@ -32,20 +32,24 @@ def main() -> None:
     if not faults:
         parser.error("that selects no fault that can run on this machine")
     tally: Counter[str] = Counter()
-    print(f"{'fault':31} {'assert_close':13} {'equality':9} bitparity")
+    tried: Counter[str] = Counter()
+    caught: Counter[str] = Counter()
+    print(f"{'fault':31} {'usual tests that fail':22} bitparity")
     for fault in faults:
-        by_closeness, by_equality = usual_tests(fault)
+        usual = usual_tests(fault)
         verdict = fault.check()
         score = fault.score(verdict)
-        tally.update({"faults": 1, "close": int(by_closeness), "equal": int(by_equality), score: 1})
-        usual = [("missed", "caught")[caught] for caught in (by_closeness, by_equality)]
+        tally.update(["faults", score])
+        tried.update(usual.keys())
+        caught.update(name for name, fails in usual.items() if fails)
+        failing = f"{sum(usual.values())} of {len(usual)}"
         causes = " ".join(sorted(causes_in(verdict)))
-        print(f"{fault.name:31} {usual[0]:13} {usual[1]:9} {score} {causes}", flush=True)
+        print(f"{fault.name:31} {failing:22} {score} {causes}", flush=True)
         if options.verbose:
-            print(verdict, end="\n\n")
+            print(f"Whether each usual test fails: {usual}", verdict, sep="\n", end="\n\n")
     print(f"\nOf {tally['faults']} faults:")
-    print(f"  randn with assert_close catches {tally['close']}")
-    print(f"  randn with exact equality catches {tally['equal']}")
+    for name, count in tried.items():
+        print(f"  {name} catches {caught[name]} of {count}")
     print(
         f"  bitparity catches {tally['faults'] - tally['missed']}, names {tally['named']} "
         f"and misnames {tally['misnamed']}"

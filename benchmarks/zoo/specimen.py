@@ -16,16 +16,18 @@ from bitparity.reports.model.record import Result
 class Specimen:
     """`causes` are the cause ids that are true of the fault; a correct kernel has none.
 
-    `build` makes the kernel afresh, since some keep state or need a compiler.
+    `build` makes the kernel afresh, since some keep state or need a compiler. `usual` takes
+    the place of `baselines.usual_tests`, for an operation that its libraries test in another way.
     """
 
     name: str
     kind: str
-    contract: str
+    contract: str | Callable[..., Any]
     build: Callable[[], Callable[..., Any]]
     causes: tuple[str, ...] = ()
     keywords: dict[str, Any] = field(default_factory=dict)
     needs_gpu: bool = False
+    usual: Callable[["Specimen"], dict[str, bool]] | None = None
 
     def check(self, **more: Any) -> Verdict:
         return check(self.build(), self.contract, **(self._arguments() | more))
@@ -64,6 +66,11 @@ def causes_in(verdict: Verdict) -> set[str]:
 
 
 def planted(
-    kind: str, name: str, contract: str, kernel: Callable[..., Any], *causes: str, **keywords: Any
+    kind: str,
+    name: str,
+    contract: str | Callable[..., Any],
+    kernel: Callable[..., Any],
+    *causes: str,
+    **keywords: Any,
 ) -> Specimen:
     return Specimen(name, kind, contract, lambda: kernel, causes, keywords)
