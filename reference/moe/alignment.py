@@ -28,12 +28,12 @@ class Alignment:
     block_size: int
 
     @cached_property
-    def _counts(self) -> Array:
+    def counts(self) -> Array:
         return np.bincount(self.experts[self.experts >= 0])
 
     @cached_property
     def block_experts(self) -> Array:
-        blocks = (self._counts + self.block_size - 1) // self.block_size
+        blocks = (self.counts + self.block_size - 1) // self.block_size
         return np.arange(len(blocks)).repeat(blocks)
 
     @cached_property
@@ -47,7 +47,7 @@ class Alignment:
         in_run = np.arange(len(owners)) - np.searchsorted(owners, owners)
         order = np.argsort(self.experts, kind="stable")
         ids = np.full(len(owners), len(self.experts))
-        ids[in_run < self._counts[owners]] = order[self.experts[order] >= 0]
+        ids[in_run < self.counts[owners]] = order[self.experts[order] >= 0]
         return ids
 
     def in_rising_order(self, ids: Array) -> Array:
