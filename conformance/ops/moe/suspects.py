@@ -205,8 +205,7 @@ def _of_a_sort(contract: Align) -> Iterator[Suspect]:
 # The layer, and its last sum.
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Truncating(Contract):
+class _Truncating:
     def allowed(self: Any, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         sums, format = self.sums(inputs), get_format(next(iter(inputs.values())).dtype)
         allowed = Allowed.within("out", format, sums, "toward_zero")
