@@ -70,6 +70,13 @@ def grouped(x, y):
     return y.masked_fill(~mask.repeat_interleave(4, 1), 0)
 
 
+def turned(x, y):
+    pairs = torch.view_as_complex(x.float().reshape(8, 16, 2).contiguous())
+    turns = torch.polar(torch.ones_like(y[0, :16]).float(), y[:, :16].float())
+    others = torch.complex(y[:1, 16:].float(), y[1:2, 16:].float()).conj()
+    return torch.view_as_real(pairs * turns * others).flatten(1).to(x.dtype)
+
+
 def scaled_product(x, y):
     a, b = (each.nan_to_num().clamp(-448, 448).to(FP8) for each in (x, y.repeat(4, 1)))
     scale = torch.full((), 0.3, device=x.device)
@@ -179,6 +186,7 @@ STEPS = {
     "topk indices": lambda x, y: spread(y.gather(1, (x * 1.1).topk(4).indices), x),
     "min index": lambda x, y: spread(x.min(-1).indices, x),
     "grouped": grouped,
+    "complex": turned,
     "matmul": lambda x, y: x[:, :8] @ y,
     "linear": lambda x, y: F.linear(x, y.repeat(4, 1), y[0]),
     "einsum": lambda x, y: spread(torch.einsum("tkd,tk->td", x.view(8, 4, 8), y[:, :4]), x),

@@ -34,6 +34,16 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     return {**core_aten_decompositions(), **more, **own}
 
 
+def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """torch's own reads the indices into Python, to check them."""
+    count = int(tensor.max()) + 1 if num_classes < 0 else num_classes
+    return (tensor[..., None] == torch.arange(count, device=tensor.device)).long()
+
+
+# Functions that are replaced before they reach ATen.
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {torch.nn.functional.one_hot: _one_hot}
+
+
 def _from_square(x: Tensor, exponent: float) -> Any:
     """In 16 bits torch rounds the square too, so that has to be a step of its own."""
     if exponent == -2:

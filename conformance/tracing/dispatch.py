@@ -14,6 +14,7 @@ from bitparity.conformance.tracing import rules
 from bitparity.conformance.tracing.nodes import dtype_of, is_float
 from bitparity.conformance.tracing.ranges import moves
 from bitparity.conformance.tracing.ranges.casts import HALVES, cast
+from bitparity.conformance.tracing.ranges.complex_numbers import of_complex
 from bitparity.conformance.tracing.ranges.context import Context, NoRule, Step
 from bitparity.conformance.tracing.ranges.integers import Choices, combined, fits, held_in
 from bitparity.conformance.tracing.ranges.range import Range, any_of
@@ -21,7 +22,7 @@ from bitparity.conformance.tracing.ranges.range import Range, any_of
 _LARGEST_WHOLE = 2**53
 _DIVISIONS = ("div", "fmod", "remainder")
 _WAYS_ROUND = {
-    "attention": "write out the scores, the softmax and the product with V",
+    "attention": "use an `attention/` contract, or write out the softmax and the products",
     "_mm": "multiply each operand by its scales, and use `@`",
     "rand": "make the random numbers outside, and pass them in",
 }
@@ -34,6 +35,8 @@ def result_of(c: Context, live: Live, keeps: Callable[[int], bool | None]) -> An
     """`keeps` says whether the kernel rounds the operand at a place to 16 bits."""
     step, node, name = c.step, c.step.node, c.step.name
     tags = getattr(node.target, "tags", ())
+    if any(dtype_of(each).is_complex for each in (node, *node.all_input_nodes)):
+        return of_complex(c, *_ranges_of(node.args, live))
     if node.target is operator.getitem:
         results, place = _ranges_of(node.args, live)
         return results[place] if is_float(node) else _typed(step, results[place])

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from bitparity.conformance.tracing.nodes import dtype_of, held_as, is_float, sha
 from bitparity.conformance.tracing.options import TracedOptions
 from bitparity.conformance.tracing.plan import plan_of
 from bitparity.conformance.tracing.ranges.casts import HALVES, cast
+from bitparity.conformance.tracing.ranges.complex_numbers import parts_of
 from bitparity.conformance.tracing.ranges.context import Context, NoRule, Step
 from bitparity.conformance.tracing.ranges.range import Range
 from bitparity.conformance.tracing.shown import Shown, narrowed_to
@@ -107,6 +108,7 @@ class Evaluation:
 
     def ranges(self, kept: Kept) -> Iterator[tuple[Node, Any]]:
         """Each node's range. It is let go after its last use."""
+        _keep_freed_memory()
         live: dict[Node, Any] = {}
         # An output is judged by its own range, and not by what the kernel has made of it.
         unseen: dict[Node, Range] = {}
@@ -136,11 +138,19 @@ class Evaluation:
         largest = max(tensors, key=Tensor.numel, default=None)
         return torch.device("cpu") if largest is None else largest.device
 
+    def _given(self, node: Node) -> Any:
+        """An input, or a constant of the function's."""
+        if node.op == "get_attr":
+            return operator.attrgetter(str(node.target))(self.trace.module)
+        return next(self.inputs[key] for key, each in self.trace.inputs.items() if each is node)
+
     def _values(self, given: Array | Tensor) -> Tensor:
-        if isinstance(given, Tensor):
-            return given.detach().to(self._home).view(held_as(given.dtype)).double()
-        with np.errstate(invalid="ignore"):
-            return torch.from_numpy(np.array(given, np.float64, order="C")).to(self._home)
+        if not isinstance(given, Tensor):
+            wide = np.complex128 if np.iscomplexobj(given) else np.float64
+            with np.errstate(invalid="ignore"):
+                given = torch.from_numpy(np.array(given, wide, order="C"))
+        tensor = given.detach().to(self._home).resolve_conj()
+        return tensor if tensor.is_complex() else tensor.view(held_as(tensor.dtype)).double()
 
     @cached_property
     def _outputs(self) -> dict[str, Tensor]:
@@ -155,14 +165,13 @@ class Evaluation:
 
     def _result(self, step: Step, live: Live, kept: Kept) -> Any:
         node = step.node
-        if step.dtype.is_complex:
-            raise NoRule("Complex numbers have no rule; write out the real and imaginary parts.")
-        if node.op == "placeholder":
-            key = next(key for key, each in self.trace.inputs.items() if each is node)
-            return Range.of(checked(self._values(self.inputs[key]), step.dtype))
-        if node.op == "get_attr":
-            constant = operator.attrgetter(str(node.target))(self.trace.module)
-            return Range.of(checked(self._values(constant), step.dtype))
+        if node.op != "call_function":
+            values = checked(self._values(self._given(node)), step.dtype)
+            return (
+                parts_of(Range.of(torch.view_as_real(values)))
+                if values.is_complex()
+                else Range.of(values)
+            )
         if node in self._products:
             return self._products[node]
         c = Context(step, self.options, self._home, self.device, self._shown.indices.get(node))
@@ -171,3 +180,12 @@ class Evaluation:
         if step.name in rules.PRODUCTS and not step.follows_a_rounding:
             self._products[node] = result
         return result
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc keeps free memory up to twice the largest block so far, which can be 32 MiB at most.
+
+    Without that, half of an evaluation's time goes into page faults for its temporaries.
+    """
+    np.empty(31 << 20, np.uint8)

@@ -13,7 +13,7 @@ from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
-from bitparity.conformance.tracing.decompositions import decompositions
+from bitparity.conformance.tracing.decompositions import SUBSTITUTES, decompositions
 from bitparity.conformance.tracing.lines import line_of, raised_at, users_line
 from bitparity.reference.base.errors import InputError
 
@@ -87,7 +87,7 @@ def source_of(node: Node) -> str:
 class _MarkLines(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         fx_traceback.set_stack_trace([users_line(traceback.walk_stack(inspect.currentframe()))])
-        return func(*args, **kwargs or {})
+        return SUBSTITUTES.get(func, func)(*args, **kwargs or {})
 
 
 def _untraceable(error: Exception) -> InputError:

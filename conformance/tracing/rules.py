@@ -1,15 +1,20 @@
 """One rule for each ATen operator: from its operands' ranges to its result's, before any cast."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from operator import itemgetter
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from bitparity.conformance.tracing.nodes import dtype_of
-from bitparity.conformance.tracing.ranges import arithmetic, casts, moves, products, sums
+from bitparity.conformance.tracing.nodes import dtype_of, name_of
+from bitparity.conformance.tracing.ranges import (
+    arithmetic,
+    casts,
+    moves,
+    products,
+    reductions,
+    sums,
+)
 from bitparity.conformance.tracing.ranges.arithmetic import (
     FUNCTIONS,
     divide,
@@ -19,17 +24,12 @@ from bitparity.conformance.tracing.ranges.arithmetic import (
     multiply,
     truth,
 )
-from bitparity.conformance.tracing.ranges.context import Context, NoRule
-from bitparity.conformance.tracing.ranges.integers import Choices, combined, masked, moving
+from bitparity.conformance.tracing.ranges.context import Context, NoRule, Rule
+from bitparity.conformance.tracing.ranges.integers import masked, moving
 from bitparity.conformance.tracing.ranges.range import Range, as_float32, at_corners
-from bitparity.conformance.tracing.ranges.ranking import Ranking
+from bitparity.conformance.tracing.ranges.reductions import converted
 from bitparity.reference.formats.casts import steps_are_bfloat16
 from bitparity.reference.formats.table import get_format
-
-Rule = Callable[..., Any]
-
-# A longer sum of integers is no packing of fields into a word.
-_MOST_FIELDS = 32
 
 
 def _add(c: Context, a: Range, b: Range, alpha: Range | None = None) -> Range:
@@ -46,8 +46,8 @@ def _add(c: Context, a: Range, b: Range, alpha: Range | None = None) -> Range:
 
 def _scales_an_exponent(c: Context) -> bool:
     """Whether it is a lone product with a constant, of which only the exponent is used."""
-    step = c.step
-    is_lone = not step.earlier_products and isinstance(step.node.args[1], int | float)
+    step, factor = c.step, c.step.node.args[1]
+    is_lone = not step.earlier_products and isinstance(factor, int | float) and factor != 0
     return is_lone and step.only_feeds_an_exponent and step.dtype != torch.float64
 
 
@@ -55,7 +55,8 @@ def _multiply(c: Context, a: Range, b: Range) -> Range:
     if c.step.is_whole:
         return a * b
     if _scales_an_exponent(c):
-        return (a * b).hull(a / arithmetic.reciprocal_of(b)).map(as_float32)
+        factor: Any = c.step.node.args[1]
+        return (a * b).hull(a / c.number(1 / factor)).map(as_float32)
     return multiply(a, b, c.step.earlier_products)
 
 
@@ -71,7 +72,9 @@ def _divide(c: Context, a: Range, b: Range, rounding_mode: str | None = None) ->
     is_ieee = c.options.math == "ieee" and not c.step.earlier_products
     if not (is_ieee or _scales_an_exponent(c)):
         return divide(a, b, c.step.earlier_products)
-    either = (a / b).hull(a * arithmetic.reciprocal_of(b))
+    by_reciprocal = a * (c.number(1) / b).map(as_float32)
+    may_fuse = any(name_of(user) in ("add", "sub") for user in c.step.node.users)
+    either = (a / b).hull(by_reciprocal if may_fuse else by_reciprocal.map(as_float32))
     return either.map(as_float32) if _scales_an_exponent(c) else either.rounded_or_not()
 
 
@@ -178,97 +181,6 @@ WIDE_INTEGERS: dict[str, Rule] = {
 }
 
 
-def _as_rows(x: Range, dim: int | Sequence[int] | None) -> Range:
-    """With these axes, or all, as one last axis."""
-    rank = len(x.shape)
-    axes = [dim] if isinstance(dim, int) else list(dim or ())
-    axes = axes if rank and axes else list(range(rank))
-    count, last = math.prod(x.shape[axis] for axis in axes), list(range(-len(axes), 0))
-
-    def as_rows(end: torch.Tensor) -> torch.Tensor:
-        moved = end.movedim(axes, last)
-        return moved.reshape(*moved.shape[: rank - len(axes)], count)
-
-    return moving(x, as_rows)
-
-
-def _by_rows(reduction: Callable[[Context, Range], Range]) -> Rule:
-    """From a reduction along the last axis to one along any axes."""
-
-    def rule(c: Context, x: Range, dim: Any = None, keepdim: bool = False, **dtype: Any) -> Range:
-        y = reduction(c, _as_rows(_converted(c, x) if dtype.get("dtype") else x, dim))
-        return moving(y, lambda end: end.reshape(c.step.shape))
-
-    return rule
-
-
-def _sum(c: Context, x: Range) -> Range:
-    if c.step.dtype.is_floating_point:
-        return sums.total(x, c.options.chain)
-    if not isinstance(x, Choices) or not 0 < x.shape[-1] <= _MOST_FIELDS:
-        return x.map(lambda end: end.sum(-1))
-    fields = (moving(x, itemgetter((..., place))) for place in range(x.shape[-1]))
-    return reduce(lambda a, b: combined(torch.add, [a, b], torch.int64, Range.__add__), fields)
-
-
-def _moments(
-    c: Context, x: Range, dim: Any = None, correction: Any = 1, keepdim: bool = False
-) -> list[Range]:
-    both = sums.moments(_as_rows(x, dim), 1 if correction is None else correction, c.options.chain)
-    return [each.map(lambda end: end.reshape(c.step.shape)) for each in both]
-
-
-def _from_rows(c: Context, x: Range, dim: int) -> Range:
-    return moving(x, lambda end: end.movedim(-1, dim).reshape(c.step.shape))
-
-
-def _running_sum(c: Context, x: Range, dim: int, dtype: torch.dtype | None = None) -> Range:
-    rows = _as_rows(_converted(c, x) if dtype else x, dim)
-    if not c.step.dtype.is_floating_point:
-        return _from_rows(c, rows.map(lambda end: end.cumsum(-1)), dim)
-    return _from_rows(c, sums.running_sum(rows, c.options.chain, c.step.dtype), dim)
-
-
-def _ranked(c: Context, x: Range, dim: int, ranking: Ranking) -> list[Range]:
-    own = None if c.own is None else _as_rows(Range.of(c.own), dim).low
-    return [_from_rows(c, each, dim) for each in ranking(_as_rows(x, dim), own)]
-
-
-def _topk(
-    c: Context, x: Range, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> list[Range]:
-    return _ranked(c, x, dim, Ranking(count=k, descending=largest, in_order=sorted))
-
-
-def _sort(
-    c: Context, x: Range, dim: int = -1, descending: bool = False, stable: bool | None = None
-) -> list[Range]:
-    # Integers have so many ties that some order must be taken, unless the kernel shows its own.
-    is_stable = bool(stable) or (c.step.is_whole and c.own is None)
-    count = (x.shape or (1,))[dim]
-    return _ranked(c, x, dim, Ranking(count=count, descending=descending, is_stable=is_stable))
-
-
-def _position(largest: bool, c: Context, x: Range, dim: Any = None, keepdim: bool = False) -> Range:
-    rows = _as_rows(x, dim)
-    own = None if c.own is None else c.own.reshape(*rows.shape[:-1], 1)
-    first = Ranking(count=1, descending=largest, is_stable=True, nan_always_wins=True)
-    return moving(first(rows, own)[1], lambda end: end.reshape(c.step.shape))
-
-
-_largest = _by_rows(lambda c, x: sums.row_maximum(x))
-_smallest = _by_rows(lambda c, x: -sums.row_maximum(-x))
-
-
-def _extreme(largest: bool, c: Context, x: Range, *dim: Any, **more: Any) -> Any:
-    """Along one axis, `max` and `min` also return indices, which are seldom used."""
-    values = (_largest if largest else _smallest)(c, x, *dim, **more)
-    if not dim:
-        return values
-    is_used = any(user.args[1] == 1 for user in c.step.node.users)
-    return [values, _position(largest, c, x, *dim, **more) if is_used else None]
-
-
 def _searched(c: Context, boundaries: Range, x: Range, **how: Any) -> Range:
     if how.get("sorter") is not None:
         raise NoRule("A `sorter` has no rule; gather the sorted sequence first.")
@@ -278,14 +190,6 @@ def _searched(c: Context, boundaries: Range, x: Range, **how: Any) -> Range:
     y = Range(*ends)
     is_unknown = x.is_open | (boundaries.is_open | boundaries.low.isnan()).any()
     return Range(y.value, y.low * ~is_unknown, y.high.masked_fill(is_unknown, boundaries.shape[-1]))
-
-
-def _converted(c: Context, x: Range, source: Any = None) -> Range:
-    """To the step's dtype. The evaluation rounds to narrower floats."""
-    given, dtype = dtype_of(source or c.step.node.args[0]), c.step.dtype
-    if not dtype.is_floating_point:
-        return casts.cast(x, dtype) if given.is_floating_point else casts.wrapped(x, dtype)
-    return x.rounded_or_not() if given.itemsize >= 4 and given != torch.float32 else x
 
 
 def _viewed(c: Context, x: Range, dtype: torch.dtype) -> Range:
@@ -318,20 +222,7 @@ def _steps(c: Context, *limits: float, **placement: Any) -> Range:
 
 
 OTHERS: dict[str, Rule] = {
-    "sum": _by_rows(_sum),
-    "mean": _by_rows(lambda c, x: sums.mean(x, c.options.chain)),
-    "any": _by_rows(lambda c, x: truth(truth(x).map(lambda end: end.sum(-1)))),
-    "var": lambda *given, **more: _moments(*given, **more)[0],
-    "var_mean": _moments,
-    "cumsum": _running_sum,
-    "amax": _largest,
-    "amin": _smallest,
-    "max": partial(_extreme, True),
-    "min": partial(_extreme, False),
-    "argmax": partial(_position, True),
-    "argmin": partial(_position, False),
-    "topk": _topk,
-    "sort": _sort,
+    **reductions.RULES,
     "searchsorted": _searched,
     "bucketize": lambda c, x, boundaries, **how: _searched(c, boundaries, x, **how),
     **dict.fromkeys(("mm", "bmm", "_int_mm"), lambda c, a, b, *dtype: products.product(c, a, b)),
@@ -340,8 +231,8 @@ OTHERS: dict[str, Rule] = {
     "convolution": products.convolution,
     "where": WIDE_INTEGERS["where"],
     "frexp": lambda c, x: arithmetic.mantissa_and_exponent(x),
-    "_to_copy": lambda c, x, **placement: _converted(c, x),
-    "copy": lambda c, old, new, *_: _filled(c, _converted(c, new, c.step.node.args[1])),
+    "_to_copy": lambda c, x, **placement: converted(c, x),
+    "copy": lambda c, old, new, *_: _filled(c, converted(c, new, c.step.node.args[1])),
     "view_dtype": _viewed,
     "encode": _encoded,
     "decode": lambda c, codes, name: casts.values_of(codes, get_format(name)),

@@ -11,6 +11,7 @@ from function_steps import DTYPES, STEPS, evaluation, operands, outside, random_
 
 from bitparity.conformance.tracing import rules
 from bitparity.conformance.tracing.nodes import name_of
+from bitparity.conformance.tracing.ranges import complex_numbers
 from bitparity.conformance.tracing.settling import too_wide
 
 
@@ -48,7 +49,13 @@ def test_random_graphs(seed):
 
 def test_every_rule_is_tried():
     nodes = (n for name in STEPS for n in graph_of(name, torch.float32).module.graph.nodes)
-    tables = {*rules.ELEMENTWISE, *rules.OTHERS, *rules.WIDE_INTEGERS, *rules.MOVES}
+    tables = {
+        *rules.ELEMENTWISE,
+        *rules.OTHERS,
+        *rules.WIDE_INTEGERS,
+        *rules.MOVES,
+        *complex_numbers.RULES,
+    }
     # Only some releases of torch leave these in a graph, and each shares another's rule.
     by_release = {"empty", "empty_permuted", "empty_strided", "_unsafe_view", "select_scatter"}
     assert tables - set(map(name_of, nodes)) - by_release - {"and", "ldexp"} == set()

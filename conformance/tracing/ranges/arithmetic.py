@@ -49,11 +49,6 @@ def divide(a: Range, b: Range, earlier: int = 0) -> Range:
     return rounded(a / b, 3 + max(earlier, 1), b.low.frexp()[0].abs() != 0.5)
 
 
-def reciprocal_of(x: Range) -> Range:
-    """Correctly rounded."""
-    return (x.constant(1) / x).map(as_float32)
-
-
 def maximum(a: Range, b: Range) -> Range:
     value = torch.maximum(a.value, b.value)
     larger = Range.of(value)

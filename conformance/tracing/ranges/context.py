@@ -1,6 +1,8 @@
 """What a rule knows besides its operands: its node's place in the graph, and the kernel."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +14,8 @@ from bitparity.conformance.tracing.options import TracedOptions
 from bitparity.conformance.tracing.ranges.integers import held_in
 from bitparity.conformance.tracing.ranges.range import Range
 from bitparity.reference.base.arrays import Shape
+
+Rule = Callable[..., Any]
 
 
 class NoRule(Exception):

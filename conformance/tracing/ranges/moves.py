@@ -11,7 +11,7 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves
 
-from bitparity.conformance.tracing.nodes import dtype_of
+from bitparity.conformance.tracing.nodes import dtype_of, is_float
 from bitparity.conformance.tracing.ranges.context import Context, NoRule
 from bitparity.conformance.tracing.ranges.integers import Choices, choices_of, held_in
 from bitparity.conformance.tracing.ranges.range import Range, any_of
@@ -73,7 +73,7 @@ def moved(c: Context, *given: Any) -> Any:
         y = _read_near_ties(c, given, indices, with_indices)
     else:
         y = _written_near_ties(c, given, indices, with_indices)
-    return y if c.step.dtype.is_floating_point else held_in(y, c.step.dtype)
+    return y if is_float(node) else held_in(y, c.step.dtype)
 
 
 def _in(arguments: Any, kind: type) -> list[Any]:
