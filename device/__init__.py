@@ -1,5 +1,6 @@
 """The in-tree CUDA kernels. Each runs where its tensors are: on a GPU, or on the host target."""
 
+from bitparity.device.ops.attention import paged_attention
 from bitparity.device.ops.caches import read_cache, write_cache
 from bitparity.device.ops.casts import cast, decode, scaled_cast
 from bitparity.device.ops.fp8_wgmma import hopper_gemm
@@ -14,6 +15,7 @@ __all__ = [
     "dequantize",
     "hopper_gemm",
     "pack",
+    "paged_attention",
     "quantize",
     "read_cache",
     "scaled_cast",

@@ -33,7 +33,7 @@ ORDER = {
     "conformance": "core judging inputs ops strategies calling tracing diagnosis engine adapters "
     "tools policy plugin suite cli",
     "conformance.ops": "wording row_counts suspects cast layout scale quantize fused stats gemm "
-    "cache moe catalogue custom",
+    "cache attention moe catalogue custom",
 }
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -105,7 +105,7 @@ def test_the_reference_needs_only_numpy_and_ml_dtypes():
 def test_kernels_read_the_references_records_and_never_its_arithmetic():
     used = set().union(*(modules_used_by(name) for name in MODULES if name.startswith("device")))
     records = ["base.*", "*.table", "*record", "*.formulas", "*.tensor_scale_rules", "*.containers"]
-    records.append("caches.schemes")
+    records += ["caches.schemes", "caches.batches"]
     from_reference = [
         name.removeprefix("reference.") for name in used if name.startswith("reference")
     ]

@@ -120,12 +120,12 @@ class PagedCache:
             *(values.data_ptr(), values.stride(0), heads, width, in_pieces),
             *(lanes, threads, inverse_of(lanes), inverse_of(heads)),
             *(self.given_scales[scale].data_ptr() if scale else 0, self.scheme.per_head),
-            *self._place(field, items if in_pieces else 0),
-            *(self._place(scales) if scales else [0] * _PLACE_WORDS),
+            *self.place(field, items if in_pieces else 0),
+            *(self.place(scales) if scales else [0] * _PLACE_WORDS),
         ]
         return struct(words), threads
 
-    def _place(self, field: Field, items: int = 0) -> list[int]:
+    def place(self, field: Field, items: int = 0) -> list[int]:
         """`Place`, for threads that each move so many items."""
         place = self.layout.places(self.geometry)[field.name]
         tensor, (*_, group_size, _, _, vector_size) = self.tensors[place.buffer], place.sizes

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bitparity.conformance.adapters.in_tree import (
+    attention,
     caches,
     casts,
     fused,
@@ -30,7 +31,7 @@ NAME = "bitparity"
 
 # Each has `claims` beyond every contract's defaults, a `launcher`, and `declarations`.
 # Two fusions are kinds of `Decode`, so theirs is asked first.
-_FAMILIES = (fused, casts, layouts, recipes, gemms, caches, moe)
+_FAMILIES = (fused, casts, layouts, recipes, gemms, caches, attention, moe)
 
 
 def in_tree_kernels(target: Target, thorough: bool, sources: Path | None = None) -> list[Kernel]:

@@ -1,0 +1,156 @@
+"""Queries, keys and values for one KV head, on most of which every correct kernel agrees.
+
+Each pattern's products of q and k are scores in powers of two, but for `gaussian`. All its numbers
+fit every 8-bit format, the keys even when multiplied by four.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from bitparity.conformance.core.plan import fixed_generator
+from bitparity.reference.base.arrays import Array
+from bitparity.reference.formats.casts import decode
+from bitparity.reference.formats.table import Format
+
+# A key that differs from the wanted one in one bit of its position weighs 2**-256.
+_SPELLING_Q, _SPELLING_K = -64, 4
+_OFFSET_Q, _OFFSET_K = (12, -12, 384, -384), 16
+_LEVEL_CHANNELS = 16
+# A kernel may let its maximum lag by 2**4 or 2**8, and float32 loses a weight of 2**-160.
+_RISES = (1, 2, 3, 4, 3, 5, 8, 160)
+# So many keys in a row share two channels of the values.
+_RUN = 64
+_DRAWS = 1 << 12
+
+
+@dataclass(frozen=True)
+class Head:
+    """What a pattern fills. Row r sees the keys from `first[r]` to before `end[r]`."""
+
+    generator: np.random.Generator
+    keys: int
+    first: Array
+    end: Array
+    key_width: int
+    value_width: int
+    format: Format
+
+    @property
+    def rows(self) -> int:
+        return len(self.first)
+
+    def channels(self, count: int) -> Array:
+        """In any order. The last is always among them, since a tail is what kernels drop."""
+        others = self.generator.permutation(self.key_width - 1)[: count - 1]
+        return self.generator.permutation(np.append(others, self.key_width - 1))
+
+    def drawn_from(self, table: Array, *shape: int) -> Array:
+        return np.asarray(
+            table.take(self.generator.integers(len(table), size=shape, dtype=np.uint16))
+        )
+
+
+class Filled(NamedTuple):
+    """`q` [rows, c] and `k` [keys, c] lie in `channels`; elsewhere q is zero. `v` is whole."""
+
+    channels: Array
+    q: Array
+    k: Array
+    v: Array
+
+
+Pattern = Callable[[Head], Filled]
+
+
+def selecting(head: Head) -> Filled:
+    """Keys spell their positions, and each query picks one, so its output is that key's values."""
+    generator, seen = head.generator, np.maximum(head.end - head.first, 1)
+    bits = min(max(head.keys - 1, 1).bit_length(), head.key_width // 2 - 1)
+    anywhere = head.first + generator.integers(seen)
+    wanted = np.choose(
+        generator.integers(5, size=head.rows), [head.end - 1, head.first, *[anywhere] * 3]
+    )
+    # Another head's or sequence's key spells the same position differently.
+    disguise = generator.integers(1 << bits)
+
+    def spelt(positions: Array) -> Array:
+        ones = ((positions ^ disguise)[:, None] >> np.arange(bits) & 1).astype(np.float32)
+        return np.hstack([ones, 1 - ones])
+
+    q, k = _SPELLING_Q * (1 - spelt(wanted)), _SPELLING_K * spelt(np.arange(head.keys))
+    v = head.drawn_from(_any_values(head.format), head.keys, head.value_width)
+    return Filled(head.channels(2 * bits), q, k, v)
+
+
+def large_scores(head: Head) -> Filled:
+    """As `selecting`, with all of a row's scores far from zero, where a bare exponential fails."""
+    _, q, k, v = selecting(head)
+    offsets = head.generator.choice(_OFFSET_Q, (head.rows, 1))
+    k = np.hstack([k, np.full((head.keys, 1), _OFFSET_K)])
+    return Filled(head.channels(k.shape[1]), np.hstack([q, offsets]), k, v)
+
+
+def uniform(head: Head) -> Filled:
+    """q is zero, so an output counts the keys that were seen."""
+    return Filled(
+        np.zeros(0, int), np.zeros((head.rows, 0)), np.zeros((head.keys, 0)), _counters(head)
+    )
+
+
+def dyadic(head: Head) -> Filled:
+    """Every weight is 1, 1/2, 1/4 or 1/8 of the largest."""
+    k = -head.generator.integers(4, size=(head.keys, _LEVEL_CHANNELS), dtype=np.int8)
+    return _by_levels(head, k, np.ones(head.rows))
+
+
+def late_maximum(head: Head) -> Filled:
+    """The scores step up, step down or peak at one key, so that any order meets a rise."""
+    positions = np.arange(head.keys)[:, None]
+    steps = head.generator.integers(head.keys // 3, max(head.keys, 1), _LEVEL_CHANNELS)
+    forms = [positions < steps, positions >= head.keys - steps, positions != steps]
+    is_low = np.choose(np.arange(_LEVEL_CHANNELS) % 3, forms)
+    return _by_levels(head, -is_low.astype(np.int8), head.generator.choice(_RISES, head.rows))
+
+
+def gaussian(head: Head) -> Filled:
+    """Standard values in every channel. Some queries are larger, so that few keys stand out."""
+    q = head.drawn_from(standard_draws(), head.rows, head.key_width)
+    q = q * head.generator.choice([0.5, 1, 1, 2], (head.rows, 1))
+    k = head.drawn_from(standard_draws(), head.keys, head.key_width)
+    v = head.drawn_from(standard_draws(), head.keys, head.value_width)
+    return Filled(np.arange(head.key_width), q, k, v)
+
+
+@cache
+def standard_draws() -> Array:
+    return fixed_generator().standard_normal(_DRAWS, np.float32)
+
+
+def _by_levels(head: Head, k: Array, gains: Array) -> Filled:
+    """Each row takes its scores from one column of `k`."""
+    q = np.zeros((head.rows, _LEVEL_CHANNELS))
+    q[np.arange(head.rows), head.generator.integers(_LEVEL_CHANNELS, size=head.rows)] = gains
+    return Filled(head.channels(_LEVEL_CHANNELS), q, k, _counters(head))
+
+
+def _counters(head: Head) -> Array:
+    """Each key has one value that is not zero. Few share its channel, so each of them shows."""
+    positions, generator = np.arange(head.keys), head.generator
+    order = generator.permutation(head.value_width)
+    channels = order[(positions // _RUN * 2 + positions % 2) % head.value_width]
+    v = np.zeros((head.keys, head.value_width), np.float32)
+    v[positions, channels] = generator.choice([2, -4, 8, -16], head.value_width)[channels]
+    return v
+
+
+@cache
+def _any_values(format: Format) -> Array:
+    """Every finite code of an 8-bit format but zero, or values of many sizes."""
+    if format.bits > 8:
+        return np.ldexp(standard_draws(), np.arange(_DRAWS) % 9 - 4)
+    values = decode(np.arange(256, dtype=np.uint8).view(format.code_dtype), format)
+    return np.asarray(values[np.isfinite(values) & (values != 0)])
