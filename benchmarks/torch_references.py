@@ -1,4 +1,4 @@
-"""Kernels against plain torch references: what bitparity makes of them, and what `assert_close` does.
+"""Kernels against plain torch references: the verdicts of bitparity and of `assert_close`.
 
     python benchmarks/torch_references.py [NAME ...] [--seeds 10] [--device cuda] [--verbose]
 
@@ -95,9 +95,7 @@ def main() -> None:
         )
         print(f"Of {tally[kind]} {title}, {counts_text}.")
     if tally["narrow"]:
-        print(
-            f"{tally['decided'] / tally['narrow']:.2%} of the narrow outputs have one allowed value."
-        )
+        print(f"{tally['decided'] / tally['narrow']:.2%} of 8- and 16-bit outputs are decided.")
     sys.exit(bool(tally["right fail"] or tally["faults fail"] < tally["faults"]))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx import Node
 
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import Answered, Outputs, Section
@@ -20,7 +21,7 @@ from bitparity.conformance.tracing.evaluation import Evaluation, Kept
 from bitparity.conformance.tracing.examples.arguments import Tensors, called
 from bitparity.conformance.tracing.examples.contract import ByExample, ExampleOptions
 from bitparity.conformance.tracing.graph import Step, Trace, source_of, step_of, trace
-from bitparity.conformance.tracing.nodes import name_of, shape_of
+from bitparity.conformance.tracing.nodes import example_of, name_of, shape_of
 from bitparity.conformance.tracing.options import TracedOptions
 from bitparity.conformance.tracing.outputs import allowed_by, as_traced, evaluation_of
 from bitparity.conformance.tracing.settling import kept_roundings, too_wide
@@ -30,8 +31,11 @@ from bitparity.reports.model.record import Line
 from bitparity.reports.views.summary import WAY
 
 # Those whose constants are limits come first.
-_WITH_LIMITS = ("clamp", "clamp_max", "clamp_min", "minimum", "scalar_tensor", "div", "mul")
-_LEAST_LIMIT, _MOST_LIMIT = 2, 65504
+_WITH_LIMITS = (
+    *("clamp", "clamp_max", "clamp_min", "minimum", "scalar_tensor", "div", "mul"),
+    *("lt", "le", "gt", "ge"),
+)
+_LEAST_LIMIT, _MOST_LIMIT = 2**-10, 65504
 
 
 class FunctionOptions(TracedOptions, ExampleOptions):
@@ -69,7 +73,7 @@ class Traced(ByExample):
     def limits(self) -> Sequence[float]:
         nodes, found = self.graph_for(self._plain_inputs).module.graph.nodes, []
         for name in _WITH_LIMITS:
-            for node in (node for node in nodes if name_of(node) == name):
+            for node in (n for n in nodes if name_of(n) == name and _is_of_floats(n)):
                 numbers = [abs(x) for x in node.args if isinstance(x, int | float) and x]
                 found += [round(1 / x, 3) if x < 1 and name == "mul" else x for x in numbers]
         return [float(x) for x in dict.fromkeys(found) if _LEAST_LIMIT <= x <= _MOST_LIMIT]
@@ -105,7 +109,12 @@ class Traced(ByExample):
         return too_wide(evaluation, self.kept_in(evaluation))
 
     def why_unjudged(self, inputs: Inputs) -> str:
-        return self.too_wide(inputs, correct_outputs(self, inputs)) or super().why_unjudged(inputs)
+        why = self.too_wide(inputs, correct_outputs(self, inputs))
+        return (
+            why.replace(" cannot be judged: its range is", " has a range that is", 1)
+            if why
+            else super().why_unjudged(inputs)
+        )
 
     @cached_property
     def _way(self) -> list[str]:
@@ -174,6 +183,10 @@ class Traced(ByExample):
                 place = partial(_element, shape_of(each), aligned[each])
                 lines[label] = range_line(label, x.map(place), ())
         return list(lines.values())
+
+
+def _is_of_floats(node: Node) -> bool:
+    return any(example_of(each).is_floating_point() for each in (node, *node.all_input_nodes))
 
 
 def _spelt(target: str) -> str:

@@ -2,6 +2,7 @@
 
 import inspect
 import traceback
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -38,7 +39,8 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
 
     def flat(*tensors: torch.Tensor) -> list[torch.Tensor]:
         given = dict(zip(names, tensors, strict=True))
-        with _MarkLines(), torch.no_grad():
+        # A warning would be about a size of our choosing.
+        with _MarkLines(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
             results = call({**arguments, **given})
         results = results if isinstance(results, dict) else {"output": results}
         for name, result in results.items():

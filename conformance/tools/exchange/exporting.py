@@ -75,7 +75,7 @@ class _Exporter(Examination):
         place = self.contract.signature.shape_of(case.inputs), case.main.dtype
         if place not in self._stood_in and (stand_in := self.stand_in_for(case)):
             self._stood_in.add(place)
-            if stand_in.label != case.label:
+            if any(x.tobytes() != case.inputs[n].tobytes() for n, x in stand_in.inputs.items()):
                 self._write(stand_in)
 
     def _write(self, case: Case) -> None:

@@ -65,7 +65,8 @@ class ByExample(Contract):
 
     @property
     def value_checks(self) -> tuple[str, ...]:
-        return tuple(each for each in VALUE_CHECKS if each != "nonfinite" or self.options.nonfinite)
+        checks = VALUE_CHECKS if self.maker.data else ()
+        return tuple(each for each in checks if each != "nonfinite" or self.options.nonfinite)
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         return self.maker.cases(check, plan) if self.maker.data else iter(())

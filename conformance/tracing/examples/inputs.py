@@ -19,6 +19,7 @@ Change = Callable[[Generator, Inputs], Inputs]
 
 _POOL_ELEMENTS, _LEAST_POOL_BANDS = PLAIN_ELEMENTS // 4, 2
 _MOST_ALONE, _MOST_LIMITS = 3, 3
+_SPARSE_TERMS = 128
 _RANDOM_SPAN = 2.0**-6, 2.0**6
 # The kinds that share a large call, row by row.
 _MIXED = ("ties after scaling", "zero blocks", "values at and past the limits", "small values")
@@ -31,7 +32,9 @@ class InputMaker:
         self, signature: ExampleSignature, limits: Sequence[float], admits: Callable[[Inputs], bool]
     ) -> None:
         self.signature, self.survey, self.admits = signature, signature.survey, admits
-        self.limits = list(limits) or [16.0]
+        # Only a large one can be a block's amax, and those come first.
+        large = [each for each in limits if each >= 2] or [16.0]
+        self.peaks, self.limits = large[:_MOST_LIMITS], list(dict.fromkeys([*large, *limits]))
 
     @cached_property
     def _floats(self) -> list[str]:
@@ -137,7 +140,7 @@ class InputMaker:
             return self._alone(name, x, inputs)
 
         for name in self.data[:_MOST_ALONE]:
-            for limit in self.limits[:_MOST_LIMITS]:
+            for limit in self.peaks:
                 yield f"{label} to {limit:g}, in {name}", partial(alone, name, limit)
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
@@ -192,6 +195,17 @@ class InputMaker:
         return next(
             filter(None, (self.made(shape, dtype, partial(change, t)) for t in tries)), None
         )
+
+    def sparse(self, shape: Shape, dtype: DType) -> Inputs | None:
+        """Few terms of a long sum are other than zero, in other places for each row."""
+
+        def change(generator: Generator, inputs: Inputs) -> Inputs:
+            name = max(self.data, key=lambda name: inputs[name].size)
+            given = inputs[name]
+            is_kept = generator.random(given.shape) * max(given.shape) < _SPARSE_TERMS
+            return {name: np.where(is_kept, given, np.zeros((), given.dtype))}
+
+        return self.made(shape, dtype, change) if self.data else None
 
     def from_matrix(self, shape: Shape, dtype: DType, x: Array) -> Iterator[Inputs]:
         """Calls whose first data tensor holds all of a user's values."""

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from itertools import cycle
 
+from bitparity.conformance.core.allowed import Observed
 from bitparity.conformance.core.plan import Case, Inputs
 from bitparity.conformance.inputs.shapes import RandomExample, Shapes, shapes_for
+from bitparity.conformance.judging.judge import expected_codes
 from bitparity.conformance.tracing.examples.contract import ByExample
 from bitparity.conformance.tracing.examples.survey import Survey, with_size
 from bitparity.reference.base.arrays import Array, Shape, ceil_div, round_up
@@ -30,7 +32,7 @@ _MOST_ELEMENTS = 1 << 26
 
 class ExampleShapes(Shapes):
     contract: ByExample
-    stand_ins = "ordinary values"
+    stand_ins = "ordinary or sparse values"
 
     @property
     def survey(self) -> Survey:
@@ -168,8 +170,16 @@ class ExampleShapes(Shapes):
         return ordinary
 
     def with_exact_sums(self, inputs: Inputs) -> Inputs:
-        """Hard values may widen a range; the example's own must not."""
-        return self.contract.ordinary(self.contract.signature.shape_of(inputs), self.plan.dtype)
+        """Hard values may widen a range, and so may a long sum. The plain example's must not."""
+        maker, dtype = self.contract.maker, self.plan.dtype
+        shape = self.contract.signature.shape_of(inputs)
+        is_too_long = not self._is_judged(maker.pool_shape(shape)) and self._is_judged(self.plain())
+        return (is_too_long and maker.sparse(shape, dtype)) or maker.ordinary(shape, dtype)
+
+    def _is_judged(self, shape: Shape) -> bool:
+        inputs = self.contract.ordinary(shape, self.plan.dtype)
+        own = Observed(expected_codes(self.contract, inputs))
+        return all(each.unjudged is None for each in self.contract.allowed(inputs, own))
 
 
 shapes_for.register(ByExample, ExampleShapes)

@@ -1,6 +1,7 @@
 """One plain run of a function: what it takes and gives, and how much work it does."""
 
 import math
+import warnings
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -59,14 +60,16 @@ class Sketch:
 
 def run(function: Function, template: Template, tensors: Tensors) -> Tensors:
     """Its outputs, for copies of `tensors`."""
-    with torch.inference_mode(False), torch.no_grad():
+    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         given = {name: each.clone() for name, each in tensors.items()}
+        versions = {name: each._version for name, each in given.items()}
         results = called(function, template, given)
     changed = {
         name: each
         for name, each in given.items()
         # A raw kernel writes without torch's knowing.
-        if each._version or not torch.equal(as_integers(each), as_integers(tensors[name]))
+        if each._version != versions[name]
+        or not torch.equal(as_integers(each), as_integers(tensors[name]))
     }
     returned = {n: x for n, x in results.items() if not any(x is y for y in changed.values())}
     return returned | changed
