@@ -33,7 +33,8 @@ def is_close(specimen: Specimen, how: str) -> bool:
         torch.manual_seed(0)
         arguments = specimen.example()
         leaves = tree_leaves([function(*arguments), arguments])
-        return [each.float() for each in leaves if isinstance(each, torch.Tensor)]
+        tensors = [each.float() for each in leaves if isinstance(each, torch.Tensor)]
+        return [each.sort().values for each in tensors] if specimen.in_any_order else tensors
 
     atol, rtol = specimen.tolerance
     pairs = zip(tensors_after(specimen.kernel(how)), tensors_after(specimen.reference), strict=True)

@@ -72,6 +72,7 @@ def with_bias(tokens: int = 32, experts: int = 256) -> Tensors:
     with_bias,
     ("bias in the weights", "bias in bfloat16", "last expert never chosen"),
     (2e-2, 0),
+    in_any_order=True,
     max_shape={"experts": 512},
 )
 def _(how: str, logits: Tensor, bias: Tensor) -> Tensors:

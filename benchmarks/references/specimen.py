@@ -25,6 +25,8 @@ class Specimen:
     tolerance: tuple[float, float]
     declared: dict[str, Any]
     has_float_product: bool
+    # Its test sorts the outputs before it compares them.
+    in_any_order: bool
 
     def kernel(self, how: str) -> Callable[..., Any]:
         return partial(self.switched, how)
@@ -39,11 +41,19 @@ def kernel_of(
     faults: tuple[str, ...],
     tolerance: tuple[float, float],
     has_float_product: bool = False,
+    in_any_order: bool = False,
     **declared: Any,
 ) -> Callable[[Callable[..., Any]], None]:
     def register(switched: Callable[..., Any]) -> None:
         SPECIMENS[reference.__name__] = Specimen(
-            reference, example, switched, faults, tolerance, declared, has_float_product
+            reference,
+            example,
+            switched,
+            faults,
+            tolerance,
+            declared,
+            has_float_product,
+            in_any_order,
         )
 
     return register

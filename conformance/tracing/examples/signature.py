@@ -228,6 +228,9 @@ class ExampleSignature(Signature):
     def elements_in(self, shape: Shape) -> int:
         return self.survey.elements(shape)
 
+    def work_in(self, shape: Shape) -> int:
+        return round(self.survey.work(shape))
+
     def along(self, dim: int) -> dict[str, tuple[int, Axis]]:
         axes = self.survey.axes[dim].items()
         own = Axis(self.survey.names[dim])
