@@ -24,7 +24,7 @@ from bitparity.conformance.tracing.ranges.context import Context, NoRule, Step
 from bitparity.conformance.tracing.ranges.range import Range
 from bitparity.conformance.tracing.shown import Shown, narrowed_to
 from bitparity.reference.base.arrays import Array
-from bitparity.reference.base.errors import InputError
+from bitparity.reference.base.errors import InputError, first_line
 from bitparity.reference.bounds.intervals import Interval
 
 
@@ -120,6 +120,13 @@ class Evaluation:
                 result = self._result(step, given, kept)
             except NoRule as error:
                 raise InputError(f"{source_of(node)}\n{error}") from None
+            except torch.OutOfMemoryError:
+                raise
+            except (TypeError, ValueError, IndexError, RuntimeError) as error:
+                raise InputError(
+                    f"{source_of(node)}\n{node.target} has no rule for these arguments "
+                    f"({first_line(error)}); write it in another way, or pass its result in."
+                ) from error
             is_kept = kept.get(Rounding(node)) if step.may_skip_rounding else step.rounds
             live[node] = if_kept(result, step.dtype, is_kept)
             # A kernel that drops a rounding goes on from a value that it does not show.

@@ -28,6 +28,7 @@ from bitparity.conformance.tracing.ranges.context import Context, NoRule, Rule
 from bitparity.conformance.tracing.ranges.integers import masked, moving
 from bitparity.conformance.tracing.ranges.range import Range, as_float32, at_corners
 from bitparity.conformance.tracing.ranges.reductions import converted
+from bitparity.reference.bounds.intervals import error_of
 from bitparity.reference.formats.casts import steps_are_bfloat16
 from bitparity.reference.formats.table import get_format
 
@@ -36,6 +37,9 @@ def _add(c: Context, a: Range, b: Range, alpha: Range | None = None) -> Range:
     if c.step.is_whole:
         return a + (b if alpha is None else b * alpha)
     b = b if alpha is None else multiply(b, alpha)
+    if c.is_fast and [name_of(user) for user in c.step.node.users] == ["exp"]:
+        # A fast softmax may multiply both terms by log2(e) before it subtracts them.
+        return (a + b).widened((a.finite_size + b.finite_size) * error_of(3))
     if c.step.only_feeds_a_sum:
         return sums.add_in_any_order(a, b)
     if isinstance(a, sums.PartialSum) or isinstance(b, sums.PartialSum):
