@@ -107,7 +107,7 @@ def on_integers(*names):
 
 STEPS = {
     **binary("add", "sub", "mul", "div", "maximum", "minimum", "fmax", "fmin", "copysign", "pow"),
-    **binary("lt", "le", "gt", "ge", "eq", "ne", "logical_and", "logical_or"),
+    **binary("lt", "le", "gt", "ge", "eq", "ne", "logical_and", "logical_or", "logical_xor"),
     **binary("fmod", "remainder", "floor_divide"),
     **unary("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "atan"),
     **unary("reciprocal", "neg", "tanh", "erf", "sigmoid", "sin", "cos", "abs", "relu", "sign"),
@@ -187,6 +187,13 @@ STEPS = {
     "min index": lambda x, y: spread(x.min(-1).indices, x),
     "grouped": grouped,
     "complex": turned,
+    "nonzero": lambda x, y: x * (index(x, *range(32)) % 2.0).nonzero().sum(),
+    "masked_select": lambda x, y: spread(x.masked_select(index(x, *range(32)) > 7), x),
+    "histc": lambda x, y: x + (index(x, *range(64)) % 5.0).histc(32, 0, 32).to(x),
+    "cummax": lambda x, y: x.cummax(1).values,
+    "median": lambda x, y: spread(x.median(1).values, x),
+    "cosine": lambda x, y: spread(F.cosine_similarity(x.float(), y.float()), x),
+    "strides": lambda x, y: x.contiguous().as_strided((8, 32), (1, 7)),
     "matmul": lambda x, y: x[:, :8] @ y,
     "linear": lambda x, y: F.linear(x, y.repeat(4, 1), y[0]),
     "einsum": lambda x, y: spread(torch.einsum("tkd,tk->td", x.view(8, 4, 8), y[:, :4]), x),
@@ -196,6 +203,7 @@ STEPS = {
     "softmax": lambda x, y: x.softmax(-1),
     "log_softmax": lambda x, y: x.float().log_softmax(-1).to(x.dtype),
     "tanh gelu": lambda x, y: F.gelu(x, approximate="tanh"),
+    "group_norm": lambda x, y: F.group_norm(x.float(), 2).to(x.dtype),
     "rms_norm": lambda x, y: F.rms_norm(x, (32,), y[0], 1e-6),
     "layer_norm": lambda x, y: F.layer_norm(x, (32,), y[0], y[1]),
 }

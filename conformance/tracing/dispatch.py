@@ -57,8 +57,9 @@ def result_of(c: Context, live: Live, keeps: Callable[[int], bool | None]) -> An
     if name in rules.OTHERS:
         given, more = _ranges_of((node.args, node.kwargs), live)
         return _typed(step, rules.OTHERS[name](c, *given, **more))
-    if step.is_whole and torch.Tag.nondeterministic_seeded not in tags:
-        return _of_certain_integers(c, live)
+    is_random = torch.Tag.nondeterministic_seeded in tags
+    if name in rules.OF_CERTAIN_OPERANDS or (step.is_whole and not is_random):
+        return _typed(step, _of_certain_operands(c, live))
     ways = (way for part, way in _WAYS_ROUND.items() if part in name)
     way_round = next(ways, "write it with simpler operators, or pass its result in")
     raise NoRule(f"{node.target} has no rule; {way_round}.")
@@ -105,7 +106,7 @@ def checked(values: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _by_torch(c: Context, *operands: Tensor) -> Any:
-    """The node's own operator, on integers that are held in float64."""
+    """The node's own operator, on operands that are held in float64."""
     node = c.step.node
     nodes, target = node.all_input_nodes, node.target
     typed = {n: x.to(dtype_of(n)) for n, x in zip(nodes, operands, strict=True)}
@@ -141,12 +142,16 @@ def _of_integers(c: Context, live: Live) -> Range:
     return combined(lambda *x: _by_torch(c, *x), operands, c.step.dtype, rule and on_ranges)
 
 
-def _of_certain_integers(c: Context, live: Live) -> Any:
-    """Any other operator on integers is exact, or else may give anything."""
+def _selected(values: Tensor) -> Range:
+    """The two zeros are equal, so either may be selected for one."""
+    return Range.of(values).with_either_zero()
+
+
+def _of_certain_operands(c: Context, live: Live) -> Any:
     node = c.step.node
     operands = [live[each] for each in node.all_input_nodes]
-    if all(x.is_point for x in operands):
+    if not any(any_of(~x.is_certain) for x in operands):
         results = _by_torch(c, *(x.low for x in operands))
-        return list(map(Range.of, results)) if isinstance(results, list) else Range.of(results)
+        return list(map(_selected, results)) if isinstance(results, list) else _selected(results)
     examples = node.meta["val"]
     return c.anything() if isinstance(examples, Tensor) else list(map(c.anything, examples))

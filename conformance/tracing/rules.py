@@ -146,6 +146,7 @@ ELEMENTWISE: dict[str, Rule] = {
     "fmax": lambda c, a, b: arithmetic.ignoring_nan(maximum, a, b),
     "fmin": lambda c, a, b: arithmetic.ignoring_nan(minimum, a, b),
     "clamp": lambda c, x, min=None, max=None: arithmetic.clamp(x, min, max),
+    "clamp_min": lambda c, x, min: arithmetic.clamp(x, min, None),
     "relu": lambda c, x: maximum(x, c.number(0)),
     "round": _round,
     "floor": lambda c, x: x.map(torch.floor),
@@ -162,6 +163,7 @@ ELEMENTWISE: dict[str, Rule] = {
     "signbit": lambda c, x: arithmetic.sign_bit(x),
     "logical_not": lambda c, x: arithmetic.negation(x),
     "logical_and": lambda c, a, b: truth(a) * truth(b),
+    "logical_xor": lambda c, a, b: abs(truth(a) + -truth(b)),
     "logical_or": lambda c, a, b: truth(truth(a) + truth(b)),
 }
 
@@ -250,11 +252,16 @@ OTHERS: dict[str, Rule] = {
     ),
 }
 
+# These only select or count, so torch computes them, as it does any operator on integers. Where
+# an operand is not certain they may give anything.
+OF_CERTAIN_OPERANDS = {"nonzero", "masked_select", "histc", "cummax", "median"}
+
 MOVES = moves.MOVES
 RANKINGS = {"topk", "sort", "argmax", "argmin", "max", "min"}
 PRODUCTS = {"mm", "bmm", "_int_mm", "addmm", "_scaled_mm", "convolution"}
 # These give one of their operands' values, so that no rounding can follow.
 SELECTIONS = MOVES | {
     *("neg", "abs", "maximum", "minimum", "fmax", "fmin", "relu", "where", "copysign"),
-    *("amax", "amin", "max", "min", "topk", "sort", "copy", "_to_copy", "clamp", "view_dtype"),
+    *("amax", "amin", "max", "min", "topk", "sort", "copy", "_to_copy", "view_dtype"),
+    *("clamp", "clamp_min", "masked_select", "cummax", "median"),
 }

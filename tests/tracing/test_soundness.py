@@ -54,6 +54,7 @@ def test_every_rule_is_tried():
         *rules.OTHERS,
         *rules.WIDE_INTEGERS,
         *rules.MOVES,
+        *rules.OF_CERTAIN_OPERANDS,
         *complex_numbers.RULES,
     }
     # Only some releases of torch leave these in a graph, and each shares another's rule.

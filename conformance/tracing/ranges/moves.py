@@ -11,7 +11,7 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate
 from torch.utils._pytree import tree_leaves
 
-from bitparity.conformance.tracing.nodes import dtype_of, is_float
+from bitparity.conformance.tracing.nodes import dtype_of, example_of, is_float, name_of
 from bitparity.conformance.tracing.ranges.context import Context, NoRule
 from bitparity.conformance.tracing.ranges.integers import Choices, choices_of, held_in
 from bitparity.conformance.tracing.ranges.range import Range, any_of
@@ -30,6 +30,7 @@ MOVES = {
     *_READS,
     *_WRITES,
     *("split_with_sizes", "cat", "constant_pad_nd", "slice_scatter", "select_scatter"),
+    "as_strided",
 }
 
 
@@ -47,6 +48,13 @@ def move(node: Node, *given: Any) -> Any:
     aten = torch.ops.aten
     if target in (aten.view.default, aten._unsafe_view.default):
         return torch.reshape(*given)
+    if name_of(node) == "as_strided":
+        x, size, strides, *offset = given
+        base = example_of(node.all_input_nodes[0])
+        stored = x.new_empty_strided(base.shape, base.stride())
+        if any(offset) or stored.untyped_storage().nbytes() != x.numel() * x.itemsize:
+            raise NoRule("Strides into a slice have no rule; use `view` and indexing.")
+        return stored.copy_(x).as_strided(size, strides)
     return target(*given, **node.kwargs)
 
 
