@@ -150,7 +150,7 @@ def _selected(values: Tensor) -> Range:
 def _of_certain_operands(c: Context, live: Live) -> Any:
     node = c.step.node
     operands = [live[each] for each in node.all_input_nodes]
-    if not any(any_of(~x.is_certain) for x in operands):
+    if not any(any_of(x.low < x.high) for x in operands):
         results = _by_torch(c, *(x.low for x in operands))
         return list(map(_selected, results)) if isinstance(results, list) else _selected(results)
     examples = node.meta["val"]

@@ -110,8 +110,12 @@ def _round(c: Context, x: Range, decimals: Range | None = None) -> Range:
     return x.map(torch.round)
 
 
-def _times_power_of_two(x: torch.Tensor, exponent: torch.Tensor) -> torch.Tensor:
-    return x * exponent.exp2()
+def _shifted_left(c: Context, x: Range, places: Range) -> Range:
+    return at_corners(lambda end, count: end * count.exp2(), x, places)
+
+
+def _shifted_right(c: Context, x: Range, places: Range) -> Range:
+    return _shifted_left(c, x, -places).map(torch.floor)
 
 
 def _ldexp(c: Context, x: Range, exponent: Range) -> Range:
@@ -175,14 +179,9 @@ GAPLESS = {
 # For integers with too many choices to list.
 WIDE_INTEGERS: dict[str, Rule] = {
     **{name: ELEMENTWISE[name] for name in (*GAPLESS, "mul", "div")},
-    **dict.fromkeys(
-        ("lshift", "bitwise_left_shift"), lambda c, x, n: at_corners(_times_power_of_two, x, n)
-    ),
-    **dict.fromkeys(
-        ("rshift", "bitwise_right_shift"),
-        lambda c, x, n: at_corners(_times_power_of_two, x, -n).map(torch.floor),
-    ),
-    **dict.fromkeys(("and", "bitwise_and"), lambda c, x, mask: masked(x, mask)),
+    **dict.fromkeys(("lshift", "bitwise_left_shift"), _shifted_left),
+    **dict.fromkeys(("rshift", "bitwise_right_shift"), _shifted_right),
+    **{name: lambda c, x, mask: masked(x, mask) for name in ("and", "bitwise_and")},
     "where": lambda c, condition, a, b: arithmetic.choose(condition, a, b),
 }
 

@@ -231,7 +231,7 @@ def test_takes_empty_strided_swapped_and_read_only_arrays():
             r"codes\[0, 1\] is 16, out of range: e2m1 codes run from 0 to 15",
         ),
         (lambda: ref.decode([1.0], "e2m1"), "codes has dtype float64"),
-        (lambda: ref.encode(torch.ones(2, requires_grad=True), "e2m1"), "pass a NumPy array"),
+        (lambda: ref.encode([torch.ones(2, requires_grad=True)], "e2m1"), "pass a NumPy array"),
     ],
 )
 def test_bad_input_is_named(call, message):

@@ -111,7 +111,8 @@ def codes_of(x: Range, format: Format) -> Range:
     if x.is_finite or format.specials != "fn" or not sign:
         return codes
     # E4M3 has one of either sign.
-    flips = Range(*torch.zeros_like(x.low).expand(2, *x.shape), is_nan.double())
+    never = torch.zeros_like(x.low)
+    flips = Range(never, never, is_nan.double())
     return combined(lambda code, flip: (code + flip * sign) % (2 * sign), [codes, flips], held)
 
 
