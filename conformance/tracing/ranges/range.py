@@ -57,11 +57,14 @@ class Range:
 
     @property
     def known_value(self) -> Tensor:
-        """`value`, with one of the range where that is undefined."""
-        if self.is_point or not self.value.sum().isnan():
+        """`value`, or one of the range where that is undefined or follows from one that was."""
+        if self.is_point:
             return self.value
-        nearest = torch.zeros_like(self.value).clamp(self.low, self.high)
-        return self.value.where(~self.value.isnan() | self.is_open, nearest)
+        value = self.value
+        if value.sum().isnan():
+            value = value.masked_fill(value.isnan() & ~self.is_open, 0)
+        # `clamp` may take either of two zeros.
+        return higher(lower(value, self.high), self.low)
 
     @property
     def is_open(self) -> Tensor:
@@ -89,8 +92,10 @@ class Range:
 
     @property
     def finite_size(self) -> Tensor:
-        """`largest`, with 0 for NaN and inf, to which no rounding error applies."""
-        return self.largest if self.is_finite else self.largest.nan_to_num_(0, 0)
+        """`largest` among its finite ends, since no rounding error applies to NaN and inf."""
+        if self.is_finite:
+            return self.largest
+        return torch.maximum(*(end.abs().nan_to_num_(0, 0) for end in (self.low, self.high)))
 
     def admits(self, own: Tensor) -> Tensor:
         is_inside = (_bits(lower(self.low, own)) == _bits(self.low)) & (

@@ -127,9 +127,9 @@ def moments(x: Range, correction: float, chain: int | None) -> tuple[Range, Rang
     centre = mean(x, chain).widened(error_of(2 * min(chain or count, count) + 8) * size)
     squares = total(square(add(x, -centre)), chain)
     variance = divide(squares, x.constant(max(count - correction, 0)))
-    # A running mean turns inf into NaN.
-    is_unknown = _any_open(centre) | centre.largest.isinf()
-    return variance.open_where(_any_open(centre)), centre.open_where(is_unknown)
+    # Running moments turn an inf into NaN.
+    is_unknown = centre.largest.isinf()
+    return variance.open_where(is_unknown | variance.high.isinf()), centre.open_where(is_unknown)
 
 
 def row_maximum(x: Range) -> Range:
