@@ -3,13 +3,13 @@
 Each function here has a default, and an operation registers its own for its contracts.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any, Literal, NamedTuple
 
-from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.contract import Contract, Outputs
+from bitparity.conformance.core.plan import Case, Inputs
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.recipes.blocking import Blocking
 
@@ -33,15 +33,28 @@ class Suspect:
         return "convention" if self.declare else "fault"
 
 
+class Probe(NamedTuple):
+    """A call, with the judge's `Comparison` of each output."""
+
+    case: Case
+    outputs: Outputs
+    comparisons: Sequence[Any]
+
+
 @dataclass(frozen=True)
 class Clues:
-    """A kernel's outputs, each as the judge's `Comparison`. They are judged as they are read."""
+    """What a kernel gave, under the suspects that have been taken up so far."""
 
-    # Those of a few small calls that failed, each with the call's inputs.
-    failing: Iterable[tuple[Inputs, Any]]
-    # Those of one call on ordinary values, if the kernel's hard cases are at hand too.
+    # A few small calls that failed.
+    probes: Sequence[Probe]
+    # The comparisons of one call on ordinary values, if the kernel's hard cases are at hand too.
     ordinary: Iterable[Any]
     explains_all: Callable[[Suspect], bool]
+
+    @property
+    def failing(self) -> list[tuple[Inputs, Any]]:
+        """Each wrong output of the probes, with its call's inputs."""
+        return [(p.case.inputs, c) for p in self.probes for c in p.comparisons if c.mismatches]
 
 
 class ValueClass(NamedTuple):
@@ -73,4 +86,10 @@ def value_classes(contract: Contract, inputs: Inputs) -> Iterator[ValueClass]:
 @singledispatch
 def blocks_of(contract: Contract, shape: Shape) -> Blocking | None:
     """The blocks of the first input, if each has a scale of its own."""
+    return None
+
+
+@singledispatch
+def own_pattern(contract: Contract, calls: Sequence[Probe]) -> tuple[str, str] | None:
+    """A cause's id and text, read from all the calls. It must hold every mismatch in them."""
     return None

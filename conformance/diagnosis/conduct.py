@@ -14,6 +14,7 @@ from bitparity.conformance.calling.examination import Examination, Observation, 
 from bitparity.conformance.calling.modes import LARGE, POISONED
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.diagnosis.evidence import Call, Finding, Masks
+from bitparity.conformance.diagnosis.toolchain import toolchain_fault
 from bitparity.conformance.judging.judge import judge
 from bitparity.reference.base.arrays import bits_of
 
@@ -62,6 +63,8 @@ def _experiment(examination: Examination, seen: Observation) -> Finding | None:
     try:
         if seen.mode.cause:
             return _by_mode(examination, seen)
+        if finding := toolchain_fault(examination, seen):
+            return finding
         if examination.caller.framework.sees_memory:
             return _by_poison(examination, seen)
         reruns = (examination.observe(seen.case) for _ in range(_RERUNS))

@@ -4,6 +4,7 @@ First come experiments on the kernel's conduct, then changes to the reference, t
 whatever is left. A part is reported only if it accounts for some of the check's own mismatches.
 """
 
+import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -16,7 +17,12 @@ from bitparity.conformance.core.settings import PROFILES
 from bitparity.conformance.core.suspect import Suspect
 from bitparity.conformance.diagnosis.conduct import explain_conduct
 from bitparity.conformance.diagnosis.evidence import Call, Finding, observe_all, total
-from bitparity.conformance.diagnosis.patterns import WHOLE_PATTERNS, find_patterns
+from bitparity.conformance.diagnosis.excerpts import has_depth
+from bitparity.conformance.diagnosis.leftovers import Leftover
+from bitparity.conformance.diagnosis.observations import by_size, observations
+from bitparity.conformance.diagnosis.patterns import find_patterns, is_one_patch
+from bitparity.conformance.diagnosis.permutations import misread
+from bitparity.conformance.diagnosis.relations import first_wrong_output
 from bitparity.conformance.diagnosis.search import Found, Theory, search
 from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.reference.base.arrays import DType
@@ -44,11 +50,17 @@ class Diagnosis:
 
 
 class _Account(NamedTuple):
-    """The best theory, the patterns in what it leaves, and how much neither explains."""
+    """The best theory, the patterns in what it leaves, and how much neither explains.
+
+    `mends_first_stage` is set if nothing is left of a first stage that was mostly wrong, and False
+    if most of that is.
+    """
 
     found: Found
     patterns: list[Finding]
     left: int
+    leftovers: list[Leftover]
+    mends_first_stage: bool | None
 
 
 class _Search(NamedTuple):
@@ -63,6 +75,17 @@ _STANDARD_CALLS: WeakKeyDictionary[Claim, dict[DType, list[Observation]]] = Weak
 
 
 def diagnose(examination: Examination) -> Diagnosis:
+    try:
+        return _diagnose(examination)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        # The kernel has failed whatever becomes of the search, and that verdict must not be lost.
+        cause = _cause([], 0, sum(each.mismatches for each in examination.failing))
+        where = traceback.extract_tb(error.__traceback__)[-1].name
+        cause.details = [f"The search broke off on an error of bitparity's in {where}: {error!r}."]
+        return Diagnosis(cause, examination.failing[0])
+
+
+def _diagnose(examination: Examination) -> Diagnosis:
     own = [Call(each) for each in examination.failing]
     # The first is shown, so it should be small, and in a mode that can be shrunk.
     own.sort(key=lambda call: (not call.observation.mode.shrinks, call.case.main.size > 1 << 17))
@@ -74,9 +97,15 @@ def diagnose(examination: Examination) -> Diagnosis:
 
     further = _further_calls(examination, failing) if examination.can_call else examination.recorded
     calls = [*own, *map(Call, examination.passing[:8]), *(Call(o, own=False) for o in further)]
-    (theory, _, rivals), patterns, left = _account(examination.kernel, own, calls)
+    account = _account(examination, own, calls)
+    (theory, _, rivals), patterns, left = account[:3]
     parts: list[Finding | Suspect] = [*conduct, *_suspects_needed(theory, own), *patterns]
-    cause = _cause(parts, examined - left, examined, rivals)
+    cause = _cause(parts, examined - left, examined, rivals, account.mends_first_stage)
+    if cause.kind == "unexplained":
+        bare = [Leftover.of(Theory(examination.contract), call) for call in calls]
+        cause.details = list(observations(bare, examination.can_call))
+    elif patterns and not patterns[0].id.startswith(("later", "partial")):
+        cause.details = list(by_size(account.leftovers))
     loose += tuple(each.id for each in patterns)
     reproduced = next((call for call in own if not call.explained and not theory.wrong(call)), None)
     if reproduced and cause.kind != "unexplained":
@@ -108,11 +137,24 @@ def _further_calls(examination: Examination, failing: Sequence[Call]) -> list[Ob
     return made[plan.dtype] + observe_all(examination, ordinary)
 
 
-def _account(kernel: Claim, own: Sequence[Call], calls: Sequence[Call]) -> _Account:
+def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call]) -> _Account:
+    kernel, nothing = examination.kernel, Found(Theory(examination.kernel.contract), 0)
+    as_they_are = [Leftover.of(nothing.theory, call) for call in calls]
+    stage = _mostly_wrong_stage(as_they_are)
+
     def under(found: Found) -> _Account:
-        left = total(map(found.theory.wrong, own))
-        patterns = find_patterns(kernel.contract, found.theory, calls) if left else []
-        return _Account(found, patterns, 0 if patterns else left)
+        leftovers = [Leftover.of(found.theory, call) for call in calls]
+        mine = [each for each in leftovers if each.call in own]
+        patterns, rest = [], [each.wrong for each in mine]
+        if total(rest):
+            patterns, held = _patterns(examination, found.theory, leftovers)
+            rest = [{n: mask for n, mask in each.items() if n not in held} for each in rest]
+        before, after = (
+            total({stage: each[stage]} for each in masks if stage in each)
+            for masks in (map(Call.unexplained, own), rest)
+        )
+        mends = None if not before or 0 < after <= _LEAST_SHARE * before else not after
+        return _Account(found, patterns, total(rest), leftovers, mends)
 
     dtypes = {call.case.main.dtype for call in calls if not call.own}
     earlier = _SEARCHES.get(kernel)
@@ -120,38 +162,76 @@ def _account(kernel: Claim, own: Sequence[Call], calls: Sequence[Call]) -> _Acco
         account = under(earlier.best)
         if not account.left or not earlier.was_complete:
             return account
+    if has_depth(kernel.contract) and is_one_patch(as_they_are):
+        # Every suspect of a product changes whole rows or columns, and each costs much to try.
+        return under(nothing)
     account = under(search(kernel.contract, calls))
     if account.found.left and account.found.theory.suspects:
-        # One pattern that holds everything beats a suspect that needs help.
-        bare = under(Found(Theory(kernel.contract), 0))
-        if len(bare.patterns) == 1 and bare.patterns[0].id in WHOLE_PATTERNS:
+        # A suspect that needs a pattern's help loses to a pattern that needs none.
+        bare = under(nothing)
+        ids, bare_ids = ({each.id for each in a.patterns} for a in (account, bare))
+        is_whole = any(each.is_whole for each in bare.patterns)
+        is_enough = bare_ids and (is_whole or bare_ids <= ids)
+        if (is_enough and bare.left <= account.left) or account.mends_first_stage is False:
             account = bare
     _SEARCHES[kernel] = _Search(account.found, not account.left, dtypes)
     return account
 
 
+def _mostly_wrong_stage(calls: Sequence[Leftover]) -> str:
+    """The first wrong output, if it is so for most ordinary values. Later ones then wait for it."""
+    first = first_wrong_output(calls)
+    plain = [call for call in calls if call.is_ordinary] or calls
+    shares = [call.wrong[first].mean() for call in plain if first in call.wrong]
+    return first if sum(shares) > _LEAST_SHARE * len(plain) else ""
+
+
+def _patterns(
+    examination: Examination, theory: Theory, calls: Sequence[Leftover]
+) -> tuple[list[Finding], set[str]]:
+    """With the outputs whose mismatches they hold: all, or else those of the first stage."""
+    outputs = {name for call in calls for name in call.wrong}
+    if examination.can_call and (finding := misread(examination, calls)):
+        return [finding], outputs
+    if patterns := find_patterns(theory, calls):
+        return patterns, outputs
+    first = first_wrong_output(calls)
+    patterns = find_patterns(theory, [c.only_in(first) for c in calls]) if len(outputs) > 1 else []
+    return (patterns, {first}) if any(each.is_whole for each in patterns) else ([], set())
+
+
 def _suspects_needed(theory: Theory, own: Sequence[Call]) -> list[Suspect]:
-    """Those without which the check's own calls would keep more mismatches."""
+    """Those that make a difference to the check's own calls, each given those before it."""
     if not theory.suspects:
         return []
-    first, *second = theory.suspects
-    with_none, with_all = total(map(Call.unexplained, own)), total(map(theory.wrong, own))
-    with_first = total(map(Theory(first.contract, (first,)).wrong, own)) if second else with_all
-    needed = [first] if with_first != with_none and with_all < with_none else []
-    return needed + second if with_all < min(with_first, with_none) else needed
+    suspects = theory.suspects
+    shorter = (Theory(each.contract, suspects[: n + 1]) for n, each in enumerate(suspects[:-1]))
+    left = [
+        total(map(Call.unexplained, own)),
+        *(total(map(t.wrong, own)) for t in (*shorter, theory)),
+    ]
+    needed = (each for n, each in enumerate(suspects) if left[n + 1] != left[n])
+    return list(needed) if left[-1] < left[0] else []
 
 
 def _cause(
-    parts: Sequence[Finding | Suspect], explained: int, examined: int, rivals: Sequence[Theory] = ()
+    parts: Sequence[Finding | Suspect],
+    explained: int,
+    examined: int,
+    rivals: Sequence[Theory] = (),
+    mends_first_stage: bool | None = None,
 ) -> Cause:
-    if not parts or explained < _LEAST_SHARE * examined:
+    is_enough = (
+        explained >= _LEAST_SHARE * examined if mends_first_stage is None else mends_first_stage
+    )
+    if not parts or not is_enough:
         text = "unexplained; no other convention and no known fault gives this output"
         return Cause(id="unexplained", kind="unexplained", text=text, examined=examined)
     alternatives = [", and ".join(each.text for each in rival.suspects) for rival in rivals]
     return Cause(
         id="+".join(part.id for part in parts),
         kind="convention" if all(part.kind == "convention" for part in parts) else "fault",
-        text="; and ".join(part.text for part in parts),
+        text="; and ".join(dict.fromkeys(part.text for part in parts)),
         explained=explained,
         examined=examined,
         declare={key: value for part in parts for key, value in part.declare.items()},

@@ -23,12 +23,16 @@ LOG_CHANCE = math.log(1e-6)
 
 @dataclass(frozen=True)
 class Finding:
-    """A fault that no suspect reproduces. It explains every mismatch, or `only` these."""
+    """A fault that no suspect reproduces. It explains every mismatch, or `only` these.
+
+    One that `is_whole` says what the wrong outputs are, where the others only say which.
+    """
 
     id: str
     text: str
     declare: Mapping[str, Any] = field(default_factory=dict)
     only: Masks | None = None
+    is_whole: bool = False
     kind = "fault"
 
 

@@ -59,14 +59,23 @@ class Excerpt(Call):
 
 def has_depth(contract: Contract) -> bool:
     """Whether a last dimension is summed over, besides the outputs' rows and columns."""
-    return len(contract.signature.multiples) > 2
+    signature = contract.signature
+    return len(signature.multiples) == 3 and signature.outputs[0].dims == [*signature.dims][:-1]
+
+
+def is_matrix(contract: Contract) -> bool:
+    """Whether the problem's shape is that of its first input, along which its outputs lie."""
+    signature, first = contract.signature, contract.signature.logical[0]
+    if signature.any_rank:
+        return signature.outputs[0].axes == first.axes
+    return len(signature.multiples) == 2 and first.dims == [*signature.dims]
 
 
 def is_large(contract: Contract, call: Call) -> bool:
     size = math.prod(contract.signature.shape_of(call.case.inputs))
     if has_depth(contract):
         return size > _LARGE_PRODUCTS and not contract.signature.experts
-    return size > _LARGE_ELEMENTS
+    return is_matrix(contract) and size > _LARGE_ELEMENTS
 
 
 def excerpt_around(contract: Contract, call: Call, wrong: Masks) -> Excerpt | None:

@@ -4,131 +4,78 @@ A pattern counts only if it holds every such mismatch, and chance could not have
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.suspect import ValueClass, blocks_of, value_classes
-from bitparity.conformance.diagnosis.evidence import LOG_CHANCE, Call, Finding, Masks, without
-from bitparity.conformance.diagnosis.excerpts import excerpt_around, has_depth
-from bitparity.conformance.diagnosis.places import Spots, find_place, spots_of
+from bitparity.conformance.core.suspect import blocks_of, own_pattern
+from bitparity.conformance.diagnosis.depth import miscounted_depth
+from bitparity.conformance.diagnosis.evidence import LOG_CHANCE, Finding
+from bitparity.conformance.diagnosis.excerpts import excerpt_around
+from bitparity.conformance.diagnosis.leftovers import Leftover
+from bitparity.conformance.diagnosis.permutations import misplaced
+from bitparity.conformance.diagnosis.places import find_place
+from bitparity.conformance.diagnosis.relations import find_relation
 from bitparity.conformance.diagnosis.search import Theory
-from bitparity.conformance.judging.judge import Comparison
-from bitparity.reference.base.arrays import Array, Shape
-
-# These predict every wrong output, where the others only describe the wrong ones.
-WHOLE_PATTERNS = ("scale-offset",)
 
 _NEARLY_ALL = 0.9
 _BROAD, _RARE = 0.6, 1e-3
 _MOST_CLASSES = 5
 
 
-@dataclass(frozen=True, eq=False)
-class _Leftover:
-    """One call under the best theory. `wrong` holds only outputs that still have mismatches."""
-
-    call: Call
-    contract: Contract
-    inputs: Inputs
-    comparisons: dict[str, Comparison]
-    wrong: Masks
-    is_ordinary: bool
-
-    @staticmethod
-    def of(theory: Theory, call: Call) -> "_Leftover":
-        inputs, wrong = theory.prepared(call.case.inputs), theory.wrong(call)
-        by_name = {each.output: each for each in theory.compare(call)}
-        return _Leftover(call, theory.contract, inputs, by_name, wrong, call.case.is_ordinary)
-
-    @property
-    def shape(self) -> Shape:
-        """That of the array in which places and classes of values are looked for."""
-        shape = self.contract.signature.shape_of(self.inputs)
-        return shape[:-1] if has_depth(self.contract) else shape
-
-    @property
-    def values(self) -> Array:
-        return next(iter(self.inputs.values()))
-
-    @cached_property
-    def classes(self) -> list[ValueClass]:
-        return list(value_classes(self.contract, self.inputs))
-
-    def in_classes(self, chosen: Iterable[int], output: str) -> Array:
-        """A mask over an output. A scale is in a class if any value of its block is."""
-        mask = reduce(np.logical_or, (self.classes[each].members for each in chosen))
-        reached = np.zeros(self.comparisons[output].wrong.shape, bool)
-        lying = self.contract.signature.as_matrix(output, reached)
-        if lying.shape != reached.shape or not lying.flags.c_contiguous:
-            across = tuple(axis for axis, size in enumerate(lying.shape) if size == 1)
-            lying[...] = mask.any(axis=across, keepdims=True)
-        elif reached.shape == mask.shape:
-            return mask
-        elif reached.ndim < mask.ndim:
-            return np.asarray(mask.any(axis=tuple(range(reached.ndim, mask.ndim))))
-        elif "padding" not in output and (blocks := blocks_of(self.contract, mask.shape)):
-            return np.reshape(blocks.split(mask).any(axis=1), reached.shape)
-        return reached
-
-    def spots(self) -> Spots | None:
-        # One number for the whole call has no place, but goes wrong with the parts that have one.
-        placed = {n: m for n, m in self.wrong.items() if m.ndim and "padding" not in n}
-        masks = [self.contract.signature.as_matrix(name, mask) for name, mask in placed.items()]
-        return spots_of(self.shape, masks, self.is_ordinary)
-
-    def in_finite_blocks(self) -> "_Leftover":
-        """In a block with NaN or inf, a wrong scale shows as wrong codes, hiding its pattern."""
-        if "codes" not in self.wrong or not (blocks := blocks_of(self.contract, self.shape)):
-            return self
-        nonfinite = np.any(blocks.split(~np.isfinite(self.values)), axis=1)
-        return replace(self, wrong=without(self.wrong, {"codes": blocks.spread(nonfinite)}))
-
-
 @np.errstate(all="ignore")
-def find_patterns(contract: Contract, theory: Theory, judged: Sequence[Call]) -> list[Finding]:
+def find_patterns(theory: Theory, calls: Sequence[Leftover]) -> list[Finding]:
     """The findings that hold the check's own mismatches; nothing unless all mismatches are held."""
-    calls = [_Leftover.of(theory, call) for call in judged]
+    if own := own_pattern(theory.contract, [call.probe for call in calls]):
+        return [Finding(*own)]
     failing = [call for call in calls if call.wrong]
     finite = [each for call in failing if (each := call.in_finite_blocks()).wrong]
-    for find in (_misplaced, _scale_offset, _amax_position):
+    for find in (misplaced, _scale_offset, _amax_position, miscounted_depth):
         if finite and (finding := find(finite)):
             return [finding]
+    relation = find_relation(calls)
+    where = _in_one_place(calls, failing) or _on_some_values(theory, calls, failing)
+    if where and relation:
+        *first, last = where
+        return [*first, replace(last, text=f"{last.text}; there {relation.text}")]
+    return where or ([relation] if relation and relation.is_whole else [])
+
+
+def is_one_patch(calls: Sequence[Leftover]) -> bool:
+    """Whether the mismatches fill a part of some rows and of some columns, and lie nowhere else."""
+    places = _in_one_place(calls, [call for call in calls if call.wrong])
+    return any(p.id == "one-patch" and "rows" in p.text and "columns" in p.text for p in places)
+
+
+def _in_one_place(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> list[Finding]:
     located = [spots for call in failing if (spots := call.spots())]
-    if len(located) == len(failing):
-        shapes = [call.shape for call in calls if call.is_ordinary]
-        if finding := find_place(located, shapes, contract.signature.experts):
-            return [finding]
-    # The classes of a large call cost much, and an excerpt often shows that they would not do.
-    for call in failing:
-        part = excerpt_around(contract, call.call, call.wrong)
-        # Under another scale than the whole's, other values would be ties or overflow.
-        is_alike = part and not (part.left_out and blocks_of(contract, call.shape))
-        if part and is_alike and not _is_in_classes(_Leftover.of(theory, part)):
-            return []
+    if len(located) < len(failing):
+        return []
+    shapes = [call.shape for call in calls if call.is_ordinary]
+    place = find_place(located, shapes, calls[0].contract.signature.experts)
+    return [place] if place else []
+
+
+def _on_some_values(
+    theory: Theory, calls: Sequence[Leftover], failing: Sequence[Leftover]
+) -> list[Finding]:
+    # The classes of a large call cost much, and a small one often shows that they would not do.
     by_size = sorted(failing, key=lambda call: math.prod(call.shape))
+    plain = (call for call in by_size if call.is_ordinary)
+    if any(m.size >= 256 and m.mean() > _BROAD for call in plain for m in call.wrong.values()):
+        return []
+    for call in failing:
+        part = excerpt_around(call.contract, call.call, call.wrong)
+        # Under another scale than the whole's, other values would be ties or overflow.
+        is_alike = part and not (part.left_out and blocks_of(call.contract, call.shape))
+        if part and is_alike and not _is_in_classes(Leftover.of(theory, part)):
+            return []
     return _in_value_classes(calls, failing) if all(map(_is_in_classes, by_size)) else []
 
 
-def _misplaced(failing: Sequence[_Leftover]) -> Finding | None:
-    name, *others = {name.removeprefix("padding of ") for call in failing for name in call.wrong}
-    # With padding, a misplaced element may have gone into it.
-    whole = [c for c in failing if c.is_ordinary and f"padding of {name}" not in c.comparisons]
-    compared = [c.comparisons[name] for c in whole if np.sum(c.wrong.get(name, 0)) >= 32]
-    # For codes of up to 16 bits, the stable sort takes linear time.
-    both = ([np.sort(a, None, kind="stable") for a in (c.actual, c.expected)] for c in compared)
-    if others or not compared or not all(np.array_equal(got, wanted) for got, wanted in both):
-        return None
-    text = "hold the right values in the wrong places, in no layout that bitparity knows"
-    return Finding("unknown-layout", f"the {name} {text}")
-
-
-def _scale_offset(failing: Sequence[_Leftover]) -> Finding | None:
+def _scale_offset(failing: Sequence[Leftover]) -> Finding | None:
     if any(call.wrong.keys() - {"padding of scales"} != {"scales"} for call in failing):
         return None
     ordinary = [call.comparisons["scales"] for call in failing if call.is_ordinary]
@@ -145,10 +92,10 @@ def _scale_offset(failing: Sequence[_Leftover]) -> Finding | None:
         if (call.wrong["scales"] & (scales.actual != shifted) & in_range).any():
             return None
     text = "as when an exponent offset is applied twice or left out"
-    return Finding("scale-offset", f"every scale code is off by {offset:+d}, {text}")
+    return Finding("scale-offset", f"every scale code is off by {offset:+d}, {text}", is_whole=True)
 
 
-def _amax_position(failing: Sequence[_Leftover]) -> Finding | None:
+def _amax_position(failing: Sequence[Leftover]) -> Finding | None:
     """Whether the largest value of every wrong block stands at one of a few positions."""
     positions, ordinary_blocks, size = set(), 0, 1
     for call in failing:
@@ -165,12 +112,12 @@ def _amax_position(failing: Sequence[_Leftover]) -> Finding | None:
     return Finding("partial-amax", f"amax overlooks position {listed} of each block")
 
 
-def _is_in_classes(call: _Leftover) -> bool:
+def _is_in_classes(call: Leftover) -> bool:
     every = range(len(call.classes))
     return bool(every) and all(call.in_classes(every, n)[m].all() for n, m in call.wrong.items())
 
 
-def _in_value_classes(calls: Sequence[_Leftover], failing: Sequence[_Leftover]) -> list[Finding]:
+def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) -> list[Finding]:
     """The fewest classes that hold every mismatch, and of those the smallest."""
     classes = failing[0].classes
     every = range(len(classes))
@@ -194,7 +141,7 @@ def _in_value_classes(calls: Sequence[_Leftover], failing: Sequence[_Leftover]) 
     return []
 
 
-def _beats_chance(chosen: Sequence[int], calls: Sequence[_Leftover]) -> bool:
+def _beats_chance(chosen: Sequence[int], calls: Sequence[Leftover]) -> bool:
     """Whether these classes are so narrow that holding every mismatch means something."""
     log_chance = 0.0
     for output in {name for call in calls for name in call.wrong}:

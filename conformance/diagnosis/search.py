@@ -1,9 +1,11 @@
-"""Finding the one or two suspects under which the reference gives what the kernel gave."""
+"""Finding the few suspects under which the reference gives what the kernel gave."""
 
-import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
+from itertools import islice
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -11,18 +13,31 @@ import numpy as np
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
+from bitparity.conformance.core.suspect import (
+    Clues,
+    Probe,
+    Suspect,
+    measured_suspects,
+    suspects_for,
+)
 from bitparity.conformance.diagnosis.evidence import Call, Masks, total, without
 from bitparity.conformance.diagnosis.excerpts import Excerpt, cropped, excerpt_around, is_large
+from bitparity.conformance.diagnosis.misreadings import misreadings
 from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.reference.base.errors import InputError
 
 _PROBES = 4
 _FIRST_OF_A_PAIR = 3
 _FINALISTS = 8
-_MOST_HARM = 1.5
+_MOST_HARM, _REFUTING_HARM, _FEW = 1.5, 4, 1 / 64
+_MOST_LEFT_BY_A_CLEAR_FIRST, _MOST_LEFT_BY_A_FIRST = 1 / 8, 1.25
 _ROUNDS = 3
 _RIVALS = 3
+_LONGEST_CHAIN = 4
+# A chain is gone on from if it leaves less than this share of the probes' mismatches.
+_MOST_LEFT_BY_A_LINK = 0.8
+# A chain of three has so many forms that one of them will explain a part of anything.
+_MOST_LEFT_BY_A_CHAIN = 1 / 64
 # The aspects whose suspects change each input value on its own.
 _BY_ELEMENT = ("input", "subnormals", "tail", "a", "b")
 
@@ -34,24 +49,34 @@ class Theory:
     contract: Contract
     suspects: tuple[Suspect, ...] = ()
 
-    def extensions(self, probes: Sequence[Call], calls: Sequence[Call]) -> Iterator["Theory"]:
-        """The theories with one suspect more."""
+    def extensions(self, probes: Sequence[Call], calls: Sequence[Call]) -> Iterator[list["Theory"]]:
+        """The theories with one suspect more: listed ones, then those that cost more to find."""
 
         def extended(suspect: Suspect) -> Theory:
             return Theory(suspect.contract, (*self.suspects, suspect))
 
+        # Another recipe would undo the field that was changed before it.
+        taken = {aspect for suspect in self.suspects for aspect in (suspect.aspect, "recipe")}
+        yield [extended(each) for each in suspects_for(self.contract) if each.aspect not in taken]
+        if not (fitting := list(self._as_probes(probes))):
+            return
         # A lone call, without the other checks' hard inputs, would fit too many faults.
         ordinary = [call for call in calls if not call.own and call.case.is_ordinary]
-        verdicts = ((call.case.inputs, each) for call in probes for each in self.compare(call))
         clues = Clues(
-            failing=((self.prepared(inputs), each) for inputs, each in verdicts if each.mismatches),
+            probes=fitting,
             ordinary=(each for call in ordinary[:1] for each in self.compare(call)),
             explains_all=lambda suspect: not any(map(extended(suspect).wrong, (*probes, *calls))),
         )
-        # Another recipe would undo the field that was changed before it.
-        taken = {aspect for suspect in self.suspects for aspect in (suspect.aspect, "recipe")}
-        suspects = (*suspects_for(self.contract), *measured_suspects(self.contract, clues))
-        return (extended(suspect) for suspect in suspects if suspect.aspect not in taken)
+        measured = measured_suspects(self.contract, clues)
+        yield [extended(each) for each in measured if each.aspect not in taken]
+        if not self.suspects:
+            yield list(map(extended, misreadings(self.contract, clues)))
+
+    def _as_probes(self, calls: Sequence[Call]) -> Iterator[Probe]:
+        for call in calls:
+            with suppress(WrongSignature, InputError):
+                case = replace(call.case, inputs=self.prepared(call.case.inputs))
+                yield Probe(case, call.observation.outputs, self.compare(call))
 
     def prepared(self, inputs: Inputs) -> Inputs:
         for suspect in self.suspects:
@@ -96,7 +121,10 @@ def _no_looser(after: Comparison, before: Comparison) -> Comparison:
     if before.by_found_model and not after.by_found_model:
         return replace(after, wrong=after.wrong | before.wrong)
     if after.unjudged is not None and after.unjudged.shape == before.wrong.shape:
-        return replace(after, wrong=after.wrong | before.wrong & after.unjudged)
+        # Under a vague bound, a false theory shows only by how many more outputs are far off.
+        doubtful = before.wrong if before.unjudged is None else before.wrong | before.unjudged
+        is_worse = np.count_nonzero(after.unjudged) > _MOST_HARM * np.count_nonzero(doubtful)
+        return replace(after, wrong=after.wrong | after.unjudged & (before.wrong | is_worse))
     return after
 
 
@@ -137,44 +165,81 @@ def search(contract: Contract, calls: Sequence[Call]) -> Found:
 
 def _search(contract: Contract, calls: Sequence[Call]) -> Found:
     nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
-    best, singles = _best_extension(nothing.theory, calls, nothing)
-    for first in dict.fromkeys([best.theory, *singles[:_FIRST_OF_A_PAIR]]):
+    extended = partial(_best_extension, calls, set())
+    best, singles = extended(nothing.theory, nothing)
+    # A suspect that explains most needs a second, and one that does not may be the wrong first.
+    is_clear = best.left < _MOST_LEFT_BY_A_CLEAR_FIRST * nothing.left
+    likely = [each for each in singles if singles[each] < _MOST_LEFT_BY_A_FIRST and not is_clear]
+    pairs = []
+    for first in dict.fromkeys([best.theory, *likely[:_FIRST_OF_A_PAIR]]):
         if best.left and first.suspects:
-            best, _ = _best_extension(first, calls, best)
+            best, helpful = extended(first, best, in_full=first in (best.theory, *likely[:1]))
+            links = (pair for pair in helpful if helpful[pair] < _MOST_LEFT_BY_A_LINK)
+            pairs += [(singles.get(first, 1) * helpful[pair], pair) for pair in links]
+    # Stage by stage, each further suspect must mend some of what the others leave.
+    _, chain = min(pairs, key=lambda each: each[0], default=(1, None))
+    while chain and best.left and len(chain.suspects) < _LONGEST_CHAIN:
+        longer, helpful = extended(chain, best)
+        best = longer if longer.left <= _MOST_LEFT_BY_A_CHAIN * nothing.left else best
+        chain = next((each for each in helpful if helpful[each] < _MOST_LEFT_BY_A_LINK), None)
     return best
 
 
-def _best_extension(base: Theory, calls: Sequence[Call], best: Found) -> tuple[Found, list[Theory]]:
-    """The best so far, and the theories with one more suspect that help on the probes."""
+def _best_extension(
+    calls: Sequence[Call], refuted: set[str], base: Theory, best: Found, in_full: bool = True
+) -> tuple[Found, dict[Theory, float]]:
+    """The best so far, and the theories with one more suspect that help on the probes.
+
+    Those come best first, each with the share that it leaves. The texts of suspects that only do
+    harm are added to `refuted`, and are not tried again.
+    """
     # What a first suspect leaves over may not show in the same calls.
     probes = _probes(calls, base)
+    if not probes:
+        return best, {}
 
     @cache
     def share_left(theory: Theory, probe: Call) -> float:
-        # A second suspect may yet mend what a first one spoils, but there is no third.
-        is_out = base.suspects and theory.contradicts(probe)
-        return math.inf if is_out else total([theory.wrong(probe)]) / probes[probe]
+        """Each stage counts alike, however few its elements are."""
+        wrong = theory.wrong(probe)
+        # A few mismatches more or less, in a stage that is nearly right, say little.
+        weights = {
+            each.output: 1 / (probes[probe].get(each.output, 0) + _FEW * each.wrong.size + 1)
+            for each in probe.observation.comparisons
+        }
+        after = sum(np.count_nonzero(mask) * weights.get(name, 1) for name, mask in wrong.items())
+        return float(after / sum(n * weights.get(name, 1) for name, n in probes[probe].items()))
 
-    theories = list(base.extensions(list(probes), calls))
-    # Most suspects show on the first probe that they leave something, so look for that first.
-    flawless = [t for t in theories if probes and not any(share_left(t, p) for p in probes)]
-    if not (found := _best(flawless, calls, best)).left:
-        return found, flawless
-    harmless = (t for t in theories if all(share_left(t, p) <= _MOST_HARM for p in probes))
+    theories: list[Theory] = []
+    for more in islice(base.extensions(list(probes), calls), None if in_full else 1):
+        more = [each for each in more if each.suspects[-1].text not in refuted]
+        # Most suspects show on the first probe that they leave something, so look for that first.
+        flawless = [t for t in more if not any(share_left(t, p) for p in probes)]
+        if not (best := _best(flawless, calls, best)).left:
+            return best, dict.fromkeys(flawless, 0)
+        theories += more
+        if base.suspects and any(fmean(share_left(t, p) for p in probes) < 1 / 2 for t in more):
+            break
+    harmless = [t for t in theories if all(share_left(t, p) <= _MOST_HARM for p in probes)]
+    first = next(iter(probes))
+    refuted |= {t.suspects[-1].text for t in theories if share_left(t, first) > _REFUTING_HARM}
     helpful = (t for t in harmless if any(share_left(t, p) < 1 for p in probes))
-    ranked = sorted(helpful, key=lambda t: sum(share_left(t, p) for p in probes))
-    return _best(ranked[len(flawless) : _FINALISTS], calls, found), ranked
+    shares = {t: fmean(share_left(t, p) for p in probes) for t in helpful}
+    ranked = sorted(shares, key=shares.__getitem__)
+    # A further suspect may yet mend what one spoils, so those stay in the ranking.
+    sound = (t for t in ranked if shares[t] and not any(map(t.contradicts, probes)))
+    return _best(list(islice(sound, _FINALISTS)), calls, best), {t: shares[t] for t in ranked}
 
 
-def _probes(calls: Sequence[Call], theory: Theory) -> dict[Call, int]:
+def _probes(calls: Sequence[Call], theory: Theory) -> dict[Call, dict[str, int]]:
     """A few small failing calls of different kinds, the check's own first, with their counts."""
-    probes: dict[Call, int] = {}
+    probes: dict[Call, dict[str, int]] = {}
     kinds = set()
     for call in sorted(calls, key=lambda each: (not each.own, max(each.case.main.size, 1 << 14))):
         kind = call.case.label.rstrip("0123456789[], ")
         if len(probes) < _PROBES and kind not in kinds and (wrong := theory.wrong(call)):
             kinds.add(kind)
-            probes[call] = total([wrong])
+            probes[call] = {name: np.count_nonzero(mask) for name, mask in wrong.items()}
     return probes
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-# It registers the shapes.
-import bitparity.conformance.tracing.examples.shapes  # noqa: F401
+# These register the shapes and the suspects.
+import bitparity.conformance.tracing.examples.shapes
+import bitparity.conformance.tracing.suspects.search  # noqa: F401
 from bitparity.conformance.tracing.contract import FunctionOptions, Traced
 from bitparity.conformance.tracing.examples.arguments import Function, name_of_function
 from bitparity.conformance.tracing.examples.contract import ExampleOptions

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Annotated, Any, Self, cast
 
@@ -13,15 +13,23 @@ from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.ports import WHOLE
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
-from bitparity.conformance.core.suspect import Suspect, suspects_for
+from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.ops.fused.base import IN_FLOAT32, FusedOptions, input_lines, rounded_text
 from bitparity.conformance.ops.fused.gated_rows import Mask
 from bitparity.conformance.ops.fused.steps import Normalise, WithStep
-from bitparity.conformance.ops.fused.suspects import intermediate_suspects, step_suspects
+from bitparity.conformance.ops.fused.suspects import (
+    intermediate_suspects,
+    solved_eps,
+    step_suspects,
+)
 from bitparity.conformance.ops.fused.swiglu import SiluMul
 from bitparity.conformance.ops.quantize.contract import Quantize, QuantizeOptions
 from bitparity.conformance.ops.quantize.stages import Call
-from bitparity.conformance.ops.quantize.suspects import quantize_suspects, with_ways_read_again
+from bitparity.conformance.ops.quantize.suspects import (
+    formula_suspects,
+    quantize_suspects,
+    with_ways_read_again,
+)
 from bitparity.conformance.ops.quantize.ways import WayState
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.base.errors import InputError
@@ -187,21 +195,27 @@ class Quantizing(WithStep):
 
 @suspects_for.register
 def _suspects(contract: Quantizing) -> Iterator[Suspect]:
-    def holding(each: Quantizing, state: WayState) -> Quantizing:
-        return replace(each, quantizer=replace(each.quantizer, way_state=state))
-
-    suspects = chain(
-        intermediate_suspects(contract), _quantizer_suspects(contract), step_suspects(contract)
-    )
-    return with_ways_read_again(contract, suspects, contract.quantizer.way_state, holding)
+    # The quantiser's own input is not among this contract's.
+    own = (each for each in quantize_suspects(contract.quantizer) if each.aspect != "input")
+    in_quantizer = map(partial(_ending_in, contract), own)
+    suspects = chain(intermediate_suspects(contract), in_quantizer, step_suspects(contract))
+    return with_ways_read_again(contract, suspects, contract.quantizer.way_state, _holding)
 
 
-def _quantizer_suspects(contract: Quantizing) -> Iterator[Suspect]:
-    for suspect in quantize_suspects(contract.quantizer):
-        # The quantiser's own input is not among this contract's.
-        if suspect.aspect != "input":
-            declare = dict(suspect.declare)
-            if "contract" in declare:
-                declare["recipe"] = declare.pop("contract").removeprefix("quantize/")
-            changed = replace(contract, quantizer=cast(Quantize, suspect.contract))
-            yield replace(suspect, contract=changed, declare=declare)
+@measured_suspects.register
+def _measured(contract: Quantizing, clues: Clues) -> Iterator[Suspect]:
+    in_quantizer = formula_suspects(contract.quantizer, clues, partial(_ending_in, contract))
+    suspects = chain(solved_eps(contract, clues), in_quantizer)
+    return with_ways_read_again(contract, suspects, contract.quantizer.way_state, _holding)
+
+
+def _holding(contract: Quantizing, state: WayState) -> Quantizing:
+    return replace(contract, quantizer=replace(contract.quantizer, way_state=state))
+
+
+def _ending_in(contract: Quantizing, suspect: Suspect) -> Suspect:
+    declare = dict(suspect.declare)
+    if "contract" in declare:
+        declare["recipe"] = declare.pop("contract").removeprefix("quantize/")
+    changed = replace(contract, quantizer=cast(Quantize, suspect.contract))
+    return replace(suspect, contract=changed, declare=declare)

@@ -16,6 +16,7 @@ from bitparity.conformance.core.contract import Reach
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.judging.judge import Comparison
+from bitparity.conformance.judging.solving import TINY, Solved, Unknown, solved_suspects
 from bitparity.conformance.ops.fused.backward import Backward
 from bitparity.conformance.ops.fused.base import Fused
 from bitparity.conformance.ops.fused.forward import Forward, as_returned
@@ -44,7 +45,8 @@ from bitparity.reference.bounds.intervals import Interval, total
 from bitparity.reference.bounds.norms import Statistics
 from bitparity.reference.formats.table import Format, get_format
 
-_USUAL_EPS = (1e-5, 1e-6, 1e-12, 1e-8, 1e-3, 0.0)
+# Any other is solved for, which takes outputs that no second difference disturbs.
+_USUAL_EPS = (1e-5, 1e-6, 0.0)
 _LEAST_SPREAD = 8
 _FAULTS = {
     "amax-after-scaling": "amax is taken after scaling",
@@ -248,6 +250,20 @@ def _of_backward(contract: Backward) -> Iterator[Suspect]:
 
 
 @measured_suspects.register
+def _measured(contract: Forward | Backward, clues: Clues) -> Iterator[Suspect]:
+    if isinstance(contract, Forward):
+        yield from solved_eps(contract, clues)
+    yield from _in_16_bits(contract, clues)
+
+
+def solved_eps(contract: WithStep, clues: Clues) -> Iterator[Suspect]:
+    def with_eps(eps: Solved) -> Suspect:
+        return other_option(contract, "eps", eps.value, f"its eps is {eps.words}")
+
+    if isinstance(contract.step, Normalise):
+        yield from solved_suspects(clues, [Unknown(contract.options.eps or TINY, with_eps)])
+
+
 def _in_16_bits(contract: Forward | Backward, clues: Clues) -> Iterator[Suspect]:
     """No one order of adding reproduces every such kernel, so this suspect widens an interval.
     A wide interval also holds other faults, and so it needs more evidence than the others do."""

@@ -14,9 +14,10 @@ from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import Storage
-from bitparity.conformance.core.suspect import Suspect, suspects_for
+from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.inputs.codes import LABELS, codes_for
 from bitparity.conformance.judging.display import code_line, value_line
+from bitparity.conformance.judging.solving import Solved, Unknown, solved_suspects
 from bitparity.conformance.ops.cast.contracts import narrowed, narrowing_text
 from bitparity.conformance.ops.quantize.block_scaled import (
     LAYOUT_OPTIONS,
@@ -26,6 +27,7 @@ from bitparity.conformance.ops.quantize.block_scaled import (
     calibrated_scale,
 )
 from bitparity.conformance.ops.quantize.cases import arrange, block_size, in_blocks
+from bitparity.conformance.ops.quantize.formula_edits import Formulas
 from bitparity.conformance.ops.quantize.stages import codes_of
 from bitparity.conformance.ops.suspects import (
     convention,
@@ -37,7 +39,7 @@ from bitparity.conformance.ops.suspects import (
 from bitparity.reference.base.arrays import Array, Shape, bits_of
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.recipes.blocking import Blocking
-from bitparity.reference.recipes.formulas import SIXTEEN_BITS, substituted
+from bitparity.reference.recipes.formulas import substituted
 from bitparity.reference.recipes.quantized import Quantized, decoder_argument, dequantize
 from bitparity.reference.recipes.quantizer import run_recipe
 from bitparity.reference.recipes.record import OPEN_CASES, Recipe
@@ -173,9 +175,6 @@ class _Truncating(Dequantize):
 def _suspects(contract: Dequantize) -> Iterator[Suspect]:
     recipe, decoder, signature = contract.recipe, contract.recipe.decoder, contract.signature
 
-    def fault(cause: str, text: str, decoder: str) -> Suspect:
-        return Suspect(cause, "decoder", text, contract.with_fields(decoder=decoder))
-
     for port in signature.inputs:
 
         def stored(inputs: Inputs, port: Port = port) -> Storage:
@@ -195,16 +194,18 @@ def _suspects(contract: Dequantize) -> Iterator[Suspect]:
             yield other_contract(f"dequantize/{other.name}", "recipe", text, changed)
     if recipe.decoder_argument:
         yield from tensor_wide_suspects(contract, recipe.decoder_argument)
-    text = "subnormal float32 results are flushed to zero"
-    yield fault("flushed-results", text, f"flush({decoder})")
-    for function, dtype in SIXTEEN_BITS.items():
-        rounded = substituted(decoder, "scale", f"{function}(scale)")
-        yield fault(f"scale-in-{dtype}", f"the scale is rounded to {dtype}", rounded)
-        text = f"the result passes through {dtype}"
-        yield fault(f"result-through-{dtype}", text, f"{function}({decoder})")
-    for gain in (0.25, 0.5, 2.0, 4.0):
-        shifted = substituted(decoder, "element", f"(element * {gain})")
-        yield fault(f"gain={gain:g}", f"every value is {gain:g} times the right one", shifted)
     text = f"the result is truncated to {contract.options.out_dtype}, not rounded"
     truncating = _Truncating(name=contract.name, options=contract.options, recipe=recipe)
     yield Suspect("result-truncated", "narrowing", text, truncating)
+
+
+@measured_suspects.register
+def _in_the_decoder(contract: Dequantize, clues: Clues) -> Iterator[Suspect]:
+    def with_gain(gain: Solved) -> Suspect:
+        decoder = substituted(contract.recipe.decoder, "element", f"(element * {gain.value!r})")
+        text = f"every value is {gain.words} times the right one"
+        return Suspect(f"gain={gain.spelt}", "decoder", text, contract.with_fields(decoder=decoder))
+
+    formulas = Formulas(contract, ("decoder",))
+    yield from formulas.suspects()
+    yield from solved_suspects(clues, [Unknown(1.0, with_gain), *formulas.unknowns()])

@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import Any
 
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.core.suspect import Suspect, suspects_for
+from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.judging.judge import judge
+from bitparity.conformance.judging.solving import TINY, Solved, Unknown, solved_suspects
 from bitparity.conformance.ops.quantize.bound_suspects import bound_suspects
 from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.conformance.ops.quantize.formula_edits import QUANTIZING, Formulas
 from bitparity.conformance.ops.quantize.ways import WayState
 from bitparity.conformance.ops.suspects import (
     convention,
@@ -28,22 +29,40 @@ from bitparity.conformance.ops.wording import ROUNDING_WORDS
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats.table import FORMATS
 from bitparity.reference.recipes.arithmetic import POWER_OF_TWO_RULES
-from bitparity.reference.recipes.formulas import SIXTEEN_BITS, substituted
+from bitparity.reference.recipes.formulas import substituted
 from bitparity.reference.recipes.libraries.common import FAST_FACTOR, TIMES_FINITE_FACTOR
 from bitparity.reference.recipes.record import NAN_RESULTS, NONFINITE_RULES
 
 _FLOORED = {"amax_min": "amax", "scale_min": "the scale"}
 _SCALE_FLOORS = {"e8m0": ("2**-126",), "e4m3fn": ("2**-6", "2**-9")}
-_USUAL_FLOORS = ("1e-12", "1e-10", "1e-8", "2**-23", "1e-6", "1e-5", "1e-4", "1e-3", "1e-2")
-_WRONG_LIMITS = {"e4m3fn": (224, 240), "e4m3fnuz": (224, 240, 448), "int8": (127, 127.5, 128)}
 
 
 @suspects_for.register
 def _suspects(contract: Quantize) -> Iterator[Suspect]:
-    def holding(each: Any, state: WayState) -> Any:
-        return replace(each, way_state=state)
+    return with_ways_read_again(contract, quantize_suspects(contract), contract.way_state, _holding)
 
-    return with_ways_read_again(contract, quantize_suspects(contract), contract.way_state, holding)
+
+@measured_suspects.register
+def _in_formulas(contract: Quantize, clues: Clues) -> Iterator[Suspect]:
+    suspects = formula_suspects(contract, clues)
+    return with_ways_read_again(contract, suspects, contract.way_state, _holding)
+
+
+def _holding(contract: Any, state: WayState) -> Any:
+    return replace(contract, way_state=state)
+
+
+def formula_suspects(
+    contract: Quantize, clues: Clues, within: Callable[[Suspect], Suspect] = lambda own: own
+) -> Iterator[Suspect]:
+    """`within` makes a suspect of the quantiser one of the contract that ends in it."""
+    formulas = Formulas(contract, QUANTIZING[not contract.computed :])
+    yield from map(within, formulas.suspects())
+    unknowns = (
+        Unknown(start, lambda value, own=own: within(own(value)))  # type: ignore[misc]
+        for start, own in (*formulas.unknowns(), *_added_constants(contract))
+    )
+    yield from solved_suspects(clues, unknowns)
 
 
 def with_ways_read_again(
@@ -99,8 +118,6 @@ def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
             text = f"the scale follows the {name} rule, {rule.summary}"
             yield convention("scale_rule", name, text, changed(scale_rule=name))
     yield from _floor_suspects(contract)
-    if state and not recipe.tensor_scale and " if " not in recipe.scale_rule:
-        yield from _epsilon_suspects(contract)
     if "nonfinite" not in recipe.open_cases and not recipe.ways:
         yield from _nan_suspects(contract)
     yield from _layout_suspects(contract)
@@ -116,35 +133,78 @@ def quantize_suspects(contract: Quantize) -> Iterator[Suspect]:
 
 
 def _floor_suspects(contract: Quantize) -> Iterator[Suspect]:
+    """A scale of 8 bits does not fix a floor closely enough to solve for it."""
     recipe, changed = contract.recipe, contract.with_fields
-    floors = [("scale_min", floor) for floor in _SCALE_FLOORS.get(recipe.scale_format, ())]
-    if recipe.scale_format == "fp32" and not recipe.static:
-        floors += product(_FLOORED, _USUAL_FLOORS)
-    for option, shown in floors:
-        floor = 2.0 ** int(shown[3:]) if shown.startswith("2**") else float(shown)
-        as_amax = floor * (recipe.element_type.max_value if option == "scale_min" else 1)
-        if recipe.ways and as_amax <= recipe.ways.largest_floor:
-            continue
-        text = f"{_FLOORED[option]} is never below {shown}"
-        # A kernel has one floor, so a second that would hide this one goes.
-        lifted = {other: 0.0 for other in _FLOORED if other != option and getattr(recipe, other)}
-        declare = {option: floor} | (lifted if recipe.scale_format == "fp32" else {})
-        yield Suspect(f"{option}={shown}", "floor", text, changed(**declare), declare=declare)
+    for spelt in _SCALE_FLOORS.get(recipe.scale_format, ()):
+        floor = 2.0 ** int(spelt.removeprefix("2**"))
+        if not recipe.ways or floor * recipe.element_type.max_value > recipe.ways.largest_floor:
+            yield _with_floor(contract, "scale_min", Solved(floor, spelt, spelt))
     for option, floored in _FLOORED.items():
         if getattr(recipe, option) and not recipe.ways:
             suspect = convention(option, 0.0, f"{floored} has no floor", changed(**{option: 0.0}))
             yield replace(suspect, aspect="floor")
 
 
-def _epsilon_suspects(contract: Quantize) -> Iterator[Suspect]:
-    rule = contract.recipe.scale_rule
-    for epsilon in ("1e-12", "1e-10", "1e-8", "1e-6", "1e-5"):
-        to_amax = substituted(rule, "amax", f"(amax + {epsilon})")
-        for where, added in (("scale", f"{rule} + {epsilon}"), ("amax", to_amax)):
-            cause, declare = f"{where}-plus-{epsilon}", {"scale_rule": added}
-            text = f"it adds {epsilon} to {_FLOORED[f'{where}_min']} in place of a floor"
-            changed = contract.with_fields(**declare, amax_min=0.0, scale_min=0.0)
-            yield Suspect(cause, "floor", text, changed, declare=declare)
+def _with_floor(contract: Quantize, option: str, floor: Solved) -> Suspect:
+    recipe, text = contract.recipe, f"{_FLOORED[option]} is never below {floor.words}"
+    # A kernel has one floor, so a second that would hide this one goes.
+    lifted = {other: 0.0 for other in _FLOORED if other != option and getattr(recipe, other)}
+    declare = {option: floor.value} | (lifted if recipe.scale_format == "fp32" else {})
+    changed = contract.with_fields(**declare)
+    return Suspect(f"{option}={floor.spelt}", "floor", text, changed, declare=declare)
+
+
+def _with_epsilon(contract: Quantize, where: str, epsilon: Solved) -> Suspect:
+    rule, number = (
+        contract.recipe.scale_rule,
+        repr(epsilon.value) if "*" in epsilon.spelt or "/" in epsilon.spelt else epsilon.spelt,
+    )
+    to_amax = substituted(rule, "amax", f"(amax + {number})")
+    declare = {"scale_rule": to_amax if where == "amax" else f"{rule} + {number}"}
+    text = f"it adds {epsilon.words} to {_FLOORED[f'{where}_min']} in place of a floor"
+    changed = contract.with_fields(**declare, amax_min=0.0, scale_min=0.0)
+    floors = {option: 0.0 for option in _FLOORED if getattr(contract.nominal, option)}
+    return Suspect(
+        f"{where}-plus-{epsilon.spelt}", "floor", text, changed, declare=declare | floors
+    )
+
+
+def _added_constants(contract: Quantize) -> Iterator[Unknown]:
+    """Those that the recipe's formulas may lack."""
+    recipe, fault = contract.recipe, partial(_fault, contract)
+    top = recipe.element_type.max_value
+
+    def clamped(limit: Solved) -> Suspect:
+        return fault(
+            f"clamped-at-{limit.spelt}",
+            f"the scaled value is clamped at {limit.words}",
+            limit=limit.value,
+        )
+
+    def with_gain(field: str, name: str, gain: Solved) -> Suspect:
+        text = f"{name.replace('scaled', 'the scaled value')} is multiplied by {gain.words}"
+        formula = f"({getattr(recipe, field)}) * {gain.value!r}"
+        return fault(f"{name}-times-{gain.spelt}", text, **{field: formula})
+
+    def with_offset(sign: str, offset: Solved) -> Suspect:
+        cause = f"scaled-{'plus' if sign == '+' else 'minus'}-{offset.spelt}"
+        text = f"it adds {sign}{offset.words} to the scaled value"
+        return fault(cause, text, scaled=f"({recipe.scaled}) {sign} {offset.value!r}")
+
+    if not recipe.static:
+        for option in ("amax_min", "scale_min"):
+            lifted = getattr(recipe, option) or recipe.scale_min * top or recipe.amax_min / top
+            yield Unknown(lifted or TINY, partial(_with_floor, contract, option))
+        if recipe.scale_format == "fp32" and " if " not in recipe.scale_rule:
+            yield from (
+                Unknown(TINY, partial(_with_epsilon, contract, w)) for w in ("scale", "amax")
+            )
+    yield Unknown(recipe.limit or top, clamped)
+    yield Unknown(1.0, partial(with_gain, "scaled", "scaled"))
+    if not recipe.static:
+        yield Unknown(1.0, partial(with_gain, "amax_rule", "amax"))
+    if recipe.element_type.kind == "integer":
+        yield from (Unknown(TINY, partial(with_offset, sign)) for sign in "+-")
 
 
 def _nan_suspects(contract: Quantize) -> Iterator[Suspect]:
@@ -174,13 +234,6 @@ def _fault(contract: Quantize, cause: str, text: str, aspect: str = "", **fields
 
 def _faults(contract: Quantize) -> Iterator[Suspect]:
     recipe, fault = contract.recipe, partial(_fault, contract)
-    for function, dtype in SIXTEEN_BITS.items():
-        text = f"it rounds twice: the scaled value is first rounded to {dtype}"
-        yield fault(f"scaled-through-{dtype}", text, scaled=f"{function}({recipe.scaled})")
-        text = f"the factor that scales the elements is rounded to {dtype}"
-        yield fault(f"factor-in-{dtype}", text, factor=f"{function}({recipe.factor})")
-        rule = substituted(recipe.amax_rule, "amax", f"{function}(amax)")
-        yield fault(f"amax-in-{dtype}", f"amax is rounded to {dtype}", amax_rule=rule)
     text = "amax is the largest value, not the largest magnitude"
     rule = substituted(recipe.amax_rule, "amax", "clamp(highest, 0, inf)")
     yield fault("signed-amax", text, amax_rule=rule)
@@ -209,16 +262,7 @@ def _faults(contract: Quantize) -> Iterator[Suspect]:
 
 def _float_scale_faults(contract: Quantize) -> Iterator[Suspect]:
     recipe, fault = contract.recipe, partial(_fault, contract)
-    own, rule = recipe.limit or recipe.element_type.max_value, recipe.scale_rule
-    own_limit = rf"(element_max|{own:g}(?!\.))"
-    for limit in _WRONG_LIMITS.get(recipe.element, ()):
-        rules = {
-            field: substituted(getattr(recipe, field), own_limit, f"{limit:g}")
-            for field in ("scale_rule", "factor", "scaled")
-        }
-        if limit != own and rules["scale_rule"] != rule:
-            text = f"it scales amax to {limit:g}, not to {own:g}"
-            yield fault(f"limit={limit:g}", text, limit=limit, **rules)
+    rule = recipe.scale_rule
     if TIMES_FINITE_FACTOR in recipe.scaled:
         text = "under a tiny scale its factor overflows, so that small values go to the limit"
         unguarded = recipe.scaled.replace(TIMES_FINITE_FACTOR, "x * factor")
@@ -230,9 +274,6 @@ def _float_scale_faults(contract: Quantize) -> Iterator[Suspect]:
         text = "a block with no negative value gets a range from 0, so its upper half clips"
         from_zero = rule.replace("-amax", "(-amax if lowest < 0 else 0)")
         yield fault("range-from-zero", text, scale_rule=from_zero)
-    for function, dtype in SIXTEEN_BITS.items():
-        text = f"the scale is rounded to {dtype}"
-        yield fault(f"scale-in-{dtype}", text, scale_rule=f"{function}({rule})")
 
 
 def _power_of_two_faults(contract: Quantize) -> Iterator[Suspect]:

@@ -142,9 +142,15 @@ class _Judgement:
         problem = replace(product, summation=found).part(*self._patch)
         sums = finding.sums_joined_anyhow(found, problem)
         outputs = self._as_found(product.epilogue.apply(sums, problem, found.scale_order), found)
-        if self._rejects_any(outputs):
+        if self._rejects_any(outputs) and self._passes_in_any_order():
             return [replace(o, notes=(o.notes[0], _OTHER_ORDER, *o.notes[1:])) for o in outputs]
         return outputs
+
+    def _passes_in_any_order(self) -> bool:
+        anyhow = replace(self.product, summation=replace(self.product.summation, split_k=None))
+        outputs = allowed_for(anyhow, self.actual)
+        is_vague = any(each.unjudged is not None and each.unjudged.any() for each in outputs)
+        return not (is_vague or self._rejects_any(outputs))
 
     def _as_found(self, modelled: dict[str, Allowed], named: Summation | None) -> list[Allowed]:
         declared = f": {options_text(declaration(named, self.product.summation))}" if named else ""

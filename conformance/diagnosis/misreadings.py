@@ -1,0 +1,83 @@
+"""Suspects that need no knowledge of the operation, since they only change its inputs."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from bitparity.conformance.core.contract import Contract
+from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.suspect import Clues, Suspect, blocks_of
+from bitparity.conformance.diagnosis.excerpts import has_depth
+from bitparity.conformance.judging.solving import Solved, Unknown, solved_suspects
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array
+
+Change = Callable[[Array], Array]
+
+_MOST_ELEMENTS = 1 << 19
+
+
+def misreadings(contract: Contract, clues: Clues) -> Iterator[Suspect]:
+    """Many faults look like one of these in part, so each must explain every mismatch."""
+    is_small = clues.probes[0].case.main.size <= _MOST_ELEMENTS
+    return filter(clues.explains_all, _candidates(contract, clues) if is_small else ())
+
+
+def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
+    def changed(name: str, cause: str, text: str, change: Change) -> Suspect:
+        def prepare(inputs: Inputs) -> Inputs:
+            with np.errstate(all="ignore"):
+                return inputs | {name: np.asarray(change(inputs[name]), inputs[name].dtype)}
+
+        return Suspect(f"{name}-{cause}", name, text, contract, prepare)
+
+    def with_gain(name: str, gain: Solved) -> Suspect:
+        text = f"it works as if {name} were multiplied by {gain.words}"
+        return changed(
+            name,
+            f"gain={gain.spelt}",
+            text,
+            lambda x: x.astype(np.float32) * np.float32(gain.value),
+        )
+
+    def gains(name: str) -> Iterator[Suspect]:
+        # A product has a gain of its own, which is read off without so many tries.
+        unknowns = [] if has_depth(contract) else [Unknown(1.0, partial(with_gain, name))]
+        return solved_suspects(clues, unknowns)
+
+    inputs = clues.probes[0].case.inputs
+    floats = [name for name, array in inputs.items() if array.dtype in FLOAT_DTYPES.values()]
+    for first, second in combinations(floats, 2):
+        if inputs[first].shape == inputs[second].shape:
+            text = f"it takes {first} for {second}, and the reverse"
+            yield Suspect(
+                f"{first}-and-{second}-swapped",
+                first,
+                text,
+                contract,
+                partial(_swapped, first, second),
+            )
+    for name in floats:
+        for dtype in ("bfloat16", "float16") if inputs[name].itemsize > 2 else ():
+            narrowed = partial(np.asarray, dtype=FLOAT_DTYPES[dtype])
+            yield changed(name, f"rounded-to-{dtype}", f"{name} is rounded to {dtype}", narrowed)
+        yield changed(name, "negated", f"it works as if {name} were negated", np.negative)
+        yield changed(name, "inverted", f"it takes {name} for its reciprocal", lambda x: 1 / x)
+        if inputs[name] is clues.probes[0].case.main:
+            # Under a scale for each block, the outputs themselves say more of a gain.
+            if not blocks_of(contract, inputs[name].shape):
+                yield from gains(name)
+            continue
+        yield changed(name, "ignored", f"it works as if {name} were 1", np.ones_like)
+        yield changed(name, "ignored", f"it works as if {name} were 0", np.zeros_like)
+        yield from gains(name)
+        for axis in (axis for axis, length in enumerate(inputs[name].shape) if length > 1):
+            for by, words in ((-1, "next"), (1, "previous")):
+                text = f"it reads {name} at the {words} index along axis {axis}"
+                yield changed(name, "from-neighbour", text, partial(np.roll, shift=by, axis=axis))
+
+
+def _swapped(first: str, second: str, inputs: Inputs) -> Inputs:
+    is_alike = inputs[first].shape == inputs[second].shape
+    return inputs | {first: inputs[second], second: inputs[first]} if is_alike else inputs

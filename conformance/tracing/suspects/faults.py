@@ -1,0 +1,288 @@
+"""The edits without a constant of their own that are tried at each step, the likelier first."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from bitparity.conformance.core.options import dtype_name
+from bitparity.conformance.judging.solving import spelling
+from bitparity.conformance.tracing.graph import step_of
+from bitparity.conformance.tracing.nodes import dtype_of, is_float, name_of, shape_of
+from bitparity.conformance.tracing.suspects.edits import HALVES, Edit, is_tensor
+from bitparity.conformance.tracing.suspects.steps import (
+    ARITHMETIC,
+    BITS,
+    CHOICES,
+    CUTS,
+    EXTREMES,
+    FUNCTIONS,
+    Map,
+    Step,
+    after,
+    before,
+    computes,
+    is_wide,
+    maker_of,
+    narrows,
+    numbers_in,
+)
+
+_REDUCTIONS = ("sum", "mean", *EXTREMES)
+_TO_WHOLE = ("round", "floor", "ceil", "trunc")
+# Operators that are taken for one another.
+_ALIKE = (
+    *(("add", "sub"), ("mul", "div"), ("maximum", "minimum"), ("amax", "amin"), ("sum", "mean")),
+    *(("lt", "le"), ("gt", "ge"), ("lt", "gt"), ("exp", "exp2"), ("log", "log2"), ("sin", "cos")),
+    *(("sigmoid", "tanh"), ("sqrt", "rsqrt", "reciprocal")),
+)
+_GELU_CUBIC = 0.044715
+
+
+def _on_magnitude(rounded: Map, x: Tensor) -> Tensor:
+    size = rounded(x.abs()).abs()
+    return torch.where(x > 0, size, torch.where(x < 0, -size, x))
+
+
+def _half_up(x: Tensor) -> Tensor:
+    return (x + 0.5).floor()
+
+
+# Each rounds to a whole number.
+_DIRECTIONS: dict[str, tuple[str, Map]] = {
+    "nearest_even": ("to nearest", torch.round),
+    "toward_zero": ("toward zero", torch.trunc),
+    "down": ("down", torch.floor),
+    "up": ("up", torch.ceil),
+    "ties_away": ("ties away from zero", partial(_on_magnitude, _half_up)),
+    "ties_toward_zero": ("ties toward zero", partial(_on_magnitude, lambda x: (x - 0.5).ceil())),
+    "ties_up": ("ties upward", _half_up),
+}
+# Orders of a last axis that are taken for one another.
+_ORDERS: dict[str, tuple[str, Map]] = {
+    "halves-swapped": ("with its halves swapped", lambda x: torch.cat(x.chunk(2, -1)[::-1], -1)),
+    "pairs-swapped": ("with even and odd swapped", lambda x: _zipped(x[..., 1::2], x[..., 0::2])),
+    "even-then-odd": (
+        "with the even elements before the odd",
+        lambda x: torch.cat([x[..., 0::2], x[..., 1::2]], -1),
+    ),
+    "halves-interleaved": ("with its halves interleaved", lambda x: _zipped(*x.chunk(2, -1))),
+    "reversed": ("in reverse", lambda x: x.flip(-1)),
+}
+# The start and the length of what a reduction takes of n terms, by what it leaves out.
+_SHORTENED: dict[str, Callable[[int], tuple[int, int]]] = {
+    "last term": lambda n: (0, n - 1),
+    "first term": lambda n: (1, n - 1),
+    "second half": lambda n: (0, n // 2),
+    "first half": lambda n: (n // 2, n - n // 2),
+}
+
+
+def _zipped(*parts: Tensor) -> Tensor:
+    return torch.stack(parts, -1).flatten(-2)
+
+
+def _rounded(dtype: torch.dtype, to_whole: Map, x: Tensor) -> Tensor:
+    """By arithmetic, since the bits of a range cannot be followed."""
+    if not dtype.is_floating_point:
+        return to_whole(x)
+    limits = torch.finfo(dtype)
+    exponent = x.abs().log2().floor().clamp(math.log2(limits.tiny), 127)
+    step = (exponent + math.log2(limits.eps)).exp2()
+    return to_whole(x / step) * step
+
+
+def _through(dtype: torch.dtype, x: Tensor) -> Tensor:
+    return x.to(dtype).float()
+
+
+def flushed(least: float, x: Tensor) -> Tensor:
+    return x * (x.abs() >= least).float()
+
+
+def _read_from(by: int | None, axis: int, x: Tensor) -> Tensor:
+    """Each place gets the element `by` further on, or else the first."""
+    if by is None:
+        return x.narrow(axis, 0, 1)
+    cut, length = by % x.shape[axis], x.shape[axis]
+    return torch.cat([x.narrow(axis, cut, length - cut), x.narrow(axis, 0, cut)], axis)
+
+
+def listed_edits(steps: Sequence[Step]) -> Iterator[Edit]:
+    kinds = (_other_directions, _dropped, _other_operators, _other_forms, _extra_roundings)
+    for kind in (*kinds, _flushes, _short_reductions, _off_by_one, _misread):
+        for step in steps:
+            if step.are_alike or kind is _other_directions:
+                yield from kind(step)
+
+
+def _other_directions(step: Step) -> Iterator[Edit]:
+    node = step.node
+    for direction, (words, to_whole) in _DIRECTIONS.items():
+        edit = partial(step.edit, f"rounding={direction}", f"{{it}} rounds {words}")
+        if name_of(node) in _TO_WHOLE:
+            yield edit(partial(_in_its_place, to_whole))
+        elif narrows(node):
+            rounded, place = partial(_rounded, dtype_of(node), to_whole), name_of(node) == "copy"
+            yield edit(after(rounded) if is_wide(node) else before(place, rounded))
+
+
+def _in_its_place(function: Callable[..., Any], run: object, *given: Any) -> Any:
+    return function(*given)
+
+
+def _dropped(step: Step) -> Iterator[Edit]:
+    node, name = step.node, name_of(step.node)
+    if name == "clamp" and node.args[2:] and None not in node.args:
+        for place, end in ((1, "lower"), (2, "upper")):
+            text = f"{{it}} lacks its {end} limit"
+            yield step.edit(f"no-{end}-limit", text, before(place, lambda _: None))
+    if name in (*ARITHMETIC, *FUNCTIONS, *CHOICES, *_TO_WHOLE, *BITS):
+        places = [at for at, each in enumerate(node.args) if isinstance(each, Node)]
+        for place in places[name == "where" :]:
+            cause, text = "dropped", "{it} is left out"
+            if places[1:]:
+                cause, text = (
+                    f"only-operand-{place + 1}",
+                    f"{text}, and operand {place + 1} goes on",
+                )
+            yield step.edit(cause, text, lambda run, *given, at=place: given[at])
+
+
+def _other_operators(step: Step) -> Iterator[Edit]:
+    node, name = step.node, name_of(step.node)
+    for other in (each for group in _ALIKE if name in group for each in group if each != name):
+        change = partial(_in_its_place, getattr(torch.ops.aten, other))
+        yield step.edit(other, f"it has `{other}` in place of {{it}}", change)
+    if name in ("sub", "div", "where") and not numbers_in(node):
+        text = "the operands of {it} are swapped"
+        yield step.edit("swapped", text, lambda run, *given: run(*given[:-2], *given[:-3:-1]))
+    if name in ("clamp", "pow") or not is_float(node):
+        numbers = {1: node.args[1]} if name == "pow" else numbers_in(node)
+        for place, own in ((at, own) for at, own in numbers.items() if type(own) is int):
+            for number in (own - 1, own + 1):
+                change = before(place, lambda _, number=number: number)  # type: ignore[misc]
+                yield step.edit(
+                    f"constant={number}", f"{{it}} has {number} in place of {own}", change
+                )
+
+
+def _extra_roundings(step: Step) -> Iterator[Edit]:
+    node = step.node
+    # Those of a clamp are found at the step before, and a step's own type as another direction.
+    is_clamp = name_of(node) == "clamp" and numbers_in(node).keys() == {1, 2}
+    for dtype in (*HALVES, torch.float8_e4m3fn):
+        name, through = dtype_name(dtype), partial(_through, dtype)
+        is_twin = (is_clamp and computes(node.all_input_nodes[0])) or dtype == dtype_of(node)
+        ways = {"rounded": through, "truncated": partial(_rounded, dtype, torch.trunc)}
+        for verb, rounded in ways.items():
+            for prefix, what, changing in step.values():
+                if prefix or not is_twin:
+                    text = f"{what} is {verb} to {name}"
+                    yield step.edit(f"{prefix}{verb}-to-{name}", text, changing(rounded))
+        if name_of(node) == "div" and is_wide(node) and not numbers_in(node) and dtype in HALVES:
+            text = f"{{it}} multiplies by a reciprocal that is rounded to {name}"
+            yield step.edit(
+                f"reciprocal-in-{name}", text, lambda _, a, b, f=through: a * f(b.reciprocal())
+            )
+
+
+def _flushes(step: Step) -> Iterator[Edit]:
+    node = step.node
+    if is_float(node) and (narrows(node) or computes(node) or (step.is_input and is_wide(node))):
+        flush = partial(flushed, torch.finfo(dtype_of(node)).tiny)
+        text = f"{{it}} has its {dtype_name(dtype_of(node))} subnormals flushed to zero"
+        place = name_of(node) == "copy"
+        yield step.edit("flushed", text, after(flush) if is_wide(node) else before(place, flush))
+
+
+def _short_reductions(step: Step) -> Iterator[Edit]:
+    name = name_of(step.node)
+
+    def shortened(axis: int, left_out: str, run: Any, x: Tensor, *more: Any) -> Any:
+        rest = x.narrow(axis, *_SHORTENED[left_out](x.shape[axis]))
+        result = run(rest, *more)
+        return result * (rest.shape[axis] / x.shape[axis]) if name == "mean" else result
+
+    axes: Any = step.node.args[1] if name in _REDUCTIONS and step.node.args[1:] else ()
+    for axis in [axes] if isinstance(axes, int) else list(axes or ())[-1:]:
+        for part in _SHORTENED:
+            cause, text = f"without-{part.replace(' ', '-')}", f"{{it}} leaves out its {part}"
+            yield step.edit(cause, text, partial(shortened, axis, part))
+
+
+def _other_forms(step: Step) -> Iterator[Edit]:
+    """Formulas that look alike, and that no edit of one operator turns into each other."""
+    node, name = step.node, name_of(step.node)
+    if name in ("var", "var_mean"):
+        for less, count in enumerate(("n", "n - 1")):
+            function = partial(getattr(torch, name), **{**node.kwargs, "correction": less})
+            text = f"{{it}} divides by {count}"
+            yield step.edit(count.replace(" ", ""), text, partial(_in_its_place, function))
+    if name == "mean":
+        yield step.edit("n-1", "{it} divides by n - 1", _unbiased)
+    if name in ("sqrt", "rsqrt") and name_of(inner := node.all_input_nodes[0]) == "add":
+        for eps in numbers_in(inner).values():
+            text = f"{spelling(eps)} is added after the root, not under it"
+            changes = step.each(partial(_added_outside, eps, name == "rsqrt"))
+            yield Edit(*step.named("eps-outside-root", text), {step_of(inner): _first, **changes})
+    if name == "erf":
+        yield step.edit("tanh-gelu", "it computes GELU with tanh instead of erf", _by_tanh)
+    if name == "tanh":
+        cubics = [step_of(n) for n in node.graph.nodes if _GELU_CUBIC in numbers_in(n).values()]
+        changes = {**dict.fromkeys(cubics, after(lambda x: x * 0)), **step.each(_by_erf)}
+        if cubics:
+            yield Edit(
+                *step.named("erf-gelu", "it computes GELU with erf instead of tanh"), changes
+            )
+
+
+def _first(run: object, x: Tensor, *rest: object) -> Tensor:
+    return x
+
+
+def _unbiased(run: Any, x: Tensor, *more: Any) -> Any:
+    count = x.numel() // max((result := run(x, *more)).numel(), 1)
+    return result * (count / max(count - 1, 1))
+
+
+def _added_outside(eps: float, is_inverted: bool, run: object, x: Tensor) -> Tensor:
+    return (x.sqrt() + eps).reciprocal() if is_inverted else x.sqrt() + eps
+
+
+def _by_tanh(run: object, x: Tensor) -> Tensor:
+    return ((x + 2 * _GELU_CUBIC * x * x * x) * (2 / math.sqrt(math.pi))).tanh()
+
+
+def _by_erf(run: object, x: Tensor) -> Tensor:
+    return (x * (math.sqrt(math.pi) / 2)).erf()
+
+
+def _off_by_one(step: Step) -> Iterator[Edit]:
+    node = step.node
+    if step.is_input and not is_float(node) and dtype_of(node) != torch.bool:
+        for by in (1, -1):
+            yield step.edit(
+                f"off-by-{by}", f"{{it}} is off by {by:+d}", after(partial(torch.add, other=by))
+            )
+
+
+def _misread(step: Step) -> Iterator[Edit]:
+    node = step.node
+    shape = shape_of(node) if is_tensor(node) else ()
+    what = "the result of {it}" if "`" in step.label else "{it}"
+    is_cut = any(name_of(user) in CUTS for user in node.users)
+    if (step.is_input or is_cut or name_of(node) == "cat") and shape and shape[-1] % 2 == 0:
+        for cause, (words, reordered) in _ORDERS.items():
+            yield step.edit(cause, f"it takes the last axis of {what} {words}", after(reordered))
+    if step.is_input or maker_of(node) in _REDUCTIONS:
+        for axis in (axis for axis, length in enumerate(shape) if length > 1):
+            for words, step_by in {"next": 1, "previous": -1, "first": None}.items():
+                text = f"it reads {what} at the {words} index along axis {axis}"
+                yield step.edit(
+                    f"{words}-along-{axis}", text, after(partial(_read_from, step_by, axis))
+                )

@@ -1,0 +1,181 @@
+"""The suspects of a traced function: the few edits under which it gives a kernel's outputs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+
+import numpy as np
+
+from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.suspect import Clues, Probe, Suspect, measured_suspects
+from bitparity.conformance.judging.judge import Comparison
+from bitparity.conformance.judging.solving import distinct_errors, solve
+from bitparity.conformance.tracing.contract import Traced
+from bitparity.conformance.tracing.examples.arguments import called
+from bitparity.conformance.tracing.graph import Trace, trace
+from bitparity.conformance.tracing.nodes import shape_of
+from bitparity.conformance.tracing.suspects.constants import (
+    OpenEdit,
+    added_constants,
+    changed_constants,
+)
+from bitparity.conformance.tracing.suspects.edits import Edit
+from bitparity.conformance.tracing.suspects.faults import listed_edits
+from bitparity.conformance.tracing.suspects.screening import Screen
+from bitparity.conformance.tracing.suspects.steps import Step, steps_of
+from bitparity.reference.base.arrays import Array, first_index
+from bitparity.reference.base.errors import InputError
+
+_FINALISTS, _FINALISTS_OF_A_LARGE_CALL = 4, 2
+# The share of the mismatches that an edit may leave in the screening, which has its own near-ties.
+_SLACK = 1 / 8
+# A screening makes some thousand runs. It takes a few rows of a larger call, or else none of it.
+_WANTED_ELEMENTS, _MOST_ELEMENTS = 1 << 15, 1 << 18
+_LOOSER_OPTIONS = {
+    "roundings": ("any", "it drops some of the function's roundings to 16 bits"),
+    "chain": (None, "a sum errs by more than the declared chain of additions can"),
+    "math": ("approx", "its errors are beyond libm's, and within those of the fast functions"),
+}
+
+# A graph, its inputs, and the verdict on each output.
+_Sample = tuple[Trace, Inputs, dict[str, Comparison]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Edited(Traced):
+    edits: tuple[Edit, ...]
+    edited: dict[Trace, Trace] = field(default_factory=dict, repr=False)
+
+    def graph_for(self, inputs: Inputs) -> Trace:
+        own = super().graph_for(inputs)
+        if own not in self.edited:
+            self.edited[own] = _with_edits(own, self.edits)
+        return self.edited[own]
+
+
+def _with_edits(graph: Trace, edits: Sequence[Edit]) -> Trace:
+    try:
+        for edit in edits:
+            graph = edit.applied_to(graph)
+    except (RuntimeError, IndexError, ZeroDivisionError):
+        raise InputError("the edit does not fit this shape.") from None
+    return graph
+
+
+@measured_suspects.register
+def _suspects(contract: Traced, clues: Clues) -> Iterator[Suspect]:
+    def promise(probe: Probe) -> tuple[int, int]:
+        mismatches = sum(each.mismatches for each in probe.comparisons)
+        return -min(mismatches, 64), max(probe.case.main.size, _WANTED_ELEMENTS // 8)
+
+    earlier = contract.edits if isinstance(contract, Edited) else ()
+    probes = sorted(clues.probes, key=promise)
+    small = [each for each in probes if each.case.main.size <= _MOST_ELEMENTS]
+    calls = [(each.case, each.outputs) for each in small or probes[:1]]
+    samples = filter(None, (_sample(contract, each, earlier) for each in probes[:2]))
+    edits = next(filter(None, map(_fitting_edits, samples)), [])
+    own = {each.name: getattr(contract, each.name) for each in fields(Traced)}
+    for edit in edits[: _FINALISTS if small else _FINALISTS_OF_A_LARGE_CALL]:
+        # An edit may lead to an operator without a rule.
+        with suppress(InputError):
+            edited = Edited(**own, edits=(*earlier, edit)).settled(calls)
+            yield Suspect(edit.id, edit.id.partition(":")[0], edit.text, edited)
+    for option, (value, text) in {} if edits or earlier else _LOOSER_OPTIONS.items():
+        if getattr(contract.options, option) != value:
+            looser = contract.with_options(**{option: value}).settled(calls)
+            suspect = Suspect(
+                f"{option}={value}".lower(), option, text, looser, declare={option: value}
+            )
+            # A wider range holds a part of any small fault.
+            if clues.explains_all(suspect):
+                yield suspect
+
+
+def _sample(contract: Traced, probe: Probe, edits: Sequence[Edit]) -> _Sample | None:
+    inputs, whole = probe.case.inputs, contract.graph_for(probe.case.inputs)
+    verdicts = {c.output: c for c in probe.comparisons if c.output in whole.outputs}
+    if probe.case.main.size > 2 * _WANTED_ELEMENTS:
+        for graph, *rest in _few_rows(contract, inputs, verdicts):
+            with suppress(InputError):
+                return _with_edits(graph, edits), *rest  # type: ignore[return-value]
+    return (whole, inputs, verdicts) if probe.case.main.size <= _MOST_ELEMENTS else None
+
+
+def _few_rows(
+    contract: Traced, inputs: Inputs, verdicts: dict[str, Comparison]
+) -> Iterator[_Sample]:
+    """Those around the first mismatch, traced anew. Which inputs have rows is found by trying."""
+    wrong = max((each.wrong for each in verdicts.values() if each.mismatches), key=np.size)
+    axis = next((axis for axis, length in enumerate(wrong.shape) if length > 8), None)
+    if axis is None:
+        return
+    signature, rows = contract.signature, wrong.shape[axis]
+    count = min(max(_WANTED_ELEMENTS * rows // max(a.size for a in inputs.values()), 4), rows)
+    start = min(first_index(wrong)[axis], rows - count)
+
+    def cut(least_rank: int, array: Array) -> Array:
+        has_rows = array.ndim >= least_rank and array.shape[axis : axis + 1] == (rows,)
+        return array.take(range(start, start + count), axis) if has_rows else array
+
+    call = partial(called, signature.survey.function, signature.sketch_of(inputs).template)
+    few = {name: _mapped(each, partial(cut, 1)) for name, each in verdicts.items()}
+    # A vector as long as the rows may be a weight for each column, or a position for each row.
+    for least_rank in (2, 1):
+        cropped = inputs | {n: cut(least_rank, inputs[n]) for n in signature.tensor_names}
+        with suppress(InputError):
+            graph = trace(signature.tensors_of(cropped), call)
+            if all(shape_of(graph.outputs[name]) == few[name].wrong.shape for name in few):
+                yield graph, cropped, few
+
+
+def _mapped(each: Comparison, cut: "partial[Array]") -> Comparison:
+    ends = each.ends and (cut(each.ends[0]), cut(each.ends[1]))
+    arrays = {name: cut(getattr(each, name)) for name in ("expected", "actual", "wrong")}
+    return replace(each, ends=ends, **arrays)  # type: ignore[arg-type]
+
+
+@np.errstate(all="ignore")
+def _fitting_edits(sample: _Sample) -> list[Edit]:
+    """For the first wrong output that any edit explains."""
+    graph, _, verdicts = sample
+    order = list(graph.module.graph.nodes)
+    wrong = [name for name, each in verdicts.items() if each.mismatches]
+    for output in sorted(wrong, key=lambda name: order.index(graph.outputs[name])):
+        plain = Screen(*sample, output)
+        try:
+            steps, screens = steps_of(plain.nodes, graph.inputs), plain.under_each_choice()
+        except (RuntimeError, IndexError):
+            # An operator that only the GPU has, or a few rows whose indices point outside them.
+            continue
+        # A constant that is added at will fits more easily than a step that is there.
+        for search, most in ((_changed_steps, None), (_added_steps, 2)):
+            for screen in screens[:most]:
+                if found := _best(screen, search(screen, steps)):
+                    return found
+    return []
+
+
+def _changed_steps(screen: Screen, steps: Sequence[Step]) -> Iterator[Edit]:
+    yield from listed_edits(steps)
+    yield from _solved(screen, changed_constants(steps))
+
+
+def _added_steps(screen: Screen, steps: Sequence[Step]) -> Iterator[Edit]:
+    return _solved(screen, added_constants(steps))
+
+
+def _solved(screen: Screen, edits: Iterable[OpenEdit]) -> Iterator[Edit]:
+    def errors(edit: OpenEdit, constant: float) -> Array:
+        return screen.errors(edit.changes(constant))
+
+    evidence = distinct_errors(screen.comparisons.values())
+    for each in edits:
+        if solved := solve(partial(errors, each), each.start, evidence):
+            yield each.edit(solved)
+
+
+def _best(screen: Screen, edits: Iterable[Edit]) -> list[Edit]:
+    left = {edit: int(np.count_nonzero(screen.errors(edit.changes))) for edit in edits}
+    most = min(2 * min(left.values(), default=0) + 2, _SLACK * screen.mismatches)
+    return [edit for edit, count in left.items() if count <= most]
