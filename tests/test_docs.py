@@ -27,6 +27,7 @@ def blocks(page, language):
         "docs/fused.md",
         "docs/functions.md",
         "docs/rules.md",
+        "docs/diagnosis.md",
     ],
 )
 @pytest.mark.usefixtures("own_tables")

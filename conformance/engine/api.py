@@ -14,7 +14,7 @@ from bitparity.conformance.core.marker import KERNELS_ATTRIBUTE
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.checks.table import checks_for
 from bitparity.conformance.engine.claims import claims_on
-from bitparity.conformance.engine.declaring import Against, OldKernel, make_kernel
+from bitparity.conformance.engine.declaring import Against, OldKernel, amended, make_kernel
 from bitparity.conformance.engine.environment import machine_of
 from bitparity.conformance.engine.known import apply_known_failures, load_known_failures
 from bitparity.conformance.engine.run import blank_result, run_check
@@ -155,14 +155,3 @@ def kernels_of(
             f"contract is missing, and {name} has no @implements; name one, such as 'cast/e4m3fn'."
         )
     return [make_kernel(function, contract, **keywords)]
-
-
-def amended(claim: Kernel, keywords: dict[str, Any]) -> Kernel:
-    own = {
-        "name": claim.name,
-        "device": claim.device,
-        "example": claim.example,
-        **claim.contract.options.changed(),
-        **claim.declared,
-    }
-    return make_kernel(claim.function, claim.against, **own | keywords)

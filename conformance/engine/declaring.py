@@ -135,6 +135,19 @@ def make_kernel(
     return Kernel(**vars(found), function=function)
 
 
+def amended(claim: Kernel, keywords: dict[str, Any]) -> Kernel:
+    """With further options and declarations. Among them, "contract" names another contract."""
+    own = {
+        "name": claim.name,
+        "device": claim.device,
+        "contract": claim.against,
+        "example": claim.example,
+        **claim.contract.options.changed(),
+        **claim.declared,
+    }
+    return make_kernel(claim.function, **own | keywords)
+
+
 def _device(device: object, framework: str, is_cuda_source: bool) -> str:
     if device is None:
         device = "auto" if is_cuda_source else "cuda" if framework == "cupy" else "cpu"

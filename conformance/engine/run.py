@@ -16,6 +16,7 @@ from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.diagnosis.diagnose import Diagnosis, diagnose
 from bitparity.conformance.diagnosis.figures.illustrate import illustrate
 from bitparity.conformance.engine import pins, saved
+from bitparity.conformance.engine.advice import try_advice
 from bitparity.conformance.engine.checks.table import PROCEDURES
 from bitparity.conformance.engine.settling import settle
 from bitparity.conformance.inputs.shrinking import shrink
@@ -71,9 +72,15 @@ def run_check(
         return Outcome(blank_result(kernel, check, "skip", f"skipped {by_whom}"))
     started = time.perf_counter()
     examination = Examination(kernel, settings, watch)
+    procedure = procedure or PROCEDURES[check]
+
+    def again(declaring: Claim) -> Examination:
+        _run(trial := Examination(declaring, settings, watch), procedure)
+        return trial
+
     try:
-        skipped = _run(examination, procedure or PROCEDURES[check])
-        outcome = _conclude(examination, check, skipped)
+        outcome = _conclude(examination, check, _run(examination, procedure))
+        try_advice(outcome.result, examination, again)
     except Ended as fatal:
         # The kernel took the context down while a failure was being shrunk or explained.
         examination.report(fatal)
@@ -103,6 +110,7 @@ def judge_settled(kernel: Claim, case: Case, outputs: Outputs) -> Result:
         observation = replace(observation, comparisons=comparisons)
     examination.count(observation)
     result = _conclude(examination, "values", None).result
+    try_advice(result, examination)
     _add_counts(result, examination)
     return result
 

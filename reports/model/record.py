@@ -53,7 +53,11 @@ class InputSummary(BaseModel):
 
 
 class Cause(BaseModel):
-    """Why a kernel fails. Of the mismatches that were `examined`, it accounts for `explained`."""
+    """Why a kernel fails. Of the mismatches that were `examined`, it accounts for `explained`.
+
+    `remaining` is what the check still finds once the kernel does `declare` that. `details` are
+    sentences on mismatches that are unexplained, or only described.
+    """
 
     id: str
     kind: Literal["convention", "fault", "unexplained"]
@@ -62,6 +66,8 @@ class Cause(BaseModel):
     examined: int = 0
     declare: dict[str, Any] = {}
     alternatives: list[str] = []
+    remaining: Text = ""
+    details: list[Text] = []
 
 
 class Failure(BaseModel):

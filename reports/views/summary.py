@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bitparity.reports.model.record import (
+    Cause,
     Environment,
     Record,
     Result,
@@ -109,14 +110,52 @@ def warnings(record: Record) -> list[str]:
 
 
 def distinct_failures(results: Sequence[Result]) -> list[list[Result]]:
-    """Failed results, grouped where one kernel fails several checks for one reason."""
-    groups: dict[tuple[str, ...], list[Result]] = {}
-    for result in results:
-        if result.failed:
-            cause = result.failure and result.failure.cause
-            why = cause.id if cause else result.reason
-            groups.setdefault((result.kernel_id, result.status, why), []).append(result)
-    return list(groups.values())
+    """Failed results, grouped where one kernel fails several checks for one reason.
+
+    The first of a group tells its story. A cause that is a part of it joins it, and so does a
+    failure that has no full cause of its own.
+    """
+    failed = [result for result in results if result.failed]
+    groups: dict[tuple[str, str], list[list[Result]]] = {
+        (r.kernel_id, r.status): [] for r in failed
+    }
+    for result in sorted(failed, key=lambda r: (not _is_explained(r), -len(_reasons(r)))):
+        own = groups[result.kernel_id, result.status]
+        alike = [group for group in own if _reasons(result) <= _reasons(group[0])]
+        if not alike and _cause(result) and not _is_explained(result):
+            alike = [group for group in own if _is_explained(group[0]) and group[0].mismatches]
+        if alike:
+            alike[0].append(result)
+        else:
+            own.append([result])
+    return [group for own in groups.values() for group in own]
+
+
+def _cause(result: Result) -> Cause | None:
+    return result.failure.cause if result.failure else None
+
+
+def _reasons(result: Result) -> set[str]:
+    return set(cause.id.split("+")) if (cause := _cause(result)) else {result.reason}
+
+
+def _is_explained(result: Result) -> bool:
+    cause = _cause(result)
+    return cause is not None and cause.kind != "unexplained" and cause.explained == cause.examined
+
+
+def also_fails(group: Sequence[Result]) -> list[str]:
+    """The other checks of a group, apart by whether its story is all of theirs."""
+    first, *others = group
+    rest = [each for each in others if _is_explained(first) and not _is_explained(each)]
+    lines = {
+        "Also fails": [each for each in others if each not in rest],
+        "Also fails, with mismatches that this does not explain": rest,
+        "After that declaration it still fails": [
+            each for each in others if (cause := _cause(each)) and cause.remaining
+        ],
+    }
+    return [f"{how}: {', '.join(r.check for r in own)}" for how, own in lines.items() if own]
 
 
 def skipped(results: Sequence[Result]) -> list[str]:
@@ -173,10 +212,7 @@ def untested(record: Record) -> list[str]:
 def summarize(results: Sequence[Result], folder: Path | None = None, complete: bool = True) -> str:
     """The failures, the first few in full, then what was not tested, then the verdict."""
     groups = distinct_failures(results)
-    parts = []
-    for first, *others in groups[:_MOST_SHOWN]:
-        also = f"\nAlso fails: {', '.join(other.check for other in others)}" if others else ""
-        parts.append(describe(first, folder) + also)
+    parts = ["\n".join([describe(g[0], folder), *also_fails(g)]) for g in groups[:_MOST_SHOWN]]
     if len(groups) > _MOST_SHOWN:
         parts.append(f"... and {len(groups) - _MOST_SHOWN} more failures.")
     remarks = [

@@ -64,11 +64,12 @@ def cause_sentences(cause: Cause, result: Result) -> list[str]:
         how_many = "all" if cause.explained == cause.examined else f"{cause.explained:,} of the"
         sampled = " examined" if cause.examined < result.mismatches else ""
         sentence += f" That explains {how_many} {cause.examined:,} mismatches{sampled}."
-    sentences = [sentence]
+    sentences = [sentence, *cause.details]
     if cause.alternatives:
         sentences.append(f"These inputs cannot tell it from: {'; '.join(cause.alternatives)}.")
     if cause.declare:
-        sentences.append(f"If this is intended, declare {options_text(cause.declare)}.")
+        still = cause.remaining and f" This check then still has {cause.remaining}."
+        sentences.append(f"If this is intended, declare {options_text(cause.declare)}.{still}")
     return sentences
 
 
