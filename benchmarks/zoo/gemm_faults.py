@@ -4,11 +4,25 @@ from functools import partial
 
 import torch
 
-from zoo.gemm_parts import BlockScaled, Scaled, Tensor, WeightOnly, gptq_weights, in_slices
+from zoo.gemm_parts import (
+    E2M1,
+    INT4,
+    BlockScaled,
+    FourBitWeights,
+    Grouped,
+    Scaled,
+    Tensor,
+    WeightOnly,
+    ZeroPoints,
+    gptq_weights,
+    in_slices,
+)
 from zoo.specimen import planted
 
 FP8, BLOCKS, WEIGHTS = "gemm/fp8", "gemm/block_scaled", "gemm/weight_only"
 INT8_WEIGHTS = {"layout": "row_major", "dtypes": ["float16"]}
+ZERO_POINTS = {"scales": "row", "a_zero_point": "row"}
+GROUPED = {"a_format": "bf16", "experts": "contiguous"}
 
 
 def whole_tiles_of_64(a: Tensor, b: Tensor) -> Tensor:
@@ -23,6 +37,14 @@ def without_subnormals(codes: Tensor) -> Tensor:
 
 def through_float32(a: Tensor, b: Tensor) -> Tensor:
     return (a.double() @ b.double().T).float().int()
+
+
+def padded_weight_gradient(x: Tensor, dy: Tensor, rows: Tensor) -> Tensor:
+    return x.float().mT @ dy.float()
+
+
+def with_one_scale_of_a(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    return Scaled()(a, b, a_scale[:1], b_scale)
 
 
 FAULTS = [
@@ -100,5 +122,89 @@ FAULTS = [
         "checkpoint/gptq",
         partial(gptq_weights, stored_less=0),
         "version=2",
+    ),
+    planted(
+        "zero point",
+        "gemm-adds-zero-point",
+        "gemm/int8",
+        ZeroPoints(torch.neg),
+        "zero-point-added",
+        **ZERO_POINTS,
+    ),
+    planted(
+        "zero point",
+        "gemm-zero-point-in-8-bits",
+        "gemm/int8",
+        ZeroPoints(Tensor.char),
+        "zero-point-wraps",
+        **ZERO_POINTS,
+    ),
+    planted(
+        "zero point",
+        "gemm-first-rows-zero-point",
+        "gemm/int8",
+        ZeroPoints(lambda zero: zero[:1]),
+        "neighbour-a-zero-point",
+        **ZERO_POINTS,
+    ),
+    planted(
+        "scale rule",
+        "gemm-row-scales-read-as-one",
+        FP8,
+        with_one_scale_of_a,
+        "neighbour-scale",
+        scales="row_tensor",
+    ),
+    planted(
+        "packing/layout",
+        "gemm-int8-next-block-scale",
+        BLOCKS,
+        BlockScaled(read_scales=lambda scales: scales.roll(-1, 1)),
+        "neighbour-scale",
+        recipe="int8_1x128",
+    ),
+    planted(
+        "packing/layout",
+        "gemm-int4-without-sign",
+        BLOCKS,
+        FourBitWeights(INT4 % 16).w4a8,
+        "int4-read-as-unsigned",
+        recipe="fp8_row",
+    ),
+    planted(
+        "packing/layout",
+        "gemm-fp4-high-nibble-first",
+        BLOCKS,
+        FourBitWeights(E2M1, high_first=True).w4a16,
+        "code_layout=nibbles_high_first",
+        recipe="bf16",
+    ),
+    planted(
+        "packing/layout",
+        "gemm-previous-experts-weights",
+        FP8,
+        Grouped(lambda weights, expert: weights[expert - 1]).forward,
+        "neighbour-expert-weights",
+        **GROUPED,
+    ),
+    # As in a public grouped GEMM: an expert without tokens still owns a matrix of the gradient.
+    planted(
+        "empty/unwritten",
+        "gemm-gradient-of-empty-expert",
+        FP8,
+        Grouped(skips_empty_experts=True).weight_gradient,
+        "unwritten-output",
+        form="NT",
+        **GROUPED,
+    ),
+    planted(
+        "tail/shape",
+        "gemm-gradient-sums-padding",
+        FP8,
+        padded_weight_gradient,
+        "expert-counts-ignored",
+        a_format="bf16",
+        form="NT",
+        experts=True,
     ),
 ]

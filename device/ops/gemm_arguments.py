@@ -14,7 +14,7 @@ ACTIVATIONS = ("identity", "relu", "gelu", "silu")  # in the order of activation
 def operand(name: str, tensor: Tensor, rank: int = 2) -> Tensor:
     tensor = dense(name, tensor)
     if tensor.ndim != rank:
-        wanted = "a matrix" if rank == 2 else "a matrix for each expert, as rows is given"
+        wanted = "a matrix" if rank == 2 else "a matrix for each expert"
         raise InputError(f"{name} has shape {list(tensor.shape)}; give {wanted}.")
     return tensor
 

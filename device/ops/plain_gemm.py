@@ -1,6 +1,8 @@
 """Launchers of the plain GEMM, which runs on any GPU and on the host."""
 
+from dataclasses import dataclass
 from math import prod
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,7 +13,6 @@ from bitparity.device.ops.gemm_arguments import (
     FP8_TYPES,
     operand,
     require_depth,
-    scale_and_stride,
 )
 from bitparity.device.runtime.launching import Argument, Entry, blocks_for
 from bitparity.device.runtime.tensors import dense_items, optional_like, per_expert, value_type
@@ -27,6 +28,118 @@ _FILE, _TILE, _DEPTH = "gemm/plain_gemm.cu", 64, 16  # its kTile and kDepth
 # Whether K is the first axis of a, and of b.
 _FORMS = {"TN": (False, False), "NN": (False, True), "NT": (True, True)}
 _OPERANDS = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "fp16", "bf16", "fp32", "int8")
+_SUM_TYPES = {torch.int32: "int", torch.float32: "float"}
+
+
+@dataclass(frozen=True, eq=False)
+class BlockFormat:
+    """An operand's elements, and any scale for each block of `rows` and `columns`."""
+
+    element: Format
+    scale: Format | None = None
+    rows: int = 1
+    columns: int = 0
+
+    @staticmethod
+    def of(given: "str | Recipe | BlockFormat") -> "BlockFormat":
+        if isinstance(given, BlockFormat):
+            return given
+        recipe = get_recipe(given)
+        rows, columns = recipe.block if isinstance(recipe.block, tuple) else (1, recipe.block)
+        if isinstance(columns, str) or not recipe.element_type.signed:
+            raise InputError(f"recipe is {recipe.name!r}; give one of signed codes in blocks.")
+        return BlockFormat(recipe.element_type, recipe.scale_type, rows, columns)
+
+
+@dataclass(frozen=True, eq=False)
+class _Product:
+    """Checked operands and their sizes. `counts` or `ends` divide a's rows among the experts."""
+
+    a: Tensor
+    b: Tensor
+    k_first: tuple[bool, bool]
+    counts: Tensor | None
+    ends: Tensor | None
+
+    @staticmethod
+    def of(
+        a: Tensor, b: Tensor, form: str, rows: Tensor | None, offsets: Tensor | None
+    ) -> "_Product":
+        k_first = _FORMS[one_of("form", form, _FORMS)]
+        if rows is not None and offsets is not None:
+            raise InputError("rows and offsets are both given; leave out one of them.")
+        division = offsets if rows is None else rows
+        experts = () if division is None else (division.numel(),)
+        a = operand("a", a, 2 if rows is None else 3)
+        b = operand("b", b, a.ndim if k_first[0] else 2 + len(experts))
+        for name, x in (("a", a), ("b", b)):
+            if x.ndim == 3 and (len(x),) != experts:
+                raise InputError(
+                    f"{name} has {len(x)} experts, not {experts[0]}; give as many of each."
+                )
+        counts = optional_like("rows", rows, experts, torch.int32)
+        return _Product(
+            a, b, k_first, counts, optional_like("offsets", offsets, experts, torch.int32)
+        )
+
+    @property
+    def experts(self) -> tuple[int, ...]:
+        return next((tuple(x.shape) for x in (self.counts, self.ends) if x is not None), ())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the output."""
+        rows, columns = (
+            x.shape[-1 if first else -2]
+            for x, first in zip((self.a, self.b), self.k_first, strict=True)
+        )
+        is_one_matrix = self.ends is not None and not self.k_first[0]
+        return *(() if is_one_matrix else self.experts), rows, columns
+
+    def side(self, name: str, values: Tensor | float | None, dtype: torch.dtype) -> list[Argument]:
+        """A scale or zero point of a or b, and its stride: 1 by row, and 0 by expert."""
+        if values is None:
+            return [None, 0]
+        values = torch.as_tensor(values, dtype=dtype, device=self.a.device)
+        experts = prod(self.experts)
+        rows = prod(self.shape[:-1]) if name.startswith("a") else experts * self.shape[-1]
+        # Contiguous experts may be as many as their rows, and then the rank tells.
+        if values.numel() == rows and (values.ndim > 1 or rows != experts):
+            return [values.contiguous(), 1]
+        if values.numel() not in (1, experts):
+            raise InputError(
+                f"{name} has {values.numel()} elements; give 1, one for each expert, or one for "
+                f"each of {rows} rows."
+            )
+        return [values.reshape(-1).expand(experts).contiguous(), 0]
+
+    def sums(self, types: str, dtype: torch.dtype, depth: int, rest: list[Argument]) -> Tensor:
+        """`types` are the kernel's template arguments. Rows that no expert has are zero."""
+        sums = torch.zeros(self.shape, dtype=dtype, device=self.a.device)
+        *_, rows, columns = self.shape
+        tiles = prod(self.experts) * ceil_div(rows, _TILE) * ceil_div(columns, _TILE)
+        sizes = rows, columns, depth, *self.k_first, self.counts, self.ends
+        Entry(_FILE, f"multiply<{types}>").launch(tiles, [self.a, self.b, sums, *sizes, *rest])
+        return sums
+
+    def finish(
+        self,
+        sums: Tensor,
+        d: Tensor,
+        side: torch.dtype,
+        activation: str,
+        math: str,
+        rest: list[Argument],
+    ) -> None:
+        """The epilogue. `side` is the dtype of the bias and the pre-activation."""
+        d_type = FP8_TYPES.get(d.dtype) or value_type("out_dtype", d.dtype)
+        entry = (
+            f"finish<{_SUM_TYPES[sums.dtype]}, {d_type}, {value_type('bias_dtype', side)}, "
+            f"Activation::{activation}, Math::{one_of('math', math, ('libm', 'approx'))}>"
+        )
+        division = (None, None) if self.k_first[0] else (self.counts, self.ends)
+        sizes = d.numel(), *d.shape[-2:], prod(self.experts), *division
+        Entry(_FILE, entry).launch(blocks_for(d.numel()), [sums, d, *sizes, *rest])
 
 
 def gemm(
@@ -35,6 +148,8 @@ def gemm(
     a_scale: Tensor | None = None,
     b_scale: Tensor | None = None,
     *,
+    a_zero_point: Tensor | None = None,
+    b_zero_point: Tensor | None = None,
     form: str = "TN",
     out_dtype: torch.dtype = torch.float32,
     bias: Tensor | None = None,
@@ -47,16 +162,23 @@ def gemm(
     bias_dtype: torch.dtype | None = None,
     d_scale: Tensor | None = None,
     tf32: bool = False,
+    rows: Tensor | None = None,
+    offsets: Tensor | None = None,
 ) -> dict[str, Tensor]:
-    """The outputs of `gemm/fp8` or `gemm/int8` by name. A scale is one float32, or one per row."""
-    a_first, b_first = _FORMS[one_of("form", form, _FORMS)]
-    a, b = operand("a", a), operand("b", b)
+    """The outputs of `gemm/fp8` or `gemm/int8` by name. A scale is one float32, or one per row.
+
+    `rows` or `offsets` make it a product for each expert.
+    """
+    product = _Product.of(a, b, form, rows, offsets)
+    a, b, (a_first, b_first) = product.a, product.b, product.k_first
     types = _operand_types(a, b, tf32)
-    rows, depth = a.shape[::-1] if a_first else a.shape
-    columns, b_depth = b.shape[::-1] if b_first else b.shape
-    require_depth(depth, b_depth, f"in the form {form}")
+    depth, b_depth = a.shape[-2 if a_first else -1], b.shape[-2 if b_first else -1]
+    if depth != b_depth or not (a_first and product.experts):
+        require_depth(depth, b_depth, f"in the form {form}")
     if a.dtype != torch.int8 and a.element_size() == 1 and (a_scale is None or b_scale is None):
         raise InputError("a and b are FP8, and a_scale or b_scale is missing; pass both.")
+    if a.dtype != torch.int8 and (a_zero_point is not None or b_zero_point is not None):
+        raise InputError(f"a is {a.dtype}; only int8 operands have zero points.")
     if out_dtype == torch.int32 and (a.dtype != torch.int8 or a_scale is not None):
         raise InputError("out_dtype is int32, the plain sum; pass int8 operands and no scales.")
     if (out_dtype in FP8_TYPES) != (d_scale is not None):
@@ -67,22 +189,28 @@ def gemm(
         raise InputError(
             f"out_dtype is {out_dtype}, which cannot be accumulated into; leave out c."
         )
+    if product.experts and (bias_grad or d_scale is not None):
+        raise InputError("with experts this kernel gives no FP8 output and no bias gradient.")
     one_of("activation", activation, ("identity", "gelu") if gradient else ACTIVATIONS)
     if gradient and activation == "gelu" and pre_activation is None:
         raise InputError("gradient is True with GELU; pass the forward pass's pre_activation.")
 
     side = bias_dtype or (torch.bfloat16 if out_dtype in FP8_TYPES else out_dtype)
     sum_dtype = torch.int32 if a.dtype == torch.int8 else torch.float32
-    sums = torch.empty((rows, columns), dtype=sum_dtype, device=a.device)
-    scales = (
-        *scale_and_stride("a_scale", a_scale, rows, a),
-        *scale_and_stride("b_scale", b_scale, columns, a),
-    )
-    bias = optional_like("bias", bias, (columns,), side)
-    c = optional_like("c", c, sums.shape, out_dtype)
-    pre_activation = optional_like("pre_activation", pre_activation, sums.shape, side)
+    scales = [
+        *product.side("a_scale", a_scale, torch.float32),
+        *product.side("b_scale", b_scale, torch.float32),
+    ]
+    zero_points = [
+        *product.side("a_zero_point", a_zero_point, torch.int32),
+        *product.side("b_zero_point", b_zero_point, torch.int32),
+    ]
+    bias = optional_like("bias", bias, (*product.experts, product.shape[-1]), side)
+    c = optional_like("c", c, product.shape, out_dtype)
+    pre_activation = optional_like("pre_activation", pre_activation, product.shape, side)
     no_blocks = None, None, 0, 1  # the scales of a and b, their depth, and b's rows to a scale
-    _multiply(types, "FP32, FP32, RowMajor", a, b, sums, [depth, a_first, b_first, *no_blocks])
+    template = f"{', '.join(types)}, {_SUM_TYPES[sum_dtype]}, Absent, Absent, RowMajor, Absent"
+    sums = product.sums(template, sum_dtype, depth, [*zero_points, *no_blocks])
     if out_dtype == torch.int32:
         return {"d": sums}
 
@@ -92,10 +220,10 @@ def gemm(
     amax = None if d_scale is None else torch.zeros((), device=a.device)
     d_scale = None if d_scale is None else per_expert("d_scale", d_scale, a)
     chosen = "dgelu" if gradient and activation == "gelu" else activation
-    rest = [*scales, bias, c, pre_activation, d_scale, amax, None]
-    _finish(sums, outputs["d"], side, chosen, math, rest)
+    rest = [*scales, bias, c, pre_activation, d_scale, amax]
+    product.finish(sums, outputs["d"], side, chosen, math, rest)
     if bias_grad and chosen == "dgelu":
-        outputs["bias_grad"] = _row_sums("FP32", sums, True, side, (None, 0))
+        outputs["bias_grad"] = _row_sums("FP32", sums, True, side, [None, 0])
     elif bias_grad:
         outputs["bias_grad"] = _row_sums(types[0], a, a_first, side, scales[:2])
     return outputs if amax is None else outputs | {"amax": amax}
@@ -104,95 +232,85 @@ def gemm(
 def block_scaled_gemm(
     a: Tensor,
     b: Tensor,
-    a_scale: Tensor,
+    a_scale: Tensor | None,
     b_scale: Tensor,
-    recipe: str | Recipe,
-    b_recipe: str | Recipe | None = None,
+    recipe: str | Recipe | BlockFormat,
+    b_recipe: str | Recipe | BlockFormat | None = None,
     *,
-    a_decode_scale: Tensor | float = 1.0,
-    b_decode_scale: Tensor | float = 1.0,
+    a_decode_scale: Tensor | float | None = None,
+    b_decode_scale: Tensor | float | None = None,
     scale_layout: str | Layout = "row_major",
+    expanded_to: Format | None = None,
     out_dtype: torch.dtype = torch.float32,
     bias: Tensor | None = None,
     activation: str = "identity",
     math: str = "libm",
     rows: Tensor | None = None,
+    offsets: Tensor | None = None,
 ) -> Tensor:
-    """`gemm/block_scaled`. With `rows`, every argument has a first axis of experts."""
-    recipes = get_recipe(recipe), get_recipe(b_recipe or recipe)
-    (a_rows, block), (b_rows, b_block) = map(_block_of, recipes)
-    if a_rows != 1 or block != b_block:
+    """`gemm/block_scaled`. If a has no blocks, `a_scale` is None, or for its rows or all of it.
+
+    Block scales multiply the sums, unless the elements are scaled and `expanded_to` a float format.
+    """
+    left, right = BlockFormat.of(recipe), BlockFormat.of(b_recipe or recipe)
+    block, layout = right.columns, get_layout(scale_layout)
+    if not block or block % _DEPTH or left.rows != 1 or left.columns not in (0, block):
         raise InputError(
-            f"the recipes have blocks of {a_rows} x {block} and {b_rows} x {b_block}; they must "
-            "scale K alike, and a needs a scale for each row."
+            f"the recipes have blocks of {left.rows} x {left.columns} and {right.rows} x {block}; "
+            "they must scale K alike in multiples of 16, and a needs a scale for each row."
         )
-    rank, layout = 2 if rows is None else 3, get_layout(scale_layout)
-    a, b = (dense_items(name, operand(name, x, rank), 1) for name, x in (("a", a), ("b", b)))
-    experts = tuple(a.shape[:-2])
-    if experts != b.shape[:-2]:
-        raise InputError(f"a has {len(a)} experts and b has {len(b)}; give as many of each.")
+    if offsets is not None and left.scale and layout.name != "row_major":
+        raise InputError(
+            f"scale_layout is {layout.name!r}; with offsets, this kernel needs row_major."
+        )
+    a, b = (
+        dense_items(n, x, ceil_div(f.element.bits, 8))
+        for n, x, f in (("a", a, left), ("b", b, right))
+    )
+    product = _Product.of(a, b, "TN", rows, offsets)
     depth, b_depth = (
-        x.shape[-1] * (2 if each.element_type.bits == 4 else 1)
-        for x, each in zip((a, b), recipes, strict=True)
+        x.shape[-1] * (2 if each.element.bits == 4 else 1) for x, each in ((a, left), (b, right))
     )
     require_depth(depth, b_depth, "once unpacked", block)
-    sums = torch.empty((*a.shape[:-1], b.shape[-2]), dtype=torch.float32, device=a.device)
 
-    def stored(name: str, scales: Tensor, format: Format, count: int) -> Tensor:
-        least = prod(layout.buffer_shape((*experts, count, depth // block)))
-        return dense_items(name, scales, format.bits // 8, least)
+    def stored(name: str, scales: Tensor | None, own: BlockFormat, x: Tensor) -> Tensor | None:
+        if own.scale is None:
+            return None
+        grid = *x.shape[:-2], ceil_div(x.shape[-2], own.rows), depth // block
+        return dense_items(
+            name, cast(Tensor, scales), own.scale.bits // 8, prod(layout.buffer_shape(grid))
+        )
 
-    a_scale = stored("a_scale", a_scale, recipes[0].scale_type, a.shape[-2])
-    b_scale = stored("b_scale", b_scale, recipes[1].scale_type, ceil_div(b.shape[-2], b_rows))
+    blocks = stored("a_scale", a_scale, left, a), stored("b_scale", b_scale, right, b)
+    a_outer = ("a_decode_scale", a_decode_scale) if left.scale else ("a_scale", a_scale)
     rest: list[Argument] = [
-        *(per_expert("a_decode_scale", a_decode_scale, a, experts), 0),
-        *(per_expert("b_decode_scale", b_decode_scale, a, experts), 0),
-        optional_like("bias", bias, (*experts, b.shape[-2]), out_dtype),
+        *product.side(*a_outer, torch.float32),
+        *product.side("b_decode_scale", b_decode_scale, torch.float32),
+        optional_like("bias", bias, (*product.experts, b.shape[-2]), out_dtype),
         *(None, None, None, None),  # c, pre_activation, d_scale and amax
-        optional_like("rows", rows, experts, torch.int32),
     ]
-    types = [format_type(each.element_type) for each in recipes]
-    scale_types = [*(format_type(each.scale_type) for each in recipes), layout_type(layout)]
-    sizes: list[Argument] = [depth, False, False, a_scale, b_scale, block, b_rows]
-    _multiply(types, ", ".join(scale_types), a, b, sums, sizes)
+    a_type, b_type, *scale_types, expanded = (
+        format_type(each) if each else "Absent"
+        for each in (left.element, right.element, left.scale, right.scale, expanded_to)
+    )
+    template = ", ".join([a_type, b_type, "float", *scale_types, layout_type(layout), expanded])
+    no_zero_points = None, 0, None, 0
+    sums = product.sums(
+        template, torch.float32, depth, [*no_zero_points, *blocks, block, right.rows]
+    )
     d = torch.empty_like(sums, dtype=out_dtype)
-    _finish(sums, d, out_dtype, one_of("activation", activation, ACTIVATIONS), math, rest)
+    product.finish(sums, d, out_dtype, one_of("activation", activation, ACTIVATIONS), math, rest)
     return d
 
 
-def _multiply(
-    types: list[str], scale_types: str, a: Tensor, b: Tensor, sums: Tensor, rest: list[Argument]
-) -> None:
-    *experts, rows, columns = sums.shape
-    tiles = prod(experts) * ceil_div(rows, _TILE) * ceil_div(columns, _TILE)
-    entry = f"multiply<{', '.join(types)}, {_sum_type(sums)}, {scale_types}>"
-    Entry(_FILE, entry).launch(tiles, [a, b, sums, rows, columns, *rest])
-
-
-def _finish(
-    sums: Tensor, d: Tensor, side: torch.dtype, activation: str, math: str, rest: list[Argument]
-) -> None:
-    """The epilogue. `side` is the dtype of the bias and the pre-activation."""
-    d_type = FP8_TYPES.get(d.dtype) or value_type("out_dtype", d.dtype)
-    entry = (
-        f"finish<{_sum_type(sums)}, {d_type}, {value_type('bias_dtype', side)}, "
-        f"Activation::{activation}, Math::{one_of('math', math, ('libm', 'approx'))}>"
-    )
-    Entry(_FILE, entry).launch(blocks_for(d.numel()), [sums, d, d.numel(), *d.shape[-2:], *rest])
-
-
 def _row_sums(
-    cpp_type: str, matrix: Tensor, k_first: bool, dtype: torch.dtype, scale: tuple[Argument, ...]
+    cpp_type: str, matrix: Tensor, k_first: bool, dtype: torch.dtype, scale: list[Argument]
 ) -> Tensor:
     rows, depth = matrix.shape[::-1] if k_first else matrix.shape
     sums = torch.empty(rows, dtype=dtype, device=matrix.device)
     entry = f"sum_rows<{cpp_type}, {value_type('bias_dtype', dtype)}>"
     Entry(_FILE, entry).launch(blocks_for(rows), [matrix, sums, rows, depth, k_first, *scale])
     return sums
-
-
-def _sum_type(sums: Tensor) -> str:
-    return "int" if sums.dtype == torch.int32 else "float"
 
 
 def _operand_types(a: Tensor, b: Tensor, tf32: bool) -> list[str]:
@@ -202,10 +320,3 @@ def _operand_types(a: Tensor, b: Tensor, tf32: bool) -> list[str]:
     if a.dtype != b.dtype and any(f.bits != 8 or f.kind == "integer" for f in formats):
         raise InputError(f"a is {a.dtype} and b is {b.dtype}; only FP8 formats mix.")
     return ["TF32" if tf32 and f.bits == 32 else format_type(f) for f in formats]
-
-
-def _block_of(recipe: Recipe) -> tuple[int, int]:
-    rows, columns = recipe.block if isinstance(recipe.block, tuple) else (1, recipe.block)
-    if isinstance(columns, str) or columns % _DEPTH or recipe.element_type.kind != "float":
-        raise InputError(f"recipe is {recipe.name!r}; give one of floats, in blocks of 16 or more.")
-    return rows, columns

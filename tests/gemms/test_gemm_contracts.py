@@ -29,6 +29,8 @@ WEIGHTS = [
     {"layout": "marlin.int4", "group": 128, "scale_layout": "marlin.scales"},
     {"layout": "gptq.int4", "group": 32, "zero_points": True, "zero_layout": "gptq.int4.zeros_v1"},
     {"layout": "nibbles", "zero_points": "float", "scale_applied": "accumulator"},
+    {"experts": True, "bias": True},
+    {"layout": "column_major", "group": 32, "experts": "contiguous"},
 ]
 
 
@@ -43,8 +45,13 @@ def test_a_recorded_call_is_read_back_and_each_output_is_judged(claim):
     contract = get_contract(*claim)
     sizes = [-(-40 // multiple) * multiple for multiple in contract.multiples]
     inputs = contract.ordinary((*[3] * contract.signature.experts, *sizes), FLOAT16)
-    read = contract.signature.inputs_from(contract.signature.arguments(inputs))
-    assert all(np.array_equal(read[name], inputs[name]) for name in inputs)
+    given = contract.signature.arguments(inputs)
+    read = contract.signature.inputs_from(given)
+    if contract.options.experts == "contiguous":
+        # The padding is not passed, and so does not come back.
+        assert all(map(np.array_equal, contract.signature.arguments(read), given))
+    else:
+        assert all(np.array_equal(read[name], inputs[name]) for name in inputs)
     answer = correct_outputs(contract, inputs)
     assert set(answer) == set(contract.signature.output_names)
     assert not any(each.mismatches for each in judge(contract, read, answer))
@@ -168,6 +175,8 @@ def test_the_operands_show_m_n_and_k_however_they_are_stored():
     for claim in [*THOROUGH_CLAIMS, *(("gemm/weight_only", each) for each in weights)]:
         contract = get_contract(*claim)
         signature = contract.signature
+        if contract.options.experts == "contiguous":
+            continue
         shape = tuple((2 + n) * multiple for n, multiple in enumerate(signature.dims.values()))
         arguments = signature.arguments(contract.ordinary(shape, FLOAT16))
         for port, argument in zip(signature.inputs[:2], arguments, strict=False):

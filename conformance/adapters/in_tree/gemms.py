@@ -1,6 +1,7 @@
 """The plain GEMM's claims, with the signatures of its contracts."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,13 +10,15 @@ from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.ops.gemm.block_scaled import BlockScaledGemm
 from bitparity.conformance.ops.gemm.scaled import ScaledGemm
 from bitparity.device.ops import plain_gemm
-from bitparity.reference.formats.table import Format
+from bitparity.reference.formats.table import Format, get_format
 
 Claims = list[tuple[str, dict[str, Any]]]
 
 _PLAIN = {"accumulation": "float32.in_order", "scale_order": "product"}
 _SWIZZLED = {"scale_layout": "scale_128x4"}
 _TO_BF16 = {"out_dtype": "bfloat16"}
+_INT8 = {"scale_order": "product"}
+_CONTIGUOUS = {"experts": "contiguous"}
 
 
 def _in_order(contract: str, *variants: dict[str, Any]) -> Claims:
@@ -24,7 +27,7 @@ def _in_order(contract: str, *variants: dict[str, Any]) -> Claims:
 
 _QUICK_CLAIMS: Claims = [
     *_in_order("gemm/fp8", {}),
-    ("gemm/int8", {"scale_order": "product", "scales": "row", "bias": True}),
+    ("gemm/int8", _INT8 | {"scales": "row", "bias": True}),
     *_in_order("gemm/block_scaled", {"recipe": "nvfp4.torchao"} | _SWIZZLED),
 ]
 THOROUGH_CLAIMS: Claims = [
@@ -36,8 +39,15 @@ THOROUGH_CLAIMS: Claims = [
         {"a_format": "bf16", "form": "NT", "gradient": True, "bias": True, "accumulate": True},
         {"a_format": "fp16", "out_dtype": "float16", "activation": "silu", "math": "approx"},
         {"a_format": "tf32", "activation": "relu"},
+        {"scales": "tensor_row", "experts": True, "bias": True, "activation": "gelu"},
+        {"a_format": "bf16", "form": "NN"} | _CONTIGUOUS | _TO_BF16,
+        {"a_format": "bf16", "form": "NT", "accumulate": True} | _CONTIGUOUS,
+        {"a_format": "fp16", "form": "NT", "experts": True},
     ),
-    ("gemm/int8", {"scale_order": "product", "out_dtype": "int32", "form": "NN"}),
+    ("gemm/int8", _INT8 | {"out_dtype": "int32", "form": "NN"}),
+    ("gemm/int8", _INT8 | {"scales": "row", "a_zero_point": "row", "bias": True} | _TO_BF16),
+    ("gemm/int8", _INT8 | {"out_dtype": "int32", "a_zero_point": "tensor", "b_zero_point": "row"}),
+    ("gemm/int8", _INT8 | {"scales": "row_tensor", "a_zero_point": "row"} | _CONTIGUOUS),
     *_in_order(
         "gemm/block_scaled",
         _TO_BF16,
@@ -45,6 +55,13 @@ THOROUGH_CLAIMS: Claims = [
         {"recipe": "mxfp8_e4m3.floor", "b_recipe": "mxfp4.floor", "bias": True} | _SWIZZLED,
         {"recipe": "mxfp4.floor"} | _SWIZZLED,
         {"recipe": "nvfp4.torchao", "experts": True} | _SWIZZLED | _TO_BF16,
+        {"recipe": "int8_1x128"} | _TO_BF16,
+        {"recipe": "int8_1x128", "block": 64} | _CONTIGUOUS,
+        {"recipe": "fp8_row"} | _TO_BF16,
+        {"recipe": "fp8_tensor"} | _CONTIGUOUS,
+        {"recipe": "int8_row"},
+        {"recipe": "bf16", "experts": True, "bias": True} | _TO_BF16,
+        {"recipe": "fp16", "b_recipe": "nvfp4.torchao"} | _SWIZZLED,
     ),
 ]
 
@@ -57,7 +74,9 @@ def is_plain(contract: Contract) -> bool:
     """Whether the contract's options declare the plain kernel's arithmetic."""
     if not isinstance(contract, ScaledGemm | BlockScaledGemm):
         return False
-    summation = contract.summation
+    summation, outputs = contract.summation, contract.signature.output_names
+    if contract.options.experts and not {"amax", "bias_grad"}.isdisjoint(outputs):
+        return False
     is_in_order = contract.name == "gemm/int8" or summation.accumulation == _PLAIN["accumulation"]
     return is_in_order and summation.scale_order == _PLAIN["scale_order"]
 
@@ -80,9 +99,13 @@ def launcher(contract: Contract) -> Callable[..., Any] | None:
         "math": epilogue.math,
     }
     if isinstance(contract, BlockScaledGemm):
-        launch = plain_gemm.block_scaled_gemm
-        chosen = contract.options.values()
-        keywords |= {name: chosen[name] for name in ("recipe", "b_recipe", "scale_layout")}
+        # Activations of 16 bits have no scale.
+        launch = partial(plain_gemm.block_scaled_gemm, a_scale=None)
+        for name, x in (("recipe", contract.a), ("b_recipe", contract.b)):
+            keywords[name] = plain_gemm.BlockFormat(x.element, x.scale, x.rows, x.columns)
+        keywords["scale_layout"] = contract.scale_layout
+        if contract.options.scale_applied == "operands":
+            keywords["expanded_to"] = get_format(contract.summed_dtype({}))
     else:
         keywords |= {
             "form": contract.options.form,

@@ -5,7 +5,7 @@ import zlib
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,10 @@ from bitparity.conformance.core.contract import VALUE_CHECKS, Contract, Reach, S
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator
 from bitparity.conformance.judging.display import value_line, value_text
 from bitparity.conformance.judging.distinct import Distinct
-from bitparity.conformance.ops.gemm import experts, operands
+from bitparity.conformance.ops.gemm import operands
+from bitparity.conformance.ops.gemm.experts import Grouped
 from bitparity.conformance.ops.gemm.operands import Draft, Factors, Maker, Sizes
+from bitparity.conformance.ops.gemm.options import GemmOptions
 from bitparity.conformance.ops.gemm.ports import GemmSignature
 from bitparity.conformance.ops.gemm.sums.epilogue import Epilogue
 from bitparity.conformance.ops.gemm.sums.gates import allowed_for
@@ -42,6 +44,7 @@ class Gemm(Contract):
     `of` sets the fields from the options, and `specialize` adds what the kernel declares.
     """
 
+    options: GemmOptions
     summation: Summation
     epilogue: Epilogue
     multiples: Sizes
@@ -75,9 +78,10 @@ class Gemm(Contract):
         """The inputs with the smallest scales that the formats hold, if that is a case."""
         return None
 
-    @property
+    @cached_property
     def signature(self) -> GemmSignature:
-        return self.single
+        grouping = self.options.experts
+        return Grouped.of(self.single, grouping == "contiguous") if grouping else self.single
 
     @property
     def dims(self) -> dict[str, int]:
@@ -92,7 +96,13 @@ class Gemm(Contract):
     @property
     def reach(self) -> Reach:
         # The judge finds a product's distinct rows and columns itself.
-        return Reach(whole_rows=True, in_order=True, batch_invariant=self.batch_invariant)
+        # Offsets would have to grow from one copy of contiguous experts to the next.
+        return Reach(
+            whole_rows=True,
+            in_order=True,
+            batch_invariant=self.batch_invariant,
+            can_repeat_rows=self.options.experts != "contiguous",
+        )
 
     def specialize(self, device: str, declared: Mapping[str, Any]) -> "Gemm":
         rows, columns, depth = map(math.lcm, self.multiples, declared.get("multiple_of", (1, 1, 1)))
@@ -129,7 +139,8 @@ class Gemm(Contract):
             for dim, picks in ((_M, row_picks), (_N, column_picks)):
                 inputs = inputs if picks is None else single.taken(inputs, dim, picks)
             each.append(inputs)
-        return experts.stacked(each, shape) if leading else each[0]
+        signature = self.signature
+        return signature.stacked(each, shape) if isinstance(signature, Grouped) else each[0]
 
     def from_values(self, x: Array) -> Inputs:
         make = partial(operands.around, x.reshape(math.prod(x.shape[:-2]), *x.shape[-2:]))
@@ -192,7 +203,19 @@ class Gemm(Contract):
             shape[_K],
         )
 
+    def fullest_product(self, inputs: Inputs, d: Array) -> tuple[Inputs, Array]:
+        """The inputs and the part of `d` of the expert with the most rows, if there are experts."""
+        if not isinstance(signature := self.signature, Grouped):
+            return inputs, d
+        expert, name = int(inputs["rows"].argmax()), signature.output_names[0]
+        return signature.one(inputs, expert), d[signature.place(name, inputs, expert)]
+
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+        if isinstance(signature := self.signature, Grouped):
+            return signature.allowed(self.allowed_of_one, inputs, observed, self.options.padding)
+        return self.allowed_of_one(inputs, observed)
+
+    def allowed_of_one(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         # The sums call the product d, whatever the contract calls it.
         own = self.single.output_names[0]
         actual = {"d" if name == own else name: codes for name, codes in observed.items()}
@@ -200,9 +223,9 @@ class Gemm(Contract):
             yield replace(each, output=own) if each.output == "d" != own else each
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
-        if self.signature.experts:
-            inputs, index = experts.one_of_them(inputs, index[0]), index[1:]
-        if len(index) != 2:
+        if isinstance(signature := self.signature, Grouped):
+            inputs, index = signature.one(inputs, index[0]), index[1:]
+        if len(index) != 2 or index[0] >= self.single.shape_of(inputs)[_M]:
             return []
         summation = self.summation
         problem = self._problem_at(inputs, np.array(index[:1]), np.array(index[1:]), summation)
@@ -240,6 +263,14 @@ class Gemm(Contract):
             "Outputs round to nearest even, and a zero may have either sign.",
             "M, N and K are multiples of {}, {} and {}.".format(*self.multiples),
         ]
+        if isinstance(signature := self.signature, Grouped):
+            rest = "are zero" if self.options.padding == "zero" else "may hold anything"
+            if signature.split == "K":
+                rules.append(
+                    "Each expert sums over its own rows of K, and an empty one gives zeros."
+                )
+            elif not signature.contiguous:
+                rules.append(f"Past an expert's own rows, outputs {rest}, in an empty expert too.")
         evidence = [f"This arithmetic: {Evidence.SOURCE}"]
         evidence += [f"{model.name}: {model.evidence}", model.source] if model else []
         return [("Acceptance", rules), ("Evidence", evidence)]

@@ -1,4 +1,4 @@
-"""The options that the GEMM contracts share: the epilogue, and how the kernel sums."""
+"""The options that the GEMM contracts share: experts, the epilogue, and how the kernel sums."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -10,6 +10,7 @@ import pydantic
 from bitparity.conformance.core.options import (
     Flag,
     Options,
+    Padding,
     choice,
     default_after,
     dtype_choice,
@@ -85,9 +86,15 @@ def _read_split(name: str, value: object) -> int | str:
     return "any" if value == "any" else whole_number(name, value, 1, _LONGEST)
 
 
+def _read_grouping(name: str, value: object) -> bool | str:
+    return value if isinstance(value, bool) else one_of(name, value, ("contiguous",))
+
+
 class GemmOptions(Options):
     """A contract lists this before a model of its operands, whose options then come first."""
 
+    experts: Annotated[bool | str, read_by(_read_grouping)] = False
+    padding: Padding = "zero"
     bias: Flag = False
     bias_applied: Annotated[str, choice(("before_rounding", "after_rounding"))] = "before_rounding"
     activation: Annotated[str, read_by(_read_activation)] = "identity"

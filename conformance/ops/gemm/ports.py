@@ -22,7 +22,7 @@ def as_given(values: Array, format: Format) -> Array:
     with np.errstate(all="ignore"):
         if format.bits <= 8 and format.kind != "integer":
             return encode(values, format).view(np.dtype(format.dtype))
-        return values.astype(format.dtype)
+        return values.astype(np.int8 if format.bits < 8 else format.dtype)
 
 
 def unpacked(name: str, buffer: Array, layout: Layout, shape: Shape, signed: bool = False) -> Array:
@@ -72,6 +72,7 @@ class ValuePort(PackedPort):
     def argument(self, logical: Array, sizes: Sizes) -> Array:
         given = as_given(logical.T if self.transposed else logical, self.format)
         is_bits = self.format.bits < 8 or (self.layout and self.layout.bits)
+        is_bits = is_bits and self.format.kind != "integer"
         return super().argument(given.view(np.uint8) if is_bits else given, sizes)
 
     def sizes_in(self, argument: Array) -> Sizes:
@@ -88,8 +89,8 @@ class ValuePort(PackedPort):
         format = self.format
         if argument.dtype == np.uint8 and format.bits <= 8 and format.kind != "integer":
             return decode(argument, format)
-        if argument.dtype != format.dtype:
-            raise WrongSignature(f"{self.name} has dtype {argument.dtype}, not {format.dtype}")
+        if argument.dtype != (dtype := as_given(np.zeros(0), format).dtype):
+            raise WrongSignature(f"{self.name} has dtype {argument.dtype}, not {dtype}")
         return argument.astype(np.float32)
 
 
@@ -103,14 +104,10 @@ class GemmSignature(Signature):
     def inputs_from(self, arguments: Sequence[Any]) -> Inputs:
         given = list(map(np.asarray, arguments))
         sizes = self.sizes_in(given)
-        (rows,), (depth,) = sizes["M"], sizes["K"]
+        (depth,) = sizes["K"]
         if depth % (block := self.block("K")):
             raise WrongSignature(f"K is {depth}, not a multiple of {block}")
-        inputs = {p.name: p.read(each, sizes) for p, each in zip(self.inputs, given, strict=True)}
-        if "rows" in inputs and ((inputs["rows"] < 0) | (inputs["rows"] > rows)).any():
-            counts = inputs["rows"].tolist()[:8]
-            raise WrongSignature(f"rows is {counts}, not whole numbers from 0 to {rows}")
-        return inputs
+        return {p.name: p.read(each, sizes) for p, each in zip(self.inputs, given, strict=True)}
 
     def block(self, dim: str) -> int:
         """The most of a dimension that one element of any input covers."""

@@ -1,5 +1,6 @@
-"""`gemm/fp8` and `gemm/int8`: a product under one scale for each tensor or row."""
+"""`gemm/fp8` and `gemm/int8`: a product under one scale and zero point for each tensor or row."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -32,7 +33,7 @@ from bitparity.conformance.ops.gemm.sums.gates import allowed_for
 from bitparity.conformance.ops.gemm.sums.problem import Problem
 from bitparity.conformance.ops.gemm.sums.product import Product
 from bitparity.conformance.ops.gemm.sums.summation import Summation
-from bitparity.reference.base.arrays import Array, DType, ceil_div
+from bitparity.reference.base.arrays import Array, DType, Shape, ceil_div
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.bounds.sums import Operand
 from bitparity.reference.formats.table import Format, get_format
@@ -41,6 +42,17 @@ from bitparity.reference.gemm.accumulations import operand_kind
 _OPERAND_FORMATS = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "fp16", "bf16", "tf32", "fp32")
 # Whether a and b are stored with K first.
 _FORMS = {"TN": (False, False), "NN": (False, True), "NT": (True, True)}
+# What a's scale covers, and what b's does.
+_SCALES = {
+    "tensor": ("tensor", "tensor"),
+    "row": ("row", "row"),
+    "row_tensor": ("row", "tensor"),
+    "tensor_row": ("tensor", "row"),
+    "none": ("none", "none"),
+}
+_ZERO_POINTS = ("a_zero_point", "b_zero_point")
+# Up to this K, no zero point that is drawn takes a sum past int32.
+_SHALLOW = 1 << 14
 _ORDER_OPTIONS = ("promote_every", "split_k_dtype", "split_k", "split_k_tile")
 
 
@@ -75,6 +87,15 @@ def _usual_tf32_rounding(given: dict[str, Any]) -> str:
     return "toward_zero" if is_modelled else "any"
 
 
+def _zero_points(draft: Draft, name: str, shape: Shape) -> Array:
+    """Of the operand's own size. That of a row of a may lie outside int8, as vLLM's do."""
+    is_a = name == "a_zero_point"
+    top = min(np.abs(draft.a if is_a else draft.b).max(initial=1), 127)
+    reach = 0.25 if draft.sizes[2] > _SHALLOW else 2 if is_a and shape else 1
+    sizes = draft.generator.integers(1, max(int(top * reach), 1), shape, endpoint=True)
+    return np.asarray(sizes * draft.generator.choice([-1, 1], shape))
+
+
 class _OperandOptions(Options):
     a_format: Annotated[str, format_choice(_OPERAND_FORMATS)] = default_after(
         lambda given: "int8" if given["subject"] == "int8" else "e4m3fn"
@@ -83,7 +104,9 @@ class _OperandOptions(Options):
         lambda given: given["a_format"]
     )
     out_dtype: Annotated[str, read_after(_read_out_dtype)] = "float32"
-    scales: Annotated[str, choice(("tensor", "row", "none"))] = default_after(_usual_scales)
+    scales: Annotated[str, choice(_SCALES)] = default_after(_usual_scales)
+    a_zero_point: Annotated[str, choice(("none", "tensor", "row"))] = "none"
+    b_zero_point: Annotated[str, choice(("none", "tensor", "row"))] = "none"
     form: Annotated[str, read_by(_read_form)] = "TN"
 
 
@@ -96,7 +119,11 @@ class ScaledOptions(GemmOptions, _OperandOptions):
     def inapplicable(self) -> tuple[str, ...]:
         if self.subject == "int8":
             return ("a_format", "b_format", *_ORDER_OPTIONS, "tf32_rounding")
-        return () if self.a_format == "tf32" else ("tf32_rounding",)
+        return _ZERO_POINTS if self.a_format == "tf32" else (*_ZERO_POINTS, "tf32_rounding")
+
+    @property
+    def zero_points(self) -> list[str]:
+        return [name for name in _ZERO_POINTS if getattr(self, name) != "none"]
 
     def epilogue(self) -> Epilogue:
         epilogue = replace(
@@ -110,6 +137,8 @@ class ScaledOptions(GemmOptions, _OperandOptions):
                 f"out_dtype is {self.out_dtype!r}, and nothing can be added to a scaled FP8 "
                 "output; accumulate in a wider type, and apply the bias before rounding."
             )
+        if self.gradient and self.zero_points:
+            raise InputError("gradient is True, and that mode takes no zero points.")
         if self.gradient and self.activation in ("relu", "silu"):
             raise InputError(
                 f"activation is {self.activation!r}, but gradient mode has only GELU's derivative."
@@ -143,7 +172,9 @@ class ScaledGemm(Gemm):
         if options.out_dtype == "int32" and summation.accumulation != "exact":
             raise InputError("out_dtype is 'int32', the exact sum; leave the accumulation out.")
         # An 8-bit operand's rows start at multiples of 16 bytes.
-        multiples = 16 if options.form == "NT" and a.bits == 8 else 1, 16, 16
+        rows = 16 if options.form == "NT" and a.bits == 8 else 1
+        # For a weight gradient, K counts each expert's tokens.
+        multiples = rows, 16, 1 if options.form == "NT" and options.experts else 16
         return cls(
             name=name, options=options, summation=summation, epilogue=epilogue, multiples=multiples
         )
@@ -172,10 +203,14 @@ class ScaledGemm(Gemm):
             ValuePort("b", ("N", "K"), _format_of(options.b_format), transposed=b_first),
         ]
         outputs = [ValuePort("d", ("M", "N"), self.d_format)]
-        if options.scales != "none":
-            for name, dim in (("a", "M"), ("b", "N")):
-                axes = (dim, 1) if options.scales == "row" else ()
-                inputs.append(ValuePort(f"{name}_scale", axes, FLOAT32, f"multiplies {name}"))
+        for kind, covers, format, verb in (
+            ("scale", _SCALES[options.scales], FLOAT32, "multiplies"),
+            ("zero_point", (options.a_zero_point, options.b_zero_point), INT32, "is taken from"),
+        ):
+            for name, dim, cover in zip("ab", "MN", covers, strict=True):
+                if cover != "none":
+                    axes = (dim, 1) if cover == "row" else ()
+                    inputs.append(ValuePort(f"{name}_{kind}", axes, format, f"{verb} {name}"))
         if epilogue.bias and not epilogue.gradient:
             inputs.append(ValuePort("bias", ("N",), side))
         if epilogue.gradient and epilogue.activation != "identity":
@@ -197,7 +232,13 @@ class ScaledGemm(Gemm):
         return GemmSignature(dims=self.dims, inputs=(*inputs,), outputs=(*outputs,), operands=2)
 
     def explain(self) -> list[Section]:
-        scaled = "a @ b.T" if self.options.scales == "none" else "a @ b.T * a_scale * b_scale"
+        a, b = (
+            f"({name} - {name}_zero_point)"
+            if f"{name}_zero_point" in self.options.zero_points
+            else name
+            for name in "ab"
+        )
+        scaled = f"{a} @ {b}.T{'' if self.options.scales == 'none' else ' * a_scale * b_scale'}"
         lines = self.epilogue.formulas(scaled, "d")
         if self.tf32_rounding:
             lines.append(f"Operands become TF32 {tf32.ROUNDINGS[self.tf32_rounding]}.")
@@ -213,7 +254,7 @@ class ScaledGemm(Gemm):
     def _summed(self) -> tuple[Format, ...]:
         """Integers that are summed as floats are held in a type that has them all."""
         if self.options.subject == "int8" and self.summation.accumulation != "exact":
-            return (get_format("bf16"),) * 2
+            return (get_format("fp32" if self.options.zero_points else "bf16"),) * 2
         return _format_of(self.options.a_format), _format_of(self.options.b_format)
 
     def summed_dtype(self, inputs: Inputs) -> DType:
@@ -228,6 +269,8 @@ class ScaledGemm(Gemm):
             shape = port.shape(self.single.sizes(draft.sizes))
             if port.name in exponents:
                 values = draft.factors(*shape) * 2.0 ** exponents[port.name]
+            elif port.name in _ZERO_POINTS:
+                values = _zero_points(draft, port.name, shape)
             else:
                 values = draft.addends(get_format(port.format), *shape)
                 values *= draft.varying is not Factors.EQUAL
@@ -239,6 +282,9 @@ class ScaledGemm(Gemm):
         if "b_scale" in others:
             others["b_scale"] = others["b_scale"].T
         a, b = inputs["a"], inputs["b"]
+        if self.options.zero_points:
+            zeros = [others.pop(name, None) for name in _ZERO_POINTS]
+            return Problem(*self._less_zero_points(a, b, *zeros), **others)
         if self.tf32_rounding == "any":
             others["operand_error"] = tf32.operand_error(a, b)
         elif self.tf32_rounding:
@@ -246,14 +292,30 @@ class ScaledGemm(Gemm):
         a_format, b_format = self._summed
         return Problem(Operand(as_given(a, a_format)), Operand(as_given(b, b_format)), **others)
 
-    def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
+    def _less_zero_points(
+        self, a: Array, b: Array, a_zero: Array | None, b_zero: Array | None
+    ) -> tuple[Operand, Operand]:
+        if self.summation.accumulation == "exact":
+            return (
+                Operand(a.astype(np.int8), a.shape[1], offsets=None if a_zero is None else -a_zero),
+                Operand(b.astype(np.int8), b.shape[1], offsets=None if b_zero is None else -b_zero),
+            )
+        # In floats the products with a zero point may be summed apart, and then cancel.
+        left, right = (
+            [x] if zero is None else [x, np.broadcast_to(-zero, x.shape)]
+            for x, zero in ((a, a_zero), (b, b_zero))
+        )
+        a_terms, b_terms = zip(*itertools.product(left, right), strict=True)
+        return Operand(np.hstack(a_terms)), Operand(np.hstack(b_terms))
+
+    def allowed_of_one(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         others = Observed({n: c for n, c in observed.items() if n == "d" or not self._sums_a})
         if others or not observed:
-            yield from super().allowed(inputs, others)
+            yield from super().allowed_of_one(inputs, others)
         if self._sums_a and ("bias_grad" in observed or not observed):
             sums = {"d": observed["bias_grad"][:, None]} if observed else {}
             (allowed,) = allowed_for(self._product_for_bias_grad(inputs), sums)
-            yield replace(allowed, output="bias_grad", notes=())
+            yield replace(allowed.map(np.ravel), output="bias_grad", notes=())
 
     def _product_for_bias_grad(self, inputs: Inputs) -> Product:
         """It is the product of a with a row of ones."""

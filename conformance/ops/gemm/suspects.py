@@ -16,6 +16,7 @@ from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.conformance.ops.gemm.block_scaled import BlockScaledGemm
 from bitparity.conformance.ops.gemm.ports import as_given
 from bitparity.conformance.ops.gemm.scaled import ScaledGemm
+from bitparity.conformance.ops.gemm.serving_suspects import serving_suspects
 from bitparity.conformance.ops.gemm.sums import tf32
 from bitparity.conformance.ops.gemm.sums.epilogue import ACTIVATIONS, Epilogue, rounded, through
 from bitparity.conformance.ops.gemm.sums.problem import SCALE_ORDERS, Problem, ends_of, hull
@@ -80,6 +81,7 @@ def with_faulty_epilogue(contract: Gemm, **faults: Any) -> Gemm:
 def _shared_suspects(contract: Gemm) -> Iterator[Suspect]:
     yield from _epilogue_suspects(contract)
     yield from _operand_suspects(contract)
+    yield from serving_suspects(contract)
     for port in contract.signature.logical[2:]:
         if port.name not in ("pre_activation", "rows"):
             yield from _side_input_suspects(contract, port)
@@ -241,17 +243,14 @@ def _block_suspects(contract: BlockScaledGemm) -> Iterator[Suspect]:
 
     def read_as(layout_name: str, inputs: Inputs) -> Inputs:
         changed = {}
-        for name in ("a_scale", "b_scale"):
+        for name in ("a_scale", "b_scale") if contract.a.scale else ("b_scale",):
             buffer = contract.single.port(name).argument(inputs[name], {}).reshape(-1)
             changed[name] = unpack(buffer, layout_name, inputs[name].shape).astype(np.float32)
         return inputs | changed
 
-    for layout in other_layouts(contract.scale_layout, contract.a.scale, "scale_layout"):
+    for layout in other_layouts(contract.scale_layout, contract.scale_format, "scale_layout"):
         if not layout.bits and not contract.scale_layout.bits:
             text = f"it reads the scales as {layout.name}"
             suspect = convention("scale_layout", layout.name, text, contract)
             yield replace(suspect, prepare=partial(read_as, layout.name))
-    if contract.options.experts and contract.options.padding == "zero":
-        text = "rows past an expert's own are not zero"
-        yield convention("padding", "any", text, contract.with_options(padding="any"))
     yield from _shared_suspects(contract)

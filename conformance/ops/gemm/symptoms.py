@@ -18,7 +18,6 @@ from bitparity.conformance.core.suspect import (
 from bitparity.conformance.judging.judge import Comparison, correct_outputs, judge
 from bitparity.conformance.ops.cast.symptoms import INFINITY_TEXT, NAN_TEXT
 from bitparity.conformance.ops.gemm.base import Gemm
-from bitparity.conformance.ops.gemm.experts import fullest_product
 from bitparity.conformance.ops.gemm.sums.epilogue import as_values
 from bitparity.conformance.ops.gemm.sums.finding import (
     Sample,
@@ -122,8 +121,8 @@ def _gain(contract: Gemm, calls: Sequence[Call]) -> Iterator[Suspect]:
 def _other_models(contract: Gemm, calls: Sequence[Call]) -> Iterator[Suspect]:
     samples = []
     for inputs, each in calls:
-        own, codes = fullest_product(inputs, each.actual)
-        _, wrong = fullest_product(inputs, each.wrong)
+        own, codes = contract.fullest_product(inputs, each.actual)
+        _, wrong = contract.fullest_product(inputs, each.wrong)
         worst = (np.argsort(-wrong.sum(axis=axis))[:_SAMPLE_SIDE] for axis in (1, 0))
         samples.append(Sample.at(contract.product_of(own), codes, *worst))
     declared, operands = contract.summation, contract.summed_dtype(calls[0][0])

@@ -83,7 +83,8 @@ class _Weights(Port):
         word = "int8" if self.layout.word == "uint8" else self.layout.word
         per_byte = f" / {8 // self.format.bits}" if self.format.bits < 8 else ""
         shape = " [N, K]" if self.transposed else f" [K, N{per_byte}]" if self._is_flat else ""
-        return f"{word}{shape}: {self.format.name} codes [K, N] in {self.layout.name}"
+        each = ", for each expert" if "experts" in self.dims else ""
+        return f"{word}{shape}: {self.format.name} codes [K, N] in {self.layout.name}{each}"
 
     def argument(self, logical: Array, sizes: Sizes) -> Array:
         buffer, (depth, columns) = pack(logical, self.layout), logical.shape
@@ -95,13 +96,13 @@ class _Weights(Port):
 
     def sizes_in(self, argument: Array) -> Sizes:
         if self.transposed:
-            columns, depth = argument.shape
+            columns, depth = argument.shape[-2:]
         elif self._is_flat or self.layout.keeps_rows:
-            depth, words = argument.shape
+            depth, words = argument.shape[-2:]
             columns = words * 8 * self.layout.word_bytes // self.format.bits
         else:
             try:
-                depth, columns = self.layout.unpacked_shape(argument.shape)
+                depth, columns = self.layout.unpacked_shape(argument.shape)[-2:]
             except InputError:
                 # A padded buffer does not tell, but x and y do.
                 return {}

@@ -10,7 +10,6 @@ from bitparity.conformance.core.plan import Case, Inputs, thinned
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.ops.gemm import operands
 from bitparity.conformance.ops.gemm.base import Gemm
-from bitparity.conformance.ops.gemm.experts import fullest_product
 from bitparity.conformance.ops.gemm.sums.finding import (
     Sample,
     declaration,
@@ -42,7 +41,7 @@ def accumulations_of(kernel: Kernel) -> tuple[list[dict[str, Any]], str]:
         inputs[name][..., depth:] = 0
         comparison = examination.observe(Case("an experiment", inputs)).comparisons[0]
         kept = contract.signature.cropped(inputs, len(contract.signature.dims) - 1, slice(depth))
-        return fullest_product(kept, comparison.actual)
+        return contract.fullest_product(kept, comparison.actual)
 
     cancelling, gaussian = (
         contract.build(make, shape, plan.dtype) for make in (operands.cancelling, operands.gaussian)

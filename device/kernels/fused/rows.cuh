@@ -102,7 +102,9 @@ struct NormedRow {
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) loaded[turn] = load(in.column_of(turn));
 #pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) add<true>(loaded[turn], in.column_of(turn), held[turn]);
+    for (int turn = 0; turn < kHeld; ++turn) {
+      add<true>(loaded[turn], in.column_of(turn), held[turn]);
+    }
 
     const auto read = [&](int column, Values& values) { add<true>(load(column), column, values); };
     const float share = 1.0f / float(in.columns());

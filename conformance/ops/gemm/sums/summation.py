@@ -99,7 +99,8 @@ class Summation:
         """The exact sums, and how far any order may take them."""
         a, b, dtype = problem.a, problem.b, problem.a.values.dtype
         if dtype == np.int8:
-            return Interval.of(a.values.astype(np.float64) @ b.values.astype(np.float64).T)
+            left, right = (x.values + (0.0 if x.offsets is None else x.offsets) for x in (a, b))
+            return Interval.of(left.astype(np.float64) @ right.astype(np.float64).T)
         held = None if self._held_in(dtype) == "float32" else self.partial_sums(problem)
         # Unless a model says otherwise, a kernel may scale its operands, which a power of two
         # does without rounding.
