@@ -20,6 +20,9 @@ from bitparity.reference.moe.table import Activation, GateUpOrder, Scaling
 
 # A gate that is folded into the product with `up` is rounded in another order.
 _PRODUCT_ROUNDINGS = 2
+# Of alpha, of log2(e), and of their products with each other and with the gate.
+_ALPHA_ROUNDINGS = 4
+_GELUS = {"gelu": activations.gelu, "erf_gelu": activations.erf_gelu}
 
 
 class Steps(NamedTuple):
@@ -67,14 +70,24 @@ class Experts:
 
     def activated(self, gate: Interval, up: Interval) -> Interval:
         own = self.activation
-        function = getattr(activations, own.function)
         gate = gate.map(partial(np.minimum, own.limit))
         up = up.map(lambda end: end.clip(-own.limit, own.limit))
         if own.up_offset:
             up = self._held(up + own.up_offset)
-        factor = function(gate, self.math, *(() if own.alpha == 1 else (own.alpha,)))
+        factor = (
+            self._silu(gate) if own.function == "silu" else _GELUS[own.function](gate, self.math)
+        )
         h = self._held(factor) * up
         return self._held(h.after(_PRODUCT_ROUNDINGS).where(h.low != h.high, h))
+
+    def _silu(self, gate: Interval) -> Interval:
+        """As separate operators compute it, whose roundings also cover those of a fused one."""
+        argument, alpha = gate, self.activation.alpha
+        if alpha != 1:
+            argument = self._held((gate * alpha).after(_ALPHA_ROUNDINGS))
+        low, high = (activations.sigmoid(end, self.math) for end in (argument.low, argument.high))
+        exact = argument.map(lambda end: 1 / (1 + np.exp(-end))).value
+        return gate * self._held(Interval(exact, low.low, high.high))
 
     def _linear(self, left: Rows, suffix: str, experts: Array) -> Interval:
         codes, scales = self.tensors[f"w{suffix}"], self.tensors.get(f"w{suffix}_scale")

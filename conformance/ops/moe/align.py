@@ -60,7 +60,7 @@ class AlignSignature(MoeSignature):
 
     def storage(self, inputs: Inputs) -> dict[str, Storage]:
         pairs, block = inputs["topk_ids"].size, self.options.block_size
-        room = round_up(pairs + self.options.num_experts * (block - 1), block)
+        room = round_up(pairs + self.options.num_experts * block, block)
         return super().storage(inputs) | {
             "sorted_ids": _AnyLength(INT32, (room,)),
             "expert_ids": _AnyLength(INT32, (room // block,)),

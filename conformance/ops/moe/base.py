@@ -26,6 +26,8 @@ Maker = Callable[[Mapping[str, int], DType, Generator], Inputs]
 
 # The reference's work for a large call, in elements, and the fewest distinct tokens that it has.
 _POOL_ELEMENTS, _LEAST_POOL = 1 << 17, 5
+# A user's values are scaled down to this by a power of two, or a layer's h would overflow float16.
+_LARGEST_REAL = 16
 
 
 class Listing(Port):
@@ -181,6 +183,8 @@ class MoeShapes(Shapes):
         shape = self.with_tokens(ceil_div(x.size, each_token))
         *_, maker = contract.makers["sizes"].values()
         inputs = maker(contract.sizes_of(shape), self.plan.dtype, fixed_generator())
+        sizes = np.nan_to_num(np.abs(x.astype(np.float32)), posinf=0)
+        x = (x * min(_LARGEST_REAL / 2.0 ** np.frexp(sizes.max())[1], 1)).astype(x.dtype)
         for part in np.array_split(x.reshape(-1), ceil_div(x.size, inputs[name].size)):
             yield inputs | {name: repeated(part, inputs[name].shape)}
 

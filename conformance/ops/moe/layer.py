@@ -75,6 +75,13 @@ class _Fp8Weights(Port):
         return logical.view(_FP8)
 
 
+class _LayerSignature(MoeSignature):
+    def work_in(self, shape: Shape) -> int:
+        """A token meets only its own experts."""
+        tokens, top_k, experts, hidden, intermediate = shape
+        return (tokens * top_k + experts) * hidden * intermediate
+
+
 @operation("moe", ["layer"])
 @dataclass(frozen=True, kw_only=True)
 class Layer(Moe):
@@ -138,7 +145,7 @@ class Layer(Moe):
             ports.append(Port("b13", ("num_experts", both), like="x"))
             ports.append(Port("b2", ("num_experts", "hidden"), like="x"))
         width = max(16, *(scaling.cell if scaling else ()), 0)
-        return MoeSignature(
+        return _LayerSignature(
             dims={
                 "tokens": 1,
                 "top_k": 1,

@@ -119,7 +119,7 @@ def _exact(draw: Draw) -> Inputs:
         "x_scale": np.array(0.25, np.float32),
         "h_scale": np.array(64, np.float32),
         "b13": draw.joined(np.zeros_like(up_bias), up_bias).astype(draw.dtype),
-        "b2": generator.integers(-64, 65, (experts, draw.hidden)).astype(draw.dtype),
+        "b2": generator.integers(-8, 9, (experts, draw.hidden)).astype(draw.dtype),
     }
 
 

@@ -271,8 +271,14 @@ def _of_a_sum(contract: Combine) -> Iterator[Suspect]:
     if contract.options.permuted:
         text = "it takes places for the pair of each row, in place of the row of each pair"
         yield Suspect("places-inverted", "places", text, contract, inverted)
-    yield from _assignment_suspects(contract, contract.options)
+    if "topk_ids" in contract.signature.input_names:
+        text = "it reads the rows of pairs that have no local expert, and their NaN gets through"
+        yield Suspect("skipped-rows-read", "topk_ids", text, contract, _without_ids)
     yield from _sum_suspects(contract, _TruncatingSum)
+
+
+def _without_ids(inputs: Inputs) -> Inputs:
+    return {name: array for name, array in inputs.items() if name != "topk_ids"}
 
 
 @suspects_for.register
