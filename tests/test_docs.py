@@ -26,6 +26,7 @@ def blocks(page, language):
         "docs/gemms.md",
         "docs/fused.md",
         "docs/functions.md",
+        "docs/moe.md",
         "docs/rules.md",
         "docs/diagnosis.md",
     ],

@@ -11,6 +11,8 @@ from zoo import (
     gemm_faults,
     later_faults,
     memory_faults,
+    moe_branch_faults,
+    moe_faults,
     quantize_faults,
 )
 
@@ -23,4 +25,6 @@ FAULTS = [
     *gemm_faults.FAULTS,
     *fused_faults.FAULTS,
     *family_faults.FAULTS,
+    *moe_faults.FAULTS,
+    *moe_branch_faults.FAULTS,
 ]

@@ -13,9 +13,20 @@ CAUGHT_BUT_UNEXPLAINED = {
     "cu-e2m1-unclamped",
     "amax-skips-last-element",
 }
+# Their diagnosis takes seconds, so they are left to benchmarks/planted_faults.py.
+SLOW = {
+    "moe-capacity-of-128",
+    "moe-second-slot-next-token",
+    "moe-map-taken-as-in-order",
+    "moe-weight-on-the-input",
+    "moe-pairs-in-16-bits",
+    "moe-lora-reads-codes",
+}
 
 
-@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
+@pytest.mark.parametrize(
+    "fault", [each for each in FAULTS if each.name not in SLOW], ids=lambda fault: fault.name
+)
 def test_a_planted_fault_is_caught_and_named(fault):
     if fault.needs_gpu and not torch.cuda.is_available():
         pytest.skip("needs a GPU")

@@ -1,0 +1,169 @@
+"""Right kernels pass, wrong ones are told why, and impossible arguments are refused."""
+
+import numpy as np
+import pytest
+import torch
+
+from bitparity import device
+from bitparity.conformance import assert_matches, check
+from bitparity.conformance.calling.frameworks import tensor_from
+from bitparity.conformance.core.codes import values_of
+from bitparity.conformance.judging.judge import correct_outputs, judge
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.reference.base.arrays import FLOAT_DTYPES
+from bitparity.reference.base.errors import InputError
+from zoo.moe_parts import LoopedLayer, Router, Sorter, sorted_layer
+
+BF16 = FLOAT_DTYPES["bfloat16"]
+SHAPES = {"route": (4, 16), "align": (8, 2), "combine": (4, 2, 64), "layer": (6, 2, 4, 256, 128)}
+
+
+def arguments_of(name, **options):
+    contract = get_contract(f"moe/{name}", options)
+    given = contract.signature.arguments(contract.ordinary(SHAPES[name], BF16))
+    return contract.signature.by_name(map(tensor_from, given))
+
+
+@pytest.mark.parametrize("layer", [LoopedLayer(), sorted_layer], ids=["looped", "sorted"])
+def test_two_layers_in_torch_pass(layer):
+    # benchmarks/moe_versions.py runs every check, and more seeds.
+    options = {"scales": "block", "remote": True, "padding_ids": True, "dtypes": ["bfloat16"]}
+    for seed in range(2):
+        verdict = check(layer, "moe/layer", seed=seed, only="values", **options)
+        assert verdict.passed, str(verdict)
+
+
+def test_a_layer_may_round_inside_its_sigmoid():
+    def in_bfloat16(x, w13, w2, weights, ids):
+        both = (x.float() @ w13.float().mT).to(x.dtype)
+        gate, up = both[..., ::2].clamp(max=7), both[..., 1::2].clamp(-7, 7)
+        rows = ((up + 1) * (gate * torch.sigmoid(gate * 1.702))).float() @ w2.float().mT
+        by_expert = weights.new_zeros((len(x), len(w2))).scatter(1, ids.long(), weights)
+        return (rows * by_expert.T[..., None]).sum(0).to(x.dtype)
+
+    options = {"gate_up": "interleaved", "activation": "swiglu_oai", "dtypes": ["bfloat16"]}
+    verdict = check(in_bfloat16, "moe/layer", only="values", **options)
+    assert verdict.passed, str(verdict)
+
+
+@pytest.mark.parametrize("scales", ["none", "tensor", "row", "block"])
+def test_the_layer_is_sharp_even_on_the_weakest_tensor_cores(scales):
+    declared = {"accumulation": "hopper.wgmma", "bias": True, "scales": scales}
+    contract = get_contract("moe/layer", declared)
+    inputs = contract.ordinary((5, 4, 6, 1024, 512), BF16)
+    (out,) = judge(contract, inputs, correct_outputs(contract, inputs))
+    low, high = (values_of(out.format, end) for end in out.ends)
+    assert not out.mismatches
+    assert out.unjudged is None
+    assert np.mean(low == high) > 0.85
+    # The rest are ties of the last rounding, or zeros.
+    assert (high - low <= 2.0**-7 * np.abs(low) + 1e-3).all()
+
+
+def test_dense_fp8_weights_that_would_let_zeros_pass_are_no_pass():
+    torch.manual_seed(0)
+    given = arguments_of("layer", scales="row")
+    given["x"] = torch.randn_like(given["x"])
+    for name in ("w13", "w2"):
+        given[name] = torch.randn(given[name].shape).to(torch.float8_e4m3fn)
+    out = device.moe_layer(**given, scales="row")
+    with pytest.raises(AssertionError, match="could not be judged: over dense weights"):
+        assert_matches(
+            "moe/layer", tuple(given.values()), out, scales="row", accumulation="hopper.wgmma"
+        )
+
+
+def test_a_sort_may_give_another_order_each_time_and_lists_of_any_length():
+    shuffled = Sorter(entries=lambda pairs: pairs[torch.randperm(len(pairs))])
+    verdict = check(shuffled, "moe/align", only=["values", "repeat"])
+    assert verdict.passed, str(verdict)
+
+
+def test_torch_topk_is_told_its_one_line():
+    router = Router(top=lambda keys, count: keys.topk(count, sorted=False).indices)
+    options = {"only": "boundaries", "dtypes": ["float32"]}
+    assert 'declare ties="any"' in str(check(router, "moe/route", **options))
+    assert check(router, "moe/route", ties="any", **options).passed
+
+
+def test_one_call_shows_which_expert_stood_in_for_which():
+    given = arguments_of("layer")
+    ids = given["topk_ids"].clone()
+    wanted, other = int(ids[3, 1]), min({0, 1, 2, 3} - {*ids[3].tolist()})
+    ids[3, 1] = other
+    out = LoopedLayer()(*(given | {"topk_ids": ids}).values())
+    text = f"token 3 gets the row of expert {other} in place of the row of expert {wanted}"
+    with pytest.raises(AssertionError, match=text):
+        assert_matches("moe/layer", tuple(given.values()), out)
+
+
+def test_one_call_shows_which_expert_was_passed_over():
+    logits = torch.tensor([[0.0, 3, 1, 2]] * 3)
+    text = "token 1 is given expert 2, its number 3 of 4, in place of expert 3"
+    with pytest.raises(AssertionError, match=text):
+        assert_matches("moe/route", logits, {"topk_ids": torch.tensor([[1, 3], [2, 1], [3, 1]])})
+
+
+def with_entry(value):
+    def change(tensor):
+        tensor.view(-1)[1] = value
+        return tensor
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "argument", "change", "text"),
+    [
+        (
+            "route",
+            {"top_k": 2, "groups": 4},
+            "logits",
+            lambda x: x[:, :10],
+            "10 experts.* 4 groups",
+        ),
+        ("route", {"top_k": 8}, "logits", lambda x: x[:, :5], "5 experts"),
+        (
+            "align",
+            {"num_experts": 8, "block_size": 4},
+            "topk_ids",
+            with_entry(8),
+            r"topk_ids\[0, 1\] is 8, but there are 8 experts",
+        ),
+        ("layer", {}, "topk_ids", with_entry(4), r"topk_ids\[0, 1\] is 4, but there are 4 experts"),
+        ("layer", {}, "topk_ids", with_entry(-2), r"topk_ids\[0, 1\] is -2"),
+        ("layer", {"remote": True}, "expert_map", with_entry(4), "is 4, but there are 4 local"),
+        ("layer", {}, "w13", lambda w: w[:, :128], "w13|w2"),
+        ("layer", {}, "w2", lambda w: w.half(), "w2 .*float16"),
+        ("layer", {"scales": "block"}, "w2_scale", lambda s: s[:, :1], "w2_scale"),
+        ("combine", {"permuted": True}, "places", with_entry(8), "is 8, but there are 8 rows"),
+    ],
+)
+def test_impossible_arguments_are_named(name, options, argument, change, text):
+    given = arguments_of(name, **options)
+    launch = getattr(device, f"moe_{name}")
+    keywords = {key: each for key, each in options.items() if key not in ("remote", "permuted")}
+    outputs = launch(**given, **keywords)
+    given[argument] = change(given[argument])
+    with pytest.raises(InputError, match=text):
+        launch(**given, **keywords)
+    with pytest.raises(InputError, match=text):
+        assert_matches(f"moe/{name}", tuple(given.values()), outputs, **options)
+
+
+def test_an_id_of_minus_one_points_to_its_option():
+    given = arguments_of("layer")
+    given["topk_ids"][0, 0] = -1
+    out = device.moe_layer(**given)
+    with pytest.raises(InputError, match="pass padding_ids=True"):
+        assert_matches("moe/layer", tuple(given.values()), out)
+    assert_matches("moe/layer", tuple(given.values()), out, padding_ids=True)
+
+
+def test_a_sum_names_the_token_whose_row_it_took():
+    rows, weights = arguments_of("combine").values()
+    taken = rows.clone()
+    taken[2, 1] = rows[3, 1]
+    text = "token 2 gets the row of slot 1 for token 3 in place of the row of slot 1"
+    with pytest.raises(AssertionError, match=text):
+        assert_matches("moe/combine", (rows, weights), device.moe_combine(taken, weights))
