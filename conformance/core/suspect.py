@@ -65,6 +65,13 @@ class ValueClass(NamedTuple):
     members: Array
 
 
+class OwnAxes(NamedTuple):
+    """A noun for each axis of a comparison: those that run down its map, and those across."""
+
+    down: tuple[str, ...]
+    across: tuple[str, ...]
+
+
 @singledispatch
 def suspects_for(contract: Contract) -> Iterator[Suspect]:
     """Likeliest first."""
@@ -86,6 +93,12 @@ def value_classes(contract: Contract, inputs: Inputs) -> Iterator[ValueClass]:
 @singledispatch
 def blocks_of(contract: Contract, shape: Shape) -> Blocking | None:
     """The blocks of the first input, if each has a scale of its own."""
+    return None
+
+
+@singledispatch
+def axes_of(contract: Contract, output: str) -> OwnAxes | None:
+    """None if they are just rows and columns."""
     return None
 
 

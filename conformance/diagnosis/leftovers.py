@@ -8,7 +8,7 @@ import numpy as np
 
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.suspect import Probe, ValueClass, blocks_of, value_classes
+from bitparity.conformance.core.suspect import Probe, ValueClass, axes_of, blocks_of, value_classes
 from bitparity.conformance.diagnosis.evidence import Call, Masks, without
 from bitparity.conformance.diagnosis.excerpts import has_depth, is_matrix
 from bitparity.conformance.diagnosis.places import Spots, spots_of
@@ -80,9 +80,14 @@ class Leftover:
         placed = {n: m for n, m in self.wrong.items() if m.ndim and "padding" not in n}
         masks = [self.contract.signature.as_matrix(name, mask) for name, mask in placed.items()]
         is_own = has_depth(self.contract) or is_matrix(self.contract) or not masks
-        return spots_of(
-            self.shape if is_own else max(masks, key=np.size).shape, masks, self.is_ordinary
-        )
+        shape = self.shape if is_own else max(masks, key=np.size).shape
+        spots = spots_of(shape, masks, self.is_ordinary)
+        axes = spots and axes_of(self.contract, max(placed, key=lambda name: placed[name].size))
+        if not spots or not axes:
+            return spots
+        *outer, row, column = ("", *axes.down, *axes.across)
+        nouns = {"row": row, "column": column} | ({"expert": outer[1]} if len(outer) == 2 else {})
+        return spots._replace(nouns={axis: noun for axis, noun in nouns.items() if noun})
 
     def in_finite_blocks(self) -> "Leftover":
         """In a block with NaN or inf, a wrong scale shows as wrong codes, hiding its pattern."""

@@ -1,7 +1,8 @@
 """Naming mismatches by the part of a tensor that holds them all, such as its last tile."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ class Spots(NamedTuple):
     is_ordinary: bool
     along: dict[str, Array]
     shape: Shape
+    # The operation's own words for "expert", "row" and "column".
+    nouns: Mapping[str, str] = MappingProxyType({})
 
 
 class _Place(NamedTuple):
@@ -125,6 +128,7 @@ def _places(failing: Sequence[Spots], experts: bool) -> Iterator[_Place]:
     nouns = {axis: axis for axis in ("row", "column", "element")}
     if all(len(spots.shape) > 2 + experts for spots in failing):
         nouns["row"] = "axis -2 position"
+    nouns |= failing[0].nouns
     for axis, noun in nouns.items():
         for tile in _TILES:
             text = f"only the last partial tile of {tile} {noun}s is wrong"
@@ -173,7 +177,7 @@ def spans_text(spots: Sequence[Spots]) -> str:
     """As "rows 8 to 15 and column 3", without the axes that they fill."""
     parts = []
     is_deep = all(len(each.shape) > 2 for each in spots)
-    nouns = {"expert": "matrix", "row": "row", "column": "column"}
+    nouns = {"expert": "matrix", "row": "row", "column": "column"} | dict(spots[0].nouns)
     for axis, noun in list(nouns.items())[not is_deep :]:
         span, plural = span_of(spots, axis), noun.replace("x", "ce")
         if len(span) < max(len(each.along[axis]) for each in spots):

@@ -74,10 +74,12 @@ def _errors(unknown: Unknown, probes: Sequence[Probe], value: float) -> Array:
     for case, outputs, comparisons in probes:
         first = next(each for each in comparisons if each.mismatches)
         codes = {each.output: each.actual for each in comparisons if each.output in outputs}
+        # An output that is compared only through views is passed on as it came.
+        codes = dict(outputs) | codes
         try:
             suspect = unknown.suspect(Solved(value, repr(value), ""))
             stages = suspect.contract.allowed(suspect.prepare(case.inputs), Observed(codes))
-            allowed = next(each for each in stages if each.output == first.output)
+            allowed = next(each for each in stages if (each.label or each.output) == first.output)
         except (InputError, WrongSignature, StopIteration):
             parts.append(np.full(first.wrong.size, 3, np.int8))
             continue

@@ -44,13 +44,17 @@ class Edge(BaseModel):
 
 
 class MismatchMap(BaseModel):
-    """One matrix of one call's output. Whatever `padded` has beyond `shape` is padding."""
+    """One matrix of one call's output. Whatever `padded` has beyond `shape` is padding.
+
+    `axes` say what the rows and the columns count, if the operation has its own words for them.
+    """
 
     output: str
     case: str
     shape: Position
     padded: Extent
     mismatches: NonNegativeInt
+    axes: tuple[str, str] | None = None
     edges: list[Edge] = []
     whole: Grid
     close_up: Grid | None = None

@@ -6,7 +6,7 @@ import numpy as np
 
 from bitparity.conformance.calling.examination import Observation
 from bitparity.conformance.core.contract import Contract
-from bitparity.conformance.core.suspect import blocks_of
+from bitparity.conformance.core.suspect import OwnAxes, axes_of, blocks_of
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.reference.base.arrays import Array, ceil_div, first_index
 from bitparity.reports.model.figures import Edge, Grid, MismatchMap
@@ -22,6 +22,8 @@ def mismatch_map(
     """Of the matrix that holds the first mismatch, with its padding. None for a single number."""
     if comparison.wrong.size < 2:
         return None
+    if axes := axes_of(contract, comparison.output):
+        return _on_own_axes(axes, observation, comparison)
     name = comparison.output.removeprefix("padding of ")
     wrong_by_name = {each.output: np.atleast_2d(each.wrong) for each in observation.comparisons}
     leading = first_index(wrong_by_name[comparison.output])[:-2]
@@ -48,6 +50,28 @@ def mismatch_map(
         padded=wrong.shape,
         mismatches=int(np.count_nonzero(wrong)),
         edges=edges,
+        whole=whole,
+        close_up=None if whole.cell == (1, 1) else _close_up(wrong),
+    )
+
+
+def _on_own_axes(axes: OwnAxes, observation: Observation, comparison: Comparison) -> MismatchMap:
+    """Of the whole comparison, with a line wherever an outer axis steps."""
+    down, across = (
+        comparison.wrong.shape[: len(axes.down)],
+        comparison.wrong.shape[len(axes.down) :],
+    )
+    wrong = comparison.wrong.reshape(math.prod(down), math.prod(across))
+    height, width = (math.prod(sizes[1:]) for sizes in (down, across))
+    whole = _overview(wrong)
+    return MismatchMap(
+        output=comparison.output,
+        case=observation.case.label,
+        shape=wrong.shape,
+        padded=wrong.shape,
+        mismatches=comparison.mismatches,
+        axes=(" and ".join(axes.down), " and ".join(axes.across)),
+        edges=[Edge(kind="tile", every=(height, width))] if height * width > 1 else [],
         whole=whole,
         close_up=None if whole.cell == (1, 1) else _close_up(wrong),
     )
