@@ -70,25 +70,64 @@ BITPARITY_INLINE void rotate(float (&x)[kPiece], const typename Input::Code* hea
   }
 }
 
-// `first` and `count` are in items.
-template <class Item, int kCount>
-BITPARITY_INLINE void store_items(const Place& place, uint8* slot, int head, int first, int count,
-                                  Piece<Item, kCount> items) {
-  if (place.is_dense) {
-    *reinterpret_cast<Piece<Item, kCount>*>(slot + place.in_slot(head, first)) = items;
-    return;
-  }
+// Where a page holds its values transposed, neighbouring slots take one store for each item.
+template <class Item, int kCount, int kTokens>
+BITPARITY_INLINE bool store_across_tokens(const Place& place, const Pages& pages,
+                                          const int64 (&slots)[kTokens], int head, int first,
+                                          int count, const Piece<Item, kCount> (&items)[kTokens]) {
+  if constexpr (sizeof(Item) * kTokens < 4) {
+    return false;
+  } else {
+    using Across = Piece<Item, kTokens>;
+    if (place.token != sizeof(Item) || (pages.page_size | slots[0]) % kTokens) return false;
+    bool is_run = pages.holds(slots[0]);
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    if (i < count) *reinterpret_cast<Item*>(slot + place.in_slot(head, first + i)) = items[i];
+    for (int turn = 1; turn < kTokens; ++turn) is_run &= slots[turn] == slots[0] + turn;
+    if (!is_run) return false;
+    uint8* slot = place.of_slot(slots[0], pages);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      Across across = {};
+#pragma unroll
+      for (int turn = 0; turn < kTokens; ++turn) across.put(turn, items[turn][i]);
+      if (i < count) *reinterpret_cast<Across*>(slot + place.in_slot(head, first + i)) = across;
+    }
+    return true;
   }
 }
 
-// Every lane must call it, since a stored scale is found across lanes.
+// `first` and `count` are in items.
+template <class Item, int kCount, int kTokens>
+BITPARITY_INLINE void store_items(const Place& place, const Pages& pages,
+                                  const int64 (&slots)[kTokens], int head, int first, int count,
+                                  const Piece<Item, kCount> (&items)[kTokens]) {
+  if (!count) return;
+  if (place.is_dense) {
+    const int64 within = place.in_slot(head, first);
+#pragma unroll
+    for (int turn = 0; turn < kTokens; ++turn) {
+      if (!pages.holds(slots[turn])) continue;
+      uint8* at = place.of_slot(slots[turn], pages) + within;
+      *reinterpret_cast<Piece<Item, kCount>*>(at) = items[turn];
+    }
+  } else if (!store_across_tokens(place, pages, slots, head, first, count, items)) {
+#pragma unroll
+    for (int turn = 0; turn < kTokens; ++turn) {
+      if (!pages.holds(slots[turn])) continue;
+      uint8* slot = place.of_slot(slots[turn], pages);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        auto* at = reinterpret_cast<Item*>(slot + place.in_slot(head, first + i));
+        if (i < count) *at = items[turn][i];
+      }
+    }
+  }
+}
+
+// Gives the codes, and stores any scale. Every lane must call it, since that is found across lanes.
 template <class Input, class Recipe, int kPiece>
-BITPARITY_INLINE void quantize_and_store(const float (&x)[kPiece], float given_scale,
-                                         const Part& part, const Share& share, int64 slot,
-                                         const Pages& pages) {
+BITPARITY_INLINE auto quantize(const float (&x)[kPiece], float given_scale, const Part& part,
+                               const Share& share, int64 slot, const Pages& pages) {
   constexpr bool kNibbles = Recipe::Element::bits == 4;
   Variables v = starting_variables<Recipe, Input>(given_scale);
   const int lanes = Recipe::block ? Recipe::block / kPiece : int(part.lanes);
@@ -109,14 +148,12 @@ BITPARITY_INLINE void quantize_and_store(const float (&x)[kPiece], float given_s
   v.factor = Recipe::factor(v);
   auto codes = quantize_piece<Recipe, kNibbles, kPiece>([&](int i) { return with_x(v, x[i]); });
   if (is_lost) codes = {};
-  if (!share.count || !pages.holds(slot)) return;
-  store_items(part.codes, part.codes.of_slot(slot, pages), share.head, share.first >> kNibbles,
-              share.count >> kNibbles, codes);
-  if (!Recipe::is_static && !(threadIdx.x & (lanes - 1))) {
+  if (!Recipe::is_static && !(threadIdx.x & (lanes - 1)) && share.count && pages.holds(slot)) {
     const int block = Recipe::block ? share.first / max(Recipe::block, 1) : 0;
     uint8* at = part.scales.of_slot(slot, pages) + part.scales.in_slot(share.head, block);
     *reinterpret_cast<typename Recipe::Scale::Code*>(at) = scale_code;
   }
+  return codes;
 }
 
 template <class Input, class Recipe, class Table, Pairing kPairing, int kPiece, int kTokens>
@@ -153,8 +190,7 @@ BITPARITY_INLINE void write_part(const Part& part, int64 block, const int64* __r
   const float given_scale =
       part.given_scales ? part.given_scales[share.head * part.given_scale_stride] : 1.0f;
 
-#pragma unroll
-  for (int turn = 0; turn < kTokens; ++turn) {
+  const auto codes_of = [&](int turn) {
     float x[kPiece];
 #pragma unroll
     for (int i = 0; i < kPiece; ++i) x[i] = decode<Input>(loaded[turn][i]);
@@ -164,16 +200,19 @@ BITPARITY_INLINE void write_part(const Part& part, int64 block, const int64* __r
       }
     }
     if constexpr (!same<Recipe, Unquantized>) {
-      quantize_and_store<Input, Recipe>(x, given_scale, part, share, slot[turn], pages);
-    } else if (share.count && pages.holds(slot[turn])) {
-      if constexpr (kPairing != Pairing::none) {
-        loaded[turn] =
-            encode_piece<Input, Rounding::nearest_even, false, kPiece>([&](int i) { return x[i]; });
-      }
-      store_items(part.codes, part.codes.of_slot(slot[turn], pages), share.head, share.first,
-                  share.count, loaded[turn]);
+      return quantize<Input, Recipe>(x, given_scale, part, share, slot[turn], pages);
+    } else if constexpr (kPairing != Pairing::none) {
+      return encode_piece<Input, Rounding::nearest_even, false, kPiece>([&](int i) { return x[i]; });
+    } else {
+      return loaded[turn];
     }
-  }
+  };
+  decltype(codes_of(0)) codes[kTokens];
+#pragma unroll
+  for (int turn = 0; turn < kTokens; ++turn) codes[turn] = codes_of(turn);
+  constexpr bool kNibbles = sizeof(codes[0]) < kPiece;
+  store_items(part.codes, pages, slot, share.head, share.first >> kNibbles, share.count >> kNibbles,
+              codes);
 }
 
 template <class Input, class FirstRecipe, class SecondRecipe, class Table, Pairing kFirstPairing,
