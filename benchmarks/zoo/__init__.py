@@ -4,6 +4,7 @@ None of them uses bitparity's reference, and bitparity knows nothing of them.
 """
 
 from zoo import (
+    cache_faults,
     cast_faults,
     cuda_faults,
     family_faults,
@@ -25,6 +26,7 @@ FAULTS = [
     *gemm_faults.FAULTS,
     *fused_faults.FAULTS,
     *family_faults.FAULTS,
+    *cache_faults.FAULTS,
     *moe_faults.FAULTS,
     *moe_branch_faults.FAULTS,
 ]

@@ -211,7 +211,9 @@ def cache_scheme(
     if recipe is None and scales != "token":
         if scales == "head" and not chosen.has_heads:
             raise InputError(f"scales is 'head', but {chosen.name} has no heads.")
-        static = get_recipe(_static(element, one_of("division", division, DIVISIONS)), **changes)
+        static = get_recipe(
+            static_recipe(element, one_of("division", division, DIVISIONS)), **changes
+        )
         return Scheme(chosen.holding(element), static, per_head=scales == "head")
     own = _stored_recipe(recipe or _by_token(element), changes)
     element, scale_format, block = stored_as(own)
@@ -230,7 +232,7 @@ def _stored_recipe(name: str | Recipe, changes: dict[str, Any]) -> Recipe:
     return recipe
 
 
-def _static(element: str, division: str) -> Recipe:
+def static_recipe(element: str, division: str = "exact") -> Recipe:
     return replace(
         RECIPES["int8_static.vllm"],
         name=f"{element} under a given scale",

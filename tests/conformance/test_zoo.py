@@ -21,6 +21,14 @@ SLOW = {
     "moe-weight-on-the-input",
     "moe-pairs-in-16-bits",
     "moe-lora-reads-codes",
+    *(
+        "cache-16-bit-pages",
+        "cache-only-minus-one",
+        "cache-first-head-scale",
+        "cache-e5m2-unclamped",
+    ),
+    *("cache-first-32-heads", "cache-v-scales-linear", "cache-divides-in-bfloat16"),
+    *("rope-table-in-bfloat16", "rope-position-from-1", "indexer-norm-weights-in-bfloat16"),
 }
 
 

@@ -50,8 +50,8 @@ def claims(thorough: bool) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
-    """Each dtype is a build of its own, so only the plain writer takes them all."""
-    takes_all = contract.name == "cache/write" or len(contract.signature.dtypes) == 1
+    """Each dtype is a build of its own, so a quick run tries them all on the plain writer alone."""
+    takes_all = thorough or contract.name == "cache/write" or len(contract.signature.dtypes) == 1
     return {} if takes_all else {"dtypes": ["bfloat16"]}
 
 
@@ -67,13 +67,16 @@ def launcher(contract: Contract) -> Callable[..., Any] | None:
     def run(*arguments: torch.Tensor) -> tuple[torch.Tensor, ...]:
         given = contract.signature.by_name(arguments)
         caches = [given[buffer.name] for buffer in scheme.layout.buffers]
-        shared = caches, given["slots"], [given[name] for name in scheme.given_scales]
+        slots, scales = given["slots"], [given[name] for name in scheme.given_scales]
         if contract.signature.updated:
             values = [given[field.name] for field in scheme.layout.values]
             turning: dict[str, Any] = {name: given.get(name) for name in ("positions", "cos_sin")}
-            device.write_cache(values, *shared, rope=options.rope, **turning, **keywords)
+            device.write_cache(
+                values, caches, slots, scales, rope=options.rope, **turning, **keywords
+            )
         if options.subject == "write":
             return ()
-        return device.read_cache(*shared, out_dtype=getattr(torch, options.out_dtype), **keywords)
+        out_dtype = getattr(torch, options.out_dtype)
+        return device.read_cache(caches, slots, scales, out_dtype=out_dtype, **keywords)
 
     return run

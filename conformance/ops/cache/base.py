@@ -1,7 +1,7 @@
 """What the cache contracts share: the scheme, the making of inputs, and the explanation."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -19,7 +19,7 @@ from bitparity.conformance.ops.quantize.ways import WayState
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, Shape, ceil_div, round_up
 from bitparity.reference.caches.paging import Cache
 from bitparity.reference.caches.record import CacheLayout, Field, Geometry
-from bitparity.reference.caches.schemes import Scheme, cache_scheme
+from bitparity.reference.caches.schemes import Scheme, static_recipe
 from bitparity.reference.recipes.record import Recipe
 from bitparity.reports.model.record import Line
 
@@ -65,7 +65,7 @@ class CacheContract(Contract):
     @classmethod
     def of(cls, name: str, options: CacheOptions) -> Self:
         scheme = options.scheme()
-        quantizer = quantizer_for(scheme.recipe or cache_scheme().recipe)  # type: ignore[arg-type]
+        quantizer = quantizer_for(scheme.recipe or static_recipe("e4m3fn"))
         return cls(
             name=name, options=options, scheme=scheme, quantizer=quantizer, layout=scheme.layout
         )
@@ -81,9 +81,11 @@ class CacheContract(Contract):
     def magnitudes(self, dtype: DType) -> tuple[float, float]:
         return self.quantizer.magnitudes(dtype)
 
-    def cache(self, buffers: Mapping[str, Array]) -> Cache:
-        shapes = self.layout.shapes(self.signature.geometry(buffers))
-        return Cache(self.layout, {name: buffers[name].reshape(shapes[name]) for name in shapes})
+    def cache(self, buffers: Mapping[str, Array], layout: CacheLayout | None = None) -> Cache:
+        layout = layout or self.layout
+        layout.require(geometry := self.signature.geometry(buffers))
+        shapes = layout.shapes(geometry)
+        return Cache(layout, {name: buffers[name].reshape(shapes[name]) for name in shapes})
 
     def given_scale(self, inputs: Inputs, field: Field, heads: int) -> Array | None:
         """One for each head."""
@@ -167,8 +169,8 @@ class CacheContract(Contract):
         return Batch(rows, fixed_generator().permutation(np.arange(tokens) % max(count, 1)))
 
     def rows_plan(self, plan: Plan, head_dim: int) -> Plan:
-        own = {each.name: getattr(plan, each.name) for each in fields(Plan)}
-        return _HeadsAsRows(**own | {"dtype": self.dtype_for(plan.dtype)}, width=head_dim)
+        rows = _HeadsAsRows(**vars(plan), width=head_dim)
+        return replace(rows, dtype=self.dtype_for(plan.dtype))
 
     def holding(self, x: Array, plan: Plan, scale: Array | None = None) -> Iterator[Inputs]:
         """Calls that write every row of `x` as a head. None is padding, and RoPE turns none."""
@@ -225,7 +227,7 @@ class CacheContract(Contract):
         batch = parts.ordinary_batch(self.layout, tokens, geometry, self.dtype_for(plan.dtype))
         for label, slots in patterns.items():
             if slots.max() < count:
-                yield Case(label, self.inputs_for(batch, geometry, slots))
+                yield Case(label, self.inputs_for(batch, geometry, slots), is_ordinary=True)
 
     def other_inputs(self, inputs: Inputs) -> Inputs:
         other = dict(inputs)

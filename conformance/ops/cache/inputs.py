@@ -54,15 +54,16 @@ def serving_slots(
     """A prefill that runs through shuffled pages, then decoded tokens, each anywhere.
 
     Some tokens are padding, the last among them. The cache's first and last slots are used last,
-    since those are where padding goes astray.
+    since those are where padding goes astray. Their neighbours are the first decoded tokens'.
     """
     pages, page_size, *_ = geometry
     order = (generator.permutation(pages)[:, None] * page_size + np.arange(page_size)).ravel()
     order = np.roll(order, -(page_size // 2 + 1))
     at_ends = (order == 0) | (order == order.size - 1)
-    run, rest = np.split(order[~at_ends], [min(tokens, order.size) // 2])
+    near_ends = ~at_ends & ((order == 1) | (order == order.size - 2)) & (tokens > 4)
+    run, rest = np.split(order[~at_ends & ~near_ends], [min(tokens, order.size) // 2])
     ends = order[at_ends & ((order > 0) | (padding_slots != "slot_0"))]
-    free = np.concatenate([run, generator.permutation(rest), ends])
+    free = np.concatenate([run, order[near_ends], generator.permutation(rest), ends])
     is_padding = np.zeros(tokens, bool)
     if padded and padding_slots != "none" and tokens > 2:
         is_padding = generator.random(tokens) < _PADDING_SHARE
@@ -90,7 +91,8 @@ def filled_buffers(layout: CacheLayout, geometry: Geometry, byte: int | None = N
 
 @cache
 def _stale_bytes(seed: int) -> Array:
-    return np.random.default_rng(seed).integers(0, 256, _STALE_BYTES, np.uint8) & 0xBF | 0x01
+    drawn = np.random.default_rng(seed).integers(0, 256, _STALE_BYTES, np.uint8)
+    return np.asarray(drawn & 0xBF | 0x01)
 
 
 @lru_cache(maxsize=32)

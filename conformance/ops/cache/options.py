@@ -35,9 +35,10 @@ RECIPE_FIELDS = (*_CAST_FIELDS, *_SCALE_FIELDS)
 
 
 def _rotary_dim(name: str, value: object) -> int | None:
-    if value is not None and whole_number(name, value, 2) % 2:
-        raise InputError(f"{name} is {value}; give an even number.")
-    return value and whole_number(name, value, 2)  # type: ignore[return-value]
+    number = None if value is None else whole_number(name, value, 2)
+    if number and number % 2:
+        raise InputError(f"{name} is {number}; give an even number.")
+    return number
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -22,7 +22,7 @@ from bitparity.conformance.ops.cast.contracts import narrowing_text
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.bounds.intervals import Interval
-from bitparity.reference.caches.record import Field, Geometry
+from bitparity.reference.caches.record import CacheLayout, Field, Geometry
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.recipes.arithmetic import evaluate
 from bitparity.reports.model.record import Line
@@ -33,18 +33,20 @@ _SHARED = 9
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(CacheContract):
-    """`scale_as_read` is a formula of any stored or given `scale`, which only a suspect changes."""
+    """Only a suspect changes these. `scale_as_read` is a formula of the first `scale`."""
 
+    layout_as_read: CacheLayout | None = None
+    element_as_read: Format | None = None
     scale_as_read: str = "scale"
     narrowing: str = "nearest_even"
 
     def element_of(self, field: Field) -> Format:
         is_quantized = self.scheme.is_quantized(field)
-        return self.quantizer.recipe.element_type if is_quantized else field.format
+        return self.element_as_read if self.element_as_read and is_quantized else field.format
 
     def allowed_values(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
         """From the buffers among `inputs`."""
-        cache, slots = self.cache(inputs), inputs["slots"]
+        cache, slots = self.cache(inputs, self.layout_as_read), inputs["slots"]
         is_token, format = self.signature.is_token(slots), get_format(self.options.out_dtype)
         for field in self.layout.values:
             name, scales = f"{field.name}_out", self.layout.scales_of(field)
@@ -84,7 +86,7 @@ class Reading(CacheContract):
     def reading_sections(self) -> list[Section]:
         recipe = self.scheme.recipe
         factors = ["its stored scale"] if recipe and not recipe.static else []
-        factors += [" or ".join(self.scheme.given_scales)] if self.scheme.given_scales else []
+        factors += ["its given scale"] if self.scheme.given_scales else []
         product = f" * {' * '.join(factors)}, in float32 and in any order" if factors else ""
         edges = [narrowing_text(self.options.out_dtype), "The rows of padding may hold anything."]
         return [("Reading", [f"value = element{product}", *edges])]

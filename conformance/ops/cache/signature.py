@@ -54,17 +54,20 @@ class _BufferPort(Port):
         return self.cache.shapes(geometry_in(self.cache, named))[self.name]
 
     def describe(self) -> str:
-        dtype = self.cache.format_of(self.buffer).dtype
         updated = ", updated in place" if self.updated else ""
-        return f"{dtype} {self.cache.describe(self.buffer)}, in {self.cache.name}{updated}"
+        return f"{self._dtype} {self.cache.describe(self.buffer)}, in {self.cache.name}{updated}"
+
+    @property
+    def _dtype(self) -> DType:
+        return np.dtype(self.cache.format_of(self.buffer).dtype)
 
     def argument(self, logical: Array, sizes: Sizes) -> Array:
-        return logical.view(self.cache.format_of(self.buffer).dtype)
+        return logical.view(self._dtype)
 
     def read(self, argument: Array, sizes: Sizes) -> Array:
-        due = self.cache.format_of(self.buffer).dtype
-        if argument.dtype != due and not argument.dtype == np.uint8 == f"u{np.dtype(due).itemsize}":
-            raise WrongSignature(f"{self.name} has dtype {argument.dtype}, not {due}")
+        as_bytes = argument.dtype == np.uint8 and self._dtype.itemsize == 1
+        if argument.dtype != self._dtype and not as_bytes:
+            raise WrongSignature(f"{self.name} has dtype {argument.dtype}, not {self._dtype}")
         return np.ascontiguousarray(argument).view(held_dtype(self.cache, self.buffer))
 
 
@@ -98,7 +101,11 @@ class CacheSignature(Signature):
             )
             for buffer in layout.buffers
         ]
-        values = [Port(field.name, axes(field)) for field in layout.values if writes]
+        values = [
+            Port(field.name, axes(field), note=scheme.dtype or "")
+            for field in layout.values
+            if writes
+        ]
         slots = Port("slots", ("tokens",), INT64, "page * page_size + offset")
         scale_axes = ("heads",) if scheme.per_head else ()
         inputs = [*values, *buffers, slots]

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.codes import rank_of
 from bitparity.conformance.core.contract import Answered, Outputs, Section
 from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.registry import operation
@@ -68,8 +69,8 @@ class Write(CacheContract):
             for stage in self._stages(stored):
                 field = self._parts(stored.field)[stage.output]
                 if stage.output in stored.codes:
-                    buffer, codes = places[field.name].buffer, stored.codes[stage.output]
-                    yield stored.tokens.verdict(stage, codes, buffer, written(field))
+                    output, codes = places[field.name].buffer, stored.codes[stage.output]
+                    yield stored.tokens.verdict(stage, codes, output, written(field))
         stays = np.ones(after.slots, bool)
         stays[inputs["slots"][inputs["slots"] >= 0]] = False
         stays[:1] &= self.options.padding_slots != "slot_0"
@@ -77,15 +78,19 @@ class Write(CacheContract):
             yield _unchanged(field, before, after, stays)
 
     def right_cache(self, inputs: Inputs) -> Cache:
-        cache = self.cache(inputs).copy()
-        for stored in self._tensors(inputs, {}):
-            is_token = stored.tokens.is_token
-            for stage in self._stages(stored):
-                codes = stored.tokens.spread(stage.expected)[is_token]
-                cache.write(
-                    self._parts(stored.field)[stage.output].name, codes, inputs["slots"][is_token]
-                )
+        cache, slots = self.cache(inputs).copy(), inputs["slots"]
+        is_token = self.signature.is_token(slots)
+        for name, codes in self.right_codes(inputs).items():
+            cache.write(name, codes[is_token], slots[is_token])
         return cache
+
+    def right_codes(self, inputs: Inputs) -> dict[str, Array]:
+        """By field, [tokens, heads, width]."""
+        return {
+            self._parts(stored.field)[stage.output].name: stored.tokens.spread(stage.expected)
+            for stored in self._tensors(inputs, {})
+            for stage in self._stages(stored)
+        }
 
     def _parts(self, field: Field) -> dict[str, Field]:
         scales = self.layout.scales_of(field)
@@ -112,14 +117,13 @@ class Write(CacheContract):
     def _stages(self, stored: _Stored) -> list[Allowed]:
         """In the first sound way that gives the kernel's codes, or else in the nearest."""
         got = {name: stored.tokens.pool(codes) for name, codes in stored.codes.items()}
-        nearest: tuple[int, list[Allowed]] | None = None
+        tried = []
         for stages in self._in_each_way(stored, got):
             wrong = sum(int(s.rejects(got[s.output]).sum()) for s in stages if s.output in got)
             if not wrong:
                 return stages
-            nearest = (wrong, stages) if nearest is None or wrong < nearest[0] else nearest
-        assert nearest is not None
-        return nearest[1]
+            tried.append((wrong, stages))
+        return min(tried, key=lambda each: each[0])[1]
 
     def _in_each_way(self, stored: _Stored, got: Outputs) -> Iterator[list[Allowed]]:
         recipe, is_turned = self.quantizer.recipe, stored.angles is not None
@@ -136,7 +140,13 @@ class Write(CacheContract):
             for division in _SOUND_DIVISIONS[: None if is_open else 1]:
                 scaled = recipe.scaled.replace(DIVISIONS["exact"], DIVISIONS[division])
                 quantizer = self.quantizer.with_fields(scaled=scaled) if is_open else self.quantizer
-                yield [replace(s, notes=s.notes + notes) for s in quantizer.allowed_for(call)]
+                yield (
+                    stages := [
+                        replace(s, notes=s.notes + notes) for s in quantizer.allowed_for(call)
+                    ]
+                )
+                if is_open and _is_far_off(stages[0], got["codes"]):
+                    break
 
     def _rope_roundings(self) -> list[str]:
         chosen = self.rope_rounding or self.options.rope_rounding
@@ -213,6 +223,7 @@ class Write(CacheContract):
             scales = " or ".join(self.scheme.given_scales)
             arithmetic = [f"scale        = {scales}", *arithmetic[-3:]]
             acceptance = ["Exact."]
+            own["Edge rules"] = [rule for rule in own["Edge rules"] if "amax" not in rule]
             if self.options.division == ANY:
                 ways = ", ".join(DIVISIONS[each] for each in _SOUND_DIVISIONS)
                 acceptance = [f"Exact, with each tensor of a call in any one of: {ways}."]
@@ -261,6 +272,14 @@ class Write(CacheContract):
             lines += [value_line(f"unturned[{each}]", head[each]) for each in pairs[angle]]
             lines += [value_line("cos", angles[angle]), value_line("sin", angles[half + angle])]
         return lines
+
+
+def _is_far_off(allowed: Allowed, codes: Array) -> bool:
+    """Whether some code is wrong by more than the one step that another division can make."""
+    wrong = allowed.rejects(codes)
+    ends = allowed.ends or (allowed.expected,)
+    got, *due = (rank_of(allowed.format, each[wrong]).astype(int) for each in (codes, *ends))
+    return bool((np.abs(got - due).min(axis=0) > 1).any())
 
 
 def _unchanged(field: Field, before: Cache, after: Cache, stays: Array) -> Allowed:
