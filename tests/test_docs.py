@@ -25,6 +25,7 @@ def blocks(page, language):
         "docs/policies.md",
         "docs/gemms.md",
         "docs/fused.md",
+        "docs/attention.md",
         "docs/caches.md",
         "docs/functions.md",
         "docs/moe.md",

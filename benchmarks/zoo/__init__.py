@@ -4,6 +4,7 @@ None of them uses bitparity's reference, and bitparity knows nothing of them.
 """
 
 from zoo import (
+    attention_faults,
     cache_faults,
     cast_faults,
     cuda_faults,
@@ -27,6 +28,7 @@ FAULTS = [
     *fused_faults.FAULTS,
     *family_faults.FAULTS,
     *cache_faults.FAULTS,
+    *attention_faults.FAULTS,
     *moe_faults.FAULTS,
     *moe_branch_faults.FAULTS,
 ]

@@ -1,10 +1,12 @@
 """Paged attention with planted faults. Each is `Tiled` with one part replaced."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
+from zoo.attention_baselines import libraries_tests
 from zoo.attention_parts import Tensor, Tiled
 from zoo.specimen import Specimen, planted
 
@@ -14,25 +16,30 @@ FP8 = torch.float8_e4m3fn
 def fault(
     kind: str, name: str, right: Tiled, parts: dict[str, Any], *causes: str, **options: Any
 ) -> Specimen:
-    name = f"attention-{name}"
+    name, kernel = f"attention-{name}", replace(right, **parts)
     TWINS[name] = right
-    return planted(
-        kind,
-        name,
-        "attention/paged",
-        replace(right, **parts),
-        *causes,
-        dtypes=["bfloat16"],
-        **options,
+    specimen = planted(
+        kind, name, "attention/paged", kernel, *causes, dtypes=["bfloat16"], **options
     )
+    return replace(specimen, usual=partial(libraries_tests, right))
 
 
-def one_page_for_two(table: Tensor, row: int, places: Tensor) -> Tensor:
-    return (table[row, places - places % 2] + places % 2).clamp(max=table.max())
+def first_rows_pages(table: Tensor, row: int, keys: Tensor, page_size: int) -> Tensor:
+    return table[0, keys // page_size]
 
 
-def neighbour_past_1024(table: Tensor, row: int, places: Tensor) -> Tensor:
-    return table[row, torch.where(places == 64, 63, places)]
+def one_page_for_64_keys(table: Tensor, row: int, keys: Tensor, page_size: int) -> Tensor:
+    first = (keys - keys % max(64 // page_size * page_size, page_size)) // page_size
+    return table[row, first] + keys // page_size - first
+
+
+def wrapping_at_256_pages(table: Tensor, row: int, keys: Tensor, page_size: int) -> Tensor:
+    return table[row, keys // page_size % 256]
+
+
+def third_page_for_fourth(table: Tensor, row: int, keys: Tensor, page_size: int) -> Tensor:
+    places = keys // page_size
+    return table[row, torch.where(places == 3, 2, places)]
 
 
 def truncated(out: Tensor, dtype: torch.dtype) -> Tensor:
@@ -50,25 +57,31 @@ PLAIN, SPLIT = Tiled(), Tiled(splits=4)
 FAULTS = [
     fault(
         "packing/layout",
-        "first-sequences-pages",
+        "first-rows-pages",
         PLAIN,
-        {"page_of": lambda table, row, places: table[0, places]},
+        {"page_of": first_rows_pages},
         "first-sequences-pages",
     ),
     fault(
         "packing/layout",
-        "one-page-for-two",
+        "one-page-a-tile",
         PLAIN,
-        {"page_of": one_page_for_two},
+        {"page_of": one_page_for_64_keys},
         "one-page-for-a-tile",
     ),
     fault(
         "packing/layout",
-        "page-64-stale",
+        "table-wraps",
         PLAIN,
-        {"page_of": neighbour_past_1024},
+        {"page_of": wrapping_at_256_pages},
+        "block-table-wraps",
+    ),
+    fault(
+        "packing/layout",
+        "stale-value-page",
+        PLAIN,
+        {"value_page_of": third_page_for_fourth},
         "wrong-page",
-        "long-rows",
     ),
     fault(
         "packing/layout",
@@ -139,8 +152,15 @@ FAULTS = [
         "late-maximum",
         q_format="e4m3fn",
     ),
-    fault("accumulator", "sum-not-rescaled", PLAIN, {"rescales_sum": False}, "late-maximum"),
-    fault("overflow", "maximum-starts-at-zero", PLAIN, {"first_maximum": 0.0}, "large-scores"),
+    fault(
+        "accumulator",
+        "sum-not-rescaled",
+        PLAIN,
+        {"rescales_sum": False},
+        "late-maximum",
+        "long-rows",
+    ),
+    fault("overflow", "maximum-starts-at-zero", PLAIN, {"first_maximum": 0.0}, "negative-scores"),
     fault("rounding", "weights-in-fp8", PLAIN, {"weight_dtype": FP8}, "weight_format=e4m3fn"),
     fault("rounding", "output-truncated", PLAIN, {"store": truncated}, "output-truncated"),
     fault("scale rule", "k-scale-for-v", PLAIN, {"scales": lambda k, v: (k, k)}, "other-scale"),
@@ -150,6 +170,7 @@ FAULTS = [
         PLAIN,
         {"scales": lambda k, v: (k, v * 1.01)},
         "gain-error",
+        "v_scale-gain=1.01",
     ),
     fault(
         "scale rule",

@@ -45,6 +45,10 @@ def by_sdpa(
     return out
 
 
+def _page_of(table: Tensor, row: int, keys: Tensor, page_size: int) -> Tensor:
+    return table[row, keys // page_size].long()
+
+
 def _causal(positions: Tensor, keys: Tensor) -> Tensor:
     return keys <= positions
 
@@ -67,7 +71,8 @@ class Tiled:
     offset: float = 0
     weight_dtype: torch.dtype | None = None
     read: Callable[[Tensor], Tensor] = Tensor.float
-    page_of: Callable[[Tensor, int, Tensor], Tensor] = lambda table, row, places: table[row, places]
+    page_of: Callable[[Tensor, int, Tensor, int], Tensor] = _page_of
+    value_page_of: Callable[[Tensor, int, Tensor, int], Tensor] | None = None
     kv_head_of: Callable[[Tensor, int], Tensor] = lambda heads, kv_heads: (
         heads // (len(heads) // kv_heads)
     )
@@ -97,11 +102,16 @@ class Tiled:
         for row, given in enumerate(lengths.tolist()):
             own, length = slice(*starts[row : row + 2].tolist()), self.length_of(given, page_size)
             keys = torch.arange(length + -length % page_size * self.loads_whole_pages)
-            pages = self.page_of(table, row, keys // page_size).long()
             k, v = (
-                self.read(cache[pages, keys % page_size]).transpose(0, 1)[heads]
-                for cache in (k_cache, v_cache)
+                self.read(
+                    cache[page_of(table, row, keys, page_size) % len(cache), keys % page_size]
+                )
+                for cache, page_of in (
+                    (k_cache, self.page_of),
+                    (v_cache, self.value_page_of or self.page_of),
+                )
             )
+            k, v = k.transpose(0, 1)[heads], v.transpose(0, 1)[heads]
             scores = q[own].float().transpose(0, 1) @ k.mT * (scale * k_scale)
             if self.softcap:
                 scores = self.softcap * torch.tanh(scores / self.softcap)

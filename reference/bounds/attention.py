@@ -208,7 +208,7 @@ def _weights(operands: _Operands, rows: slice) -> _Weights:
     may_be_maximum = below > _NEGLIGIBLE - _LAG
     depth = -np.min(below, -1, keepdims=True, where=is_significant, initial=0)
     # The exponential of `score * scale - maximum * scale` need not be 1, even for the largest.
-    exp_error = _LN2 * _ARGUMENT * (np.abs(top) + top_error + depth) * ROUNDOFF
+    exp_error = np.expm1(_LN2 * _ARGUMENT * (np.abs(top) + top_error + depth) * ROUNDOFF)
     exp_error += EXP_ERRORS[precision.exp]
 
     on_grid = below - np.log2(total) if precision.normalizes_weights else below
@@ -261,7 +261,7 @@ def _mean(operands: _Operands, weights: _Weights) -> tuple[Array, Array]:
     np.put_along_axis(errors, largest, 0, -1)
     errors += weights.rounding
     total_error = errors.sum(-1, keepdims=True) + weights.total_error
-    least_total = np.maximum(total - total_error, 1 - weights.rounding.max(-1, keepdims=True))
+    least_total = np.maximum(total - total_error, _least_of_largest(weights))
 
     is_significant = weights.is_significant[..., :width].astype(np.float32)
     terms = is_significant @ operands.v_is_nonzero[:, keys]
@@ -285,7 +285,8 @@ def _mean(operands: _Operands, weights: _Weights) -> tuple[Array, Array]:
         radius += several * ((size / total + radius) * _half_step(output) + underflow)
     # A kernel may flush what is subnormal in float32, and its sums may overflow.
     radius += np.minimum(size, 2.0**-126)
-    return out, np.where(size * 2.0**_LAG * 448 > LARGEST, np.inf, radius)
+    is_open = (size * 2.0**_LAG * 448 > LARGEST) | (least_total <= 0)
+    return out, np.where(is_open, np.inf, radius)
 
 
 def _log_sum(weights: _Weights) -> tuple[Array, Array]:
@@ -295,8 +296,13 @@ def _log_sum(weights: _Weights) -> tuple[Array, Array]:
     size = np.abs(weights.top) * _LN2 + np.log(weights.total)
     # A sum of weights that were multiplied by 256 has a larger logarithm, and the largest is 1.
     rounding = (_LOG * (1 + size + _LAG * _LN2) + np.log2(2 * weights.count)) * ROUNDOFF
-    lowest = np.maximum(1 - share, 0.5 / weights.total)
+    lowest = np.maximum(1 - share, _least_of_largest(weights) / weights.total)
     return lse, weights.top_error * _LN2 + np.maximum(-np.log(lowest), np.log1p(share)) + rounding
+
+
+def _least_of_largest(weights: _Weights) -> Array:
+    """However the others drift, the sum of the weights is at least this."""
+    return np.asarray(np.maximum(1 - weights.rounding.max(-1, keepdims=True), 0))
 
 
 def _powers_of_two(exponents: Array) -> Array:

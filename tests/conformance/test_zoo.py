@@ -29,6 +29,8 @@ SLOW = {
     ),
     *("cache-first-32-heads", "cache-v-scales-linear", "cache-divides-in-bfloat16"),
     *("rope-table-in-bfloat16", "rope-position-from-1", "indexer-norm-weights-in-bfloat16"),
+    # tests/attention names each of these on one call.
+    *(each.name for each in FAULTS if each.contract == "attention/paged"),
 }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ PATTERNS: dict[str, Pattern] = {
     "uniform": patterns.uniform,
     "dyadic": patterns.dyadic,
     "late-maximum": patterns.late_maximum,
+    "large-scores": patterns.large_scores,
     "Gaussian": patterns.gaussian,
 }
 # FlashAttention-3 has tiles of 80 to 224 keys, and most other kernels a power of two.
@@ -42,13 +44,17 @@ class Cases:
     units: Shape = (1,) * len(DIMS)
     limits: Shape = (UNLIMITED,) * len(DIMS)
 
-    def fitted(self, shape: Shape) -> Shape:
-        """The nearest shape that the layout and the kernel take. MLA's heads are all one group."""
+    def for_layout(self, shape: Shape) -> Shape:
+        """MLA's heads are all one group, and its latent has the width that models give it."""
         sizes = dict(zip(DIMS, shape, strict=True))
         if self.options.is_mla:
             heads = sizes["kv_heads"] * sizes["group"]
             sizes |= {"kv_heads": 1, "group": heads, "head_dim": _MLA_HEAD_DIM}
-        return tuple(self._fitted(dim, size) for dim, size in sizes.items())
+        return tuple(sizes.values())
+
+    def fitted(self, shape: Shape) -> Shape:
+        """The nearest shape that the layout and the kernel take."""
+        return tuple(map(self._fitted, DIMS, self.for_layout(shape)))
 
     def builder(
         self, shape: Shape, requests: Sequence[Request] | None = None, **choices: Any
@@ -95,7 +101,9 @@ class Cases:
         for name in ("dyadic", "late-maximum"):
             yield from self._calls(f"{name} inputs", plain, long, [PATTERNS[name]])
         short = [Request(1, 70), Request(9, 33), Request(3, 3)]
-        yield from self._calls("scores far from zero", plain, short, [patterns.large_scores])
+        # Under a cap they are larger still, so that a tanh made of exponentials overflows.
+        far = partial(patterns.large_scores, times=16 if self.options.softcap else 1)
+        yield from self._calls("scores far from zero", plain, short, [far])
         yield from self._calls("Gaussian inputs, few keys", plain, short, [patterns.gaussian])
         if self.options.is_quantized:
             label, chosen = "selecting inputs, scales with all their bits", [patterns.selecting]

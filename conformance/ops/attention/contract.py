@@ -44,6 +44,7 @@ class PagedAttention(Contract):
     # A suspect's changes.
     edits: tuple[Edit, ...] = ()
     rounding: str = "nearest_even"
+    may_be_vague: bool = False
 
     @cached_property
     def signature(self) -> PagedSignature:
@@ -139,7 +140,9 @@ class PagedAttention(Contract):
             is_narrow = out.high - out.value <= np.fmax(typical, np.abs(out.value))
         # Outputs that are too small for their format have only zero to be, which is no vagueness.
         is_vague = ~is_narrow & (allowed.ends is not None and np.not_equal(*allowed.ends))
-        yield replace(allowed, unjudged=is_vague if is_vague.any() else None)
+        yield replace(
+            allowed, unjudged=is_vague if is_vague.any() and not self.may_be_vague else None
+        )
         if self.options.lse:
             yield Allowed.within("lse", FLOAT32, lse)
 

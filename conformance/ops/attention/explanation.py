@@ -2,7 +2,14 @@
 
 from bitparity.conformance.core.contract import Section
 from bitparity.conformance.ops.attention.options import AttentionOptions
+from bitparity.conformance.ops.attention.ports import DIMS
 from bitparity.reference.caches.table import cache_layout
+
+_SIZES = [
+    f"multiple_of and max_shape take these by name: {', '.join(DIMS)}. queries and keys are each "
+    "sequence's.",
+    "A kernel for decoding alone declares max_shape={'queries': 1}.",
+]
 
 
 def explanation(options: AttentionOptions) -> list[Section]:
@@ -10,6 +17,7 @@ def explanation(options: AttentionOptions) -> list[Section]:
         ("Arithmetic", _arithmetic(options)),
         ("Cache", _cache(options)),
         ("Roundings", _roundings(options)),
+        ("Sizes", _SIZES),
     ]
 
 

@@ -12,18 +12,18 @@ from typing import NamedTuple
 import numpy as np
 
 from bitparity.conformance.core.plan import fixed_generator
-from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.arrays import Array, ceil_div
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.formats.table import Format
 
 # A key that differs from the wanted one in one bit of its position weighs 2**-256.
 _SPELLING_Q, _SPELLING_K = -64, 4
-_OFFSET_Q, _OFFSET_K = (12, -12, 384, -384), 16
+_OFFSET_Q, _OFFSET_K = (12, -12, 24, -24), 16
 _LEVEL_CHANNELS = 16
 # A kernel may let its maximum lag by 2**4 or 2**8, and float32 loses a weight of 2**-160.
-_RISES = (1, 2, 3, 4, 3, 5, 8, 160)
-# So many keys in a row share two channels of the values.
-_RUN = 64
+_STEPS, _PEAKS = (1, 2, 3, 4), (3, 5, 8, 160)
+# So many keys in a row share two channels of the values, and a channel has about so many at most.
+_RUN, _MOST_COUNTED = 64, 72
 _DRAWS = 1 << 12
 
 
@@ -86,10 +86,10 @@ def selecting(head: Head) -> Filled:
     return Filled(head.channels(2 * bits), q, k, v)
 
 
-def large_scores(head: Head) -> Filled:
+def large_scores(head: Head, times: int = 1) -> Filled:
     """As `selecting`, with all of a row's scores far from zero, where a bare exponential fails."""
     _, q, k, v = selecting(head)
-    offsets = head.generator.choice(_OFFSET_Q, (head.rows, 1))
+    offsets = head.generator.choice(_OFFSET_Q, (head.rows, 1)) * times
     k = np.hstack([k, np.full((head.keys, 1), _OFFSET_K)])
     return Filled(head.channels(k.shape[1]), np.hstack([q, offsets]), k, v)
 
@@ -104,16 +104,18 @@ def uniform(head: Head) -> Filled:
 def dyadic(head: Head) -> Filled:
     """Every weight is 1, 1/2, 1/4 or 1/8 of the largest."""
     k = -head.generator.integers(4, size=(head.keys, _LEVEL_CHANNELS), dtype=np.int8)
-    return _by_levels(head, k, np.ones(head.rows))
+    return _by_levels(head, k, np.ones(_LEVEL_CHANNELS))
 
 
 def late_maximum(head: Head) -> Filled:
     """The scores step up, step down or peak at one key, so that any order meets a rise."""
-    positions = np.arange(head.keys)[:, None]
+    positions, forms = np.arange(head.keys)[:, None], np.arange(_LEVEL_CHANNELS) % 3
     steps = head.generator.integers(head.keys // 3, max(head.keys, 1), _LEVEL_CHANNELS)
-    forms = [positions < steps, positions >= head.keys - steps, positions != steps]
-    is_low = np.choose(np.arange(_LEVEL_CHANNELS) % 3, forms)
-    return _by_levels(head, -is_low.astype(np.int8), head.generator.choice(_RISES, head.rows))
+    # Wherever many keys share the weight, their scores are zero, which no scale rounds.
+    is_apart = [positions < steps, positions >= head.keys - steps, positions == steps]
+    k = np.choose(forms, is_apart) * np.where(forms == 2, 1, -1).astype(np.int8)
+    rises = (head.generator.choice(each, _LEVEL_CHANNELS) for each in (_PEAKS, _STEPS))
+    return _by_levels(head, k, np.where(forms == 2, *rises))
 
 
 def gaussian(head: Head) -> Filled:
@@ -131,19 +133,24 @@ def standard_draws() -> Array:
 
 
 def _by_levels(head: Head, k: Array, gains: Array) -> Filled:
-    """Each row takes its scores from one column of `k`."""
-    q = np.zeros((head.rows, _LEVEL_CHANNELS))
-    q[np.arange(head.rows), head.generator.integers(_LEVEL_CHANNELS, size=head.rows)] = gains
+    """Each row takes its scores from one column of `k`, times that column's gain."""
+    q = np.diag(gains)[head.generator.integers(_LEVEL_CHANNELS, size=head.rows)]
     return Filled(head.channels(_LEVEL_CHANNELS), q, k, _counters(head))
 
 
 def _counters(head: Head) -> Array:
-    """Each key has one value that is not zero. Few share its channel, so each of them shows."""
-    positions, generator = np.arange(head.keys), head.generator
-    order = generator.permutation(head.value_width)
-    channels = order[(positions // _RUN * 2 + positions % 2) % head.value_width]
-    v = np.zeros((head.keys, head.value_width), np.float32)
-    v[positions, channels] = generator.choice([2, -4, 8, -16], head.value_width)[channels]
+    """A key has one value that is not zero. Few share its channel, so each of them shows.
+
+    In a very long sequence only some pairs of keys have one, so that an FP8 sum stays exact.
+    """
+    generator, width = head.generator, head.value_width
+    positions = np.arange(head.keys)
+    positions = positions[positions // 2 % max(ceil_div(head.keys, width * _MOST_COUNTED), 1) == 0]
+    # Without a period, since an index that wraps would find the same channels.
+    order = np.append(generator.permutation(width), generator.integers(width, size=head.keys // 16))
+    channels = order[positions // _RUN * 2 + positions % 2]
+    v = np.zeros((head.keys, width), np.float32)
+    v[positions, channels] = generator.choice([2, -4, 8, -16], width)[channels]
     return v
 
 

@@ -86,6 +86,7 @@ class PagedSignature(Signature):
             outputs=tuple(outputs),
             dtypes=options.dtypes,
             operands=0,
+            large_input=layout.buffers[0].name,
             options=options,
         )
 
@@ -106,6 +107,18 @@ class PagedSignature(Signature):
         out = get_format(batch.activations), (*rows, batch.geometry.head_dim)
         formats = {"out": out, "lse": (FLOAT32, rows)}
         return {name: Storage(*formats[name], of_values=True) for name in self.output_names}
+
+    def repeat_axis(self, name: str) -> int | None:
+        """Only the cache is repeated past 2**31 elements, and its last pages are read."""
+        dims = self.port(name).dims
+        return dims.index("pages") if "pages" in dims else None
+
+    def index_step(self, name: str, inputs: Inputs) -> int:
+        return Batch(self.options, inputs).geometry.pages if name in ("block_table", "pages") else 0
+
+    def work_in(self, shape: Shape) -> int:
+        sequences, queries, keys, kv_heads, group, head_dim, _ = shape
+        return (queries + sequences) * keys * kv_heads * group * head_dim
 
     def steps(self, shape: Shape) -> Shape:
         """The cache is never cut, since a fault may depend on where a page lies."""

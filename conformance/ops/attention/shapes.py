@@ -1,7 +1,7 @@
 """The shapes on which attention goes wrong, and its large inputs."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from bitparity.conformance.ops.attention import patterns
 from bitparity.conformance.ops.attention.batch import Batch
 from bitparity.conformance.ops.attention.cases import PLAIN, Cases
 from bitparity.conformance.ops.attention.contract import PagedAttention
+from bitparity.conformance.ops.attention.ports import DIMS
 from bitparity.reference.base.arrays import Array, Shape
 
 # Each is sequences, queries, keys, kv_heads, group, head_dim and page_size.
@@ -47,6 +48,7 @@ _MORE_PRODUCTION = (
 # Kernels are chosen by the batch, and by how many queries there are to verify.
 _BATCHES = ((2, 1, 1025, 1, 16, 128, 64), (67, 1, 49, 1, 8, 64, 16), (6, 4, 2049, 1, 8, 128, 128))
 _LONGEST_ON_A_GPU = (1, 1, (1 << 17) + 1, 2, 4, 64, 16)
+_USUAL_SIZES = {"head_dim": (64, 128, 256, 512), "page_size": (16, 32, 64, 128, 256)}
 _LATER_TURNS = (patterns.late_maximum, patterns.selecting, patterns.uniform)
 
 
@@ -57,29 +59,43 @@ class AttentionShapes(Shapes):
     def _cases(self) -> Cases:
         return self.contract.cases_in(self.plan.dtype)
 
-    def _fitted(self, *shapes: Shape) -> list[Shape]:
-        return list(dict.fromkeys(map(self._cases.fitted, shapes)))
-
     def plain(self, elements: int = 1) -> Shape:
-        times = max(elements // self.contract.signature.elements_in(PLAIN), 1)
-        return self._cases.fitted((PLAIN[0] * times, *PLAIN[1:]))
+        return self.taller(max(elements // self.contract.signature.elements_in(PLAIN), 1))
 
     def taller(self, times: int) -> Shape:
         return self._cases.fitted((PLAIN[0] * times, *PLAIN[1:]))
 
     def awkward(self) -> list[Shape]:
-        return self._fitted(*_AWKWARD, *(() if self.is_quick else _MORE_AWKWARD))
+        shapes = _AWKWARD if self.is_quick else _AWKWARD + _MORE_AWKWARD
+        return list(dict.fromkeys(map(self._cases.fitted, shapes)))
 
     def production(self) -> list[Shape]:
-        return self._fitted(*_PRODUCTION, *(() if self.is_quick else _MORE_PRODUCTION))
+        shapes = _PRODUCTION if self.is_quick else _PRODUCTION + _MORE_PRODUCTION
+        return list(map(self._cases.for_layout, shapes))
 
     def batches(self) -> list[Shape]:
         # MLA's keys are nine times as wide.
         has_time = self.contract.on_gpu and not (self.is_quick and self.contract.options.is_mla)
-        return self._fitted(*_BATCHES, *[_LONGEST_ON_A_GPU] * has_time)
+        return list(map(self._cases.for_layout, (*_BATCHES, *[_LONGEST_ON_A_GPU] * has_time)))
 
     def why_not(self, shape: Shape) -> str | None:
         return None if shape == self._cases.fitted(_LONGEST_ON_A_GPU) else super().why_not(shape)
+
+    def way_round(self, shape: Shape, takes: Callable[[Shape], bool]) -> str | None:
+        """Most kernels are built for a few powers of two as their heads and their pages."""
+        plain, least, most = self.plain(), {}, {}
+        for dim, sizes in _USUAL_SIZES.items():
+            at = DIMS.index(dim)
+            taken = [
+                n for n in sizes if n == plain[at] or takes((*plain[:at], n, *plain[at + 1 :]))
+            ]
+            if taken and taken[0] > sizes[0]:
+                least[dim] = taken[0]
+            if taken and taken[-1] < sizes[-1]:
+                most[dim] = taken[-1]
+        found = {"multiple_of": least, "max_shape": most}
+        declared = " and ".join(f"{name}={sizes}" for name, sizes in found.items() if sizes)
+        return declared or super().way_round(shape, takes)
 
     def large_cases(self, shape: Shape) -> Iterator[Case]:
         ordinary = self.contract.ordinary(shape, self.plan.dtype)

@@ -22,6 +22,7 @@ LEAK = "unused-slots-leak"
 
 _TILES = (32, 64, 128)
 _KEY_LIMITS = tuple(1 << power for power in range(7, 18))
+_TABLE_WIDTHS = (32, 64, 128, 256)
 _SPLITS = (2, 3, 4, 8, 16)
 
 # From a sequence's sizes, its page size and each row's first key and end, to those of a fault.
@@ -78,6 +79,9 @@ def _of_pages(contract: PagedAttention) -> Iterator[Suspect]:
         further = places % max(tile // page_size, 1)
         return np.asarray(table[:, places - further] + further)
 
+    def wrapped_at(count: int, table: Array, places: Array, page_size: int) -> Array:
+        return np.asarray(table[:, places % count])
+
     yield looking_up(
         "block-table-ignored",
         "it reads page p of the cache in place of page block_table[sequence, p]",
@@ -94,6 +98,9 @@ def _of_pages(contract: PagedAttention) -> Iterator[Suspect]:
             "in place of the tile's others"
         )
         yield looking_up("one-page-for-a-tile", text, partial(once_for, tile))
+    for count in _TABLE_WIDTHS:
+        text = f"it reads a sequence's page p % {count} in place of its page p"
+        yield looking_up("block-table-wraps", text, partial(wrapped_at, count))
     yield looking_up(
         "first-sequences-pages",
         "every sequence reads the pages of sequence 0 in place of its own",
@@ -186,6 +193,10 @@ def _of_masks(contract: PagedAttention) -> Iterator[Suspect]:
         text = "its causal mask is aligned top left: query i ends at key i in place of its own key"
         yield seeing(
             "mask-top-left", text, moved(lambda request, _: request.queries - request.keys)
+        )
+        text = f"{text}, wherever a sequence has several queries"
+        yield seeing(
+            "mask-top-left", text, moved(lambda r, _: (r.queries - r.keys) * (r.queries > 1))
         )
         text = "each query also sees the key after its own"
         yield seeing("sees-next-key", text, lambda r, _, first, end: (first, end + (end < r.keys)))

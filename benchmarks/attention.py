@@ -1,0 +1,74 @@
+"""How sharply attention is judged, whether correct kernels pass, and how long that takes.
+
+    python benchmarks/attention.py [--seeds 10]
+
+The exit status is 1 if a correct kernel fails.
+"""
+
+import argparse
+import sys
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from bitparity.conformance import check
+from bitparity.conformance.core.allowed import Observed
+from bitparity.conformance.core.plan import Inputs, Plan
+from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.inputs.shapes import shapes_for
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.reference.base.arrays import FLOAT_DTYPES
+from zoo.attention_parts import Tiled, by_sdpa
+
+CONTRACT = "attention/paged"
+VERSIONS = {"sdpa": by_sdpa, "tiled": Tiled(tile=48, splits=3, backward=True)}
+FORMS = {"bfloat16": {}, "float16": {}, "FP8 queries and weights": {"q_format": "e4m3fn"}}
+
+
+def exact_inputs(options: dict[str, str], dtype: str) -> Iterator[Inputs]:
+    """Those of a quick run's `boundaries`, `shapes` and `sizes` on a CPU that are not Gaussian."""
+    contract, plan = get_contract(CONTRACT, options), Plan(PROFILES["quick"], FLOAT_DTYPES[dtype])
+    shapes = shapes_for(contract, plan)
+    cases = [case for case in contract.cases("boundaries", plan) if "Gaussian" not in case.label]
+    cases += [case for shape in shapes.production() for case in shapes.large_cases(shape)]
+    yield from (case.inputs for case in cases)
+    for shape in (shapes.plain(), *shapes.awkward(), *shapes.batches()):
+        yield contract.ordinary(shape, plan.dtype)
+
+
+def print_sharpness() -> None:
+    print("Outputs with one allowed value, on the exact inputs:")
+    for name, options in FORMS.items():
+        contract, counts = get_contract(CONTRACT, options), np.zeros(4, int)
+        for inputs in exact_inputs(options, "bfloat16" if options else name):
+            allowed = next(contract.allowed(inputs, Observed()))
+            is_open, is_nonzero = np.not_equal(*allowed.ends), allowed.expected != 0
+            counts += is_open.size, is_open.sum(), is_nonzero.sum(), is_open[is_nonzero].sum()
+        print(
+            f"  {name:24} {1 - counts[1] / counts[0]:.3%} of {counts[0]:,}; "
+            f"{1 - counts[3] / counts[2]:.3%} of the {counts[2]:,} that are not zero"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10)
+    seeds, passed = parser.parse_args().seeds, True
+    print_sharpness()
+    for name, kernel in VERSIONS.items():
+        started = time.process_time()
+        verdicts = [check(kernel, CONTRACT, name=name)]
+        seconds = time.process_time() - started
+        # `values` is the only check that the seed reaches.
+        verdicts += [check(kernel, CONTRACT, seed=seed, only="values") for seed in range(1, seeds)]
+        count = sum(verdict.passed for verdict in verdicts)
+        print(f"{name}: {count} of {seeds} seeds pass; a quick check takes {seconds:.1f} s of CPU")
+        for verdict in (each for each in verdicts if not each.passed):
+            passed = False
+            print(verdict)
+    sys.exit(not passed)
+
+
+if __name__ == "__main__":
+    main()
