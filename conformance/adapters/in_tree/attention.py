@@ -26,6 +26,7 @@ _THOROUGH = (
     {"layout": "mla.656", "sinks": True, "lse": "ln", "sink_in_lse": False}
     | {"empty_rows": True, "empty_lse": "inf"},
 )
+_AT_EVERY_SIZE = (*_QUICK, {"layout": "mla", "lse": "ln"})
 _PASSED_ON = ("causal", "window", "softcap", "lse", "sink_in_lse", "empty_rows", "layout", "scales")
 # Each query's keys are split whenever the sum is returned, as it is where engines merge splits.
 _SPLITS = 3
@@ -36,9 +37,16 @@ def claims(thorough: bool) -> list[tuple[str, dict[str, Any]]]:
 
 
 def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
-    """One kernel serves them all, so a quick run watches its conduct under the defaults only."""
-    is_watched = thorough or not contract.options.changed()
-    return {} if is_watched else {"skip": ("strides", "memory", "repeat")}
+    """One kernel serves them all, so most variants leave its conduct and its sizes to the others."""
+    changed = contract.options.changed()
+    if not changed:
+        return {}
+    skipped = ["large"] if changed in _AT_EVERY_SIZE else ["large", "sizes"]
+    dtypes = contract.signature.dtypes
+    return {
+        "dtypes": dtypes[len(changed) % len(dtypes)],
+        "skip": skipped if thorough else [*skipped, "strides", "memory", "repeat"],
+    }
 
 
 def launcher(contract: Contract) -> Callable[..., Any] | None:

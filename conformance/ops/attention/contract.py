@@ -16,7 +16,7 @@ from bitparity.conformance.core.ports import FLOAT32
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.judging.display import range_line
 from bitparity.conformance.ops.attention.batch import Batch
-from bitparity.conformance.ops.attention.cases import Cases
+from bitparity.conformance.ops.attention.cases import MIXED, Cases
 from bitparity.conformance.ops.attention.explanation import explanation
 from bitparity.conformance.ops.attention.options import AttentionOptions
 from bitparity.conformance.ops.attention.ports import DIMS, PagedSignature
@@ -78,7 +78,10 @@ class PagedAttention(Contract):
 
     def ordinary(self, shape: Shape, dtype: DType) -> Inputs:
         """Its heads take turns at the exact patterns, so that any size is judged sharply."""
-        return self.cases_in(dtype).builder(shape).inputs()
+        # Of those, the dyadic one shows most by itself: every key counts, and so does its score.
+        is_lone = shape[DIMS.index("sequences")] == shape[DIMS.index("kv_heads")] == 1
+        turns = MIXED[::-1] if is_lone else MIXED
+        return self.cases_in(dtype).builder(shape, patterns=turns).inputs()
 
     def other_inputs(self, inputs: Inputs) -> Inputs:
         pages = Batch(self.options, inputs).geometry.pages

@@ -47,7 +47,7 @@ _MORE_PRODUCTION = (
 )
 # Kernels are chosen by the batch, and by how many queries there are to verify.
 _BATCHES = ((2, 1, 1025, 1, 16, 128, 64), (67, 1, 49, 1, 8, 64, 16), (6, 4, 2049, 1, 8, 128, 128))
-_LONGEST_ON_A_GPU = (1, 1, (1 << 17) + 1, 2, 4, 64, 16)
+_LONGEST_ON_A_GPU = (1, 1, (1 << 17) + 1, 1, 4, 64, 16)
 _USUAL_SIZES = {"head_dim": (64, 128, 256, 512), "page_size": (16, 32, 64, 128, 256)}
 _LATER_TURNS = (patterns.late_maximum, patterns.selecting, patterns.uniform)
 
