@@ -10,7 +10,7 @@ from torch import Tensor
 
 FP8 = torch.float8_e4m3fn
 # One keeps everything in float32 and multiplies by reciprocals. The other rounds where the
-# reference does, divides, and sums in another order.
+# reference does, divides, and sums in another order. A fault rounds and divides as that one does.
 RIGHT = ("fused", "stepwise")
 
 
@@ -64,12 +64,12 @@ def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
 
 
 def rounded(how: str, x: Tensor, dtype: torch.dtype = torch.bfloat16) -> Tensor:
-    """A rounding of the reference's, which only the stepwise kernel keeps."""
-    return x.to(dtype).float() if how == "stepwise" else x
+    """A rounding of the reference's, which only the fused kernel drops."""
+    return x if how == "fused" else x.to(dtype).float()
 
 
 def divided(how: str, x: Tensor, by: Tensor | float) -> Tensor:
-    return x / by if how == "stepwise" else x * (1 / by)
+    return x * (1 / by) if how == "fused" else x / by
 
 
 def summed(how: str, x: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from bitparity.reference.base.arrays import Array, DType, Shape, ceil_div
 
 Change = Callable[[Generator, Inputs], Inputs]
 
-_POOL_ELEMENTS, _LEAST_POOL_BANDS = PLAIN_ELEMENTS // 4, 2
+_POOL_ELEMENTS, _LEAST_POOL_BANDS = PLAIN_ELEMENTS // 4, 3
 _MOST_ALONE, _MOST_LIMITS = 3, 3
 _SPARSE_TERMS = 128
 _RANDOM_SPAN = 2.0**-6, 2.0**6
@@ -85,7 +85,10 @@ class InputMaker:
         if dim is None or own == shape:
             return pool
         bands, wanted = (each[dim] // self.survey.units[dim] for each in (own, shape))
-        picks = generator.permutation(np.resize(np.arange(bands), wanted))
+        # The last band stands only at the end, where an index that wraps must miss it.
+        picks = np.append(
+            generator.permutation(np.resize(np.arange(bands - 1), wanted - 1)), bands - 1
+        )
         return self.signature.in_bands(pool, dim, bands, picks)
 
     def ordinary(self, shape: Shape, dtype: DType, peaks: bool = False) -> Inputs:
