@@ -234,8 +234,15 @@ class Examination:
         return Case(label, exact, is_ordinary=True, is_required=case.is_required)
 
     def unjudged_calls(self) -> list[Observation]:
-        """Those with unjudged outputs for which no other call has stood in."""
-        return [each for place, each in self._vague.items() if place not in self._sharp]
+        """Those with unjudged outputs for which no other call has stood in, unless excused."""
+        calls = []
+        for each in (each for place, each in self._vague.items() if place not in self._sharp):
+            shape = self.contract.signature.shape_of(each.case.inputs)
+            if shapes_for(self.contract, self.plan_for(each.case)).may_go_unjudged(shape):
+                self.leave_out(f"shape {list(shape)}, in which the ranges are too wide to judge")
+            else:
+                calls.append(each)
+        return calls
 
     def _place_of(self, observation: Observation) -> object:
         case = observation.case

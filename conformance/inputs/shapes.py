@@ -161,6 +161,10 @@ class Shapes:
         """Inputs of the same shapes on which every output is judged, if some may not be."""
         return None
 
+    def may_go_unjudged(self, shape: Shape) -> bool:
+        """Whether outputs that cannot be judged in this shape are only listed as not tested."""
+        return False
+
     def way_round(self, shape: Shape, takes: Callable[[Shape], bool]) -> str | None:
         """The declaration that spares a kernel this shape, found by asking what it `takes`."""
         names, units, plain = self.contract.signature.multiples, self.plan.units, self.plain()

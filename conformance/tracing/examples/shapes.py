@@ -176,6 +176,11 @@ class ExampleShapes(Shapes):
         is_too_long = not self._is_judged(maker.pool_shape(shape)) and self._is_judged(self.plain())
         return (is_too_long and maker.sparse(shape, dtype)) or maker.ordinary(shape, dtype)
 
+    def may_go_unjudged(self, shape: Shape) -> bool:
+        """In a row or a column or two, a function may come to a difference of equal values."""
+        is_small = self.survey.elements(shape) < self.survey.elements(self.plain())
+        return is_small and min(shape) <= 2 and self._is_judged(self.plain())
+
     def _is_judged(self, shape: Shape) -> bool:
         inputs = self.contract.ordinary(shape, self.plan.dtype)
         own = Observed(expected_codes(self.contract, inputs))
