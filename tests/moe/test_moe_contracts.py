@@ -12,7 +12,7 @@ from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.base.arrays import FLOAT_DTYPES
 from bitparity.reference.base.errors import InputError
-from zoo.moe_parts import LoopedLayer, Router, Sorter, sorted_layer
+from zoo.moe_parts import LoopedLayer, Router, Sorter, sorted_layer, stable_top
 
 BF16 = FLOAT_DTYPES["bfloat16"]
 SHAPES = {"route": (4, 16), "align": (8, 2), "combine": (4, 2, 64), "layer": (6, 2, 4, 256, 128)}
@@ -98,7 +98,7 @@ def test_one_call_shows_which_expert_stood_in_for_which():
 
 
 def test_one_call_shows_which_expert_was_passed_over():
-    logits = torch.tensor([[0.0, 3, 1, 2]] * 3)
+    logits = torch.tensor([[0.5, 3, 1, 2]] * 3)
     text = "token 1 is given expert 2, its number 3 of 4, in place of expert 3"
     with pytest.raises(AssertionError, match=text):
         assert_matches("moe/route", logits, {"topk_ids": torch.tensor([[1, 3], [2, 1], [3, 1]])})
@@ -167,3 +167,23 @@ def test_a_sum_names_the_token_whose_row_it_took():
     text = "token 2 gets the row of slot 1 for token 3 in place of the row of slot 1"
     with pytest.raises(AssertionError, match=text):
         assert_matches("moe/combine", (rows, weights), device.moe_combine(taken, weights))
+
+
+def test_an_int64_id_does_not_wrap_to_a_right_one():
+    logits, ids = torch.tensor([[0.5, 3, 1, 2]]), torch.tensor([[1, 3]])
+    assert_matches("moe/route", logits, {"topk_ids": ids})
+    with pytest.raises(AssertionError, match="2 of 2 topk_ids differ"):
+        assert_matches("moe/route", logits, {"topk_ids": ids + 2**32})
+
+
+@pytest.mark.parametrize(
+    ("name", "kernel", "axes"),
+    [
+        ("route", Router(top=lambda keys, k: stable_top(-keys, k)), ("token", "slot")),
+        ("align", Sorter(padding=lambda pairs: 0), ("", "place")),
+        ("combine", lambda rows, weights: rows[:, 0], ("token", "channel")),
+    ],
+)
+def test_the_map_is_drawn_on_the_operations_axes(name, kernel, axes):
+    (result,) = check(kernel, f"moe/{name}", only="boundaries", dtypes=["float32"]).results
+    assert result.failure.figures.map.axes == axes

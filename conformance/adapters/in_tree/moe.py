@@ -44,10 +44,13 @@ def claims(thorough: bool) -> Claims:
 
 
 def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
-    """The layers are slow on the host, so in a quick run they share out the dtypes."""
-    if thorough or contract.name != "moe/layer":
-        return {}
-    return {"dtypes": ["bfloat16" if contract.options.changed() else "float16"]}
+    """The variants of a kernel share its indexing, so they take one dtype and no huge input."""
+    is_layer, changed = contract.name == "moe/layer", contract.options.changed()
+    if not changed and contract.name in ("moe/layer", "moe/combine"):
+        return {"dtypes": ["float16"]} if is_layer else {}
+    is_further_layer = is_layer and (contract.name, changed) not in _QUICK_CLAIMS
+    declared: dict[str, Any] = {"skip": ("large", "sizes") if is_further_layer else ("large",)}
+    return declared | {"dtypes": ["bfloat16"]} if changed else declared
 
 
 def launcher(contract: Contract) -> Callable[..., Any] | None:

@@ -2,13 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from bitparity.conformance.core.allowed import Allowed, any_code, any_zero
 from bitparity.conformance.core.contract import Contract, Reach
 from bitparity.conformance.core.declarations import UNLIMITED
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, repeated
@@ -17,8 +16,6 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.inputs.shapes import RandomExample, Shapes, shapes_for
 from bitparity.reference.base.arrays import Array, DType, Shape, ceil_div, round_up
-from bitparity.reference.bounds.intervals import Interval
-from bitparity.reference.formats.table import get_format
 
 Generator = np.random.Generator
 # Makes one kind of input, from a problem's sizes by name.
@@ -26,8 +23,6 @@ Maker = Callable[[Mapping[str, int], DType, Generator], Inputs]
 
 # The reference's work for a large call, in elements, and the fewest distinct tokens that it has.
 _POOL_ELEMENTS, _LEAST_POOL = 1 << 17, 5
-# A user's values are scaled down to this by a power of two, or a layer's h would overflow float16.
-_LARGEST_REAL = 16
 
 
 class Listing(Port):
@@ -72,6 +67,8 @@ class ShapeTable(NamedTuple):
     production: tuple[Shape, ...]
     more_production: tuple[Shape, ...]
     batches: tuple[Shape, ...]
+    # What is repeated past 2**31 elements, if the plain shape would need too much memory.
+    repeatable: Shape | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -137,6 +134,9 @@ class MoeShapes(Shapes):
     def with_tokens(self, tokens: int) -> Shape:
         return self._fitted((tokens, *self.contract.table.plain[1:]))
 
+    def repeatable(self) -> Shape:
+        return self._fitted(self.contract.table.repeatable or self.taller(3))
+
     def awkward(self) -> list[Shape]:
         table = self.contract.table
         shapes = self._listed(table.awkward, table.more_awkward)
@@ -183,10 +183,8 @@ class MoeShapes(Shapes):
         shape = self.with_tokens(ceil_div(x.size, each_token))
         *_, maker = contract.makers["sizes"].values()
         inputs = maker(contract.sizes_of(shape), self.plan.dtype, fixed_generator())
-        sizes = np.nan_to_num(np.abs(x.astype(np.float32)), posinf=0)
-        x = (x * min(_LARGEST_REAL / 2.0 ** np.frexp(sizes.max())[1], 1)).astype(x.dtype)
         for part in np.array_split(x.reshape(-1), ceil_div(x.size, inputs[name].size)):
-            yield inputs | {name: repeated(part, inputs[name].shape)}
+            yield inputs | {name: _in_range(repeated(part, inputs[name].shape))}
 
     def with_room_to_differ(self, ordinary: Case) -> Case:
         *_, hard = self.large_cases(self.contract.signature.shape_of(ordinary.inputs))
@@ -221,14 +219,8 @@ shapes_for.register(Moe, MoeShapes)
 
 
 @np.errstate(all="ignore")
-def allowed_sums(sums: Interval, dtype: DType, is_free: Array | bool = False) -> Allowed:
-    """`out`, from [tokens, hidden] sums that a kernel holds in float32. Zero has either sign."""
-    may_be_zero = sums.smallest.astype(np.float32).astype(dtype) == 0
-    allowed = Allowed.within("out", get_format(dtype), sums).also(
-        may_be_zero, any_zero, opens=False
-    )
-    squares = np.nan_to_num(sums.value, posinf=0, neginf=0) ** 2
-    ordinary = np.sqrt(squares.sum(axis=1, keepdims=True) / max(squares.shape[1], 1))
-    is_vague = may_be_zero & (sums.high - sums.low > 2 * ordinary) & ((ordinary > 0) | sums.is_open)
-    is_vague &= np.logical_not(is_free)
-    return replace(allowed.also(is_free, any_code), unjudged=is_vague if is_vague.any() else None)
+def _in_range(values: Array) -> Array:
+    """Each row times the power of two that takes its amax to [4, 8), where a layer's h fits."""
+    wide = values.astype(np.float64)
+    amax = np.nan_to_num(np.abs(wide), posinf=0).max(axis=-1, keepdims=True)
+    return np.asarray(np.ldexp(wide, 3 - np.frexp(amax)[1]), values.dtype)

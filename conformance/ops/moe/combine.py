@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.allowed import Allowed, Observed, any_code, any_zero
 from bitparity.conformance.core.contract import Reach, Section
 from bitparity.conformance.core.options import Flag, choice
 from bitparity.conformance.core.plan import Inputs, limits, narrow
@@ -24,10 +24,10 @@ from bitparity.conformance.ops.moe.base import (
     Moe,
     MoeSignature,
     ShapeTable,
-    allowed_sums,
 )
 from bitparity.reference.base.arrays import Array, DType, Shape
 from bitparity.reference.bounds.intervals import Interval
+from bitparity.reference.formats.table import get_format
 from bitparity.reference.moe.combining import combined, maybe_rounded
 from bitparity.reports.model.record import Line
 
@@ -41,6 +41,21 @@ class SumOptions(AssignmentOptions):
 
     def held_in(self, dtype: DType) -> DType:
         return dtype if self.sum_dtype == "input" else np.dtype(np.float32)
+
+    @np.errstate(all="ignore")
+    def allowed_sum(self, terms: Interval, dtype: DType, is_free: Array | bool = False) -> Allowed:
+        """`out`, from terms [tokens, top_k, hidden]. It may be anything where it `is_free`."""
+        sums = combined(terms, self.held_in(dtype))
+        may_be_zero = sums.smallest.astype(np.float32).astype(dtype) == 0
+        allowed = Allowed.within("out", get_format(dtype), sums)
+        allowed = allowed.also(may_be_zero, any_zero, opens=False).also(is_free, any_code)
+        # An ordinary value is as large as the output's own terms, or as those of its neighbours.
+        squares = (np.nan_to_num(terms.value, posinf=0, neginf=0) ** 2).sum(axis=1)
+        of_row = squares.sum(axis=1, keepdims=True) / max(squares.shape[1], 1)
+        ordinary = np.sqrt(np.maximum(squares, of_row))
+        is_wide = (sums.high - sums.low > 2 * ordinary) & (ordinary > 0) | sums.is_open
+        is_vague = may_be_zero & is_wide & np.logical_not(is_free)
+        return replace(allowed, unjudged=is_vague if is_vague.any() else None)
 
     def describe_sum(self) -> str:
         if self.sum_dtype == "float32":
@@ -173,10 +188,10 @@ class Combine(Moe):
         return combined(self.terms(inputs), self.options.held_in(inputs["rows"].dtype))
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
-        yield allowed_sums(self.sums(inputs), inputs["rows"].dtype)
+        yield self.options.allowed_sum(self.terms(inputs), inputs["rows"].dtype)
 
     def why_unjudged(self, inputs: Inputs) -> str:
-        return "their rows cancel so far that zero would pass too. Use other rows, or `check`."
+        return "a partial sum may overflow, so any result would pass. Use smaller rows, or `check`."
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         token, column = index

@@ -25,7 +25,6 @@ from bitparity.conformance.ops.moe.base import (
     MoeShapes,
     MoeSignature,
     ShapeTable,
-    allowed_sums,
 )
 from bitparity.conformance.ops.moe.combine import SumOptions
 from bitparity.reference.base.arrays import Array, DType, Shape, chunks
@@ -109,6 +108,7 @@ class Layer(Moe):
             *((8, 8, 64, 256, 128), (24, 4, 16, 512, 256), (48, 6, 8, 1024, 256)),
             *((100, 2, 8, 512, 512), (200, 4, 8, 512, 128), (520, 2, 4, 256, 384)),
         ),
+        repeatable=(48, 1, 4, 256, 128),
     )
 
     @property
@@ -275,8 +275,8 @@ class Layer(Moe):
         x = inputs["x"]
         # A quantiser may drop a NaN or spread it over its block, so such a token has no answer.
         is_sound = np.isfinite(Interval.of(x).value).all(axis=1, keepdims=True)
-        sums = self.sums(inputs | {"x": np.where(is_sound, x, np.zeros_like(x))})
-        return allowed_sums(sums, x.dtype, is_free=~is_sound)
+        terms = self.terms(inputs | {"x": np.where(is_sound, x, np.zeros_like(x))})
+        return self.options.allowed_sum(terms, x.dtype, is_free=~is_sound)
 
     def why_unjudged(self, inputs: Inputs) -> str:
         return (

@@ -7,9 +7,10 @@ import numpy as np
 
 from bitparity.conformance.core.codes import is_nan, rank_of, values_of
 from bitparity.conformance.core.plan import Inputs, thinned
-from bitparity.conformance.core.suspect import Probe, own_pattern
+from bitparity.conformance.core.suspect import OwnAxes, Probe, axes_of, own_pattern
 from bitparity.conformance.ops.moe.align import MISSING, Align
 from bitparity.conformance.ops.moe.assignments import experts_in
+from bitparity.conformance.ops.moe.base import Moe
 from bitparity.conformance.ops.moe.combine import Combine, counts
 from bitparity.conformance.ops.moe.layer import Layer
 from bitparity.conformance.ops.moe.route import Route
@@ -25,6 +26,18 @@ _TOKENS_OF_A_CALL, _MOST_CALLS = 6, 6
 _NOISE = 1 / 8
 # From the most telling to the least.
 _CAUSES = ("wrong-token", "wrong-expert", "missing-expert", "extra-expert", "wrong-routing-weight")
+_AXES = {
+    **dict.fromkeys(("topk_ids", "topk_weights"), OwnAxes(("token",), ("slot",))),
+    "sorted_ids": OwnAxes((), ("place",)),
+    "expert_ids": OwnAxes((), ("block",)),
+    "padded_total": OwnAxes((), ("total",)),
+    "out": OwnAxes(("token",), ("channel",)),
+}
+
+
+@axes_of.register
+def _axes(contract: Moe, output: str) -> OwnAxes:
+    return _AXES[output]
 
 
 def _failing(calls: Sequence[Probe]) -> list[tuple[Inputs, dict[str, Any]]]:

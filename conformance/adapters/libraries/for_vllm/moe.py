@@ -23,7 +23,13 @@ _FLAT_ROUTERS: list[Keywords] = [
     {"top_k": 8, "scoring": "sigmoid", "bias": True, "scaling_factor": 2.5},
 ]
 _GROUPED: Keywords = {"top_k": 8, "scoring": "sigmoid", "bias": True, "scaling_factor": 2.5}
-_GROUPS: list[Keywords] = [{"groups": 8, "top_groups": 4}, {"groups": 1}]
+_IN_GROUPS: Keywords = {"groups": 8, "top_groups": 4}
+# Past 32 experts in a group, another kernel runs, which holds its scores in the logits' type.
+_GROUPS: list[tuple[Keywords, Keywords]] = [
+    ({}, {}),
+    (_IN_GROUPS, {"max_shape": {"num_experts": 256}}),
+    (_IN_GROUPS | {"score_dtype": "input"}, {}),
+]
 _SKIPPING: Keywords = {"remote": True, "padding_ids": True}
 _ALIGNMENTS: list[Keywords] = [
     {},
@@ -55,9 +61,9 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
     for options in _FLAT_ROUTERS:
         name = f"topk_{options.get('scoring', 'softmax')}"
         yield claim("moe/route", name, partial(_topk, _every("moe/route", options)), **options)
-    for groups in _GROUPS:
+    for groups, declared in _GROUPS:
         function = partial(_grouped_topk, _every("moe/route", _GROUPED | groups))
-        yield claim("moe/route", "grouped_topk", function, **_GROUPED, **groups)
+        yield claim("moe/route", "grouped_topk", function, **_GROUPED, **groups, **declared)
     for options in _ALIGNMENTS:
         function = partial(_align, _every("moe/align", options))
         yield claim("moe/align", "moe_align_block_size", function, **options)
@@ -67,7 +73,7 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         names = get_contract("moe/layer", options).signature.input_names
         function = partial(_layer, _every("moe/layer", options), names)
         # Triton builds its kernel anew for each dtype, which is most of a run's time.
-        dtypes = ["bfloat16"] if options else ["float16", "bfloat16"]
+        dtypes = ["float16" if options.get("scales") == "row" else "bfloat16"]
         yield claim("moe/layer", "fused_experts", function, dtypes=dtypes, **options)
 
 
