@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from bitparity.device.runtime.launching import Argument
-from bitparity.device.runtime.tensors import dense
+from bitparity.device.runtime.tensors import dense, optional_like
 from bitparity.reference.base.errors import InputError
 
 FP8_TYPES = {torch.float8_e4m3fn: "E4M3", torch.float8_e5m2: "E5M2"}
@@ -17,6 +17,25 @@ def operand(name: str, tensor: Tensor, rank: int = 2) -> Tensor:
         wanted = "a matrix" if rank == 2 else "a matrix for each expert"
         raise InputError(f"{name} has shape {list(tensor.shape)}; give {wanted}.")
     return tensor
+
+
+def division(
+    rows: Tensor | None, offsets: Tensor | None
+) -> tuple[tuple[int, ...], Tensor | None, Tensor | None]:
+    """The axis of experts, if there is one, and their checked row counts and ends."""
+    if rows is not None and offsets is not None:
+        raise InputError("rows and offsets are both given; leave out one of them.")
+    given = offsets if rows is None else rows
+    experts = () if given is None else (given.numel(),)
+    counts = optional_like("rows", rows, experts, torch.int32)
+    return experts, counts, optional_like("offsets", offsets, experts, torch.int32)
+
+
+def require_experts(name: str, tensor: Tensor, experts: tuple[int, ...]) -> None:
+    if tensor.ndim == 3 and (len(tensor),) != experts:
+        raise InputError(
+            f"{name} has {len(tensor)} experts, not {experts[0]}; give as many of each."
+        )
 
 
 def require_depth(depth: int, b_depth: int, reading: str, multiple: int = 16) -> None:

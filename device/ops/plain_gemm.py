@@ -11,8 +11,10 @@ from bitparity.device.codegen.declarations import format_type, layout_type
 from bitparity.device.ops.gemm_arguments import (
     ACTIVATIONS,
     FP8_TYPES,
+    division,
     operand,
     require_depth,
+    require_experts,
 )
 from bitparity.device.runtime.launching import Argument, Entry, blocks_for
 from bitparity.device.runtime.tensors import dense_items, optional_like, per_expert, value_type
@@ -58,6 +60,7 @@ class _Product:
     a: Tensor
     b: Tensor
     k_first: tuple[bool, bool]
+    experts: tuple[int, ...]
     counts: Tensor | None
     ends: Tensor | None
 
@@ -66,25 +69,12 @@ class _Product:
         a: Tensor, b: Tensor, form: str, rows: Tensor | None, offsets: Tensor | None
     ) -> "_Product":
         k_first = _FORMS[one_of("form", form, _FORMS)]
-        if rows is not None and offsets is not None:
-            raise InputError("rows and offsets are both given; leave out one of them.")
-        division = offsets if rows is None else rows
-        experts = () if division is None else (division.numel(),)
+        experts, counts, ends = division(rows, offsets)
         a = operand("a", a, 2 if rows is None else 3)
         b = operand("b", b, a.ndim if k_first[0] else 2 + len(experts))
-        for name, x in (("a", a), ("b", b)):
-            if x.ndim == 3 and (len(x),) != experts:
-                raise InputError(
-                    f"{name} has {len(x)} experts, not {experts[0]}; give as many of each."
-                )
-        counts = optional_like("rows", rows, experts, torch.int32)
-        return _Product(
-            a, b, k_first, counts, optional_like("offsets", offsets, experts, torch.int32)
-        )
-
-    @property
-    def experts(self) -> tuple[int, ...]:
-        return next((tuple(x.shape) for x in (self.counts, self.ends) if x is not None), ())
+        require_experts("a", a, experts)
+        require_experts("b", b, experts)
+        return _Product(a, b, k_first, experts, counts, ends)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,12 +1,20 @@
 """The launcher of the weight-only GEMM on mma.sync."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bitparity.device.ops.gemm_arguments import ACTIVATIONS, operand, require_sizes
+from bitparity.device.codegen.declarations import cpp_bool
+from bitparity.device.ops.gemm_arguments import (
+    ACTIVATIONS,
+    division,
+    operand,
+    require_experts,
+    require_sizes,
+)
 from bitparity.device.runtime import gpu
 from bitparity.device.runtime.launching import Entry
 from bitparity.device.runtime.tensors import VALUE_TYPES, dense, optional_like
@@ -19,6 +27,7 @@ MULTIPLE = 64  # of N and of K
 _WARP_COLUMNS, _MOST_MULTIPLIERS, _FETCHING_THREADS, _STAGES = 16, 16, 64, 3
 # The group_shift under which every tile is in the first group.
 _ONE_GROUP = 30
+_MOST_EXPERTS = 65535
 # Few multiprocessors, so that small problems fill blocks on the host as large ones do on a GPU.
 _HOST_LIMITS = (2, 99 * 1024)
 _GATED = ("geglu", "reglu", "siglu", "swiglu")
@@ -40,13 +49,24 @@ def weight_only_gemm(
     *,
     group: int | None = None,
     activation: str = "identity",
+    rows: Tensor | None = None,
+    offsets: Tensor | None = None,
 ) -> Tensor:
     """activation(x @ (codes * scales + zero_points) + bias), for float16 or bfloat16 x [M, K].
 
     `weight` is bytes in layout ft.sm80.int8 of shape [K, N], or in ft.sm80.int4 of shape
-    [K, N / 2]. `scales` and `zero_points` are [N], or [K / group, N].
+    [K, N / 2]. `scales` and `zero_points` are [N], or [K / group, N]. `rows` or `offsets` make it
+    a product for each expert.
     """
-    x, weight = operand("x", x), operand("weight", weight)
+    experts, counts, ends = division(rows, offsets)
+    x, weight = (
+        operand("x", x, 2 if rows is None else 3),
+        operand("weight", weight, 2 + len(experts)),
+    )
+    require_experts("x", x, experts)
+    require_experts("weight", weight, experts)
+    if math.prod(experts) > _MOST_EXPERTS:
+        raise InputError(f"weight has {len(weight)} experts; the limit is {_MOST_EXPERTS}.")
     if x.dtype not in (torch.float16, torch.bfloat16):
         raise InputError(f"x has dtype {x.dtype}; use float16 or bfloat16.")
     if activation in _GATED:
@@ -55,29 +75,31 @@ def weight_only_gemm(
             "once for each, and multiply the results."
         )
     activation_number = ACTIVATIONS.index(one_of("activation", activation, ACTIVATIONS))
-    (rows, depth), columns = x.shape, (0, *dense("scales", scales).shape)[-1]
+    (most, depth), columns = x.shape[-2:], (0, *dense("scales", scales).shape)[-1]
     group_shift = _group_shift(group)
-    per_group = (columns,) if group is None else (ceil_div(depth, group), columns)
+    per_group = *experts, *(() if group is None else (ceil_div(depth, group),)), columns
     pointers = [
         x,
         weight,
         optional_like("scales", scales, per_group, x.dtype),
         optional_like("zero_points", zero_points, per_group, x.dtype),
-        optional_like("bias", bias, (columns,), x.dtype),
+        optional_like("bias", bias, (*experts, columns), x.dtype),
     ]
     bits = _bits_of(weight, depth, columns)
-    require_sizes(rows, columns, depth, MULTIPLE)
+    require_sizes(most, columns, depth, MULTIPLE)
     if reason := why_unavailable(x.device):
         raise SetupError(f"the weight-only GEMM cannot run here: {reason}.")
 
-    y = torch.empty((rows, columns), dtype=x.dtype, device=x.device)
+    y = (x.new_empty if rows is None else x.new_zeros)((*x.shape[:-1], columns))
     if not y.numel():
         return y
-    block = _block_for(bits, rows, columns, x.device)
-    entry = f"weight_only_mma<{VALUE_TYPES[x.dtype]}, {bits}, {block.rows // 8}, {block.tiles}>"
-    Entry("gemm/weight_only_mma.cu", entry).launch(
-        ceil_div(columns, block.warps * _WARP_COLUMNS) * ceil_div(rows, block.rows),
-        [*pointers, y, *map(np.int32, (rows, columns, depth, group_shift, activation_number))],
+    block = _block_for(bits, most, columns, x.device)
+    choices = f"{bits}, {block.rows // 8}, {block.tiles}, {cpp_bool(experts)}"
+    blocks = ceil_div(columns, block.warps * _WARP_COLUMNS) * ceil_div(most, block.rows)
+    numbers = map(np.int32, (most, columns, depth, group_shift, activation_number))
+    Entry("gemm/weight_only_mma.cu", f"weight_only_mma<{VALUE_TYPES[x.dtype]}, {choices}>").launch(
+        (blocks, *experts),
+        [*pointers, y, *numbers, counts, ends],
         block=32 * block.warps + _FETCHING_THREADS,
         shared_bytes=block.shared_bytes(bits),
     )
@@ -88,7 +110,7 @@ def _bits_of(weight: Tensor, depth: int, columns: int) -> int:
     if weight.dtype not in (torch.int8, torch.uint8):
         raise InputError(f"weight has dtype {weight.dtype}; give its packed bytes as int8.")
     for bits in (8, 4):
-        if (len(weight), weight.shape[1] * 8) == (depth, columns * bits):
+        if (weight.shape[-2], weight.shape[-1] * 8) == (depth, columns * bits):
             return bits
     raise InputError(
         f"weight has shape {list(weight.shape)}, but x has K = {depth} and scales has "

@@ -32,6 +32,8 @@ _THOROUGH_WEIGHT_ONLY: list[dict[str, Any]] = [
     _INT8 | {"group": 128, "activation": "relu"},
     _ZEROS | {"group": 128},
     {"bias": True, "activation": "silu"},
+    {"experts": True, "bias": True},
+    _INT8 | _ZEROS | {"group": 64, "experts": "contiguous"},
 ]
 _QUICK_HOPPER: Claims = [("gemm/fp8", FAST), ("gemm/fp8", PROMOTED), ("gemm/block_scaled", FAST)]
 _THOROUGH_HOPPER: Claims = [
@@ -42,7 +44,10 @@ _THOROUGH_HOPPER: Claims = [
 ]
 
 # The options that each kernel follows.
-_WEIGHT_ONLY_OPTIONS = {"accumulation", "layout", "group", "zero_points", "bias", "activation"}
+_WEIGHT_ONLY_OPTIONS = {
+    *("accumulation", "layout", "group", "zero_points"),
+    *("bias", "activation", "experts"),
+}
 _HOPPER_OPTIONS = {*PROMOTED, *_ROWS_AND_BIAS, "a_format", "b_format", "out_dtype"}
 
 

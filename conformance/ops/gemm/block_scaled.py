@@ -150,7 +150,8 @@ class BlockScaledGemm(Gemm):
 
     @cached_property
     def single(self) -> GemmSignature:
-        codes, scales, wide = [], [], []
+        codes, scales = [], []
+        wide: list[ValuePort] = []
         for name, dim, blocks in (("a", "M", self.a), ("b", "N", self.b)):
             layout = get_layout(self.options.code_layout) if blocks.element.bits == 4 else None
             codes.append(ValuePort(name, (dim, "K"), blocks.element, layout=layout))
@@ -253,12 +254,13 @@ class BlockScaledGemm(Gemm):
                 return Operand(as_given(values, summed), blocks.columns, scales)
             with np.errstate(all="ignore"):
                 scaled = values * np.repeat(scales, blocks.columns, axis=1)
-                return Operand(rounded(scaled, summed).view(summed.dtype))
+                return Operand(rounded(scaled, summed).view(np.dtype(summed.dtype)))
 
         outer = {side: inputs[name] for side, name in self.outer_scales.items()}
         rest: dict[str, Any] = {f"{n}_scale": x.T if n == "b" else x for n, x in outer.items()}
         rest |= {"bias": inputs["bias"]} if self.epilogue.bias else {}
-        return Problem(*map(operand, "ab", (self.a, self.b), self._summed), **rest)
+        a, b = map(operand, "ab", (self.a, self.b), self._summed)
+        return Problem(a, b, **rest)
 
 
 def _summed_formats(a: Blocks, b: Blocks, scale_applied: str) -> tuple[Format, Format]:

@@ -18,7 +18,7 @@ from bitparity.conformance.core.ports import INT32, Port
 from bitparity.conformance.core.storage import Storage, WrongSignature
 from bitparity.conformance.ops.gemm.ports import GemmSignature
 from bitparity.conformance.ops.row_counts import own_rows, require_counts, uneven_counts
-from bitparity.reference.base.arrays import Array, Shape, ceil_div
+from bitparity.reference.base.arrays import Array, Shape
 
 Stages = Callable[[Inputs, Observed], Iterator[Allowed]]
 
@@ -76,7 +76,7 @@ class Grouped(GemmSignature):
         at = list(self.dims).index(self.split)
         counts = uneven_counts(shape[0], shape[at])
         if self.contiguous or self.split == "K":
-            counts = ceil_div(counts, self.dims[self.split]) * self.dims[self.split]
+            counts = counts + -counts % self.dims[self.split]
         inputs = {name: np.stack([one[name] for one in each])[: shape[0]] for name in each[0]}
         return inputs | {"rows": np.minimum(counts, shape[at])}
 
@@ -145,7 +145,8 @@ class Grouped(GemmSignature):
         for port in self.single.inputs:
             inputs[port.name] = np.zeros((len(each), *port.shape(sizes)), each[0][port.name].dtype)
             for expert, one in enumerate(each):
-                inputs[port.name][expert, *map(slice, one[port.name].shape)] = one[port.name]
+                own = tuple(slice(n) for n in one[port.name].shape)
+                inputs[port.name][expert, ...][own] = one[port.name]
         return inputs | {"rows": counts}
 
     def _parts(self, port: Port, argument: Array, a: Array, counts: Array) -> list[Array]:

@@ -9,6 +9,7 @@
 #include "../common/activations.cuh"
 #include "../common/layouts.cuh"
 #include "../common/pieces.cuh"
+#include "experts.cuh"
 
 constexpr int kTile = 64, kDepth = 16, kEach = 4, kAcross = kTile / kEach;
 static_assert(kAcross * kAcross == kThreads, "each thread owns 4 x 4 outputs of a tile");
@@ -35,20 +36,6 @@ BITPARITY_INLINE float expanded(float element, float scale) {
 
 BITPARITY_INLINE float accumulate(float a, float b, float sum) { return __fmaf_rn(a, b, sum); }
 BITPARITY_INLINE int accumulate(int a, int b, int sum) { return int(uint32(a * b) + uint32(sum)); }
-
-// Some rows of a matrix in which the experts follow one another.
-struct Span {
-  int64 first, count;
-};
-
-// An expert has `most` rows, of which `counts` may say how many it uses, unless `ends` says where
-// its rows end. Either may be null.
-BITPARITY_INLINE Span span_of(int64 expert, int64 most, const int* counts, const int* ends) {
-  const auto within = [&](int64 row) { return min(max(row, int64(0)), most); };
-  if (!ends) return {expert * most, counts ? within(counts[expert]) : most};
-  const int64 first = expert ? within(ends[expert - 1]) : 0;
-  return {first, max(within(ends[expert]) - first, int64(0))};
-}
 
 // `value(row, k)` gives an element. Those past the ends read as zero.
 template <class Sum, class Value>

@@ -6,11 +6,15 @@
 //   bias           [columns] of T, or null
 //   y              [rows, columns] of T; columns is a multiple of 64
 //
+// With kExperts each of those has a first axis, unless `ends` lays the rows of x and y end to end.
+// Rows past an expert's `counts` are not written.
+//
 // A warp takes 16 columns through all of k, in order. So each output is one chain of steps, and
 // its bits depend on neither the shape nor the launch. The weights are the instruction's first
 // operand, so that a batch of up to 8 rows costs a single instruction.
 #include "../common/activations.cuh"
 #include "../common/encode.cuh"
+#include "experts.cuh"
 #include "warp_instructions.cuh"
 
 // A block's last two warps do all the copying, since the others' arithmetic is the limit.
@@ -130,18 +134,30 @@ struct Multiplier {
   }
 };
 
-// The grid's x counts blocks of columns first, then blocks of 8 * kRowTiles rows.
-template <class T, int kBits, int kRowTiles, int kTiles>
+// The grid's x counts blocks of columns first, then blocks of 8 * kRowTiles rows; its y, experts.
+template <class T, int kBits, int kRowTiles, int kTiles, bool kExperts = false>
 __global__ void __launch_bounds__(32 * kMostMultipliers + kFetchingThreads, 1) weight_only_mma(
     const uint8* __restrict__ x, const uint8* __restrict__ weight,
     const uint16* __restrict__ scales, const uint16* __restrict__ zeros,
     const uint16* __restrict__ bias, uint16* __restrict__ y,
-    int rows, int columns, int depth, int group_shift, Activation activation) {
+    int rows, int columns, int depth, int group_shift, Activation activation,
+    const int* __restrict__ counts, const int* __restrict__ ends) {
   using S = Stage<kBits, kRowTiles, kTiles>;
   const S stage{int(blockDim.x - kFetchingThreads) / 32 * kWarpColumns};
   const int across = (columns + stage.width - 1) / stage.width, tiles = depth / kTileDepth;
   const int first_row = blockIdx.x / across * S::kRows;
   const int first_column = blockIdx.x % across * stage.width;
+  if constexpr (kExperts) {
+    const int64 expert = blockIdx.y, groups = ((tiles - 1) >> group_shift) + 1;
+    const Span own = span_of(expert, rows, counts, ends);
+    rows = int(own.count);
+    if (first_row >= rows) return;
+    x += 2 * own.first * depth, y += own.first * columns;
+    weight += expert * depth * columns * kBits / 8;
+    scales += expert * groups * columns;
+    if (zeros) zeros += expert * groups * columns;
+    if (bias) bias += expert * columns;
+  }
   const int own_rows = min(rows - first_row, S::kRows);
   const int own_columns = min(columns - first_column, stage.width);
   const int fetcher = threadIdx.x - (blockDim.x - kFetchingThreads);
