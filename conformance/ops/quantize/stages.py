@@ -122,16 +122,18 @@ class _Stages:
         # A block whose size is not known to a factor of two may meet a rule's case for zero.
         unknown = 2 * per_block(np.fmax, known.smallest) < per_block(np.fmax, known.largest)
         unknown |= per_block(np.logical_or, self.unbounded)
-        # Each sample pushes the lower and the upper part of every block one way or the other.
-        is_lower, pushes = known.value < 0, [(low, high), (high, low)]
+        centre, samples = np.zeros(()), []
         if not self.recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"}):
             middle = (per_block(np.fmin, known.value) + per_block(np.fmax, known.value)) / 2
-            is_lower = known.value < self.blocking.spread(middle)
-            pushes += [(low, low), (high, high)]
+            centre, samples = self.blocking.spread(middle), [low, high]
             narrowest = per_block(np.fmax, known.low) - per_block(np.fmin, known.high)
             widest = per_block(np.fmax, known.high) - per_block(np.fmin, known.low)
             unknown |= (2 * narrowest < widest) & (self.blocking.size > 1)
-        self.samples = [np.where(is_lower, lower, upper) for lower, upper in pushes]
+        # Every element as far from its block's centre as it may be, and then as near.
+        straddles = (known.low < centre) & (centre < known.high)
+        is_lower = np.where(straddles, known.low / 2 + known.high / 2, known.value) < centre
+        nearest = np.where(straddles, centre.astype(low.dtype), np.where(is_lower, high, low))
+        self.samples = [np.where(is_lower, low, high), nearest, *samples]
         self.size_unknown = unknown.reshape(self.blocking.grid) & (not self.recipe.static)
 
     def allowed(self) -> Iterator[Allowed]:
