@@ -41,6 +41,11 @@ def swiglu(kind: str, name: str, kernel: GptOss, *causes: str) -> Specimen:
     return planted(kind, name, "fused/silu_mul_plain", kernel.plain, *causes, **keywords)
 
 
+def multiplying_first(x: Tensor) -> Tensor:
+    gate, up = x[:, ::2].float().clamp(max=7), x[:, 1::2].float().clamp(-7, 7)
+    return ((up + 1) * gate / (1 + torch.exp(-1.702 * gate))).to(x.dtype)
+
+
 def ties_away(v: Tensor) -> Tensor:
     # The lowest bit moves a tie outward, and no other value across one.
     return to_e4m3((v.clamp(-448, 448).view(torch.int32) | 1).view(torch.float32))
@@ -249,6 +254,16 @@ FAULTS = [
         "one-added-before-clamp",
         GptOss(up=lambda up: (up + 1).clamp(-7, 7)),
         "offset-before-limit",
+    ),
+    # As in vLLM 0.36.
+    planted(
+        "overflow/NaN",
+        "gate-times-up-overflows",
+        "fused/silu_mul_plain",
+        multiplying_first,
+        "product-overflows",
+        dtypes=["bfloat16"],
+        **GPT_OSS,
     ),
     swiglu("scale rule", "alpha-forgotten", GptOss(alpha=1.0), "alpha=1.0"),
     planted(

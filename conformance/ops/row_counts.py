@@ -13,20 +13,25 @@ _SHARES = ((1, 0.9), (0.7, 0, 1, 0.01, 0), (0, 0.05, 0, 0, 1, 0.01, 0.1, 0))
 
 
 def _in_whole_tiles(tile: int, counts: Array) -> Array:
-    return counts // tile * tile
+    return np.asarray(counts // tile * tile)
 
 
 # How a kernel may cut its counts short: a cause's id and text, and the counts that are left.
 SHORT_COUNTS: list[tuple[str, str, Callable[[Array], Array]]] = [
     (
         "expert-last-row",
-        "each expert's last row is wrong or missing, as when its count is taken one short",
+        "it leaves out each expert's last row",
         lambda counts: np.maximum(counts - 1, 0),
+    ),
+    (
+        "first-expert-count",
+        "it gives no expert more rows than the first has",
+        lambda counts: np.minimum(counts, counts[:1]),
     ),
     *(
         (
             "expert-tail-rows",
-            f"each expert's rows past its last whole tile of {tile} are wrong or missing",
+            f"it leaves out each expert's rows past the last whole tile of {tile}",
             partial(_in_whole_tiles, tile),
         )
         for tile in (4, 8, 16, 32, 64, 128)

@@ -131,7 +131,7 @@ def gated(
     limit: float | None = None,
     limit_applied: str = "before_activation",
     alpha: float = 1.0,
-    up_offset: float = 0.0,
+    up_offset: float | None = None,
     arithmetic: Arithmetic = IN_FLOAT32,
 ) -> Rows:
     """SwiGLU. With int32 `counts`, x is [experts, rows, 2 * cols], and later rows are skipped."""
@@ -143,7 +143,8 @@ def gated(
     if x.shape[-1] % 2:
         raise InputError(f"x has shape {list(x.shape)}; give it two halves of equal width.")
     place = one_of("limit_applied", limit_applied, ("before_activation", "after_activation"))
-    bits = (f"{np.float32(each).view(np.uint32):#x}u" for each in (limit or 0, alpha, up_offset))
+    numbers = limit or 0, alpha, -0.0 if up_offset is None else up_offset
+    bits = (f"{np.float32(each).view(np.uint32):#x}u" for each in numbers)
     gate = f"Swiglu<{arithmetic.math_type}, Limit::{place if limit else 'none'}, {', '.join(bits)}>"
     return Rows(
         kind="GatedRow",

@@ -10,6 +10,7 @@ from bitparity import reference as ref
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference import InputError
+from bitparity.reference.bounds.intervals import Interval
 from zoo.fused_faults import GPT_OSS, MASKED
 from zoo.fused_parts import AddNorm, GptOss, bounded_scale, in_blocks
 
@@ -76,6 +77,15 @@ def test_a_quantiser_takes_a_bound_on_amax(recipe):
     options = {"only": ["boundaries"], "dtypes": ["bfloat16"]}
     assert check(bounded, f"quantize/{recipe}", amax_max=6, **options).passed
     assert not check(bounded, f"quantize/{recipe}", amax_max=7, **options).passed
+
+
+def test_values_that_may_have_either_sign_still_allow_the_least_scale():
+    contract = get_contract("fused/layernorm_quantize").quantizer
+    x = np.array([[1, 0.1]], np.float32)
+    bounds = Interval(x, np.array([[0.9, -1.5]]), np.array([[1.1, 1.7]]))
+    scales = ref.quantize(x, contract.recipe).scales.view(np.uint32)
+    assert not contract.call({"x": x}, {"scales": scales}, bounds).mismatches(contract.recipe)
+    assert contract.call({"x": x}, {"scales": scales - 2**22}, bounds).mismatches(contract.recipe)
 
 
 def test_values_beyond_the_bound_saturate():

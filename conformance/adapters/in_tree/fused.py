@@ -74,7 +74,8 @@ def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
     declared: dict[str, Any] = {"batch_invariant": True}
     if thorough or contract.name == "fused/layernorm":
         # Widths that fill a block's registers have a build of their own.
-        declared["shapes"] = [(3 * contract.signature.shape_multiple[0], 16384)]
+        experts = (2,) if contract.signature.experts else ()
+        declared["shapes"] = [(*experts, 3 * contract.signature.shape_multiple[0], 16384)]
     # Types share every line of these kernels, so a quick run tries one, as do further recipes.
     tries_every_dtype = thorough and "recipe" not in contract.options.changed()
     return declared | ({} if tries_every_dtype else {"dtypes": ("bfloat16",)})

@@ -107,7 +107,9 @@ class FusedOptions(DecodeOptions):
     ] = None
     limit_applied: Annotated[str, choice(LIMIT_PLACES)] = "before_activation"
     alpha: Annotated[float, read_by(_read_positive)] = 1.0
-    up_offset: Annotated[float, read_by(_read_number)] = 0.0
+    up_offset: Annotated[
+        float | None, read_by(lambda name, x: None if x is None else _read_number(name, x))
+    ] = None
     experts: Flag = False
 
     def inapplicable(self) -> Collection[str]:

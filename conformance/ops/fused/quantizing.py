@@ -16,6 +16,7 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.ops.fused.base import IN_FLOAT32, FusedOptions, input_lines, rounded_text
 from bitparity.conformance.ops.fused.gated_rows import Mask
+from bitparity.conformance.ops.fused.serving_suspects import solved_swiglu
 from bitparity.conformance.ops.fused.steps import Normalise, WithStep
 from bitparity.conformance.ops.fused.suspects import (
     intermediate_suspects,
@@ -205,7 +206,7 @@ def _suspects(contract: Quantizing) -> Iterator[Suspect]:
 @measured_suspects.register
 def _measured(contract: Quantizing, clues: Clues) -> Iterator[Suspect]:
     in_quantizer = formula_suspects(contract.quantizer, clues, partial(_ending_in, contract))
-    suspects = chain(solved_eps(contract, clues), in_quantizer)
+    suspects = chain(solved_eps(contract, clues), solved_swiglu(contract, clues), in_quantizer)
     return with_ways_read_again(contract, suspects, contract.quantizer.way_state, _holding)
 
 

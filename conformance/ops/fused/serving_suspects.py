@@ -7,9 +7,11 @@ from functools import partial
 import numpy as np
 
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.suspect import Suspect
-from bitparity.conformance.ops.fused.base import LIMIT_PLACES
+from bitparity.conformance.core.suspect import Clues, Suspect
+from bitparity.conformance.judging.solving import HUGE, Solved, Unknown, solved_suspects
+from bitparity.conformance.ops.fused.base import LIMIT_PLACES, FusedOptions
 from bitparity.conformance.ops.fused.gated_rows import (
+    COUNTED,
     GATE_ORDERS,
     counts_in,
     halves,
@@ -21,7 +23,7 @@ from bitparity.conformance.ops.fused.swiglu import SiluMul
 from bitparity.conformance.ops.row_counts import SHORT_COUNTS
 from bitparity.conformance.ops.suspects import changing, convention, other_option
 from bitparity.reference.base.arrays import Array
-from bitparity.reference.bounds.intervals import Interval
+from bitparity.reference.bounds.intervals import LARGEST, Interval
 from bitparity.reference.bounds.norms import Statistics
 from bitparity.reference.formats.casts import encode
 
@@ -40,7 +42,7 @@ _LIMIT_FAULTS = {
 }
 # Of gpt-oss, and of DeepSeek's and other models.
 _GPT_OSS = {"limit": 7.0, "alpha": 1.702, "up_offset": 1.0}
-_USUAL = {"limit": (None, 7.0, 10.0), "alpha": (1.0, 1.702), "up_offset": (0.0, 1.0)}
+_USUAL = {"limit": (None, 7.0, 10.0), "alpha": (1.0, 1.702), "up_offset": (None, 0.0, 1.0)}
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class _FaultyLimit(SiluMul):
 
     def clamped(self, up: Interval) -> Interval:
         if self.fault == "offset-before-limit":
-            offset = np.float32(self.options.up_offset)
+            offset = np.float32(self.options.up_offset or 0)
             return super().clamped((up + offset).rounded()) - offset
         return up if self.fault == "up-not-limited" else self.capped(up)
 
@@ -101,7 +103,9 @@ def _with_narrow_weights(inputs: Inputs) -> Inputs:
 
 
 def _with_fewer_rows(shorten: Callable[[Array], Array], inputs: Inputs) -> Inputs:
-    return with_counts(inputs, shorten(counts_in(inputs)))
+    """The rows that it leaves out are zeros."""
+    kept = with_counts(inputs, shorten(counts_in(inputs)))[COUNTED]
+    return inputs | {n: np.where(kept, inputs[n], inputs[n].dtype.type(0)) for n in ("gate", "up")}
 
 
 def _residual_suspects(contract: WithStep) -> Iterator[Suspect]:
@@ -135,17 +139,27 @@ def _swapped(inputs: Inputs) -> Inputs:
     return inputs | {"gate": inputs["up"], "up": inputs["gate"]}
 
 
+def _overflowing(options: FusedOptions, inputs: Inputs) -> Inputs:
+    """Such a product is as bad as a gate of -inf, which gives NaN."""
+    gate, up = inputs["gate"], SiluMul(options).clamped(Interval.of(inputs["up"])).value
+    with np.errstate(all="ignore"):
+        overflows = gate.astype(np.float64) * np.abs(up + (options.up_offset or 0)) < -LARGEST
+    return inputs | {"gate": np.where(overflows, gate.dtype.type(-np.inf), gate)}
+
+
 def _swiglu_suspects(contract: WithStep) -> Iterator[Suspect]:
     options = contract.options
     for name, values in _USUAL.items():
         for value in (each for each in values if each != getattr(options, name)):
-            text = f"its {name} is {value:g}" if value else f"it has no {name}"
+            text = f"its {name} is {value:g}" if value is not None else f"it has no {name}"
             yield other_option(contract, name, value, text)
     if all(getattr(options, name) != value for name, value in _GPT_OSS.items()):
         changed = contract.with_options(**_GPT_OSS)
         yield Suspect(
             "gpt-oss-swiglu", "limit", "it is gpt-oss's SwiGLU", changed, declare=_GPT_OSS
         )
+    text = "it multiplies up by the gate before the sigmoid, so a huge negative gate gives NaN"
+    yield Suspect("product-overflows", "overflow", text, contract, partial(_overflowing, options))
     if not (limit := options.limit):
         return
     (place,) = set(LIMIT_PLACES) - {options.limit_applied}
@@ -157,3 +171,15 @@ def _swiglu_suspects(contract: WithStep) -> Iterator[Suspect]:
     for cause, text in _LIMIT_FAULTS.items():
         faulty = replace(contract, make_step=partial(_FaultyLimit, fault=cause))
         yield Suspect(cause, "limit", text, faulty)
+
+
+def solved_swiglu(contract: WithStep, clues: Clues) -> Iterator[Suspect]:
+    """For a limit or an alpha that is not among the usual ones."""
+
+    def with_constant(name: str, number: Solved) -> Suspect:
+        return other_option(contract, name, number.value, f"its {name} is {number.words}")
+
+    if isinstance(contract.step, SiluMul):
+        starts = {"limit": contract.options.limit or HUGE, "alpha": contract.options.alpha}
+        unknowns = (Unknown(start, partial(with_constant, n)) for n, start in starts.items())
+        yield from solved_suspects(clues, unknowns)

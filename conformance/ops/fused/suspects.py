@@ -21,7 +21,7 @@ from bitparity.conformance.ops.fused.backward import Backward
 from bitparity.conformance.ops.fused.base import Fused
 from bitparity.conformance.ops.fused.forward import Forward, as_returned
 from bitparity.conformance.ops.fused.of_codes import CastBack, Transpose
-from bitparity.conformance.ops.fused.serving_suspects import serving_suspects
+from bitparity.conformance.ops.fused.serving_suspects import serving_suspects, solved_swiglu
 from bitparity.conformance.ops.fused.steps import (
     Activation,
     DGelu,
@@ -253,6 +253,7 @@ def _of_backward(contract: Backward) -> Iterator[Suspect]:
 def _measured(contract: Forward | Backward, clues: Clues) -> Iterator[Suspect]:
     if isinstance(contract, Forward):
         yield from solved_eps(contract, clues)
+        yield from solved_swiglu(contract, clues)
     yield from _in_16_bits(contract, clues)
 
 

@@ -42,7 +42,7 @@ class SiluMul(Gated):
             is_before = options.limit_applied == "before_activation"
             factor = f"silu(min(gate, {limit:g}))" if is_before else f"min({factor}, {limit:g})"
             up = f"clamp(up, -{limit:g}, {limit:g})"
-        up = f"({up} + {options.up_offset:g})" if options.up_offset else up
+        up = f"({up} + {options.up_offset:g})" if options.up_offset is not None else up
         alpha = "" if options.alpha == 1 else f"{options.alpha:g} * "
         v = f"v = {rounded_text(factor, options.factor_dtype)} * {up}"
         return [f"silu(x) = x / (1 + exp(-{alpha}x))", v]
@@ -71,7 +71,8 @@ class SiluMul(Gated):
             up = up + np.float32(options.up_offset)
             v = (factor * up.hull(up.rounded())).with_either_zero()
         else:
-            v = factor * up
+            # Adding zero turns -0 into +0.
+            v = factor * (up if options.up_offset is None else up + 0.0)
         return v.rounded().open_where(np.asarray(meets_nan))
 
     def capped(self, values: Interval) -> Interval:
@@ -86,8 +87,10 @@ class SiluMul(Gated):
         return with_counts(inputs, np.full(experts, rows)) if experts else inputs
 
     def from_values(self, x: Array) -> Inputs:
-        """About one gate in six lies above any limit."""
-        gate = rows.noise(x.shape, x.dtype, spread=min(self.options.limit or 1.5, 1000))
+        gate = rows.noise(x.shape, x.dtype, spread=1.5)
+        if limit := self.options.limit:
+            # One in six lies above it, and few lie so far below zero that the gate is shut.
+            gate = narrow((gate.astype(np.float32) / 3 + 0.5) * limit, x.dtype)
         inputs = self.paired(gate, x)
         return with_counts(inputs) if self.options.experts else inputs
 

@@ -73,9 +73,10 @@ def serving_suspects(contract: Gemm) -> Iterator[Suspect]:
 
 
 def _count_suspects(contract: Gemm, signature: Grouped) -> Iterator[Suspect]:
-    if signature.split == "M" and signature.contiguous:
+    # With fewer rows, those would only go unjudged, which explains nothing.
+    if signature.split == "M" and (signature.contiguous or contract.options.padding == "any"):
         return
-    if signature.split == "M" and contract.options.padding == "zero":
+    if signature.split == "M":
         yield other_option(contract, "padding", "any", "rows past an expert's own are not zero")
     for cause, text, shorten in SHORT_COUNTS:
         yield Suspect(cause, "counts", text, contract, changing("rows", shorten))

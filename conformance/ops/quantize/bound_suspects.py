@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 
 from bitparity.conformance.core.suspect import Suspect
+from bitparity.conformance.judging.solving import HUGE, Solved, Unknown
 from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.conformance.ops.suspects import convention
-
-# Of the Llama checkpoints in FBGEMM's FP8.
-_USUAL_BOUND = 1200.0
 
 
 def bound_suspects(contract: Quantize) -> Iterator[Suspect]:
@@ -16,7 +14,14 @@ def bound_suspects(contract: Quantize) -> Iterator[Suspect]:
         yield convention("amax_max", None, "it ignores the bound on amax", changed(amax_max=None))
         top = recipe.limit or recipe.element_type.max_value
         text = "it applies the upper bound to the scale, not to amax"
-        yield Suspect("bound-on-scale", "amax_max", text, changed(amax_max=recipe.amax_max * top))
-    elif recipe.scale_format == "fp32" and not recipe.static and recipe.amax_min < _USUAL_BOUND:
-        text = f"amax is never above {_USUAL_BOUND:g}"
-        yield convention("amax_max", _USUAL_BOUND, text, changed(amax_max=_USUAL_BOUND))
+        declare = {"amax_max": recipe.amax_max * top}
+        yield Suspect("bound-on-scale", "amax_max", text, changed(**declare), declare=declare)
+
+
+def unknown_bound(contract: Quantize) -> Unknown:
+    def with_bound(bound: Solved) -> Suspect:
+        changed, declare = contract.with_fields(amax_max=bound.value), {"amax_max": bound.value}
+        text = f"amax is never above {bound.words}"
+        return Suspect(f"amax_max={bound.spelt}", "amax_max", text, changed, declare=declare)
+
+    return Unknown(contract.recipe.amax_max or HUGE, with_bound)

@@ -11,7 +11,7 @@ from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.judging.judge import judge
 from bitparity.conformance.judging.solving import TINY, Solved, Unknown, solved_suspects
-from bitparity.conformance.ops.quantize.bound_suspects import bound_suspects
+from bitparity.conformance.ops.quantize.bound_suspects import bound_suspects, unknown_bound
 from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.conformance.ops.quantize.formula_edits import QUANTIZING, Formulas
 from bitparity.conformance.ops.quantize.ways import WayState
@@ -203,6 +203,7 @@ def _added_constants(contract: Quantize) -> Iterator[Unknown]:
     yield Unknown(1.0, partial(with_gain, "scaled", "scaled"))
     if not recipe.static:
         yield Unknown(1.0, partial(with_gain, "amax_rule", "amax"))
+        yield unknown_bound(contract)
     if recipe.element_type.kind == "integer":
         yield from (Unknown(TINY, partial(with_offset, sign)) for sign in "+-")
 

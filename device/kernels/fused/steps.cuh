@@ -55,7 +55,8 @@ struct Swiglu {
 
   static BITPARITY_INLINE float multiplier(float up) {
     if (kLimit != Limit::none) up = fmaxf(fminf(up, limit()), -limit());
-    return kOffsetBits ? __fadd_rn(up, __uint_as_float(kOffsetBits)) : up;
+    constexpr uint32 kMinusZero = 0x80000000;
+    return kOffsetBits == kMinusZero ? up : __fadd_rn(up, __uint_as_float(kOffsetBits));
   }
 
  private:
