@@ -96,9 +96,16 @@ def paged_attention(
     Entry("attention/paged.cu", build[0], build).launch(
         (tokens, kv_heads * ceil_div(group, _HEADS), splits),
         [
-            *(q, partial, batch, cache.pages, *(_field(cache, f) for f in (keys, rope, values))),
-            *(_head_scales(q_scales), _head_scales(k_scales), scale),
-            *(np.float32(softcap or 0), kv_heads, group),
+            q,
+            partial,
+            batch,
+            cache.pages,
+            *(_field(cache, each) for each in (keys, rope, values)),
+            *map(_head_scales, (q_scales, k_scales)),
+            scale,
+            np.float32(softcap or 0),
+            kv_heads,
+            group,
         ],
         _LANES,
     )

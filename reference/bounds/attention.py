@@ -85,7 +85,7 @@ def with_rounded_operands(attention: Attention, format: Format) -> list[Attentio
     """It, and what it becomes in a kernel that first dequantises to `format`, if that rounds."""
 
     def rounded(stored: Stored) -> Stored:
-        if _significant_bits(stored.scales) + stored.format.mantissa_bits <= format.mantissa_bits:
+        if _always_fits(stored, format):
             return stored
         with np.errstate(all="ignore"):
             values = stored.values
@@ -102,6 +102,17 @@ def with_rounded_operands(attention: Attention, format: Format) -> list[Attentio
     return ways
 
 
+def _always_fits(stored: Stored, format: Format) -> bool:
+    """Whether every number of its format, times any of its scales, is exact in `format`."""
+    own, scales = stored.format, np.unique(stored.scales)
+    if own.kind != "float" or _smallest(own) * _lowest_bits(scales).min(initial=1) < _smallest(
+        format
+    ):
+        return False
+    added = _significant_bits(scales)
+    return own.mantissa_bits + (added if added > 1 else 0) <= format.mantissa_bits
+
+
 class _Operands:
     """What every run of rows needs of the keys and values."""
 
@@ -109,7 +120,8 @@ class _Operands:
         self.attention, self.precision = attention, precision
         q, k, v = attention.q, attention.k, attention.v
         # A channel in which every query is zero adds nothing, unless its keys are not finite.
-        if np.isfinite(k.numbers.sum()) and not (used := q.numbers.any(axis=(0, 1))).all():
+        used = np.asarray(q.numbers.any(axis=(0, 1)))
+        if np.isfinite(k.numbers.sum()) and not used.all():
             q, k = q.channels(used), k.channels(used)
         bits, scale = precision.queries.bits, attention.scale / _LN2
         self.q, self.q_sizes = q.values * scale, q.sizes(bits) * abs(scale)
@@ -127,7 +139,7 @@ class _Operands:
 
         # The smallest weight that is held exactly, and the step below it.
         weights = precision.weights
-        self.least_exact = self.step = 2.0 ** (weights.emin - weights.mantissa_bits)
+        self.least_exact = self.step = _smallest(weights)
         self.holds_powers_of_two = True
         if v.has_token_scales:
             # A scale for each key may multiply its weight before that is rounded.
@@ -153,7 +165,7 @@ class _Weights(NamedTuple):
     # How far the largest score may be off.
     top_error: Array
     is_significant: Array
-    count: Array
+    seen: Array
     # Whether all weights are powers of two, and by how many of those the lowest is below 1.
     is_dyadic: Array
     depth: Array
@@ -192,7 +204,7 @@ def _weights(operands: _Operands, rows: slice) -> _Weights:
     scores, errors = _scores(operands, rows, keys)
     if not scores.shape[-1]:
         scores, errors = (np.full((*scores.shape[:-1], 1), each) for each in (-np.inf, 0.0))
-    count = np.maximum(attention.end[rows] - attention.first[rows], 1)[:, None]
+    seen = np.maximum(attention.end[rows] - attention.first[rows], 1)[:, None]
     largest = scores.argmax(-1, keepdims=True)
     top, top_error = (np.take_along_axis(each, largest, -1) for each in (scores, errors))
     top = np.where(np.isneginf(top), 0, top)
@@ -233,16 +245,16 @@ def _weights(operands: _Operands, rows: slice) -> _Weights:
     rounding = np.where(is_significant, rounding, most)
 
     # Each rise of the maximum rescales the sums, and each split of the keys is weighted anew.
-    rises = np.where(is_dyadic, np.rint(depth), np.ceil(count / _TILE))
+    rises = np.where(is_dyadic, np.rint(depth), np.ceil(seen / _TILE))
     rescaling = rises * (_EXP + 1) + _LN2 * _ARGUMENT * depth
-    merging = _LOG * (1 + _LN2 * (np.abs(top) + top_error + depth) + np.log(count))
+    merging = _LOG * (1 + _LN2 * (np.abs(top) + top_error + depth) + np.log(seen))
     drift = most * (1 + (rescaling + merging) * ROUNDOFF) - p
     # Terms that lie near a grid lose no more than their distance from it as they are added.
     sums_exactly = is_dyadic & (total * np.exp2(depth) < 1 << 23)
-    additions = np.where(sums_exactly, distance + np.log2(2 * count) * ROUNDOFF, count * _CUT[16])
+    additions = np.where(sums_exactly, distance + np.log2(2 * seen) * ROUNDOFF, seen * _CUT[16])
     return _Weights(
         *(keys, p, top, total, drift, rounding, additions * total),
-        *(top_error, is_significant, count, is_dyadic, depth),
+        *(top_error, is_significant, seen, is_dyadic, depth),
     )
 
 
@@ -265,7 +277,7 @@ def _mean(operands: _Operands, weights: _Weights) -> tuple[Array, Array]:
 
     is_significant = weights.is_significant[..., :width].astype(np.float32)
     terms = is_significant @ operands.v_is_nonzero[:, keys]
-    steps = np.ceil(weights.count / _TILE)
+    steps = np.ceil(weights.seen / _TILE)
     rises = np.where(weights.is_dyadic, np.rint(weights.depth), steps)
     # Each product is cut, each step cuts the sum so far and its result, and so does each rise.
     cuts = terms + 2 * np.minimum(terms, steps) + rises
@@ -281,7 +293,7 @@ def _mean(operands: _Operands, weights: _Weights) -> tuple[Array, Array]:
     radius = (moved + np.abs(out) * total_error + (size + moved) * lost) / least_total
     output = precision.output
     if precision.rounds_splits:
-        underflow = 2.0 ** (output.emin - output.mantissa_bits - 1) * (size > 0)
+        underflow = _smallest(output) / 2 * (size > 0)
         radius += several * ((size / total + radius) * _half_step(output) + underflow)
     # A kernel may flush what is subnormal in float32, and its sums may overflow.
     radius += np.minimum(size, 2.0**-126)
@@ -295,7 +307,7 @@ def _log_sum(weights: _Weights) -> tuple[Array, Array]:
     share = (errors + weights.total_error) / weights.total
     size = np.abs(weights.top) * _LN2 + np.log(weights.total)
     # A sum of weights that were multiplied by 256 has a larger logarithm, and the largest is 1.
-    rounding = (_LOG * (1 + size + _LAG * _LN2) + np.log2(2 * weights.count)) * ROUNDOFF
+    rounding = (_LOG * (1 + size + _LAG * _LN2) + np.log2(2 * weights.seen)) * ROUNDOFF
     lowest = np.maximum(1 - share, _least_of_largest(weights) / weights.total)
     return lse, weights.top_error * _LN2 + np.maximum(-np.log(lowest), np.log1p(share)) + rounding
 
@@ -313,6 +325,10 @@ def _powers_of_two(exponents: Array) -> Array:
 def _half_step(format: Format) -> float:
     """The relative error of one rounding to it."""
     return 2.0 ** -(format.mantissa_bits + 1)
+
+
+def _smallest(format: Format) -> float:
+    return 2.0 ** (format.emin - format.mantissa_bits)
 
 
 def _lowest_bits(values: Array) -> Array:

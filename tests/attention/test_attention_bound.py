@@ -19,6 +19,8 @@ TILINGS = {
     "backward and split": (Tiled(tile=48, splits=5, backward=True), {}),
     "a lagging maximum": (Tiled(tile=32, lag=8), {}),
     "float32 weights": (Tiled(weight_dtype=torch.float32), {"weight_format": "fp32"}),
+    "int8 dequantised to 16 bits": (by_sdpa, {"format": "int8"}),
+    "e5m2 dequantised to 16 bits": (by_sdpa, {"format": "e5m2"}),
     "a cap, sinks and the sum": (
         Tiled(tile=32, splits=2, softcap=5, returns_lse=True),
         {"softcap": 5, "sinks": True, "lse": "ln"},

@@ -37,7 +37,7 @@ def claims(thorough: bool) -> list[tuple[str, dict[str, Any]]]:
 
 
 def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
-    """One kernel serves them all, so most variants leave its conduct and its sizes to the others."""
+    """One kernel serves them all, so most variants leave its conduct and sizes to the others."""
     changed = contract.options.changed()
     if not changed:
         return {}

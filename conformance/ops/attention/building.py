@@ -75,7 +75,9 @@ class Builder:
             "kv_lengths": np.array([each.keys for each in self.requests], np.int32),
         }
         by_head = halvings[0, :, 0] if options.scales == "head" else np.array(0)
-        scales = {"q_scale": np.full(by_head.shape, q_scale)} if options.q_format != "input" else {}
+        scales: Inputs = (
+            {"q_scale": np.full(by_head.shape, q_scale)} if options.q_format != "input" else {}
+        )
         given = (k_scale * 0.5**by_head, v_scale * 0.5 ** np.roll(by_head, 1))
         scales |= dict(zip(options.scale_names, given, strict=False))
         scales["softmax_scale"] = np.array(

@@ -60,13 +60,18 @@ class Cases:
         self, shape: Shape, requests: Sequence[Request] | None = None, **choices: Any
     ) -> Builder:
         """`choices` are `Builder`'s. Without `requests`, the longest sequence has the shape's."""
-        choices = {"patterns": MIXED, "generator": fixed_generator()} | choices
+        chosen = choices.setdefault("patterns", MIXED)
+        generator = choices.setdefault("generator", fixed_generator())
+        kv_heads, group, head_dim, page_size = shape[3:]
         return Builder(
             options=self.options,
             dtype=self.dtype,
-            requests=self._requests(shape, choices["generator"]) if requests is None else requests,
-            is_ordinary=patterns.gaussian in choices["patterns"],
-            **dict(zip(DIMS[3:], shape[3:], strict=True)),
+            requests=self._requests(shape, generator) if requests is None else requests,
+            is_ordinary=patterns.gaussian in chosen,
+            kv_heads=kv_heads,
+            group=group,
+            head_dim=head_dim,
+            page_size=page_size,
             **choices,
         )
 
@@ -75,12 +80,14 @@ class Cases:
         turns = (patterns.late_maximum, patterns.selecting, patterns.dyadic, patterns.uniform)
         pattern = turns[number // 2 % len(turns)] if number % 2 else patterns.gaussian
         has_long_scales = number % 4 == 0 or pattern is patterns.selecting
-        choices = {"patterns": [pattern], "generator": generator, "long_scales": has_long_scales}
+        make = partial(
+            self.builder, patterns=[pattern], generator=generator, long_scales=has_long_scales
+        )
         kv_heads, group = [(1, 8), (2, 2), (4, 1), (2, 4)][generator.integers(4)]
         lengths = generator.integers((1, 1, 40), (6, 40, 400)).tolist()
         widths = generator.choice([64, 128]).item(), generator.choice([16, 32]).item()
         shape = self.fitted((*lengths, kv_heads, group, *widths))
-        return self.builder(shape, **choices), self.builder(self.fitted(PLAIN), **choices)
+        return make(shape), make(self.fitted(PLAIN))
 
     def boundaries(self) -> Iterator[Case]:
         small = self.fitted((1, 1, 1, 1, 4, 64, 16))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -121,7 +122,7 @@ def _of_cache(contract: PagedAttention) -> Iterator[Suspect]:
         layout = other.options.cache_layout(batch.activations)
         shapes = layout.shapes(batch.geometry)
         return inputs | {
-            b.name: inputs[b.name].view(layout.format_of(b).dtype).reshape(shapes[b.name])
+            b.name: inputs[b.name].view(str(layout.format_of(b).dtype)).reshape(shapes[b.name])
             for b in layout.buffers
         }
 
@@ -137,7 +138,7 @@ def _of_cache(contract: PagedAttention) -> Iterator[Suspect]:
         yield Suspect(f"cache-read-as-{swapped}", "layout", text, turned, partial(read_as, turned))
 
 
-def _fields_of(contract: PagedAttention) -> dict[str, object]:
+def _fields_of(contract: PagedAttention) -> dict[str, Any]:
     return {name: getattr(contract, name) for name in contract.__dataclass_fields__}
 
 
