@@ -24,7 +24,7 @@ from bitparity.reference.recipes.record import Recipe
 from bitparity.reports.model.record import Line
 
 _PLAIN_TOKENS, _PLAIN = 45, Geometry(pages=6, page_size=16, heads=4, head_dim=128)
-_WIDEST_LATENT = 512
+_WIDEST_LATENT, _LEAST_POSITIONS = 512, 211
 # A calibration leaves some room.
 _HEADROOM = np.float32(1.07)
 
@@ -147,8 +147,9 @@ class CacheContract(Contract):
             x = rows[self.scheme.rotated.name]
             dtype = x.dtype if self.options.table_dtype == "input" else FLOAT_DTYPES["float32"]
             rotary_dim = min(self.options.rotary_dim or x.shape[-1], x.shape[-1])
-            arrays["cos_sin"] = parts.rope_table(rotary_dim, dtype)
-            rows = {"positions": parts.some_positions(len(x))} | rows
+            longest = max(len(batch.picks), _LEAST_POSITIONS)
+            arrays["cos_sin"] = parts.rope_table(longest, rotary_dim, dtype)
+            rows = {"positions": parts.some_positions(len(x), longest)} | rows
         for name, array in Batch(rows, batch.picks).gathered().items():
             arrays[name] = array if self.layout.has_heads or array.ndim == 1 else array[:, 0]
         return arrays

@@ -15,7 +15,6 @@ _POOL_ELEMENTS, _LEAST_POOL = 1 << 16, 19
 # Prime, so that no two pages hold the same.
 _STALE_BYTES = 65521
 _PADDING_SHARE = 1 / 8
-_POSITIONS = 211
 _LAST_POSITION = 1 << 17
 
 
@@ -96,15 +95,15 @@ def _stale_bytes(seed: int) -> Array:
 
 
 @lru_cache(maxsize=32)
-def rope_table(rotary_dim: int, dtype: DType) -> Array:
+def rope_table(rows: int, rotary_dim: int, dtype: DType) -> Array:
     """Row 0 turns nothing. The others are those of positions up to 128k, so every pair turns."""
-    places = np.append(0, fixed_generator().integers(1, _LAST_POSITION, _POSITIONS - 1))
+    places = np.append(0, fixed_generator().integers(1, _LAST_POSITION, rows - 1))
     angles = places[:, None] * 10000.0 ** -(np.arange(0, rotary_dim, 2) / rotary_dim)
     return np.hstack([np.cos(angles), np.sin(angles)]).astype(dtype)
 
 
-def some_positions(count: int) -> Array:
+def some_positions(count: int, rows: int) -> Array:
     """The table's last row comes first."""
-    drawn = fixed_generator().integers(0, _POSITIONS, count)
-    drawn[:1] = _POSITIONS - 1
+    drawn = fixed_generator().integers(0, rows, count)
+    drawn[:1] = rows - 1
     return drawn
