@@ -1,5 +1,6 @@
 """Launchers that write tokens to a paged KV cache, and read them back."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +17,10 @@ from bitparity.reference.caches.record import Field
 from bitparity.reference.caches.schemes import PAIRINGS, Scheme, cache_scheme
 
 _PIECE, _LONGEST_PIECE, _WARP = 8, 32, 32
-# A thread takes several tokens only where that still fills a GPU.
-_TOKENS_EACH, _MANY_ELEMENTS = 4, 1 << 20
+# The values and tokens of a thread, where there are enough to fill a GPU. Codes are narrower than
+# values, so that a store of 16 bytes needs more of them.
+_FOR_VALUES, _FOR_CODES, _FOR_SPLIT_PAGES = (8, 4), (16, 2), (8, 16)
+_MANY_ELEMENTS = 1 << 20
 
 Tensors = Tensor | Sequence[Tensor]
 Scales = Tensor | float | Sequence[Tensor | float]
@@ -54,20 +57,20 @@ def write_cache(
     device_of([*tensors, *cache.tensors.values(), slots, positions, cos_sin])
     if check_indices:
         cache.require_slots(slots)
-    piece = _piece_for(cache)
-    turning, table_type = [0] * 5, "FP32"
     if rope is not None:
         one_of("rope", rope, PAIRINGS)
         positions, cos_sin = _rope_arguments(cache, slots, positions, cos_sin, check_indices)
-        in_pieces = cache.shape_of(cache.scheme.rotated, 0)[-1] % piece == 0
-        is_aligned = in_pieces and cos_sin.shape[1] % (2 * piece) == 0
-        turning = [positions.data_ptr(), cos_sin.data_ptr(), *cos_sin.shape, is_aligned]
-        table_type = value_type("cos_sin", cos_sin.dtype)
     elif positions is not None or cos_sin is not None:
         raise InputError("positions or cos_sin is given; pass rope='neox' or rope='gptj' too.")
+    widths = [each.shape[-1] for each in tensors]
+    widths += [] if cos_sin is None else [cos_sin.shape[1] // 2]
+    piece, tokens_each = _share_of_a_thread(cache, widths, tensors[0].numel())
+    turning, table_type = [0] * 5, "FP32"
+    if positions is not None and cos_sin is not None:
+        is_aligned = math.gcd(*widths) % piece == 0
+        turning = [positions.data_ptr(), cos_sin.data_ptr(), *cos_sin.shape, is_aligned]
+        table_type = value_type("cos_sin", cos_sin.dtype)
 
-    is_large = tensors[0].numel() >= _MANY_ELEMENTS
-    tokens_each = _TOKENS_EACH * _PIECE // piece if is_large else 1
     parts, blocks = [], []
     for field, tensor in zip(fields, tensors, strict=True):
         part, threads = cache.part(field, tensor, piece, tokens_each, _lanes(cache, field, piece))
@@ -144,7 +147,22 @@ def _tokens(cache: PagedCache, field: Field, tensor: Tensor, tokens: int) -> Ten
     return tensor.resolve_neg()
 
 
-def _piece_for(cache: PagedCache) -> int:
+def _share_of_a_thread(cache: PagedCache, widths: Sequence[int], elements: int) -> tuple[int, int]:
+    """How many values of each token, and how many tokens."""
+    recipe, least = cache.scheme.recipe, _least_piece(cache)
+    if elements < _MANY_ELEMENTS:
+        return least, 1
+    piece, tokens = _FOR_CODES if recipe else _FOR_VALUES
+    if cache.layout.name == "split":
+        piece, tokens = _FOR_SPLIT_PAGES
+        tokens = math.gcd(tokens, cache.geometry.page_size)
+    block = recipe.block if recipe and isinstance(recipe.block, int) else piece
+    if math.gcd(block, *widths) % piece:
+        piece, tokens = _FOR_VALUES
+    return (piece, tokens) if piece >= least else (least, 1)
+
+
+def _least_piece(cache: PagedCache) -> int:
     """So many values to a thread that those under one scale fit into a warp."""
     recipe = cache.scheme.recipe
     if recipe is None or recipe.static:

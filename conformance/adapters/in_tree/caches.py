@@ -8,8 +8,6 @@ import torch
 from bitparity import device
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.ops.cache.base import CacheContract
-from bitparity.reference.caches.schemes import CACHE_FORMATS, CACHE_RECIPES, DIVISIONS
-from bitparity.reference.caches.table import CACHE_LAYOUTS
 
 # Between them they take each path of the two kernels.
 _USUAL: tuple[dict[str, Any], ...] = (
@@ -18,41 +16,36 @@ _USUAL: tuple[dict[str, Any], ...] = (
     {"layout": "hnd", "recipe": "int8_row.vllm"},
     {"layout": "nvfp4.hnd.swizzled", "recipe": "nvfp4_cache.flashinfer"},
 )
-_RECIPE_LAYOUTS = {
-    "mla_656": "mla.656",
-    "mla_584": "mla.584",
-    "indexer": "indexer",
-    "nvfp4_cache": "nvfp4.nhd",
-}
+# With those, every layout and format. They differ from them only in tables, so are tried small.
+_MORE: tuple[dict[str, Any], ...] = (
+    {"layout": "nhd.kv_first", "format": "e5m2", "division": "reciprocal"},
+    {"layout": "nhd.kv_in_page", "format": "fp16", "rope": "gptj", "table_dtype": "input"},
+    {"layout": "hnd.kv_first", "format": "e4m3fnuz", "scales": "head", "padding_slots": "slot_0"},
+    {"layout": "hnd.kv_in_page", "format": "fp32", "out_dtype": "float32"},
+    {"layout": "mla", "format": "int8", "rope": "neox", "rotary_dim": 20},
+    {"layout": "mla.apart", "format": "e5m2fnuz", "scales": "token"},
+    {"layout": "mla.584"},
+    {"layout": "indexer", "recipe": "indexer.vllm_ue8m0", "rope": "neox", "rotary_dim": 64},
+    {"layout": "nvfp4.nhd"},
+    {"layout": "nvfp4.hnd", "recipe": "nvfp4_cache.vllm"},
+    {"recipe": "fp4_cache.sglang"},
+)
 
 
 def claims(thorough: bool) -> Iterator[tuple[str, dict[str, Any]]]:
-    yield from (("cache/write_read", options) for options in _USUAL)
-    if not thorough:
-        return
-    variants: list[dict[str, Any]] = [
-        *({"layout": name} for name in CACHE_LAYOUTS),
-        *({"format": name} for name in CACHE_FORMATS),
-        *({"scales": "head", "layout": name} for name in ("nhd", "split")),
-        *({"scales": "token", "format": name} for name in ("e4m3fn", "e5m2", "int8")),
-        {"scales": "token", "layout": "mla"},
-        *(
-            {"recipe": name, "layout": _RECIPE_LAYOUTS.get(name.partition(".")[0], "nhd")}
-            for name in CACHE_RECIPES
-        ),
-        *({"division": name} for name in DIVISIONS),
-        {"rope": "neox"},
-        {"rope": "gptj", "rotary_dim": 20, "table_dtype": "input", "scales": "head"},
-        {"rope": "neox", "layout": "indexer", "rotary_dim": 64},
-        {"padding_slots": "slot_0", "out_dtype": "float32"},
-    ]
-    yield from (("cache/write_read", options) for options in variants)
+    yield from (("cache/write_read", options) for options in _USUAL + _MORE * thorough)
+    if thorough:
+        yield "cache/write", {"layout": "split"}
 
 
 def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
-    """Each dtype is a build of its own, so a quick run tries them all on the plain writer alone."""
-    takes_all = thorough or contract.name == "cache/write" or len(contract.signature.dtypes) == 1
-    return {} if takes_all else {"dtypes": ["bfloat16"]}
+    """Each dtype is a build of its own, and `large` takes gigabytes, so few claims have them."""
+    options = contract.options.changed()
+    if not options and contract.name != "cache/write_read":
+        return {}
+    declared = {"dtypes": [contract.signature.dtypes[-1]]}
+    is_small = not options or options in _MORE
+    return declared | {"skip": ["sizes"] * is_small + ["large"]} if thorough else declared
 
 
 def launcher(contract: Contract) -> Callable[..., Any] | None:

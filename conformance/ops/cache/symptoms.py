@@ -13,7 +13,7 @@ from bitparity.conformance.ops.cache.base import CacheContract
 from bitparity.conformance.ops.cache.read import Reading
 from bitparity.conformance.ops.cache.signature import kept, written
 from bitparity.conformance.ops.cache.write import Write
-from bitparity.reference.base.arrays import Array, Shape, first_index
+from bitparity.reference.base.arrays import Array, Shape, bits_of, first_index
 from bitparity.reference.caches.record import Field
 
 Cause = tuple[str, str]
@@ -57,7 +57,7 @@ def _misplaced(contract: CacheContract, calls: Sequence[Probe]) -> Cause | None:
         )
     if not isinstance(contract, Write) or not names <= set(contract.signature.views):
         return None
-    if cause := _never_written(contract, failing):
+    if cause := _never_written(contract, failing) or _amax_of_bits(contract, failing):
         return cause
     moves = [_written_to(contract, call) for call in ordinary]
     cause = _described(contract, ordinary, moves, "written to")
@@ -108,6 +108,21 @@ def _never_written(contract: Write, failing: Sequence[Probe]) -> Cause | None:
                 f"a head's last partial {vector} channels are never written, in {what}",
             )
     return "never-written", f"some of {what} is never written, such as token {token} at {place}"
+
+
+def _amax_of_bits(contract: Write, failing: Sequence[Probe]) -> Cause | None:
+    """If every wrong code is the scale that the values' bit patterns would get as integers."""
+    scales = {written(field): field.name for field in contract.layout.fields if field.of}
+    for call in failing:
+        wrong, inputs = [each for each in call.comparisons if each.mismatches], call.case.inputs
+        if not all(each.output in scales for each in wrong):
+            return None
+        bits = {f.name: bits_of(inputs[f.name]).astype(np.float32) for f in contract.layout.values}
+        codes = contract.right_codes(inputs | bits)
+        if any((each.actual != codes[scales[each.output]])[each.wrong].any() for each in wrong):
+            return None
+    text = "amax is taken over the values' bit patterns, read as integers"
+    return "amax-of-bit-patterns", f"{text}, so that the scales are far too large"
 
 
 def _overwritten(contract: Write, call: Probe) -> Cause:

@@ -150,7 +150,10 @@ class Write(CacheContract):
 
     def _rope_roundings(self) -> list[str]:
         chosen = self.rope_rounding or self.options.rope_rounding
-        return list(ROPE_ROUNDINGS) if chosen == ANY else [chosen]
+        if chosen != ANY:
+            return [chosen]
+        # To store the keys as they are is to round the result.
+        return list(ROPE_ROUNDINGS)[not self.scheme.is_quantized(self.scheme.rotated) :]
 
     def _values(self, stored: _Stored, roundings: Sequence[str]) -> tuple[Array, Interval | None]:
         """What goes on to be stored, and its range if it was turned in any of these ways."""
@@ -195,7 +198,7 @@ class Write(CacheContract):
         own = [call for call in calls if call[0].label != _TURNED]
         found = replace(self, quantizer=self.quantizer.settled_by(own, self.signature, self._call))
         turned = [call for call in calls if call[0].label == _TURNED]
-        for rounding in ROPE_ROUNDINGS if turned else ():
+        for rounding in self._rope_roundings() if turned else ():
             held = replace(found, rope_rounding=rounding)
             with suppress(WrongSignature):
                 verdicts = (each for case, got in turned for each in judge(held, case.inputs, got))

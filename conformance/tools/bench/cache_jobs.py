@@ -1,7 +1,7 @@
 """Cache writes of a long prefill to shuffled pages, beside vLLM's where that is installed."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any, cast
 
 import numpy as np
@@ -29,6 +29,7 @@ _WRITES: tuple[dict[str, Any], ...] = (
     {"layout": "indexer"},
     {"layout": "nvfp4.hnd"},
 )
+_library_kernels = cache(library_kernels)
 
 
 def cache_writes(bench: Workbench) -> Iterator[Job]:
@@ -89,7 +90,7 @@ def _last_pages(contract: CacheContract, arguments: Arguments) -> Arguments:
 
 def _by_vllm(contract: CacheContract, bench: Workbench, *arguments: torch.Tensor) -> Call:
     """Its first kernel with the same arguments."""
-    for kernel in library_kernels("vllm", str(bench.target.device)):
+    for kernel in _library_kernels("vllm", str(bench.target.device)):
         if kernel.contract.signature.describe_ports() == contract.signature.describe_ports():
             return call_of(kernel, *arguments)
     raise LookupError("vLLM has no such writer for this GPU")

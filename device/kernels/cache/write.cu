@@ -79,7 +79,8 @@ BITPARITY_INLINE bool store_across_tokens(const Place& place, const Pages& pages
     return false;
   } else {
     using Across = Piece<Item, kTokens>;
-    if (place.token != sizeof(Item) || (pages.page_size | slots[0]) % kTokens) return false;
+    const bool are_adjacent = place.group == sizeof(Item) && !place.group_bits;
+    if (!are_adjacent || (pages.page_size | slots[0]) % kTokens) return false;
     bool is_run = pages.holds(slots[0]);
 #pragma unroll
     for (int turn = 1; turn < kTokens; ++turn) is_run &= slots[turn] == slots[0] + turn;

@@ -126,7 +126,7 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
     )
     for layout, options in flash:
         yield write("reshape_and_cache_flash", partial(_write, by=layout), layout=layout, **options)
-    for options in (exact, {"format": "bf16"}):
+    for options in (exact | {"dtypes": ["bfloat16"]}, {"format": "bf16"}):
         yield write("reshape_and_cache", partial(_write, by="split"), layout="split", **options)
         yield write("concat_and_cache_mla", _write_mla, layout="mla", **options)
     yield write("triton_reshape_and_cache_flash", partial(_write, by="triton"), dtypes=["bfloat16"])
