@@ -265,7 +265,12 @@ class Write(CacheContract):
             return [*lines, value_line("input", x[head, 0, at])]
         given = {} if stored.scale is None else {"decode_scale": stored.scale}
         stage = "scales" if field.of else "codes"
-        return lines + self.quantizer.trace({"x": x} | given, stage, (head, 0, at))
+        for line in self.quantizer.trace({"x": x} | given, stage, (head, 0, at)):
+            if line.label == "decode_scale":
+                lines.append(line.model_copy(update={"label": self.scheme.given_scale(source)}))
+            elif line.label != "scale" or not self.quantizer.recipe.static:
+                lines.append(line)
+        return lines
 
     def _rope_lines(self, head: Array, angles: Array, at: int) -> list[Line]:
         half, number = len(angles) // 2, np.arange(len(angles))

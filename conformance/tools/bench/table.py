@@ -11,6 +11,7 @@ from bitparity.conformance.adapters.in_tree import in_tree_kernel
 from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.tools.bench.cache_jobs import cache_writes
 from bitparity.conformance.tools.bench.conversion_jobs import casts, layouts, quantizers
@@ -26,6 +27,7 @@ _JOB_LISTS = (casts, quantizers, layouts, fusions, statistics, gemms, cache_writ
 _OF_ARITHMETIC = {
     *("accumulation", "promote_every", "scale_order", "scale_applied", "bias_applied"),
     *("split_k", "split_k_tile", "split_k_dtype", "math", "intermediate_dtype"),
+    *("division", "rope_rounding"),
 }
 # With no more, a product is limited by reading its weights, and is set beside a copy.
 _FEW_ROWS = 64
@@ -90,6 +92,8 @@ def _at_own_shapes(job: Job, kernel: Kernel, dtype: str | None, size: int) -> It
     size //= len(multiples) - 1
     steps = map(math.lcm, multiples.values(), kernel.declared.get("multiple_of", repeat(1)))
     square = (*plan.plain_shape()[:-2], *(round_up(size, step) for step in steps))
+    if (own := shapes_for(kernel.contract, plan)).plain() != plan.plain_shape():
+        square = max(own.production() or [own.plain()], key=signature.work_in)
     is_product = tuple(multiples) == ("M", "N", "K") and not signature.experts
     for shape in kernel.shapes or (square,):
         label = f"{kernel.name} {'x'.join(map(str, shape))}"

@@ -144,7 +144,12 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         yield write(
             "indexer_k_quant_and_cache", indexer, layout="indexer", recipe=recipe, dtypes=_HALVES
         )
-    only_512 = {"multiple_of": {"head_dim": 512}, "max_shape": {"head_dim": 512}}
-    yield claim("cache/read", "gather_and_maybe_dequant_cache", _read_mla, layout="mla", **only_512)
-    yield claim("cache/read", "cp_gather_and_upconvert_fp8_kv_cache", _read_mla, layout="mla.656")
-    yield claim("cache/write_read", "mla_write_and_gather", _write_and_read_mla, **packed)
+    # Each block searches the sequences for its own, and here every token is one.
+    few = {"tokens": 4096}
+    only_512 = {"multiple_of": {"head_dim": 512}, "max_shape": few | {"head_dim": 512}}
+    read = partial(claim, "cache/read")
+    yield read("gather_and_maybe_dequant_cache", _read_mla, layout="mla", **only_512)
+    yield read("cp_gather_and_upconvert_fp8_kv_cache", _read_mla, layout="mla.656", max_shape=few)
+    yield claim(
+        "cache/write_read", "mla_write_and_gather", _write_and_read_mla, max_shape=few, **packed
+    )
