@@ -29,11 +29,15 @@ def fault(kind: str, name: str, op: str, te: Te, *causes: str, **keywords: Any) 
     return planted(kind, name, f"fused/{op}", getattr(te, op), *causes, **keywords)
 
 
-def add_norm(kind: str, name: str, kernel: AddNorm, cause: str, **keywords: Any) -> Specimen:
-    contract = keywords.pop("contract", "fused/rmsnorm_quantize")
-    return planted(
-        kind, name, contract, kernel, cause, dtypes=["bfloat16"], residual=True, **keywords
-    )
+def add_norm(
+    kind: str, name: str, kernel: AddNorm, cause: str, op: str = "rmsnorm_plain", **more: Any
+) -> Specimen:
+    keywords: dict[str, Any] = {"dtypes": ["bfloat16"], "residual": True, **more}
+    if op.endswith("_plain"):
+        return planted(
+            kind, name, f"fused/{op}", kernel.plain, cause, outputs=["y", "residual"], **keywords
+        )
+    return planted(kind, name, f"fused/{op}", kernel, cause, **keywords)
 
 
 def swiglu(kind: str, name: str, kernel: GptOss, *causes: str) -> Specimen:
@@ -214,12 +218,20 @@ FAULTS = [
         AddNorm(normalised=lambda x, old: x.float()),
         "norm-skips-residual",
     ),
-    add_norm("scale rule", "scale-bound-ignored", AddNorm(), "amax_max=none", amax_max=1200.0),
+    add_norm(
+        "scale rule",
+        "scale-bound-ignored",
+        AddNorm(),
+        "amax_max=none",
+        "rmsnorm_quantize",
+        amax_max=1200.0,
+    ),
     add_norm(
         "scale rule",
         "scale-bounded-after-dividing",
         AddNorm(scale_of=lambda amax: bounded_scale(amax).clamp(max=1200)),
         "bound-on-scale",
+        "rmsnorm_quantize",
         amax_max=1200.0,
     ),
     # As in a public indexer kernel, whose launcher passed float32 weights in the activations' type.
@@ -228,7 +240,7 @@ FAULTS = [
         "layernorm-weights-narrowed",
         AddNorm(weight=in_input_type),
         "weights-in-16-bits",
-        contract="fused/layernorm_quantize",
+        "layernorm_quantize",
         weight_dtype="float32",
     ),
     swiglu(

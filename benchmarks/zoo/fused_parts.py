@@ -165,12 +165,18 @@ class AddNorm:
     weight: Callable[[Tensor, Tensor], Tensor] = lambda weight, like: weight.float()
     scale_of: Callable[[Tensor], Tensor] = bounded_scale
 
-    def __call__(self, x: Tensor, residual: Tensor, gamma: Tensor, *beta: Tensor) -> Tensors:
+    def _values(self, x: Tensor, residual: Tensor, gamma: Tensor, *beta: Tensor) -> Tensor:
         h, weights = self.normalised(x, residual), [self.weight(w, x) for w in (gamma, *beta)]
         h = h - h.mean(1, keepdim=True) if beta else h
         v = h * torch.rsqrt(h.square().mean(1, keepdim=True) + 1e-5) * weights[0]
         residual.copy_(self.stored(x, residual))
-        return *in_blocks(v + weights[1] if beta else v, None, self.scale_of), residual
+        return v + weights[1] if beta else v
+
+    def plain(self, x: Tensor, residual: Tensor, *weights: Tensor) -> Tensors:
+        return self._values(x, residual, *weights).to(x.dtype), residual
+
+    def __call__(self, x: Tensor, residual: Tensor, *weights: Tensor) -> Tensors:
+        return *in_blocks(self._values(x, residual, *weights), None, self.scale_of), residual
 
 
 @dataclass(frozen=True)

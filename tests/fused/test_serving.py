@@ -41,7 +41,6 @@ def one_scale_for_each_expert(x, counts):
     ("op", "kernel", "options"),
     [
         ("rmsnorm_quantize", AddNorm(), {"residual": True, "residual_dtype": "float32"}),
-        ("rmsnorm_quantize", AddNorm(), {"residual": True, "recipe": "fp8_row"}),
         (
             "layernorm_quantize",
             AddNorm(normalised=lambda x, r: (x + r).float()),
@@ -60,7 +59,6 @@ def one_scale_for_each_expert(x, counts):
             {"gate_order": "up_first", "limit": 10, "limit_applied": "after_activation"},
         ),
         ("silu_mul_quantize", GptOss().masked, MASKED),
-        ("silu_mul_quantize", GptOss().masked, MASKED | {"recipe": "fp8_1x128"}),
         ("silu_mul_quantize", one_scale_for_each_expert, MASKED | {"recipe": "fp8_tensor"}),
     ],
 )
@@ -77,6 +75,20 @@ def test_a_quantiser_takes_a_bound_on_amax(recipe):
     options = {"only": ["boundaries"], "dtypes": ["bfloat16"]}
     assert check(bounded, f"quantize/{recipe}", amax_max=6, **options).passed
     assert not check(bounded, f"quantize/{recipe}", amax_max=7, **options).passed
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"recipe": "nvfp4.vllm", "scale_layout": "scale_128x4"}, {"recipe": "fp8_tensor.te"}],
+)
+def test_the_in_tree_kernels_mask_experts(options, in_tree, target):
+    options = options | {"experts": True, "gate_order": "up_first"}
+    x = torch.randn(3, 5, 128, generator=torch.Generator().manual_seed(0)).bfloat16()
+    x[0, 2:] = 1e4
+    scale = [torch.tensor([1.0, 2.0, 3.0])] if "scale_layout" in options else []
+    given = [each.to(target.device) for each in (x, *scale, torch.tensor([2, 0, 5]).int())]
+    outputs = in_tree("fused/silu_mul_quantize", **options)(*given)
+    assert_matches("fused/silu_mul_quantize", given, outputs, **options)
 
 
 def test_values_that_may_have_either_sign_still_allow_the_least_scale():

@@ -59,7 +59,15 @@ def test_a_recorded_call_is_read_back_and_each_output_is_judged(claim):
         assert judge(contract, read, {name: np.zeros_like(right)})[0].mismatches, name
 
 
-@pytest.mark.parametrize("claim", THOROUGH_CLAIMS, ids=short)
+PLAIN = {"accumulation": "float32.in_order", "scale_order": "product"}
+FURTHER_CLAIMS = [
+    ("gemm/fp8", PLAIN | {"a_format": "bf16", "form": "NT", "experts": True}),
+    ("gemm/fp8", PLAIN | {"a_format": "bf16", "form": "NN", "experts": "contiguous"}),
+    ("gemm/block_scaled", PLAIN | {"recipe": "fp8_tensor", "experts": "contiguous"}),
+]
+
+
+@pytest.mark.parametrize("claim", THOROUGH_CLAIMS + FURTHER_CLAIMS, ids=short)
 def test_the_plain_kernel_gives_its_model_under_every_option(claim):
     kernel = in_tree_kernel(*claim, get_target(), None)
     verdict = check(kernel.function, claim[0], only="shapes", device=kernel.device, **claim[1])

@@ -9,11 +9,13 @@ from bitparity import device
 from bitparity.conformance import assert_matches
 from bitparity.conformance.adapters.in_tree import in_tree_kernel
 from bitparity.conformance.adapters.in_tree.tensor_cores import mma_sync_of
+from bitparity.conformance.calling.frameworks import tensor_from
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.run import run_check
 from bitparity.device.runtime.launching import kernels_from
 from bitparity.device.runtime.program import KERNEL_FOLDER
 from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.arrays import FLOAT_DTYPES
 from bitparity.reference.base.errors import InputError
 from zoo.cuda_faults import edited_copy
 
@@ -57,6 +59,15 @@ def test_every_output_equals_the_models(bits, dtype, sizes, group, activation):
     chosen = {"activation": activation or "identity"}
     y = device.weight_only_gemm(*inputs, group=group, **chosen)
     assert_matches("gemm/weight_only", inputs, y, **options, **chosen)
+
+
+@pytest.mark.parametrize("experts", [True, "contiguous"])
+def test_each_expert_has_its_own_rows_and_weights(experts):
+    options = mma_sync_of(TARGET) | {"experts": experts, "group": 64, "bias": True}
+    kernel = in_tree_kernel("gemm/weight_only", options, TARGET, None)
+    inputs = kernel.contract.ordinary((3, 9, 64, 128), FLOAT_DTYPES["bfloat16"])
+    given = [tensor_from(a).to(TARGET.device) for a in kernel.contract.signature.arguments(inputs)]
+    assert_matches("gemm/weight_only", given, kernel.function(*given), **options)
 
 
 def test_it_keeps_to_its_memory():

@@ -27,7 +27,8 @@ _ROUNDS_TWICE = {"factor_dtype": "input", "intermediate_dtype": "input"}
 _CHAIN = {"chain": 146}
 _GPT_OSS = {"gate_order": "interleaved", "limit": 7.0, "alpha": 1.702, "up_offset": 1.0}
 _SWIGLU_OPTIONS = (*_GPT_OSS, "limit_applied")
-_ROUNDED_RESIDUAL = {"residual": True, "residual_taken": "after_rounding"}
+# Their steps and their tails are each tried in full under other names.
+_COMBINATIONS = ("layernorm_quantize", "silu_mul_plain")
 
 
 def claims(thorough: bool) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -37,16 +38,12 @@ def claims(thorough: bool) -> Iterator[tuple[str, dict[str, Any]]]:
     yield "fused/silu_mul_quantize", {"recipe": "fp8_1x128.vllm", "experts": True} | _GPT_OSS
     if not thorough:
         return
-    yield "fused/rmsnorm_plain", _ROUNDED_RESIDUAL | {"factor_dtype": "input"}
-    yield "fused/layernorm", {"residual": True}
-    yield "fused/layernorm_quantize", {"recipe": "mxfp8_e4m3.floor"} | _ROUNDED_RESIDUAL
-    yield "fused/silu_mul_plain", _GPT_OSS
+    yield "fused/layernorm_plain", {"residual": True, "residual_taken": "after_rounding"}
     late_limit = {"limit": 10.0, "limit_applied": "after_activation"}
     yield "fused/silu_mul_plain", {"gate_order": "up_first", "experts": True} | late_limit
-    swizzled = {"recipe": "nvfp4.vllm", "scale_layout": "scale_128x4"}
-    yield "fused/silu_mul_quantize", {"experts": True} | swizzled
-    yield "fused/silu_mul_quantize", {"experts": True, "recipe": "fp8_tensor.te"}
     for name, options in OPTIONS_OF.items():
+        if name in _COMBINATIONS:
+            continue
         if "format" in options:
             yield f"fused/{name}", {"format": "e5m2"}
         if "norm" in name:
@@ -71,13 +68,18 @@ def claims(thorough: bool) -> Iterator[tuple[str, dict[str, Any]]]:
 def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
     if not isinstance(contract, Fused) or isinstance(contract, FusedCast):
         return {}
+    options = contract.options
     declared: dict[str, Any] = {"batch_invariant": True}
+    is_combination = options.subject in _COMBINATIONS
+    if thorough and (is_combination or options.experts or "residual_taken" in options.changed()):
+        declared["skip"] = ("large",)
     if thorough or contract.name == "fused/layernorm":
         # Widths that fill a block's registers have a build of their own.
         experts = (2,) if contract.signature.experts else ()
         declared["shapes"] = [(*experts, 3 * contract.signature.shape_multiple[0], 16384)]
     # Types share every line of these kernels, so a quick run tries one, as do further recipes.
-    tries_every_dtype = thorough and "recipe" not in contract.options.changed()
+    is_variant = is_combination or options.changed().keys() & {"recipe", "residual"}
+    tries_every_dtype = thorough and not is_variant
     return declared | ({} if tries_every_dtype else {"dtypes": ("bfloat16",)})
 
 

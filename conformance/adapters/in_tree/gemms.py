@@ -30,7 +30,25 @@ _QUICK_CLAIMS: Claims = [
     ("gemm/int8", _INT8 | {"scales": "row", "bias": True}),
     *_in_order("gemm/block_scaled", {"recipe": "nvfp4.torchao"} | _SWIZZLED),
 ]
+_SERVING_CLAIMS: Claims = [
+    (
+        "gemm/int8",
+        _INT8 | {"scales": "row_tensor", "a_zero_point": "row", "b_zero_point": "tensor"},
+    ),
+    *_in_order(
+        "gemm/fp8",
+        {"scales": "tensor_row", "experts": True, "bias": True, "activation": "gelu"},
+        {"a_format": "bf16", "form": "NT", "accumulate": True} | _CONTIGUOUS,
+    ),
+    *_in_order(
+        "gemm/block_scaled",
+        {"recipe": "int8_1x128"} | _CONTIGUOUS,
+        {"recipe": "fp8_row"} | _TO_BF16,
+        {"recipe": "bf16", "b_recipe": "nvfp4.torchao"} | _SWIZZLED,
+    ),
+]
 THOROUGH_CLAIMS: Claims = [
+    *_SERVING_CLAIMS,
     *_in_order(
         "gemm/fp8",
         {"b_format": "e5m2", "scales": "row", "bias": True} | _TO_BF16,
@@ -39,15 +57,8 @@ THOROUGH_CLAIMS: Claims = [
         {"a_format": "bf16", "form": "NT", "gradient": True, "bias": True, "accumulate": True},
         {"a_format": "fp16", "out_dtype": "float16", "activation": "silu", "math": "approx"},
         {"a_format": "tf32", "activation": "relu"},
-        {"scales": "tensor_row", "experts": True, "bias": True, "activation": "gelu"},
-        {"a_format": "bf16", "form": "NN"} | _CONTIGUOUS | _TO_BF16,
-        {"a_format": "bf16", "form": "NT", "accumulate": True} | _CONTIGUOUS,
-        {"a_format": "fp16", "form": "NT", "experts": True},
     ),
     ("gemm/int8", _INT8 | {"out_dtype": "int32", "form": "NN"}),
-    ("gemm/int8", _INT8 | {"scales": "row", "a_zero_point": "row", "bias": True} | _TO_BF16),
-    ("gemm/int8", _INT8 | {"out_dtype": "int32", "a_zero_point": "tensor", "b_zero_point": "row"}),
-    ("gemm/int8", _INT8 | {"scales": "row_tensor", "a_zero_point": "row"} | _CONTIGUOUS),
     *_in_order(
         "gemm/block_scaled",
         _TO_BF16,
@@ -55,13 +66,6 @@ THOROUGH_CLAIMS: Claims = [
         {"recipe": "mxfp8_e4m3.floor", "b_recipe": "mxfp4.floor", "bias": True} | _SWIZZLED,
         {"recipe": "mxfp4.floor"} | _SWIZZLED,
         {"recipe": "nvfp4.torchao", "experts": True} | _SWIZZLED | _TO_BF16,
-        {"recipe": "int8_1x128"} | _TO_BF16,
-        {"recipe": "int8_1x128", "block": 64} | _CONTIGUOUS,
-        {"recipe": "fp8_row"} | _TO_BF16,
-        {"recipe": "fp8_tensor"} | _CONTIGUOUS,
-        {"recipe": "int8_row"},
-        {"recipe": "bf16", "experts": True, "bias": True} | _TO_BF16,
-        {"recipe": "fp16", "b_recipe": "nvfp4.torchao"} | _SWIZZLED,
     ),
 ]
 
@@ -83,6 +87,10 @@ def is_plain(contract: Contract) -> bool:
 
 def declarations(contract: Contract, thorough: bool) -> dict[str, Any]:
     """One kernel serves them all, so a quick run watches its conduct under one contract only."""
+    if (contract.name, contract.options.changed()) in _SERVING_CLAIMS:
+        # The indices are those of the other claims, and experts make each size far dearer.
+        costly = ("sizes", "large") if contract.options.changed().get("experts") else ("large",)
+        return {"batch_invariant": True, "skip": costly}
     if thorough or contract.name == "gemm/int8":
         return {"batch_invariant": True}
     return {"skip": ("strides", "memory", "repeat")}

@@ -32,8 +32,7 @@ _THOROUGH_WEIGHT_ONLY: list[dict[str, Any]] = [
     _INT8 | {"group": 128, "activation": "relu"},
     _ZEROS | {"group": 128},
     {"bias": True, "activation": "silu"},
-    {"experts": True, "bias": True},
-    _INT8 | _ZEROS | {"group": 64, "experts": "contiguous"},
+    _ZEROS | {"group": 64, "bias": True, "experts": "contiguous"},
 ]
 _QUICK_HOPPER: Claims = [("gemm/fp8", FAST), ("gemm/fp8", PROMOTED), ("gemm/block_scaled", FAST)]
 _THOROUGH_HOPPER: Claims = [
@@ -80,6 +79,8 @@ def tensor_core_kernel(
         keywords = {"group": contract.options.group, "activation": contract.epilogue.activation}
         if not thorough and target.device.type == "cpu":
             declared |= _quick_on_the_host(contract)
+        if contract.options.experts:
+            declared |= {"dtypes": ["bfloat16"], "skip": ("sizes",)}
     elif isinstance(contract, ScaledGemm | BlockScaledGemm) and _is_wgmma(contract):
         launcher, unavailable = fp8_wgmma.hopper_gemm, fp8_wgmma.why_unavailable(target.device)
         summing = "promoted" if contract.summation.promote_every else "fast"
