@@ -52,13 +52,13 @@ OPTIONS_OF = {
     "layernorm": _NORM | _TO_FP8,
     "layernorm_plain": {*_NORM, "with_amax", "amax_taken"},
     "layernorm_backward": _ANY_NORM,
-    "layernorm_quantize": {*_NORM, "intermediate_dtype", "experts"},
+    "layernorm_quantize": {*_NORM, "intermediate_dtype", "amax_taken", "experts"},
     "rmsnorm": _NORM | _TO_FP8,
     "rmsnorm_plain": {*_NORM, "with_amax", "amax_taken"},
     "rmsnorm_backward": _ANY_NORM,
-    "rmsnorm_quantize": {*_NORM, "intermediate_dtype", "experts"},
+    "rmsnorm_quantize": {*_NORM, "intermediate_dtype", "amax_taken", "experts"},
     "silu_mul_plain": _SWIGLU,
-    "silu_mul_quantize": {*_SWIGLU, "intermediate_dtype"},
+    "silu_mul_quantize": {*_SWIGLU, "intermediate_dtype", "amax_taken"},
 }
 
 

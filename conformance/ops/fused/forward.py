@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bitparity.conformance.core.allowed import Allowed, Observed
+from bitparity.conformance.core.allowed import Allowed, Observed, any_code
 from bitparity.conformance.core.codes import values_of
 from bitparity.conformance.core.contract import Reach, Section
 from bitparity.conformance.core.plan import (
@@ -205,7 +205,8 @@ class Forward(WithStep):
             amax = _merged_amax(self.amax_terms(inputs, v), inputs["amax"])
             yield Allowed.within("amax", FLOAT32, amax)
         if self.format:
-            yield Allowed.within("scale_inv", FLOAT32, 1 / Interval.of(inputs["scale"]))
+            inverse = Allowed.within("scale_inv", FLOAT32, 1 / Interval.of(inputs["scale"]))
+            yield _free_without_codes(inverse, codes.expected)
 
     def _transposed(self, codes: Allowed, scaled: Interval, observed: Observed) -> Allowed:
         """The copy must equal the kernel's own codes, unless those are wrong and it is right."""
@@ -262,7 +263,7 @@ class FusedCast(Forward):
         codes, amax, inverse = scaled_cast(x, inputs["scale"], inputs["amax"], format=format)
         yield Allowed("codes", format, codes)
         yield Allowed.exactly("amax", FLOAT32, amax)
-        yield Allowed.exactly("scale_inv", FLOAT32, inverse)
+        yield _free_without_codes(Allowed.exactly("scale_inv", FLOAT32, inverse), codes)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         scale = inputs["scale"]
@@ -270,6 +271,11 @@ class FusedCast(Forward):
             return [value_line("scale", scale), value_line("running amax", inputs["amax"])]
         x = inputs["x"][index]
         return [value_line("input", x), *self._scaling_lines(Interval.of(x), scale)]
+
+
+def _free_without_codes(scale_inv: Allowed, codes: Array) -> Allowed:
+    """Then it decodes nothing, and TransformerEngine leaves it unwritten."""
+    return scale_inv if codes.size else scale_inv.also(True, any_code, opens=False)
 
 
 def as_returned(stage: Allowed, values: Interval, observed: Observed) -> Interval:

@@ -20,6 +20,7 @@ from bitparity.conformance.ops.fused.serving_suspects import solved_swiglu
 from bitparity.conformance.ops.fused.steps import Normalise, WithStep
 from bitparity.conformance.ops.fused.suspects import (
     intermediate_suspects,
+    other_moment,
     solved_eps,
     step_suspects,
 )
@@ -49,7 +50,12 @@ class QuantizingOptions(FusedOptions, QuantizeOptions):
     recipe: Annotated[str, choice(RECIPES)] = "fp8_row.vllm"
 
     def inapplicable(self) -> Collection[str]:
-        return [*FusedOptions.inapplicable(self), *QuantizeOptions.inapplicable(self)]
+        names = [*FusedOptions.inapplicable(self), *QuantizeOptions.inapplicable(self)]
+        recipe = RECIPES[self.recipe]
+        # These read more than a block's amax from the rounded values, or take no amax at all.
+        if recipe.ways or recipe.tensor_scale or recipe.hadamard_signs is not None:
+            names.append("amax_taken")
+        return names
 
 
 @operation("fused", _STEPS)
@@ -120,7 +126,9 @@ class Quantizing(WithStep):
             "Scales are judged first, then the codes given the kernel's own scales.",
             "A block is free if its size is not known to a factor of two.",
         ]
-        return self.step.explain([IN_FLOAT32, goes_on], [], acceptance)
+        is_early = self.options.amax_taken == "before_rounding"
+        early = ["Its amax is taken before that rounding."] if is_early else []
+        return self.step.explain([IN_FLOAT32, goes_on, *early], [], acceptance)
 
     def _beside_values(self, inputs: Inputs) -> Inputs:
         """What the recipe takes besides values: a tensor-wide scale, and random bits."""
@@ -180,8 +188,10 @@ class Quantizing(WithStep):
         return self.quantizer.allowed_for(self._call(inputs, observed))
 
     def _call(self, inputs: Inputs, observed: Outputs) -> Call:
-        v = self.values(inputs)["after_rounding"]
-        return self.quantizer.call(self.quantizer_inputs(inputs, v), observed, v)
+        values = self.values(inputs)
+        v, taken = values["after_rounding"], values[self.options.amax_taken]
+        call = self.quantizer.call(self.quantizer_inputs(inputs, v), observed, v)
+        return call if taken is v else replace(call, unrounded=taken)
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
         if output == "residual":
@@ -199,7 +209,10 @@ def _suspects(contract: Quantizing) -> Iterator[Suspect]:
     # The quantiser's own input is not among this contract's.
     own = (each for each in quantize_suspects(contract.quantizer) if each.aspect != "input")
     in_quantizer = map(partial(_ending_in, contract), own)
-    suspects = chain(intermediate_suspects(contract), in_quantizer, step_suspects(contract))
+    rounding = list(intermediate_suspects(contract))
+    if contract.intermediate_dtype != "float32" and "amax_taken" in contract.options.values():
+        rounding.append(other_moment(contract, "amax"))
+    suspects = chain(rounding, in_quantizer, step_suspects(contract))
     return with_ways_read_again(contract, suspects, contract.quantizer.way_state, _holding)
 
 

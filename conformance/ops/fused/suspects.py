@@ -214,10 +214,7 @@ def _of_forward(contract: Forward) -> Iterator[Suspect]:
         yield from input_suspects(contract)
     for output in ("amax", "dbias"):
         if contract.intermediate_dtype != "float32" and contract.returns(output):
-            option = f"{output}_taken"
-            other = "before" if getattr(contract.options, option) == "after_rounding" else "after"
-            text = f"{output} is taken {other} the rounding to a 16-bit type"
-            yield other_option(contract, option, f"{other}_rounding", text)
+            yield other_moment(contract, output)
     if contract.returns("amax"):
         text = "it overwrites the running amax instead of merging into it"
         forgotten = changing("amax", np.zeros_like)
@@ -315,6 +312,13 @@ def _other_dtype(contract: Fused, option: str, what: str, when: str = "") -> Sus
         return other_option(contract, option, "input", text)
     text = f"{what} is not rounded to a 16-bit type{when}"
     return other_option(contract, option, "float32", text)
+
+
+def other_moment(contract: Fused, output: str) -> Suspect:
+    option = f"{output}_taken"
+    other = "before" if getattr(contract.options, option) == "after_rounding" else "after"
+    text = f"{output} is taken {other} the rounding to a 16-bit type"
+    return other_option(contract, option, f"{other}_rounding", text)
 
 
 def intermediate_suspects(contract: WithStep) -> Iterator[Suspect]:

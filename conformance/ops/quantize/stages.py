@@ -49,6 +49,7 @@ class Call:
 
     If an earlier step of the kernel computed `x`, `bounds` holds what it may have come to.
     `own_width` is the number of random bits of a kernel that draws them itself.
+    `unrounded` is x before it was rounded, if the kernel takes the blocks' statistics from that.
     """
 
     x: Array
@@ -57,6 +58,11 @@ class Call:
     given_scale: Array | None = None
     dither: Array | None = None
     own_width: int | None = None
+    unrounded: Interval | None = None
+
+    @cached_property
+    def measured(self) -> Array | None:
+        return None if self.unrounded is None else self.unrounded.value.astype(np.float32)
 
     @cached_property
     def values(self) -> Interval:
@@ -72,7 +78,8 @@ class Call:
             return
         # With no kernel to judge, one run of the recipe will do.
         scale = self.tensor_scale(recipe)
-        for name, codes in codes_of(run_recipe(self.x, recipe, scale, dither=self.dither)).items():
+        quantized = run_recipe(self.x, recipe, scale, dither=self.dither, sample=self.measured)
+        for name, codes in codes_of(quantized).items():
             yield Allowed(name, recipe.stored_formats[name], codes)
         if recipe.tensor_scale and self.given_scale is None:
             yield Allowed.exactly(recipe.tensor_scale, FLOAT32, np.asarray(scale))
@@ -119,6 +126,9 @@ class _Stages:
         self.unbounded = bounds.is_open
         known = bounds.where(~self.unbounded, bounds.value)
         low, high = self.extremes = [end.astype(self.x.dtype) for end in (known.low, known.high)]
+        if (unrounded := self.call.unrounded) is not None:
+            known = unrounded.where(~self.unbounded, unrounded.value)
+            low, high = (end.astype(np.float32) for end in (known.low, known.high))
         # A block whose size is not known to a factor of two may meet a rule's case for zero.
         unknown = 2 * per_block(np.fmax, known.smallest) < per_block(np.fmax, known.largest)
         unknown |= per_block(np.logical_or, self.unbounded)
@@ -166,6 +176,7 @@ class _Stages:
     ) -> Outputs:
         recipe, scale = self.recipe, self.tensor_scale
         dithers = self.call.dither if dither is None else np.full(x.shape, dither)
+        sample = self.call.measured if sample is None else sample
         q = run_recipe(x, recipe, scale, dither=dithers, scales=scales, side=side, sample=sample)
         # A static recipe stores no scales, but the rules ask about them.
         return {"scales": q.scales.view(recipe.scale_type.code_dtype)} | codes_of(q)
