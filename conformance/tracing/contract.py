@@ -56,10 +56,12 @@ class Traced(ByExample):
     def graph_for(self, inputs: Inputs) -> Trace:
         signature = self.signature
         key = signature.shape_of(inputs), *(each.dtype for each in inputs.values())
-        if key not in self.traces:
+        graph = self.traces.get(key)
+        if graph is None or key + _values_read(graph, inputs) not in self.traces:
             call = partial(called, signature.survey.function, signature.sketch_of(inputs).template)
-            self.traces[key] = trace(signature.tensors_of(inputs), call)
-        return self.traces[key]
+            graph = self.traces[key] = trace(signature.tensors_of(inputs), call)
+            self.traces[key + _values_read(graph, inputs)] = graph
+        return self.traces[key + _values_read(graph, inputs)]
 
     @cached_property
     def _plain_inputs(self) -> Inputs:
@@ -187,6 +189,10 @@ class Traced(ByExample):
 
 def _is_of_floats(node: Node) -> bool:
     return any(example_of(each).is_floating_point() for each in (node, *node.all_input_nodes))
+
+
+def _values_read(graph: Trace, inputs: Inputs) -> tuple[tuple[str, int], ...]:
+    return tuple((name, hash(inputs[name].tobytes())) for name in graph.read)
 
 
 def _spelt(target: str) -> str:

@@ -40,8 +40,16 @@ def _one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return (tensor[..., None] == torch.arange(count, device=tensor.device)).long()
 
 
+def _as_list(tensor: Tensor) -> Any:
+    """Element by element, so that the graph shows what was read."""
+    return list(map(_as_list, tensor)) if tensor.ndim else tensor.item()
+
+
 # Functions that are replaced before they reach ATen.
-SUBSTITUTES: dict[Any, Callable[..., Any]] = {torch.nn.functional.one_hot: _one_hot}
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    torch.nn.functional.one_hot: _one_hot,
+    Tensor.tolist: _as_list,
+}
 
 
 def _from_square(x: Tensor, exponent: float) -> Any:

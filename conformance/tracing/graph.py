@@ -16,19 +16,33 @@ from torch.overrides import TorchFunctionMode
 
 from bitparity.conformance.tracing.decompositions import SUBSTITUTES, decompositions
 from bitparity.conformance.tracing.lines import line_of, raised_at, users_line
+from bitparity.conformance.tracing.nodes import ancestors, is_float, name_of
 from bitparity.reference.base.errors import InputError
 
 # A source line, an operator, and how often it has come before on that line.
 Step = tuple[str, str, int]
 
+_EXACT = (
+    *("view", "_unsafe_view", "permute", "expand", "squeeze", "unsqueeze", "alias", "clone"),
+    *("slice", "select", "index", "lift_fresh_copy", "_to_copy"),
+)
+_READS_A_RESULT = (
+    "This reads a computed value into Python, where its range cannot follow. Keep it a tensor, and "
+    "choose with torch.where in place of `if`, and index with it in place of a loop."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Trace:
-    """`outputs` are what the function returns, and then the arguments that it changes."""
+    """`outputs` are what the function returns, and then the arguments that it changes.
+
+    It holds only for the traced values of the inputs that are `read` into Python, or into a shape.
+    """
 
     module: GraphModule
     inputs: dict[str, Node]
     outputs: dict[str, Node]
+    read: tuple[str, ...] = ()
 
 
 def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
@@ -47,7 +61,9 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
             returned[name] = next((key for key in given if given[key] is result), None)
         return list(results.values())
 
-    tracer = make_fx(torch.func.functionalize(flat), decompositions())
+    tracer = make_fx(
+        torch.func.functionalize(flat), decompositions(), _error_on_data_dependent_ops=False
+    )
     try:
         with fx_traceback.preserve_node_meta(), torch.inference_mode(False):
             module = tracer(*(arguments[name].detach().clone() for name in names))
@@ -55,8 +71,9 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
         raise
     except Exception as error:
         raise _untraceable(error) from error
-    module.graph.eliminate_dead_code()
     inputs = dict(zip(names, module.graph.find_nodes(op="placeholder"), strict=True))
+    deciding = _deciding(module)
+    module.graph.eliminate_dead_code()
     writes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     written = {each.args[0]: each for each in writes}
     changed = {name: written[node] for name, node in inputs.items() if node in written}
@@ -72,7 +89,9 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
         kind = source_of(node), str(node.target)
         node.meta["step"] = *kind, seen[kind]
         seen[kind] += 1
-    return Trace(module, inputs, outputs | changed)
+    return Trace(
+        module, inputs, outputs | changed, tuple(name for name in names if inputs[name] in deciding)
+    )
 
 
 def step_of(node: Node) -> Step:
@@ -92,12 +111,27 @@ class _MarkLines(TorchFunctionMode):
         return SUBSTITUTES.get(func, func)(*args, **kwargs or {})
 
 
+def _deciding(module: GraphModule) -> set[Node]:
+    """The nodes from which Python took a value or a shape. A value must be free of any error."""
+    found: set[Node] = set()
+    for node in module.graph.nodes:
+        tags = getattr(node.target, "tags", ())
+        if torch.Tag.data_dependent_output in tags:
+            sources = ancestors(*node.all_input_nodes) - found
+            computed = (n for n in sources if n.op == "call_function" and name_of(n) not in _EXACT)
+            if any(is_float(each) for n in computed for each in (n, *n.all_input_nodes)):
+                raise InputError(f"{source_of(node)}\n{_READS_A_RESULT}")
+            found |= sources
+    for node in module.graph.nodes:
+        if name_of(node) == "index":
+            masks = (n for n in node.all_input_nodes[1:] if n.meta["val"].dtype == torch.bool)
+            found |= ancestors(*masks)
+        elif torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ()):
+            found |= ancestors(node)
+    return found
+
+
 def _untraceable(error: Exception) -> InputError:
-    line = line_of(error)
-    if "_local_scalar_dense" in str(error) or "unallocated storage" in str(error):
-        return InputError(
-            f"{line}\nThis reads a tensor's value into Python, where its range cannot follow. Keep "
-            f"it a tensor, and choose with torch.where in place of `if`, and index with it in "
-            f"place of a loop."
-        )
+    if "unallocated storage" in str(error):
+        return InputError(f"{line_of(error)}\n{_READS_A_RESULT}")
     return InputError(raised_at("The function", error))

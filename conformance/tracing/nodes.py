@@ -40,3 +40,13 @@ def dtype_of(node: Any) -> torch.dtype:
 
 def is_float(node: Node) -> bool:
     return dtype_of(node).is_floating_point or dtype_of(node).is_complex
+
+
+def ancestors(*nodes: Node) -> set[Node]:
+    """These, and all that they follow from."""
+    found, pending = set(nodes), list(nodes)
+    while pending:
+        earlier = set(pending.pop().all_input_nodes) - found
+        pending += earlier
+        found |= earlier
+    return found

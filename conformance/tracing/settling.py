@@ -10,7 +10,7 @@ from torch.fx import Node
 from bitparity.conformance.tracing import rules
 from bitparity.conformance.tracing.evaluation import Evaluation, Kept, Rounding
 from bitparity.conformance.tracing.graph import source_of
-from bitparity.conformance.tracing.nodes import is_float, name_of
+from bitparity.conformance.tracing.nodes import ancestors, is_float, name_of
 from bitparity.conformance.tracing.ranges.range import Range, ones_where
 
 # A range is wide from this share of its tensor's typical size; a tensor, from this share of those.
@@ -43,7 +43,7 @@ def too_wide(evaluation: Evaluation, kept: Kept) -> str | None:
     if (found := next(wide, None)) is None:
         return None
     name, last, _ = found
-    feeding = ancestors(last, lambda node: True)
+    feeding = ancestors(last)
     steps = (step for step in evaluation.ranges(kept) if step[0] in feeding)
     first = next((n for n, x in steps if "empty" not in name_of(n) and _is_wide(x)), last)
     return (
@@ -83,15 +83,6 @@ def _best_choice(
             further = chosen | {roundings[len(chosen)]: is_kept}
             heapq.heappush(queue, (mismatches(further), -len(further), next(order), further))
     return chosen
-
-
-def ancestors(node: Node, is_followed: Callable[[Node], bool]) -> set[Node]:
-    found, pending = {node}, [node]
-    while pending:
-        if is_followed(each := pending.pop()):
-            pending += set(each.all_input_nodes) - found
-            found |= set(each.all_input_nodes)
-    return found
 
 
 def _is_wide(x: object) -> bool:

@@ -4,12 +4,15 @@ torch is never imported here: whoever has a tensor has imported it already.
 """
 
 import sys
-from functools import cache, wraps
+from functools import wraps
 from typing import Any
 
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats import casts
 from bitparity.reference.formats.table import get_format
+
+# The operators last as long as their library does.
+_LIBRARIES: list[Any] = []
 
 
 @wraps(casts.encode)
@@ -19,25 +22,28 @@ def encode(x: Any, format: object, **how: Any) -> Any:
     rounding, overflow = how.pop("rounding", "nearest_even"), how.pop("overflow", None)
     if how:
         raise InputError(f"{', '.join(how)} cannot be given with a tensor; pass a NumPy array.")
-    return _operators()[0].encode(x.detach(), get_format(format).name, rounding, overflow)
+    return _operators().encode(x.detach(), get_format(format).name, rounding, overflow)
 
 
 @wraps(casts.decode)
 def decode(codes: Any, format: object) -> Any:
     if not _is_tensor(codes):
         return casts.decode(codes, format)
-    return _operators()[0].decode(codes, get_format(format).name)
+    return _operators().decode(codes, get_format(format).name)
 
 
 def _is_tensor(x: object) -> bool:
     return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
 
 
-@cache
-def _operators() -> tuple[Any, Any]:
-    """Their namespace, and the library, which takes them with it if it is let go."""
+def _operators() -> Any:
     torch = sys.modules["torch"]
+    if not _LIBRARIES:
+        _LIBRARIES.append(_library(torch))
+    return torch.ops.bitparity
 
+
+def _library(torch: Any) -> Any:
     def encoded(x: Any, format: str, rounding: str, overflow: str | None) -> Any:
         values = (x.float() if x.is_floating_point() and x.itemsize < 4 else x).cpu().numpy()
         codes = casts.encode(values, format, rounding=rounding, overflow=overflow)
@@ -58,4 +64,4 @@ def _operators() -> tuple[Any, Any]:
     for name, compute, shape in (("encode", encoded, like_codes), ("decode", decoded, like_values)):
         library.impl(name, compute, "CompositeExplicitAutograd")
         library.impl(name, shape, "Meta")
-    return torch.ops.bitparity, library
+    return library

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from bitparity.conformance import assert_matches
+from bitparity.conformance.judging.judge import correct_outputs
+from bitparity.conformance.tracing.making import traced_contract
 from bitparity.reference import InputError, decode, encode, matmul
 
 FP8 = torch.float8_e4m3fn
@@ -220,3 +222,32 @@ def test_rope_in_complex_numbers():
     turned = torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(2).bfloat16()
     assert_matches(rope, (x, angles), turned)
     fails(rope, (x, -angles), turned)
+
+
+def write_slots(keys, cache, slots, scale, first=0):
+    for token, slot in enumerate(slots.tolist()):
+        if slot >= first:
+            cache[slot // 4, slots[token] % 4] = (keys[token] / scale.item()).to(FP8).float()
+
+
+def slotted(tokens=4):
+    slots = torch.randperm(16)[:tokens] - 1
+    return torch.randn(tokens, 8), torch.zeros(4, 4, 8), slots, torch.rand(()) + 0.5
+
+
+def test_a_loop_may_read_its_inputs_into_python():
+    given = *slotted()[:2], torch.tensor([5, -1, 8, 9]), torch.tensor(0.3)
+    for first, judge in ((0, assert_matches), (6, fails)):
+        cache = given[1].clone()
+        write_slots(given[0], cache, *given[2:], first)
+        judge(write_slots, given, cache)
+
+
+def test_it_is_traced_again_for_other_values():
+    keys, cache, _, scale = slotted()
+    contract = traced_contract(write_slots, (keys, cache, torch.arange(4), scale), {}, {})
+    for slots in ([0, 1, 2, 3], [7, -1, 2, 9], [0, 1, 2, 3]):
+        inputs = contract.signature.example_inputs((), None) | {"slots": np.array(slots)}
+        written = cache.clone()
+        write_slots(keys, written, torch.tensor(slots), scale)
+        assert np.array_equal(correct_outputs(contract, inputs)["cache"], written.numpy())

@@ -118,7 +118,8 @@ def choose(condition: Range, a: Range, b: Range) -> Range:
 class Function:
     """A rising function, with its error in roundings. `absolute` errors come on top of those.
 
-    The fast form of one that is `rescaled` multiplies its argument by log2(e) first.
+    The fast form of one that is `rescaled` multiplies its argument by log2(e) first, and
+    that of one that `flushes` gives 0 in place of a subnormal.
     """
 
     exact: Callable[[Tensor], Tensor]
@@ -126,17 +127,19 @@ class Function:
     absolute: float = 0.0
     fast_absolute: float = 0.0
     rescaled: bool = False
+    flushes: bool = False
 
     def __call__(self, x: Range, is_fast: bool) -> Range:
         argument = x.after(2) if is_fast and self.rescaled else x
         y = rounded(argument.through(self.exact), self.roundings)
+        y = _or_flushed(y) if is_fast and self.flushes else y
         radius = max(self.absolute, self.fast_absolute * is_fast)
         return y.where(x.largest == 0, y.widened(y.value.new_full((), radius))) if radius else y
 
 
 FUNCTIONS = {
-    "exp": Function(torch.exp, fast_absolute=_SMALLEST_NORMAL, rescaled=True),
-    "exp2": Function(torch.exp2),
+    "exp": Function(torch.exp, rescaled=True, flushes=True),
+    "exp2": Function(torch.exp2, flushes=True),
     "expm1": Function(torch.expm1),
     "log": Function(torch.log, fast_absolute=2.0**-21),
     "log2": Function(torch.log2, fast_absolute=2.0**-22),
@@ -152,14 +155,19 @@ FUNCTIONS = {
 
 def sigmoid(x: Range, is_fast: bool) -> Range:
     """Where exp(-x) overflows it gives 0, in place of a subnormal."""
-    y = FUNCTIONS["sigmoid"](x, is_fast)
-    is_tiny = y.low < _SMALLEST_NORMAL
+    return _or_flushed(FUNCTIONS["sigmoid"](x, is_fast))
+
+
+def _or_flushed(y: Range) -> Range:
+    is_tiny = (y.low < _SMALLEST_NORMAL) & (y.low > 0)
     return Range(y.value, y.low.masked_fill(is_tiny, 0), y.high) if any_of(is_tiny) else y
 
 
 def binary_logarithm(x: Range, is_fast: bool) -> Range:
-    """It is exact at each power of two, and its error never carries it past one."""
+    """It is exact at each power of two, and only the fast form's error carries it past one."""
     y, exact = FUNCTIONS["log2"](x, is_fast), x.through(torch.log2)
+    if is_fast:
+        return exact.where(x.is_certain & (x.low.frexp()[0] == 0.5), y)
     low, high = torch.maximum(y.low, exact.low.floor()), torch.minimum(y.high, exact.high.ceil())
     return Range(y.value, low, high)
 

@@ -164,6 +164,8 @@ def _modelled(sums: _Sums, a: Range, b: Range) -> Range | None:
     formats = [each.format for each in sums.sources]
     is_known = a.is_point and b.is_point and not any(each.is_scaled for each in sums.sources)
     is_small = 0 < a.low.numel() * b.shape[-1] <= _MODELLED_PRODUCTS
+    # Libraries round or cut float32 to TF32, as they please.
+    is_known &= sums.kind != "tf32"
     if not (is_known and is_small and sums.summation.fixes_bits(sums.kind)):
         return None
     if len(set(map(operand_kind, formats))) > 1:
