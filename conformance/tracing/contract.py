@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,19 +13,17 @@ from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import Answered, Outputs, Section
 from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.judging.display import range_line
 from bitparity.conformance.judging.judge import correct_outputs, expected_codes
-from bitparity.conformance.tracing.chain import aligned_with
+from bitparity.conformance.tracing.chain import chain_to
 from bitparity.conformance.tracing.evaluation import Evaluation, Kept
 from bitparity.conformance.tracing.examples.arguments import Tensors, called
 from bitparity.conformance.tracing.examples.contract import ByExample, ExampleOptions
 from bitparity.conformance.tracing.graph import Step, Trace, source_of, step_of, trace
-from bitparity.conformance.tracing.nodes import example_of, name_of, shape_of
+from bitparity.conformance.tracing.nodes import example_of, name_of
 from bitparity.conformance.tracing.options import TracedOptions
 from bitparity.conformance.tracing.outputs import allowed_by, as_traced, evaluation_of
 from bitparity.conformance.tracing.settling import kept_roundings, too_wide
 from bitparity.reference.base.arrays import Shape
-from bitparity.reference.bounds.intervals import Interval
 from bitparity.reports.model.record import Line
 from bitparity.reports.views.summary import WAY
 
@@ -174,17 +171,8 @@ class Traced(ByExample):
         return None
 
     def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
-        """The inputs that line up with the element, and each source line's value there."""
         evaluation = self.evaluation(inputs, {})
-        graph, lines = evaluation.trace, {}
-        node, names = graph.outputs[output], {each: name for name, each in graph.inputs.items()}
-        aligned = aligned_with(node, index)
-        for each, x in evaluation.steps(self.kept_in(evaluation)):
-            if each in aligned and each.op != "get_attr" and isinstance(x, Interval):
-                label = names.get(each) or source_of(each).partition(": ")[0]
-                place = partial(_element, shape_of(each), aligned[each])
-                lines[label] = range_line(label, x.map(place), ())
-        return list(lines.values())
+        return chain_to(evaluation, self.kept_in(evaluation), output, index)
 
 
 def _is_of_floats(node: Node) -> bool:
@@ -198,7 +186,3 @@ def _values_read(graph: Trace, inputs: Inputs) -> tuple[tuple[str, int], ...]:
 def _spelt(target: str) -> str:
     name = target.removeprefix("aten.").partition(".")[0]
     return "cast" if name in ("_to_copy", "copy", "copy_") else name.strip("_")
-
-
-def _element(shape: Shape, index: Shape, array: Any) -> Any:
-    return np.broadcast_to(array, shape)[index]

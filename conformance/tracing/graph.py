@@ -76,6 +76,9 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
     module.graph.eliminate_dead_code()
     writes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     written = {each.args[0]: each for each in writes}
+    for each in writes:
+        # Torch adds these after the function's end.
+        each.meta["stack_trace"] = source_of(each.all_input_nodes[-1])
     changed = {name: written[node] for name, node in inputs.items() if node in written}
     results: Any = module.graph.output_node().args[0]
     # An argument that is changed and also returned is one output.

@@ -67,7 +67,8 @@ def test_a_failure_is_shrunk_and_shown_by_source_line():
     failure = failed(verdict)["boundaries"].failure
     assert failure.inputs[0].shape[0] == 1
     assert failure.inputs[0].nonzero == 2
-    assert any(re.fullmatch(r"test_checking.py:\d+", line.label) for line in failure.lines)
+    labels = [re.sub(r"\d+", "N", line.label) for line in failure.lines]
+    assert labels[:2] == ["x[N, N]", "test_checking.py:N wide"]
 
 
 def write(key, cache, slots, *, scale, how=""):
@@ -104,6 +105,7 @@ def test_a_wrong_write_is_caught_and_shrinking_keeps_the_indices_valid(how):
     verdict = check(kernel, write, example=paged, only="values", dtypes=["bfloat16"])
     assert failed(verdict)["values"].failure.inputs[0].shape == [1, 1, 1]
     assert all(seen)
+    assert re.search(r"(key|cache)\[[\d, ]+\]  ", str(verdict))
 
 
 def test_an_argument_that_should_be_updated_must_be():

@@ -115,8 +115,9 @@ class ExampleSignature(Signature):
         return list(self.survey.first.inputs)
 
     def zeroable(self, inputs: Inputs) -> list[str]:
-        """Integers may be indices, which stay as the example gave them."""
-        return [port.name for port in self.logical if _is_data(inputs[port.name])]
+        """Integers may be indices, and a tensor of only positive values is likely a scale."""
+        names = (port.name for port in self.logical if _is_data(inputs[port.name]))
+        return [n for n in names if len(self.logical) == 1 or not (inputs[n] > 0).all()]
 
     def call_line(self, outputs: Any, fills_outputs: bool = False) -> str:
         line = super().call_line(outputs, fills_outputs)
