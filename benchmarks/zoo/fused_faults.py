@@ -45,6 +45,14 @@ def swiglu(kind: str, name: str, kernel: GptOss, *causes: str) -> Specimen:
     return planted(kind, name, "fused/silu_mul_plain", kernel.plain, *causes, **keywords)
 
 
+def storing_pairs(x: Tensor, gamma: Tensor) -> Tensor:
+    """At an odd width, a row's last store of two values lands on the next row's first."""
+    y, rsigma = Te().rmsnorm_plain(x, gamma)
+    if x.shape[1] % 2:
+        y[1:, 0] = x[1:, 0] * rsigma[:-1] * gamma[-1]
+    return y
+
+
 def multiplying_first(x: Tensor) -> Tensor:
     gate, up = x[:, ::2].float().clamp(max=7), x[:, 1::2].float().clamp(-7, 7)
     return ((up + 1) * gate / (1 + torch.exp(-1.702 * gate))).to(x.dtype)
@@ -266,6 +274,16 @@ FAULTS = [
         "one-added-before-clamp",
         GptOss(up=lambda up: (up + 1).clamp(-7, 7)),
         "offset-before-limit",
+    ),
+    # As in a public RMSNorm.
+    planted(
+        "tail/shape",
+        "store-crosses-row",
+        "fused/rmsnorm_plain",
+        storing_pairs,
+        "first-columns",
+        dtypes=["bfloat16"],
+        outputs=["y"],
     ),
     # As in vLLM 0.36.
     planted(

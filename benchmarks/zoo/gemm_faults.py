@@ -39,6 +39,13 @@ def through_float32(a: Tensor, b: Tensor) -> Tensor:
     return (a.double() @ b.double().T).float().int()
 
 
+def overlapping_runs(a: Tensor, b: Tensor) -> Tensor:
+    """Two workers share K in blocks of 32, and the first goes on to a whole step of four blocks."""
+    split = a.shape[1] // 64 * 32
+    overshot = -(-split // 128) * 128
+    return a[:, :overshot] @ b[:, :overshot].T + a[:, split:] @ b[:, split:].T
+
+
 def padded_weight_gradient(x: Tensor, dy: Tensor, rows: Tensor) -> Tensor:
     return x.float().mT @ dy.float()
 
@@ -186,6 +193,10 @@ FAULTS = [
         Grouped(lambda weights, expert: weights[expert - 1]).forward,
         "neighbour-expert-weights",
         **GROUPED,
+    ),
+    # As in a public stream-K kernel, which was right wherever its runs ended on a step.
+    planted(
+        "tail/shape", "gemm-runs-of-k-overlap", FP8, Scaled(multiply=overlapping_runs), "k-range"
     ),
     # As in a public grouped GEMM: an expert without tokens still owns a matrix of the gradient.
     planted(
