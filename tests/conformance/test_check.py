@@ -244,6 +244,7 @@ def test_identify_does_not_force_a_match():
     found = identify(lambda x: parts.e4m3(x.half()), "cast")
     assert (found.matches, found.nearest.contract) == ([], E4M3)
     assert "rounds twice" in str(found)
+    assert "Smallest failing input" in str(found)
 
 
 def test_strategies_shrink_to_one_block():

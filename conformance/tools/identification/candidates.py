@@ -28,6 +28,8 @@ from bitparity.reports.views.text import options_text
 
 # A candidate this wrong on ordinary data is not a near miss.
 _HOPELESS_SHARE = 0.6
+# It holds several of any usual block.
+_WIDE_SHAPE = (512, 1024)
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,50 @@ def candidates_for(operation: str, kernel_for: KernelFor) -> Iterator[Kernel]:
                 refusal = refusal or error
     if refusal and not made:
         raise refusal
+
+
+def in_its_blocks(candidates: Sequence[Kernel], kernel_for: KernelFor) -> Iterator[Kernel]:
+    """All of them, and more in the blocks that the shape of the kernel's scales shows.
+
+    A recipe gets those blocks only if none with the same formats has them already.
+    """
+    yield from candidates
+    cell = next(filter(None, map(_cell_of, _one_of_each_signature(candidates))), None)
+    if cell is None:
+        return
+    rows, columns = cell
+    options = {"block": cell if min(cell) > 1 else max(cell), "axis": -2 if columns == 1 else -1}
+    quantizers = [(k, k.contract) for k in candidates if isinstance(k.contract, Quantize)]
+
+    def kind(contract: Quantize) -> object:
+        return contract.recipe.element, contract.recipe.scale_format, bool(contract.way_state)
+
+    taken = {kind(contract) for _, contract in quantizers if contract.block == (rows, columns)}
+    for kernel, contract in quantizers:
+        is_alike = isinstance(contract.recipe.block, tuple if min(cell) > 1 else int)
+        if is_alike and kind(contract) not in taken:
+            with suppress(InputError):
+                yield kernel_for(Match(contract.name, Match.of(kernel).options | options))
+
+
+def _one_of_each_signature(candidates: Sequence[Kernel]) -> list[Kernel]:
+    plain = (each for each in reversed(candidates) if not _takes_random_bits(each))
+    return list({str(each.contract.signature): each for each in plain}.values())
+
+
+def _cell_of(candidate: Kernel) -> tuple[int, int] | None:
+    """The rows and columns that share a scale, if they are less than a whole row or column."""
+    examination = Examination(candidate, Settings())
+    with suppress(WrongSignature, InputError, Raised, Ended):
+        examination.caller.check_arity()
+        case = examination.ordinary(_WIDE_SHAPE, next(examination.plans()).dtype)
+        returned = examination.guarded(
+            case, PLAIN, partial(examination.caller.plainly, case.inputs)
+        )
+        shape = np.shape(returned.get("scales", 0))
+        if len(shape) == 2 and min(shape) > 1 and not np.mod(_WIDE_SHAPE, shape).any():
+            return _WIDE_SHAPE[0] // shape[0], _WIDE_SHAPE[1] // shape[1]
+    return None
 
 
 def first_look(

@@ -20,11 +20,12 @@ from bitparity.conformance.tools.identification.candidates import (
     Match,
     candidates_for,
     first_look,
+    in_its_blocks,
     survivors_of,
 )
 from bitparity.reference.base.errors import one_of
 from bitparity.reports.model.record import Result
-from bitparity.reports.views.text import cause_sentences, printable
+from bitparity.reports.views.text import describe, printable
 
 _OPERATIONS = ("quantize", "cast", "decode", "pack", "unpack")
 _GEMMS = ("gemm", "gemm/fp8", "gemm/weight_only", "gemm/block_scaled")
@@ -34,7 +35,8 @@ _GEMMS = ("gemm", "gemm/fp8", "gemm/weight_only", "gemm/block_scaled")
 class Identification:
     """`matches` fit every output; if there are several, no input that was tried separates them.
 
-    If there are none, `nearest` is the closest contract and `why_not` says how the kernel departs.
+    If there are none, `nearest` is the closest contract and `why_not` has the smallest input
+    on which the kernel departs from it, and the cause.
     `sums` describes a GEMM's accumulation, and `way` how it evaluates a family of recipes.
     """
 
@@ -77,6 +79,8 @@ def identify(
         return _gemm(kernel_for(Match(name, {})), kernel_for)
     candidates = list(candidates_for(operation, kernel_for))
     require_setup(candidates[0])
+    if operation == "quantize" and keywords.keys().isdisjoint({"block", "axis"}):
+        candidates = list(in_its_blocks(candidates, kernel_for))
     shares, problem = first_look(candidates, kernel_for)
     if not shares:
         return Identification([], why_not=problem)
@@ -136,7 +140,7 @@ def _by_diagnosis(kernel: Kernel, kernel_for: KernelFor) -> Identification:
         if failed is None:
             return Identification([Match.of(kernel)], way=_way_of(kernel))
         cause = failed.failure.cause if failed.failure else None
-        why_not = " ".join(cause_sentences(cause, failed)) if cause else failed.reason
+        why_not = describe(failed)
         if not cause or cause.kind != "convention":
             break
         options = {**kernel.contract.options.changed(), **cause.declare}
