@@ -49,7 +49,8 @@ def _every_edit(path: Path) -> Iterator[Edit]:
     prose = _PYTHON_PROSE if is_python else _CUDA_PROSE
     code = re.sub(prose, lambda found: re.sub(".", "@", found[0]), text).split("\n")
     lines = text.split("\n")
-    for number in range(1, len(lines) + 1) if is_python else _compiled_on_the_host(path):
+    is_conditional = not is_python and ("#if" in text or '#include "' in text)
+    for number in _compiled_on_the_host(path) if is_conditional else range(1, len(lines) + 1):
         line = lines[number - 1]
         for pattern, change in _RULES.items():
             for found in re.finditer(pattern, code[number - 1]):
