@@ -33,7 +33,7 @@ ORDER = {
     "conformance": "core judging inputs ops strategies calling tracing diagnosis engine adapters "
     "tools policy plugin suite cli",
     "conformance.ops": "wording row_counts suspects cast layout scale quantize fused stats gemm "
-    "cache attention moe catalogue custom",
+    "cache attention moe torch_lines catalogue custom",
 }
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path

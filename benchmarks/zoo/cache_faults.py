@@ -219,6 +219,7 @@ FAULTS = [
         "indexer-norm-weights-in-bfloat16",
         fused_indexer,
         narrow_weights,
+        "each-of-gamma-beta:rounded-to-bfloat16",
         example=indexer_example(),
     ),
 ]

@@ -91,6 +91,7 @@ FAULTS = [
         Mx(amax=lambda b: b.abs().amax(-1, keepdim=True).half().float()),
         "amax-in-float16",
         "highest-scale",
+        "nan-made",
     ),
     planted(
         "rounding",

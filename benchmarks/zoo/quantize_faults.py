@@ -149,6 +149,7 @@ FAULTS = [
             codes, scales, lambda s: mx_scale_values(s) * (s != 0)
         ),
         "lowest-scale",
+        "scale-flushed",
     ),
     planted(
         "zero block",

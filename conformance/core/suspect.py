@@ -106,3 +106,9 @@ def axes_of(contract: Contract, output: str) -> OwnAxes | None:
 def own_pattern(contract: Contract, calls: Sequence[Probe]) -> tuple[str, str] | None:
     """A cause's id and text, read from all the calls. It must hold every mismatch in them."""
     return None
+
+
+@singledispatch
+def torch_lines(contract: Contract) -> list[str]:
+    """Its arithmetic in torch, from the logical inputs to outputs, all under their own names."""
+    return []

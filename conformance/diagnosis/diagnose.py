@@ -14,7 +14,7 @@ from bitparity.conformance.calling.examination import Examination, Observation
 from bitparity.conformance.core.contract import EDGE_CHECKS
 from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.settings import PROFILES
-from bitparity.conformance.core.suspect import Suspect
+from bitparity.conformance.core.suspect import Suspect, torch_lines
 from bitparity.conformance.diagnosis.conduct import explain_conduct
 from bitparity.conformance.diagnosis.evidence import Call, Finding, observe_all, total
 from bitparity.conformance.diagnosis.excerpts import has_depth
@@ -29,7 +29,7 @@ from bitparity.reference.base.arrays import DType
 from bitparity.reports.model.record import Cause
 
 # A cause that leaves more than half unexplained is likelier a coincidence than a lead.
-_LEAST_SHARE = 0.5
+_LEAST_SHARE, _VAGUE_SHARE = 0.5, 1 / 8
 _ALTERNATIVES_SHOWN = 3
 
 
@@ -158,7 +158,9 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
 
     dtypes = {call.case.main.dtype for call in calls if not call.own}
     earlier = _SEARCHES.get(kernel)
-    if earlier and earlier.dtypes == dtypes and not any(map(earlier.best.theory.contradicts, own)):
+    # What was not found on ordinary values of one dtype will not be on those of another.
+    is_known = earlier and (earlier.dtypes == dtypes or (stage and not earlier.was_complete))
+    if earlier and is_known and not any(map(earlier.best.theory.contradicts, own)):
         account = under(earlier.best)
         if not account.left or not earlier.was_complete:
             return account
@@ -174,8 +176,18 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
         is_enough = bare_ids and (is_whole or bare_ids <= ids)
         if (is_enough and bare.left <= account.left) or account.mends_first_stage is False:
             account = bare
+    if _is_vague(account, own) and torch_lines(kernel.contract):
+        edited = under(search(kernel.contract, calls, by_twin=True))
+        is_sharper = edited.left <= account.left and not _is_vague(edited, own)
+        account = edited if edited.found.theory.suspects and is_sharper else account
     _SEARCHES[kernel] = _Search(account.found, not account.left, dtypes)
     return account
+
+
+def _is_vague(account: _Account, own: Sequence[Call]) -> bool:
+    """Whether it leaves much unexplained, or says no more than that the first row is right."""
+    is_a_start = any("the first row is right" in each.text for each in account.patterns)
+    return is_a_start or account.left > _VAGUE_SHARE * total(map(Call.unexplained, own))
 
 
 def _mostly_wrong_stage(calls: Sequence[Leftover]) -> str:

@@ -15,12 +15,14 @@ from bitparity.reference.base.arrays import FLOAT_DTYPES, Array
 
 Change = Callable[[Array], Array]
 
-_MOST_ELEMENTS = 1 << 19
+_MOST_ELEMENTS, _LEAST_MISMATCHES = 1 << 19, 8
 
 
 def misreadings(contract: Contract, clues: Clues) -> Iterator[Suspect]:
     """Many faults look like one of these in part, so each must explain every mismatch."""
     is_small = clues.probes[0].case.main.size <= _MOST_ELEMENTS
+    if sum(each.mismatches for _, each in clues.failing) < _LEAST_MISMATCHES:
+        return iter(())
     return filter(clues.explains_all, _candidates(contract, clues) if is_small else ())
 
 
@@ -72,10 +74,25 @@ def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
         yield changed(name, "ignored", f"it works as if {name} were 1", np.ones_like)
         yield changed(name, "ignored", f"it works as if {name} were 0", np.zeros_like)
         yield from gains(name)
-        for axis in (axis for axis, length in enumerate(inputs[name].shape) if length > 1):
-            for by, words in ((-1, "next"), (1, "previous")):
-                text = f"it reads {name} at the {words} index along axis {axis}"
-                yield changed(name, "from-neighbour", text, partial(np.roll, shift=by, axis=axis))
+    # Indices and counts would not stay valid.
+    for name in (
+        p.name
+        for p in contract.signature.logical
+        if p.name in floats or (p.format and p.format.bits <= 8)
+    ):
+        # The first input's rows are the outputs', which may as well have been stored elsewhere.
+        axes = [axis for axis, length in enumerate(inputs[name].shape) if length > 1]
+        for axis in (axis for axis in axes if axis or name != next(iter(inputs))):
+            for which, by in {"next": 1, "previous": -1, "first": None}.items():
+                text = f"it reads {name} at the {which} index along axis {axis}"
+                yield changed(name, f"{which}-along-{axis}", text, partial(_read_from, by, axis))
+
+
+def _read_from(by: int | None, axis: int, array: Array) -> Array:
+    if array.ndim <= axis:
+        return array
+    places = np.arange(array.shape[axis])
+    return array.take(0 * places if by is None else places + by, axis, mode="wrap")
 
 
 def _swapped(first: str, second: str, inputs: Inputs) -> Inputs:

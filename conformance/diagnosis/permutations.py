@@ -18,11 +18,12 @@ from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.diagnosis.evidence import Finding, observe_all
 from bitparity.conformance.diagnosis.leftovers import Leftover
 from bitparity.conformance.diagnosis.relations import subject
-from bitparity.conformance.judging.judge import judge
+from bitparity.conformance.judging.judge import Comparison, judge
+from bitparity.conformance.judging.solving import numbers_of
 from bitparity.reference.base.arrays import Array, Shape, bits_of
 
 _LEAST_MOVED, _MOST_ELEMENTS = 32, 1 << 20
-_SHIFTS = (1, -1, 2, -2)
+_SHIFTS, _STRETCH = (1, -1, 2, -2), 24
 
 
 @dataclass(frozen=True)
@@ -154,24 +155,29 @@ def _arithmetic(call: Leftover, name: str) -> str | None:
 
 
 def _shift(calls: Sequence[Leftover], name: str) -> Finding | None:
-    """At the edge, anything may have come in."""
-    for axis, noun in ((-1, "column"), (-2, "row")):
-        for by in _SHIFTS:
-            inside = []
-            for each in (c.comparisons[name] for c in calls if c.wrong[name].ndim >= -axis):
-                got, wanted = (np.moveaxis(a, axis, 0) for a in (each.actual, each.expected))
-                there = got[max(by, 0) : len(got) + min(by, 0)][:64]
-                if there.size >= _LEAST_MOVED and len(got) > 4 * abs(by):
-                    inside.append(
-                        np.array_equal(there, wanted[max(-by, 0) :][: len(there)])
-                        and len(np.unique(there[:4])) > 2
-                    )
-                    if not inside[-1]:
-                        break
-            if inside and all(inside):
-                text = f"{subject(name)} right, but shifted by {by:+d} along the {noun}s"
+    """Every row the same as the first, or all moved along. At the edge, anything may come in."""
+    compared = [call.comparisons[name] for call in calls]
+    for axis, noun in ((-1, "columns"), (-2, "rows")):
+        long = [c for c in compared if c.actual.ndim >= -axis and c.actual.shape[axis] >= _STRETCH]
+        for by in (None, *_SHIFTS) if long else ():
+            if all(_is_shifted(each, axis, by) for each in long):
+                if by is None:
+                    text = f"all {noun} of {name} repeat the first"
+                    return Finding(f"repeated-{noun}", text, is_whole=True)
+                text = f"{subject(name)} right, but shifted by {by:+d} along the {noun}"
                 return Finding("shifted", text, is_whole=True)
     return None
+
+
+def _is_shifted(each: Comparison, axis: int, by: int | None) -> bool:
+    """In a stretch near the start. A sum need only be close."""
+    places = np.arange(max(_SHIFTS), _STRETCH - max(_SHIFTS))
+    got = numbers_of(each.format, each.actual.take(places, axis))
+    due = numbers_of(
+        each.format, each.expected.take(0 * places if by is None else places - by, axis)
+    )
+    slack = 2.0**-7 * (np.abs(due) + np.median(np.abs(due))) if each.open else 0
+    return len(np.unique(due)) > 2 and bool((np.abs(got - due) <= slack).all())
 
 
 def misread(examination: Examination, failing: Sequence[Leftover]) -> Finding | None:

@@ -1,14 +1,16 @@
 """What the wrong outputs are, in terms of the right ones: zero, clamped, inverted, scaled."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from bitparity.conformance.diagnosis.evidence import Finding
 from bitparity.conformance.diagnosis.leftovers import Leftover
 from bitparity.conformance.judging.solving import numbers_of, spelling
-from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.arrays import FLOAT_DTYPES, Array
 from bitparity.reference.formats.table import Format
 
 _SAMPLE = 1 << 12
@@ -126,6 +128,10 @@ def _obeys(relation: _Relation, expected: Array, actual: Array, format: Format) 
     )
 
 
+def _held_in(dtype: str, values: Array) -> Array:
+    return values.astype(FLOAT_DTYPES[dtype]).astype(values.dtype)
+
+
 def _relations(wrong: Pairs, format: Format, output: str) -> Iterator[_Relation]:
     """The likely ones, with their constants fitted."""
     expected, actual, _ = wrong
@@ -150,6 +156,10 @@ def _relations(wrong: Pairs, format: Format, output: str) -> Iterator[_Relation]
     if format.kind == "integer":
         offset = first - expected[0]
         yield _Relation("offset", f"{it} off by {offset:+g}", lambda v: v + offset)
+    for dtype in ("bfloat16", "float16") if format.bits == 32 and format.kind == "float" else ():
+        if np.array_equal(actual.astype(FLOAT_DTYPES[dtype]), actual, equal_nan=True):
+            step = float(ml_dtypes.finfo(FLOAT_DTYPES[dtype]).eps)
+            yield _Relation("coarse", f"{it} held in {dtype}", partial(_held_in, dtype), step)
     error = 2.0**-18 if format.kind != "float" else max(2.0**-format.mantissa_bits, 2.0**-18)
     text = f"{it} inverted: 1 over the right value"
     yield _Relation("inverted", text, np.reciprocal, error)

@@ -19,6 +19,7 @@ from bitparity.conformance.core.suspect import (
     Suspect,
     measured_suspects,
     suspects_for,
+    torch_lines,
 )
 from bitparity.conformance.diagnosis.evidence import Call, Masks, total, without
 from bitparity.conformance.diagnosis.excerpts import Excerpt, cropped, excerpt_around, is_large
@@ -58,7 +59,7 @@ class Theory:
         # Another recipe would undo the field that was changed before it.
         taken = {aspect for suspect in self.suspects for aspect in (suspect.aspect, "recipe")}
         yield [extended(each) for each in suspects_for(self.contract) if each.aspect not in taken]
-        if not (fitting := list(self._as_probes(probes))):
+        if not (fitting := list(self.as_probes(probes))):
             return
         # A lone call, without the other checks' hard inputs, would fit too many faults.
         ordinary = [call for call in calls if not call.own and call.case.is_ordinary]
@@ -72,7 +73,7 @@ class Theory:
         if not self.suspects:
             yield list(map(extended, misreadings(self.contract, clues)))
 
-    def _as_probes(self, calls: Sequence[Call]) -> Iterator[Probe]:
+    def as_probes(self, calls: Sequence[Call]) -> Iterator[Probe]:
         for call in calls:
             with suppress(WrongSignature, InputError):
                 case = replace(call.case, inputs=self.prepared(call.case.inputs))
@@ -136,17 +137,19 @@ class Found(NamedTuple):
     rivals: tuple[Theory, ...] = ()
 
 
-def search(contract: Contract, calls: Sequence[Call]) -> Found:
+def search(contract: Contract, calls: Sequence[Call], by_twin: bool = False) -> Found:
     """The theory that leaves the fewest mismatches, of those that contradict no match.
 
     A large call is searched in excerpts. Where the winner is wrong on the whole, one is added.
+    `by_twin` tries the edits of the contract's arithmetic in torch, in place of its suspects.
     """
+    among = _search_twin if by_twin else _search
     tried = [excerpt_around(contract, call, call.unexplained()) or call for call in calls]
     if tried == list(calls):
-        return _search(contract, calls)
+        return among(contract, calls)
     best = nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
     for _ in range(_ROUNDS):
-        theory, left, rivals = _search(contract, tried)
+        theory, left, rivals = among(contract, tried)
         if not theory.suspects:
             break
         confirmed = _best([theory, *rivals[:_RIVALS]], calls, nothing)
@@ -161,6 +164,16 @@ def search(contract: Contract, calls: Sequence[Call]) -> Found:
             break
         tried += more
     return best
+
+
+def _search_twin(contract: Contract, calls: Sequence[Call]) -> Found:
+    # Torch's tracers take a second to import.
+    from bitparity.conformance.tracing.suspects.twins import twin_suspects
+
+    nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
+    probes = list(nothing.theory.as_probes(list(_probes(calls, nothing.theory))))
+    suspects = twin_suspects(contract, torch_lines(contract), probes)
+    return _best([Theory(each.contract, (each,)) for each in suspects], calls, nothing)
 
 
 def _search(contract: Contract, calls: Sequence[Call]) -> Found:

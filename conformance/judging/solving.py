@@ -30,7 +30,7 @@ _FINEST, _NUDGE = 2.0**-26, 2.0**-21
 # The share of the wrong outputs that may stay wrong: near-ties, or those of a second fault.
 _SLACK = 1 / 8
 # Any one output fits some constant. So few count only if they fix it tightly, at a round number.
-_ENOUGH_OUTPUTS, _ROUND_DIGITS = 4, 3
+_ENOUGH_OUTPUTS, _REPEATS_FOR_ONE, _ROUND_DIGITS = 4, 8, 3
 
 
 class Solved(NamedTuple):
@@ -109,9 +109,11 @@ def sides(actual: Array, low: Array, high: Array) -> Array:
 
 
 def distinct_errors(comparisons: Iterable[Comparison]) -> int:
-    """Up to a few hundred. The same wrong code in place of the same right one counts once."""
-    pairs = (zip(c.actual[c.wrong][:256], c.expected[c.wrong], strict=False) for c in comparisons)
-    return sum(len(set(each)) for each in pairs)
+    """Up to a few hundred. The same wrong code in place of the same right one counts for little."""
+    pairs = [
+        list(zip(c.actual[c.wrong][:256], c.expected[c.wrong], strict=False)) for c in comparisons
+    ]
+    return sum(len(set(each)) + len(each) // _REPEATS_FOR_ONE for each in pairs)
 
 
 def solve(errors: Callable[[float], Array], start: float, evidence: int) -> Solved | None:

@@ -18,6 +18,8 @@ for _folder in _FOLDERS.split():
     for _module in pkgutil.iter_modules([str(Path(__file__).with_name(_folder))]):
         importlib.import_module(f"{__package__}.{_folder}.{_module.name}")
 
+importlib.import_module(f"{__package__}.torch_lines")
+
 Create = Callable[[str, Mapping[str, Any]], Contract]
 # Those from `register_contract`.
 REGISTERED: dict[str, Create] = {}

@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 import torch
 
-from bitparity.conformance import assert_matches, check
+from bitparity.conformance import assert_matches, check, identify
 from bitparity.conformance.judging.solving import Solved
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.ops.quantize import suspects
@@ -54,7 +54,7 @@ GROUP_FAULTS = {
     "amax is never below 3e-7": {"floor": 3e-7},
     "the scale is never below 2**-20": {"scale": lambda s: s.clamp(min=2**-20)},
     "the scale is rounded to bfloat16": {"scale": lambda s: s.bfloat16().float()},
-    "the scaled value is rounded to float16": {"scaled": lambda v: v.half().float()},
+    "the scaled value is first rounded to float16": {"scaled": lambda v: v.half().float()},
     "the scaled value is clamped at about 240": {"scaled": lambda v: v.clamp(-240, 240)},
     "the scales are inverted": {"stored": torch.reciprocal},
     "amax overlooks position 64 to 127": {"seen": 64},
@@ -283,3 +283,23 @@ def test_the_triton_interpreter_is_blamed_for_its_own_cast_only(tmp_path):
         [sys.executable, script], env=environment, text=True
     ).split()
     assert own == "triton-interpreter-cast" != other
+
+
+def test_identify_fits_the_block_and_the_floor():
+    def kernel(x):
+        groups = x.float().unflatten(-1, (x.shape[-1] // 64, 64))
+        scales = groups.abs().amax(-1, keepdim=True).clamp(min=0.03) / 448
+        return (groups / scales).clamp(-448, 448).to(FP8).flatten(-2), scales.squeeze(-1)
+
+    (match,) = identify(kernel, dtypes="bfloat16", skip="nonfinite").matches
+    assert match.options == {"block": 64, "amax_min": 0.03}
+
+
+def test_a_step_inside_a_fused_operation_is_named_from_its_arithmetic_in_torch():
+    def kernel(x, gamma):
+        variance = x.float().square().mean(-1, keepdim=True).bfloat16().float()
+        return (x.float() * torch.rsqrt(variance + 1e-5) * gamma.float()).to(x.dtype)
+
+    cause = cause_of(kernel, "fused/rmsnorm_plain", "repeat", outputs="y", dtypes="bfloat16")
+    assert cause.text.startswith("the result of `mean` is rounded to bfloat16, in `variance =")
+    assert cause.explained == cause.examined

@@ -104,8 +104,10 @@ class Formulas:
             for function, (cause, how) in ways.items():
                 wrapped = f"{function}({part})"
                 formulas = {field: wrapped} if field else self._everywhere(part, wrapped)
-                twice = "it rounds twice: " * (field == "scaled" and function != "flush")
-                yield partial(self._edited, cause, f"{twice}{what} {how}", field or name, formulas)
+                text = f"{what} {how}"
+                if field == "scaled" and function != "flush":
+                    text = f"it rounds twice: {text.replace(' is ', ' is first ')}"
+                yield partial(self._edited, cause, text, field or name, formulas)
 
     def _other_operators(self) -> Iterator[Callable[[], Suspect]]:
         for part, tree in self._parts().items():

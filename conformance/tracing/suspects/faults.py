@@ -27,7 +27,6 @@ from bitparity.conformance.tracing.suspects.steps import (
     before,
     computes,
     is_wide,
-    maker_of,
     narrows,
     numbers_in,
 )
@@ -36,7 +35,14 @@ _REDUCTIONS = ("sum", "mean", *EXTREMES)
 _TO_WHOLE = ("round", "floor", "ceil", "trunc")
 # Operators that are taken for one another.
 _ALIKE = (
-    *(("add", "sub"), ("mul", "div"), ("maximum", "minimum"), ("amax", "amin"), ("sum", "mean")),
+    *(
+        ("add", "sub"),
+        ("mul", "div"),
+        ("add", "mul"),
+        ("maximum", "minimum"),
+        ("amax", "amin", "mean"),
+        ("sum", "mean"),
+    ),
     *(("lt", "le"), ("gt", "ge"), ("lt", "gt"), ("exp", "exp2"), ("log", "log2"), ("sin", "cos")),
     *(("sigmoid", "tanh"), ("sqrt", "rsqrt", "reciprocal")),
 )
@@ -91,7 +97,8 @@ def _rounded(dtype: torch.dtype, to_whole: Map, x: Tensor) -> Tensor:
     if not dtype.is_floating_point:
         return to_whole(x)
     limits = torch.finfo(dtype)
-    exponent = x.abs().log2().floor().clamp(math.log2(limits.tiny), 127)
+    # A power of two is common, and its logarithm's error must not leave the step open.
+    exponent = (x.abs().log2() - 2.0**-13).floor().clamp(math.log2(limits.tiny), 127)
     step = (exponent + math.log2(limits.eps)).exp2()
     return to_whole(x / step) * step
 
@@ -107,7 +114,7 @@ def flushed(least: float, x: Tensor) -> Tensor:
 def _read_from(by: int | None, axis: int, x: Tensor) -> Tensor:
     """Each place gets the element `by` further on, or else the first."""
     if by is None:
-        return x.narrow(axis, 0, 1)
+        return x.narrow(axis, 0, 1).expand_as(x)
     cut, length = by % x.shape[axis], x.shape[axis]
     return torch.cat([x.narrow(axis, cut, length - cut), x.narrow(axis, 0, cut)], axis)
 
@@ -116,7 +123,7 @@ def listed_edits(steps: Sequence[Step]) -> Iterator[Edit]:
     kinds = (_other_directions, _dropped, _other_operators, _other_forms, _extra_roundings)
     for kind in (*kinds, _flushes, _short_reductions, _off_by_one, _misread):
         for step in steps:
-            if step.are_alike or kind is _other_directions:
+            if step.are_alike or kind is (_extra_roundings if step.is_input else _other_directions):
                 yield from kind(step)
 
 
@@ -158,9 +165,9 @@ def _other_operators(step: Step) -> Iterator[Edit]:
     for other in (each for group in _ALIKE if name in group for each in group if each != name):
         change = partial(_in_its_place, getattr(torch.ops.aten, other))
         yield step.edit(other, f"it has `{other}` in place of {{it}}", change)
-    if name in ("sub", "div", "where") and not numbers_in(node):
+    if name in ("sub", "div", "where"):
         text = "the operands of {it} are swapped"
-        yield step.edit("swapped", text, lambda run, *given: run(*given[:-2], *given[:-3:-1]))
+        yield step.edit("swapped", text, _swapped)
     if name in ("clamp", "pow") or not is_float(node):
         numbers = {1: node.args[1]} if name == "pow" else numbers_in(node)
         for place, own in ((at, own) for at, own in numbers.items() if type(own) is int):
@@ -169,6 +176,11 @@ def _other_operators(step: Step) -> Iterator[Edit]:
                 yield step.edit(
                     f"constant={number}", f"{{it}} has {number} in place of {own}", change
                 )
+
+
+def _swapped(run: Any, *given: Any) -> Any:
+    *condition, first, second = given
+    return run(*condition, first * 0 + second if isinstance(second, int | float) else second, first)
 
 
 def _extra_roundings(step: Step) -> Iterator[Edit]:
@@ -184,11 +196,15 @@ def _extra_roundings(step: Step) -> Iterator[Edit]:
                 if prefix or not is_twin:
                     text = f"{what} is {verb} to {name}"
                     yield step.edit(f"{prefix}{verb}-to-{name}", text, changing(rounded))
-        if name_of(node) == "div" and is_wide(node) and not numbers_in(node) and dtype in HALVES:
-            text = f"{{it}} multiplies by a reciprocal that is rounded to {name}"
-            yield step.edit(
-                f"reciprocal-in-{name}", text, lambda _, a, b, f=through: a * f(b.reciprocal())
-            )
+            if name_of(node) == "div" and is_wide(node) and not numbers_in(node):
+                text = f"{{it}} multiplies by a reciprocal that is {verb} to {name}"
+                yield step.edit(
+                    f"reciprocal-{verb}-to-{name}", text, partial(_by_reciprocal, rounded)
+                )
+
+
+def _by_reciprocal(rounded: Map, run: object, dividend: Tensor, divisor: Tensor) -> Tensor:
+    return dividend * rounded(divisor.reciprocal())
 
 
 def _flushes(step: Step) -> Iterator[Edit]:
@@ -213,6 +229,16 @@ def _short_reductions(step: Step) -> Iterator[Edit]:
         for part in _SHORTENED:
             cause, text = f"without-{part.replace(' ', '-')}", f"{{it}} leaves out its {part}"
             yield step.edit(cause, text, partial(shortened, axis, part))
+        text = "{it} leaves out every other term"
+        yield step.edit("without-odd-terms", text, before(0, partial(_even_terms, axis)))
+        rank = len(shape_of(step.node.all_input_nodes[0]))
+        for other in (each for each in range(rank) if each != axis % rank and step.node.args[2:]):
+            change = before(1, lambda own, to=other: to if isinstance(own, int) else [to])  # type: ignore[misc]
+            yield step.edit(f"along-{other}", f"{{it}} runs along axis {other}", change)
+
+
+def _even_terms(axis: int, x: Tensor) -> Tensor:
+    return x.movedim(axis, 0)[::2].movedim(0, axis)
 
 
 def _other_forms(step: Step) -> Iterator[Edit]:
@@ -279,10 +305,13 @@ def _misread(step: Step) -> Iterator[Edit]:
     if (step.is_input or is_cut or name_of(node) == "cat") and shape and shape[-1] % 2 == 0:
         for cause, (words, reordered) in _ORDERS.items():
             yield step.edit(cause, f"it takes the last axis of {what} {words}", after(reordered))
-    if step.is_input or maker_of(node) in _REDUCTIONS:
-        for axis in (axis for axis, length in enumerate(shape) if length > 1):
-            for words, step_by in {"next": 1, "previous": -1, "first": None}.items():
-                text = f"it reads {what} at the {words} index along axis {axis}"
-                yield step.edit(
-                    f"{words}-along-{axis}", text, after(partial(_read_from, step_by, axis))
-                )
+    values = [("", what, after, shape)] if step.is_input else []
+    for prefix, words, changing in () if step.is_input else step.values():
+        source: Any = node.args[int(prefix.split("-")[1]) - 1] if prefix else node
+        values.append((prefix, words, changing, shape_of(source)))
+    for prefix, words, changing, lengths in values:
+        for axis in (axis for axis, length in enumerate(lengths) if length > 1):
+            for which, by in {"next": 1, "previous": -1, "first": None}.items():
+                text = f"it reads {words} at the {which} index along axis {axis}"
+                change = changing(partial(_read_from, by, axis))
+                yield step.edit(f"{prefix}{which}-along-{axis}", text, change)

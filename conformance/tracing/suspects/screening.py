@@ -157,7 +157,7 @@ class Screen:
         """The side to which each output errs. All err if the changes do not fit the graph."""
         try:
             return np.asarray(self._sides(self._run(changes, self.unedited)) * self._counted)
-        except (RuntimeError, IndexError, ZeroDivisionError):
+        except (RuntimeError, IndexError, ValueError, ZeroDivisionError):
             return np.full(self._counted.shape, 3, np.int8)
 
     def under_each_choice(self) -> list["Screen"]:

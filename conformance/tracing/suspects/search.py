@@ -27,7 +27,7 @@ from bitparity.conformance.tracing.suspects.steps import Step, steps_of
 from bitparity.reference.base.arrays import Array, first_index
 from bitparity.reference.base.errors import InputError
 
-_FINALISTS, _FINALISTS_OF_A_LARGE_CALL = 4, 2
+FINALISTS, _FINALISTS_OF_A_LARGE_CALL = 4, 2
 # The share of the mismatches that an edit may leave in the screening, which has its own near-ties.
 _SLACK = 1 / 8
 # A screening makes some thousand runs. It takes a few rows of a larger call, or else none of it.
@@ -50,11 +50,11 @@ class Edited(Traced):
     def graph_for(self, inputs: Inputs) -> Trace:
         own = super().graph_for(inputs)
         if own not in self.edited:
-            self.edited[own] = _with_edits(own, self.edits)
+            self.edited[own] = with_edits(own, self.edits)
         return self.edited[own]
 
 
-def _with_edits(graph: Trace, edits: Sequence[Edit]) -> Trace:
+def with_edits(graph: Trace, edits: Sequence[Edit]) -> Trace:
     try:
         for edit in edits:
             graph = edit.applied_to(graph)
@@ -63,20 +63,26 @@ def _with_edits(graph: Trace, edits: Sequence[Edit]) -> Trace:
     return graph
 
 
-@measured_suspects.register
-def _suspects(contract: Traced, clues: Clues) -> Iterator[Suspect]:
-    def promise(probe: Probe) -> tuple[int, int]:
+def most_telling(probes: Sequence[Probe]) -> list[Probe]:
+    """First those with enough mismatches, and of those the small ones."""
+
+    def rank(probe: Probe) -> tuple[int, int]:
         mismatches = sum(each.mismatches for each in probe.comparisons)
         return -min(mismatches, 64), max(probe.case.main.size, _WANTED_ELEMENTS // 8)
 
+    return sorted(probes, key=rank)
+
+
+@measured_suspects.register
+def _suspects(contract: Traced, clues: Clues) -> Iterator[Suspect]:
     earlier = contract.edits if isinstance(contract, Edited) else ()
-    probes = sorted(clues.probes, key=promise)
+    probes = most_telling(clues.probes)
     small = [each for each in probes if each.case.main.size <= _MOST_ELEMENTS]
     calls = [(each.case, each.outputs) for each in small or probes[:1]]
     samples = filter(None, (_sample(contract, each, earlier) for each in probes[:2]))
-    edits = next(filter(None, map(_fitting_edits, samples)), [])
+    edits = next(filter(None, map(fitting_edits, samples)), [])
     own = {each.name: getattr(contract, each.name) for each in fields(Traced)}
-    for edit in edits[: _FINALISTS if small else _FINALISTS_OF_A_LARGE_CALL]:
+    for edit in edits[: FINALISTS if small else _FINALISTS_OF_A_LARGE_CALL]:
         # An edit may lead to an operator without a rule.
         with suppress(InputError):
             edited = Edited(**own, edits=(*earlier, edit)).settled(calls)
@@ -98,7 +104,7 @@ def _sample(contract: Traced, probe: Probe, edits: Sequence[Edit]) -> _Sample | 
     if probe.case.main.size > 2 * _WANTED_ELEMENTS:
         for graph, *rest in _few_rows(contract, inputs, verdicts):
             with suppress(InputError):
-                return _with_edits(graph, edits), *rest  # type: ignore[return-value]
+                return with_edits(graph, edits), *rest  # type: ignore[return-value]
     return (whole, inputs, verdicts) if probe.case.main.size <= _MOST_ELEMENTS else None
 
 
@@ -136,7 +142,7 @@ def _mapped(each: Comparison, cut: "partial[Array]") -> Comparison:
 
 
 @np.errstate(all="ignore")
-def _fitting_edits(sample: _Sample) -> list[Edit]:
+def fitting_edits(sample: _Sample) -> list[Edit]:
     """For the first wrong output that any edit explains."""
     graph, _, verdicts = sample
     order = list(graph.module.graph.nodes)

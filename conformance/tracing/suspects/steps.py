@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from bitparity.conformance.tracing.graph import source_of, step_of
-from bitparity.conformance.tracing.nodes import dtype_of, name_of
+from bitparity.conformance.tracing.nodes import dtype_of, name_of, shape_of
 from bitparity.conformance.tracing.suspects.edits import HALVES, Change, Changes, Edit, is_tensor
 
 Map = Callable[[Tensor], Tensor]
@@ -102,7 +102,11 @@ class Step:
         """An id, which does not move with the lines, and the text with the label for {it}."""
         lines = dict.fromkeys(map(source_of, () if self.is_input else self.nodes))
         at = "".join(f", at {line.replace(': ', ' `', 1)}`" for line in lines)
-        name = self.label if self.is_input else self.node.name + "*" * (len(self.nodes) > 1)
+        name = (
+            self.label.replace(" ", "-").replace(",", "")
+            if self.is_input
+            else self.node.name + "*" * (len(self.nodes) > 1)
+        )
         return f"{name}:{cause}", text.replace("{it}", self.label) + at
 
     def values(self) -> Iterator[tuple[str, str, Callable[[Map], Change]]]:
@@ -131,6 +135,10 @@ def steps_of(nodes: Sequence[Node], inputs: Mapping[str, Node]) -> list[Step]:
             form = name_of(node), source_of(node), *(isinstance(x, Node) for x in node.args)
             by_form.setdefault(form, []).append(node)
     steps += [Step(tuple(each), f"each {_label(each[0])}") for each in by_form.values() if each[1:]]
+    wide = [node for node in nodes if node in names and dtype_of(node) == torch.float32]
+    for shape in dict.fromkeys(map(shape_of, wide)):
+        if len(alike := tuple(node for node in wide if shape_of(node) == shape)) > 1:
+            steps.append(Step(alike, f"each of {', '.join(map(names.__getitem__, alike))}", False))
     last, pending = set(), [nodes[-1]]
     while pending:
         if narrows(node := pending.pop()):
