@@ -85,8 +85,9 @@ def moe_layer(
 
     if weight_on == "input":
         x, unweighted = x.new_empty((pairs, hidden)), x
-        arguments = [unweighted, weights, x, pairs, top_k, hidden]
-        steps.entry("weigh_tokens<{0}>").launch(blocks_for(x.numel()), arguments)
+        steps.entry("weigh_tokens<{0}>").launch(
+            blocks_for(x.numel()), [unweighted, weights, x, pairs, top_k, hidden]
+        )
     both = steps.multiply(steps.operand("x", x, x_scale), first, weights_on.get("gate_up"))
     h = x.new_empty((pairs, inner))
     places = gate.start, up.start, gate.step, _FUNCTIONS.index(own.function)

@@ -100,7 +100,7 @@ class Experts:
     def _linear(self, left: Rows, suffix: str, experts: Array) -> Interval:
         codes, scales = self.tensors[f"w{suffix}"], self.tensors.get(f"w{suffix}_scale")
         if scales is not None:
-            codes = codes.view(E4M3.dtype)
+            codes = codes.view(np.dtype(E4M3.dtype))
         chain = self.scaling.cell[1] or None if self.scaling and left.dtype != self.dtype else None
         sums = products(left, Matrices(codes, scales), experts, self.model_for(left.dtype), chain)
         if (bias := self.tensors.get(f"b{suffix}")) is not None:

@@ -52,7 +52,7 @@ class Ranking:
         """Those of a kernel that makes no error, best first."""
         keys = np.where(among, self.keys.value, -np.inf)
         if self.ties == "higher_index":
-            return keys.shape[1] - 1 - np.argsort(-keys[:, ::-1], kind="stable")[:, :count]
+            return np.argsort(keys, kind="stable")[:, ::-1][:, :count]
         return np.argsort(-keys, kind="stable")[:, :count]
 
     def ahead_of(self, picks: Array) -> Array:
@@ -127,7 +127,9 @@ class Routing:
         are_experts = (picks == ids).all(axis=1) & (is_chosen.sum(axis=1) == router.top_k)
         passed_over = self.experts.ahead_of(picks).any(axis=1) & ~is_chosen
         # A group that holds a choice was kept, and one that holds a better expert was not.
-        kept, dropped = (self._by_group(each).any(-1) for each in (is_chosen, passed_over))
+        kept, dropped = (
+            np.asarray(self._by_group(each).any(-1)) for each in (is_chosen, passed_over)
+        )
         ahead = self.groups.ahead_of(np.broadcast_to(np.arange(router.groups), kept.shape))
         kept = kept | (ahead & kept[..., None]).any(axis=1)
         dropped = dropped | (ahead & dropped[:, None]).any(axis=2)

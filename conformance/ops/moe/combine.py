@@ -68,8 +68,11 @@ class CombineOptions(SumOptions):
     permuted: Flag = False
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Permuted(MoeSignature):
-    """The logical `rows` are in the tokens' order, and the logical `places` only rank them."""
+    """The logical inputs are those of `in_order`, in which `places` only rank the rows."""
+
+    in_order: MoeSignature
 
     def arguments(self, inputs: Inputs) -> tuple[Array, ...]:
         rows, order = inputs["rows"], np.argsort(inputs["places"], axis=None, kind="stable")
@@ -87,8 +90,7 @@ class Permuted(MoeSignature):
                 f"{list(places.shape)}, but both must be matrices, the second of integers"
             )
         gathered = rows.take(places, axis=0, mode="clip") if len(rows) else rows[:, None]
-        in_order = MoeSignature(**{**_fields(self), "inputs": self.parts, "parts": ()})
-        inputs = in_order.inputs_from([gathered, places, *others])
+        inputs = self.in_order.inputs_from([gathered, places, *others])
         counted = np.where(counts(inputs), places, 0)
         if flaw := assignments.outside("places", counted, 0, len(rows), "rows"):
             raise WrongSignature(flaw)
@@ -125,7 +127,9 @@ class Combine(Moe):
     @cached_property
     def signature(self) -> MoeSignature:
         own, rows = self.options, Port("rows", (*PAIRS, "hidden"))
-        others = [Port("topk_weights", PAIRS, FLOAT32)] if own.weighted else []
+        others = [Port("places", PAIRS, INT32, "where each pair's row is")] if own.permuted else []
+        if own.weighted:
+            others.append(Port("topk_weights", PAIRS, FLOAT32))
         if own.remote or own.padding_ids:
             others += [own.ids_port(), *own.map_ports()]
         signature = MoeSignature(
@@ -136,10 +140,15 @@ class Combine(Moe):
         )
         if not own.permuted:
             return signature
-        places = Port("places", PAIRS, INT32, "where each pair's row is")
         stored = replace(rows, axes=("pairs", "hidden"), note="a row for each pair, in any order")
-        ports = {"inputs": (stored, places, *others), "parts": (rows, places, *others)}
-        return Permuted(**_fields(signature) | ports)
+        return Permuted(
+            dims=signature.dims,
+            inputs=(stored, *others),
+            outputs=signature.outputs,
+            parts=signature.inputs,
+            flaw=signature.flaw,
+            in_order=signature,
+        )
 
     @property
     def reach(self) -> Reach:
@@ -213,10 +222,6 @@ class Combine(Moe):
             edges,
             source="vllm-project/vllm moe_sum and moe_unpermute at 0.36.0",
         )
-
-
-def _fields(signature: MoeSignature) -> dict[str, Any]:
-    return {name: getattr(signature, name) for name in signature.__dataclass_fields__}
 
 
 def _exact(rows: Array, weights: Array, dtype: DType) -> tuple[Array, Array]:

@@ -274,7 +274,7 @@ class Layer(Moe):
     def _allowed(self, inputs: Inputs) -> Allowed:
         x = inputs["x"]
         # A quantiser may drop a NaN or spread it over its block, so such a token has no answer.
-        is_sound = np.isfinite(Interval.of(x).value).all(axis=1, keepdims=True)
+        is_sound = np.asarray(np.isfinite(Interval.of(x).value).all(axis=1, keepdims=True))
         terms = self.terms(inputs | {"x": np.where(is_sound, x, np.zeros_like(x))})
         return self.options.allowed_sum(terms, x.dtype, is_free=~is_sound)
 

@@ -136,14 +136,15 @@ class Route(Moe):
     def _inputs(
         self, kind: kinds.Kind, sizes: Mapping[str, int], dtype: DType, generator: Generator
     ) -> Inputs:
-        inputs = kinds.inputs_of(kind, self.router(dtype), *sizes.values(), dtype, generator)
+        tokens, experts = sizes.values()
+        inputs = kinds.inputs_of(kind, self.router(dtype), tokens, experts, dtype, generator)
         return {name: inputs[name] for name in self.signature.input_names}
 
     def router(self, dtype: DType) -> Router:
         fields = self.options.values()
         del fields["bias"]
-        held = dtype if self.options.score_dtype == "input" else np.dtype(np.float32)
-        return Router(**fields | {"score_dtype": held})
+        fields["score_dtype"] = dtype if fields["score_dtype"] == "input" else np.dtype(np.float32)
+        return Router(**fields)
 
     def routing(self, inputs: Inputs) -> Routing:
         return Routing(self.router(inputs["logits"].dtype), inputs["logits"], inputs.get("bias"))

@@ -148,12 +148,7 @@ class _Terms(NamedTuple):
 
 @own_pattern.register
 def _in_a_layer(contract: Layer, calls: Sequence[Probe]) -> Pattern | None:
-    def has_zero_block(inputs: Inputs) -> Array:
-        x, block = inputs["x"], contract.scaling.block if contract.scaling else None
-        size = block or x.shape[1]
-        return (x.reshape(len(x), -1, size) == 0).all(axis=2).any(axis=1) & (block is not None)
-
-    if _is_nan_only_in(has_zero_block, calls):
+    if _divides_by_zero(contract, calls):
         return "zero-amax", "a token with a block of zeros gets NaN, as when dividing by its amax"
     if contract.options.weight_on not in ("output", "intermediate"):
         return None
@@ -185,18 +180,22 @@ def _in_a_sum(contract: Combine, calls: Sequence[Probe]) -> Pattern | None:
         wanted = own * inputs.get("topk_weights", 1.0) * is_counted
         for tried in (own & is_counted, is_counted):
             if np.count_nonzero(tried) <= rows.shape[2] // 2:
-                yield _Terms(*np.nonzero(tried), Interval.of(rows[tried]).value, wanted[tried])
+                tokens, slots = np.nonzero(tried)
+                yield _Terms(tokens, slots, Interval.of(rows[tried]).value, wanted[tried])
 
     return _in_sums(calls, candidates, "slot {}")
 
 
-def _is_nan_only_in(tokens: Callable[[Inputs], Array], calls: Sequence[Probe]) -> bool:
-    """Whether every wrong output is NaN, and belongs to one of these tokens."""
-    outs = ((inputs, outputs["out"]) for inputs, outputs in _failing(calls))
-    return all(
-        (is_nan(out.format, out.actual) & tokens(inputs)[:, None])[out.wrong].all()
-        for inputs, out in outs
-    )
+def _divides_by_zero(contract: Layer, calls: Sequence[Probe]) -> bool:
+    """Whether every wrong output is NaN, in a token that has an amax of zero."""
+    if contract.scaling is None or (block := contract.scaling.block) is None:
+        return False
+    for inputs, outputs in _failing(calls):
+        x, out = inputs["x"], outputs["out"]
+        has_zeros = (x.reshape(len(x), -1, block or x.shape[1]) == 0).all(axis=2).any(axis=1)
+        if not (is_nan(out.format, out.actual) & has_zeros.reshape(-1, 1))[out.wrong].all():
+            return False
+    return True
 
 
 def _in_sums(

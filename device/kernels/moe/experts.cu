@@ -28,7 +28,8 @@ __global__ void __launch_bounds__(kThreads) quantize_rows(
   for (int i = 0; i < block; ++i) amax = fmaxf(amax, fabsf(decode<T>(values[first + i])));
   const float scale = scales[own] = given ? *given : amax / largest_value<E4M3>();
   for (int i = 0; i < block; ++i) {
-    codes[first + i] = encode<E4M3, Rounding::nearest_even, true>(decode<T>(values[first + i]) / scale);
+    const float quotient = decode<T>(values[first + i]) / scale;
+    codes[first + i] = encode<E4M3, Rounding::nearest_even, true>(quotient);
   }
 }
 
@@ -64,8 +65,8 @@ __global__ void __launch_bounds__(kColumns) multiply(
   float sums[kPairs] = {}, totals[kPairs] = {};
   for (int64 first_k = 0; first_k < depth; first_k += kDepth) {
     for (int i = threadIdx.x; i < kPairs * kDepth; i += kColumns) {
-      const int64 pair = own_pairs[i / kDepth], k = first_k + i % kDepth;
-      tile[i % kDepth][i / kDepth] = pair < pairs ? decode<A>(a[pair / pairs_per_row * depth + k]) : 0;
+      const int64 pair = own_pairs[i / kDepth], row = pair / pairs_per_row, k = i % kDepth;
+      tile[k][i / kDepth] = pair < pairs ? decode<A>(a[row * depth + first_k + k]) : 0;
     }
     __syncthreads();
     for (int k = 0; k < kDepth; ++k) {
@@ -84,7 +85,8 @@ __global__ void __launch_bounds__(kColumns) multiply(
   }
   for (int i = 0; i < kPairs && own_pairs[i] < pairs && column < columns; ++i) {
     const int64 pair = own_pairs[i];
-    const float y = (totals[i] + (bias ? decode<T>(bias[w_row]) : 0)) * (weights ? weights[pair] : 1);
+    const float biased = totals[i] + (bias ? decode<T>(bias[w_row]) : 0);
+    const float y = biased * (weights ? weights[pair] : 1);
     out[pair * columns + column] = encode<T, Rounding::nearest_even, false>(y);
   }
 }

@@ -22,7 +22,9 @@ struct Best {
   BITPARITY_INLINE void offer(float key, int index) {
     if (count == room && key <= keys[room - 1]) return;
     int at = count < room ? count++ : room - 1;
-    for (; at > 0 && key > keys[at - 1]; --at) keys[at] = keys[at - 1], indices[at] = indices[at - 1];
+    for (; at > 0 && key > keys[at - 1]; --at) {
+      keys[at] = keys[at - 1], indices[at] = indices[at - 1];
+    }
     keys[at] = key, indices[at] = index;
   }
 };
