@@ -110,6 +110,7 @@ def _problem(kernel: Kernel, named: dict[str, Any]) -> tuple[Shape, list[Any]]:
     ports = (*signature.inputs, *map(signature.port, kernel.returned_names))
     sizes = _sizes(zip(ports, arguments, strict=True), kernel.batched)
     named |= {dim: sizes[dim][0] for dim in signature.dims if dim in sizes}
+    named |= signature.launch_sizes(named)
     result = arguments[len(signature.inputs) if kernel.returned_names else 0]
     # T is the type of the values that it takes, or else of those that it returns.
     typed = [arguments[0] if signature.takes_values else result]

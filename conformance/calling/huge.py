@@ -58,10 +58,12 @@ def _call_stacked(caller: Caller, inputs: Inputs, count: int) -> Tensors:
     ]
     for name, argument in signature.by_name(arguments).items():
         if (step := signature.index_step(name, inputs)) and isinstance(argument, torch.Tensor):
-            copies = argument.view(count, -1)
-            copies += (copies >= 0) * torch.arange(count, device=caller.device)[:, None] * step
+            # Indices that are not repeated themselves point into the last copy.
+            copies, numbers = argument.view(times(name), -1), torch.arange(count)[-times(name) :]
+            copies += (copies >= 0) * numbers.to(caller.device)[:, None] * step
     outputs = caller.invoke(arguments, shapes_only)
-    return {name: output for name, output in outputs.items() if times(name) == count}
+    is_lookup = caller.kernel.contract.reach.looks_up
+    return {name: output for name, output in outputs.items() if is_lookup or times(name) == count}
 
 
 def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
@@ -71,6 +73,8 @@ def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """
     count, contract = copies_needed(caller, inputs), caller.kernel.contract
     outputs = _call_stacked(caller, inputs, count)
+    if contract.reach.looks_up:
+        return caller.fetch(outputs)
     caller.fetch({})
     small, copies = contract.signature.storage(inputs), {}
     for name, output in outputs.items():

@@ -81,7 +81,10 @@ class GuardingMode(TorchDispatchMode):
         if getattr(func, "namespace", "aten") != "aten" and (keys := _backend_keys(func, args)):
             # A custom operator allocates inside; calling it plainly would hide that from us.
             with self:
-                return func.redispatch(keys, *args, **kwargs)
+                returned = func.redispatch(keys, *args, **kwargs)
+            # An undefined tensor in a `Tensor[]` arrives as None, which torch cannot take back.
+            is_list = isinstance(returned, list) and str(func._schema).endswith("Tensor[]")
+            return [torch.empty(0) if t is None else t for t in returned] if is_list else returned
         result = func(*args, **kwargs)
         name = str(getattr(func, "__name__", "")).partition(".")[0]
         allocates = name in _UNINITIALISED or name in _INITIALISED

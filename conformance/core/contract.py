@@ -42,6 +42,8 @@ class Reach:
     batch_invariant: bool = True
     # Repeating the arguments along the first dimension repeats the outputs likewise.
     can_repeat_rows: bool = True
+    # Only a table that indices point into is repeated, which leaves the outputs as they are.
+    looks_up: bool = False
     # From so many elements on, it pays to look for rows that come again.
     pooled_from: int = 1 << 18
 

@@ -134,6 +134,10 @@ class Signature:
         spelt = (f"{n}_out" if n in inputs else n.replace("%", "_percent") for n in outputs)
         return [*inputs, *spelt]
 
+    def launch_sizes(self, arguments: Mapping[str, Any]) -> dict[str, int]:
+        """For a launch line: the sizes that no single argument's shape shows."""
+        return {}
+
     def by_name(self, arguments: Iterable[Given]) -> dict[str, Given]:
         return dict(zip(self.input_names, arguments, strict=True))
 

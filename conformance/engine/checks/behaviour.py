@@ -143,6 +143,7 @@ def large(examination: Examination) -> None:
     case = examination.ordinary(shape, plan.dtype)
     case = examination.stand_in_for(case) or case
     count = huge.copies_needed(examination.caller, case.inputs)
+    count = 1 if contract.reach.looks_up else count
     whole = (count * shape[0], *shape[1:])
     if whole[plan.experts] > plan.limits[0]:
         raise Ended("skip", "the kernel's max_shape is smaller")

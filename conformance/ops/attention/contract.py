@@ -61,7 +61,7 @@ class PagedAttention(Contract):
 
     @property
     def reach(self) -> Reach:
-        return replace(EVERYTHING, dim=0)
+        return replace(EVERYTHING, dim=0, can_repeat_rows=True, looks_up=True)
 
     @property
     def value_checks(self) -> tuple[str, ...]:

@@ -1,6 +1,6 @@
 """The signature of `attention/paged`, whose sizes are in its tables as well as in its shapes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,6 +107,17 @@ class PagedSignature(Signature):
         out = get_format(batch.activations), (*rows, batch.geometry.head_dim)
         formats = {"out": out, "lse": (FLOAT32, rows)}
         return {name: Storage(*formats[name], of_values=True) for name in self.output_names}
+
+    def launch_sizes(self, arguments: Mapping[str, Any]) -> dict[str, int]:
+        """Only shapes are read, so `queries` and `keys` are the most that there is room for."""
+        shapes = {name: tuple(getattr(each, "shape", ())) for name, each in arguments.items()}
+        geometry = self.options.cache_layout(FLOAT_DTYPES["bfloat16"]).geometry_of(shapes)
+        tokens, heads, _ = shapes["q"]
+        _, page_size, kv_heads, head_dim = geometry
+        keys = (shapes.get("block_table") or shapes["pages"])[-1] * page_size
+        sequences = shapes["query_starts"][0] - 1
+        sizes = sequences, tokens, keys, kv_heads, heads // kv_heads, head_dim, page_size
+        return dict(zip(DIMS, sizes, strict=True))
 
     def repeat_axis(self, name: str) -> int | None:
         """Only the cache is repeated past 2**31 elements, and its last pages are read."""
