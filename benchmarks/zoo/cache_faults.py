@@ -88,6 +88,10 @@ def indexer_example() -> tuple[Tensor, ...]:
     return normal(16, 128).bfloat16(), normal(128), normal(128), table, torch.arange(16).flip(0)
 
 
+def with_the_strides_of_k(k: Tensor, v: Tensor, *rest: Tensor) -> None:
+    Writer()(k, v.as_strided(k.shape, k.stride()), *rest)
+
+
 def cast_by(change: Callable[[Tensor], Tensor]) -> Writer:
     """`change` takes the quotients."""
     return Writer(cast=lambda x, scale, dtype: change(x.float() / scale[..., None]).to(dtype))
@@ -125,6 +129,15 @@ _OF_CONTRACTS = [
     _planted("layout", "cache-hnd-for-nhd", WRITE, Writer(store=head_by_head), "layout=hnd"),
     _planted(
         "layout", "cache-v-scales-linear", WRITE, Nvfp4(swizzles=False), "layout=nvfp4.hnd", **NVFP4
+    ),
+    planted(
+        "memory",
+        "cache-k-strides-for-v",
+        WRITE,
+        with_the_strides_of_k,
+        "strides-ignored",
+        dtypes=["bfloat16"],
+        only="strides",
     ),
     _planted(
         "scale", "cache-k-scale-for-v", WRITE, Writer(scales=lambda k, v: (k, k)), "k-scale-for-v"

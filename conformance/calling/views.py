@@ -1,6 +1,7 @@
 """Calls whose matrices are views: the same values, elsewhere in memory."""
 
 from collections.abc import Callable
+from itertools import count
 
 import torch
 
@@ -25,21 +26,24 @@ _FILLER = 0x6B
 
 def viewed(placement: Placement) -> Callable[[Caller, Inputs], dict[str, Array]]:
     def call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
+        numbers = count()
+
         def place(argument: Argument) -> Argument:
             if isinstance(argument, tuple) or argument.ndim < 2:
                 return argument
-            return _place(argument, placement, caller.kernel.alignment)
+            return _place(argument, placement, caller.kernel.alignment, next(numbers))
 
         return caller.fetch(caller.invoke(caller.arguments(inputs), inputs, place))
 
     return call
 
 
-def _place(tensor: torch.Tensor, placement: Placement, alignment: int) -> torch.Tensor:
-    rows, columns = tensor.shape[-2:]
-    row_stride, column_stride, offset, unused_rows = placement(
-        rows, columns, max(alignment // tensor.element_size(), 1)
-    )
+def _place(tensor: torch.Tensor, placement: Placement, alignment: int, number: int) -> torch.Tensor:
+    (rows, columns), unit = tensor.shape[-2:], max(alignment // tensor.element_size(), 1)
+    row_stride, column_stride, offset, unused_rows = placement(rows, columns, unit)
+    if unused_rows:
+        # Each argument is cut from a tensor of its own size, so no stride serves for another's.
+        row_stride += 16 * unit * number
     # Twice the room, so that a kernel that ignores the strides reads filler and does not fault.
     matrix = max((rows + unused_rows) * row_stride, columns * column_stride)
     leading = [matrix * stride // max(rows * columns, 1) for stride in tensor.stride()[:-2]]
