@@ -54,7 +54,7 @@ def _in_one_patch(call: Leftover, output: str) -> str | None:
         for at, n, size in zip(corner, sides, shape, strict=False)
     )
     inputs, wrong = cropped(contract, call.inputs, window), call.wrong[output][window]
-    most = min(np.count_nonzero(wrong) // _OUTPUTS_FOR_EACH_STRETCH, _MOST_STRETCHES)
+    most = min(int(wrong.sum()) // _OUTPUTS_FOR_EACH_STRETCH, _MOST_STRETCHES)
     if most < 2:
         return None
     length = max(_SHORTEST, 1 << (ceil_div(shape[-1], most) - 1).bit_length())

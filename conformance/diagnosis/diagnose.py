@@ -145,7 +145,7 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
     def under(found: Found) -> _Account:
         leftovers = [Leftover.of(found.theory, call) for call in calls]
         mine = [each for each in leftovers if each.call in own]
-        patterns, rest = [], [each.wrong for each in mine]
+        patterns, rest = list[Finding](), [each.wrong for each in mine]
         if total(rest):
             patterns, held = _patterns(examination, found.theory, leftovers)
             rest = [{n: mask for n, mask in each.items() if n not in held} for each in rest]

@@ -83,7 +83,7 @@ def by_size(calls: Sequence[Leftover]) -> Iterator[str]:
     """A size that tells the ordinary calls which fail from those which pass."""
     signature = calls[0].contract.signature
     shapes = {signature.shape_of(c.inputs): bool(c.wrong) for c in calls if c.is_ordinary}
-    for axis, dim in enumerate(reversed(signature.dims), 1):
+    for axis, dim in enumerate(reversed([*signature.dims]), 1):
         sizes = [
             [s[-axis] for s in shapes if len(s) >= axis and all(s) and shapes[s] == fails]
             for fails in (True, False)

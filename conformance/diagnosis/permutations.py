@@ -151,7 +151,8 @@ def _arithmetic(call: Leftover, name: str) -> str | None:
     as_offset = is_laid_out and buffer.flags.c_contiguous and buffer.nbytes == each.actual.nbytes
     stored = buffer.view(each.actual.dtype) if as_offset else each.actual
     found = recover(each.expected.reshape(-1), stored.reshape(-1))
-    return found and f"in shape {list(each.wrong.shape)}, {found.text(each.wrong.shape, as_offset)}"
+    shape = each.wrong.shape
+    return f"in shape {list(shape)}, {found.text(shape, as_offset)}" if found else None
 
 
 def _shift(calls: Sequence[Leftover], name: str) -> Finding | None:

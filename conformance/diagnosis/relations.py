@@ -84,7 +84,7 @@ def find_relation(calls: Sequence[Leftover]) -> Finding | None:
             right = Pairs.of(calls, output, wrong=False)
             spared = ~_obeys(relation, right.actual, right.actual, format)
             is_whole = np.count_nonzero(spared) <= _STRAYS * len(obeys) * bool(relation.error)
-            return Finding(relation.id, relation.text, is_whole=is_whole)
+            return Finding(relation.id, relation.text, is_whole=bool(is_whole))
     return None
 
 

@@ -252,7 +252,7 @@ def _probes(calls: Sequence[Call], theory: Theory) -> dict[Call, dict[str, int]]
         kind = call.case.label.rstrip("0123456789[], ")
         if len(probes) < _PROBES and kind not in kinds and (wrong := theory.wrong(call)):
             kinds.add(kind)
-            probes[call] = {name: np.count_nonzero(mask) for name, mask in wrong.items()}
+            probes[call] = {name: int(mask.sum()) for name, mask in wrong.items()}
     return probes
 
 

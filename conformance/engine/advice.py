@@ -22,8 +22,8 @@ def _tried(cause: Cause, examination: Examination, run: Run | None) -> Cause:
     kernel = examination.kernel
     if run is None or not isinstance(kernel, Kernel):
         # The suspects have judged the only call that there is.
-        left = cause.examined - cause.explained
-        return cause.model_copy(update={"remaining": f"{left:,} mismatches" if left else ""})
+        rest = cause.examined - cause.explained
+        return cause.model_copy(update={"remaining": f"{rest:,} mismatches" if rest else ""})
     withdrawn = cause.model_copy(update={"declare": {}, "kind": "fault"})
     try:
         declaring = amended(kernel, cause.declare)

@@ -132,12 +132,15 @@ def solve(errors: Callable[[float], Array], start: float, evidence: int) -> Solv
         short = int(np.count_nonzero(was_wrong & (now == before)))
         return short, int(np.count_nonzero(now)) - short
 
+    def leaves_at_most(most: int, value: float) -> bool:
+        return sum(tally(value)) <= most
+
     for direction in (1, -1) if count else ():
         best = min(_tried(tally, start, direction, count), key=lambda v: sum(tally(v)), default=0)
         if best and (left := sum(tally(best))) <= _SLACK * count:
             # The best value may have been fitted to a near-tie or two.
             most = 2 * left + (count > 200)
-            return _simplest(best, start, evidence, lambda value, n=most: sum(tally(value)) <= n)
+            return _simplest(best, start, evidence, partial(leaves_at_most, most))
     return None
 
 
@@ -188,9 +191,9 @@ def _simplest(
     if (is_loose or digits > _ROUND_DIGITS) and evidence < _ENOUGH_OUTPUTS:
         return None
     if is_loose and (fits(number / 16) or fits(number * 16)):
-        return Solved(
-            number, spelt, f"{spelt} or {'less' if fits(number / 16) else 'more'}", digits
-        )
+        # Then the outputs show only that some constant differs, and not that one was added.
+        words = f"{spelt} or {'less' if fits(number / 16) else 'more'}"
+        return None if start in (TINY, HUGE) else Solved(number, spelt, words, digits)
     return Solved(number, spelt, f"about {spelt}" if is_loose else spelt, digits)
 
 

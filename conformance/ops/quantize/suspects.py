@@ -241,6 +241,9 @@ def _faults(contract: Quantize) -> Iterator[Suspect]:
     text = "the elements are scaled by the scale before it is rounded, not by the stored one"
     factor, scaled = (substituted(f, "scale", "raw_scale") for f in (recipe.factor, recipe.scaled))
     yield fault("unrounded-scale", text, factor=factor, scaled=scaled)
+    if (recipe.factor, recipe.scaled) == ("1 / scale", "x * factor"):
+        # By a power of two it makes no difference, and so the recipe does not show which it is.
+        yield fault("unrounded-scale", text, "factor", scaled="x / raw_scale")
     if recipe.scale_format == "e8m0":
         yield from _power_of_two_faults(contract)
     else:

@@ -47,6 +47,8 @@ _ALIKE = (
     *(("sigmoid", "tanh"), ("sqrt", "rsqrt", "reciprocal")),
 )
 _GELU_CUBIC = 0.044715
+# Just beyond the error that a division may have.
+_NUDGE = 2.0**-21
 
 
 def _on_magnitude(rounded: Map, x: Tensor) -> Tensor:
@@ -121,7 +123,7 @@ def _read_from(by: int | None, axis: int, x: Tensor) -> Tensor:
 
 def listed_edits(steps: Sequence[Step]) -> Iterator[Edit]:
     kinds = (_other_directions, _dropped, _other_operators, _other_forms, _extra_roundings)
-    for kind in (*kinds, _flushes, _short_reductions, _off_by_one, _misread):
+    for kind in (*kinds, _flushes, _short_reductions, _off_by_one, _misread, _other_ties):
         for step in steps:
             if step.are_alike or kind is (_extra_roundings if step.is_input else _other_directions):
                 yield from kind(step)
@@ -172,10 +174,14 @@ def _other_operators(step: Step) -> Iterator[Edit]:
         numbers = {1: node.args[1]} if name == "pow" else numbers_in(node)
         for place, own in ((at, own) for at, own in numbers.items() if type(own) is int):
             for number in (own - 1, own + 1):
-                change = before(place, lambda _, number=number: number)  # type: ignore[misc]
+                text = f"{{it}} has {number} in place of {own}"
                 yield step.edit(
-                    f"constant={number}", f"{{it}} has {number} in place of {own}", change
+                    f"constant={number}", text, before(place, partial(_first_of, number))
                 )
+
+
+def _first_of(first: Any, *rest: object) -> Any:
+    return first
 
 
 def _swapped(run: Any, *given: Any) -> Any:
@@ -305,13 +311,21 @@ def _misread(step: Step) -> Iterator[Edit]:
     if (step.is_input or is_cut or name_of(node) == "cat") and shape and shape[-1] % 2 == 0:
         for cause, (words, reordered) in _ORDERS.items():
             yield step.edit(cause, f"it takes the last axis of {what} {words}", after(reordered))
-    values = [("", what, after, shape)] if step.is_input else []
-    for prefix, words, changing in () if step.is_input else step.values():
+    for prefix, words, changing in [("", what, after)] if step.is_input else step.values():
         source: Any = node.args[int(prefix.split("-")[1]) - 1] if prefix else node
-        values.append((prefix, words, changing, shape_of(source)))
-    for prefix, words, changing, lengths in values:
-        for axis in (axis for axis, length in enumerate(lengths) if length > 1):
+        for axis in (axis for axis, length in enumerate(shape_of(source)) if length > 1):
             for which, by in {"next": 1, "previous": -1, "first": None}.items():
                 text = f"it reads {words} at the {which} index along axis {axis}"
                 change = changing(partial(_read_from, by, axis))
                 yield step.edit(f"{prefix}{which}-along-{axis}", text, change)
+
+
+def _other_ties(step: Step) -> Iterator[Edit]:
+    """However the function goes on to round a scaled value, a nudge moves only its ties."""
+    ways = {"away from zero": 1 + _NUDGE, "toward zero": 1 - _NUDGE}
+    for way, factor in ways.items() if name_of(step.node) in ("mul", "div") else ():
+        if is_wide(step.node):
+            text = f"where the result of {{it}} is at a tie, it goes {way}"
+            yield step.edit(
+                f"ties-{way.replace(' ', '-')}", text, after(partial(torch.mul, other=factor))
+            )

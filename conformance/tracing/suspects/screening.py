@@ -19,7 +19,7 @@ from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.judging.solving import numbers_of, sides
 from bitparity.conformance.tracing.graph import Trace, step_of
-from bitparity.conformance.tracing.nodes import dtype_of, shape_of
+from bitparity.conformance.tracing.nodes import ancestors, dtype_of, shape_of
 from bitparity.conformance.tracing.suspects.edits import (
     HALVES,
     Changes,
@@ -43,15 +43,6 @@ def _tensor(values: Array, node: Node) -> torch.Tensor:
     return result
 
 
-def _ancestors(node: Node) -> list[Node]:
-    """In the graph's order, and with the node itself."""
-    found = {node}
-    for each in reversed(node.graph.nodes):
-        if each in found:
-            found.update(each.all_input_nodes)
-    return [each for each in node.graph.nodes if each in found]
-
-
 @dataclass(frozen=True, eq=False)
 class Screen:
     """One wrong `output` of one call. `kept` are the nodes that round to their 16-bit type."""
@@ -65,7 +56,8 @@ class Screen:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return _ancestors(self.trace.outputs[self.output])
+        feeding = ancestors(self.trace.outputs[self.output])
+        return [node for node in self.trace.module.graph.nodes if node in feeding]
 
     @cached_property
     def _operators(self) -> dict[Node, Any]:

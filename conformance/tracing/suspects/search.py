@@ -32,6 +32,9 @@ FINALISTS, _FINALISTS_OF_A_LARGE_CALL = 4, 2
 _SLACK = 1 / 8
 # A screening makes some thousand runs. It takes a few rows of a larger call, or else none of it.
 _WANTED_ELEMENTS, _MOST_ELEMENTS = 1 << 15, 1 << 18
+_SAMPLES = 2
+# Its time grows with the square of the steps, of which a loop in Python makes hundreds.
+_MOST_NODES, _MOST_NODES_TO_ADD_TO = 150, 80
 _LOOSER_OPTIONS = {
     "roundings": ("any", "it drops some of the function's roundings to 16 bits"),
     "chain": (None, "a sum errs by more than the declared chain of additions can"),
@@ -79,15 +82,21 @@ def _suspects(contract: Traced, clues: Clues) -> Iterator[Suspect]:
     probes = most_telling(clues.probes)
     small = [each for each in probes if each.case.main.size <= _MOST_ELEMENTS]
     calls = [(each.case, each.outputs) for each in small or probes[:1]]
-    samples = filter(None, (_sample(contract, each, earlier) for each in probes[:2]))
-    edits = next(filter(None, map(fitting_edits, samples)), [])
-    own = {each.name: getattr(contract, each.name) for each in fields(Traced)}
-    for edit in edits[: FINALISTS if small else _FINALISTS_OF_A_LARGE_CALL]:
-        # An edit may lead to an operator without a rule.
-        with suppress(InputError):
-            edited = Edited(**own, edits=(*earlier, edit)).settled(calls)
-            yield Suspect(edit.id, edit.id.partition(":")[0], edit.text, edited)
-    for option, (value, text) in {} if edits or earlier else _LOOSER_OPTIONS.items():
+    own, tried = {each.name: getattr(contract, each.name) for each in fields(Traced)}, set()
+    for sample in filter(None, (_sample(contract, each, earlier) for each in probes[:_SAMPLES])):
+        edits = [each for each in fitting_edits(sample) if each.id not in tried]
+        tried |= {each.id for each in edits}
+        suspects = []
+        for edit in edits[: FINALISTS if small else _FINALISTS_OF_A_LARGE_CALL]:
+            # An edit may lead to an operator without a rule.
+            with suppress(InputError):
+                edited = Edited(**own, edits=(*earlier, edit)).settled(calls)
+                suspects.append(Suspect(edit.id, edit.id.partition(":")[0], edit.text, edited))
+        yield from suspects
+        # What fits only one call's hard values may be a part of what another call shows whole.
+        if suspects and (not small or any(map(clues.explains_all, suspects))):
+            break
+    for option, (value, text) in {} if tried or earlier else _LOOSER_OPTIONS.items():
         if getattr(contract.options, option) != value:
             looser = contract.with_options(**{option: value}).settled(calls)
             suspect = Suspect(
@@ -148,14 +157,18 @@ def fitting_edits(sample: _Sample) -> list[Edit]:
     order = list(graph.module.graph.nodes)
     wrong = [name for name, each in verdicts.items() if each.mismatches]
     for output in sorted(wrong, key=lambda name: order.index(graph.outputs[name])):
-        plain = Screen(*sample, output)
+        if len((plain := Screen(*sample, output)).nodes) > _MOST_NODES:
+            continue
         try:
             steps, screens = steps_of(plain.nodes, graph.inputs), plain.under_each_choice()
         except (RuntimeError, IndexError):
             # An operator that only the GPU has, or a few rows whose indices point outside them.
             continue
         # A constant that is added at will fits more easily than a step that is there.
-        for search, most in ((_changed_steps, None), (_added_steps, 2)):
+        for search, most in (
+            (_changed_steps, None),
+            (_added_steps, 2 * (len(plain.nodes) <= _MOST_NODES_TO_ADD_TO)),
+        ):
             for screen in screens[:most]:
                 if found := _best(screen, search(screen, steps)):
                     return found

@@ -152,7 +152,7 @@ def steps_of(nodes: Sequence[Node], inputs: Mapping[str, Node]) -> list[Step]:
 
 def _label(node: Node) -> str:
     if node.op == "get_attr":
-        return str(node.target)
+        return "a constant tensor"
     if maker_of(node) == "var_mean" and is_tensor(node):
         return "the mean" if node.args[1] else "the variance"
     if maker_of(node) in CUTS and is_tensor(node):

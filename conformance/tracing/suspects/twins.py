@@ -63,13 +63,11 @@ class Twin(Contract):
         return self.own.explain()
 
     def values_in(self, inputs: Inputs) -> Inputs:
-        formats = {port.name: port.format for port in self.signature.logical}
-        return {
-            name: numbers_of(format, array).astype(np.float32)
-            if (format := formats[name]) and array.dtype.kind in "iu"
-            else array
-            for name, array in inputs.items()
-        }
+        coded = (
+            p for p in self.signature.logical if p.format and inputs[p.name].dtype.kind in "iu"
+        )
+        decoded = {p.name: numbers_of(p.format, inputs[p.name]) for p in coded if p.format}
+        return inputs | {name: values.astype(np.float32) for name, values in decoded.items()}
 
     def graph_for(self, values: Inputs, edits: tuple[Edit, ...]) -> Trace:
         key = edits, *((each.shape, each.dtype) for each in values.values())
