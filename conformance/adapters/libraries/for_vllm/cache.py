@@ -117,12 +117,14 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
     claim = claimer("vllm", device, contiguous=True, alignment=16)
     write = partial(claim, "cache/write")
     exact = {"division": "exact"}
+    # Head by head, a token of under 32 values has no whole warp, and its loop never ends.
+    a_warp = {"multiple_of": {"heads": 2, "head_dim": 16}}
     flash: tuple[tuple[str, dict[str, Any]], ...] = (
         ("nhd", exact),
         ("nhd", exact | {"format": "e5m2", "dtypes": ["bfloat16"]}),
         ("nhd", {"format": "bf16"}),
-        ("hnd", exact | {"scales": "head", "dtypes": _HALVES}),
-        ("hnd", {"format": "fp16"}),
+        ("hnd", exact | a_warp | {"scales": "head", "dtypes": _HALVES}),
+        ("hnd", a_warp | {"format": "fp16"}),
     )
     for layout, options in flash:
         yield write("reshape_and_cache_flash", partial(_write, by=layout), layout=layout, **options)
