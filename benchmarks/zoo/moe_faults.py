@@ -77,6 +77,7 @@ _PLANTED = [
         ROUTE,
         grouped(masked=0.0),
         "groups-masked-with-zero",
+        "wrong-expert",
         **GROUPED,
     ),
     planted(
@@ -212,10 +213,11 @@ _PLANTED = [
     ),
     planted(
         "routing",
-        "moe-second-slot-next-token",
+        "moe-slot-1-of-previous-token",
         LAYER,
         LoopedLayer(source=lambda tokens, slots: (tokens - (slots == 1).long()).clamp(min=0)),
         "wrong-token",
+        "later-rows",
         **BF16,
     ),
     planted(

@@ -141,7 +141,8 @@ class Routing:
         weights = self.weighed_by.map(lambda end: np.take_along_axis(end, ids, axis=1))
         if self.router.renormalize:
             sums = total(weights, axis=1)
-            guarded = Interval(sums.value, np.maximum(sums.low, 0), sums.high + _GUARD)
+            # A sum of zeros may be -0, which would make a pole of it.
+            guarded = Interval(sums.value, sums.low + 0.0, sums.high + _GUARD)
             weights = self._held(_quotient(weights, self._held(guarded.after(1))))
         if self.router.scaling_factor != 1:
             weights = self._held((weights * self.router.scaling_factor).after(2))
@@ -182,6 +183,5 @@ def _softmax(logits: Array) -> Interval:
 
 
 def _quotient(parts: Interval, whole: Interval) -> Interval:
-    """Of numbers that are not negative."""
     exact = parts / whole
     return exact.within(error_of(_DIVISION_ROUNDINGS), _SMALLEST_NORMAL)

@@ -16,7 +16,7 @@ CAUGHT_BUT_UNEXPLAINED = {
 # Their diagnosis takes seconds, so they are left to benchmarks/planted_faults.py.
 SLOW = {
     "moe-capacity-of-128",
-    "moe-second-slot-next-token",
+    "moe-slot-1-of-previous-token",
     "moe-map-taken-as-in-order",
     "moe-weight-on-the-input",
     "moe-pairs-in-16-bits",

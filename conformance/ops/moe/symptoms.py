@@ -82,9 +82,14 @@ def _in_routing(contract: Route, calls: Sequence[Probe]) -> Pattern | None:
 
 
 def _is_reordered(weights: Any) -> bool:
-    low, high = (np.sort(rank_of(weights.format, end)) for end in weights.ends)
-    actual = np.sort(rank_of(weights.format, weights.actual))
-    return bool(((low <= actual) & (actual <= high))[weights.wrong.any(axis=1)].all())
+    """Whether the wrong tokens' weights, which do not fit as they are, fit once they are sorted."""
+    tokens = weights.wrong.any(axis=1)
+    ranks = [rank_of(weights.format, codes[tokens]) for codes in (*weights.ends, weights.actual)]
+
+    def fit(low: Array, high: Array, actual: Array) -> Array:
+        return np.asarray(((low <= actual) & (actual <= high)).all(axis=1))
+
+    return bool((fit(*map(np.sort, ranks)) & ~fit(*ranks)).all())
 
 
 def _choice(contract: Route, inputs: Inputs, outputs: dict[str, Any]) -> str:
