@@ -11,6 +11,8 @@ from zoo.attention_parts import Tensor, Tiled
 from zoo.specimen import Specimen, planted
 
 FP8 = torch.float8_e4m3fn
+# These are true too of a kernel that strays into unused slots, when those hold NaN.
+READS_POISON = ("unused-slots-leak", "nan-made")
 
 
 def fault(
@@ -61,6 +63,7 @@ FAULTS = [
         PLAIN,
         {"page_of": first_rows_pages},
         "first-sequences-pages",
+        *READS_POISON,
     ),
     fault(
         "packing/layout",
@@ -68,6 +71,7 @@ FAULTS = [
         PLAIN,
         {"page_of": one_page_for_64_keys},
         "one-page-for-a-tile",
+        *READS_POISON,
     ),
     fault(
         "packing/layout",
@@ -110,6 +114,7 @@ FAULTS = [
         PLAIN,
         {"length_of": lambda length, page_size: length + -length % page_size},
         "last-page-read-whole",
+        *READS_POISON,
     ),
     fault(
         "tail/shape",
