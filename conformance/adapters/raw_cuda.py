@@ -105,7 +105,7 @@ def _problem(kernel: Kernel, named: dict[str, Any]) -> tuple[Shape, list[Any]]:
     signature, arguments = kernel.contract.signature, list(named.values())
     if isinstance(signature, ExampleSignature):
         main = named[signature.logical[0].name]
-        named |= signature.numbers(named)
+        named |= signature.launch_sizes(named)
         return tuple(main.shape), [main]
     ports = (*signature.inputs, *map(signature.port, kernel.returned_names))
     sizes = _sizes(zip(ports, arguments, strict=True), kernel.batched)

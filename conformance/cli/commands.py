@@ -128,7 +128,7 @@ def replay(
 
 
 @app.command()
-@with_options("target", "contract", "keywords", "timeout")
+@with_options("target", "contract", "example", "keywords", "timeout")
 def bench(
     specs: Annotated[list[str] | None, Argument(metavar="[KERNEL...]", help=_SPECS)] = None,
     pattern: Annotated[str | None, Option("-k", help="Part of a job's name.")] = None,
@@ -176,11 +176,12 @@ def list_names(
 
 
 @app.command()
-def explain(name: str, keywords: ContractOptions = None) -> None:
+@with_options("example", "keywords")
+def explain(name: str, *, options: RunOptions) -> None:
     """Print a contract's signature, arithmetic, edge rules, source and evidence."""
     from bitparity.conformance.cli.describing import explanation
 
-    typer.echo(explanation(name, keywords or ()))
+    typer.echo(explanation(name, options.keywords, options.example))
 
 
 @app.command()

@@ -4,6 +4,7 @@ import json
 import re
 import textwrap
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from bitparity.conformance.adapters.key_values import parse_keywords
 from bitparity.conformance.adapters.libraries.discovery import library_names
@@ -67,7 +68,7 @@ def _columns(rows: Rows) -> str:
     return printable("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
-def explanation(name: str, keywords: Sequence[str]) -> str:
+def explanation(name: str, keywords: Sequence[str], example: str | None = None) -> str:
     """The bare name of a recipe, layout, format or accumulation stands for its first contract."""
     if name in ALL_FORMATS and f"cast/{name}" not in contract_names():
         return f"{format_facts(ALL_FORMATS[name])}\nSource: {ALL_FORMATS[name].source}"
@@ -85,7 +86,7 @@ def explanation(name: str, keywords: Sequence[str]) -> str:
         if model.block_scaled:
             gemm, operands = "gemm/block_scaled", "recipe=mxfp4"
         name, keywords = gemm, [f"accumulation={name}", operands, *keywords]
-    contract = get_contract(name, parse_keywords(keywords))
+    contract = _contract(name, parse_keywords(keywords), example)
     sections = [
         ("Signature", [str(contract.signature), *contract.signature.describe_ports()]),
         *contract.explain(),
@@ -96,6 +97,17 @@ def explanation(name: str, keywords: Sequence[str]) -> str:
         if any(lines):
             parts.append("\n".join([heading, *map(_indented, filter(None, lines))]))
     return printable("\n\n".join(parts))
+
+
+def _contract(name: str, options: dict[str, Any], example: str | None) -> Contract:
+    if ":" not in name:
+        return get_contract(name, options)
+    # These bring torch, which a name does not need.
+    from bitparity.conformance.adapters.importing import named
+    from bitparity.conformance.engine.declaring import make_claim
+
+    against = named(name, options | {"example": example})
+    return make_claim(against.contract or name, "", **against.keywords).contract
 
 
 def _indented(text: str) -> str:

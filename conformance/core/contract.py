@@ -97,6 +97,10 @@ class Contract(ABC):
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         return iter(())
 
+    def left_out(self, check: str, plan: Plan) -> list[str]:
+        """The cases of a check that it cannot make, for the verdict to list."""
+        return []
+
     def magnitudes(self, dtype: DType) -> tuple[float, float]:
         """The range over which random inputs spread."""
         return 2.0**-8, 2.0**8

@@ -237,3 +237,12 @@ def test_the_users_random_stream_is_left_alone():
     after = torch.rand(3)
     torch.manual_seed(5)
     assert torch.equal(after, torch.rand(3))
+
+
+def test_values_on_which_the_function_is_not_finite_are_listed_as_not_tested():
+    def unit_rows(x):
+        return x / x.abs().amax(-1, keepdim=True)
+
+    verdict = check(unit_rows, unit_rows, example=rows_of, only="tiny")
+    assert verdict, verdict
+    assert "all zeros, for which the function's own result is not finite" in str(verdict)

@@ -1,6 +1,7 @@
 """A function in a contract's place, on the command line."""
 
 import shutil
+from functools import partial
 
 import pytest
 from command import bitparity
@@ -99,3 +100,13 @@ def test_an_export_is_verified_only_against_a_function_that_is_named(folder, mon
         "bitparity-cases/expected/0001.safetensors", "bitparity-cases/outputs/0000.safetensors"
     )
     assert command(app, verify, catch_exceptions=False).exit_code == 1
+
+
+def test_a_function_is_explained_and_its_kernel_timed(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    command = partial(CliRunner().invoke, app, catch_exceptions=False)
+    explained = command(["explain", "reference.py:axpy", "--example", "inputs"]).stdout
+    assert "y    float32 [rows, cols], updated in place" in explained
+    shapes = ["--set", "shapes=[(8, 64)]", "--target", "host", "--size", "256"]
+    timed = command(["bench", "kernels.py:right", *AGAINST, *shapes])
+    assert (timed.exit_code, "function/axpy right 8x64" in timed.stdout) == (0, True), timed.stdout

@@ -14,6 +14,8 @@ def fixed(check: str) -> Callable[[Examination], None]:
         for plan in examination.plans():
             for case in examination.contract.cases(check, plan):
                 examination.run(case, quietly=case.is_narrow)
+            for what in examination.contract.left_out(check, plan):
+                examination.leave_out(what)
 
     return run
 

@@ -38,7 +38,8 @@ def in_tree_jobs(bench: Workbench) -> list[Job]:
 
 
 def name_of(job: Job) -> str:
-    return f"{get_contract(job.contract, job.options).id} {job.label}".strip()
+    contract = job.kernel.contract if job.kernel else get_contract(job.contract, job.options)
+    return f"{contract.id} {job.label}".strip()
 
 
 def kernel_of(job: Job, bench: Workbench) -> Kernel | None:
@@ -54,6 +55,9 @@ def jobs_for(kernel: Kernel, bench: Workbench) -> Iterator[Job]:
     own = Job(
         contract=contract.name, options=contract.options.changed(), arguments=tuple, checked=whole
     )
+    if kernel.example is not None:
+        yield from _at_own_shapes(replace(own, kernel=kernel), kernel, None, bench.size)
+        return
     alike = [job for job in in_tree_jobs(bench) if _signature(job) == _signature(own)]
     alike = [job for job in alike if name_of(replace(job, label="")) == contract.id] or alike
     nearest = alike[-1] if alike else own
@@ -89,11 +93,12 @@ def _at_own_shapes(job: Job, kernel: Kernel, dtype: str | None, size: int) -> It
         return tuple(examination.caller.arguments(examination.ordinary(shape, plan.dtype).inputs))
 
     # A product has three sizes, and takes half as much of each.
-    size //= len(multiples) - 1
+    size //= max(len(multiples) - 1, 1)
     steps = map(math.lcm, multiples.values(), kernel.declared.get("multiple_of", repeat(1)))
     square = (*plan.plain_shape()[:-2], *(round_up(size, step) for step in steps))
     if (own := shapes_for(kernel.contract, plan)).plain() != plan.plain_shape():
-        square = max(own.production() or [own.plain()], key=signature.work_in)
+        usable = (shape for shape in own.production() if not own.why_not(shape))
+        square = max(usable, key=signature.work_in, default=own.plain())
     is_product = tuple(multiples) == ("M", "N", "K") and not signature.experts
     for shape in kernel.shapes or (square,):
         label = f"{kernel.name} {'x'.join(map(str, shape))}"

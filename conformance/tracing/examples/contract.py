@@ -69,7 +69,13 @@ class ByExample(Contract):
         return tuple(each for each in checks if each != "nonfinite" or self.options.nonfinite)
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
-        return self.maker.cases(check, plan) if self.maker.data else iter(())
+        made = self.maker.cases(check, plan).items() if self.maker.data else ()
+        return (Case(label, inputs) for label, inputs in made if inputs)
+
+    def left_out(self, check: str, plan: Plan) -> list[str]:
+        dropped = [label for label, inputs in self.maker.cases(check, plan).items() if not inputs]
+        listed = f"{' and '.join(dropped)}, for which the function's own result is not finite"
+        return [listed] if dropped else []
 
     def ordinary(self, shape: Shape, dtype: DType) -> Inputs:
         return self.maker.ordinary(shape, dtype)

@@ -3,11 +3,12 @@
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain
 
 import numpy as np
 from numpy.random import Generator
 
-from bitparity.conformance.core.plan import Case, Inputs, Plan, repeated, thinned
+from bitparity.conformance.core.plan import Inputs, Plan, repeated, thinned
 from bitparity.conformance.inputs.drawing import FILLERS
 from bitparity.conformance.tracing.examples import values
 from bitparity.conformance.tracing.examples.signature import ExampleSignature
@@ -32,6 +33,7 @@ class InputMaker:
         self, signature: ExampleSignature, limits: Sequence[float], admits: Callable[[Inputs], bool]
     ) -> None:
         self.signature, self.survey, self.admits = signature, signature.survey, admits
+        self._cases: dict[object, dict[str, Inputs | None]] = {}
         # Only a large one can be a block's amax, and those come first.
         large = [each for each in limits if each >= 2] or [16.0]
         self.peaks, self.limits = large[:_MOST_LIMITS], list(dict.fromkeys([*large, *limits]))
@@ -146,14 +148,17 @@ class InputMaker:
             for limit in self.peaks:
                 yield f"{label} to {limit:g}, in {name}", partial(alone, name, limit)
 
-    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
-        changes = [
-            each for label in KINDS if KINDS[label].check == check for each in self._changes(label)
-        ]
-        for label, change in self._every_value(plan) if check == "exhaustive" else changes:
-            seed = zlib.crc32(label.encode())
-            if inputs := self.made(self.survey.plain, plan.dtype, change, seed):
-                yield Case(label, inputs)
+    def cases(self, check: str, plan: Plan) -> dict[str, Inputs | None]:
+        """By label. None stands for values on which the function's own result is not finite."""
+        key = check, plan.dtype, plan.profile
+        if key not in self._cases:
+            kinds = (label for label in KINDS if KINDS[label].check == check)
+            changes = chain.from_iterable(map(self._changes, kinds))
+            self._cases[key] = {
+                label: self.made(self.survey.plain, plan.dtype, change, zlib.crc32(label.encode()))
+                for label, change in (self._every_value(plan) if check == "exhaustive" else changes)
+            }
+        return self._cases[key]
 
     def _every_value(self, plan: Plan) -> Iterator[tuple[str, Change]]:
         inputs = self.signature.example_inputs(self.survey.plain, plan.dtype.name)

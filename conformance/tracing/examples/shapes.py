@@ -115,6 +115,8 @@ class ExampleShapes(Shapes):
             yield self._shape(rows if keeps_rows else ceil_div(rows * width, row), width)
 
     def production(self) -> list[Shape]:
+        if not self.survey.names:
+            return []
         shapes = [self.survey.usual, *self._as_matrices(super().production())]
         tall = max(shapes, key=lambda shape: shape[self.survey.batch])
         shapes[shapes.index(tall)] = self._thinned(tall)

@@ -208,10 +208,10 @@ class ExampleSignature(Signature):
             return (), keywords | dict(zip(returned, buffers, strict=False))
         return [*positional, *buffers], keywords
 
-    def numbers(self, given: Mapping[str, Any]) -> dict[str, int | float]:
-        """For a launch line: the sizes, and the arguments that are numbers."""
-        sizes = zip(self.dims, given.get(SHAPE.name, ()), strict=True)
-        return dict(sizes) | self._sketch_for(given).template.numbers
+    def launch_sizes(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Also the arguments that are numbers."""
+        sizes = zip(self.dims, arguments.get(SHAPE.name, ()), strict=True)
+        return dict(sizes) | self._sketch_for(arguments).template.numbers
 
     def storage(self, inputs: Inputs) -> dict[str, Storage]:
         stored: dict[str, Storage] = {}
