@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import torch
@@ -28,7 +28,9 @@ def gpu_to_ourselves(device: torch.device) -> Iterator[None]:
         try:
             yield
         finally:
-            torch.cuda.empty_cache()
+            # In a poisoned context this raises too, and would hide the crash that is on its way.
+            with suppress(RuntimeError):
+                torch.cuda.empty_cache()
 
 
 def copies_needed(caller: Caller, inputs: Inputs, elements: int = LARGE_ELEMENTS) -> int:

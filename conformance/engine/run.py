@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Ended, Examination, Observation, Raised, Watch
-from bitparity.conformance.calling.modes import PLAIN, CallMode
+from bitparity.conformance.calling.modes import LARGE, PLAIN, CallMode
 from bitparity.conformance.core.contract import Outputs
 from bitparity.conformance.core.float_modes import default_float_mode
 from bitparity.conformance.core.kernel import Claim
@@ -192,7 +192,8 @@ def _failed(
         outcome, others = _mismatch(examination, check), incidents
     else:
         outcome, others = _incident(examination, check, incidents[0], may_call), incidents[1:]
-        if examination.failing:
+        # What a stray index reads before it crashes differs from one run to the next.
+        if any(each.mode is not LARGE for each in examination.failing):
             outcome.result.pin = pins.of_unexplained(examination)
     result = outcome.result
     result.pin = "+".join(filter(None, [result.pin, *pins.of_incidents(incidents)]))
