@@ -20,11 +20,12 @@ from bitparity.conformance.core.plan import (
 from bitparity.conformance.core.ports import ANY_SHAPE, FLOAT32, INT32, Port
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
-from bitparity.conformance.core.suspect import suspects_for
+from bitparity.conformance.core.suspect import Suspect, suspects_for
 from bitparity.conformance.inputs.amaxes import amaxes_for
 from bitparity.conformance.judging.display import value_line
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.scale.suspects import other_options
+from bitparity.conformance.ops.suspects import input_suspects
 from bitparity.reference import graphcore, te
 from bitparity.reference.base.arrays import Array, DType, Shape, round_up
 from bitparity.reference.base.evidence import Evidence
@@ -160,4 +161,7 @@ class MseScale(Log2Scale):
         yield Allowed("log2_scale", INT32, np.asarray(chosen, np.int32))
 
 
-suspects_for.register(TensorScale, other_options)
+@suspects_for.register
+def _suspects(contract: TensorScale) -> Iterator[Suspect]:
+    yield from other_options(contract)
+    yield from input_suspects(contract)
