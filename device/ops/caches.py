@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,11 +16,12 @@ from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.caches.record import Field
 from bitparity.reference.caches.schemes import PAIRINGS, Scheme, cache_scheme
+from bitparity.reference.recipes.record import Recipe
 
 _PIECE, _LONGEST_PIECE, _WARP = 8, 32, 32
-# The values and tokens of a thread, where there are enough to fill a GPU. Codes are narrower than
-# values, so that a store of 16 bytes needs more of them.
-_FOR_VALUES, _FOR_CODES, _FOR_SPLIT_PAGES = (8, 4), (16, 2), (8, 16)
+# The values and tokens of a thread, where there are enough to fill a GPU. A store of 16 bytes needs
+# more codes than values, and a stored scale costs least where few threads work it out.
+_FOR_VALUES, _FOR_CODES, _FOR_SCALES, _FOR_SPLIT_PAGES = (8, 4), (16, 2), (32, 1), (8, 16)
 _MANY_ELEMENTS = 1 << 20
 
 Tensors = Tensor | Sequence[Tensor]
@@ -85,9 +87,10 @@ def write_cache(
         *(f"Pairing::{rope if rope and f == cache.scheme.rotated else 'none'}" for f in both),
         f"{piece}, {tokens_each}",
     )
+    second_share = ceil_div(sum(blocks[1:]) << 32, max(sum(blocks), 1))
     _entry(cache.scheme, "write", choices).launch(
         sum(blocks),
-        [parts[0], parts[-1], blocks[0], slots, len(slots), cache.pages, struct(turning)],
+        [parts[0], parts[-1], second_share, slots, len(slots), cache.pages, struct(turning)],
     )
     cache.copy_back()
 
@@ -122,8 +125,16 @@ def read_cache(
 
 
 def _entry(scheme: Scheme, verb: str, choices: Sequence[str]) -> Entry:
-    appendix = recipe_struct(scheme.recipe) if scheme.recipe else ""
+    appendix = recipe_struct(_in_a_quick_way(scheme.recipe)) if scheme.recipe else ""
     return Entry(f"cache/{verb}.cu", f"{verb}_cache<{', '.join(choices)}>", appendix=appendix)
+
+
+def _in_a_quick_way(recipe: Recipe) -> Recipe:
+    """Where a kernel may choose, it multiplies each element, and does not divide it."""
+    if recipe.ways is None:
+        return recipe
+    factor, scaled = next(each for each in recipe.ways.scalings if each[1].startswith("x * factor"))
+    return replace(recipe, factor=factor, scaled=scaled)
 
 
 def _recipe_type(scheme: Scheme, field: Field) -> str:
@@ -152,13 +163,13 @@ def _share_of_a_thread(cache: PagedCache, widths: Sequence[int], elements: int) 
     recipe, least = cache.scheme.recipe, _least_piece(cache)
     if elements < _MANY_ELEMENTS:
         return least, 1
-    piece, tokens = _FOR_CODES if recipe else _FOR_VALUES
+    shares = [_FOR_CODES] if recipe else []
     if cache.layout.name == "split":
-        piece, tokens = _FOR_SPLIT_PAGES
-        tokens = math.gcd(tokens, cache.geometry.page_size)
-    block = recipe.block if recipe and isinstance(recipe.block, int) else piece
-    if math.gcd(block, *widths) % piece:
-        piece, tokens = _FOR_VALUES
+        shares = [(_FOR_SPLIT_PAGES[0], math.gcd(_FOR_SPLIT_PAGES[1], cache.geometry.page_size))]
+    elif recipe and not recipe.static and not cache.scheme.dtype:
+        shares.insert(0, _FOR_SCALES)
+    whole = math.gcd(*widths, recipe.block if recipe and isinstance(recipe.block, int) else 0)
+    piece, tokens = next((each for each in shares if whole % each[0] == 0), _FOR_VALUES)
     return (piece, tokens) if piece >= least else (least, 1)
 
 

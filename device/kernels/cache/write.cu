@@ -4,9 +4,10 @@
 //   positions  [tokens], rows of `table`; a token whose row is missing is not turned
 //   table      [rows, rotary]: rotary / 2 cosines, then as many sines
 //
-// The first `first_blocks` blocks take the first tensor, and the others the second. A thread takes
-// kPiece values of kTokens tokens, so that its head, its place in a slot and the reciprocal of a
-// given scale are worked out once. The values under one stored scale lie in neighbouring lanes.
+// `second_share` / 2**32 of the blocks take the second tensor. They are spread among the others, so
+// that a token's parts reach L2 together: each alone would fetch the sector that they share.
+// A thread takes kPiece values of kTokens tokens, so that its head, its place in a slot and the
+// reciprocal of a given scale are worked out once. A stored scale spans neighbouring lanes.
 #include "places.cuh"
 #include "../quantize/elements.cuh"
 
@@ -219,13 +220,14 @@ BITPARITY_INLINE void write_part(const Part& part, int64 block, const int64* __r
 template <class Input, class FirstRecipe, class SecondRecipe, class Table, Pairing kFirstPairing,
           Pairing kSecondPairing, int kPiece, int kTokens>
 __global__ void __launch_bounds__(kThreads) write_cache(
-    Part first, Part second, int64 first_blocks, const int64* __restrict__ slots, int64 tokens,
+    Part first, Part second, uint64 second_share, const int64* __restrict__ slots, int64 tokens,
     Pages pages, Rope rope) {
-  if (blockIdx.x < first_blocks) {
+  const uint64 block = blockIdx.x, seconds_before = block * second_share >> 32;
+  if ((block + 1) * second_share >> 32 == seconds_before) {
     write_part<Input, FirstRecipe, Table, kFirstPairing, kPiece, kTokens>(
-        first, blockIdx.x, slots, tokens, pages, rope);
+        first, block - seconds_before, slots, tokens, pages, rope);
   } else {
     write_part<Input, SecondRecipe, Table, kSecondPairing, kPiece, kTokens>(
-        second, blockIdx.x - first_blocks, slots, tokens, pages, rope);
+        second, seconds_before, slots, tokens, pages, rope);
   }
 }
