@@ -112,7 +112,7 @@ STEPS = {
     **unary("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "atan"),
     **unary("reciprocal", "neg", "tanh", "erf", "sigmoid", "sin", "cos", "abs", "relu", "sign"),
     **unary("round", "floor", "ceil", "trunc", "isnan", "isinf", "signbit", "logical_not"),
-    **unary("silu", "gelu", "softplus", "leaky_relu", "hardtanh", module=F),
+    **unary("silu", "softplus", "leaky_relu", "hardtanh", module=F),
     **on_integers("add", "sub", "mul", "floor_divide", "remainder", "maximum", "lt", "eq"),
     **on_integers("bitwise_and", "bitwise_xor", "bitwise_left_shift", "bitwise_right_shift"),
     **{f"pow {n}": lambda x, y, n=n: x**n for n in (1, 2, 3, 4, 5, -1, -2, 0.5, -0.5, 1.7)},
@@ -202,6 +202,8 @@ STEPS = {
     "conv1d": lambda x, y: F.conv1d(x, y[:, None, :4], padding=3, groups=8)[:, :32],
     "softmax": lambda x, y: x.softmax(-1),
     "log_softmax": lambda x, y: x.float().log_softmax(-1).to(x.dtype),
+    # For a contiguous tensor some CPUs take oneDNN's, which gives inf for 3e38 and NaN for inf.
+    "gelu": lambda x, y: F.gelu(x.T).T,
     "tanh gelu": lambda x, y: F.gelu(x, approximate="tanh"),
     "group_norm": lambda x, y: F.group_norm(x.float(), 2).to(x.dtype),
     "rms_norm": lambda x, y: F.rms_norm(x, (32,), y[0], 1e-6),

@@ -13,6 +13,7 @@ from torch.fx.node import map_aggregate, map_arg
 from bitparity.conformance.tracing import rules
 from bitparity.conformance.tracing.nodes import dtype_of, is_float
 from bitparity.conformance.tracing.ranges import moves
+from bitparity.conformance.tracing.ranges.arithmetic import or_flushed
 from bitparity.conformance.tracing.ranges.casts import HALVES, cast
 from bitparity.conformance.tracing.ranges.complex_numbers import of_complex
 from bitparity.conformance.tracing.ranges.context import Context, NoRule, Step
@@ -49,7 +50,10 @@ def result_of(c: Context, live: Live, keeps: Callable[[int], bool | None]) -> An
         operands = list(_as_ranges(c, node.args, live))
         for place, dtype in step.narrowed.items():
             operands[place] = if_kept(operands[place], dtype, keeps(place))
+        flushes = c.is_fast and name in rules.FLUSHING
+        operands = list(map(or_flushed, operands)) if flushes else operands
         y = rules.ELEMENTWISE[name](c, *operands, **_as_ranges(c, node.kwargs, live))
+        y = or_flushed(y) if flushes else y
         unbounded = [
             live[each].is_open for each in node.all_input_nodes if not live[each].is_finite
         ]

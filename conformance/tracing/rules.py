@@ -69,6 +69,7 @@ def _divide(c: Context, a: Range, b: Range, rounding_mode: str | None = None) ->
         quotient = a / b if c.step.is_whole else divide(a, b)
         if c.step.dtype in casts.HALVES:
             quotient = quotient.widened(quotient.finite_size * torch.finfo(c.step.dtype).eps)
+        quotient = arithmetic.or_flushed(quotient) if c.is_fast else quotient
         whole = quotient.map(torch.floor if rounding_mode == "floor" else torch.trunc)
         # torch takes the remainder off first, in the tensors' dtype, and differs around inf.
         is_special = quotient.largest.isinf() | b.largest.isinf()
@@ -104,6 +105,12 @@ def _power(c: Context, x: Range, exponent: Range) -> Range:
     return arithmetic.power(abs(x) if is_even else x, exponent, c.is_fast)
 
 
+def _log2(c: Context, x: Range) -> Range:
+    """Where it gives an exponent, the fast one's error would halve or double a scale."""
+    gives_exponent = {name_of(user) for user in c.step.node.users} <= {"floor", "ceil"}
+    return arithmetic.binary_logarithm(x, c.is_fast and not gives_exponent)
+
+
 def _round(c: Context, x: Range, decimals: Range | None = None) -> Range:
     if decimals is not None:
         raise NoRule("Rounding to decimals has no rule; multiply, round and divide.")
@@ -135,13 +142,13 @@ ELEMENTWISE: dict[str, Rule] = {
     "rsqrt": lambda c, x: arithmetic.reciprocal_root(x),
     **{name: lambda c, x, f=f: f(x, c.is_fast) for name, f in FUNCTIONS.items()},
     "sigmoid": lambda c, x: arithmetic.sigmoid(x, c.is_fast),
-    "log2": lambda c, x: arithmetic.binary_logarithm(x, c.is_fast),
+    "log2": _log2,
     "sin": lambda c, x: arithmetic.wave(torch.sin, x, c.is_fast),
     "cos": lambda c, x: arithmetic.wave(torch.cos, x, c.is_fast),
     "ldexp": _ldexp,
     "fmod": lambda c, a, b: arithmetic.remainder(torch.fmod, a, b),
     "remainder": lambda c, a, b: arithmetic.remainder(torch.remainder, a, b),
-    "neg": lambda c, x: -x,
+    "neg": lambda c, x: arithmetic.negated(x),
     "abs": lambda c, x: abs(x),
     "sign": lambda c, x: x.map(torch.sign),
     "copysign": lambda c, x, other: arithmetic.with_sign_of(x, other),
@@ -170,6 +177,9 @@ ELEMENTWISE: dict[str, Rule] = {
     "logical_xor": lambda c, a, b: abs(truth(a) + -truth(b)),
     "logical_or": lambda c, a, b: truth(truth(a) + truth(b)),
 }
+
+# The fast forms of these may take or give zero in place of a subnormal.
+FLUSHING = {*FUNCTIONS, "pow", "rsqrt", "sin", "cos", "floor", "ceil"}
 
 # On integers, these leave no gap in a range. Any other operator is run for each choice.
 GAPLESS = {

@@ -6,7 +6,9 @@ import torch
 import torch.nn.functional as F
 
 from bitparity.conformance import assert_matches
-from bitparity.conformance.judging.judge import correct_outputs
+from bitparity.conformance.calling.caller import name_outputs
+from bitparity.conformance.calling.frameworks import array_from
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.tracing.making import traced_contract
 from bitparity.reference import InputError, decode, encode, matmul
 
@@ -18,9 +20,16 @@ def seeded():
     torch.manual_seed(0)
 
 
-def fails(*call, **options):
-    with pytest.raises(AssertionError, match="differ"):
-        assert_matches(*call, **options)
+def fails(function, inputs, outputs, **options):
+    """Both in place and on the host. The search for a cause, which takes longer, is left out."""
+    contract = traced_contract(function, inputs, options, {})
+    signature = contract.signature
+    got = name_outputs(outputs, signature.output_names)
+    settled, is_right = contract.judged_in_place(got)
+    assert not is_right
+    returned = {name: signature.as_stored(name, array_from(x)) for name, x in got.items()}
+    verdicts = judge(settled, signature.example_inputs((), None), returned)
+    assert any(each.mismatches for each in verdicts)
 
 
 def route(logits, in_order=True):
@@ -237,10 +246,10 @@ def slotted(tokens=4):
 
 def test_a_loop_may_read_its_inputs_into_python():
     given = *slotted()[:2], torch.tensor([5, -1, 8, 9]), torch.tensor(0.3)
-    for first, judge in ((0, assert_matches), (6, fails)):
+    for first, verdict in ((0, assert_matches), (6, fails)):
         cache = given[1].clone()
         write_slots(given[0], cache, *given[2:], first)
-        judge(write_slots, given, cache)
+        verdict(write_slots, given, cache)
 
 
 def test_it_is_traced_again_for_other_values():
@@ -251,3 +260,26 @@ def test_it_is_traced_again_for_other_values():
         written = cache.clone()
         write_slots(keys, written, torch.tensor(slots), scale)
         assert np.array_equal(correct_outputs(contract, inputs)["cache"], written.numpy())
+
+
+def test_only_the_fast_functions_may_flush_subnormals():
+    x = torch.tensor([-1e-39, 1e-39, *range(62)])
+    flushed = torch.where(x.abs() < 1e-38, 0, x).log1p()
+    assert_matches(torch.log1p, x, flushed, math="approx")
+    fails(torch.log1p, x, flushed)
+
+
+def test_a_fast_logarithm_may_err_at_a_power_of_two_unless_it_gives_an_exponent():
+    x = torch.arange(-64.0, 0).exp2()
+    low = x.log2().nextafter(torch.tensor(-99.0))
+    assert_matches(torch.log2, x, low, math="approx")
+    fails(lambda x: x.log2().floor(), x, low.floor(), math="approx")
+
+
+def test_a_cast_that_overflows_may_saturate():
+    def narrowed(x):
+        return x.to(torch.float8_e5m2)
+
+    x = torch.tensor([1e6, *range(31)])
+    assert_matches(narrowed, x, narrowed(x.clamp(max=57344)))
+    fails(narrowed, x, narrowed(x.clamp(max=49152)))

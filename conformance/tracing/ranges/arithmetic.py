@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bitparity.conformance.tracing.ranges.range import (
+    SMALLEST_NORMAL,
     Range,
     any_of,
     as_float32,
@@ -16,7 +17,6 @@ from bitparity.conformance.tracing.ranges.range import (
 )
 from bitparity.reference.bounds.intervals import error_of
 
-_SMALLEST_NORMAL = 2.0**-126
 # The largest finite power has a logarithm of 89, and the smallest one of -104.
 _LARGEST_LOGARITHM = 104
 
@@ -118,8 +118,7 @@ def choose(condition: Range, a: Range, b: Range) -> Range:
 class Function:
     """A rising function, with its error in roundings. `absolute` errors come on top of those.
 
-    The fast form of one that is `rescaled` multiplies its argument by log2(e) first, and
-    that of one that `flushes` gives 0 in place of a subnormal.
+    The fast form of one that is `rescaled` multiplies its argument by log2(e) first.
     """
 
     exact: Callable[[Tensor], Tensor]
@@ -127,19 +126,17 @@ class Function:
     absolute: float = 0.0
     fast_absolute: float = 0.0
     rescaled: bool = False
-    flushes: bool = False
 
     def __call__(self, x: Range, is_fast: bool) -> Range:
         argument = x.after(2) if is_fast and self.rescaled else x
         y = rounded(argument.through(self.exact), self.roundings)
-        y = _or_flushed(y) if is_fast and self.flushes else y
         radius = max(self.absolute, self.fast_absolute * is_fast)
         return y.where(x.largest == 0, y.widened(y.value.new_full((), radius))) if radius else y
 
 
 FUNCTIONS = {
-    "exp": Function(torch.exp, rescaled=True, flushes=True),
-    "exp2": Function(torch.exp2, flushes=True),
+    "exp": Function(torch.exp, rescaled=True),
+    "exp2": Function(torch.exp2),
     "expm1": Function(torch.expm1),
     "log": Function(torch.log, fast_absolute=2.0**-21),
     "log2": Function(torch.log2, fast_absolute=2.0**-22),
@@ -155,19 +152,29 @@ FUNCTIONS = {
 
 def sigmoid(x: Range, is_fast: bool) -> Range:
     """Where exp(-x) overflows it gives 0, in place of a subnormal."""
-    return _or_flushed(FUNCTIONS["sigmoid"](x, is_fast))
-
-
-def _or_flushed(y: Range) -> Range:
-    is_tiny = (y.low < _SMALLEST_NORMAL) & (y.low > 0)
+    y = FUNCTIONS["sigmoid"](x, is_fast)
+    is_tiny = y.low < SMALLEST_NORMAL
     return Range(y.value, y.low.masked_fill(is_tiny, 0), y.high) if any_of(is_tiny) else y
 
 
+def or_flushed(x: Range) -> Range:
+    """With either zero in place of a subnormal."""
+    size = x.smallest
+    is_tiny = (size < SMALLEST_NORMAL) & (size > 0)
+    return x.hull(x.constant(0)).with_either_zero().where(is_tiny, x) if any_of(is_tiny) else x
+
+
+def negated(x: Range) -> Range:
+    """Triton subtracts from zero, which gives +0 for +0."""
+    y = -x
+    return y.hull(x.constant(0) + y) if any_of(x.low == 0) else y
+
+
 def binary_logarithm(x: Range, is_fast: bool) -> Range:
-    """It is exact at each power of two, and only the fast form's error carries it past one."""
+    """It is exact at a power of two, and its error never carries it past one, unless it is fast."""
     y, exact = FUNCTIONS["log2"](x, is_fast), x.through(torch.log2)
     if is_fast:
-        return exact.where(x.is_certain & (x.low.frexp()[0] == 0.5), y)
+        return y.hull(exact.after(FUNCTIONS["log2"].roundings))
     low, high = torch.maximum(y.low, exact.low.floor()), torch.minimum(y.high, exact.high.ceil())
     return Range(y.value, low, high)
 

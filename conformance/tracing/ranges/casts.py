@@ -42,7 +42,11 @@ def cast(x: Range, dtype: torch.dtype) -> Range:
         size = abs(x)
         is_between = (size.high > _LEAST_E8M0) & (size.high < 2 * _LEAST_E8M0)
         x = Range(size.value, size.low, size.high.masked_fill(is_between, 2 * _LEAST_E8M0))
-    return to_format(x, format, "nearest_even", _overflow_in_torch(dtype))
+    y = to_format(x, format, "nearest_even", _overflow_in_torch(dtype))
+    if y.is_finite or format.kind == "exponent":
+        return y
+    # torch.compile saturates on a GPU, even where torch itself does not.
+    return y.hull(to_format(x, format, "nearest_even", "saturate"))
 
 
 @cache

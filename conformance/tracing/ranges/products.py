@@ -12,11 +12,11 @@ from torch.fx import Node
 
 from bitparity.conformance.ops.gemm.sums.summation import Summation
 from bitparity.conformance.tracing.nodes import dtype_of, example_of, name_of
-from bitparity.conformance.tracing.ranges.arithmetic import add, multiply
+from bitparity.conformance.tracing.ranges.arithmetic import add, multiply, or_flushed
 from bitparity.conformance.tracing.ranges.casts import HALVES
 from bitparity.conformance.tracing.ranges.context import Context, NoRule
 from bitparity.conformance.tracing.ranges.moves import MOVES
-from bitparity.conformance.tracing.ranges.range import Binary, Range
+from bitparity.conformance.tracing.ranges.range import SMALLEST_NORMAL, Binary, Range
 from bitparity.conformance.tracing.ranges.sums import step_of, summed
 from bitparity.reference.bounds.sums import Operand, bound_sums, error_in
 from bitparity.reference.formats.table import Format, get_format
@@ -26,7 +26,6 @@ from bitparity.reference.gemm.products import matmul
 # A model takes about a second for this many products. Beyond that only its bound is used.
 _MODELLED_PRODUCTS = 1 << 26
 _TF32_ERROR = 2.0**-10
-_SMALLEST_NORMAL = 2.0**-126
 
 
 class _Source(NamedTuple):
@@ -106,6 +105,9 @@ def _bounded(
     model = sums.model
     on_cores = model.unit == "tensor_core"
     left, right = (x.map(lambda end: end.nan_to_num(0, 0, 0)) for x in (a, b))
+    # A CPU's instructions for bfloat16 products flush subnormal operands and sums.
+    flushes = c.kernel_device == "cpu" and sums.kind == "bf16"
+    left, right = (or_flushed(x) if flushes else x for x in (left, right))
     left_size, right_size = left.largest, right.largest
     exact = Range.of(contract(left.value, right.value))
 
@@ -128,8 +130,8 @@ def _bounded(
     bits = 1 + min(model.fraction_bits, model.result_bits) if on_cores else 24
     if on_cores and sums.kind == "tf32":
         share, bits = share + 2 * _TF32_ERROR * (1 + share), 11
-    radius = (size + size.sign() * (depth * _SMALLEST_NORMAL)).mul_(share)
-    radius.masked_fill_((size < step * 2.0**bits) & (step >= _SMALLEST_NORMAL), 0)
+    radius = size * share + size.sign() * (depth * SMALLEST_NORMAL * (1 if flushes else share))
+    radius.masked_fill_((size < step * 2.0**bits) & (step >= SMALLEST_NORMAL), 0)
     if not left.is_point:
         radius += contract(_reach(left), right_size)
     if not right.is_point:

@@ -16,6 +16,8 @@ from bitparity.reference.bounds.intervals import LARGEST, UNDERFLOW, error_of
 
 Binary = Callable[[Tensor, Tensor], Tensor]
 
+SMALLEST_NORMAL = 2.0**-126
+
 
 @dataclass(frozen=True, eq=False)
 class Range:

@@ -98,6 +98,8 @@ def _sort(
     # Integers have so many ties that some order must be taken, unless the kernel shows its own.
     is_stable = bool(stable) or (c.step.is_whole and c.own is None)
     count = (x.shape or (1,))[dim]
+    # On a GPU, torch sorts a NaN by its sign.
+    x = x if x.is_finite else x.open_where(x.low.isnan())
     return _ranked(c, x, dim, Ranking(count=count, descending=descending, is_stable=is_stable))
 
 

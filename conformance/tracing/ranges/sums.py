@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bitparity.conformance.tracing.ranges.arithmetic import add, divide, square
-from bitparity.conformance.tracing.ranges.range import Range, any_of
+from bitparity.conformance.tracing.ranges.range import SMALLEST_NORMAL, Range, any_of
 from bitparity.reference.bounds.intervals import LARGEST, ROUNDOFF, error_of
 
 _MANTISSA = (1 << 52) - 1
@@ -97,6 +97,9 @@ def accumulated(
     # The sum of the steps' inverses is at least the largest of them.
     step = 1 / place(1 / step_of(start), 1 / step_of(terms))
     radius = (share.expm1_() * size).masked_fill_(size < step * (2 / limits.eps), 0)
+    if held == torch.float32:
+        # A GPU's atomic addition flushes subnormal terms and sums.
+        radius += 2 * SMALLEST_NORMAL * count * (step < SMALLEST_NORMAL) * size.sign()
     sums = summed(exact, radius, size, limits.max).where(count > 0, exact)
     if start.is_finite and terms.is_finite:
         return sums
