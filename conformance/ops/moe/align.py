@@ -18,6 +18,7 @@ from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.moe import assignments
 from bitparity.conformance.ops.moe.assignments import Assign, AssignmentOptions, experts_in
 from bitparity.conformance.ops.moe.base import (
+    EVIDENCE,
     Generator,
     Listing,
     Maker,
@@ -185,7 +186,9 @@ class Align(Moe):
             "Both lists may have any length, and what follows the last run is not judged.",
         ]
         source = "vllm-project/vllm fused_moe/moe_align_block_size.py at 0.36.0"
-        return wording.explanation(arithmetic, edges, acceptance=acceptance, source=source)
+        return wording.explanation(
+            arithmetic, edges, acceptance=acceptance, source=source, evidence=EVIDENCE
+        )
 
 
 def _listed(

@@ -19,6 +19,7 @@ from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.moe import assignments
 from bitparity.conformance.ops.moe.assignments import PAIRS, AssignmentOptions, experts_in
 from bitparity.conformance.ops.moe.base import (
+    EVIDENCE,
     Generator,
     Maker,
     Moe,
@@ -221,6 +222,7 @@ class Combine(Moe):
             [f"out[t] = the sum over j of {weight}{row}", own.describe_sum()],
             edges,
             source="vllm-project/vllm moe_sum and moe_unpermute at 0.36.0",
+            evidence=EVIDENCE,
         )
 
 

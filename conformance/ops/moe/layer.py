@@ -19,6 +19,7 @@ from bitparity.conformance.ops.gemm.sums.summation import Summation
 from bitparity.conformance.ops.moe import assignments, operands
 from bitparity.conformance.ops.moe.assignments import PAIRS, Assign, experts_in
 from bitparity.conformance.ops.moe.base import (
+    EVIDENCE,
     Generator,
     Maker,
     Moe,
@@ -325,4 +326,6 @@ class Layer(Moe):
             "token or scale shows in a single output.",
         ]
         source = "vllm-project/vllm fused_moe/fused_moe.py at 0.36.0"
-        return wording.explanation(arithmetic, edges, acceptance=acceptance, source=source)
+        return wording.explanation(
+            arithmetic, edges, acceptance=acceptance, source=source, evidence=EVIDENCE
+        )

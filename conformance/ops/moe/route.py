@@ -17,7 +17,14 @@ from bitparity.conformance.core.registry import operation
 from bitparity.conformance.judging.display import range_line, value_line
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.moe import logits as kinds
-from bitparity.conformance.ops.moe.base import Generator, Maker, Moe, MoeSignature, ShapeTable
+from bitparity.conformance.ops.moe.base import (
+    EVIDENCE,
+    Generator,
+    Maker,
+    Moe,
+    MoeSignature,
+    ShapeTable,
+)
 from bitparity.reference.base.arrays import Array, DType, Shape, ceil_div
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.bounds.activations import TANH_ERRORS
@@ -215,7 +222,9 @@ class Route(Moe):
         source = (
             "vllm-project/vllm fused_moe/router/ at 0.36.0, csrc topk_softmax_kernels.cu @01cc1d3"
         )
-        return wording.explanation(arithmetic, edges, acceptance=acceptance, source=source)
+        return wording.explanation(
+            arithmetic, edges, acceptance=acceptance, source=source, evidence=EVIDENCE
+        )
 
 
 def _in_the_places_of(ids: Array, wanted: Array) -> Array:
