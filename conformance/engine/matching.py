@@ -39,7 +39,7 @@ def assert_matches(
 
     `contract` may also be a torch function or module, your reference. Then `inputs` are its
     arguments, as a tuple or a dict, and `outputs` are what it returns and then the arguments that
-    it changes. Its options are `math`, `roundings`, `chain`, `accumulation` and `promote_every`.
+    it changes. docs/functions.md lists its options.
     """
     __tracebackhide__ = True
     if callable(contract):

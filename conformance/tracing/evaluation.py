@@ -20,7 +20,7 @@ from bitparity.conformance.tracing.options import TracedOptions
 from bitparity.conformance.tracing.plan import plan_of
 from bitparity.conformance.tracing.ranges.casts import HALVES, cast
 from bitparity.conformance.tracing.ranges.complex_numbers import parts_of
-from bitparity.conformance.tracing.ranges.context import Context, NoRule, Step
+from bitparity.conformance.tracing.ranges.context import Context, NoRule, Step, with_declared_zeros
 from bitparity.conformance.tracing.ranges.range import Range
 from bitparity.conformance.tracing.shown import Shown, narrowed_to
 from bitparity.reference.base.arrays import Array
@@ -99,12 +99,15 @@ class Evaluation:
             wanted = {*self.trace.outputs.values(), *self._shown.deciding}
             found = {node: x for node, x in self.ranges(kept) if node in wanted}
             named = {
-                name: cast(found[node], dtype_of(node)) if is_float(node) else found[node]
+                name: self._stored(found[node], node) if is_float(node) else found[node]
                 for name, node in self.trace.outputs.items()
             }
             deciding = {node: found[node] for node in self._shown.deciding}
             self._latest.append(_Ends(dict(kept), named, deciding))
         return self._latest[0]
+
+    def _stored(self, x: Range, node: Node) -> Range:
+        return with_declared_zeros(cast(x, dtype_of(node)), self.options)
 
     def ranges(self, kept: Kept) -> Iterator[tuple[Node, Any]]:
         """Each node's range. It is let go after its last use."""

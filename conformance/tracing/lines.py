@@ -9,8 +9,9 @@ from types import FrameType
 import torch
 
 from bitparity.reference.base.errors import first_line
+from bitparity.reference.formats import tensors
 
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent), tensors.__file__)
 
 
 def users_line(frames: Iterable[tuple[FrameType, int]]) -> str:

@@ -9,6 +9,7 @@ from bitparity.reference.gemm.accumulations import ACCUMULATIONS
 class TracedOptions(Options):
     math: Annotated[str, choice(("ieee", "libm", "approx"))] = "libm"
     roundings: Annotated[str, choice(("any", "all"))] = "any"
+    zeros: Annotated[str, choice(("signed", "any"))] = "signed"
     chain: Annotated[int | None, whole(1, 1 << 24)] = None
     accumulation: Annotated[str | None, choice(ACCUMULATIONS)] = None
     promote_every: Annotated[int | None, whole(1, 1 << 24)] = None

@@ -24,7 +24,7 @@ from bitparity.conformance.tracing.ranges.arithmetic import (
     multiply,
     truth,
 )
-from bitparity.conformance.tracing.ranges.context import Context, NoRule, Rule
+from bitparity.conformance.tracing.ranges.context import Context, NoRule, Rule, with_declared_zeros
 from bitparity.conformance.tracing.ranges.integers import masked, moving
 from bitparity.conformance.tracing.ranges.range import Range, as_float32, at_corners
 from bitparity.conformance.tracing.ranges.reductions import converted
@@ -211,13 +211,20 @@ def _viewed(c: Context, x: Range, dtype: torch.dtype) -> Range:
     source = dtype_of(c.step.node.args[0])
     if 8 in (source.itemsize, dtype.itemsize) and source != dtype:
         raise NoRule("The bits of 64-bit values cannot be followed; use two of 32 bits.")
-    return x if source == c.step.dtype else casts.viewed(x, source, c.step.dtype)
+    if source == c.step.dtype:
+        return x
+    if source.is_floating_point:
+        x = casts.cast(x, source)
+        # The bits of a wider float are taken apart, as for an exponent, and then its sign counts.
+        x = with_declared_zeros(x, c.options) if source.itemsize == 1 else x
+    return casts.viewed(x, source, c.step.dtype)
 
 
 def _encoded(c: Context, x: Range, name: str, rounding: str, overflow: str | None) -> Range:
     if not steps_are_bfloat16(format := get_format(name)):
         raise NoRule(f"Codes of {name} have no rule; use `.to(dtype)`, or torch.bucketize.")
-    return casts.codes_of(casts.to_format(x, format, rounding, overflow), format)
+    values = casts.to_format(x, format, rounding, overflow)
+    return casts.codes_of(with_declared_zeros(values, c.options), format)
 
 
 def _filled(c: Context, value: float | Range) -> Range:

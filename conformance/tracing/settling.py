@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import count
 
 import torch
@@ -42,6 +43,10 @@ def too_wide(evaluation: Evaluation, kept: Kept) -> str | None:
     wide = (each for each in evaluation.deciding_ranges(kept) if _is_wide(each[2]))
     if (found := next(wide, None)) is None:
         return None
+    if evaluation.options.zeros == "any":
+        # The codes of the two zeros lie far apart, but that is no width.
+        signed = evaluation.options.model_copy(update={"zeros": "signed"})
+        return too_wide(replace(evaluation, options=signed), kept)
     name, last, _ = found
     feeding = ancestors(last)
     steps = (step for step in evaluation.ranges(kept) if step[0] in feeding)

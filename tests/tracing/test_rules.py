@@ -283,3 +283,15 @@ def test_a_cast_that_overflows_may_saturate():
     x = torch.tensor([1e6, *range(31)])
     assert_matches(narrowed, x, narrowed(x.clamp(max=57344)))
     fails(narrowed, x, narrowed(x.clamp(max=49152)))
+
+
+def test_the_sign_of_zero_can_be_left_open_and_a_failure_says_how():
+    x, up = torch.randn(2, 8, 32).bfloat16()
+    up[:, 0] = -0.0
+    with pytest.raises(AssertionError, match='zeros="any"'):
+        assert_matches(lambda x, up: x * up, (x, up), x * (up + 0.0))
+    for stored in (lambda y: y, lambda y: encode(y, "e2m1"), lambda y: y.to(FP8).view(torch.uint8)):
+        call = lambda x, up, stored=stored: stored(x * up), (x, up)
+        assert_matches(*call, stored(x * (up + 0.0)), zeros="any")
+        fails(*call, stored(x * (up + 0.0)))
+        fails(*call, stored(x * up.masked_fill(up == 0, 1)), zeros="any")

@@ -172,7 +172,7 @@ def wrapped(x: Range, dtype: torch.dtype) -> Range:
 
 def viewed(x: Range, source: torch.dtype, target: torch.dtype) -> Range:
     """The same bits in another dtype, where both have at most 32."""
-    bits = codes_of(cast(x, source), get_format(source)) if source.is_floating_point else x
+    bits = codes_of(x, get_format(source)) if source.is_floating_point else x
     if source.itemsize != target.itemsize:
         unsigned = wrapped(bits, getattr(torch, f"uint{8 * source.itemsize}"))
         bits = _regrouped(unsigned, source.itemsize, target.itemsize)

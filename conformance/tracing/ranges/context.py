@@ -18,6 +18,11 @@ from bitparity.reference.base.arrays import Shape
 Rule = Callable[..., Any]
 
 
+def with_declared_zeros(x: Range, options: TracedOptions) -> Range:
+    """For floats that end up in an output, or in bits."""
+    return x.with_either_zero() if options.zeros == "any" else x
+
+
 class NoRule(Exception):
     """The message says what cannot be followed, and a way round."""
 

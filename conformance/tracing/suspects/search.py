@@ -36,6 +36,7 @@ _SAMPLES = 2
 # Its time grows with the square of the steps, of which a loop in Python makes hundreds.
 _MOST_NODES, _MOST_NODES_TO_ADD_TO = 150, 80
 _LOOSER_OPTIONS = {
+    "zeros": ("any", "only the sign of zero differs"),
     "roundings": ("any", "it drops some of the function's roundings to 16 bits"),
     "chain": (None, "a sum errs by more than the declared chain of additions can"),
     "math": ("approx", "its errors are beyond libm's, and within those of the fast functions"),
