@@ -274,6 +274,9 @@ def _float_scale_faults(contract: Quantize) -> Iterator[Suspect]:
     if recipe.factor == FAST_FACTOR:
         text = "above 2**126 its reciprocal of amax is flushed, so that the block becomes zeros"
         yield fault("reciprocal-flushes", text, factor="element_max * rcp(amax)")
+    if "!= inf" in rule:
+        text = "the range of a block overflows, so that its scale is inf"
+        yield fault("range-overflows", text, scale_rule=rule.replace("!= inf", "!= nan"))
     if "-amax" in rule:
         text = "a block with no negative value gets a range from 0, so its upper half clips"
         from_zero = rule.replace("-amax", "(-amax if lowest < 0 else 0)")
