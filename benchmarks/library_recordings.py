@@ -26,6 +26,9 @@ from bitparity.conformance.adapters.loading import load_kernels
 from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.core.kernel import Kernel
+from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.ops.fused.quantizing import Quantizing
+from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.reference.base.arrays import Array
 
 _SIDE = 128
@@ -66,7 +69,7 @@ def matrices() -> dict[str, Array]:
     row = np.arange(_SIDE)[:, None]
     falling = np.where(row < 63, ratios[83] * 2.0**-row, 0)
     nonfinite = np.tile(ratios[83], (_SIDE, 1))
-    nonfinite[[0, 1, 2], [5, 6, 7]] = np.nan, np.inf, -np.inf
+    nonfinite[[0, 8, 16], [5, 6, 7]] = np.nan, np.inf, -np.inf
     # Where a power-of-two scale steps up: on the step in bfloat16, and just past it in float32.
     steps = np.where(row < 32, 448 * (1 + 2.0**-23) * 2.0 ** (row - 16), 0) * np.ones(_SIDE)
     return {
@@ -76,6 +79,16 @@ def matrices() -> dict[str, Array]:
         "zeros": np.zeros_like(ratios),
         "nan": nonfinite,
     }
+
+
+def _inputs(kernel: Kernel, x: Array) -> Inputs:
+    contract = kernel.contract
+    if not isinstance(contract, Quantizing):
+        return contract.from_values(x)
+    if contract.step.passes_values:
+        return contract.from_values(x) | contract.step.passing_through(x)
+    # The codes behind a norm hardly compress, so take fewer rows.
+    return contract.from_values(x[:: 8 if kernel.multiple_of[0] <= _SIDE // 8 else 1])
 
 
 def calls_of(kernel: Kernel) -> Iterator[Call]:
@@ -88,7 +101,7 @@ def calls_of(kernel: Kernel) -> Iterator[Call]:
     units = zip(contract.signature.multiples.values(), kernel.multiple_of, strict=True)
     copies = [math.lcm(_SIDE, *each) // _SIDE for each in units]
     for case, x in matrices().items():
-        inputs = contract.from_values(np.tile(x, copies).astype(dtype))
+        inputs = _inputs(kernel, np.tile(x, copies).astype(dtype))
         if contract.refuses(inputs) or (case == "nan" and "nonfinite" in kernel.skip):
             continue
         outputs = caller.invoke(caller.arguments(inputs), inputs)
@@ -135,9 +148,7 @@ def load(path: Path) -> list[Call]:
 
 
 def _has_recipe(kernel: Kernel) -> bool:
-    name = kernel.contract.name
-    is_fused = name.startswith("fused/") and "recipe" in kernel.contract.options.values()
-    return name.startswith("quantize/") or is_fused
+    return isinstance(kernel.contract, Quantize | Quantizing)
 
 
 def main() -> None:

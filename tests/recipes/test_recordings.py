@@ -1,5 +1,9 @@
 """Recipes against recorded outputs of the real libraries."""
 
+from functools import cache
+from pathlib import Path
+
+import library_recordings
 import ml_dtypes
 import numpy as np
 import pytest
@@ -17,6 +21,50 @@ ON_AN_H100 = {
     "sglang.e4m3fn.row": "fp8_row.sglang_fast",
     "sglang.e4m3fn.128": "fp8_1x128.sglang_fast",
 }
+
+RECORDINGS = sorted((Path(__file__).parents[1] / "data" / "recordings").glob("*.npz"))
+# The recorded calls that show a defect of docs/findings.md: (file, kernel, recipe, case).
+DEFECTS = set()
+
+
+@cache
+def calls_in(path):
+    return library_recordings.load(path)
+
+
+def refused_among(calls, recipe=None):
+    refused = set()
+    for call in calls:
+        try:
+            call.judge(recipe)
+        except AssertionError:
+            refused.add((call.kernel, call.recipe, call.case))
+    return refused
+
+
+@pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
+def test_a_recipe_gives_the_librarys_bits_wherever_it_has_no_defect(path):
+    refused = {(path.stem, *each) for each in refused_among(calls_in(path))}
+    assert refused == {each for each in DEFECTS if each[0] == path.stem}
+
+
+@pytest.mark.parametrize(
+    ("file", "recipe", "nearest"),
+    [
+        ("vllm-0.36", "fp8_tensor.vllm@0.36", "fp8_tensor.vllm"),
+        ("vllm-0.36", "fp8_1x128.vllm@0.36", "fp8_1x128.vllm"),
+        ("vllm-0.36", "fp8_1x128_ue8m0.vllm_log2", "fp8_1x128_ue8m0.vllm"),
+        ("vllm-0.36", "fp8_1x128.vllm_rmsnorm@0.36", "fp8_1x128.vllm_fused"),
+        ("vllm-0.24", "fp8_1x128.vllm", "fp8_1x128.vllm@0.36"),
+        ("sglang-1.0", "fp8_1x128.sglang@1.0", "fp8_1x128.sglang_fast"),
+        ("sglang-1.0", "int8_1x128.sglang_fast", "int8_1x128.sglang"),
+        ("sglang-kernel-0.4-precise", "fp8_row.sglang", "fp8_row.sglang_fast"),
+    ],
+)
+def test_a_recording_tells_a_recipe_from_its_nearest(file, recipe, nearest):
+    (path,) = (each for each in RECORDINGS if each.stem == file)
+    calls = [call for call in calls_in(path) if call.recipe == recipe]
+    assert refused_among(calls, nearest)
 
 
 def assert_follows(case, recipe, **options):
@@ -39,7 +87,10 @@ def test_a_gpu_kernel_passes_the_recipe_that_is_nobodys(case):
 
 def test_evidence_says_hardware_only_where_there_is_a_recording():
     claimed = {name for name, entry in RECIPES.items() if entry.evidence == Evidence.HARDWARE}
-    assert claimed == set(ON_AN_H100.values())
+    recorded = {call.recipe for path in RECORDINGS for call in calls_in(path)}
+    stronger = {name for name in recorded if RECIPES[name].evidence == Evidence.REAL_CODE}
+    families = {name for name in recorded if RECIPES[name].evidence == Evidence.FAMILY}
+    assert claimed == {*ON_AN_H100.values(), *recorded} - stronger - families
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ _FP8_ROW = Recipe(
     open_cases=("zero_scale",),
     source=f"{_KERNELS}/jit/csrc/gemm/per_token_quant_fp8.cuh; {_BUILDS}",
     version="SGLang on any GPU but sm_90",
-    evidence=Evidence.SOURCE,
+    evidence=Evidence.HARDWARE,
     notes=("A zero row gets bytes 0 from the large-batch kernel and 0x7E from the other.",),
 )
 _FP8_GROUP = Recipe(
@@ -46,7 +46,7 @@ _FP8_GROUP = Recipe(
     nonfinite="skip",
     source=f"{_KERNELS}/jit/csrc/gemm/per_token_group_quant_8bit_v2.cuh; {_BUILDS}",
     version="sglang-kernel's sm_100 library",
-    evidence=Evidence.SOURCE,
+    evidence=Evidence.HARDWARE,
 )
 _INT8_GROUP = replace(
     _FP8_GROUP,
@@ -89,10 +89,9 @@ ENTRIES = [
         factor="0 if scale == 0 else rcp(scale)",
         scaled="flush(x) * factor",
         version="SGLang on sm_90",
-        evidence=Evidence.HARDWARE,
     ),
     _FP8_GROUP,
-    replace(_FP8_FAST, version="sglang-kernel's sm_90 library", evidence=Evidence.HARDWARE),
+    replace(_FP8_FAST, version="sglang-kernel's sm_90 library"),
     replace(
         _FP8_FAST,
         name="fp8_1x128.sglang@1.0",

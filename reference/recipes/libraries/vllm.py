@@ -45,7 +45,7 @@ def _per_tensor(name: str, element: str, limit: int) -> Recipe:
         nonfinite="skip",
         source=_FP8_SOURCE,
         version="vLLM up to 0.33",
-        evidence=Evidence.SOURCE,
+        evidence=Evidence.HARDWARE if element == "e4m3fn" else Evidence.SOURCE,
         notes=(f"Under a scale of zero, every zero becomes +{limit}.", FACTOR_OVERFLOWS),
     )
 
@@ -93,7 +93,7 @@ _FP8_GROUP = Recipe(
     nonfinite="skip",
     source=_GROUP_SOURCE,
     version="vLLM up to 0.32",
-    evidence=Evidence.SOURCE,
+    evidence=Evidence.HARDWARE,
     notes=(_FLOOR_IS_AN_ARGUMENT,),
 )
 _FP8_UE8M0 = replace(
@@ -113,7 +113,7 @@ _INT8_ROW = Recipe(
     scaled=TIMES_FINITE_FACTOR,
     nonfinite="skip",
     source=_INT8_SOURCE,
-    evidence=Evidence.SOURCE,
+    evidence=Evidence.HARDWARE,
 )
 _INT8_FUSED = replace(
     _INT8_ROW,
@@ -158,7 +158,7 @@ ENTRIES = [
     replace(_FP8_ROW, name="fp8_static.vllm", **STATIC, scaled="x * factor"),
     _FP8_TENSOR,
     _with_zeros_kept(_FP8_TENSOR),
-    replace(_FP8_ROW, evidence=Evidence.HARDWARE),
+    _FP8_ROW,
     _FNUZ_TENSOR,
     _with_zeros_kept(_FNUZ_TENSOR),
     _per_row("fp8_fnuz_row.vllm", "e4m3fnuz", 224),
@@ -168,7 +168,6 @@ ENTRIES = [
         name="fp8_1x128.vllm@0.36",
         scaled="x * factor",
         version=_BY_RECIPROCAL,
-        evidence=Evidence.HARDWARE,
     ),
     replace(
         _FP8_GROUP,
@@ -248,7 +247,6 @@ ENTRIES = [
         name="int8_1x128.vllm@0.36",
         scaled="max(x * factor, -128)",
         version=_BY_RECIPROCAL,
-        evidence=Evidence.HARDWARE,
     ),
     _NVFP4,
 ]
