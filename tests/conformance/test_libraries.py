@@ -1,15 +1,25 @@
 """The shipped adapters find the libraries' real faults, with no input written for the purpose."""
 
 import re
+import runpy
+import sys
 from importlib import metadata
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from bitparity.conformance import check, implements
 from bitparity.conformance.adapters.libraries import discovery
+from bitparity.conformance.adapters.libraries.for_sglang import prebuilt
+from bitparity.conformance.adapters.libraries.for_vllm import quantizers
+from bitparity.conformance.engine.api import kernels_of
 from bitparity.conformance.engine.known import SHIPPED
+from bitparity.reference.base.errors import SetupError
 from zoo import parts
 
+ROOT = Path(__file__).parents[2]
 FINDINGS = [
     ("torch", "cast/e4m3fn:torch", "boundaries", "input-rounded-to-float32"),
     ("torch", "cast/e8m0:torch", "tiny", "subnormal-result"),
@@ -67,3 +77,64 @@ def test_another_package_plugs_in_through_an_entry_point(monkeypatch):
     assert [kernel.id for kernel in discovery.library_kernels("acme", "cpu")] == [
         "cast/e4m3fn:acme"
     ]
+
+
+@pytest.fixture
+def installed(monkeypatch):
+    """Pretends that a library is there, as an empty module, on a GPU of some capability."""
+
+    def install(module, version, capability=(9, 0), **attributes):
+        monkeypatch.setitem(sys.modules, module, SimpleNamespace(**attributes))
+        monkeypatch.setattr(metadata, "version", lambda distribution: version)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+
+    return install
+
+
+def claims_of(part):
+    return {kernel.id: kernel for f in part.kernels("cuda:0") for kernel in kernels_of(f, None, {})}
+
+
+@pytest.mark.parametrize(
+    ("version", "tensor", "groups"),
+    [
+        ("0.24.0", "fp8_tensor.vllm", "fp8_1x128.vllm"),
+        ("0.33.1rc2+cu130", "fp8_tensor.vllm", "fp8_1x128.vllm_0.36"),
+        ("0.36.0", "fp8_tensor.vllm_0.36", "fp8_1x128.vllm_0.36"),
+    ],
+)
+def test_vllms_recipes_follow_its_version(installed, version, tensor, groups):
+    installed("vllm", version)
+    assert {
+        f"quantize/{tensor}:vllm.scaled_fp8_quant",
+        f"quantize/{groups}:vllm.per_token_group_quant_fp8",
+    } <= claims_of(quantizers).keys()
+
+
+@pytest.mark.parametrize(("capability", "build"), [((9, 0), "sglang_fast"), ((8, 9), "sglang")])
+def test_sglangs_recipes_follow_the_gpu(installed, capability, build):
+    installed("sgl_kernel", "0.4.4", capability, sgl_per_token_quant_fp8=print)
+    assert list(claims_of(prebuilt)) == [f"quantize/fp8_row.{build}:sglang.sgl_per_token_quant_fp8"]
+
+
+def test_a_missing_operator_fails_only_its_own_kernels(installed):
+    installed("vllm._custom_ops", "0.36.0", scaled_int8_quant=lambda x: ("codes", "scales", None))
+    claims, x = claims_of(quantizers), torch.ones(2, 128)
+    assert claims["quantize/int8_row.vllm:vllm.scaled_int8_quant"].function(x) == (
+        "codes",
+        "scales",
+    )
+    with pytest.raises(AttributeError, match="scaled_fp8_quant"):
+        claims["quantize/fp8_row.vllm:vllm.scaled_fp8_quant"].function(x)
+
+
+def test_a_gpu_library_has_no_kernels_for_the_host(installed):
+    installed("vllm", "0.36.0")
+    with pytest.raises(SetupError, match="no kernels for cpu"):
+        discovery.library_kernels("vllm", "cpu")
+
+
+def test_the_side_by_side_page_is_that_of_its_records():
+    page = runpy.run_path(str(ROOT / "docs/write_side_by_side.py"))["page"]()
+    fix = "run: python docs/write_side_by_side.py > docs/side-by-side.md"
+    assert (ROOT / "docs/side-by-side.md").read_text() == f"{page}\n", fix

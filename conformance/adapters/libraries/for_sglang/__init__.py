@@ -1,1 +1,1 @@
-"""SGLang's kernels, through the Python functions of its `sgl_kernel` package."""
+"""SGLang's kernels, through the Python functions that its layers call."""

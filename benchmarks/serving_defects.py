@@ -1,0 +1,106 @@
+"""The defects of vLLM and SGLang in docs/findings.md, shown on a GPU without bitparity.
+
+python benchmarks/serving_defects.py [NAME ...]
+"""
+
+import sys
+
+import torch
+
+FP8 = torch.float8_e4m3fn
+
+
+def row(*values):
+    x = torch.zeros(1, 128, dtype=torch.bfloat16, device="cuda")
+    x[0, : len(values)] = torch.tensor(values)
+    return x
+
+
+def show(x, codes, scale, zero_point=0):
+    decoded = (codes.double() - zero_point) * scale.double()
+    print("  given  ", [f"{value:.3g}" for value in x[0, :3].tolist()])
+    print("  decoded", [f"{value:.3g}" for value in decoded[0, :3].tolist()])
+
+
+def vllm_factor_overflows():
+    from vllm import _custom_ops as ops
+
+    show(x := row(1e-37), *ops.scaled_fp8_quant(x))
+    show(x := row(1e-37, -1e-38), *ops.scaled_int8_quant(x)[:2])
+    show(x := row(1e-37, -1e-38), *ops.scaled_int8_quant(x, symmetric=False))
+
+
+def vllm_range_overflows():
+    from vllm import _custom_ops as ops
+
+    show(x := row(3e38, -3e38), *ops.scaled_int8_quant(x, symmetric=False))
+
+
+def vllm_constant_row():
+    from vllm import _custom_ops as ops
+
+    show(x := row(*[5] * 128), *ops.scaled_int8_quant(x, symmetric=False))
+
+
+def vllm_wide_rows_get_no_scales():
+    from vllm import _custom_ops  # noqa: F401 (registers the operators)
+
+    for rows, groups in ((256, 512), (256, 513), (257, 256), (257, 257)):
+        x = torch.ones(rows, groups * 128, dtype=torch.bfloat16, device="cuda")
+        codes = torch.empty_like(x, dtype=FP8)
+        scales = torch.full((rows, groups), -1.0, device="cuda")
+        gamma = x[0].clone()
+        torch.ops._C.rms_norm_per_block_quant(codes, x, gamma, scales, 1e-5, None, None, 128, False)
+        print(
+            f"  {list(x.shape)}: {int((scales == -1).sum())} of {scales.numel()} scales unwritten"
+        )
+
+
+def sglang_sum_leaves_columns():
+    from sgl_kernel import moe_sum_reduce
+
+    for tokens, hidden in ((256, 24), (257, 24), (257, 32)):
+        rows = torch.ones(tokens, 2, hidden, dtype=torch.bfloat16, device="cuda")
+        out = rows.new_zeros(tokens, hidden)
+        moe_sum_reduce(rows, out, 1.0)
+        print(f"  {list(rows.shape)}: {int((out[0] != 2).sum())} of {hidden} columns unwritten")
+
+
+def sglang_factor_overflows():
+    from sglang.kernels.ops.quantization.fp8_kernel import scaled_fp8_quant
+
+    show(x := row(1e-37), *scaled_fp8_quant(x))
+
+
+def sglang_reciprocal_flushes():
+    from sgl_kernel import sgl_per_token_group_quant_8bit
+    from sglang.kernels.ops.quantization import fp8_kernel, int8_kernel
+
+    x = row(2e38, 1e38)
+    for dtype, limits in ((FP8, (-448, 448)), (torch.int8, (-128, 127))):
+        codes, scale = torch.empty_like(x, dtype=dtype), torch.empty(1, 1, device="cuda")
+        sgl_per_token_group_quant_8bit(x, codes, scale, 128, 1e-10, *limits)
+        show(x, codes, scale)
+    for_tma = {"column_major_scales": True, "scale_tma_aligned": True}
+    show(x, *fp8_kernel.sglang_per_token_group_quant_fp8(x, 128, **for_tma))
+    show(x, *int8_kernel.sglang_per_token_group_quant_int8(x, 128))
+
+
+def vllm_row_index_overflows():
+    """It comes last, since it can end the CUDA context."""
+    from vllm.model_executor.layers.quantization.utils.int8_utils import per_token_quant_int8
+
+    for rows in (2**19, 2**19 + 2**14):
+        x = torch.ones(rows, 4096, dtype=torch.bfloat16, device="cuda")
+        try:
+            wrong = (per_token_quant_int8(x)[0][-(2**14) :] != 127).any(1).sum()
+            print(f"  {list(x.shape)}: {int(wrong)} wrong among the last {2**14} rows")
+        except RuntimeError as error:
+            print(f"  {list(x.shape)}: {str(error).splitlines()[0]}")
+
+
+if __name__ == "__main__":
+    defects = [name for name in globals().copy() if name.startswith(("vllm_", "sglang_"))]
+    for name in sys.argv[1:] or defects:
+        print(name, flush=True)
+        globals()[name]()
