@@ -174,7 +174,7 @@ class CacheContract(Contract):
         return replace(rows, dtype=self.dtype_for(plan.dtype))
 
     def holding(self, x: Array, plan: Plan, scale: Array | None = None) -> Iterator[Inputs]:
-        """Calls that write every row of `x` as a head. None is padding, and RoPE turns none."""
+        """Calls that write every row of `x` as a head."""
         _, plain = self.signature.sizes_named(self.plain_shape(plan))
         heads, width = plain.heads, plain.head_dim
         x = repeated(x, (ceil_div(x.size, width), width))
@@ -183,15 +183,15 @@ class CacheContract(Contract):
         step = min(tokens, geometry.pages * geometry.page_size - 1) * heads
         for first in range(0, len(x), step):
             batch = self.batch_of(x[first : first + step], tokens, geometry)
-            yield self.unturned(batch, geometry, scale, padded=False)
+            yield self.unturned(batch, geometry, scale)
 
-    def unturned(
-        self, batch: Batch, geometry: Geometry, scale: Array | None, padded: bool
-    ) -> Inputs:
-        """At position 0, so that hard values reach the cast as they are."""
+    def unturned(self, batch: Batch, geometry: Geometry, scale: Array | None) -> Inputs:
+        """At position 0, so that hard values reach the cast as they are, and with no padding."""
         count, padding = len(next(iter(batch.rows.values()))), self.options.padding_slots
         rows = batch.rows | {"positions": np.zeros(count, np.int64)}
-        slots = parts.serving_slots(len(batch.picks), geometry, padding, fixed_generator(), padded)
+        slots = parts.serving_slots(
+            len(batch.picks), geometry, padding, fixed_generator(), padded=False
+        )
         return self.inputs_for(replace(batch, rows=rows), geometry, slots, scale)
 
     def quantizer_cases(self, cases: Iterator[Case], plan: Plan) -> Iterator[Case]:

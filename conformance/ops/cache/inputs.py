@@ -52,12 +52,16 @@ def serving_slots(
 ) -> Array:
     """A prefill that runs through shuffled pages, then decoded tokens, each anywhere.
 
-    Some tokens are padding, the last among them. The cache's first and last slots are used last,
-    since those are where padding goes astray. Their neighbours are the first decoded tokens'.
+    If `padded`, the prefill starts within a page, and some tokens are padding, the last among them.
+    Otherwise it fills whole pages, for which a kernel may have a path of its own. The cache's first
+    and last slots are used last, since those are where padding goes astray. Their neighbours are
+    the first decoded tokens'.
     """
     pages, page_size, *_ = geometry
-    order = (generator.permutation(pages)[:, None] * page_size + np.arange(page_size)).ravel()
-    order = np.roll(order, -(page_size // 2 + 1))
+    shuffled = generator.permutation(pages)
+    shuffled = shuffled[np.argsort(np.isin(shuffled, (0, pages - 1)), kind="stable")]
+    order = (shuffled[:, None] * page_size + np.arange(page_size)).ravel()
+    order = np.roll(order, -(page_size // 2 + 1) * padded)
     at_ends = (order == 0) | (order == order.size - 1)
     near_ends = ~at_ends & ((order == 1) | (order == order.size - 2)) & (tokens > 4)
     run, rest = np.split(order[~at_ends & ~near_ends], [min(tokens, order.size) // 2])

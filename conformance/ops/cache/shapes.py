@@ -107,9 +107,7 @@ class CacheShapes(Shapes):
         yield Case(f"ordinary values of shape {list(shape)}", ordinary, is_ordinary=True)
         rows, scale = self._hard_rows
         batch = contract.batch_of(rows, tokens, geometry)
-        yield Case(
-            f"hard values, in {shape}", contract.unturned(batch, geometry, scale, padded=True)
-        )
+        yield Case(f"hard values, in {shape}", contract.unturned(batch, geometry, scale))
 
     @cached_property
     def _hard_rows(self) -> tuple[Array, Array | None]:
