@@ -13,6 +13,9 @@
 
 enum class Pairing { none, neox, gptj };
 
+// Only in the split layout does a thread take so many tokens.
+constexpr int kSplitPageSize = 16;
+
 // `is_aligned` promises that rotary / 2 is a whole number of pieces.
 struct Rope {
   const int64* positions;
@@ -71,6 +74,15 @@ BITPARITY_INLINE void rotate(float (&x)[kPiece], const typename Input::Code* hea
   }
 }
 
+// Whether the slots follow one another within a page, from a multiple of their number on.
+template <int kTokens>
+BITPARITY_INLINE bool is_run(const int64 (&slots)[kTokens], const Pages& pages) {
+  bool follow = pages.holds(slots[0]) && (pages.page_size | slots[0]) % kTokens == 0;
+#pragma unroll
+  for (int turn = 1; turn < kTokens; ++turn) follow &= slots[turn] == slots[0] + turn;
+  return follow;
+}
+
 // Where a page holds its values transposed, neighbouring slots take one store for each item.
 template <class Item, int kCount, int kTokens>
 BITPARITY_INLINE bool store_across_tokens(const Place& place, const Pages& pages,
@@ -80,12 +92,7 @@ BITPARITY_INLINE bool store_across_tokens(const Place& place, const Pages& pages
     return false;
   } else {
     using Across = Piece<Item, kTokens>;
-    const bool are_adjacent = place.group == sizeof(Item) && !place.group_bits;
-    if (!are_adjacent || (pages.page_size | slots[0]) % kTokens) return false;
-    bool is_run = pages.holds(slots[0]);
-#pragma unroll
-    for (int turn = 1; turn < kTokens; ++turn) is_run &= slots[turn] == slots[0] + turn;
-    if (!is_run) return false;
+    if (place.group != sizeof(Item) || place.group_bits || !is_run(slots, pages)) return false;
     uint8* slot = place.of_slot(slots[0], pages);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
@@ -123,6 +130,28 @@ BITPARITY_INLINE void store_items(const Place& place, const Pages& pages,
         if (i < count) *at = items[turn][i];
       }
     }
+  }
+}
+
+// In a split page, the threads' 16-byte stores would each go to a line of their own. But a warp
+// that has a whole page's tokens has one stretch of it, and can put that together in shared memory.
+template <int kCount, int kTokens>
+BITPARITY_INLINE void store_whole_page(const Place& place, const Pages& pages,
+                                       const int64 (&slots)[kTokens], const Share& share,
+                                       const Piece<uint8, kCount> (&codes)[kTokens]) {
+  using Vector = Piece<uint8, 16>;
+  constexpr int kVectors = kCount * kTokens / sizeof(Vector);
+  __shared__ Vector stretches[kThreads / 32][32 * kVectors];
+  Vector* stretch = stretches[threadIdx.x / 32];
+  const int64 start = __shfl_sync(kWholeWarp, int(place.in_slot(share.head, share.first)), 0);
+  Place staged = place;
+  staged.base = reinterpret_cast<uint8*>(stretch) - start, staged.page = 0;
+  store_items(staged, pages, slots, share.head, share.first, share.count, codes);
+  __syncwarp();
+  Vector* page = reinterpret_cast<Vector*>(place.of_slot(slots[0], pages) + start);
+#pragma unroll
+  for (int i = 0; i < kVectors; ++i) {
+    page[32 * i + threadIdx.x % 32] = stretch[32 * i + threadIdx.x % 32];
   }
 }
 
@@ -212,6 +241,13 @@ BITPARITY_INLINE void write_part(const Part& part, int64 block, const int64* __r
   decltype(codes_of(0)) codes[kTokens];
 #pragma unroll
   for (int turn = 0; turn < kTokens; ++turn) codes[turn] = codes_of(turn);
+  if constexpr (kTokens == kSplitPageSize && sizeof(codes[0]) == kPiece) {
+    const bool warps_share_tokens =
+        part.lanes * kPiece == part.width && part.heads * part.lanes % 32 == 0;
+    if (pages.page_size == kTokens && warps_share_tokens && is_run(slot, pages)) {
+      return store_whole_page(part.codes, pages, slot, share, codes);
+    }
+  }
   constexpr bool kNibbles = sizeof(codes[0]) < kPiece;
   store_items(part.codes, pages, slot, share.head, share.first >> kNibbles, share.count >> kNibbles,
               codes);
