@@ -16,7 +16,7 @@ LIBRARIES = {
     "sglang": ("SGLang", ["sglang", "sglang-kernel"]),
     "transformer-engine": ("TransformerEngine", ["transformer-engine"]),
     "flashinfer": ("FlashInfer", ["flashinfer-python"]),
-    "deepgemm": ("DeepGEMM", ["sgl-deep-gemm"]),
+    "deepgemm": ("DeepGEMM", ["deep_gemm"]),
 }
 OUTCOMES = ("pass", "known defect", "fail")
 INTRODUCTION = """\

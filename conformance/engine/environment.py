@@ -33,7 +33,7 @@ _IF_IMPORTED = {
         "sglang",
         "transformer-engine",
     )
-} | {"sgl_kernel": "sglang-kernel"}
+} | {"sgl_kernel": "sglang-kernel", "flashinfer": "flashinfer-python", "deep_gemm": "deep_gemm"}
 
 
 def machine_of(kernel: Kernel) -> dict[str, str]:
@@ -64,7 +64,8 @@ def _version(distribution: str) -> str:
     try:
         return metadata.version(distribution)
     except metadata.PackageNotFoundError:
-        return "unknown"
+        # A copy within another package, as vLLM has of DeepGEMM, is no distribution.
+        return str(getattr(sys.modules.get(distribution), "__version__", "unknown"))
 
 
 def environment_of(kernel: Kernel, settings: Settings) -> Environment:

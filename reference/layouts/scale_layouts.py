@@ -28,7 +28,7 @@ def _shuffled(block: int) -> tuple[Layout, Layout]:
         ),
         notes=(when, "It takes [N, K] weights; pack 4-bit codes into nibbles first."),
         source=_FLASHINFER,
-        evidence=Evidence.SOURCE,
+        evidence=Evidence.REAL_CODE,
     )
     scales = _scales(
         name=f"trtllm_gen.scales{block}",
@@ -39,6 +39,7 @@ def _shuffled(block: int) -> tuple[Layout, Layout]:
         summary=f"the row shuffle of {rows.name}, then scale_128x4",
         notes=(when,),
         source=_FLASHINFER,
+        evidence=Evidence.HARDWARE,
     )
     return rows, scales
 
@@ -96,6 +97,7 @@ SCALE_LAYOUTS = (
             "TransformerEngine stores its rowwise 1x128 and columnwise 128x128 scales this way.",
         ),
         source=_DEEPGEMM,
+        evidence=Evidence.HARDWARE,
     ),
     _scales(
         name="deepgemm.ue8m0",
@@ -107,6 +109,7 @@ SCALE_LAYOUTS = (
         summary="four E8M0 scales of a row to an int32, and the words MN-major",
         notes=(f"{_BEHIND_A_VIEW}.",),
         source=_DEEPGEMM,
+        evidence=Evidence.HARDWARE,
     ),
     _te("rowwise", "R | C", (128, 4), "MXFP8 and NVFP4 scales of blocks along rows: row-major"),
     _te("columnwise", "R | C", (4, 128), "MXFP8 scales of blocks along columns: row-major"),
@@ -118,6 +121,7 @@ SCALE_LAYOUTS = (
         item="fp32",
         summary="float32 scales of 128x128 and 128x1 blocks: row-major, padded",
         source=_TE.format("float8_blockwise"),
+        evidence=Evidence.HARDWARE,
     ),
     *_shuffled(16),
     *_shuffled(32),

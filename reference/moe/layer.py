@@ -4,7 +4,7 @@ After each step, a kernel may round to the activations' 16-bit type or go on in 
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -22,8 +22,6 @@ from bitparity.reference.moe.table import Activation, GateUpOrder, Scaling
 _PRODUCT_ROUNDINGS = 2
 # Of alpha, of log2(e), and of their products with each other and with the gate.
 _ALPHA_ROUNDINGS = 4
-# Where either form of GELU is least, and a bound on it there that covers the fast tanh.
-_GELU_MINIMUM = (-0.76, -0.74), -0.1703
 _GELUS = {"gelu": activations.gelu, "erf_gelu": activations.erf_gelu}
 
 
@@ -76,7 +74,9 @@ class Experts:
         up = up.map(lambda end: end.clip(-own.limit, own.limit))
         if own.up_offset:
             up = self._held(up + own.up_offset)
-        factor = self._silu(gate) if own.function == "silu" else self._gelu(gate)
+        factor = (
+            self._silu(gate) if own.function == "silu" else _GELUS[own.function](gate, self.math)
+        )
         h = self._held(factor) * up
         return self._held(h.after(_PRODUCT_ROUNDINGS).where(h.low != h.high, h))
 
@@ -88,14 +88,6 @@ class Experts:
         low, high = (activations.sigmoid(end, self.math) for end in (argument.low, argument.high))
         exact = argument.map(lambda end: 1 / (1 + np.exp(-end))).value
         return gate * self._held(Interval(exact, low.low, high.high))
-
-    def _gelu(self, gate: Interval) -> Interval:
-        """It falls to its one minimum and then rises, so any other extreme lies at an end."""
-        function = partial(_GELUS[self.activation.function], math=self.math)
-        at_ends = function(gate.value).hull(function(gate.low)).hull(function(gate.high))
-        (start, stop), least = _GELU_MINIMUM
-        spans_it = (gate.low < gate.high) & (gate.low < stop) & (gate.high > start)
-        return replace(at_ends, low=np.where(spans_it, least, at_ends.low))
 
     def _linear(self, left: Rows, suffix: str, experts: Array) -> Interval:
         codes, scales = self.tensors[f"w{suffix}"], self.tensors.get(f"w{suffix}_scale")

@@ -27,7 +27,7 @@ class DelayedRule:
     summary: str
     notes: tuple[str, ...] = ()
     source: str
-    evidence: Evidence = Evidence.SOURCE
+    evidence: Evidence = Evidence.HARDWARE
 
 
 DELAYED_RULES = {
@@ -64,6 +64,7 @@ DELAYED_RULES = {
                 "of two and double the scale. This rule reads the exponent.",
             ),
             source=f"{_TE}pytorch/fp8.py @996ea16",
+            evidence=Evidence.SOURCE,
         ),
     )
 }

@@ -59,6 +59,9 @@ def test_a_recipe_gives_the_librarys_bits_wherever_it_has_no_defect(path):
         ("sglang-1.0", "fp8_1x128.sglang@1.0", "fp8_1x128.sglang_fast"),
         ("sglang-1.0", "int8_1x128.sglang_fast", "int8_1x128.sglang"),
         ("sglang-kernel-0.4-precise", "fp8_row.sglang", "fp8_row.sglang_fast"),
+        ("transformer-engine-2.21", "fp8_1x128.te", "fp8_1x128.te_fp32"),
+        ("flashinfer-0.7", "fp8_1x128.vllm@0.36", "fp8_1x128.vllm"),
+        ("deepgemm-2.9", "fp8_1x128.deepgemm", "fp8_1x128.vllm"),
     ],
 )
 def test_a_recording_tells_a_recipe_from_its_nearest(file, recipe, nearest):

@@ -69,6 +69,8 @@ def _accepted_siblings(name):
 
 # With rcp rounded correctly, these siblings lie within the range that its error leaves open.
 WITHIN_RANGE = {
+    "nvfp4.flashinfer_kv": {"nvfp4.vllm"},
+    "nvfp4.vllm": {"nvfp4.flashinfer_kv"},
     "int8_1x128.sglang_fast": {"int8_1x128.sglang"},
     "int8_1x128.sglang_triton": {
         f"int8_1x128.{each}" for each in ("sglang", "sglang_fast", "vllm", "vllm@0.36")

@@ -75,6 +75,8 @@ def first_block(name, values, dtype=np.float32, **keywords):
         ("int4_symmetric.gptq", [7.5, -7.5], [15, 0], 1),
         ("int4_symmetric.gptq", [7.5, 3], [15, 11], 1),
         ("int8_1x128.flashinfer", [127, 2.5, -2.5, -2.6], [127, 3, -2, -3], 1),
+        ("nvfp4.flashinfer_kv", [5, -2.5, 1, 0.2], [7, 0xD, 2, 0], 0x35),
+        ("mxfp4.deepgemm", [6.5, -2.5, -0.1], [5, 0xA, 0], 128),
         ("fp8_tensor.te_pow2", [3], [0x7C], 2.0**-7),
         ("fp8_1x128.te_fp32", [3], [0x7E], 1 / (F32(448) / F32(3))),
         ("fp8_e5m2_1x128.te", [3], [0x7A], 2.0**-14),

@@ -35,6 +35,15 @@ _SHIPPED = (
 _FOR_GPUS = {
     "vllm": "vllm",
     "sglang": "sgl_kernel",
+    "transformer-engine": "transformer_engine.pytorch",
+    "flashinfer": "flashinfer",
+    "deepgemm": "deep_gemm",
+}
+# Where `pip install NAME` would not do.
+_INSTALLING = {
+    "transformer-engine": "pip install 'transformer-engine[pytorch]'",
+    "flashinfer": "pip install flashinfer-python",
+    "deepgemm": "install it from its repository, or put vLLM's third_party folder on PYTHONPATH",
 }
 
 
@@ -51,8 +60,9 @@ def library_kernels(name: str, device: str) -> list[Kernel]:
                 adapter = _adapter(name)
             functions = list(adapter(device))
     except ImportError as error:
+        remedy = _INSTALLING.get(name, f"pip install {name}")
         raise SetupError(
-            f"library is {name!r}, which cannot be imported ({error}); pip install {name}."
+            f"library is {name!r}, which cannot be imported ({error}); {remedy}."
         ) from None
     except (BitparityError, KeyboardInterrupt):
         raise

@@ -14,7 +14,7 @@ _PER_TOKEN = Recipe(
     amax_min=1e-4,
     scale_rule="scalar_div(amax, 448)",
     source="deepseek-ai/DeepGEMM deep_gemm/utils/math.py @54e226124",
-    evidence=Evidence.SOURCE,
+    evidence=Evidence.HARDWARE,
 )
 _PER_TOKEN_UE8M0 = replace(
     _PER_TOKEN,
@@ -34,4 +34,13 @@ ENTRIES = [
     replace(_PER_TOKEN, name="fp8_128x128.deepgemm", block=(128, 128)),
     _PER_TOKEN_UE8M0,
     replace(_PER_TOKEN_UE8M0, name="fp8_128x128_ue8m0.deepgemm", block=(128, 128)),
+    replace(
+        _PER_TOKEN_UE8M0,
+        name="mxfp4.deepgemm",
+        element="e2m1",
+        block=32,
+        scale_rule="amax / 6 if amax == amax else inf",
+        nan_becomes="zero",
+        negative_zero=False,
+    ),
 ]

@@ -23,7 +23,7 @@ def _multiplying(name: str, steps: dict[str, str], **fields: Any) -> Recipe:
         factor="multiplier",
         nonfinite="skip",
         source=f"{_COMMON}/recipe/recipe_common.cuh @d0067d0",
-        evidence=Evidence.SOURCE,
+        evidence=Evidence.HARDWARE,
         notes=("The stored scale is scale_inv, the reciprocal of the factor.",),
     )
 

@@ -1,0 +1,1 @@
+"""DeepGEMM, through its Python API."""

@@ -1,0 +1,1 @@
+"""TransformerEngine, through its PyTorch API and the extension under it."""
