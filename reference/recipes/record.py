@@ -242,12 +242,15 @@ class Recipe:
     @cached_property
     def amax_formula(self) -> str:
         """`amax_rule` with the floor, and any upper bound."""
+        formula = self.amax_rule
+        if self.amax_min:
+            floored = "max({}, {!r})" if self.nonfinite == "skip" else "clamp({}, {!r}, inf)"
+            formula = floored.format(formula, self.amax_min)
         if self.amax_max:
-            return f"clamp({self.amax_rule}, {self.amax_min!r}, {self.amax_max!r})"
-        if not self.amax_min:
-            return self.amax_rule
-        floored = "max({}, {!r})" if self.nonfinite == "skip" else "clamp({}, {!r}, inf)"
-        return floored.format(self.amax_rule, self.amax_min)
+            # A kernel whose amax drops NaN bounds it with the same kind of instruction.
+            bounded = "min({}, {!r})" if "skip" in self.nonfinite else "clamp({}, 0, {!r})"
+            formula = bounded.format(formula, self.amax_max)
+        return formula
 
     @cached_property
     def element_formula(self) -> str:

@@ -107,6 +107,15 @@ def test_values_beyond_the_bound_saturate():
     assert ref.decode(q.codes, "e4m3fn").tolist() == [[448, -448, 1], [448, 1, 2]]
 
 
+@pytest.mark.parametrize(
+    ("rule", "scale"), [("skip", 2**-9 / 448), ("skip_unless_all", 2), ("propagate", np.nan)]
+)
+def test_the_bound_meets_nan_as_amax_does(rule, scale):
+    recipe = ref.recipe("fp8_row.vllm", amax_max=896, nonfinite=rule)
+    q = ref.quantize(np.full((1, 4), np.nan, np.float32), recipe)
+    np.testing.assert_array_equal(q.scales, np.float32(scale))
+
+
 def test_only_the_rows_that_count_are_judged():
     x, counts = torch.randn(3, 4, 256).bfloat16(), torch.tensor([2, 0, 4], dtype=torch.int32)
     codes, scales = GptOss().masked(x, counts)

@@ -44,6 +44,15 @@ def test_a_torch_version_passes(contract, kernel, options):
     assert verdict.passed, str(verdict)
 
 
+def test_a_lowest_scale_that_is_shifted_into_zero_is_named():
+    def kernel(a, b, b_scale):
+        shifted = (b_scale.view(torch.uint8).int() << 23).view(torch.float32)
+        return FourBitWeights(E2M1).w4a16(a, b, shifted)
+
+    (result,) = check(kernel, "gemm/block_scaled", recipe="bf16", only="tiny").results
+    assert result.pin == "lowest-scale-zeroes"
+
+
 def test_zero_points_come_off_exactly():
     a, b = np.full((1, 4096), 127, np.int8), np.full((16, 4096), -127, np.int8)
     a[0, 0] = 126

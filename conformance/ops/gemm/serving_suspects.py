@@ -41,6 +41,13 @@ _OF_ZERO_POINTS: _Faults = (
     ("zero-point-offset", "{} is off by +128, as for unsigned codes", lambda zero: zero + 128),
     ("zero-point-offset", "{} is off by -128, as for unsigned codes", lambda zero: zero - 128),
 )
+_OF_E8M0: _Faults = (
+    (
+        "lowest-scale-zeroes",
+        "it reads code 0 of {} as zero, not as 2**-127",
+        lambda s: s * (s != 2.0**-127),
+    ),
+)
 _OF_INT4: _Faults = (
     ("int4-read-as-unsigned", "it does not extend the sign of {}'s codes", lambda b: b % 16),
     ("int4-read-with-offset", "it reads {}'s codes as unsigned, less 8", lambda b: b % 16 - 8),
@@ -60,6 +67,9 @@ def serving_suspects(contract: Gemm) -> Iterator[Suspect]:
         yield from faults(name, _OF_ZERO_POINTS)
     if isinstance(contract, BlockScaledGemm) and contract.b.element.name == "int4":
         yield from faults("b", _OF_INT4)
+    for port in signature.logical:
+        if port.format and port.format.kind == "exponent":
+            yield from faults(port.name, _OF_E8M0)
     # If both operands have four bits, their order cancels.
     if (
         isinstance(contract, BlockScaledGemm)

@@ -189,6 +189,17 @@ ENTRIES = [
         version=_BY_RECIPROCAL,
         notes=(_KEEPS_NAN,),
     ),
+    replace(
+        _FP8_GROUP,
+        name="fp8_1x128.vllm_masked",
+        amax_min=1.71875 * 2.0**-34,
+        scale_rule="bf16(amax * bf16(1 / 448))",
+        factor="bf16(1 / scale)",
+        scaled="bf16(x * factor)",
+        source=f"{_CSRC}/activation_kernels.cu",
+        version="",
+        notes=("This is the tail of persistent_masked_m_silu_mul_quant, all of it in bfloat16.",),
+    ),
     _FP8_UE8M0,
     replace(
         _FP8_UE8M0,

@@ -133,7 +133,7 @@ def _rms_norm(x: Tensor, gamma: Tensor) -> Tensor:
     return y
 
 
-def _operator(name: str) -> Any:
+def bare_operator(name: str) -> Any:
     """One that only vLLM's fusion pass calls, and that has no function of its own."""
     importlib.import_module("vllm._custom_ops")
     return getattr(torch.ops._C, name)
@@ -141,13 +141,13 @@ def _operator(name: str) -> Any:
 
 def _rms_norm_static(x: Tensor, gamma: Tensor, scale: Tensor) -> Tensor:
     codes = torch.empty_like(x, dtype=_FP8)
-    _operator("rms_norm_static_fp8_quant")(codes, x, gamma, scale.reshape(1), _EPS)
+    bare_operator("rms_norm_static_fp8_quant")(codes, x, gamma, scale.reshape(1), _EPS)
     return codes
 
 
 def _silu_static(x: Tensor, scale: Tensor) -> Tensor:
     codes = x.new_empty((len(x), x.shape[1] // 2), dtype=_FP8)
-    _operator("silu_and_mul_quant")(codes, x, scale.reshape(1))
+    bare_operator("silu_and_mul_quant")(codes, x, scale.reshape(1))
     return codes
 
 
