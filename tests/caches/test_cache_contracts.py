@@ -6,12 +6,14 @@ import pytest
 import torch
 
 from bitparity.conformance import assert_matches, check
+from bitparity.conformance.core.plan import Plan
+from bitparity.conformance.core.settings import PROFILES
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference import InputError
 from bitparity.reference.bounds.rope import rotated
 from zoo.cache_faults import CORRECT
-from zoo.cache_parts import Writer, turned
+from zoo.cache_parts import Writer
 
 E4M3 = torch.float8_e4m3fn
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -162,12 +164,20 @@ def test_the_map_of_a_failure_lies_along_pages_and_heads():
     assert [edge.every for edge in found.edges] == [(16, 128)]
 
 
-def test_rope_is_held_to_one_rounding_for_the_whole_run():
-    def rounding_when_short(x, cos_sin, positions):
-        return turned(x if len(x) < 30 else x.float(), cos_sin, positions)
+def test_rope_is_held_to_the_rounding_that_its_probe_shows():
+    contract = get_contract("cache/write", {"rope": "neox"})
+    (probe,) = contract.probes(Plan(PROFILES["quick"], BFLOAT16))
+    unrounded, rounded = (
+        correct_outputs(contract.with_options(rope_rounding=way), probe.inputs)
+        for way in ("none", "result")
+    )
 
-    options = {"rope": "neox", "dtypes": ["bfloat16"], "only": "values"}
-    assert not check(Writer(turn=rounding_when_short), "cache/write", **options).passed
+    def accepts(held, outputs):
+        return not any(each.mismatches for each in judge(held, probe.inputs, outputs))
+
+    settled = contract.settled([(probe, unrounded)])
+    assert [accepts(each, rounded) for each in (contract, settled)] == [True, False]
+    assert accepts(settled, unrounded)
 
 
 @pytest.mark.parametrize("specimen", CORRECT, ids=lambda specimen: specimen.name)

@@ -22,12 +22,12 @@ _WRITES: tuple[dict[str, Any], ...] = (
     {"format": "bf16"},
     {"layout": "hnd", "scales": "head"},
     {"layout": "split"},
-    {"scales": "token"},
     {"rope": "neox", "table_dtype": "input"},
     {"layout": "mla"},
     {"layout": "mla.656"},
     {"layout": "indexer"},
     {"layout": "nvfp4.hnd"},
+    {"scales": "token"},
 )
 _library_kernels = cache(library_kernels)
 

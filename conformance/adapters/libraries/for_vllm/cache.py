@@ -7,18 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitparity.conformance.adapters.libraries.claiming import LateModule, claimer
+from bitparity.conformance.adapters.libraries.claiming import LateModule, claimer, refusing_empty
 
 ops = LateModule("vllm._custom_ops")
 by_triton = LateModule("vllm.v1.attention.ops.triton_reshape_and_cache_flash")
 
 _KINDS = {torch.float8_e4m3fn: "fp8", torch.float8_e5m2: "fp8_e5m2"}
 _HALVES = ["float16", "bfloat16"]
-
-
-def _unless_empty(write: Callable[..., Any]) -> Callable[..., Any]:
-    """vLLM never launches these without a token, and a grid of none is an error."""
-    return lambda first, *rest, **keywords: write(first, *rest, **keywords) if len(first) else None
 
 
 def _stored(cache: Tensor) -> tuple[Tensor, str]:
@@ -31,7 +26,6 @@ def _or_ones(scales: tuple[Tensor, ...], count: int, like: Tensor) -> tuple[Tens
     return scales or (like.new_empty((), dtype=torch.float32),) * count
 
 
-@_unless_empty
 def _write(
     k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, slots: Tensor, *scales: Tensor, by: str
 ) -> None:
@@ -46,12 +40,10 @@ def _write(
 def _turn_and_write(k: Tensor, *rest: Tensor, pairing: str) -> None:
     *others, positions, cos_sin = rest
     turned = k.clone()
-    if len(k):
-        ops.rotary_embedding(positions, turned, None, k.shape[-1], cos_sin, pairing == "neox")
+    ops.rotary_embedding(positions, turned, None, k.shape[-1], cos_sin, pairing == "neox")
     _write(turned, *others, by="nhd")
 
 
-@_unless_empty
 def _write_by_token(
     k: Tensor, v: Tensor, keys: Tensor, values: Tensor, *scales_and_slots: Tensor
 ) -> None:
@@ -62,7 +54,6 @@ def _write_by_token(
     )
 
 
-@_unless_empty
 def _write_mla(
     latent: Tensor, k_rope: Tensor, cache: Tensor, slots: Tensor, *scale: Tensor
 ) -> None:
@@ -72,7 +63,6 @@ def _write_mla(
     )
 
 
-@_unless_empty
 def _turn_and_write_mla(
     latent: Tensor, k_rope: Tensor, cache: Tensor, slots: Tensor, *rest: Tensor, pairing: str
 ) -> None:
@@ -84,7 +74,6 @@ def _turn_and_write_mla(
     )
 
 
-@_unless_empty
 def _write_indexer(k: Tensor, cache: Tensor, slots: Tensor, scale_format: str) -> None:
     ops.indexer_k_quant_and_cache(k, cache, slots, 128, scale_format)
 
@@ -96,11 +85,11 @@ def _read_mla(cache: Tensor, slots: Tensor, *scale: Tensor) -> tuple[Tensor, ...
     starts = torch.arange(count + 1, dtype=torch.int32, device=slots.device)
     is_packed = cache.dtype == torch.uint8
     out = slots.new_empty(count, 576 if is_packed else cache.shape[2], dtype=torch.bfloat16)
-    if count and is_packed:
+    if is_packed:
         ops.cp_gather_and_upconvert_fp8_kv_cache(
             cache, out, pages[:, None], starts[:-1], count, offsets
         )
-    elif count:
+    else:
         (stored, kind), table = _stored(cache), pages[:, None]
         ops.gather_and_maybe_dequant_cache(
             stored, out, table, starts, starts[:-1], count, kind, *scale, offsets
@@ -114,7 +103,7 @@ def _write_and_read_mla(latent: Tensor, k_rope: Tensor, *rest: Tensor) -> tuple[
 
 
 def kernels(device: str) -> Iterator[Callable[..., Any]]:
-    claim = claimer("vllm", device, contiguous=True, alignment=16)
+    claim = refusing_empty(claimer("vllm", device, contiguous=True, alignment=16))
     write = partial(claim, "cache/write")
     exact = {"division": "exact"}
     # Head by head, a token of under 32 values has no whole warp, and its loop never ends.
