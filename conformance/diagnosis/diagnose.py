@@ -77,7 +77,7 @@ _STANDARD_CALLS: WeakKeyDictionary[Claim, dict[DType, list[Observation]]] = Weak
 def diagnose(examination: Examination) -> Diagnosis:
     try:
         return _diagnose(examination)
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         # The kernel has failed whatever becomes of the search, and that verdict must not be lost.
         cause = _cause([], 0, sum(each.mismatches for each in examination.failing))
         where = traceback.extract_tb(error.__traceback__)[-1].name

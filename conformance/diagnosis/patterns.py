@@ -103,7 +103,8 @@ def _amax_position(failing: Sequence[Leftover]) -> Finding | None:
             return None
         wrong = blocks.split(call.values)[call.wrong["scales"].ravel()]
         positions |= set(np.abs(wrong.astype(np.float64)).argmax(axis=1).tolist())
-        ordinary_blocks, size = ordinary_blocks + len(wrong) * call.is_ordinary, blocks.size
+        ordinary_blocks += len(wrong) * call.is_ordinary
+        size = max(size, blocks.size)
     count, first, last = len(positions), min(positions), max(positions)
     if math.log(math.comb(size, count)) + ordinary_blocks * math.log(count / size) > LOG_CHANCE:
         return None

@@ -90,14 +90,20 @@ def find_place(failing: Sequence[Spots], shapes: Sequence[Shape], experts: bool)
     for place in _places(failing, experts):
         if not all(place.holds(spots.along[place.axis]) for spots in failing):
             continue
-        shares = ((s.mismatches, place.share_of(len(s.along[place.axis]))) for s in ordinary)
-        by_luck = sum(count * math.log(share) for count, share in shares) >= LOG_CHANCE
+        by_luck = sum(_log_chance(place, spots) for spots in ordinary) >= LOG_CHANCE
         size = sum(place.share_of(_extents(s)[place.axis]) * math.prod(s) for s in shapes)
         if not (by_luck or wrong < least * size) and _is_filled(place, ordinary):
             sizes.setdefault((place.id, place.text), size)
     best = min(sizes, key=sizes.__getitem__, default=None)
     is_loose = not best or wrong < _LEAST_WRONG_IN_A_PATCH * sizes[best]
     return (is_loose and _patch(failing, ordinary)) or (Finding(*best) if best else None)
+
+
+def _log_chance(place: _Place, spots: Spots) -> float:
+    """Of the many runs and periods, one may fit a few wrong lines, however long those are."""
+    marks = spots.along[place.axis]
+    count = int(marks.sum()) if place.id.startswith("periodic") else spots.mismatches
+    return count * math.log(place.share_of(len(marks)))
 
 
 def _alone(failing: Sequence[Spots], shapes: Sequence[Shape]) -> Sequence[Spots]:

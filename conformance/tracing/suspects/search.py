@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 
@@ -198,4 +199,8 @@ def _solved(screen: Screen, edits: Iterable[OpenEdit]) -> Iterator[Edit]:
 def _best(screen: Screen, edits: Iterable[Edit]) -> list[Edit]:
     left = {edit: int(np.count_nonzero(screen.errors(edit.changes))) for edit in edits}
     most = min(2 * min(left.values(), default=0) + 2, _SLACK * screen.mismatches)
-    return [edit for edit, count in left.items() if count <= most]
+    by_line: dict[str, list[Edit]] = {}
+    for edit in (edit for edit, count in left.items() if count <= most):
+        by_line.setdefault(edit.text.partition(", at ")[2], []).append(edit)
+    # Where edits of several lines give the same outputs, the user should hear of each line.
+    return [edit for turn in zip_longest(*by_line.values()) for edit in turn if edit]
