@@ -13,8 +13,9 @@ from bitparity.conformance.adapters.importing import (
 )
 from bitparity.conformance.adapters.raw_cuda import kernels_in_file
 from bitparity.conformance.core.kernel import Kernel
-from bitparity.conformance.engine.api import amended, kernels_of
+from bitparity.conformance.engine.api import kernels_of
 from bitparity.conformance.engine.claims import claims_in
+from bitparity.conformance.engine.declaring import amended
 from bitparity.reference.base.errors import InputError
 
 

@@ -13,6 +13,8 @@ from bitparity.reference.base.arrays import Shape, bits_of
 
 _MOST_CALLS = 250
 _MOST_SECONDS = 20.0
+# Halving the largest input takes less. It ends the tries on a fault that needs its size.
+_MOST_ELEMENTS = 1 << 28
 # A larger problem is only halved, or a dimension that cannot be cut would take all the time.
 _HUGE_ELEMENTS = 1 << 24
 
@@ -25,14 +27,15 @@ def shrink(
     signature: Signature, inputs: Inputs, multiples: Shape, still_fails: Callable[[Inputs], bool]
 ) -> Inputs:
     """`multiples` are what the kernel needs the last dimensions to be multiples of."""
-    calls, deadline = 0, time.monotonic() + _MOST_SECONDS
+    calls, elements, deadline = 0, 0, time.monotonic() + _MOST_SECONDS
 
     def accepts(candidate: Inputs) -> bool:
-        nonlocal calls, inputs
+        nonlocal calls, elements, inputs
         if candidate is inputs:
             return False
         calls += 1
-        if calls > _MOST_CALLS or time.monotonic() > deadline:
+        elements += max(array.size for array in candidate.values())
+        if calls > _MOST_CALLS or elements > _MOST_ELEMENTS or time.monotonic() > deadline:
             # Even to make a candidate is slow if the input is large.
             raise _OutOfBudget
         if fails := still_fails(candidate):

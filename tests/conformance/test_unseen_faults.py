@@ -211,7 +211,7 @@ def test_a_zeroed_tile_is_found_and_no_order_of_summing_is_advised():
 
 def test_a_difference_in_only_the_sign_of_zero():
     x = torch.randn(8, 64, generator=torch.Generator().manual_seed(0)).round()
-    assert "only the sign of zero differs" in account_of(torch.neg, x, 0 - x)
+    assert "only the sign of zero differs" in account_of("cast/e4m3fn", x, (x + 0.0).to(FP8))
 
 
 def test_unexplained_says_what_is_known():

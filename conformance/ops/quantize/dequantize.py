@@ -207,5 +207,5 @@ def _in_the_decoder(contract: Dequantize, clues: Clues) -> Iterator[Suspect]:
         return Suspect(f"gain={gain.spelt}", "decoder", text, contract.with_fields(decoder=decoder))
 
     formulas = Formulas(contract, ("decoder",))
-    yield from formulas.suspects()
+    yield from formulas.suspects(clues)
     yield from solved_suspects(clues, [Unknown(1.0, with_gain), *formulas.unknowns()])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from bitparity.conformance.core.suspect import Suspect
+from bitparity.conformance.core.suspect import Clues, Suspect
 from bitparity.conformance.judging.solving import HUGE, TINY, Solved, Unknown, spelling
 from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
 from bitparity.reference.base.errors import InputError
@@ -51,8 +51,12 @@ class Formulas:
             if formula and formula not in POWER_OF_TWO_RULES
         }
 
-    def suspects(self) -> Iterator[Suspect]:
-        for edit in (*self._roundings(), *self._other_operators()):
+    def suspects(self, clues: Clues) -> Iterator[Suspect]:
+        # If ordinary values pass, another operator could stand only in the case for zero or inf,
+        # which a kernel that lacks that case would be blamed for.
+        plain = list(clues.ordinary)
+        passes = plain and not any(each.mismatches for each in plain)
+        for edit in (*self._roundings(), *(() if passes else self._other_operators())):
             # A formula may have grown too long, or take a function that its field may not.
             with suppress(InputError):
                 yield edit()

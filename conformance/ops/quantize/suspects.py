@@ -57,7 +57,7 @@ def formula_suspects(
 ) -> Iterator[Suspect]:
     """`within` makes a suspect of the quantiser one of the contract that ends in it."""
     formulas = Formulas(contract, QUANTIZING[not contract.computed :])
-    yield from map(within, formulas.suspects())
+    yield from map(within, formulas.suspects(clues))
     unknowns = (
         Unknown(start, lambda value, own=own: within(own(value)))  # type: ignore[misc]
         for start, own in (*formulas.unknowns(), *_added_constants(contract))
