@@ -1,5 +1,6 @@
 """The table of KV cache layouts."""
 
+from dataclasses import replace
 from functools import partial
 
 from bitparity.reference.base.errors import one_of
@@ -130,7 +131,13 @@ _ENTRIES = (
     ),
 )
 
-CACHE_LAYOUTS: dict[str, CacheLayout] = {entry.name: entry for entry in _ENTRIES}
+# Against vLLM 0.36's writers, on an H100.
+_MATCHED = ("nhd", "hnd", "split", "mla", "mla.656", "indexer")
+
+CACHE_LAYOUTS: dict[str, CacheLayout] = {
+    entry.name: replace(entry, evidence=Evidence.HARDWARE) if entry.name in _MATCHED else entry
+    for entry in _ENTRIES
+}
 
 
 def cache_layout(name: str | CacheLayout) -> CacheLayout:

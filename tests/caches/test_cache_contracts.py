@@ -6,8 +6,11 @@ import pytest
 import torch
 
 from bitparity.conformance import assert_matches, check
+from bitparity.conformance.calling import huge
+from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.core.plan import Plan
 from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.engine.api import kernels_of
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference import InputError
@@ -162,6 +165,16 @@ def test_the_map_of_a_failure_lies_along_pages_and_heads():
     found = result.failure.figures.map
     assert found.axes == ("page and offset", "head and channel")
     assert [edge.every for edge in found.edges] == [(16, 128)]
+
+
+@pytest.mark.parametrize(("page_bits", "is_right"), [(5, False), (8, True)])
+def test_the_slots_of_a_repeated_call_reach_its_last_pages(page_bits, is_right, monkeypatch):
+    monkeypatch.setattr(huge, "copies_needed", lambda *_: 9)
+    narrow = Writer(locate=lambda slots, size: (slots // size % (1 << page_bits), slots % size))
+    (kernel,) = kernels_of(narrow, "cache/write", {})
+    inputs = kernel.contract.ordinary((45, 6, 16, 2, 16), BFLOAT16)
+    outputs = huge.stacked_past_2_to_31(Caller(kernel), inputs)
+    assert is_right != any(each.mismatches for each in judge(kernel.contract, inputs, outputs))
 
 
 def test_rope_is_held_to_the_rounding_that_its_probe_shows():

@@ -67,7 +67,7 @@ def _misplaced(contract: CacheContract, calls: Sequence[Probe]) -> Cause | None:
 
 
 def _size(call: Probe) -> int:
-    return max(each.wrong.size for each in call.comparisons)
+    return int(max(each.wrong.size for each in call.comparisons))
 
 
 def _before(contract: Write, call: Probe, field: Field) -> Array:
