@@ -1,5 +1,7 @@
 """Right kernels pass, wrong ones are told why, and impossible arguments are refused."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,9 @@ from bitparity import device
 from bitparity.conformance import assert_matches, check
 from bitparity.conformance.calling.frameworks import tensor_from
 from bitparity.conformance.core.codes import values_of
+from bitparity.conformance.core.plan import Plan
+from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.base.arrays import FLOAT_DTYPES
@@ -187,3 +192,27 @@ def test_an_int64_id_does_not_wrap_to_a_right_one():
 def test_the_map_is_drawn_on_the_operations_axes(name, kernel, axes):
     (result,) = check(kernel, f"moe/{name}", only="boundaries", dtypes=["float32"]).results
     assert result.failure.figures.map.axes == axes
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *(("align", {"num_experts": n, "block_size": 3}) for n in (1, 2, 8)),
+        *(("align", {"num_experts": n, "block_size": 1, "remote": True}) for n in (1, 3)),
+        ("route", {"top_k": 1, "scoring": "sigmoid", "bias": True}),
+        ("route", {"top_k": 9}),
+        ("route", {"top_k": 3, "groups": 16, "top_groups": 3, "bias": True}),
+        ("combine", {"permuted": True, "remote": True, "padding_ids": True}),
+        ("layer", {"scales": "tensor", "remote": True, "padding_ids": True}),
+    ],
+)
+def test_every_kind_of_input_is_valid_in_every_awkward_shape(name, options):
+    contract = get_contract(f"moe/{name}", options)
+    shapes = shapes_for(contract, Plan(PROFILES["standard" if name == "align" else "quick"], BF16))
+    for shape, maker in product(shapes.awkward(), contract.makers["values"].values()):
+        inputs = contract.make(maker, shape, BF16)
+        contract.signature.inputs_from(contract.signature.arguments(inputs))
+        assert contract.signature.shape_of(inputs) == shape
+        for each in judge(contract, inputs, correct_outputs(contract, inputs)):
+            assert not each.mismatches, (shape, each.output)
+            assert each.unjudged is None, (shape, each.output)

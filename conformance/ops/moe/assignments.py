@@ -111,7 +111,9 @@ def in_runs(*lengths: int) -> Assign:
         for slot in range(top_k):
             own = np.arange(slot, experts, top_k)
             runs = own.repeat(np.resize(np.roll(lengths, -slot * len(own)), len(own)))[:tokens]
-            columns.append(generator.permutation(np.pad(runs, (0, tokens - len(runs)), "edge")))
+            columns.append(
+                generator.permutation(np.append(runs, np.full(tokens - len(runs), own[-1])))
+            )
         return np.stack(columns, axis=1)
 
     return assign

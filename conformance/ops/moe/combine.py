@@ -90,7 +90,9 @@ class Permuted(MoeSignature):
                 f"rows has shape {list(rows.shape)} and places is {places.dtype} "
                 f"{list(places.shape)}, but both must be matrices, the second of integers"
             )
-        gathered = rows.take(places, axis=0, mode="clip") if len(rows) else rows[:, None]
+        # A place out of range is reported below, unless its pair is left out.
+        source = rows if len(rows) else np.zeros((1, rows.shape[1]), rows.dtype)
+        gathered = source.take(places, axis=0, mode="clip")
         inputs = self.in_order.inputs_from([gathered, places, *others])
         counted = np.where(counts(inputs), places, 0)
         if flaw := assignments.outside("places", counted, 0, len(rows), "rows"):
