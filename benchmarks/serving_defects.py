@@ -56,6 +56,16 @@ def vllm_wide_rows_get_no_scales():
         )
 
 
+def vllm_swiglu_overflows():
+    from vllm import _custom_ops  # noqa: F401 (registers the operators)
+
+    x = row(-3e38, 1)
+    out = x.new_empty(1, 64)
+    torch.ops._C.swigluoai_and_mul(out, x, 1.702, 7.0)
+    gate, up = x[0, :2]
+    print(f"  {out[0, 0]:g}, where torch gives {(up + 1) * (gate * torch.sigmoid(1.702 * gate)):g}")
+
+
 def sglang_sum_leaves_columns():
     from sgl_kernel import moe_sum_reduce
 
