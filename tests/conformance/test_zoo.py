@@ -20,6 +20,8 @@ SLOW = {
     "moe-map-taken-as-in-order",
     "moe-weight-on-the-input",
     "moe-pairs-in-16-bits",
+    "moe-up-before-gate",
+    "moe-h-not-requantised",
     "moe-first-experts-scales",
     "moe-weights-in-bfloat16",
     "moe-lora-reads-codes",

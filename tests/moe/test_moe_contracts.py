@@ -1,6 +1,6 @@
 """Right kernels pass, wrong ones are told why, and impossible arguments are refused."""
 
-from itertools import product
+from itertools import chain, product
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ import torch
 
 from bitparity import device
 from bitparity.conformance import assert_matches, check
+from bitparity.conformance.adapters.in_tree import moe
 from bitparity.conformance.calling.frameworks import tensor_from
 from bitparity.conformance.core.codes import values_of
 from bitparity.conformance.core.plan import Plan
@@ -216,3 +217,26 @@ def test_every_kind_of_input_is_valid_in_every_awkward_shape(name, options):
         for each in judge(contract, inputs, correct_outputs(contract, inputs)):
             assert not each.mismatches, (shape, each.output)
             assert each.unjudged is None, (shape, each.output)
+
+
+def test_every_input_of_the_standard_profile_can_be_made_for_every_claim():
+    defaults = [(f"moe/{name}", {}) for name in SHAPES]
+    for name, options in defaults + moe.claims(thorough=True):
+        contract, plan = get_contract(name, options), Plan(PROFILES["standard"], BF16)
+        shapes, made = shapes_for(contract, plan), []
+        made += (example.inputs for example in shapes.random_inputs(0))
+        made += (c.inputs for check in contract.value_checks for c in contract.cases(check, plan))
+        if "sizes" not in moe.declarations(contract, True).get("skip", ()):
+            large = (*shapes.production(), *shapes.batches())
+            made = chain(made, (c.inputs for shape in large for c in shapes.large_cases(shape)))
+        assert {contract.signature.flaw(inputs) for inputs in made} == {None}, contract.id
+
+
+def test_a_layer_that_sums_in_another_order_each_time_is_told_so():
+    def shuffled(x, w13, w2, weights, ids):
+        slots = torch.randperm(ids.shape[1]).tolist()
+        return sum(sorted_layer(x, w13, w2, weights[:, [j]], ids[:, [j]]) for j in slots)
+
+    torch.manual_seed(0)
+    verdict = check(shuffled, "moe/layer", only="repeat", dtypes=["bfloat16"], sum_dtype="input")
+    assert "declare deterministic=False" in str(verdict)

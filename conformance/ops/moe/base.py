@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from bitparity.conformance.core.contract import Contract, Reach
+from bitparity.conformance.core.contract import VALUE_CHECKS, Contract, Reach
 from bitparity.conformance.core.declarations import UNLIMITED
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, repeated
 from bitparity.conformance.core.ports import Port, Sizes
@@ -113,7 +113,7 @@ class Moe(Contract):
 
     @property
     def value_checks(self) -> tuple[str, ...]:
-        return tuple(check for check in self.makers if check not in ("values", "sizes"))
+        return tuple(check for check in self.makers if check in VALUE_CHECKS)
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         shape = shapes_for(self, plan).plain()
@@ -189,8 +189,15 @@ class MoeShapes(Shapes):
             yield inputs | {name: _in_range(repeated(part, inputs[name].shape))}
 
     def with_room_to_differ(self, ordinary: Case) -> Case:
-        *_, hard = self.large_cases(self.contract.signature.shape_of(ordinary.inputs))
-        return hard
+        contract = self.contract
+        sizes = contract.sizes_of(contract.signature.shape_of(ordinary.inputs))
+        if "top_k" in sizes:
+            # Two rows add up alike in either order.
+            sizes["top_k"] = max(sizes["top_k"], 4)
+        *_, (label, maker) = contract.makers.get("repeat", contract.makers["sizes"]).items()
+        return Case(
+            label, contract.make(maker, self._fitted(tuple(sizes.values())), self.plan.dtype)
+        )
 
     def with_exact_sums(self, inputs: Inputs) -> Inputs:
         return self.contract.ordinary(self.contract.signature.shape_of(inputs), self.plan.dtype)

@@ -192,6 +192,7 @@ class Layer(Moe):
                 "every token at the first experts": partial(exact, assignments.crowded(0)),
                 "every token at the last experts": partial(exact, assignments.crowded(-1)),
             },
+            "repeat": made(operands.SOME_WEIGHTS),
             "tiny": made(operands.ZEROS),
             "nonfinite": made(operands.NONFINITE),
         }

@@ -134,6 +134,13 @@ def _one_weight(draw: Draw) -> Inputs:
     return _exact(draw) | {"topk_weights": _in_one_slot(draw, weights)}
 
 
+def _some_weights(draw: Draw) -> Inputs:
+    """A race shows in the exact tokens, and another order of summing in every fourth."""
+    inputs = _exact(draw)
+    inputs["topk_weights"][::4] = routing_weights(draw.tokens, draw.top_k, draw.generator)[::4]
+    return inputs
+
+
 def _one_scale(draw: Draw) -> Inputs:
     """The same for the second GEMM's scales."""
     inputs = _exact(draw)
@@ -192,6 +199,7 @@ def _nonfinite(draw: Draw) -> Inputs:
 
 EXACT = Kind("weights under which no step rounds", _exact)
 ONE_WEIGHT = Kind("one routing weight that rounds", _one_weight)
+SOME_WEIGHTS = Kind("some tokens whose routing weights round", _some_weights)
 ONE_SCALE = Kind("one expert for each token, whose scales round", _one_scale)
 SELECTING = Kind(
     "ordinary values, through one weight in each row", lambda draw: _random(draw, False)
