@@ -246,3 +246,34 @@ def test_values_on_which_the_function_is_not_finite_are_listed_as_not_tested():
     verdict = check(unit_rows, unit_rows, example=rows_of, only="tiny")
     assert verdict, verdict
     assert "all zeros, for which the function's own result is not finite" in str(verdict)
+
+
+def test_a_loop_is_not_traced_over_thousands_of_rows():
+    lengths = []
+
+    def row_by_row(x):
+        lengths.append(len(x))
+        return torch.stack([row * number for number, row in enumerate(x)])
+
+    def kernel(x):
+        return x * torch.arange(len(x))[:, None]
+
+    def example(rows=4):
+        return torch.randn(rows, 8)
+
+    (result,) = check(kernel, row_by_row, example=example, only="sizes").results
+    assert result.status == "pass"
+    assert max(lengths) < 1024
+    assert "shape [65537], which the function is too slow to judge" in result.left_out
+
+
+def test_the_multiples_that_a_function_needs_are_found():
+    def block_amax(w):
+        return w.view(len(w) // 128, 128, -1, 128).abs().amax((1, 3))
+
+    def kernel(w):
+        assert {size % 128 for size in w.shape} == {0}
+        return block_amax(w)
+
+    verdict = check(kernel, block_amax, example=lambda n=256, k=512: rows_of(n, k), only="shapes")
+    assert [result.status for result in verdict.results] == ["pass"], verdict

@@ -94,7 +94,9 @@ class _Steps(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
         first = result[0] if isinstance(result, tuple | list) and result else result
-        if isinstance(first, torch.Tensor) and not func.is_view:
+        if not isinstance(first, torch.Tensor) or func.is_view:
+            self.elements.append(0)
+        else:
             self.elements.append(first.numel())
             if (name := func.overloadpacket.__name__) in _PRODUCTS:
                 depth = args[1 if "add" in name else 0].shape[-1]

@@ -24,8 +24,8 @@ from bitparity.reference.base.arrays import Array, Shape, round_up
 from bitparity.reference.base.errors import InputError
 
 PLAIN_ELEMENTS = 1 << 15
-# What tracing an operator costs, in elements. It counts where a function has a loop.
-_STEP_COST = 1 << 14
+# What tracing an operator costs, in elements. It counts where a loop makes more of them.
+_STEP_COST = 1 << 16
 _MOST_PLAIN_WORK = 1 << 22
 _LEAST_PLAIN_ROWS = 8
 _PROBED_BANDS = 8
@@ -142,19 +142,23 @@ class Survey:
     def units(self) -> Shape:
         """What the example, the function and the kernel need each size to be a multiple of."""
         shape, units = self._small, list(self._small)
-        for dim, size in sorted(enumerate(self._small), key=lambda each: each[0] != self.batch):
-            powers = (math.lcm(1 << power, self._multiples[dim]) for power in range(11))
-            tries = (unit for unit in dict.fromkeys(powers) if size % unit == 0 and unit < size)
-            for unit in (*tries, size):
-                other = size + unit if size + unit <= self.limits[dim] else size - unit
-                if unit == size or self._exact_sketch(with_size(shape, dim, other)):
-                    break
-            units[dim] = unit
-            # With an even number of rows, a view in blocks could hide a ragged width.
-            odd = with_size(shape, dim, size - 1 | 1)
-            if unit == 1 and dim == self.batch and self._exact_sketch(odd):
-                shape = odd
+        others = [dim for dim in range(len(shape)) if dim != self.batch]
+        # Beside even sizes, a view in blocks may take a ragged one. So each is made an odd number
+        # of its units as that is found, and the first is probed again.
+        for dim in [self.batch, *others, *[self.batch] * bool(others)] if shape else ():
+            unit = units[dim] = self._unit_of(dim, with_size(shape, dim, self._small[dim]))
+            odd = with_size(shape, dim, (self._small[dim] // unit - 1 | 1) * unit)
+            shape = odd if self._exact_sketch(odd) else shape
         return tuple(units)
+
+    def _unit_of(self, dim: int, shape: Shape) -> int:
+        size = shape[dim]
+        for unit in (math.lcm(1 << power, self._multiples[dim]) for power in range(11)):
+            sizes = [n for n in (size + unit, 2 * size + unit) if n <= self.limits[dim]]
+            tries = (with_size(shape, dim, n) for n in sizes or [size - unit])
+            if unit < size and size % unit == 0 and all(map(self._exact_sketch, tries)):
+                return unit
+        return size
 
     @cached_property
     def _neighbours(self) -> list[tuple[int, Sketch] | None]:
@@ -233,6 +237,8 @@ class Survey:
                 paired = len(base) if len(other) == len(base) else ports
                 ratios[:paired], ratios[-1] = other[:paired] / base[:paired], other[-1] / base[-1]
                 exponents[:, dim] = np.log(ratios) / math.log(size / self._small[dim])
+        # The steps outside a loop would make it seem to grow more slowly than it does.
+        exponents[-1] = np.ceil(exponents[-1] - 1e-9)
         return base, exponents
 
     def _costs(self, shape: Shape) -> Array:
@@ -241,8 +247,9 @@ class Survey:
         return np.asarray(base * factors.prod(axis=1))
 
     def work(self, shape: Shape) -> float:
-        """About how many elements the function makes in all."""
-        return float(self._costs(shape).sum())
+        """About how many elements the function makes in all, and the cost of any more steps."""
+        costs, usual_steps = self._costs(shape), self._growth[0][-1]
+        return float(costs[:-1].sum() + max(costs[-1] - usual_steps, 0))
 
     def elements(self, shape: Shape) -> int:
         """Of the largest input or output, without making it."""
