@@ -185,7 +185,11 @@ CONVENTIONS = {"nvfp4-one-division", "nvfp4-floors-its-scale", "nvfp4-scale-in-a
 
 @pytest.mark.parametrize(
     "fault",
-    [each for each in FAULTS if each.contract.startswith("quantize/nvfp4.") and not each.needs_gpu],
+    [
+        each
+        for each in FAULTS
+        if str(each.contract).startswith("quantize/nvfp4.") and not each.needs_gpu
+    ],
     ids=lambda fault: fault.name,
 )
 def test_the_zoos_nvfp4_faults_still_fail(fault):

@@ -67,7 +67,7 @@ def candidates_for(operation: str, kernel_for: KernelFor) -> Iterator[Kernel]:
 def in_its_blocks(candidates: Sequence[Kernel], kernel_for: KernelFor) -> Iterator[Kernel]:
     """All of them, and more in the blocks that the shape of the kernel's scales shows.
 
-    A recipe gets those blocks only if none with the same formats has them already.
+    A recipe gets those blocks only if none with the same elements has them already.
     """
     yield from candidates
     cell = next(filter(None, map(_cell_of, _one_of_each_signature(candidates))), None)
@@ -78,7 +78,7 @@ def in_its_blocks(candidates: Sequence[Kernel], kernel_for: KernelFor) -> Iterat
     quantizers = [(k, k.contract) for k in candidates if isinstance(k.contract, Quantize)]
 
     def kind(contract: Quantize) -> object:
-        return contract.recipe.element, contract.recipe.scale_format, bool(contract.way_state)
+        return contract.recipe.element, bool(contract.way_state)
 
     taken = {kind(contract) for _, contract in quantizers if contract.block == (rows, columns)}
     for kernel, contract in quantizers:
