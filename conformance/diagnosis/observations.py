@@ -10,6 +10,7 @@ from bitparity.conformance.core.suspect import measured_suspects, suspects_for
 from bitparity.conformance.diagnosis.leftovers import Leftover
 from bitparity.conformance.diagnosis.places import spans_text
 from bitparity.conformance.diagnosis.relations import Pairs, first_wrong_output
+from bitparity.reference.base.arrays import Array
 
 _SAMPLE = 1 << 12
 _MULTIPLES = [2**power for power in range(1, 11)]
@@ -42,9 +43,7 @@ def _sizes_of_errors(calls: Sequence[Leftover], output: str) -> Iterator[str]:
     chosen = [call for call in calls if output in call.wrong]
     chosen = [call for call in chosen if call.is_ordinary] or chosen
     expected, actual, _ = Pairs.of(chosen, output)
-    each, wrong = chosen[0].comparisons[output], chosen[0].wrong[output]
-    got, due = (rank_of(each.format, c[wrong][:_SAMPLE]) for c in (each.actual, each.expected))
-    steps = np.abs(got.astype(np.int64) - due)
+    steps = np.concatenate([_steps_off(call, output) for call in chosen])
     usual, most = int(np.median(steps)), int(steps.max())
     distance = f"{usual:,} code{'s' * (usual > 1)}" + f" (at most {most:,})" * (most > usual)
     inward = np.mean(np.abs(actual) < np.abs(expected))
@@ -53,6 +52,12 @@ def _sizes_of_errors(calls: Sequence[Leftover], output: str) -> Iterator[str]:
     if most > 1 and ratios.size:
         low, high = np.quantile(ratios, [0.05, 0.95])
         yield f"Nine in ten are from {low:.7g} to {high:.7g} times the right value."
+
+
+def _steps_off(call: Leftover, output: str) -> Array:
+    each, wrong = call.comparisons[output], call.wrong[output]
+    got, due = (rank_of(each.format, c[wrong][:_SAMPLE]) for c in (each.actual, each.expected))
+    return np.asarray(np.abs(got.astype(np.int64) - due))
 
 
 def _whereabouts(calls: Sequence[Leftover], output: str) -> str:
