@@ -57,15 +57,14 @@ def activation(operator, x, *settings, shrinks=2):
     return out
 
 
-# vLLM adds an offset of zero to `up`, which turns -0 into +0.
 def geglu(x):
     gate, up = x.chunk(2, -1)
-    return F.gelu(gate) * (up + 0.0)
+    return F.gelu(gate) * up
 
 
 def geglu_tanh(x):
     gate, up = x.chunk(2, -1)
-    return F.gelu(gate, approximate="tanh") * (up + 0.0)
+    return F.gelu(gate, approximate="tanh") * up
 
 
 def fatrelu_glu(x):
@@ -86,12 +85,13 @@ def squared_relu(x):
     return F.relu(x).square()
 
 
-@by_row(geglu, gates_and_ups)
+# These two add an offset of zero to `up`, which turns -0 into +0.
+@by_row(geglu, gates_and_ups, zeros="any")
 def vllm_gelu_and_mul(x):
     return activation("gelu_and_mul", x)
 
 
-@by_row(geglu_tanh, gates_and_ups)
+@by_row(geglu_tanh, gates_and_ups, zeros="any")
 def vllm_gelu_tanh_and_mul(x):
     return activation("gelu_tanh_and_mul", x)
 
