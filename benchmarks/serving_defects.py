@@ -1,4 +1,4 @@
-"""The defects of vLLM and SGLang in docs/findings.md, shown on a GPU without bitparity.
+"""Values that vLLM's and SGLang's kernels lose, shown on a GPU without bitparity.
 
 python benchmarks/serving_defects.py [NAME ...]
 """
@@ -42,20 +42,6 @@ def vllm_constant_row():
     show(x := row(*[5] * 128), *ops.scaled_int8_quant(x, symmetric=False))
 
 
-def vllm_wide_rows_get_no_scales():
-    from vllm import _custom_ops  # noqa: F401 (registers the operators)
-
-    for rows, groups in ((256, 512), (256, 513), (257, 256), (257, 257)):
-        x = torch.ones(rows, groups * 128, dtype=torch.bfloat16, device="cuda")
-        codes = torch.empty_like(x, dtype=FP8)
-        scales = torch.full((rows, groups), -1.0, device="cuda")
-        gamma = x[0].clone()
-        torch.ops._C.rms_norm_per_block_quant(codes, x, gamma, scales, 1e-5, None, None, 128, False)
-        print(
-            f"  {list(x.shape)}: {int((scales == -1).sum())} of {scales.numel()} scales unwritten"
-        )
-
-
 def vllm_swiglu_overflows():
     from vllm import _custom_ops  # noqa: F401 (registers the operators)
 
@@ -64,16 +50,6 @@ def vllm_swiglu_overflows():
     torch.ops._C.swigluoai_and_mul(out, x, 1.702, 7.0)
     gate, up = x[0, :2]
     print(f"  {out[0, 0]:g}, where torch gives {(up + 1) * (gate * torch.sigmoid(1.702 * gate)):g}")
-
-
-def sglang_sum_leaves_columns():
-    from sgl_kernel import moe_sum_reduce
-
-    for tokens, hidden in ((256, 24), (257, 24), (257, 32)):
-        rows = torch.ones(tokens, 2, hidden, dtype=torch.bfloat16, device="cuda")
-        out = rows.new_zeros(tokens, hidden)
-        moe_sum_reduce(rows, out, 1.0)
-        print(f"  {list(rows.shape)}: {int((out[0] != 2).sum())} of {hidden} columns unwritten")
 
 
 def sglang_factor_overflows():
@@ -94,19 +70,6 @@ def sglang_reciprocal_flushes():
     for_tma = {"column_major_scales": True, "scale_tma_aligned": True}
     show(x, *fp8_kernel.sglang_per_token_group_quant_fp8(x, 128, **for_tma))
     show(x, *int8_kernel.sglang_per_token_group_quant_int8(x, 128))
-
-
-def vllm_row_index_overflows():
-    """It comes last, since it can end the CUDA context."""
-    from vllm.model_executor.layers.quantization.utils.int8_utils import per_token_quant_int8
-
-    for rows in (2**19, 2**19 + 2**14):
-        x = torch.ones(rows, 4096, dtype=torch.bfloat16, device="cuda")
-        try:
-            wrong = (per_token_quant_int8(x)[0][-(2**14) :] != 127).any(1).sum()
-            print(f"  {list(x.shape)}: {int(wrong)} wrong among the last {2**14} rows")
-        except RuntimeError as error:
-            print(f"  {list(x.shape)}: {str(error).splitlines()[0]}")
 
 
 if __name__ == "__main__":

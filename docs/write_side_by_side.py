@@ -18,7 +18,21 @@ LIBRARIES = {
     "flashinfer": ("FlashInfer", ["flashinfer-python"]),
     "deepgemm": ("DeepGEMM", ["deep_gemm"]),
 }
-OUTCOMES = ("pass", "known defect", "fail")
+OUTCOMES = ("pass", "known defect", "fail", "incomplete")
+# What a reader of a library's present record must know, by its title.
+NOTES = {
+    "vLLM": """\
+The record has the kernels of `quantizers.py` and `gemms.py` in `adapters/libraries/for_vllm`, and
+not those of its other modules. Six outcomes await another run:
+
+| Function | Why |
+| --- | --- |
+| `scaled_int8_quant` with a zero point | bitparity misread negative zero points, which is mended |
+| `rms_norm` | One check was charged with the crash of `per_token_quant_int8`, which is mended too |
+| `per_token_quant_int8` | That crash, in `large`, left no result |
+| `rms_norm_per_block_quant`, twice | The record is older than its known-failure entry |
+| `silu_mul_per_token_group_quant_fp8_colmajor` | The record is older than its `up_offset=0.0` |""",
+}
 INTRODUCTION = """\
 # The libraries side by side
 
@@ -53,6 +67,8 @@ def kernels_in(records: Iterable[Record]) -> Kernels:
 def outcome(results: list[Result]) -> str:
     if any(result.failed for result in results):
         return "fail"
+    if all(result.check != "large" for result in results):
+        return "incomplete"
     return "known defect" if any(result.status == "xfail" for result in results) else "pass"
 
 
@@ -108,8 +124,8 @@ def page() -> str:
     ]
     headings = ["Function", "Contract", "Outcome", "Failing checks", "One allowed code"]
     for title, own in kernels.items():
-        parts += [f"## {title}", table(headings, map(kernel_row, own))]
-    return "\n\n".join(parts)
+        parts += [f"## {title}", NOTES.get(title, ""), table(headings, map(kernel_row, own))]
+    return "\n\n".join(filter(None, parts))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
     if not find_spec("sglang") or installed_version("sglang") < (1, 0):
         return
     # Each dtype is a build of its own.
-    usual = {"contiguous": True, "alignment": 32, "dtypes": ["bfloat16"]}
+    usual = {"contiguous": True, "alignment": 16, "dtypes": ["bfloat16"]}
     claim = refusing_empty(claimer("sglang", device, **usual))
     build = "sglang_fast" if torch.cuda.get_device_capability(device) == (9, 0) else "sglang"
 
