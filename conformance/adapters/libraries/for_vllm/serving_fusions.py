@@ -19,7 +19,6 @@ Tensor = torch.Tensor
 ops = LateModule("vllm._custom_ops")
 
 _GROUP, _EPS, _BOUND = 128, 1e-5, 12.0
-_SCALE_BOUND = 2.0**-5
 _FP8 = torch.float8_e4m3fn
 _ROUNDS_TWICE = {"factor_dtype": "input", "intermediate_dtype": "input"}
 _GPT_OSS = {"limit": 7.0, "alpha": 1.702, "up_offset": 1.0}
@@ -56,18 +55,14 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
     }
     for name, (numbers, options) in forms.items():
         yield claim("fused/silu_mul_plain", name, partial(_swiglu, name, numbers), **options)
-    name, contract = "silu_and_mul_per_block_quant", "fused/silu_mul_quantize"
-    # Unlike the others, it takes scale_ub for a bound on the scale itself.
-    bound = {"recipe": "fp8_1x128.vllm_fused", "amax_max": _SCALE_BOUND * 448}
-    yield to_fp8(contract, name, _swiglu_by_group, nonfinite="skip_unless_all", **bound)
     masked = {"experts": True, "recipe": "fp8_1x128.vllm_masked", "dtypes": ["bfloat16"]}
-    name = "persistent_masked_m_silu_mul_quant"
+    name, contract = "persistent_masked_m_silu_mul_quant", "fused/silu_mul_quantize"
     yield claim(contract, name, _masked, **masked, **_ROUNDS_TWICE)
     yield claim(contract, name, partial(_masked, limit=10.0), limit=10.0, **masked, **_ROUNDS_TWICE)
 
 
-def _bound(like: Tensor, bound: float = _BOUND) -> Tensor:
-    return like.new_full((1,), bound, dtype=torch.float32)
+def _bound(like: Tensor) -> Tensor:
+    return like.new_full((1,), _BOUND, dtype=torch.float32)
 
 
 def _bounded_rows(x: Tensor) -> Any:
@@ -101,10 +96,6 @@ def _swiglu(name: str, numbers: tuple[float, ...], x: Tensor) -> Tensor:
     y = x.new_empty(len(x), x.shape[1] // 2)
     bare_operator(name)(y, x, *numbers)
     return y
-
-
-def _swiglu_by_group(x: Tensor) -> Any:
-    return ops.silu_and_mul_per_block_quant(x, _GROUP, _FP8, _bound(x, _SCALE_BOUND))
 
 
 def _masked(x: Tensor, counts: Tensor, limit: float | None = None) -> Any:
