@@ -191,7 +191,7 @@ class InputMaker:
 
         def change(labels: Sequence[str], generator: Generator, inputs: Inputs) -> Inputs:
             given = inputs[self.data[0]]
-            x = np.empty(_as_rows(given).shape)
+            x: Array = np.empty(_as_rows(given).shape)
             # Few long rows are cut into pieces, so that each kind is among them.
             pieces = x.reshape(-1, 512) if len(x) < len(labels) and x.shape[-1] % 512 == 0 else x
             for number, label in enumerate(labels):
