@@ -1,4 +1,4 @@
-"""vLLM's cache writers and readers, and its RoPE in front of a writer."""
+"""vLLM's cache writers, and its RoPE in front of one."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -44,16 +44,6 @@ def _turn_and_write(k: Tensor, *rest: Tensor, pairing: str) -> None:
     _write(turned, *others, by="nhd")
 
 
-def _write_by_token(
-    k: Tensor, v: Tensor, keys: Tensor, values: Tensor, *scales_and_slots: Tensor
-) -> None:
-    modes = by_triton.KVQuantMode
-    mode = modes.INT8_PER_TOKEN_HEAD if keys.dtype == torch.int8 else modes.FP8_PER_TOKEN_HEAD
-    by_triton.triton_reshape_and_cache_flash_per_token_head_quant(
-        k, v, keys, values, *scales_and_slots, mode
-    )
-
-
 def _write_mla(
     latent: Tensor, k_rope: Tensor, cache: Tensor, slots: Tensor, *scale: Tensor
 ) -> None:
@@ -74,32 +64,8 @@ def _turn_and_write_mla(
     )
 
 
-def _write_indexer(k: Tensor, cache: Tensor, slots: Tensor, scale_format: str) -> None:
-    ops.indexer_k_quant_and_cache(k, cache, slots, 128, scale_format)
-
-
-def _read_mla(cache: Tensor, slots: Tensor, *scale: Tensor) -> tuple[Tensor, ...]:
-    """Each token is a sequence of its own, which starts at the token's offset in its page."""
-    page_size, count = cache.shape[1], len(slots)
-    pages, offsets = (slots.clamp(min=0) // page_size).int(), (slots.clamp(min=0) % page_size).int()
-    starts = torch.arange(count + 1, dtype=torch.int32, device=slots.device)
-    is_packed = cache.dtype == torch.uint8
-    out = slots.new_empty(count, 576 if is_packed else cache.shape[2], dtype=torch.bfloat16)
-    if is_packed:
-        ops.cp_gather_and_upconvert_fp8_kv_cache(
-            cache, out, pages[:, None], starts[:-1], count, offsets
-        )
-    else:
-        (stored, kind), table = _stored(cache), pages[:, None]
-        ops.gather_and_maybe_dequant_cache(
-            stored, out, table, starts, starts[:-1], count, kind, *scale, offsets
-        )
-    return out[:, :-64], out[:, -64:]
-
-
-def _write_and_read_mla(latent: Tensor, k_rope: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
-    _write_mla(latent, k_rope, *rest)
-    return _read_mla(*rest)
+def _write_indexer(k: Tensor, cache: Tensor, slots: Tensor) -> None:
+    ops.indexer_k_quant_and_cache(k, cache, slots, 128, "float32")
 
 
 def kernels(device: str) -> Iterator[Callable[..., Any]]:
@@ -113,7 +79,6 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         ("nhd", exact | {"format": "e5m2", "dtypes": ["bfloat16"]}),
         ("nhd", {"format": "bf16"}),
         ("hnd", exact | a_warp | {"scales": "head", "dtypes": _HALVES}),
-        ("hnd", a_warp | {"format": "fp16"}),
     )
     for layout, options in flash:
         yield write("reshape_and_cache_flash", partial(_write, by=layout), layout=layout, **options)
@@ -121,26 +86,13 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         yield write("reshape_and_cache", partial(_write, by="split"), layout="split", **options)
         yield write("concat_and_cache_mla", _write_mla, layout="mla", **options)
     yield write("triton_reshape_and_cache_flash", partial(_write, by="triton"), dtypes=["bfloat16"])
-    for recipe in ("fp8_token.vllm_triton", "int8_token.vllm_triton"):
-        yield write("triton_per_token_head", _write_by_token, recipe=recipe, dtypes=["bfloat16"])
-    for pairing, options in (("neox", {}), ("gptj", {"format": "bf16", "rotary_dim": 64})):
-        turning = options | {"rope": pairing, "table_dtype": "input", "dtypes": ["bfloat16"]}
+    neox: dict[str, Any] = {"rope": "neox", "table_dtype": "input", "dtypes": ["bfloat16"]}
+    gptj = neox | {"rope": "gptj", "format": "bf16", "rotary_dim": 64}
+    for turning in (neox, gptj):
+        pairing = str(turning["rope"])
         yield write("rotary_embedding", partial(_turn_and_write, pairing=pairing), **turning)
-        fused = partial(_turn_and_write_mla, pairing=pairing)
-        yield write("concat_and_cache_mla_rope_fused", fused, layout="mla", **turning)
-    packed = {"layout": "mla.656", "recipe": "mla_656.power_of_two"}
-    yield write("concat_and_cache_mla", _write_mla, **packed)
-    for recipe, scale_format in (("indexer.vllm", "float32"), ("indexer.vllm_ue8m0", "ue8m0")):
-        indexer = partial(_write_indexer, scale_format=scale_format)
-        yield write(
-            "indexer_k_quant_and_cache", indexer, layout="indexer", recipe=recipe, dtypes=_HALVES
-        )
-    # Each block searches the sequences for its own, and here every token is one.
-    few = {"tokens": 4096}
-    only_512 = {"multiple_of": {"head_dim": 512}, "max_shape": few | {"head_dim": 512}}
-    read = partial(claim, "cache/read")
-    yield read("gather_and_maybe_dequant_cache", _read_mla, layout="mla", **only_512)
-    yield read("cp_gather_and_upconvert_fp8_kv_cache", _read_mla, layout="mla.656", max_shape=few)
-    yield claim(
-        "cache/write_read", "mla_write_and_gather", _write_and_read_mla, max_shape=few, **packed
-    )
+    fused = partial(_turn_and_write_mla, pairing="gptj")
+    yield write("concat_and_cache_mla_rope_fused", fused, layout="mla", **gptj)
+    yield write("concat_and_cache_mla", _write_mla, layout="mla.656", recipe="mla_656.power_of_two")
+    indexer = {"layout": "indexer", "recipe": "indexer.vllm", "dtypes": _HALVES}
+    yield write("indexer_k_quant_and_cache", _write_indexer, **indexer)
