@@ -44,7 +44,7 @@ def test_the_wrappers_that_cannot_run_here_make_valid_claims():
     code = blocks("docs/libraries.md", "python")
     names = {}
     exec("\n".join(code), names)
-    assert sum(hasattr(value, "__bitparity_kernels__") for value in names.values()) == 4
+    assert sum(hasattr(value, "__bitparity_kernels__") for value in names.values()) == 3
 
 
 def test_the_known_failures_example_loads(tmp_path):

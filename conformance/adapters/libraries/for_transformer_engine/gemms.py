@@ -30,7 +30,7 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
     yield gemm(_accumulating, a_format="e5m2", b_format="e4m3fn", accumulate=True)
     yield gemm(_to_fp8, out_dtype="e4m3fn")
 
-    wide = {"a_format": "bf16", "out_dtype": "bfloat16", "bias": True}
+    wide: dict[str, Any] = {"a_format": "bf16", "out_dtype": "bfloat16", "bias": True}
     yield gemm(_gelu, activation="gelu", math="approx", **wide)
     yield gemm(_weight_gradient, form="NT", gradient=True, multiple_of=(8, 16, 16), **wide)
 
