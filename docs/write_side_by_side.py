@@ -49,8 +49,9 @@ python docs/write_side_by_side.py > docs/side-by-side.md
 
 For a record's failures in bits, unpack it as `results.json` and give that to `bitparity report`.
 
-[Fourteen more kernels](libraries.md#transformerengine-flashinfer-and-deepgemm) of TransformerEngine,
-FlashInfer and DeepGEMM have no whole run, and are left out. Nine of them fail past 2^31 elements."""
+[Fourteen more kernels](libraries.md#transformerengine-flashinfer-and-deepgemm) of
+TransformerEngine, FlashInfer and DeepGEMM have no whole run, and are left out. Nine of them fail
+past 2^31 elements."""
 
 Kernels = list[list[Result]]
 
