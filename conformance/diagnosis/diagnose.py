@@ -168,7 +168,9 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
         # Every suspect of a product changes whole rows or columns, and each costs much to try.
         return under(nothing)
     account = under(search(kernel.contract, calls))
-    if account.found.left and account.found.theory.suspects:
+    suspects = account.found.theory.suspects
+    is_declarable = not (account.left or account.patterns) and all(s.declare for s in suspects)
+    if account.found.left and suspects and not is_declarable:
         # A suspect that needs a pattern's help loses to a pattern that needs none.
         bare = under(nothing)
         ids, bare_ids = ({each.id for each in a.patterns} for a in (account, bare))

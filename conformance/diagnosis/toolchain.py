@@ -29,9 +29,9 @@ def toolchain_fault(examination: Examination, seen: Observation) -> Finding | No
     interpreter = sys.modules.get(_INTERPRETER)
     if not hasattr(interpreter, "_convert_float") or examination.kernel.device != "cpu":
         return None
-    with _converting_as_a_gpu(interpreter):
+    with _converting_as_a_gpu(interpreter) as converted:
         mended = observe_all(examination, [seen.case])
-    is_right = mended and not mended[0].mismatches
+    is_right = converted and mended and not mended[0].mismatches
     # It may also have been right by luck, as a race can be.
     if is_right and any(each.mismatches for each in observe_all(examination, [seen.case])):
         return Finding("triton-interpreter-cast", _TEXT)
@@ -39,13 +39,16 @@ def toolchain_fault(examination: Examination, seen: Observation) -> Finding | No
 
 
 @contextmanager
-def _converting_as_a_gpu(interpreter: Any) -> Iterator[None]:
+def _converting_as_a_gpu(interpreter: Any) -> Iterator[list[object]]:
+    """Gives the types that are converted to, which are none if the kernel is not Triton's."""
+    converted: list[object] = []
     own: Callable[..., Array] = interpreter._convert_float
 
     def convert(data: Array, source: Any, target: Any, rounding: Any) -> Array:
         names = [_TRITON_FORMATS.get(each.name) for each in (source, target)]
         if None in names or source.primitive_bitwidth <= target.primitive_bitwidth:
             return own(data, source, target, rounding)
+        converted.append(target)
         wide, narrow = map(get_format, names)
         return encode(
             decode(data.view(wide.code_dtype), wide),
@@ -56,6 +59,6 @@ def _converting_as_a_gpu(interpreter: Any) -> Iterator[None]:
 
     interpreter._convert_float = convert
     try:
-        yield
+        yield converted
     finally:
         interpreter._convert_float = own

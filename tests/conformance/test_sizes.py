@@ -177,7 +177,7 @@ def test_judging_distinct_rows_gives_the_verdict_of_judging_all(monkeypatch, nam
             array.reshape(-1).view(np.uint8)[array.nbytes * 2 // 3] ^= 0x10
         quick = judge(contract, case.inputs, answer)
         with monkeypatch.context() as patch:
-            patch.setattr("bitparity.conformance.judging.judge._LARGE_ELEMENTS", np.inf)
+            patch.setattr("bitparity.conformance.judging.judge._compare_distinct", lambda *_: [])
             whole = judge(contract, case.inputs, answer)
         assert any(each.mismatches for each in whole) or not case.is_ordinary
         for first, second in zip(quick, whole, strict=True):

@@ -108,7 +108,7 @@ FAULTS = [
     (changed("max", lambda x: x.max().clamp(min=0)), "boundaries", set()),
     (changed("l1_norm", lambda x: x[:-1].abs().sum()), "boundaries", set()),
     (changed("l2_norm", lambda x: x.half().square().float().sum().sqrt()), "boundaries", set()),
-    (changed("mean", lambda x: x.mean().bfloat16().float()), "boundaries", set()),
+    (changed("mean", lambda x: x.mean().bfloat16().float()), "boundaries", {"coarse"}),
     (
         changed("dynamic_range", lambda x: x.abs().max().log2() - x.abs().min().log2()),
         "tiny",
