@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.recipes.quantized import Quantized, dequantize
 from bitparity.reference.recipes.quantizer import quantize
@@ -28,8 +29,8 @@ def quantize_scales(q: Quantized, offset: float | None = None) -> NestedScales:
     """
     if q.scales.dtype != np.float32 or not q.scales.size:
         raise InputError(
-            f"q has {q.scales.size} scale(s) of dtype {q.scales.dtype}; pass a non-empty array "
-            "quantised with float32 scales, as by nf4.bnb."
+            f"q has {counted(q.scales.size, 'scale')} of dtype {q.scales.dtype}; pass a non-empty "
+            "array quantised with float32 scales, as by nf4.bnb."
         )
     centre = np.asarray(q.scales.mean(dtype=np.float64) if offset is None else offset, np.float32)
     residuals = np.pad(q.scales.reshape(-1) - centre, (0, -q.scales.size % _BLOCK))

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitparity.reference.base.arrays import Array, as_array, as_floats, as_integers
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.layouts.packing import unpack
 from bitparity.reference.layouts.table import gptq_layouts
@@ -50,7 +51,9 @@ def sort_by_group(codes: ArrayLike, g_idx: ArrayLike) -> tuple[Array, Array]:
 def _groups(g_idx: ArrayLike | None, rows: int, count: int) -> Array:
     if g_idx is None:
         if not count or rows % count:
-            raise InputError(f"{rows} rows do not make {count} equal groups; pass g_idx.")
+            raise InputError(
+                f"{counted(rows, 'row does', 'rows do')} not make {count} equal groups; pass g_idx."
+            )
         return np.repeat(np.arange(count), rows // count)
     groups = as_integers("g_idx", g_idx, 0, count - 1, "groups")
     if groups.shape != (rows,):

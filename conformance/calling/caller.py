@@ -22,6 +22,7 @@ from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.device.runtime.targets import require_gpu
 from bitparity.reference.base.arrays import Array, Shape
+from bitparity.reference.base.counting import counted
 
 Argument = torch.Tensor | Shape
 Tensors = dict[str, torch.Tensor]
@@ -78,7 +79,7 @@ class Caller:
         except TypeError:
             named = f" and {', '.join(keywords)} by name" if keywords else ""
             raise WrongSignature(
-                f"it takes {signature}, and is given {len(given)} argument(s){named}"
+                f"it takes {signature}, and is given {counted(len(given), 'argument')}{named}"
             ) from None
 
     def arguments(self, inputs: Inputs) -> list[Argument]:
@@ -256,7 +257,9 @@ def name_outputs(
         values = [each for each in tensors if (each.data_ptr(), each.shape) not in places]
     if len(values) != len(names):
         also = ", besides the arguments that it must update in place" if updated else ""
-        raise WrongSignature(f"it returned {len(values)} output(s), not {len(names)}{also}")
+        raise WrongSignature(
+            f"it returned {counted(len(values), 'output')}, not {len(names)}{also}"
+        )
     return {name: any_tensor(value) for name, value in zip(names, values, strict=True)}
 
 

@@ -390,5 +390,5 @@ class Examination:
 
 def _misbehaved(error: Misbehaviour, case: Case, mode: CallMode) -> Ended:
     # How far a stray access goes depends on the shape.
-    detail = re.sub(r"[\d,]+", "", str(error))
+    detail = re.sub(r"[\d,]+( bytes?)?", "", str(error))
     return Ended("fail", str(error), case, mode, error.cause, detail)

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.device.runtime import driver
+from bitparity.reference.base.counting import counted
 
 GUARD_BYTES = 4096
 _M_PERTURB = -6
@@ -52,9 +53,9 @@ def first_damage(guarded: Sequence[Guarded]) -> tuple[int, str] | None:
         for number, bands in zip(numbers, fetched, strict=True):
             before, after = (np.flatnonzero(band != guarded[number].poison) for band in bands)
             if after.size:
-                return number, f"up to {after[-1] + 1} byte(s) past the end"
+                return number, f"up to {counted(after[-1] + 1, 'byte')} past the end"
             if before.size:
-                return number, f"up to {GUARD_BYTES - before[0]} byte(s) before the start"
+                return number, f"up to {counted(GUARD_BYTES - before[0], 'byte')} before the start"
     return None
 
 

@@ -24,6 +24,7 @@ from bitparity.conformance.policy.survey import Survey
 from bitparity.conformance.policy.text_models import SAMPLE_TEXT, TextModel, text_from
 from bitparity.conformance.policy.watchers import Watcher
 from bitparity.device.runtime.targets import get_target
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reports.model.inspection import Inspection, Logged
 from bitparity.reports.model.local_paths import portable, portable_text
@@ -107,7 +108,8 @@ def _inspect(model_name: str, options: InspectOptions) -> int:
     facts = {
         "policy": portable(options.policy or "none"),
         "recipe": recipe or "none",
-        "text": f"{tokens:,} tokens" + (" of a built-in sample" if options.text is None else ""),
+        "text": f"{counted(tokens, 'token')}"
+        + (" of a built-in sample" if options.text is None else ""),
         "steps": f"{steps}, from {options.first_step}",
         "loss": model.objective,
         "dtype": dtype_name(next(model.module.parameters()).dtype),
@@ -128,7 +130,9 @@ def _inspect(model_name: str, options: InspectOptions) -> int:
     write_inspection(inspection, options.out)
     lines = [render_inspection_text(inspection)]
     if saver:
-        lines.append(f"Saved {saver.saved} tensors for `bitparity run --tensors {saver.folder}`.")
+        lines.append(
+            f"Saved {counted(saver.saved, 'tensor')} for `bitparity run --tensors {saver.folder}`."
+        )
     if record:
         lines.append(summarize(record.results, options.out / LIVE_CHECK_FOLDER))
     print(printable("\n".join([*lines, f"Report: {options.out / INSPECTION_PAGE}"])))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bitparity.conformance.core.settings import REPORT
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reports.model.merging import are_parts_of_one_run, merge_records
 from bitparity.reports.model.record import Record
@@ -28,7 +29,7 @@ def report(
             merge = not labels and (len(records) == 1 or are_parts_of_one_run(records))
         if labels and (merge or len(labels) != len(records)):
             raise InputError(
-                f"--label names a column; give one for each of {len(records)} records."
+                f"--label names a column; give one for each record, here {len(records)}."
             )
         merged = merge_records(records) if merge else None
     except InputError:
@@ -93,6 +94,6 @@ def _attachments(sources: Sources) -> dict[str, bytes]:
         names = files.saved_failures_of(record)
         attachments |= (found := files.read_attachments(names, path.parent))
         if lost := len(set(names)) - len(found):
-            warning = f"bitparity: {lost} saved failure(s) of {path} are not beside it."
+            warning = f"bitparity: {path} lacks {counted(lost, 'saved failure')} beside it."
             print(printable(warning), file=sys.stderr)
     return attachments

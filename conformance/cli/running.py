@@ -22,6 +22,7 @@ from bitparity.conformance.engine.checks.table import checks_for
 from bitparity.conformance.engine.environment import machine_of
 from bitparity.conformance.plugin.options import require_every_word
 from bitparity.conformance.plugin.recorder import Recorder
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, SetupError
 from bitparity.reports.views.summary import render_terminal
 from bitparity.reports.views.text import printable
@@ -193,7 +194,10 @@ def _workers(options: SuiteOptions) -> contextlib.AbstractContextManager[list[st
     _require_one_runnable(kernels)
     selected, shard = _count_matches(options.expression, kernels), options.shard_numbers()
     if shard and shard[1] > selected:
-        raise InputError(f"shard is {options.shard!r}, but only {selected} checks are selected.")
+        raise InputError(
+            f"shard is {options.shard!r}, but only {counted(selected, 'check is', 'checks are')} "
+            "selected."
+        )
     return launching.local_workers(options, kernels)
 
 

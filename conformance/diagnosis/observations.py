@@ -11,6 +11,7 @@ from bitparity.conformance.diagnosis.leftovers import Leftover
 from bitparity.conformance.diagnosis.places import spans_text
 from bitparity.conformance.diagnosis.relations import Pairs, first_wrong_output
 from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.counting import counted
 
 _SAMPLE = 1 << 12
 _MULTIPLES = [2**power for power in range(1, 11)]
@@ -45,7 +46,7 @@ def _sizes_of_errors(calls: Sequence[Leftover], output: str) -> Iterator[str]:
     expected, actual, _ = Pairs.of(chosen, output)
     steps = np.concatenate([_steps_off(call, output) for call in chosen])
     usual, most = int(np.median(steps)), int(steps.max())
-    distance = f"{usual:,} code{'s' * (usual > 1)}" + f" (at most {most:,})" * (most > usual)
+    distance = counted(usual, "code") + f" (at most {most:,})" * (most > usual)
     inward = np.mean(np.abs(actual) < np.abs(expected))
     yield f"A wrong value is typically off by {distance}, and {inward:.0%} are too near zero."
     ratios = (actual / expected)[np.isfinite(actual / expected)]
@@ -70,7 +71,8 @@ def _whereabouts(calls: Sequence[Leftover], output: str) -> str:
     call = max(plain or failing, key=lambda each: each.wrong[output].size)
     wrong, spots = call.wrong[output], call.only_in(output).spots()
     span = spots and spans_text([spots])
-    share = f"{np.count_nonzero(wrong):,} of the {wrong.size:,} are wrong"
+    count = np.count_nonzero(wrong)
+    share = f"{count:,} of the {wrong.size:,} {'is' if count == 1 else 'are'} wrong"
     return f"In shape {list(wrong.shape)}, {share}{f', within {span}' if span else ''}."
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.engine.declaring import amended
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reports.model.record import Cause, Result
 
@@ -23,7 +24,9 @@ def _tried(cause: Cause, examination: Examination, run: Run | None) -> Cause:
     if run is None or not isinstance(kernel, Kernel):
         # The suspects have judged the only call that there is.
         rest = cause.examined - cause.explained
-        return cause.model_copy(update={"remaining": f"{rest:,} mismatches" if rest else ""})
+        return cause.model_copy(
+            update={"remaining": f"{counted(rest, 'mismatch', 'mismatches')}" if rest else ""}
+        )
     withdrawn = cause.model_copy(update={"declare": {}, "kind": "fault"})
     try:
         declaring = amended(kernel, cause.declare)

@@ -16,6 +16,7 @@ from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.engine.declaring import make_claim
 from bitparity.conformance.engine.run import blank_result, judge_recorded, judge_settled
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reports.model.record import Result
 from bitparity.reports.views.text import describe
@@ -60,7 +61,9 @@ def _judged_by_name(
     try:
         ports = signature.inputs
         if len(given) != len(ports):
-            raise WrongSignature(f"inputs holds {len(given)} argument(s), not {len(ports)}")
+            raise WrongSignature(
+                f"inputs holds {counted(len(given), 'argument')}, not {len(ports)}"
+            )
         arguments = signature.by_name(map(_as_argument, given))
         tensors = name_outputs(outputs, claim.output_names)
         _require_earlier_values(signature.by_name(given), tensors)

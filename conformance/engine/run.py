@@ -22,6 +22,7 @@ from bitparity.conformance.engine.settling import settle
 from bitparity.conformance.inputs.shrinking import shrink
 from bitparity.conformance.judging.display import code_line, input_failure
 from bitparity.reference.base.arrays import first_index
+from bitparity.reference.base.counting import counted
 from bitparity.reports.model.record import Cause, Failure, Result, Status
 
 AFTER_A_CRASH = "whatever would have followed a crash or a hang"
@@ -157,7 +158,7 @@ def _run(examination: Examination, procedure: Callable[[Examination], object]) -
 
 def _unjudged_sentence(examination: Examination, observation: Observation) -> str:
     why = examination.contract.why_unjudged(observation.case.inputs)
-    return f"{observation.unjudged:,} outputs could not be judged: {why}"
+    return f"{counted(observation.unjudged, 'output')} could not be judged: {why}"
 
 
 def _conclude(

@@ -20,6 +20,7 @@ from bitparity.conformance.inputs import elementwise
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.catalogue import REGISTERED, contract_names
 from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, whole_number
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.casts import as_codes
@@ -90,7 +91,7 @@ class Custom(Contract):
         arrays = returned if isinstance(returned, tuple) else (returned,)
         if len(arrays) != len(self.formats):
             raise InputError(
-                f"the reference of {self.name} returned {len(arrays)} arrays, not "
+                f"the reference of {self.name} returned {counted(len(arrays), 'array')}, not "
                 f"{len(self.formats)}."
             )
         return {

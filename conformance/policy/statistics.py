@@ -19,6 +19,7 @@ from bitparity.device.ops.statistics import tensor_moments
 from bitparity.device.runtime.gpu import is_nvidia
 from bitparity.device.runtime.tensors import VALUE_TYPES
 from bitparity.reference.base.arrays import bits_of, chunks
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.recipes.statistics import (
@@ -131,7 +132,10 @@ def losses_of(q: QuantizedTensor) -> Moments:
 def zeros_of(codes: torch.Tensor, original: torch.Tensor | None) -> Moments:
     """All that bare FP8 codes tell, beside the values that they were made from."""
     if original is not None and original.numel() != codes.numel():
-        raise InputError(f"tensor has {original.numel()} elements, but {codes.numel()} codes.")
+        raise InputError(
+            f"tensor has {counted(original.numel(), 'element')}, but "
+            f"{counted(codes.numel(), 'code')}."
+        )
     bits = as_integers(codes).flatten()
     flushed = 0 if original is None else int(((bits & 0x7F == 0) & (original.flatten() != 0)).sum())
     return Moments(quantized=len(bits), zero_codes=int((bits == 0).sum()), flushed=flushed)

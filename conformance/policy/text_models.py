@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from bitparity.conformance.policy.document import decoded
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, SetupError, first_line
 
 # Far more than the tokens of any run, and cheap to tokenise.
@@ -92,8 +93,8 @@ class TextModel:
         own = [place for place, added in enumerate(encoded.special_tokens_mask) if not added]
         if len(own) < 2:
             raise InputError(
-                f"text gives {len(own)} token(s); give a sentence or more, and check that the "
-                "model's folder holds its tokenizer."
+                f"text gives {counted(len(own), 'token')}; give a sentence or more, and check that "
+                "the model's folder holds its tokenizer."
             )
         before, tokens, after = ids[: own[0]], ids[own[0] : own[-1] + 1], ids[own[-1] + 1 :]
         room = max(length - len(before) - len(after), 1)

@@ -13,6 +13,7 @@ from bitparity.device.ops.cache_arguments import PagedCache, struct
 from bitparity.device.runtime.launching import Entry, device_of
 from bitparity.device.runtime.tensors import dense, dense_like, per_expert, value_type
 from bitparity.reference.base.arrays import Array, ceil_div
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.caches import batches
 from bitparity.reference.caches.record import Field
@@ -74,7 +75,7 @@ def paged_attention(
         _require_tables(arrays, tokens, cache, None if empty_rows else causal)
     listed = _as_lists(tables, cache.geometry.page_size)
     if tokens and not len(listed[1]):
-        raise InputError(f"q has {tokens} tokens, but there is no sequence.")
+        raise InputError(f"q has {counted(tokens, 'token')}, but there is no sequence.")
 
     out = q.new_empty((tokens, heads, head_dim), dtype=out_dtype if q.itemsize == 1 else q.dtype)
     sums = q.new_empty((tokens, heads), dtype=torch.float32) if lse else None
@@ -153,8 +154,8 @@ def _require_softmax(causal: bool, window: int | None, softcap: float | None) ->
 def _checked_shapes(tables: Sequence[Tensor]) -> list[Tensor]:
     if len(tables) not in (3, 4):
         raise InputError(
-            f"tables has {len(tables)} item(s); give (block_table, query_starts, kv_lengths), or "
-            "(page_starts, pages, last_page_lengths, query_starts)."
+            f"tables has {counted(len(tables), 'item')}; give (block_table, query_starts, "
+            "kv_lengths), or (page_starts, pages, last_page_lengths, query_starts)."
         )
     count = dense("the lengths", tables[2]).numel()
     if len(tables) == 3:

@@ -11,6 +11,7 @@ from torch import Tensor
 from bitparity.device.runtime.launching import inverse_of
 from bitparity.device.runtime.tensors import dense, per_expert
 from bitparity.reference.base.arrays import ceil_div
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.caches.record import Buffer, Field
 from bitparity.reference.caches.schemes import Scheme
@@ -27,7 +28,9 @@ def named(argument: str, given: Any, names: Sequence[str]) -> dict[str, Any]:
     listed = list(given) if isinstance(given, tuple | list) else [given]
     if len(listed) != len(names):
         wanted = f"({', '.join(names)})" if names else "none"
-        raise InputError(f"{argument} has {len(listed)} item(s); this cache takes {wanted}.")
+        raise InputError(
+            f"{argument} has {counted(len(listed), 'item')}; this cache takes {wanted}."
+        )
     return dict(zip(names, listed, strict=True))
 
 
@@ -84,12 +87,15 @@ class PagedCache:
         count = self.geometry.heads if self.scheme.per_head else 1
         if (size := math.prod(np.shape(scale))) != count:
             each = "one for each head" if self.scheme.per_head else "or pass scales='head'"
-            raise InputError(f"{name} has {size} element(s); give {count}, {each}.")
+            raise InputError(f"{name} has {counted(size, 'element')}; give {count}, {each}.")
         return per_expert(name, scale, next(iter(self.tensors.values())), (count,))
 
     def require_slots(self, slots: Tensor) -> None:
         pages, page_size, *_ = self.geometry
-        why = f"the cache has {pages} page(s) of {page_size}, so its last slot is {self.slots - 1}"
+        why = (
+            f"the cache has {counted(pages, 'page')} of {page_size}, so its last slot is "
+            f"{self.slots - 1}"
+        )
         refuse_any("slots", slots, slots >= self.slots, why)
 
     def copy_back(self) -> None:

@@ -13,6 +13,7 @@ from bitparity.device.ops.cache_arguments import PagedCache, indices, named, ref
 from bitparity.device.runtime.launching import Entry, blocks_for, device_of
 from bitparity.device.runtime.tensors import dense, dense_matrix, value_type
 from bitparity.reference.base.arrays import ceil_div
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.caches.record import Field
 from bitparity.reference.caches.schemes import PAIRINGS, Scheme, cache_scheme
@@ -211,8 +212,10 @@ def _rope_arguments(
     )
     (rows, rotary), width = cos_sin.shape, cache.shape_of(cache.scheme.rotated, 0)[-1]
     if rotary % 2 or rotary > width:
-        raise InputError(f"cos_sin has {rotary} columns; give an even number, at most {width}.")
+        raise InputError(
+            f"cos_sin has {counted(rotary, 'column')}; give an even number, at most {width}."
+        )
     if check:
         is_missing = ((positions < 0) | (positions >= rows)) & (slots >= 0)
-        refuse_any("positions", positions, is_missing, f"cos_sin has {rows} row(s)")
+        refuse_any("positions", positions, is_missing, f"cos_sin has {counted(rows, 'row')}")
     return positions, cos_sin

@@ -11,6 +11,7 @@ from bitparity.device.ops.packing import unpack
 from bitparity.device.runtime.launching import Argument, Entry, blocks_for
 from bitparity.device.runtime.tensors import dense, dense_items, stored_dtype
 from bitparity.reference.base.arrays import Shape
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.layouts.containers import Container, Part
 from bitparity.reference.layouts.containers import container as get_container
@@ -26,7 +27,9 @@ def pack_blocks(parts: Sequence[Tensor], layout: str | Container) -> Tensor:
     if container.decode_only:
         raise InputError(f"layout is {container.name!r}, which is decode only; use unpack_blocks.")
     if len(parts) != len(container.parts):
-        raise InputError(f"parts has {len(parts)} tensors; give {', '.join(container.by_name)}.")
+        raise InputError(
+            f"parts has {counted(len(parts), 'tensor')}; give {', '.join(container.by_name)}."
+        )
     shape = tuple(dense("codes", parts[0]).shape)
     buffer = torch.zeros(container.buffer_shape(shape), dtype=torch.uint8, device=parts[0].device)
     for part, given in zip(container.parts, parts, strict=True):

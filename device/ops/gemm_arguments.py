@@ -5,6 +5,7 @@ from torch import Tensor
 
 from bitparity.device.runtime.launching import Argument
 from bitparity.device.runtime.tensors import dense, optional_like
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 
 FP8_TYPES = {torch.float8_e4m3fn: "E4M3", torch.float8_e5m2: "E5M2"}
@@ -34,7 +35,7 @@ def division(
 def require_experts(name: str, tensor: Tensor, experts: tuple[int, ...]) -> None:
     if tensor.ndim == 3 and (len(tensor),) != experts:
         raise InputError(
-            f"{name} has {len(tensor)} experts, not {experts[0]}; give as many of each."
+            f"{name} has {counted(len(tensor), 'expert')}, not {experts[0]}; give as many of each."
         )
 
 

@@ -13,6 +13,7 @@ from bitparity.device.runtime.tensors import (
     value_type,
 )
 from bitparity.reference.base.arrays import ceil_div, round_up
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, one_of, whole_number
 from bitparity.reference.moe.table import GROUP_SCORES, SCORINGS
 
@@ -42,9 +43,13 @@ def moe_route(
     whole_number("groups", groups, 1, _MOST_CHOSEN)
     kept = whole_number("top_groups", groups if top_groups is None else top_groups, 1, groups)
     if experts % groups:
-        raise InputError(f"logits has {experts} experts; give a multiple of the {groups} groups.")
+        raise InputError(
+            f"logits has {counted(experts, 'expert')}; give a multiple of the {groups} groups."
+        )
     if top_k > (available := experts // groups * kept):
-        raise InputError(f"top_k is {top_k}, but there are {available} experts to choose from.")
+        raise InputError(
+            f"top_k is {top_k}, but there are {counted(available, 'expert')} to choose from."
+        )
     is_softmax = one_of("scoring", scoring, SCORINGS) == "softmax"
     best_in_group = GROUP_SCORES[one_of("group_score", group_score, GROUP_SCORES)]
     weights = logits.new_empty((tokens, top_k), dtype=torch.float32)

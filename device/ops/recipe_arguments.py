@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from bitparity.reference.base.arrays import ceil_div
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.recipes.record import Recipe
@@ -21,7 +22,8 @@ class Geometry:
     def of(cls, recipe: Recipe, shape: tuple[int, ...]) -> "Geometry":
         if len(shape) not in (2, 3):
             raise InputError(
-                f"the data has {len(shape)} dimension(s); reshape it to 2, or 3 with experts."
+                f"the data has {counted(len(shape), 'dimension')}; reshape it to 2, or 3 with "
+                "experts."
             )
         whole = [max(size, 1) for size in shape[-2:]]
         axis = recipe.axis - len(shape) if recipe.axis >= 0 else recipe.axis

@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats.table import Format
 
@@ -63,10 +64,13 @@ def dense_items(argument: str, tensor: Tensor, item_bytes: int, least: int = 0) 
     """`dense`, for a buffer of which a kernel reads `least` items of `item_bytes`."""
     tensor = dense(argument, tensor)
     if tensor.element_size() != item_bytes:
-        raise InputError(f"{argument} has dtype {tensor.dtype}; use one of {item_bytes} byte(s).")
+        raise InputError(
+            f"{argument} has dtype {tensor.dtype}; use one of {counted(item_bytes, 'byte')}."
+        )
     if tensor.numel() < least:
         raise InputError(
-            f"{argument} has {tensor.numel()} elements, but {least} are needed; check its layout."
+            f"{argument} has {counted(tensor.numel(), 'element')}, but {least} are needed; check "
+            "its layout."
         )
     return tensor
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bitparity.reference.base.arrays import Array, first_index, subscript
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.caches.record import Geometry
 
@@ -10,8 +11,8 @@ from bitparity.reference.caches.record import Geometry
 def require_heads(heads: int, kv_heads: int) -> None:
     if kv_heads < 1 or heads % kv_heads:
         raise InputError(
-            f"q has {heads} heads, which is no multiple of the cache's {kv_heads}; check the "
-            "cache's layout."
+            f"q has {counted(heads, 'head')}, which is no multiple of the cache's {kv_heads}; "
+            "check the cache's layout."
         )
 
 
@@ -50,8 +51,9 @@ def require_keys(query_starts: Array, kv_lengths: Array, causal: bool) -> None:
     if (unseeing := kv_lengths < (queries if causal else np.minimum(queries, 1))).any():
         (at,) = first_index(unseeing)
         raise InputError(
-            f"sequence {at} has {queries[at]} queries and {kv_lengths[at]} keys, so some query "
-            "sees no key. Its length must count the new tokens too; or pass empty_rows=True."
+            f"sequence {at} has {counted(queries[at], 'query', 'queries')} and "
+            f"{counted(kv_lengths[at], 'key')}, so some query sees no key. Its length must count "
+            "the new tokens too; or pass empty_rows=True."
         )
 
 
@@ -61,7 +63,10 @@ def table_of(
     """The block table and the lengths that FlashInfer's three arrays stand for."""
     require_starts("page_starts", indptr)
     if indptr[-1] > len(indices):
-        raise InputError(f"page_starts ends at {indptr[-1]}, but pages has {len(indices)} entries.")
+        raise InputError(
+            f"page_starts ends at {indptr[-1]}, but pages has "
+            f"{counted(len(indices), 'entry', 'entries')}."
+        )
     counts = np.diff(indptr)
     if (unfit := (counts > 0) & ((last_page_lengths < 1) | (last_page_lengths > page_size))).any():
         at = first_index(unfit)

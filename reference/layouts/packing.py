@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitparity.reference.base.arrays import Array, Shape, as_array, as_integers, bits_of, round_up
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, flag, whole_number
 from bitparity.reference.formats.casts import as_codes, decode
 from bitparity.reference.layouts.containers import CONTAINERS, Container, Strand
@@ -143,7 +144,7 @@ def spare_bits(buffer: Array, layout: Layout, shape: Shape) -> Array:
 def _leading(buffer: Array, needed: int, layout: Layout | Container, shape: Shape) -> Array:
     if buffer.size < needed:
         raise InputError(
-            f"buffer has {buffer.size} elements, but shape {shape} takes {needed} in "
+            f"buffer has {counted(buffer.size, 'element')}, but shape {shape} takes {needed} in "
             f"{layout.name}; check the shape and the layout."
         )
     return np.ascontiguousarray(buffer.reshape(-1)[:needed])

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import Literal
 
 from bitparity.reference.base.arrays import Shape, ceil_div, round_up
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, flag, one_of, whole_number
 from bitparity.reference.base.evidence import Evidence
 from bitparity.reference.formats.table import Format, get_format
@@ -97,9 +98,9 @@ class Layout:
         )
         if fields * bits % (8 * self.word_bytes) and not self.pads:
             raise InputError(
-                f"bits is {bits}, so a tile's {fields} field(s) in the last dimension do not fill "
-                f"whole {'bytes' if self.word_bytes == 1 else 'words'}; split off a digit that "
-                "does, such as columns='C c:8'."
+                f"bits is {bits}, so a tile's last dimension, of {counted(fields, 'field')}, does "
+                f"not fill whole {'bytes' if self.word_bytes == 1 else 'words'}; split off a "
+                "digit that does, such as columns='C c:8'."
             )
         if self.high_first and self.word_bytes > 1:
             raise InputError(f"word is {self.word!r}, but high_first needs 'uint8'.")

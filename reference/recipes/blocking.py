@@ -16,6 +16,7 @@ from bitparity.reference.base.arrays import (
     quieted,
     round_up,
 )
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.recipes.record import Recipe
 
@@ -34,7 +35,7 @@ class Blocking:
         if rank < needed:
             raise InputError(
                 f"{argument} has shape {shape}, but {recipe.name} (block={block}, "
-                f"axis={recipe.axis}) needs at least {needed} dimension(s); reshape it."
+                f"axis={recipe.axis}) needs at least {counted(needed, 'dimension')}; reshape it."
             )
         cell = [1] * rank
         if isinstance(block, tuple):

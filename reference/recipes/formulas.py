@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, unknown_name
 
 # Name: (number of arguments, meaning).
@@ -98,7 +99,9 @@ def _term(node: ast.expr) -> Term:
             if name not in FUNCTIONS:
                 raise unknown_name("function", name, FUNCTIONS)
             if len(arguments) != FUNCTIONS[name][0]:
-                raise InputError(f"{ast.unparse(node)}: give {FUNCTIONS[name][0]} argument(s).")
+                raise InputError(
+                    f"{ast.unparse(node)}: give {counted(FUNCTIONS[name][0], 'argument')}."
+                )
             return Operation(name, tuple(map(_term, arguments)))
     raise InputError(
         f"a formula cannot hold {ast.unparse(node)!r}; use + - * /, `a if x < y else b` "

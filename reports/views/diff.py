@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from bitparity.reference.base.counting import counted
 from bitparity.reports.model.record import Record, Result
 from bitparity.reports.views import markdown, summary, text
 
@@ -160,8 +161,8 @@ def _context(
     unlike = sum(_both_accepted(*pair) and not _had_equal_inputs(*pair) for pair in pairs)
     if unlike:
         lines.append(
-            f"The bits of {unlike:,} passing checks were not compared: their inputs differ, or a "
-            f"record has no checksums."
+            f"The bits of {counted(unlike, 'passing check')} were not compared: their inputs "
+            "differ, or a record has no checksums."
         )
     return lines
 
@@ -220,7 +221,10 @@ def _by_outcome(old: Result, new: Result) -> Iterator[str]:
             yield f"it was not judged in shapes {text.first_few(dropped, _SHAPES_SHOWN)}"
             return
     if old.status == new.status == "unsupported" and new.cases < old.cases:
-        yield f"it refuses more inputs, and answers {new.cases:,} calls in place of {old.cases:,}"
+        yield (
+            f"it refuses more inputs, and answers {counted(new.cases, 'call')} in place of "
+            f"{old.cases:,}"
+        )
     if _had_equal_inputs(old, new) and new.decided_share < old.decided_share - _LOOSER:
         before, after = text.share_text(old.decided_share), text.share_text(new.decided_share)
         yield f"{after} of its elements have one allowed code, down from {before}"

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from bitparity.reference.base.counting import counted
 from bitparity.reports.model.inspection import Inspection, Outcome, TensorSummary
 from bitparity.reports.views import summary
 from bitparity.reports.views.files import INSPECTION_PAGE, RECORD, read_record, write_views
@@ -95,7 +96,7 @@ def render_inspection_text(inspection: Inspection) -> str:
     return "\n".join(
         [
             *inspection.notes,
-            f"Worst of {len(inspection.layers)} layers under {inspection.recipes[0]}:",
+            f"Worst of {counted(len(inspection.layers), 'layer')} under {inspection.recipes[0]}:",
             *(f"  {sentence}" for sentence in worst_sentences(inspection)),
             "Loss on the first sequence:",
             *(f"  {name:<{width}}  {loss:#.5g}" for name, loss in inspection.losses.items()),

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from bitparity.reference.base.counting import counted
 from bitparity.reports.model.record import (
     Cause,
     Environment,
@@ -30,7 +31,10 @@ def verdict(results: Sequence[Result], complete: bool = True) -> str:
 
 def tally(results: Sequence[Result]) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in count_statuses(results).items())
-    return f"{counts or 'no results'}; {sum(r.elements for r in results):,} elements compared."
+    return (
+        f"{counts or 'no results'}; {counted(sum(r.elements for r in results), 'element')} "
+        "compared."
+    )
 
 
 def verdict_sentence(results: Sequence[Result], complete: bool = True) -> str:
@@ -175,11 +179,11 @@ def not_run(record: Record) -> list[str]:
     """The checks that have no result at all."""
     lines, scope = [], record.scope
     if scope and scope.selected > len(record.results):
-        where = "are in other shards" if record.shards and record.complete else "have no result"
-        lines.append(f"{scope.selected - len(record.results):,} selected checks {where}")
+        where = "in other shards" if record.shards and record.complete else "with no result"
+        lines.append(f"{counted(scope.selected - len(record.results), 'selected check')} {where}")
     if scope and scope.deselected:
         by = f" by -k {scope.pattern}" if scope.pattern else ""
-        lines.append(f"{scope.deselected:,} checks were left out{by}")
+        lines.append(f"{counted(scope.deselected, 'check was', 'checks were')} left out{by}")
     return lines
 
 
@@ -205,7 +209,11 @@ def untested(record: Record) -> list[str]:
         *not_run(record),
         *skipped(results),
         *([f"{_counted(refused)}: the kernel refuses some inputs"] if refused else []),
-        *([f"outputs that {len(withheld)} kernel(s) do not return"] if withheld else []),
+        *(
+            [f"outputs that {counted(len(withheld), 'kernel does', 'kernels do')} not return"]
+            if withheld
+            else []
+        ),
     ]
 
 
@@ -214,7 +222,7 @@ def summarize(results: Sequence[Result], folder: Path | None = None, complete: b
     groups = distinct_failures(results)
     parts = ["\n".join([describe(g[0], folder), *also_fails(g)]) for g in groups[:_MOST_SHOWN]]
     if len(groups) > _MOST_SHOWN:
-        parts.append(f"... and {len(groups) - _MOST_SHOWN} more failures.")
+        parts.append(f"... and {counted(len(groups) - _MOST_SHOWN, 'more failure')}.")
     remarks = [
         f"{result.status.upper()} {title(result)}: {result.reason}"
         for result in results

@@ -6,12 +6,13 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from bitparity.reports.model.record import Cause, Failure, InputSummary, Line, Result
+from bitparity.reports.model.record import Cause, Failure, InputSummary, Line, OutputCount, Result
 
 # Control characters but tab and newline, surrogates, direction overrides, and XML's non-characters.
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
+_PLURAL_OUTPUTS = ("codes", "scales", "values", "weights", "refusals")
 
 
 def printable(text: str) -> str:
@@ -36,14 +37,25 @@ def share_text(share: float) -> str:
     return "100%" if share == 1 else f"{min(share, 0.99999):.3%}"
 
 
+def elements_of(output: str) -> str:
+    """What to call an output's elements: "codes", or "elements of amax"."""
+    if output in _PLURAL_OUTPUTS:
+        return output
+    return f"elements of the {output}" if " of " in output else f"elements of {output}"
+
+
+def _count_clause(output: OutputCount) -> str:
+    if output.elements == 1:
+        return f"the one element of {output.name} {'differs' if output.mismatches else 'matches'}"
+    whole = f"{output.elements:,} {elements_of(output.name)}"
+    if not output.mismatches:
+        return f"all {whole} match"
+    return f"{output.mismatches:,} of {whole} {'differs' if output.mismatches == 1 else 'differ'}"
+
+
 def counts_sentence(result: Result, always_share: bool = False) -> str:
-    parts = [
-        f"{output.mismatches:,} of {output.elements:,} {output.name} differ"
-        if output.mismatches
-        else f"all {output.elements:,} {output.name} match"
-        for output in sorted(result.outputs, key=lambda output: not output.mismatches)
-        if output.elements
-    ]
+    wrong_first = sorted(result.outputs, key=lambda output: not output.mismatches)
+    parts = [_count_clause(output) for output in wrong_first if output.elements]
     if not parts:
         return ""
     sentence = f"{'; '.join(parts)}."
@@ -62,8 +74,11 @@ def cause_sentences(cause: Cause, result: Result) -> list[str]:
     sentence = f"{opening[cause.kind]}: {cause.text}."
     if cause.explained:
         how_many = "all" if cause.explained == cause.examined else f"{cause.explained:,} of the"
+        which = (
+            f"{how_many} {cause.examined:,} mismatches" if cause.examined > 1 else "the mismatch"
+        )
         sampled = " examined" if cause.examined < result.mismatches else ""
-        sentence += f" That explains {how_many} {cause.examined:,} mismatches{sampled}."
+        sentence += f" That explains {which}{sampled}."
     sentences = [sentence, *cause.details]
     if cause.alternatives:
         sentences.append(f"These inputs cannot tell it from: {'; '.join(cause.alternatives)}.")

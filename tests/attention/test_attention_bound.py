@@ -62,7 +62,7 @@ def test_a_worked_example():
     out[0, 0, 0] = (1 * 8 + 3 * 4) / 4
     options = {"format": "input", "lse": "log2"}
     assert_matches(CONTRACT, arguments, (out, torch.tensor([[2.0]])), **options)
-    with pytest.raises(AssertionError, match="1 of 16 out differ"):
+    with pytest.raises(AssertionError, match="1 of 16 elements of out differs"):
         assert_matches(CONTRACT, arguments, (out * 1.002, torch.tensor([[2.0]])), **options)
     with pytest.raises(AssertionError, match="lse is ln of the sum"):
         assert_matches(CONTRACT, arguments, (out, torch.tensor([[math.log(4)]])), **options)

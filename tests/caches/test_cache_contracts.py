@@ -91,7 +91,7 @@ def test_no_byte_outside_the_tokens_may_change(options):
     [
         (
             {"slots": torch.tensor([6, 12, 8])},
-            r"slots\[1\] is 12, but the cache has 3 page\(s\) of 4",
+            r"slots\[1\] is 12, but the cache has 3 pages of 4",
         ),
         (
             {"slots": torch.tensor([6, -1, 6])},

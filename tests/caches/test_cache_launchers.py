@@ -64,7 +64,7 @@ ROPE = {"rope": "neox", "positions": torch.arange(5), "cos_sin": torch.ones(5, 1
         ({"slots": torch.tensor([6, -1, 12, 0, 3])}, r"slots\[2\] is 12, .* its last slot is 11"),
         ({"slots": torch.arange(4)}, r"k has shape \[5, 2, 16\], but .* need \[4, 2, 16\]"),
         ({"slots": torch.zeros(5)}, "slots has dtype torch.float32"),
-        ({"values": torch.zeros(5, 2, 16)}, r"values has 1 item\(s\); this cache takes \(k, v\)"),
+        ({"values": torch.zeros(5, 2, 16)}, r"values has 1 item; this cache takes \(k, v\)"),
         ({"given_scales": ()}, r"takes \(k_scale, v_scale\)"),
         ({"given_scales": (torch.ones(2), 1.0)}, "or pass scales='head'"),
         ({"format": "e5m2"}, "this cache holds float8_e5m2"),

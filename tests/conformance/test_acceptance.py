@@ -68,7 +68,7 @@ def test_an_interval_opens_near_ties_and_nothing_else():
 def test_any_nan_equals_any_nan_but_no_infinity():
     nan = np.array([np.nan], np.float32)
     assert_matches("cast/e5m2", nan, np.array([0xFD], np.uint8))
-    with pytest.raises(AssertionError, match="1 of 1 codes differ"):
+    with pytest.raises(AssertionError, match="The one element of codes differs"):
         assert_matches("cast/e5m2", nan, np.array([0x7C], np.uint8))
 
 
@@ -78,5 +78,5 @@ def test_padding_must_be_zero_and_slack_is_free():
     assert_matches("pack/scale_128x4", scales, np.append(buffer, np.uint8(9)))
     buffer[511] = 9
     assert_matches("pack/scale_128x4", scales, buffer.reshape(32, 16), padding="any")
-    with pytest.raises(AssertionError, match="1 of 511 padding of buffer differ"):
+    with pytest.raises(AssertionError, match="1 of 511 elements of the padding of buffer differs"):
         assert_matches("pack/scale_128x4", scales, buffer)

@@ -71,7 +71,7 @@ def test_the_seed_reproduces_a_run():
     ("kernel", "problem"),
     [
         (lambda x, y: None, r"it takes (x, y), and is given 1 argument"),
-        (lambda x: parts.Mx()(x)[0], "it returned 1 output(s), not 2"),
+        (lambda x: parts.Mx()(x)[0], "it returned 1 output, not 2"),
         (lambda x: (None, None), "it returned NoneType where an array belongs"),
         (lambda x: (parts.Mx()(x)[0].int(), parts.Mx()(x)[1]), "codes has dtype int32, not uint8"),
         (parts.Mx(store_codes=lambda codes: codes), "codes has shape [128, 256], not [128, 128]"),

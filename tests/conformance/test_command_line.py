@@ -119,7 +119,7 @@ def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path
         (["run", "--known-failures", "missing.toml"], "cannot read missing.toml"),
         (["run", "--target", "host", "--sanitize", "memcheck"], "no kernel runs on a GPU"),
         (["run", "--shard", "0/2"], "write I/N"),
-        (["run", "--shard", "1/2", "-k", "cast/e5m2:bitparity:tiny"], "only 1 checks are selected"),
+        (["run", "--shard", "1/2", "-k", "cast/e5m2:bitparity:tiny"], "only 1 check is selected"),
         (["run", "--tx", "gpu-box"], "is no gateway"),
         (["run", "--tx", "popen", "-n", "2"], "neither -n nor --sanitize"),
         (["check", "missing.py"], "missing.py does not exist"),

@@ -123,7 +123,7 @@ def test_two_answers_for_one_case_are_refused(cases, call, tmp_path, output):
     (outputs / f"0003.{output}.bin").write_bytes(b"what the kernel really gave")
     status, printed = call("verify", cases, outputs)
     assert status == 2
-    assert f"two answers for 1 case(s): 0003.safetensors and 0003.{output}.bin" in printed
+    assert f"two answers for 1 case: 0003.safetensors and 0003.{output}.bin" in printed
 
 
 def test_a_wrong_call_gets_one_message(cases, call, tmp_path):

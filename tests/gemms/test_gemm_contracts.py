@@ -146,7 +146,7 @@ def test_contiguous_experts_end_where_their_offsets_say(layout):
     given = contract.signature.arguments(contract.ordinary((3, 10, 16, 64), FLOAT16))
     assert given[-1].tolist() == [7, 7, 17]
     assert_matches("gemm/block_scaled", given, grouped(*given), **options)
-    with pytest.raises(AssertionError, match="160 of 272 d differ"):
+    with pytest.raises(AssertionError, match="160 of 272 elements of d differ"):
         assert_matches("gemm/block_scaled", given, grouped(*given, first_only=True), **options)
 
 

@@ -60,7 +60,7 @@ def test_zero_points_come_off_exactly():
     options |= {"a_zero_point": "tensor", "b_zero_point": "tensor"}
     d = np.full((1, 16), (255 * 4096 - 1) * -129, np.int32)
     assert_matches("gemm/int8", given, d, **options)
-    with pytest.raises(AssertionError, match="16 of 16 d differ"):
+    with pytest.raises(AssertionError, match="16 of 16 elements of d differ"):
         assert_matches("gemm/int8", given, d + 1, **options)
 
 

@@ -178,7 +178,7 @@ def test_a_sum_names_the_token_whose_row_it_took():
 def test_an_int64_id_does_not_wrap_to_a_right_one():
     logits, ids = torch.tensor([[0.5, 3, 1, 2]]), torch.tensor([[1, 3]])
     assert_matches("moe/route", logits, {"topk_ids": ids})
-    with pytest.raises(AssertionError, match="2 of 2 topk_ids differ"):
+    with pytest.raises(AssertionError, match="2 of 2 elements of topk_ids differ"):
         assert_matches("moe/route", logits, {"topk_ids": ids + 2**32})
 
 

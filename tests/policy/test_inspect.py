@@ -165,7 +165,7 @@ def test_a_policy_without_effect_is_pointed_out(call, tmp_path):
     [
         (["model", "--policy", "gone.yaml"], "gone.yaml cannot be read"),
         (["model", "--text", "gone.txt"], "text is 'gone.txt', which is no file"),
-        (["model", "--text", ""], "text gives 0 token(s)"),
+        (["model", "--text", ""], "text gives 0 tokens"),
         (["model", "--length", 5000], "the model takes at most 1024 tokens"),
         (["model", "--recipe", "mxfp9"], "Did you mean 'mxfp8'?"),
         (["model", "--contract", "cast/bf16"], "name one with --kernel"),

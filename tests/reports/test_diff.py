@@ -76,7 +76,7 @@ def test_accepted_bits_that_change_are_listed_but_only_for_equal_inputs():
     assert not changed.regressed
     reseeded = diff_records(first, run(0x7F, seed=1))
     assert reseeded.changes == []
-    assert "1 passing checks were not compared" in str(reseeded)
+    assert "1 passing check were not compared" in str(reseeded)
 
 
 def test_the_command_exits_1_on_a_regression(call, tmp_path):

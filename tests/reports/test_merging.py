@@ -185,7 +185,7 @@ def test_parts_with_other_kernels_or_no_scope_hide_nothing(parts):
         other.scope.chosen_from = chosen_from
         assert merge_records([first, other]).scope.deselected == 2 * total - 4
     other.results.pop()
-    assert "1 selected checks have no result" in not_run(merge_records([first, other]))
+    assert "1 selected check with no result" in not_run(merge_records([first, other]))
 
 
 def test_a_shard_that_never_got_going_is_missing(runs, parts, call):

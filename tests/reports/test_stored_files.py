@@ -85,7 +85,7 @@ def test_a_record_cannot_have_other_files_copied(call, tmp_path):
     record.results[0].failure.saved_as = "../private.npz"
     record.results[1].failure.saved_as = "failures/link.npz"
     (folder / "results.json").write_text(record.model_dump_json(by_alias=True))
-    assert "2 saved failure(s)" in call("report", folder, "--out", "mine/report")[1]
+    assert "lacks 2 saved failures" in call("report", folder, "--out", "mine/report")[1]
     assert all(path.read_bytes() != b"private" for path in (tmp_path / "mine").rglob("*.npz"))
 
 

@@ -211,7 +211,7 @@ def test_one_wrong_element_of_a_large_call_fails():
     y = x * x
     y[700, 3] = 0
     with pytest.raises(
-        AssertionError, match=r"1 of 1,048,576 output differ(.|\n)*output\[700, 3\]"
+        AssertionError, match=r"1 of 1,048,576 elements of output differs(.|\n)*output\[700, 3\]"
     ):
         assert_matches(lambda x: x * x, x, y)
 
@@ -242,7 +242,7 @@ def branches(x):
         (lambda x: x.double(), "float64"),
         (lambda x: x.view(3), "raises RuntimeError"),
         (lambda x: None, "return or change"),
-        (lambda x: (x + 1, x + 2), r"returned 1 output\(s\), not 2"),
+        (lambda x: (x + 1, x + 2), r"returned 1 output, not 2"),
         (lambda x: x.half(), "output has dtype float32, not float16"),
         (lambda x: x.mul_(2), "x was updated in place"),
     ],

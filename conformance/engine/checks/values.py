@@ -7,6 +7,7 @@ from bitparity.conformance.core.plan import Case, Plan, narrow
 from bitparity.conformance.inputs import tensors
 from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.counting import counted
 
 
 def fixed(check: str) -> Callable[[Examination], None]:
@@ -54,4 +55,6 @@ def real_tensors(examination: Examination) -> None:
     stored = tensors.stored_tensors(settings.tensors)
     total = sum(tensor.size for tensor in stored)
     how_many = "all" if used == total else f"a sample of {used:,} of the"
-    examination.notes.append(f"Tried {how_many} {total:,} elements in {len(stored)} tensors.")
+    examination.notes.append(
+        f"Tried {how_many} {counted(total, 'element')} in {counted(len(stored), 'tensor')}."
+    )

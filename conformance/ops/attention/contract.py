@@ -21,6 +21,7 @@ from bitparity.conformance.ops.attention.explanation import explanation
 from bitparity.conformance.ops.attention.options import AttentionOptions
 from bitparity.conformance.ops.attention.ports import DIMS, PagedSignature
 from bitparity.reference.base.arrays import Array, DType, Shape, round_up
+from bitparity.reference.base.counting import counted
 from bitparity.reference.bounds.attention import Attended, attend, with_rounded_operands
 from bitparity.reference.bounds.intervals import Interval
 from bitparity.reference.caches.attention import Attention
@@ -163,7 +164,7 @@ class PagedAttention(Contract):
         request, row = batch.requests[sequence], self.row(batch, token, head)
         query, (first,), (end,) = token - batch.tokens(sequence).start, row.first, row.end
         lines = [
-            Line(label="sequence", value=str(sequence), note=f"of {request.keys} keys"),
+            Line(label="sequence", value=str(sequence), note=f"of {counted(request.keys, 'key')}"),
             Line(label="query", value=str(query), note=f"at position {request.positions[query]}"),
             Line(label="head", value=str(head), note=f"reads KV head {head // batch.group}"),
             Line(label="sees keys", value=f"{first} to {end - 1}" if first < end else "none"),

@@ -17,6 +17,7 @@ from bitparity.conformance.ops.attention.contract import Edit, PagedAttention
 from bitparity.conformance.ops.attention.options import FP8_FORMATS
 from bitparity.conformance.ops.suspects import changing, other_option
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, round_up
+from bitparity.reference.base.counting import counted
 from bitparity.reference.caches.attention import Attention
 
 LEAK = "unused-slots-leak"
@@ -223,7 +224,10 @@ def _of_masks(contract: PagedAttention) -> Iterator[Suspect]:
         yield seeing("later-keys-dropped", text, up_to(partial(lambda n, *_: n, limit)), "length")
     if window := options.window:
         for other in filter(None, (window + 1, window - 1)):
-            text = f"its window holds {other} keys in place of {window}, the query's own included"
+            text = (
+                f"its window holds {counted(other, 'key')} in place of {window}, the query's own "
+                "included"
+            )
             yield other_option(contract, "window", other, text)
         text = "it ignores the window, and sees every earlier key"
         yield Suspect("window-ignored", "window", text, contract.with_options(window=None))

@@ -12,6 +12,7 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.ops.cache.options import CacheOptions
 from bitparity.reference.base.arrays import Array, DType, Shape, first_index
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.caches.paging import Cache
 from bitparity.reference.caches.record import Buffer, CacheLayout, Field, Geometry
@@ -223,7 +224,7 @@ class CacheSignature(Signature):
 
     def _require_slots(self, slots: Array, geometry: Geometry) -> None:
         count = geometry.pages * geometry.page_size
-        why = f"the cache has {geometry.pages} page(s) of {geometry.page_size}"
+        why = f"the cache has {counted(geometry.pages, 'page')} of {geometry.page_size}"
         _refuse("slots", slots, slots >= count, f"{why}, so its last slot is {count - 1}")
         least = {"negative": -np.inf, "minus_one": -1}.get(self.padding_slots, 0)
         _refuse("slots", slots, slots < least, f"padding_slots is {self.padding_slots!r}")
@@ -235,10 +236,11 @@ class CacheSignature(Signature):
         (rows, rotary_dim), positions = inputs["cos_sin"].shape, inputs["positions"]
         if rotary_dim % 2 or rotary_dim > width:
             raise InputError(
-                f"cos_sin has {rotary_dim} columns; give an even number, at most {width}."
+                f"cos_sin has {counted(rotary_dim, 'column')}; give an even number, at most "
+                f"{width}."
             )
         is_missing = ((positions < 0) | (positions >= rows)) & self.is_token(inputs["slots"])
-        _refuse("positions", positions, is_missing, f"cos_sin has {rows} row(s)")
+        _refuse("positions", positions, is_missing, f"cos_sin has {counted(rows, 'row')}")
 
 
 def _refuse(name: str, indices: Array, is_wrong: Array, why: str) -> None:

@@ -14,6 +14,7 @@ from bitparity.conformance.ops.cache.read import Reading
 from bitparity.conformance.ops.cache.signature import kept, written
 from bitparity.conformance.ops.cache.write import Write
 from bitparity.reference.base.arrays import Array, Shape, bits_of, first_index
+from bitparity.reference.base.counting import counted
 from bitparity.reference.caches.record import Field
 
 Cause = tuple[str, str]
@@ -210,7 +211,7 @@ def _described(
             examples.append((not is_token, geometry, move))
     is_padding, geometry, move = min(examples, key=lambda each: each[0])
     used_text = contract.place_text(geometry, move.slot, move.head)
-    cache = f"in {geometry.pages:,} page(s) of {geometry.page_size}"
+    cache = f"in {counted(geometry.pages, 'page')} of {geometry.page_size}"
     subject = f"{cache}, {move.tensor} of token {move.token}"
     if is_padding:
         text = f"{subject}, whose slot is {move.due_slot}, is {verb} {used_text}"

@@ -27,6 +27,7 @@ from bitparity.conformance.ops.moe.base import (
     ShapeTable,
 )
 from bitparity.reference.base.arrays import Array, DType, Shape, round_up
+from bitparity.reference.base.counting import counted
 from bitparity.reference.moe.alignment import Alignment
 from bitparity.reports.model.record import Line
 
@@ -103,7 +104,10 @@ class Align(Moe):
     def _flaw(self, inputs: Inputs) -> str | None:
         count = self.options.num_experts
         if len(inputs.get("expert_map", range(count))) != count:
-            return f"expert_map has {len(inputs['expert_map'])} entries, but num_experts is {count}"
+            return (
+                f"expert_map has {counted(len(inputs['expert_map']), 'entry', 'entries')}, but "
+                f"num_experts is {count}"
+            )
         return self.options.flaw_in(inputs, count)
 
     def fitting_sizes(self, sizes: Mapping[str, int]) -> dict[str, int]:
@@ -159,7 +163,10 @@ class Align(Moe):
         place = index[0] * (block if output == "expert_ids" else 1)
         expert, pair = alignment.place_experts[place], alignment.sorted_ids[place]
         run = np.flatnonzero(alignment.place_experts == expert)
-        note = f"{np.sum(alignment.experts == expert)} pairs, in places {run[0]} to {run[-1]}"
+        note = (
+            f"{counted(np.sum(alignment.experts == expert), 'pair')}, in places {run[0]} to "
+            f"{run[-1]}"
+        )
         lines = [Line(label="expert", value=str(expert), note=note)]
         if output == "sorted_ids" and pair < len(alignment.experts):
             token, slot = divmod(int(pair), inputs["topk_ids"].shape[1])

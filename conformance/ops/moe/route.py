@@ -26,6 +26,7 @@ from bitparity.conformance.ops.moe.base import (
     ShapeTable,
 )
 from bitparity.reference.base.arrays import Array, DType, Shape, ceil_div
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reference.bounds.activations import TANH_ERRORS
 from bitparity.reference.moe.routing import TIES, Router, Routing
@@ -118,10 +119,13 @@ class Route(Moe):
     def _flaw(self, inputs: Inputs) -> str | None:
         own, count = self.options, inputs["logits"].shape[1]
         if count % own.groups:
-            return f"logits has {count} experts, which {own.groups} groups do not divide"
+            return f"logits has {counted(count, 'expert')}, which {own.groups} groups do not divide"
         if count < (least := self.least_experts):
             among = f" from {own.top_groups} of {own.groups} groups" if own.groups > 1 else ""
-            return f"logits has {count} experts, but to choose {own.top_k}{among} takes {least}"
+            return (
+                f"logits has {counted(count, 'expert')}, but to choose {own.top_k}{among} takes "
+                f"{least}"
+            )
         return None
 
     @cached_property

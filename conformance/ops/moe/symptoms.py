@@ -15,6 +15,7 @@ from bitparity.conformance.ops.moe.combine import Combine, counts
 from bitparity.conformance.ops.moe.layer import Layer
 from bitparity.conformance.ops.moe.route import Route
 from bitparity.reference.base.arrays import Array, first_index
+from bitparity.reference.base.counting import counted
 from bitparity.reference.bounds.intervals import Interval
 
 Pattern = tuple[str, str]
@@ -221,10 +222,8 @@ def _in_sums(
     if 2 * len(patterns) <= len(found):
         return None
     cause, text = min(patterns, key=lambda each: _CAUSES.index(each[0]))
-    counted = (
-        f"{len(patterns)} of the {len(found)} wrong tokens examined are such sums of whole rows"
-    )
-    return cause, f"{text} ({counted})"
+    examined = f"{len(patterns)} of {counted(len(found), 'wrong token')} examined"
+    return cause, f"{text} (such a sum of whole rows fits {examined})"
 
 
 def _fitted(

@@ -27,6 +27,7 @@ from bitparity.conformance.tools.exchange.manifest import (
     described,
     digest,
 )
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reports.views.text import printable
 from bitparity.reports.views.writing import prepare_folder, write_files, writing
@@ -111,7 +112,7 @@ def export_cases(contract: str, options: RunOptions, folder: Path) -> str:
     manifest = export(kernel, options.settings(), folder)
     lines = [
         *manifest.signature,
-        f"Wrote {len(manifest.cases):,} cases to {folder / 'inputs'}.",
+        f"Wrote {counted(len(manifest.cases), 'case')} to {folder / 'inputs'}.",
         f"Put the outputs for each into {folder / 'outputs'}, under the same name.",
         f"Then: bitparity verify {shlex.join([str(folder), *again])}",
     ]

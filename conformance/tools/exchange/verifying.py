@@ -32,6 +32,7 @@ from bitparity.conformance.tools.exchange.manifest import (
     read_manifest,
 )
 from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
 from bitparity.reports.model.record import Environment, Record, Result, now
 from bitparity.reports.views.text import first_few
@@ -84,8 +85,8 @@ class _Verification:
         answers = [self._answers(call) for call in manifest.cases]
         if twice := [" and ".join(each) for each in answers if len(each) > 1]:
             raise InputError(
-                f"{self.outputs} holds two answers for {len(twice)} case(s): {first_few(twice)}; "
-                "remove those that the kernel's last run did not write."
+                f"{self.outputs} holds two answers for {counted(len(twice), 'case')}: "
+                f"{first_few(twice)}; remove those that the kernel's last run did not write."
             )
         if not any(answers):
             raise InputError(
@@ -126,7 +127,7 @@ class _Verification:
             examination.count(observation)
             wrong += [call.file] if observation.mismatches else []
         if wrong:
-            files = f"{len(wrong)} of {len(calls)} files"
+            files = f"{len(wrong)} of {counted(len(calls), 'file')}"
             examination.notes.append(f"Wrong in {files}: {first_few(wrong)}.")
             examination.recorded = self._related_cases(examination, calls[0].check)
         if problems:
@@ -198,7 +199,7 @@ class _Verification:
                 # Earlier exports asked for no scales of an empty input.
                 shape, wanted = (0,), 0
             if size != wanted:
-                raise ValueError(f"{path.name} has {size:,} bytes, not {wanted:,}")
+                raise ValueError(f"{path.name} has {counted(size, 'byte')}, not {wanted:,}")
             raw[name] = np.frombuffer(path.read_bytes(), dtype).reshape(shape)
         return raw
 
