@@ -1,0 +1,109 @@
+"""The stored benchmark records in records/, from which docs/performance.md is written.
+
+A script in this folder stores its figures with `save`. To store those of `bitparity bench --out`:
+
+    python benchmarks/recording.py DIR/bench.json h100
+"""
+
+import argparse
+import datetime
+import json
+import platform
+import re
+import shlex
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pydantic
+
+FOLDER = Path(__file__).parent / "records"
+# By row and then by column. A cell is a count, or one figure with its unit.
+Rows = dict[str, dict[str, int | str]]
+# Each table of kernels, and how the names of its jobs begin.
+KERNEL_TABLES = {
+    "weight-only-gemm": ("gemm/weight_only",),
+    "fp8-gemm": ("gemm/fp8", "gemm/block_scaled"),
+    "conversions": ("cast/", "decode/", "quantize/", "dequantize/"),
+    "layouts": ("pack/", "unpack/"),
+    "fused": ("fused/",),
+    "cache-writes": ("cache/write",),
+    "statistics": ("stats/",),
+}
+
+
+class Record(pydantic.BaseModel, extra="forbid"):
+    """One table of figures from one run.
+
+    `copied` marks figures that were typed in from a run's printed output. `note` says what else
+    holds for that run alone, such as code that has changed since. The next run replaces both.
+    """
+
+    command: str
+    hardware: str
+    software: str
+    date: datetime.date
+    copied: bool = False
+    note: str = ""
+    rows: Rows
+
+    def write(self, name: str) -> None:
+        text = self.model_dump_json(indent=1, exclude_defaults=True)
+        (FOLDER / f"{name}.json").write_text(text + "\n", encoding="utf-8")
+
+
+def load() -> dict[str, Record]:
+    paths = sorted(FOLDER.glob("*.json"))
+    return {path.stem: Record.model_validate_json(path.read_bytes()) for path in paths}
+
+
+def save(name: str, rows: Rows, *, command: str = "", hardware: str = "", note: str = "") -> None:
+    """Replaces the record `name`. The command and the processor default to this process's."""
+    script = f"benchmarks/{Path(sys.argv[0]).name}"
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    Record(
+        command=command or shlex.join(["python", script, *sys.argv[1:]]),
+        hardware=hardware or next(iter(processor), platform.machine()),
+        software=f"Python {platform.python_version()}, torch {version('torch')}",
+        date=datetime.date.today(),
+        note=note,
+        rows=rows,
+    ).write(name)
+    print(f"Stored as {name}.json. Now run: python docs/write_performance.py > docs/performance.md")
+
+
+def save_bench(path: Path, gpu: str) -> None:
+    """Stores one record for each table of kernels of which the file has a timed job."""
+    bench = json.loads(path.read_bytes())
+    machine, copy_speed = bench["machine"], bench["copy_bytes_per_second"]
+    timed = [each for each in bench["measurements"] if each["kernel"]]
+    for table, prefixes in KERNEL_TABLES.items():
+        if jobs := [each for each in timed if each["job"].startswith(prefixes)]:
+            Record(
+                command=f"bitparity bench --size {bench['size']}",
+                hardware=machine.get("gpu") or machine["processor"],
+                software=f"{machine['torch']}, {machine['compiler']}",
+                date=datetime.date.fromtimestamp(path.stat().st_mtime),
+                note=f"A device copy ran at {copy_speed / 1e9:.0f} GB/s.",
+                rows={f"`{each['job']}`": _cells(each, copy_speed) for each in jobs},
+            ).write(f"{table}-{gpu.lower()}")
+
+
+def _cells(job: dict, copy_speed: float) -> dict[str, int | str]:
+    seconds = job["kernel"]["milliseconds"] / 1e3
+    cells: dict[str, int | str] = {"Time": f"{1e6 * seconds:.1f} µs"}
+    if job["operations"]:
+        cells["TFLOP/s"] = f"{job['operations'] / seconds / 1e12:.0f}"
+    else:
+        cells["Share of copy speed"] = f"{job['bytes_moved'] / seconds / copy_speed:.0%}"
+    for fastest in job["peers"][:1]:
+        ratio = fastest["milliseconds"] / job["kernel"]["milliseconds"]
+        cells["Against its peer"] = f"{ratio:.2f}x {fastest['name']}"
+    return cells
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("bench", type=Path, help="a bench.json")
+    parser.add_argument("gpu", help="the GPU's short name, which heads its columns")
+    save_bench(*vars(parser.parse_args()).values())
