@@ -96,12 +96,12 @@ def quantize(
 
     # Each kernel writes some layouts itself. Any other takes a second kernel.
     nibbles, written = code_layout.name == "nibbles", _ROW_MAJOR
-    tuned = tuned_recipes.takes(recipe, shape)
+    tuned = tuned_recipes.takes(recipe, shape, x.device)
     if tuned and tuned_recipes.in_a_warp(recipe):
         kernel, written = tuned_recipes.quantize, _addressed(scale_layout)
     elif tuned:
         kernel, nibbles = tuned_recipes.quantize_cells, False
-    elif tuned_recipes.takes_columns(recipe, shape):
+    elif tuned_recipes.takes_columns(recipe, shape, x.device):
         kernel = tuned_recipes.quantize_columns
     else:
         kernel, nibbles = any_recipe.quantize, False
@@ -142,7 +142,8 @@ def tensor_scale(x: Tensor, recipe: str | Recipe) -> Tensor:
     x, recipe = dense("x", x), get_recipe(recipe)
     if recipe.tensor_scale is None:
         raise InputError(f"recipe is {recipe.name!r}, which has no tensor-wide scale.")
-    tuned = x.ndim and tuned_recipes.takes(recipe, tuple(x.shape)) and not recipe.depends_on_dtype
+    takes = x.ndim and tuned_recipes.takes(recipe, tuple(x.shape), x.device)
+    tuned = takes and not recipe.depends_on_dtype
     kernel = tuned_recipes.tensor_scale if tuned else any_recipe.tensor_scale
     return kernel(any_recipe.transformed(x, recipe), recipe)
 
@@ -180,9 +181,9 @@ def dequantize(
 
     # Each kernel reads some layouts itself. Any other is unpacked first.
     nibbles, read = code_layout.name == "nibbles", _ROW_MAJOR
-    if tuned_recipes.decodes(recipe, shape):
+    if tuned_recipes.decodes(recipe, shape, codes.device):
         kernel, read = tuned_recipes.dequantize, _addressed(scale_layout)
-    elif tuned_recipes.decodes_columns(recipe, shape):
+    elif tuned_recipes.decodes_columns(recipe, shape, codes.device):
         kernel = tuned_recipes.dequantize_columns
     else:
         kernel, nibbles = any_recipe.dequantize, False

@@ -43,7 +43,10 @@ _KNOWN_TO_SCALED = {
     *(*INPUT_CONSTANTS, *FUNCTIONS),
 }
 
-# Each of these is worth a build of its own at any size, and others only for a large array.
+_LEAST_SERVING_WIDTH = 512
+_LEAST_HOST_WIDTH, _HOST_WIDTH_MULTIPLE = 4096, 512
+
+# Each of these is worth a build of its own in any shape.
 HOT_RECIPES = frozenset(
     {
         *(
@@ -64,10 +67,24 @@ _ONE_FOR_EACH_PATH = (
 _HOT_IN_COLUMNS = ("fp8_128x1.deepgemm", "int4.gptq", "int8.ft")
 
 
-def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+def is_worth_a_build(shape: tuple[int, ...], device: torch.device) -> bool:
+    """Whether any recipe gets a kernel of its own: for a large array, or rows as wide as a model's.
+
+    The host is for checking, not for speed. There the round widths do, so that the suite's awkward
+    shapes do not have every recipe compiled.
+    """
+    width = shape[-1]
+    if device.type == "cpu":
+        is_wide = width >= _LEAST_HOST_WIDTH and width % _HOST_WIDTH_MULTIPLE == 0
+    else:
+        is_wide = width >= _LEAST_SERVING_WIDTH
+    return is_wide or is_large(math.prod(shape))
+
+
+def decodes(recipe: Recipe, shape: tuple[int, ...], device: torch.device) -> bool:
     """Whether dequantize.cu runs the recipe, which may be a variant of a hot one, on this shape."""
     is_hot = recipe.name in HOT_RECIPES or recipe.name in _ONE_FOR_EACH_PATH
-    if not (is_hot or is_large(math.prod(shape))) or recipe.axis not in (-1, len(shape) - 1):
+    if not (is_hot or is_worth_a_build(shape, device)) or recipe.axis not in (-1, len(shape) - 1):
         return False
     if recipe.element_type.bits > 8:
         return False
@@ -84,9 +101,9 @@ def decodes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
     return columns % _CELL_PIECE == 0 and math.prod(shape) * run < 2**63
 
 
-def takes(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+def takes(recipe: Recipe, shape: tuple[int, ...], device: torch.device) -> bool:
     """The same for the quantisers."""
-    if not decodes(recipe, shape):
+    if not decodes(recipe, shape, device):
         return False
     if in_a_warp(recipe):
         return True
@@ -195,11 +212,11 @@ def _amaxes(x: Tensor, recipe: Recipe) -> Tensor:
     return amaxes
 
 
-def decodes_columns(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+def decodes_columns(recipe: Recipe, shape: tuple[int, ...], device: torch.device) -> bool:
     """As `decodes`, for column_blocks.cu, whose blocks run down the columns."""
     block = shape[-2] if recipe.block == "axis" else recipe.block
     return (
-        (recipe.name in _HOT_IN_COLUMNS or is_large(math.prod(shape)))
+        (recipe.name in _HOT_IN_COLUMNS or is_worth_a_build(shape, device))
         and recipe.axis in (-2, len(shape) - 2)
         and isinstance(block, int)
         and 0 not in shape
@@ -209,9 +226,9 @@ def decodes_columns(recipe: Recipe, shape: tuple[int, ...]) -> bool:
     )
 
 
-def takes_columns(recipe: Recipe, shape: tuple[int, ...]) -> bool:
+def takes_columns(recipe: Recipe, shape: tuple[int, ...], device: torch.device) -> bool:
     return (
-        decodes_columns(recipe, shape)
+        decodes_columns(recipe, shape, device)
         and (recipe.block in _COLUMN_BLOCKS or _takes_whole_columns(recipe, shape))
         and recipe.rounding != "stochastic"
         and recipe.nonfinite not in ("poison", "refuse")

@@ -1,4 +1,4 @@
-"""The tuned kernels on recipes that reach them only with a large array."""
+"""The tuned kernels on recipes that reach them only with a large or a wide array."""
 
 from dataclasses import replace
 
@@ -16,6 +16,8 @@ from bitparity.conformance.engine.run import run_check
 from bitparity.device.ops import any_recipe, tuned_recipes
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.formats.table import TABLE_FORMATS
+
+CPU = torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +47,8 @@ def assert_quantizes_as_the_reference(x, recipe):
 def test_hard_values(contract):
     kernel = in_tree_kernel(contract, {}, get_target("host"), None)
     recipe, shape = kernel.contract.recipe, (128, 256)
-    assert tuned_recipes.takes(recipe, shape) or tuned_recipes.takes_columns(recipe, shape)
+    takers = tuned_recipes.takes, tuned_recipes.takes_columns
+    assert any(takes(recipe, shape, CPU) for takes in takers)
     for check in ("values", "tiny", "nonfinite"):
         assert run_check(kernel, check, Settings()).result.status == "pass"
 
@@ -107,7 +110,7 @@ def test_a_long_blocks_peak_is_its_first_wherever_it_lies():
     x = np.random.default_rng(0).uniform(-1, 1, (128, 128)).astype(np.float32)
     x[:, -1] = -3
     np.fill_diagonal(x, 3)
-    assert tuned_recipes.takes(recipe, x.shape)
+    assert tuned_recipes.takes(recipe, x.shape, CPU)
     assert_quantizes_as_the_reference(x, recipe)
 
 
@@ -118,7 +121,7 @@ def test_each_side_of_each_threshold_of_a_table(element):
     beside = [np.nextafter(thresholds, np.float32(end)) for end in (-2, 2)]
     x = np.concatenate([thresholds, *beside, np.linspace(-1.5, 1.5, 3000), [np.inf, -np.inf]])
     x = np.resize(x.astype(np.float32), (64, 64))
-    assert tuned_recipes.takes(recipe, x.shape)
+    assert tuned_recipes.takes(recipe, x.shape, CPU)
     assert_quantizes_as_the_reference(x, recipe)
 
 
