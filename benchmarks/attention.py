@@ -2,6 +2,7 @@
 
     python benchmarks/attention.py [--seeds 10]
 
+It stores the shares of outputs with one allowed value; `--seeds 0` measures only those.
 The exit status is 1 if a correct kernel fails.
 """
 
@@ -11,6 +12,7 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
+import recording
 
 from bitparity.conformance import check
 from bitparity.conformance.core.allowed import Observed
@@ -37,26 +39,29 @@ def exact_inputs(options: dict[str, str], dtype: str) -> Iterator[Inputs]:
         yield contract.ordinary(shape, plan.dtype)
 
 
-def print_sharpness() -> None:
-    print("Outputs with one allowed value, on the exact inputs:")
+def sharpness() -> recording.Rows:
+    rows: recording.Rows = {}
     for name, options in FORMS.items():
         contract, counts = get_contract(CONTRACT, options), np.zeros(4, int)
         for inputs in exact_inputs(options, "bfloat16" if options else name):
             allowed = next(contract.allowed(inputs, Observed()))
             is_open, is_nonzero = np.not_equal(*allowed.ends), allowed.expected != 0
             counts += is_open.size, is_open.sum(), is_nonzero.sum(), is_open[is_nonzero].sum()
-        print(
-            f"  {name:24} {1 - counts[1] / counts[0]:.3%} of {counts[0]:,}; "
-            f"{1 - counts[3] / counts[2]:.3%} of the {counts[2]:,} that are not zero"
-        )
+        rows[name] = {
+            "Outputs": int(counts[0]),
+            "With one allowed value": f"{1 - counts[1] / counts[0]:.2%}",
+            "Of those that are not zero": f"{1 - counts[3] / counts[2]:.2%}",
+        }
+        print(name, rows[name])
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
     seeds, passed = parser.parse_args().seeds, True
-    print_sharpness()
-    for name, kernel in VERSIONS.items():
+    recording.save("attention-sharpness", sharpness())
+    for name, kernel in VERSIONS.items() if seeds else ():
         started = time.process_time()
         verdicts = [check(kernel, CONTRACT, name=name)]
         seconds = time.process_time() - started

@@ -12,6 +12,7 @@ from functools import partial
 
 import ml_dtypes
 import numpy as np
+import recording
 import torch
 from torchao.prototype.mx_formats.mx_tensor import to_mx
 from torchao.prototype.mx_formats.nvfp4_tensor import nvfp4_quantize
@@ -34,7 +35,7 @@ class Job:
 
 def _cast(format: str, dtype: type) -> Job:
     return Job(
-        f"cast {format}",
+        f"Cast to `{format}`",
         partial(ref.encode, format=format),
         "ml_dtypes",
         lambda x: x.astype(dtype),
@@ -45,7 +46,7 @@ def _cast(format: str, dtype: type) -> Job:
 def _quantizer(recipe: str, peer: Callable[[torch.Tensor], object]) -> Job:
     """torchao packs its codes two to a byte, while `quantize` leaves that to `pack`."""
     ours = partial(ref.quantize, recipe=recipe)
-    return Job(recipe, ours, "torchao", lambda x: peer(torch.from_numpy(x)), 4.0)
+    return Job(f"`{recipe}`", ours, "torchao", lambda x: peer(torch.from_numpy(x)), 4.0)
 
 
 JOBS = [
@@ -81,24 +82,27 @@ def main() -> int:
     torch.set_num_threads(1)
     large = np.random.default_rng(0).standard_normal((LARGE // COLUMNS, COLUMNS), np.float32)
     small = large[: SMALL // COLUMNS]
-    print("| Job | 2^22, ms | Peer | Its ms | Speed-up | 2^26 against linear | Extra memory |")
-    print("|---|---|---|---|---|---|---|")
+    rows: recording.Rows = {}
     missed = []
     for job in JOBS:
         ours, peer = best_seconds(7, partial(job.ours, small), partial(job.peer, small))
         (at_large,) = best_seconds(3, partial(job.ours, large))
         of_linear = at_large / (ours * LARGE / SMALL)
         memory = peak_bytes(partial(job.ours, large)) / large.nbytes
-        print(
-            f"| {job.name} | {1e3 * ours:.1f} | {job.peer_name} | {1e3 * peer:.1f} "
-            f"| {peer / ours:.1f}x | {of_linear:.2f}x | {memory:.2f}x input |"
-        )
+        rows[job.name] = {
+            "Time at 2^22 elements": f"{1e3 * ours:.1f} ms",
+            "Against its peer": f"{peer / ours:.1f}x {job.peer_name}",
+            "Time at 2^26, against linear": f"{of_linear:.2f}x",
+            "Extra memory, against the input": f"{memory:.2f}x",
+        }
+        print(job.name, rows[job.name])
         if (
             peer / ours < job.least_speedup
             or of_linear > MOST_OF_LINEAR
             or memory > MOST_EXTRA_MEMORY
         ):
             missed.append(job.name)
+    recording.save("cpu-reference", rows)
     print(f"Missed a target: {', '.join(missed)}" if missed else "Every target is met.")
     return 1 if missed else 0
 

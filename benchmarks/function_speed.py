@@ -1,11 +1,14 @@
 """The time and memory that `assert_matches` takes for a function, beside `assert_close`.
 
 python benchmarks/function_speed.py --device cuda --rows 4096 --cols 4096
+
+A run on a GPU stores its figures.
 """
 
 import argparse
 import time
 
+import recording
 import torch
 import torch.nn.functional as F
 
@@ -66,16 +69,23 @@ def main():
     ]
     on_gpu = inputs[0].is_cuda
     print(f"{list(shape)} on {torch.cuda.get_device_name() if on_gpu else 'the CPU'}")
-    print("function         kernel  first call   later  assert_close  peak memory")
+    rows: recording.Rows = {}
     for function in (add_rmsnorm_fp8, silu_mul, routing, linear):
         for is_fused in (False, True) if function in (add_rmsnorm_fp8, silu_mul) else (False,):
             if on_gpu:
                 torch.cuda.reset_peak_memory_stats()
             first, later, peer = measure(function, inputs, is_fused)
-            memory = f"{torch.cuda.max_memory_allocated() / 2**30:7.1f} GiB" if on_gpu else ""
-            kernel = "fused" if is_fused else "eager"
-            times = f"{first:8.3f} s{later:6.3f} s{peer:12.4f} s"
-            print(f"{function.__name__:17}{kernel:8}{times}  {memory}", flush=True)
+            name = f"`{function.__name__}`, {'fused' if is_fused else 'eager'}"
+            rows[name] = {
+                "The first call": f"{first:.3f} s",
+                "`assert_matches`": f"{later:.3f} s",
+                "The function and `assert_close`": f"{peer:.4f} s",
+            }
+            if on_gpu:
+                rows[name]["Peak memory"] = f"{torch.cuda.max_memory_allocated() / 2**30:.1f} GiB"
+            print(name, rows[name], flush=True)
+    if on_gpu:
+        recording.save("function-speed-cuda", rows, hardware=torch.cuda.get_device_name())
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 """What `assert_matches` costs on one faulty call of 16384 x 8192 elements.
 
 python benchmarks/large_failure.py [NAME ...]
+
+A run of all kernels stores its figures.
 """
 
-import multiprocessing
 import resource
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 
+import recording
 import torch
 
 from bitparity.conformance import assert_matches
@@ -22,7 +25,7 @@ KERNELS = {
 }
 
 
-def measure(name: str) -> None:
+def measure(name: str) -> dict[str, int | str]:
     generator = torch.Generator().manual_seed(0)
     x = torch.empty(ROWS, COLUMNS, dtype=torch.bfloat16).normal_(generator=generator)
     pieces = map(KERNELS[name], x.split(ROWS_AT_ONCE))
@@ -33,12 +36,14 @@ def measure(name: str) -> None:
     except AssertionError as error:
         said = [line for line in str(error).splitlines() if "differ" in line or "xplain" in line]
     seconds, usage = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF)
-    print(f"{name}: {seconds:.0f} CPU seconds, {usage.ru_maxrss / 1e6:.1f} GB", *said, sep="\n  ")
+    cells = {"CPU time": f"{seconds:.1f} s", "Peak memory": f"{usage.ru_maxrss / 1e6:.1f} GB"}
+    print(f"{name}: {cells}", *said, sep="\n  ")
+    return cells
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or KERNELS:
-        # A process each, since the peak of memory never falls.
-        process = multiprocessing.get_context("spawn").Process(target=measure, args=(name,))
-        process.start()
-        process.join()
+    # A process each, since the peak of memory never falls.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        rows = {name: pool.submit(measure, name).result() for name in sys.argv[1:] or KERNELS}
+    if not sys.argv[1:]:
+        recording.save("large-failure", {name.capitalize(): row for name, row in rows.items()})

@@ -3,18 +3,27 @@
     python benchmarks/planted_faults.py [NAME ...] [--gpu-only] [--verbose]
 
 Faults that need a GPU are left out where there is none. The exit status is 1 if any fault is missed
-or misnamed.
+or misnamed. A run of all faults, or of one of the selections in `RECORDS`, stores its figures.
 """
 
 import argparse
 import sys
 from collections import Counter
 
+import recording
 import torch
 
 from zoo import FAULTS
 from zoo.baselines import usual_tests
 from zoo.specimen import causes_in
+
+RECORDS = {
+    "": "planted-faults",
+    "--gpu-only": "planted-faults-gpu",
+    "attention-": "planted-faults-attention",
+    "cache- rope- indexer- mla-": "planted-faults-cache",
+    "moe-": "planted-faults-moe",
+}
 
 
 def main() -> None:
@@ -47,13 +56,19 @@ def main() -> None:
         print(f"{fault.name:31} {failing:22} {score} {causes}", flush=True)
         if options.verbose:
             print(f"Whether each usual test fails: {usual}", verdict, sep="\n", end="\n\n")
-    print(f"\nOf {tally['faults']} faults:")
-    for name, count in tried.items():
-        print(f"  {name} catches {caught[name]} of {count}")
-    print(
-        f"  bitparity catches {tally['faults'] - tally['missed']}, names {tally['named']} "
-        f"and misnames {tally['misnamed']}"
-    )
+    rows: recording.Rows = {
+        name: {"Faults tried": count, "Caught": caught[name]} for name, count in tried.items()
+    }
+    rows["bitparity"] = {
+        "Faults tried": tally["faults"],
+        "Caught": tally["faults"] - tally["missed"],
+        "Named": tally["named"],
+        "Misnamed": tally["misnamed"],
+    }
+    print(*(f"{name}: {cells}" for name, cells in rows.items()), sep="\n")
+    if record := RECORDS.get(" ".join(sys.argv[1:])):
+        gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else ""
+        recording.save(record, rows, hardware=gpu)
     sys.exit(bool(tally["missed"] or tally["misnamed"]))
 
 

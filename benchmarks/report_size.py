@@ -9,6 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import recording
 from playwright.sync_api import sync_playwright
 
 from bitparity.reports import write_report
@@ -17,9 +18,11 @@ sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from sample_results import OFFLINE, large_record
 
 ACTIONS = {
-    "search": lambda page: page.locator("[name=words]").fill("kernel_5"),
-    "clear the search": lambda page: page.locator("[name=words]").fill(""),
-    "open a failure": lambda page: page.evaluate("document.querySelector('td.fail > a').click()"),
+    "A first search": lambda page: page.locator("[name=words]").fill("kernel_5"),
+    "Clearing the search": lambda page: page.locator("[name=words]").fill(""),
+    "Opening a failure": lambda page: page.evaluate(
+        "document.querySelector('td.fail > a').click()"
+    ),
 }
 
 
@@ -28,9 +31,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
         folder, started = Path(name), time.process_time()
         write_report(record, folder)
-        print(f"write all four files: {time.process_time() - started:.2f} s of CPU time")
-        for path in sorted(folder.iterdir()):
-            print(f"{path.name}: {path.stat().st_size / 1e6:.2f} MB")
+        seconds = {"Writing the record and its three views": time.process_time() - started}
+        note = f"`index.html` is {(folder / 'index.html').stat().st_size / 1e6:.1f} MB."
 
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
         page = browser.new_page(viewport={"width": 1400, "height": 900})
@@ -42,13 +44,15 @@ def main() -> None:
             metrics = tools.send("Performance.getMetrics")["metrics"]
             return next(each["value"] for each in metrics if each["name"] == "TaskDuration")
 
-        opening = {"open": lambda page: page.goto((folder / "index.html").as_uri())}
+        opening = {"Opening the page": lambda page: page.goto((folder / "index.html").as_uri())}
         before = 0.0
         for label, act in (opening | ACTIONS).items():
             act(page)
             now = busy_seconds()
-            print(f"{label}: {now - before:.2f} s of the page's CPU time")
-            before = now
+            seconds[label], before = now - before, now
+    rows: recording.Rows = {job: {"CPU time": f"{taken:.2f} s"} for job, taken in seconds.items()}
+    print(*(f"{job}: {cells}" for job, cells in rows.items()), note, sep="\n")
+    recording.save("report-size", rows, note=note)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@
 
 A right kernel gets a whole quick check, and then the random inputs under each further seed. A
 fault's check stops at the first failure. `assert_close` gets the example, at the tolerance of the
-library's own test. The exit status is 1 for a false alarm or a missed fault.
+library's own test. The exit status is 1 for a false alarm or a missed fault. A run with no
+arguments stores its figures.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+import recording
 import torch
 from references import SPECIMENS
 from references.specimen import RIGHT, Specimen
@@ -90,14 +92,28 @@ def main() -> None:
             print(f"{name:22} {how:30} {'pass' if close else 'fail':13} {said}", flush=True)
             if failure and (options.verbose or how in RIGHT):
                 print(describe(failure), end="\n\n")
-    for kind, title in (("right", "right kernels"), ("faults", "faults")):
-        counts_text = (
-            f"assert_close fails {tally[f'{kind} far']}, bitparity {tally[f'{kind} fail']}"
-        )
-        print(f"Of {tally[kind]} {title}, {counts_text}.")
-    if tally["narrow"]:
-        print(f"{tally['decided'] / tally['narrow']:.2%} of 8- and 16-bit outputs are decided.")
+    summarize(tally)
     sys.exit(bool(tally["right fail"] or tally["faults fail"] < tally["faults"]))
+
+
+def summarize(tally: Counter[str]) -> None:
+    rows: recording.Rows = {
+        title: {
+            "Tried": tally[kind],
+            "`assert_close` fails": tally[f"{kind} far"],
+            "bitparity fails": tally[f"{kind} fail"],
+        }
+        for kind, title in (("right", "Right kernels"), ("faults", "Faults"))
+    }
+    note = ""
+    if tally["narrow"]:
+        note = (
+            f"On Gaussian data, {tally['decided'] / tally['narrow']:.1%} of the 8- and 16-bit "
+            "outputs have one allowed value, leaving out the float GEMM."
+        )
+    print(*(f"{title}: {cells}" for title, cells in rows.items()), note, sep="\n")
+    if not sys.argv[1:]:
+        recording.save("torch-references", rows, note=note)
 
 
 if __name__ == "__main__":

@@ -23,14 +23,15 @@ def table(name: str, first_heading: str) -> str:
     }
     if not chosen:
         raise LookupError(f"benchmarks/records/ has no {name}.json")
-    rows: dict[str, dict[str, int | str]] = {}
+    rows: dict[str, dict[str, str]] = {}
     headings: dict[str, None] = {}
     for machine, record in chosen.items():
         for row, cells in record.rows.items():
+            shown = rows.setdefault(row, {})
             for column, cell in cells.items():
                 heading = f"{column}, {machine}" if len(chosen) > 1 else column
                 headings[heading] = None
-                rows.setdefault(row, {})[heading] = f"{cell:,}" if isinstance(cell, int) else cell
+                shown[heading] = f"{cell:,}" if isinstance(cell, int) else cell
     lines = [[first_heading, *headings], ["---"] * (1 + len(headings))]
     lines += [[row, *(cells.get(each, "") for each in headings)] for row, cells in rows.items()]
     text = "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,27 +1,7 @@
 """How many codes have exactly one allowed value, on Gaussian data."""
 
-import numpy as np
 import pytest
-
-from bitparity.conformance.judging.judge import correct_outputs, judge
-from bitparity.conformance.ops.catalogue import get_contract
-from bitparity.reference.base.arrays import FLOAT_DTYPES
-
-NO_STATISTICS = ("codes", "amax")
-
-
-def share_with_one_code(op, width, outputs=None, **options):
-    contract = get_contract(f"fused/{op}", options)
-    drawn = np.random.default_rng(width).standard_normal((2, 2**18 // width, width))
-    first, second = drawn.astype(FLOAT_DTYPES["bfloat16"])
-    inputs = contract.from_values(first)
-    if "dy" in inputs and "x" in inputs:
-        inputs["x"] = second
-    answer = correct_outputs(contract, inputs)
-    judged = judge(contract, inputs, {name: answer[name] for name in outputs or answer})
-    assert not any(each.mismatches for each in judged)
-    (codes,) = (each for each in judged if each.output == "codes")
-    return 1 - codes.open / codes.elements
+from fused_sharpness import NO_STATISTICS, share_with_one_code
 
 
 @pytest.mark.parametrize("width", [512, 16384])
