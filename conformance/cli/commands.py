@@ -268,7 +268,7 @@ def verify(
     """Judge the outputs that a kernel gave for exported inputs."""
     from bitparity.conformance.tools.exchange import verifying
     from bitparity.reports.views.files import write_report
-    from bitparity.reports.views.summary import render_terminal
+    from bitparity.reports.views.terminal import render_terminal
 
     answers = outputs or cases / "outputs"
     record = verifying.verify(cases, answers, name, ran_on, options)

@@ -44,7 +44,7 @@ from bitparity.reports.views.inspection_page import (
     withdraw_inspection_page,
     write_inspection,
 )
-from bitparity.reports.views.summary import summarize
+from bitparity.reports.views.terminal import summarize
 from bitparity.reports.views.text import printable
 from bitparity.reports.views.writing import holding, write_files, writing
 

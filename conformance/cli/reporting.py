@@ -11,7 +11,8 @@ from bitparity.reports.model.merging import are_parts_of_one_run, merge_records
 from bitparity.reports.model.record import Record
 from bitparity.reports.views import files
 from bitparity.reports.views.columns import MOST_COLUMNS, columns_of, headline
-from bitparity.reports.views.summary import render_terminal, verdict_sentence
+from bitparity.reports.views.summary import verdict_sentence
+from bitparity.reports.views.terminal import render_terminal
 from bitparity.reports.views.text import printable
 from bitparity.reports.views.writing import holding
 

@@ -24,7 +24,7 @@ from bitparity.conformance.plugin.options import require_every_word
 from bitparity.conformance.plugin.recorder import Recorder
 from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, SetupError
-from bitparity.reports.views.summary import render_terminal
+from bitparity.reports.views.terminal import render_terminal
 from bitparity.reports.views.text import printable
 
 _MOST_IN_ONE_SEAT = 3

@@ -22,7 +22,7 @@ from bitparity.conformance.engine.uncompared import fail_uncompared, may_go_unco
 from bitparity.conformance.inputs.tensors import stored_tensors
 from bitparity.reference.base.errors import InputError
 from bitparity.reports.model.record import Result, conforms
-from bitparity.reports.views.summary import summarize
+from bitparity.reports.views.terminal import summarize
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from bitparity.reference.base.errors import BitparityError
 from bitparity.reports.model.merging import combined, targets_of
 from bitparity.reports.model.record import Environment, Record, Result, Scope, Shards, now
 from bitparity.reports.views.files import write_report
-from bitparity.reports.views.summary import by_kernel_lines, verdict_sentence, warnings
+from bitparity.reports.views.terminal import render_for_pytest
 from bitparity.reports.views.text import printable
 
 _FINISHED = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED)
@@ -123,18 +123,11 @@ class Recorder(Part):
         if self.record is None:
             return
         terminalreporter.section("bitparity")
-        fixed = [f"XPASS {r.id}: {r.reason}" for r in self.record.results if r.status == "xpass"]
         unseen = [f"ERROR {r.id}: {r.reason}" for r in self.record.results if r.pin == UNCOMPARED]
-        lines = [
-            *warnings(self.record),
-            *fixed,
-            *unseen,
-            *by_kernel_lines(self.record.results),
-            verdict_sentence(self.record.results, self.record.complete),
-        ]
-        if self.folder:
-            lines.append(self.problem or f"Report: {self.folder / 'index.html'}")
-        terminalreporter.write_line(printable("\n".join(lines)))
+        for line in filter(None, [*unseen, self.problem]):
+            terminalreporter.write_line(printable(line))
+        folder = None if self.problem else self.folder
+        terminalreporter.write_line(render_for_pytest(self.record, folder))
 
 
 def _has_undealt_items(config: pytest.Config) -> bool:

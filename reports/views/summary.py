@@ -1,10 +1,9 @@
-"""A whole run as plain text: its verdict, what it ran on, and what it left out."""
+"""The sentences that every view says about a whole run."""
 
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
 from bitparity.reference.base.counting import counted
+from bitparity.reports.model import coverage
 from bitparity.reports.model.record import (
     Cause,
     Environment,
@@ -14,11 +13,10 @@ from bitparity.reports.model.record import (
     count_statuses,
     decided_share,
 )
-from bitparity.reports.views.text import describe, largest_sentence, printable, share_text, title
+from bitparity.reports.views.text import largest_sentence, share_text
 
 # How the note on a kernel's way begins.
 WAY = "Its way"
-_WAYS_SHOWN, _MOST_SHOWN = 6, 10
 
 
 def verdict(results: Sequence[Result], complete: bool = True) -> str:
@@ -29,19 +27,27 @@ def verdict(results: Sequence[Result], complete: bool = True) -> str:
     return "Conforms" if conforms(results) else "Nothing was compared"
 
 
+def outcomes(results: Sequence[Result]) -> str:
+    """Counts of the checks that apply: the failures first, and those that did not run last."""
+    counts = count_statuses(r for r in results if not coverage.is_inapplicable(r))
+    on_gpu = sum(map(coverage.needs_gpu, results))
+    skipped = counts.pop("skip", 0) - on_gpu
+    parts = [f"{count:,} {status}" for status, count in counts.items()]
+    parts += [counted(on_gpu, "needs a GPU", "need a GPU")] if on_gpu else []
+    parts += [f"{skipped:,} skipped"] if skipped else []
+    return ", ".join(parts) or ("no check applies" if results else "no results")
+
+
 def tally(results: Sequence[Result]) -> str:
-    counts = ", ".join(f"{count:,} {status}" for status, count in count_statuses(results).items())
-    return (
-        f"{counts or 'no results'}; {counted(sum(r.elements for r in results), 'element')} "
-        "compared."
-    )
+    elements = sum(result.elements for result in results)
+    return f"{outcomes(results)}; {counted(elements, 'element')} compared."
 
 
 def verdict_sentence(results: Sequence[Result], complete: bool = True) -> str:
     return f"{verdict(results, complete)}: {tally(results)}"
 
 
-def _compared_by_kernel(results: Sequence[Result]) -> list[list[Result]]:
+def compared_by_kernel(results: Sequence[Result]) -> list[list[Result]]:
     """The results of each kernel on which something was compared, the loosest kernel first."""
     groups: dict[str, list[Result]] = {}
     for result in results:
@@ -57,26 +63,18 @@ def _largest(results: Sequence[Result]) -> dict[str, int]:
 
 def decided_sentence(results: Sequence[Result]) -> str:
     """How tight the acceptance was for the loosest kernel, and how large the calls were."""
-    kernels = _compared_by_kernel(results)
+    kernels = compared_by_kernel(results)
     if not kernels:
         return ""
     share = share_text(decided_share(kernels[0]))
     if not kernels[1:]:
         sizes = largest_sentence(_largest(results))
         return f"{share} of the elements have exactly one allowed code. {sizes}".strip()
-    sentence = f"{share} or more of each kernel's elements have exactly one allowed code."
+    share += "" if decided_share(kernels[0]) == 1 else " or more"
+    sentence = f"{share} of each kernel's elements have exactly one allowed code."
     least, most = (pick(_largest(own).get("elements", 0) for own in kernels) for pick in (min, max))
     span = f"{least:,} to {most:,}" if least < most else f"{most:,}"
     return f"{sentence} Each kernel's largest call had {span} elements." if least else sentence
-
-
-def by_kernel_lines(results: Sequence[Result]) -> list[str]:
-    """What the verdict rests on: for each kernel, or if there are many, for the loosest."""
-    kernels = _compared_by_kernel(results)
-    if len(kernels) < 2:
-        return [decided_sentence(results)] if kernels else []
-    lines = [f"{own[0].kernel_id}: {decided_sentence(own)}" for own in kernels]
-    return lines if len(lines) <= _MOST_SHOWN else [*lines[:3], decided_sentence(results)]
 
 
 def facts(environment: Environment) -> dict[str, str]:
@@ -162,93 +160,11 @@ def also_fails(group: Sequence[Result]) -> list[str]:
     return [f"{how}: {', '.join(r.check for r in own)}" for how, own in lines.items() if own]
 
 
-def skipped(results: Sequence[Result]) -> list[str]:
-    """One line for each reason that a check, or a part of one, was skipped."""
-    checks: dict[str, Counter[str]] = {}
-    for result in results:
-        for reason in [result.reason] if result.status == "skip" else result.left_out:
-            checks.setdefault(reason, Counter())[result.check] += 1
-    return [f"{_counted(counts)}: {reason}" for reason, counts in checks.items()]
-
-
-def _counted(checks: Counter[str]) -> str:
-    return ", ".join(f"{check} ({count:,})" for check, count in checks.items())
-
-
-def not_run(record: Record) -> list[str]:
-    """The checks that have no result at all."""
-    lines, scope = [], record.scope
-    if scope and scope.selected > len(record.results):
-        where = "in other shards" if record.shards and record.complete else "with no result"
-        lines.append(f"{counted(scope.selected - len(record.results), 'selected check')} {where}")
-    if scope and scope.deselected:
-        by = f" by -k {scope.pattern}" if scope.pattern else ""
-        lines.append(f"{counted(scope.deselected, 'check was', 'checks were')} left out{by}")
-    return lines
-
-
 def ways_of(result: Result) -> str:
     """What a kernel is held to, where its contract allows several ways."""
     return " ".join(note for note in result.notes if note.startswith(WAY))
 
 
-def ways(results: Sequence[Result]) -> list[str]:
-    """How each kernel evaluates a family of recipes. Many are left to the report."""
-    passed = (result for result in results if result.status == "pass")
-    lines = (f"{r.kernel_id}: {note}" for r in passed for note in r.notes if note.startswith(WAY))
-    found = list(dict.fromkeys(lines))
-    return found if len(found) <= _WAYS_SHOWN else []
-
-
 def untested(record: Record) -> list[str]:
     """Everything that the verdict does not cover."""
-    results = record.results
-    refused = Counter(result.check for result in results if result.status == "unsupported")
-    withheld = {r.kernel_id for r in results if "outputs" in r.declarations}
-    return [
-        *not_run(record),
-        *skipped(results),
-        *([f"{_counted(refused)}: the kernel refuses some inputs"] if refused else []),
-        *(
-            [f"outputs that {counted(len(withheld), 'kernel does', 'kernels do')} not return"]
-            if withheld
-            else []
-        ),
-    ]
-
-
-def summarize(results: Sequence[Result], folder: Path | None = None, complete: bool = True) -> str:
-    """The failures, the first few in full, then what was not tested, then the verdict."""
-    groups = distinct_failures(results)
-    parts = ["\n".join([describe(g[0], folder), *also_fails(g)]) for g in groups[:_MOST_SHOWN]]
-    if len(groups) > _MOST_SHOWN:
-        parts.append(f"... and {counted(len(groups) - _MOST_SHOWN, 'more failure')}.")
-    remarks = [
-        f"{result.status.upper()} {title(result)}: {result.reason}"
-        for result in results
-        if result.status in ("xpass", "unsupported")
-    ]
-    remarks += ways(results)
-    if len(remarks) > _MOST_SHOWN:
-        remarks[_MOST_SHOWN:] = [f"... and {len(remarks) - _MOST_SHOWN} more."]
-    remarks += [f"Not tested: {line}" for line in skipped(results)]
-    remarks += by_kernel_lines(results)
-    parts.append("\n".join([*remarks, verdict_sentence(results, complete)]))
-    return printable("\n\n".join(parts))
-
-
-def render_terminal(record: Record, folder: Path) -> str:
-    """What a command prints after it has written `record` into `folder`."""
-    environment = record.environment
-    ran_on = ", ".join([environment.target, *environment.machine.values()])
-    ran_on += environment.sanitizer and f", under --sanitize {environment.sanitizer}"
-    *body, last = summarize(record.results, folder, record.complete).split("\n")
-    lines = [
-        *body,
-        *(f"Not tested: {line}" for line in not_run(record)),
-        f"Ran the {environment.profile} profile with seed {environment.seed} on {ran_on}.",
-        *warnings(record),
-        last,
-        f"Report: {folder / 'index.html'}",
-    ]
-    return printable("\n".join(lines))
+    return [*coverage.not_run(record), *coverage.gaps(record.results)]

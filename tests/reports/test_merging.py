@@ -10,7 +10,7 @@ from bitparity.conformance.core.checks import CHECKS
 from bitparity.conformance.plugin.items import share_of
 from bitparity.reference import InputError
 from bitparity.reports import merge_records, read_record, write_report
-from bitparity.reports.views.summary import not_run
+from bitparity.reports.model.coverage import not_run
 
 KERNELS = """
 import torch
@@ -147,7 +147,7 @@ def test_runs_of_other_checks_are_merged_and_runs_of_the_same_become_columns(cal
     status, printed = call("report", "right", "ties", "--out", "columns")
     assert (status, "1 of 2 records conform" in printed) == (1, True)
     assert (
-        "| `quantize/mxfp4.floor` | 1 skip, 2 pass | ❌ `values` |"
+        "| `quantize/mxfp4.floor` | 2 pass, 1 needs a GPU | ❌ `values` |"
         in (tmp_path / "columns/summary.md").read_text()
     )
     assert read_record(tmp_path / "columns/2") == read_record(tmp_path / "ties")

@@ -12,7 +12,7 @@ from bitparity.reference.base.errors import BitparityError, SetupError
 from bitparity.reports import diff_records, read_record, write_report
 from bitparity.reports.views.columns import columns_of, render_columns_html, render_columns_markdown
 from bitparity.reports.views.markdown import render_markdown
-from bitparity.reports.views.summary import render_terminal
+from bitparity.reports.views.terminal import render_terminal
 from bitparity.reports.views.writing import LOCK
 
 MARKDOWN_TAGS = "h2 h3 p strong code pre ul li table thead tbody tr th td details summary"
@@ -68,8 +68,8 @@ def test_the_record_reads_back_whole(folder):
 def test_the_page_is_whole_without_its_script(folder):
     page = Page((folder / "index.html").read_text())
     assert {r.id for r in sample_record().results} <= {each.get("id") for each in page.attributes}
-    assert "Does not conform: 1 error, 4 fail, 1 unsupported, 1 skip, 2 pass" in page.text
-    assert "streams (1): it needs a GPU" in page.text
+    assert "Does not conform: 1 error, 4 fail, 1 unsupported, 2 pass, 1 needs a GPU" in page.text
+    assert "streams (1 check): it needs a GPU" in page.text
     assert "ties round away from zero" in page.text
     links = [each.get("href") or each.get("src") for each in page.attributes]
     assert all(link.startswith(("#", "data:")) for link in links if link)
