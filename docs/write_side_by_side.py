@@ -41,6 +41,7 @@ one set of options. It has a *known defect* if a check fails for a cause among
 [the findings](findings.md). Skipped checks and refused shapes are in the records, which are the
 source of this page:
 
+<!-- not run: needs a GPU and vLLM -->
 ```sh
 bitparity run --library vllm --profile standard --out vllm
 gzip -c vllm/results.json > examples/libraries/vllm.json.gz

@@ -1,60 +1,64 @@
+"""The manual's examples run and print what it quotes, and its links and commands exist."""
+
 import re
-import runpy
-from pathlib import Path
 
 import pytest
+import typer
+from pages import ROOT, follow, read_blocks
 
-from bitparity.conformance.engine.known import load_known_failures
+from bitparity.conformance.cli.commands import app
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE
-    )
+def pages_with_examples():
+    for page in PAGES:
+        if languages := {b.language for b in read_blocks(page.read_text()) if not b.skipped}:
+            yield pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * ("sh" in languages))
+
+
+@pytest.mark.parametrize("page", list(pages_with_examples()))
+@pytest.mark.usefixtures("own_tables")
+def test_the_examples_hold(page, tmp_path):
+    follow(page, tmp_path)
 
 
 @pytest.mark.parametrize(
-    "page",
+    ("markdown", "complaint"),
     [
-        "README.md",
-        "docs/check-your-kernel.md",
-        "docs/reference.md",
-        "docs/policies.md",
-        "docs/gemms.md",
-        "docs/fused.md",
-        "docs/attention.md",
-        "docs/caches.md",
-        "docs/functions.md",
-        "docs/moe.md",
-        "docs/rules.md",
-        "docs/diagnosis.md",
+        ("```python\n1 / 0\n```", "ZeroDivisionError"),
+        ("```sh\nfalse\ntrue\n```", "status 1"),
+        ("<!-- fails -->\n```sh\ntrue\n```", "status 0"),
+        ("<!-- fails -->\n```sh\nexit 2\n```", "status 2"),
+        ("```python\nprint(312)\n```\n```text\n12\n```", "real output"),
+        ("```sh\necho a b\n```\n```text\nb ... a\n```", "real output"),
+        ("```sh\necho a\n```\n```sh\necho b\n```\n```text\na\n```", "real output"),
+        ("<!-- not run: -->\n```sh\nfalse\n```", "status 1"),
+        ("<!-- hidden\n```sh\nfalse\n```\n-->", "page.md:2: "),
+        ('```c title="a.c"\nx\n```\n```diff title="a.c"\n-y\n+z\n```', "these lines once"),
+        ("```\nbitparity run\n```", "needs a title"),
     ],
 )
-@pytest.mark.usefixtures("own_tables")
-def test_examples_run(page, tmp_path, monkeypatch):
-    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")))
-    monkeypatch.chdir(tmp_path)
-    runpy.run_path("example.py", run_name="__main__")
+def test_a_wrong_example_is_caught(markdown, complaint, tmp_path):
+    (tmp_path / "page.md").write_text(markdown)
+    with pytest.raises(AssertionError, match=complaint):
+        follow(tmp_path / "page.md", tmp_path)
 
 
-def test_the_wrappers_that_cannot_run_here_make_valid_claims():
-    code = blocks("docs/libraries.md", "python")
-    names = {}
-    exec("\n".join(code), names)
-    assert sum(hasattr(value, "__bitparity_kernels__") for value in names.values()) == 3
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_commands_and_their_options_exist(page):
+    """This reaches the commands in running text, and those that need a GPU."""
+    commands = typer.main.get_command(app).commands
+    text = page.read_text()
+    scripts = "".join(block.text for block in read_blocks(text) if block.language == "sh")
+    used = re.findall(r"`bitparity (\w+)([^`]*)`", text)
+    used += re.findall(r"^bitparity (\w+)([^#&|\n]*)", scripts, re.MULTILINE)
+    for name, arguments in used:
+        options = {o for each in commands[name].params for o in each.opts + each.secondary_opts}
+        assert set(re.findall(r" (--[\w-]+)", arguments)) <= {*options, "--help"}, name
 
 
-def test_the_known_failures_example_loads(tmp_path):
-    (tmp_path / "known.toml").write_text(blocks("docs/running.md", "toml")[0])
-    assert [entry.pin for entry in load_known_failures(tmp_path / "known.toml")] == [
-        ["lowest-scale-halves"]
-    ]
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -76,18 +76,12 @@ def test_tensors_come_from_a_file_or_a_folder_in_any_shape(tmp_path):
     assert wrong_at_77.results[0].failure.case == "conv[0:2]"
 
 
-def test_the_examples_pass_and_the_faulty_one_fails_as_the_readme_shows(call, tmp_path):
+def test_the_examples_pass(tmp_path):
     good = [f"examples/{name}" for name in ("torch_mxfp4.py", "triton_mxfp4.py", "cuda_mxfp8.cu")]
     done = bitparity("check", *good, "--out", tmp_path, cwd=ROOT)
     assert done.returncode == 0, done.stdout + done.stderr
     results = read_record(tmp_path).results
     assert sum(result.check == "memory" and result.status == "pass" for result in results) == 3
-
-    status, printed = call("check", ROOT / "examples/faulty_mxfp4.py", "--out", tmp_path)
-    assert status == 1
-    shown = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("\nReplay:")[0]
-    assert shown.startswith("FAILED")
-    assert shown in printed
 
 
 def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path):

@@ -1,11 +1,8 @@
-"""The generated catalogue is current, and the manual's examples run."""
+"""The generated catalogue is current."""
 
-import re
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
 
 from bitparity.conformance.cli.describing import explanation, listing
 from bitparity.reference.recipes.table import RECIPES
@@ -18,13 +15,6 @@ def test_the_catalogue_is_current():
     generated = subprocess.check_output([sys.executable, DOCS / "write_catalogue.py"], text=True)
     fix = "run: python docs/write_catalogue.py > docs/catalogue.md"
     assert (DOCS / "catalogue.md").read_text() == generated, fix
-
-
-@pytest.mark.parametrize("page", ["layouts.md", "scale-rules.md"])
-def test_the_examples_hold(page):
-    examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    assert examples
-    exec("\n".join(examples), {})
 
 
 def test_each_format_of_a_recipe_is_listed_and_explained():

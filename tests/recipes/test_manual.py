@@ -1,9 +1,8 @@
-"""docs/recipes.md names everything that a recipe can hold, and its examples run."""
+"""docs/recipes.md names everything that a recipe can hold."""
 
 import re
 from dataclasses import fields
 from pathlib import Path
-from unittest.mock import patch
 
 from bitparity.reference.recipes import formulas
 from bitparity.reference.recipes import record as recipe_record
@@ -23,13 +22,6 @@ def test_it_names_every_field_function_and_case():
         *recipe_record.OPEN_CASES,
     }
     assert names - set(re.findall(r"`(\w+)", PAGE)) == {"name"}
-
-
-def test_its_examples_run():
-    with patch.dict(RECIPES):
-        for example in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
-            exec(example, {})
-        assert "fp8_1x64.acme" in RECIPES
 
 
 def test_every_recipe_that_the_table_of_kernels_names_exists():

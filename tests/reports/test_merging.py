@@ -3,7 +3,6 @@
 import os
 
 import pytest
-from command import ROOT
 from sample_results import sample_record
 
 from bitparity.conformance.core.checks import CHECKS
@@ -77,14 +76,6 @@ def test_a_missing_shard_is_reported_in_every_view_and_can_be_added_later(runs, 
     assert all("Shard 2 of 2 is missing" in view for view in [printed, *views])
     later = merge_records([read_record(tmp_path / "part"), read_record(runs / "shards/2")])
     assert timeless(later) == timeless(read_record(runs / "whole"))
-
-
-def test_the_manuals_example_runs(runs, monkeypatch, tmp_path, capsys):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "shards").symlink_to(runs / "shards")
-    (tmp_path / "baseline").symlink_to(runs / "whole")
-    exec((ROOT / "docs/ci.md").read_text().partition("```python")[2].partition("```")[0])
-    assert capsys.readouterr().out.endswith(":twice_rounded:tiny']\nFalse\n")
 
 
 def test_an_unfinished_shard_leaves_the_merge_incomplete(runs):
