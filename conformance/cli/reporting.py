@@ -22,7 +22,7 @@ Sources = Sequence[tuple[Path, Record]]
 def report(
     given: Sequence[Path], out: Path | None, merge: bool | None, labels: Sequence[str]
 ) -> int:
-    paths = [path for place in given for path in _records_in(place)]
+    paths = [path for place in given for path in files.records_in(place)]
     try:
         sources = [(path, files.read_record(path)) for path in paths]
         records = [record for _, record in sources]
@@ -38,16 +38,10 @@ def report(
         if out and out.resolve() not in (path.parent.resolve() for path in paths):
             files.withdraw_report(out)
         raise
-    out = out or (paths[0].parent if merge and len(paths) == 1 else REPORT)
+    has_own_folder = merge and len(paths) == 1 and paths[0].suffix != ".gz"
+    out = out or (paths[0].parent if has_own_folder else REPORT)
     passed = _as_one(merged, sources, out) if merged else _as_columns(sources, labels, out)
     return 0 if passed else 1
-
-
-def _records_in(place: Path) -> list[Path]:
-    """A folder without a record stands for the reports inside it, as CI downloads them."""
-    path = files.record_path(place)
-    inside = [] if path == place or path.exists() else sorted(place.glob(f"*/{files.RECORD}"))
-    return inside or [path]
 
 
 def _as_one(merged: Record, sources: Sources, out: Path) -> bool:

@@ -16,11 +16,26 @@ import safetensors
 
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.base.errors import InputError, SetupError, first_line
+from bitparity.reports.model import foreign_files
+from bitparity.reports.model.foreign_files import kind_of, without_litter
 
 _FLOAT_TYPES = ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2")
 _HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _INDEX = "*.safetensors.index*.json"
 _SHARD = re.compile(r"(.*-)(\d+)(-of-(\d{1,6})\b.*)")
+# A name that ends so was meant as a file's, and is not asked of the hub.
+_FILE_ENDINGS = (".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".json", ".npy", ".npz", ".gguf")
+_CONVERT = "save its tensors with safetensors.torch.save_file"
+_REMEDIES = {
+    foreign_files.CHECKPOINT: f"bitparity opens none, since that can run code, so {_CONVERT}",
+    foreign_files.INDEX: "give the folder that holds it",
+    foreign_files.JSON: "give a .safetensors file, or the model's folder",
+    foreign_files.POINTER: "run `git lfs pull`",
+    foreign_files.NUMPY: "save its arrays with safetensors.numpy.save_file",
+    foreign_files.GGUF: "give the model from which it was made",
+    foreign_files.ARCHIVE: "unpack it first",
+    foreign_files.COMPRESSED: "unpack it first",
+}
 _LEAST_FROM_A_TENSOR = 1 << 13
 _MOST_AT_ONCE = 1 << 22
 
@@ -43,7 +58,7 @@ def locate(source: str) -> Path:
     if os.path.exists(local := os.path.expanduser(source)):
         return Path(local).absolute()
     wanted = "give a .safetensors file, a folder of them, or a Hugging Face model name"
-    if not _HUB_NAME.fullmatch(source) or source.endswith(".safetensors"):
+    if not _HUB_NAME.fullmatch(source) or source.endswith(_FILE_ENDINGS):
         raise InputError(f"tensors is {source!r}, which does not exist; {wanted}.")
     try:
         import huggingface_hub
@@ -69,16 +84,25 @@ def _opened(path: Path) -> Iterator[Any]:
         with safetensors.safe_open(path, framework="pt") as opened:
             yield opened
     except (safetensors.SafetensorError, OSError) as error:
-        raise InputError(
-            f"tensors: {path} is damaged or is no safetensors file ({error}); download or "
-            f"save it again."
-        ) from None
+        damaged = (
+            f"{path} is damaged or is no safetensors file ({error}); download or save it again"
+        )
+        raise InputError(f"tensors: {_what_else(path) or damaged}.") from None
+
+
+def _what_else(path: Path) -> str:
+    """What the file is, if that is known and is not safetensors, and what to do about it."""
+    kind = kind_of(path)
+    if kind in ("", foreign_files.SAFETENSORS):
+        return ""
+    return f"{path} is {kind}; {_REMEDIES.get(kind, 'give a .safetensors file')}"
 
 
 def _files_in(folder: Path) -> list[Path]:
     """All of a model, by its index and by its shards' own names."""
-    paths = sorted(folder.rglob("*.safetensors"))
-    expected = {shard for index in folder.rglob(_INDEX) for shard in _shards_in(index)}
+    paths = without_litter(folder.rglob("*.safetensors"))
+    indexes = without_litter(folder.rglob(_INDEX))
+    expected = {shard for index in indexes for shard in _shards_in(index)}
     for path in paths:
         if found := _SHARD.fullmatch(path.name):
             start, number, end, count = found.groups()
@@ -118,9 +142,12 @@ def stored_tensors(source: str) -> tuple[StoredTensor, ...]:
                 if piece.get_dtype() in _FLOAT_TYPES and math.prod(piece.get_shape()):
                     found.append(StoredTensor(path, name, tuple(piece.get_shape())))
     if not found:
+        others = [path for path in without_litter(place.glob("*")) if path.is_file()]
+        largest = max(others, key=lambda path: path.stat().st_size, default=None)
+        remedy = (largest and _what_else(largest)) or "save some with safetensors.torch.save_file"
         raise InputError(
-            f"tensors is {source!r}, which holds no floating-point tensor in a .safetensors file; "
-            "save some with safetensors.torch.save_file."
+            f"tensors is {source!r}, which holds no floating-point tensor in a .safetensors file: "
+            f"{remedy}."
         )
     return tuple(found)
 

@@ -1,8 +1,10 @@
 """A report on disk."""
 
+import gzip
 import json
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,7 @@ from pathlib import Path
 import pydantic
 
 from bitparity.reference.base.errors import InputError
+from bitparity.reports.model import foreign_files
 from bitparity.reports.model.local_paths import portable_record
 from bitparity.reports.model.record import SCHEMA, Environment, Record, now
 from bitparity.reports.views.columns import Column, render_columns_html, render_columns_markdown
@@ -31,6 +34,7 @@ SUPERSEDED = "results.superseded.json"
 VIEWS = ("junit.xml", "summary.md", "index.html")
 INSPECTION_PAGE = "inspection.html"
 MOST_BYTES = 1 << 30
+_MAY_BE_A_RECORD = ("", foreign_files.JSON, foreign_files.COMPRESSED)
 _SAVED_FAILURE = re.compile(r"failures/[\w.-]+\.npz")
 
 
@@ -112,15 +116,25 @@ def record_path(path: str | Path) -> Path:
     return Path(path) / RECORD if os.path.isdir(path) else Path(path)
 
 
+def records_in(place: Path) -> list[Path]:
+    """A folder without a record stands for the reports inside it, as CI downloads them, and for
+    its compressed records."""
+    path = record_path(place)
+    if path == place or path.exists():
+        return [path]
+    inside = [*place.glob(f"*/{RECORD}"), *place.glob("*.json.gz")]
+    return foreign_files.without_litter(inside) or [path]
+
+
 def read_record(path: str | Path) -> Record:
-    """The record in a `results.json`, or in the report folder that holds one."""
+    """The record in a `results.json`, in a gzipped one, or in the folder that holds one."""
     path = record_path(path)
     try:
-        if path.stat().st_size > MOST_BYTES:
-            raise ValueError("it is larger than the limit of 1 GiB")
-        stored = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        why = error.strerror if isinstance(error, OSError) else error
+        stored = json.loads(_contents(path))
+    except (OSError, ValueError, EOFError, RecursionError, zlib.error) as error:
+        why = getattr(error, "strerror", None) or error
+        if (kind := foreign_files.kind_of(path)) not in _MAY_BE_A_RECORD:
+            why = f"it is {kind}; give the {RECORD} of a run, or its folder"
         raise InputError(f"{path} cannot be read as a record: {why}.") from None
     schema = stored.get("schema") if isinstance(stored, dict) else None
     if schema != SCHEMA:
@@ -133,6 +147,17 @@ def read_record(path: str | Path) -> Record:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "its top level"
         raise InputError(f"{path} is damaged at {place}: {first['msg']}.") from None
+
+
+def _contents(path: Path) -> bytes:
+    if path.stat().st_size <= MOST_BYTES:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            contents = bytearray()
+            while len(contents) <= MOST_BYTES:
+                if not (piece := file.read(1 << 20)):
+                    return bytes(contents)
+                contents += piece
+    raise ValueError("it is larger than the limit of 1 GiB")
 
 
 def saved_failures_of(record: Record) -> list[str]:

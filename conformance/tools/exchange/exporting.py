@@ -29,6 +29,7 @@ from bitparity.conformance.tools.exchange.manifest import (
 )
 from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
+from bitparity.reports.model.foreign_files import without_litter
 from bitparity.reports.views.text import printable
 from bitparity.reports.views.writing import prepare_folder, write_files, writing
 
@@ -122,7 +123,7 @@ def export_cases(contract: str, options: RunOptions, folder: Path) -> str:
 def export(kernel: Claim, settings: Settings, folder: Path) -> Manifest:
     """The manifest is written last, so a folder that has one is whole."""
     prepare_folder(folder)
-    if any(folder.iterdir()):
+    if without_litter(folder.iterdir()):
         raise InputError(f"out is {str(folder)!r}, which is not empty; choose another folder.")
     manifest = Manifest(
         version=1,
