@@ -99,7 +99,8 @@ def _report(record: Record, folder: Path) -> dict[str, bytes]:
 
 
 def _views(record: Record, folder: Path) -> dict[str, bytes]:
-    page = render_html(record, has_inspection=is_ours(folder / INSPECTION_PAGE))
+    links = {"model inspection": INSPECTION_PAGE} if is_ours(folder / INSPECTION_PAGE) else {}
+    page = render_html(record, folder, links)
     return _named(render_junit(record), render_markdown(record), page)
 
 

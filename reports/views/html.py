@@ -2,16 +2,18 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 import jinja2
 from markupsafe import Markup
 
+from bitparity.reports.model.local_paths import portable
 from bitparity.reports.model.record import STATUSES, Record, Result, count_statuses, decided_share
 from bitparity.reports.views import drawing, summary, text
 
@@ -73,11 +75,12 @@ def illustrated(results: Sequence[Result], most: int = MOST_ILLUSTRATED) -> set[
     return set([*dict.fromkeys(r.id for r in (*firsts, *results) if r.failure)][:most])
 
 
-def render_results_page(template: str, **context: Any) -> str:
-    """A page that shows results with `templates/result.html`."""
+def render_results_page(template: str, folder: Path = Path(), **context: Any) -> str:
+    """A page that shows results with `templates/result.html`, and is to lie in `folder`."""
     return render_page(
         template,
         "report.js",
+        here=Path(portable(str(folder))),
         text=text,
         summary=summary,
         drawing=drawing,
@@ -87,13 +90,17 @@ def render_results_page(template: str, **context: Any) -> str:
     )
 
 
-def render_html(record: Record, has_inspection: bool = False) -> str:
+def render_html(
+    record: Record, folder: Path = Path(), links: Mapping[str, str] | None = None
+) -> str:
+    """`links` are the addresses of related pages, by what to call them."""
     rows = rows_of(record.results)
     fullest_first = sorted(rows, key=lambda row: -len(row.cells))
     return render_results_page(
         "report.html",
+        folder,
         record=record,
-        has_inspection=has_inspection,
+        links=links or {},
         rows=sorted(rows, key=lambda row: (not row.worst.failed, is_plain(row.worst))),
         checks=list(dict.fromkeys(check for row in fullest_first for check in row.cells)),
         families=list(dict.fromkeys(r.contract.partition("/")[0] for r in record.results)),
@@ -104,12 +111,13 @@ def render_html(record: Record, has_inspection: bool = False) -> str:
 
 
 def render_page(template: str, script: str | None = None, **context: Any) -> str:
-    """`template` extends base.html. `script` is the one file in templates/ that the page may run.
+    """`template` extends base.html. The page may run only `page.js` and `script`, from templates/.
 
-    The script holds no data, so nothing of a user's is ever parsed as code.
+    They hold no data, so nothing of a user's is ever parsed as code.
     """
-    source = resources.files("bitparity.reports.views").joinpath(f"templates/{script}")
-    code = source.read_text(encoding="utf-8") if script else ""
+    templates = resources.files("bitparity.reports.views").joinpath("templates")
+    names = filter(None, ("page.js", script))
+    code = "".join(templates.joinpath(name).read_text(encoding="utf-8") for name in names)
     digest = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     page = _environment().get_template(template)
     return page.render(script=Markup(code), script_digest=digest, **context)

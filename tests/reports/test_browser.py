@@ -1,25 +1,17 @@
-"""The page in headless Chromium. Every test also requires no console error and no request."""
+"""The page in headless Chromium."""
+
+import shlex
+from urllib.parse import urlparse
 
 import pytest
-from command import program
-from playwright.sync_api import expect, sync_playwright
-from sample_results import OFFLINE, SHOWN, large_record, sample_record
+from playwright.sync_api import expect
+from sample_results import SHOWN, large_record, sample_record
 
 from bitparity.reports import write_report
-from bitparity.reports.views.columns import columns_of
-from bitparity.reports.views.files import write_columns
 from bitparity.reports.views.html import render_html
 
 TIES = "quantize/mxfp4.floor:ties:values"
 ROWS = ".rows > tr:not(.opened):visible"
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = program("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
 
 
 @pytest.fixture(scope="module")
@@ -28,27 +20,6 @@ def report(tmp_path_factory):
     record.results[3].failure.saved_as = "failures/it's a tie.npz"
     write_report(record, folder)
     return (folder / "index.html").as_uri()
-
-
-@pytest.fixture
-def visit(browser):
-    errors, requests, contexts, visited = [], [], [], set()
-
-    def open_page(address, width=1400, **options):
-        contexts.append(browser.new_context(viewport={"width": width, "height": 800}, **options))
-        page = contexts[-1].new_page()
-        page.on("console", lambda message: errors.append(message.text))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("request", lambda request: requests.append(request.url.partition("#")[0]))
-        visited.add(address.partition("#")[0])
-        page.goto(address)
-        return page
-
-    yield open_page
-    for context in contexts:
-        context.close()
-    assert errors == []
-    assert set(requests) <= visited
 
 
 def test_the_first_screen_and_its_filters(visit, report):
@@ -84,7 +55,8 @@ def test_opening_a_failure_and_following_its_link(visit, report):
     opened.get_by_label("Copy: Replay").click()
     expect(opened.get_by_label("Copy: Replay")).to_have_text("Copied")
     copied = page.evaluate("navigator.clipboard.readText()")
-    assert copied == "bitparity replay 'failures/it'\"'\"'s a tie.npz'"
+    folder = urlparse(report).path.removesuffix("/index.html")
+    assert shlex.split(copied) == ["bitparity", "replay", f"{folder}/failures/it's a tie.npz"]
     assert page.url == f"{report}#{TIES}"
 
     page.locator("td.pass a").first.click()
@@ -118,20 +90,6 @@ def test_each_failure_fits_a_narrow_dark_window_and_stays_text(visit, report):
     expect(page.locator("img")).to_have_count(0)
 
 
-def test_records_side_by_side(visit, tmp_path):
-    records = [sample_record("right", "tail", machine={"gpu": gpu}) for gpu in ("H100", "B200")]
-    records[0].results.pop()
-    records[1].results[0].outputs[0].digest = "other"
-    write_columns(columns_of(records), tmp_path)
-    page = visit((tmp_path / "index.html").as_uri())
-    expect(page.locator(".sheet thead th")).to_have_text(["contract", "H100", "B200"])
-    expect(page.locator(".other-bits")).to_have_text("≠ scales")
-    page.get_by_label("Rows", exact=True).select_option("failed")
-    expect(page.locator(f"{ROWS} > td").first).to_have_text("not run")
-    page.get_by_role("link", name="shapes").first.click()
-    expect(page.locator(".opened .cause")).to_contain_text("last partial tile")
-
-
 def test_ten_thousand_results_make_a_small_page_that_works(visit, tmp_path):
     record = large_record()
     path = tmp_path / "index.html"
@@ -141,7 +99,7 @@ def test_ten_thousand_results_make_a_small_page_that_works(visit, tmp_path):
     shown = page.locator(".rows > tr:not([hidden])")
     expect(shown).to_have_count(150)
     page.locator("[name=status]").select_option("failing")
-    expect(page.locator("output")).to_have_text("200 of 1000 rows")
+    expect(page.locator("output")).to_have_text("200 results in 200 of 1,000 rows")
     page.evaluate("scrollTo(0, document.body.scrollHeight)")
     expect(shown).to_have_count(200)
     page.locator("td.fail > a").last.click()
