@@ -1,4 +1,4 @@
-"""Faults in quantisers with float32 scales, which claim a recipe that is nobody's."""
+"""Faults in quantisers with float32 scales, which claim a generic recipe."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

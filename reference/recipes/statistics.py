@@ -84,7 +84,7 @@ class Moments:
 
 
 class TensorStats:
-    """Running statistics in float64, in constant memory. docs/policies.md defines each one."""
+    """Running statistics in float64, in constant memory. docs/statistics.md defines them."""
 
     def __init__(self) -> None:
         self.moments = Moments()

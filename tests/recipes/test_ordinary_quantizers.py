@@ -1,4 +1,4 @@
-"""Quantisers as users write them pass the recipes that are nobody's, on a GPU if there is one."""
+"""Quantisers as users write them pass the generic recipes, on a GPU if there is one."""
 
 import os
 

@@ -82,7 +82,7 @@ def test_a_gpu_kernel_follows_its_recipe(case, recipe):
 
 
 @pytest.mark.parametrize("case", [*ON_AN_H100, "triton.e4m3fn.128", "inductor.e4m3fn.row"])
-def test_a_gpu_kernel_passes_the_recipe_that_is_nobodys(case):
+def test_a_gpu_kernel_passes_the_generic_recipe(case):
     _, element, block = case.split(".")
     family = f"{element.replace('e4m3fn', 'fp8')}_{block.replace('128', '1x128')}"
     assert_follows(case, family, rounding="toward_zero" if element == "int8" else "nearest_even")

@@ -1,4 +1,4 @@
-"""A recipe that is nobody's accepts each sound way, and only one of them in a run."""
+"""A generic recipe accepts each sound way, and only one of them in a run."""
 
 from dataclasses import replace
 from unittest import mock
@@ -179,7 +179,7 @@ def test_a_convention_is_told_the_line_that_makes_it_pass(scale):
     assert check(Scaled(scale=scale), GROUPS, **BF16, **result.failure.cause.declare).passed
 
 
-# Under a recipe that is nobody's, these three are sound ways.
+# Under a generic recipe, these three are sound ways.
 CONVENTIONS = {"nvfp4-one-division", "nvfp4-floors-its-scale", "nvfp4-scale-in-another-order"}
 
 
