@@ -14,6 +14,7 @@ from bitparity.conformance.core.settings import RunOptions
 from bitparity.conformance.tools.bench.job import CHECKED_ROWS, Job, Workbench
 from bitparity.conformance.tools.bench.measuring import Measurement, copy_bytes_per_second, measure
 from bitparity.conformance.tools.bench.table import in_tree_jobs, jobs_for, kernel_of, name_of
+from bitparity.conformance.tools.bench.twins import Libraries
 from bitparity.conformance.tools.probe import recording
 from bitparity.conformance.tools.probe.findings import findings_of
 from bitparity.device.ops.single_instructions import instructions_of
@@ -109,16 +110,20 @@ def _run_jobs(
         print(bench.target.caveat())
     print(f"Device copy of bfloat16 [{bench.size}, {bench.size}]: {copy_speed / 1e9:.0f} GB/s\n")
     results: dict[str, torch.Tensor] = {}
+    libraries = Libraries(str(bench.target.device)) if with_peers else None
     for job in jobs:
         name, kernel = name_of(job), kernel_of(job, bench)
         assert kernel is not None
-        found, compared = measure(name, job, kernel, with_peers)
+        found, compared = measure(name, job, kernel, libraries)
         record.measurements.append(found)
         results |= {f"{name}: {who}": result.cpu() for who, result in compared.items()}
         print(printable("\n".join(_lines(found, copy_speed))), flush=True)
         if with_peers and job.peers:
             # Peers that share a function would run into torch.compile's limit of variants.
             torch.compiler.reset()
+    if libraries and libraries.missing:
+        names = ", ".join(libraries.missing)
+        print(printable(f"\nNo peers from {names}. `bitparity run --library NAME` says why."))
     return record, results
 
 
@@ -141,7 +146,7 @@ def _lines(found: Measurement, copy_speed: float) -> list[str]:
         if is_peer and timing.share_equal_to_kernel is not None:
             # Rounded down, so that 100% means all.
             remarks.append(f"{int(timing.share_equal_to_kernel * 1e4) / 100:g}% of outputs equal")
-        lines.append(f"  {timing.name:24} {timing.milliseconds:8.4f} ms  {', '.join(remarks)}")
+        lines.append(f"  {timing.milliseconds * 1e3:10.2f} us  {timing.name}: {', '.join(remarks)}")
     return lines + [f"  {name} is left out: {why}" for name, why in found.peers_left_out.items()]
 
 

@@ -1,16 +1,24 @@
 """`bitparity bench` on the host target: what is checked, timed, saved and refused."""
 
 import json
+import sys
+from importlib import metadata
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 import torch
 from command import ROOT
 
-from bitparity.conformance.cli.measuring import run_bench
+from bitparity import device
+from bitparity import reference as ref
+from bitparity.conformance import implements
+from bitparity.conformance.adapters.libraries import discovery
+from bitparity.conformance.adapters.libraries.for_vllm import gemms
+from bitparity.conformance.cli.measuring import Benchmark, run_bench
 from bitparity.conformance.core.settings import RunOptions
 from bitparity.conformance.engine.declaring import make_kernel
-from bitparity.conformance.tools.bench import table
+from bitparity.conformance.tools.bench import table, twins
 from bitparity.conformance.tools.bench.job import Job, Workbench
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.base.errors import InputError
@@ -18,11 +26,22 @@ from bitparity.reference.base.errors import InputError
 HOST = Workbench(get_target("host"), 256)
 
 
+@pytest.fixture(autouse=True)
+def libraries(monkeypatch):
+    """The adapters by name. No real library is imported."""
+    adapters = {}
+    monkeypatch.setattr(twins, "library_names", lambda: adapters)
+    monkeypatch.setattr(discovery, "library_names", lambda: adapters)
+    monkeypatch.setattr(discovery, "_adapter", adapters.get)
+    return adapters
+
+
 def bench(out, *specs, pattern=None, size=None, peers=False, **selected):
     status = run_bench(RunOptions("host", specs=specs, **selected), pattern, size, peers, out)
     return status, json.loads((out / "bench.json").read_text())
 
 
+@pytest.mark.slow
 def test_every_job_has_its_own_name_and_is_checked_and_timed(tmp_path, capsys):
     status, record = bench(tmp_path)
     names = [each["job"] for each in record["measurements"]]
@@ -48,10 +67,10 @@ def test_a_wrong_kernel_is_explained_and_not_timed(tmp_path, capsys):
 def test_a_users_cuda_kernel_is_checked_whole_and_timed_beside_ours(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "_JOB_LISTS", ())
     status, record = bench(tmp_path, str(ROOT / "examples/cuda_mxfp8.cu"), size=512, peers=True)
-    (found,) = record["measurements"]
     assert status == 0
-    assert found["checked_elements"] == 512 * 512 * (1 + 1 / 32)
-    assert [peer["name"] for peer in found["peers"]] == ["bitparity"]
+    for found, elements in zip(record["measurements"], (512 * 512, 7168, 16 * 7168), strict=True):
+        assert found["checked_elements"] == elements * (1 + 1 / 32)
+        assert [peer["name"] for peer in found["peers"]] == ["bitparity"]
 
 
 def test_a_users_gemm_is_timed_on_our_inputs_beside_ours_and_the_dequantised_product(tmp_path):
@@ -100,6 +119,92 @@ def test_a_kernel_is_timed_at_sizes_that_it_takes(contract, multiple_of, label, 
     kernel = make_kernel(print, contract, multiple_of=multiple_of, **options)
     (job,) = table.jobs_for(kernel, HOST)
     assert (job.label, job.operations) == (f"print {label}", operations)
+
+
+def test_at_a_gpus_size_the_jobs_have_the_shapes_of_serving():
+    names = [table.name_of(job) for job in table.in_tree_jobs(Workbench(HOST.target, 16384))]
+    assert len(set(names)) == len(names)
+    squares = [
+        name for name in names if name.startswith(("quantize/", "fused/")) and " " not in name
+    ]
+    assert {f"{name} {rows}x7168" for name in squares for rows in (256, 4096)} <= set(names)
+    without_one_row = {name for name in squares if f"{name} 1x7168" not in names}
+    in_bands = ("16x16.te", "128x1.deepgemm", "128x128.deepgemm", "128x128.te", "int4.gptq")
+    assert [name for name in without_one_row if not name.endswith(in_bands)] == []
+    in_groups = {name.split()[1] for name in names if "weight_only" in name and "group" in name}
+    layers = ("4096x4096", "4096x14336", "28672x8192")
+    assert in_groups == {f"{rows}x{layer}" for rows in (1, 16, 128) for layer in layers}
+
+
+def test_a_librarys_claims_to_the_same_work_are_peers(tmp_path, libraries, capsys):
+    def acme(device_name):
+        def claim(name, recipe, **keywords):
+            def kernel(x):
+                shapes.add(tuple(x.shape))
+                return device.quantize(x, "fp8_row.vllm")
+
+            return implements(f"quantize/{recipe}", name=name, **keywords)(kernel)
+
+        yield claim("same", "fp8_row.vllm")
+        yield claim("other_recipe", "fp8_row.sglang", scale_layout="column_major")
+        yield claim("in_pairs", "fp8_row.vllm", multiple_of=(2, 1))
+        yield claim("narrow", "fp8_row.vllm", max_shape=4096)
+        yield claim("other_dtype", "fp8_row.vllm", dtypes=["float16"])
+        yield claim("other_rounding", "fp8_row.vllm", rounding="toward_zero")
+        yield claim("other_codes", "int8_row.vllm")
+        yield claim("other_blocks", "fp8_1x128.vllm")
+        yield claim("other_framework", "fp8_row.vllm", framework="numpy")
+
+    def absent(device_name):
+        raise ImportError("No module named 'absent'")
+
+    shapes = set()
+    libraries.update(acme=acme, absent=absent)
+    (tmp_path / "mine.py").write_text(
+        "from bitparity import device\nf = lambda x: device.quantize(x, 'fp8_row.vllm')\n"
+    )
+    chosen = {"contract": "quantize/fp8_row.vllm", "pattern": "ReLU", "size": 512, "peers": True}
+    status, record = bench(tmp_path, f"{tmp_path}/mine.py:f", **chosen)
+    always = {"bitparity", "same"}
+    always.add("other_recipe as quantize/fp8_row.sglang+scale_layout-column_major")
+    assert status == 0
+    assert [{peer["name"] for peer in each["peers"]} for each in record["measurements"]] == [
+        always | {"in_pairs", "narrow"},
+        always,
+        always | {"in_pairs"},
+    ]
+    assert shapes == {(512, 512), (1, 7168), (16, 7168)}
+    assert "No peers from absent." in capsys.readouterr().out
+
+
+def test_marlin_gets_the_same_weights_in_its_own_layout(tmp_path, libraries, monkeypatch):
+    def marlin_gemm(a, b_q_weight, b_scales, size_n, size_k, **others):
+        codes = ref.unpack(b_q_weight.numpy(), "marlin.int4", (size_k, size_n)).astype("int8") - 8
+        bits = b_scales.view(torch.int16).numpy()
+        scales = torch.from_numpy(ref.unpack(bits, "marlin.scales", bits.shape))
+        weights = torch.from_numpy(codes) * scales.view(a.dtype).repeat_interleave(128, 0)
+        return (a.float() @ weights.float()).to(a.dtype)
+
+    types = SimpleNamespace(scalar_types=SimpleNamespace(uint4b8=None))
+    monkeypatch.setitem(sys.modules, "vllm._custom_ops", SimpleNamespace(marlin_gemm=marlin_gemm))
+    monkeypatch.setitem(sys.modules, "vllm.scalar_type", types)
+    monkeypatch.setattr(metadata, "version", lambda distribution: "0.36.0")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    processors = SimpleNamespace(multi_processor_count=2)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: processors)
+    libraries.update(vllm=gemms.kernels)
+    (found,) = bench(tmp_path, pattern="group-128 16x128x256", peers=True)[1]["measurements"]
+    (marlin,) = (peer for peer in found["peers"] if peer["name"].startswith("vllm.marlin_gemm as"))
+    assert marlin["name"].endswith(", with its adapter's new_zeros")
+    assert marlin["error"] < 4e-3
+    assert marlin["share_equal_to_kernel"] > 0.98
+    ((machete, why),) = found["peers_left_out"].items()
+    assert (machete.split()[0], "machete_prepack_B" in why) == ("vllm.machete_mm", True)
+
+
+def test_the_first_releases_file_opens_whole():
+    stored = (ROOT / "tests/data/bench-1.json").read_text()
+    assert Benchmark.model_validate_json(stored).model_dump() == json.loads(stored)
 
 
 def test_a_run_that_times_nothing_fails(tmp_path):

@@ -1,18 +1,16 @@
-"""Cache writes of a long prefill to shuffled pages, beside vLLM's where that is installed."""
+"""Cache writes of a long prefill to shuffled pages, and of a decoding step."""
 
 from collections.abc import Iterator
-from functools import cache, partial
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import torch
 
-from bitparity.conformance.adapters.libraries.discovery import library_kernels
 from bitparity.conformance.calling.frameworks import as_integers, tensor_from
 from bitparity.conformance.ops.cache.base import CacheContract
 from bitparity.conformance.ops.catalogue import get_contract
-from bitparity.conformance.tools.bench.job import Arguments, Call, Job, Workbench
-from bitparity.conformance.tools.bench.measuring import call_of
+from bitparity.conformance.tools.bench.job import Arguments, Job, Workbench
 from bitparity.reference.base.arrays import FLOAT_DTYPES
 from bitparity.reference.caches.record import Geometry
 
@@ -29,7 +27,6 @@ _WRITES: tuple[dict[str, Any], ...] = (
     {"layout": "nvfp4.hnd"},
     {"scales": "token"},
 )
-_library_kernels = cache(library_kernels)
 
 
 def cache_writes(bench: Workbench) -> Iterator[Job]:
@@ -48,7 +45,6 @@ def cache_writes(bench: Workbench) -> Iterator[Job]:
                     options=options,
                     label=label,
                     arguments=partial(_arguments, contract, bench, page, tokens, bool(label)),
-                    peers={"vllm": partial(_by_vllm, contract, bench)},
                     shape_multiple=contract.signature.shape_for(_PAGE_SIZE, page),
                     checked=partial(_last_pages, contract),
                     bytes_moved=tokens * (2 * width + stored + 8),
@@ -86,11 +82,3 @@ def _last_pages(contract: CacheContract, arguments: Arguments) -> Arguments:
         part[name] = each if contract.signature.repeat_axis(name) is None else each[-count:]
     part["slots"] = part["slots"].argsort()
     return tuple(part.values())
-
-
-def _by_vllm(contract: CacheContract, bench: Workbench, *arguments: torch.Tensor) -> Call:
-    """Its first kernel with the same arguments."""
-    for kernel in _library_kernels("vllm", str(bench.target.device)):
-        if kernel.contract.signature.describe_ports() == contract.signature.describe_ports():
-            return call_of(kernel, *arguments)
-    raise LookupError("vLLM has no such writer for this GPU")

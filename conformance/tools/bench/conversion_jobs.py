@@ -19,19 +19,15 @@ from bitparity.conformance.tools.bench.job import (
 )
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import layout as get_layout
+from bitparity.reference.recipes.table import RECIPES
 
-_IN_TORCH = {
-    "e4m3fn": torch.float8_e4m3fn,
-    "e5m2": torch.float8_e5m2,
-    "e4m3fnuz": torch.float8_e4m3fnuz,
-    "bf16": torch.bfloat16,
-}
 _TORCHAO = "torchao, compiled"
-_RECIPES = ("mxfp8_e4m3.floor", "mxfp4.floor", "nvfp4.torchao", "nvfp4.te", "nvfp4.trtllm")
+_BLOCK_SCALED = ("mxfp8_e4m3.floor", "mxfp4.floor", "nvfp4.torchao", "nvfp4.te", "nvfp4.trtllm")
 # With the rows and columns that share a scale; None is all of them.
 _FLOAT_SCALED = {
     "fp8_1x128.deepgemm": (1, 128),
     "fp8_1x128.vllm": (1, 128),
+    "int8_1x128.vllm": (1, 128),
     "fp8_128x1.deepgemm": (128, 1),
     "fp8_128x128.deepgemm": (128, 128),
     "fp8_row.vllm": (1, None),
@@ -39,9 +35,14 @@ _FLOAT_SCALED = {
     "fp8_tensor.te": (None, None),
 }
 # One for each other path through the kernels.
-_WITHOUT_PEERS = (
+_OTHER_PATHS = (
     *("mxfp6_e2m3.floor", "nvfp4_16x16.te", "nf4.bnb", "q4_0.gguf", "q8_0.gguf"),
     *("int8_asymmetric_row.vllm", "int4.gptq", "int8.ft"),
+)
+# The other ones of vLLM, SGLang and TransformerEngine, whose kernels are their peers.
+_OF_LIBRARIES = (
+    *("fp8_static.vllm", "int8_static.vllm", "fp8_tensor.vllm", "fp8_1x128_ue8m0.vllm"),
+    *("fp8_row.sglang", "fp8_1x128.sglang", "fp8_1x128.te", "fp8_128x128.te"),
 )
 _DEQUANTIZED = (
     *("mxfp8_e4m3.floor", "mxfp4.floor", "nvfp4.torchao"),
@@ -56,24 +57,23 @@ _LAYOUTS = (
 
 def casts(bench: Workbench) -> Iterator[Job]:
     def cast(format: str, dtype: str = "bfloat16", **options: str) -> Job:
-        in_torch = format in _IN_TORCH and not options
         return Job(
             contract=f"cast/{format}",
             options=options,
             label=f"from {dtype}",
             arguments=lambda: (bench.gaussian(dtype=getattr(torch, dtype)),),
-            peers={"torch": lambda x: partial(x.to, _IN_TORCH[format])} if in_torch else {},
         )
 
     def decode(format: str, dtype: str) -> Job:
         def in_torch(codes: Tensor) -> Call:
-            return partial(codes.view(_IN_TORCH[format]).to, getattr(torch, dtype))
+            return partial(codes.view(torch.float8_e4m3fn).to, torch.bfloat16)
 
         return Job(
             contract=f"decode/{format}",
             options={"out_dtype": dtype},
             arguments=lambda: (device.cast(bench.gaussian(), format),),
-            peers={"torch": in_torch} if format in _IN_TORCH else {},
+            # The claims of torch decode to float32 only.
+            peers={"torch": in_torch} if (format, dtype) == ("e4m3fn", "bfloat16") else {},
         )
 
     yield from map(cast, ("e4m3fn", "e5m2", "e4m3fnuz", "e2m1", "e2m3", "int8"))
@@ -89,12 +89,12 @@ def quantizers(bench: Workbench) -> Iterator[Job]:
             contract=f"quantize/{recipe}", arguments=partial(_values, bench, recipe), **fields
         )
 
-    for recipe in _RECIPES:
+    for recipe in _BLOCK_SCALED:
         in_torchao = recipe.endswith((".floor", ".torchao"))
         yield job(recipe, peers={_TORCHAO: partial(_torchao, recipe)} if in_torchao else {})
         yield job(recipe, options={"scale_layout": "scale_128x4"})
     for recipe, (rows, columns) in _FLOAT_SCALED.items():
-        cell = rows or bench.size, columns or bench.size
+        cell = rows or bench.shape[0], columns or bench.shape[1]
         peers = {"torch.compile": compiled(partial(_quantize_in_torch, cell, "int8" in recipe))}
         yield job(recipe, peers=peers, checked_output=_last_rows if rows == 1 else None)
     yield Job(
@@ -103,7 +103,10 @@ def quantizers(bench: Workbench) -> Iterator[Job]:
         arguments=lambda: (bench.gaussian().relu_(),),
         checked_output=_last_rows,
     )
-    yield from map(job, _WITHOUT_PEERS)
+    yield from map(job, (*_OTHER_PATHS, *_OF_LIBRARIES))
+
+
+def dequantizers(bench: Workbench) -> Iterator[Job]:
     for recipe in _DEQUANTIZED:
         peer = partial(_torchao_dequantizer, recipe)
         yield Job(
@@ -135,7 +138,7 @@ def layouts(bench: Workbench) -> Iterator[Job]:
 
 def _values(bench: Workbench, recipe: str) -> Arguments:
     x = bench.gaussian()
-    return (x, device.tensor_scale(x, recipe)) if recipe.startswith("nvfp4") else (x,)
+    return (x, device.tensor_scale(x, recipe)) if RECIPES[recipe].tensor_scale else (x,)
 
 
 def _last_rows(output: Tensor) -> Tensor:

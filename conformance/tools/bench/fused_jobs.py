@@ -1,4 +1,4 @@
-"""The fused operations and the statistics, each beside the same under torch.compile."""
+"""The fused operations and the statistics, most beside the same under torch.compile."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -116,16 +116,30 @@ _PEERS: dict[str, Callable[..., object]] = {
 _GROUPS = {"fp8_row.vllm": None, "fp8_1x128.vllm": 128}
 _GPT_OSS = {"gate_order": "interleaved", "limit": 7.0, "alpha": 1.702, "up_offset": 1.0}
 _EXPERTS = 8
+# Further fusions of vLLM and TransformerEngine, whose kernels are their only peers.
+_OF_LIBRARIES: tuple[tuple[str, dict[str, Any]], ...] = (
+    *(
+        (name, {"recipe": recipe, "intermediate_dtype": "input"})
+        for name in ("rmsnorm_quantize", "silu_mul_quantize")
+        for recipe in ("fp8_static.vllm", "fp8_tensor.te", "int8_1x128.vllm")
+    ),
+    ("rmsnorm_quantize", {"recipe": "int8_row.vllm"}),
+    ("rmsnorm_quantize", {"recipe": "fp8_1x128.vllm", "residual": True}),
+    (
+        "rmsnorm_quantize",
+        {"recipe": "fp8_static.vllm", "residual": True, "intermediate_dtype": "input"},
+    ),
+)
 
 
 def fusions(bench: Workbench) -> Iterator[Job]:
-    def job(name: str, peer: Callable[..., object], **options: Any) -> Job:
+    def job(name: str, peer: Callable[..., object] | None, **options: Any) -> Job:
         ports = [port.name for port in get_contract(f"fused/{name}", options).signature.inputs]
         return Job(
             contract=f"fused/{name}",
             options=options,
             arguments=lambda: tuple(_argument(bench, port) for port in ports),
-            peers={"torch.compile": compiled(peer)},
+            peers={"torch.compile": compiled(peer)} if peer else {},
             checked=partial(_last_rows, ports),
         )
 
@@ -148,10 +162,12 @@ def fusions(bench: Workbench) -> Iterator[Job]:
         "silu_mul_quantize", lambda x: _in_groups(_gpt_oss(x), 128), recipe=recipe, **_GPT_OSS
     )
 
+    yield from (job(name, None, **options) for name, options in _OF_LIBRARIES)
+
     def full_experts() -> Arguments:
         """With no row masked, the bytes that are moved are those of the arguments."""
-        x = bench.gaussian(_EXPERTS, bench.size // _EXPERTS, bench.size)
-        return x, x.new_full((_EXPERTS,), x.shape[1], dtype=torch.int32)
+        x = bench.gaussian().unflatten(0, (min(_EXPERTS, bench.shape[0]), -1))
+        return x, x.new_full((len(x),), x.shape[1], dtype=torch.int32)
 
     yield Job(
         contract="fused/silu_mul_quantize",
@@ -164,12 +180,14 @@ def fusions(bench: Workbench) -> Iterator[Job]:
 
 def _argument(bench: Workbench, port: str) -> Tensor:
     match port:
-        case "scale" | "scale_inv" | "amax":
-            return bench.scalar({"scale": 73.0, "scale_inv": 1 / 73, "amax": 0.0}[port])
+        case "scale" | "amax":
+            return bench.scalar(73.0 if port == "scale" else 0.0)
+        case "scale_inv" | "decode_scale":
+            return bench.scalar(1 / 73)
         case "gamma" | "beta":
-            return bench.gaussian(bench.size) / 4 + (port == "gamma")
+            return bench.gaussian(bench.shape[1]) / 4 + (port == "gamma")
         case "mu" | "rsigma":
-            return bench.gaussian(bench.size, dtype=torch.float32) / 100 + (port == "rsigma")
+            return bench.gaussian(bench.shape[0], dtype=torch.float32) / 100 + (port == "rsigma")
         case "codes":
             return _codes(bench.gaussian() * 73)
     return bench.gaussian()

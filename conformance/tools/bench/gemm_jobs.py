@@ -10,36 +10,27 @@ from bitparity import device
 from bitparity.conformance.adapters.in_tree.tensor_cores import FAST, PROMOTED, mma_sync_of
 from bitparity.conformance.tools.bench.job import Arguments, Call, Job, Peer, Workbench
 from bitparity.device.ops.fp8_wgmma import BLOCK
+from bitparity.reference.base.arrays import round_up
 
 # The model judges this corner of the output, and the exact product is set beside its rows.
 _LAST_ROWS, _LAST_COLUMNS = 16, 384
 _GROUP = 128
-# Bits, rows of x, and group.
-_WEIGHT_ONLY = ((4, 1, None), (4, 16, None), (4, 16, _GROUP), (8, 1, None), (8, 16, None))
+# Bits, rows of x, and group. The first are for the largest layer, and the second for each.
+_WEIGHT_ONLY = ((4, 1, None), (4, 16, None), (8, 1, None), (8, 16, None))
+_IN_GROUPS = ((4, 1, _GROUP), (4, 16, _GROUP), (4, 128, _GROUP))
+# With no more rows, a product is limited by reading its weights, and is set beside a copy.
+FEW_ROWS = 64
 _FP8 = (("gemm/fp8", FAST), ("gemm/fp8", PROMOTED), ("gemm/block_scaled", FAST))
 
 
 def gemms(bench: Workbench) -> Iterator[Job]:
-    # At the default size, a feed-forward layer of a 70B model.
-    depth, columns = bench.size // 2, bench.size * 7 // 4
-    for bits, rows, group in _WEIGHT_ONLY:
-        peers: dict[str, Peer] = {
-            "torch.mm, bf16 [K, N]": partial(_on_dequantised, False),
-            "torch.mm, bf16 [N, K]": partial(_on_dequantised, True),
-        }
-        if bits == 4 and bench.target.device.type == "cuda":
-            peers["torch's int4 kernel"] = _torch_int4
-        yield Job(
-            contract="gemm/weight_only",
-            options=mma_sync_of(bench.target) | {"layout": f"ft.sm80.int{bits}", "group": group},
-            label=f"{rows}x{columns}x{depth}",
-            shape_multiple=(rows, 64, _GROUP),
-            arguments=partial(_weight_only_arguments, bench, bits, group, rows, columns, depth),
-            peers=peers,
-            checked=_weight_only_corner,
-            checked_output=_corner,
-            exact=lambda x, weight, scales: x.double() @ _dequantised(weight, scales.double()),
-        )
+    # K and N. At the default size: an 8B model's attention and its down projection, and the up
+    # projection of a 70B model.
+    depth, hidden = bench.size // 2, round_up(bench.size // 4, _GROUP)
+    down, up = (round_up(bench.size * 7 // 8, _GROUP), hidden), (depth, bench.size * 7 // 4)
+    yield from (_weight_only(bench, *each, *up) for each in _WEIGHT_ONLY)
+    for layer in ((hidden, hidden), down, up):
+        yield from (_weight_only(bench, *each, *layer) for each in _IN_GROUPS)
     for contract, options in _FP8:
         is_fast = contract == "gemm/fp8" and options is FAST
         yield Job(
@@ -56,6 +47,30 @@ def gemms(bench: Workbench) -> Iterator[Job]:
         )
 
 
+def _weight_only(
+    bench: Workbench, bits: int, rows: int, group: int | None, depth: int, columns: int
+) -> Job:
+    peers: dict[str, Peer] = {
+        "torch.mm, bf16 [K, N]": partial(_on_dequantised, False),
+        "torch.mm, bf16 [N, K]": partial(_on_dequantised, True),
+    }
+    if bits == 4 and bench.target.device.type == "cuda":
+        # It always takes zero points, so its claim is no twin.
+        peers["torch's int4 kernel"] = _torch_int4
+    return Job(
+        contract="gemm/weight_only",
+        options=mma_sync_of(bench.target) | {"layout": f"ft.sm80.int{bits}", "group": group},
+        label=f"{rows}x{columns}x{depth}",
+        shape_multiple=(min(rows, _LAST_ROWS), 64, _GROUP),
+        arguments=partial(_weight_only_arguments, bench, bits, group, rows, columns, depth),
+        peers=peers,
+        checked=_weight_only_corner,
+        checked_output=_corner,
+        operations=2 * rows * columns * depth if rows > FEW_ROWS else 0,
+        exact=_exact_weight_only,
+    )
+
+
 def _corner(output: Tensor) -> Tensor:
     return output[-_LAST_ROWS:, -_LAST_COLUMNS:]
 
@@ -64,7 +79,8 @@ def _weight_only_corner(arguments: Arguments) -> Arguments:
     """The layout keeps the bytes of the last columns together at its end."""
     x, weight, scales = arguments
     kept = weight.numel() // scales.shape[-1] * _LAST_COLUMNS
-    return x, weight.view(-1)[-kept:].view(len(weight), -1), scales[..., -_LAST_COLUMNS:]
+    last_columns = weight.view(-1)[-kept:].view(len(weight), -1)
+    return x[-_LAST_ROWS:], last_columns, scales[..., -_LAST_COLUMNS:]
 
 
 def _fp8_corner(arguments: Arguments) -> Arguments:
@@ -98,6 +114,10 @@ def _dequantised(weight: Tensor, scales: Tensor) -> Tensor:
     by_group = scales.view(-1, 1, scales.shape[-1])
     codes = _codes(weight, scales.shape[-1])
     return (codes.view(len(by_group), -1, codes.shape[1]) * by_group).view(codes.shape)
+
+
+def _exact_weight_only(x: Tensor, weight: Tensor, scales: Tensor) -> Tensor:
+    return x[-_LAST_ROWS:].double() @ _dequantised(weight, scales.double())
 
 
 def _on_dequantised(k_last: bool, x: Tensor, weight: Tensor, scales: Tensor) -> Call:

@@ -1,5 +1,6 @@
 """What a file of jobs is written with."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,18 +17,30 @@ Call = Callable[[], object]
 Peer = Callable[..., Call]
 
 CHECKED_ROWS = 256
+# Decoding alone and in a batch, and two prefills, at the hidden size of DeepSeek-V3.
+_SERVING_SHAPES = tuple((rows, 7168) for rows in (1, 16, 256, 4096))
 
 
 @dataclass(frozen=True)
 class Workbench:
-    """`size` is the rows and columns of a job's main input, and a multiple of 256."""
+    """`size` is a multiple of 256. A job's main input is a square of it, unless it is `serving`."""
 
     target: Target
     size: int
+    serving: tuple[int, int] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.serving or (self.size, self.size)
+
+    @property
+    def serving_shapes(self) -> list[tuple[int, int]]:
+        """Those that are no larger than the square."""
+        return [shape for shape in _SERVING_SHAPES if math.prod(shape) <= self.size**2]
 
     def gaussian(self, *shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
-        """Of `size` rows and columns, unless a shape is given."""
-        return torch.randn(shape or (self.size,) * 2, dtype=dtype, device=self.target.device)
+        """The main input, unless a shape is given."""
+        return torch.randn(shape or self.shape, dtype=dtype, device=self.target.device)
 
     def scalar(self, value: float) -> torch.Tensor:
         return torch.tensor(value, dtype=torch.float32, device=self.target.device)

@@ -3,26 +3,28 @@
 import math
 import statistics
 import timeit
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import cycle, islice
 
 import pydantic
 import torch
 
-from bitparity.conformance.calling.caller import Caller, Tensors, outputs_of
+from bitparity.conformance.calling.caller import Tensors, outputs_of
 from bitparity.conformance.calling.frameworks import any_tensor, array_from
 from bitparity.conformance.calling.streams import captured
 from bitparity.conformance.core.kernel import Kernel
-from bitparity.conformance.core.plan import Case, Inputs
+from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.run import blank_result, judge_recorded, run_check
+from bitparity.conformance.tools.bench.calls import call_of, cloned, logical_inputs
 from bitparity.conformance.tools.bench.job import Arguments, Call, Job, Workbench
+from bitparity.conformance.tools.bench.twins import Libraries, Twin, added_by_adapter
 from bitparity.reports.model.record import Result
 from bitparity.reports.views.text import describe
 
 _GPU_ROUNDS, _HOST_ROUNDS = 15, 3
-_GPU_CALLS_PER_ROUND = 10
+_LONG_CALLS, _SHORT_CALLS, _SHORT_BYTES = 10, 100, 1 << 25
 _CACHES_BETWEEN_READS = 4
 
 
@@ -53,12 +55,18 @@ def copy_bytes_per_second(bench: Workbench) -> float:
     """Bytes read plus bytes written."""
     x = bench.gaussian()
     pairs = ((torch.empty_like(x), x.clone()) for _ in range(_copies((x,), x.device)))
-    (taken,) = _milliseconds([[partial(to.copy_, source) for to, source in pairs]], x.device)
+    calls = [partial(to.copy_, source) for to, source in pairs]
+    (taken,) = _milliseconds([calls], _calls_per_round((x,)), x.device)
     return 2e3 * x.nbytes / taken
 
 
-def measure(name: str, job: Job, kernel: Kernel, with_peers: bool) -> tuple[Measurement, Tensors]:
-    """Also gives the compared rows of each contender's result, if the job has an exact one."""
+def measure(
+    name: str, job: Job, kernel: Kernel, libraries: Libraries | None
+) -> tuple[Measurement, Tensors]:
+    """Also gives the compared rows of each contender's result, if the job has an exact one.
+
+    Without `libraries`, no peer is timed.
+    """
     if kernel.unavailable:
         return Measurement(job=name, skipped=kernel.unavailable), {}
     torch.manual_seed(0)
@@ -67,7 +75,7 @@ def measure(name: str, job: Job, kernel: Kernel, with_peers: bool) -> tuple[Meas
     if result.status != "pass":
         return Measurement(job=name, failure=describe(result)), {}
 
-    copies = [arguments, *(_cloned(arguments) for _ in range(1, _copies(arguments, device)))]
+    copies = [arguments, *(cloned(arguments) for _ in range(1, _copies(arguments, device)))]
     contenders = {kernel.name: [call_of(kernel, *each) for each in copies]}
     outputs = outputs_of(kernel, contenders[kernel.name][0](), arguments)
     found = Measurement(
@@ -76,14 +84,20 @@ def measure(name: str, job: Job, kernel: Kernel, with_peers: bool) -> tuple[Meas
         bytes_moved=job.bytes_moved or _bytes_of((*arguments, *outputs.values())),
         operations=job.operations,
     )
-    for peer, prepare in job.peers.items() if with_peers else ():
+    peers = dict(job.peers) if libraries else {}
+    for twin in libraries.twins_of(kernel, arguments) if libraries else ():
+        peers.setdefault(twin.name, twin)
+    peers.pop(kernel.name, None)
+    for peer, prepare in peers.items():
         try:
             calls = [prepare(*each) for each in copies]
             calls[0]()
+            if isinstance(prepare, Twin) and (added := added_by_adapter(calls[0])):
+                peer += f", with its adapter's {' and '.join(added)}"
             contenders[peer] = calls
         except Exception as error:
             found.peers_left_out[peer] = _summary(error)
-    times = _milliseconds(list(contenders.values()), device)
+    times = _milliseconds(list(contenders.values()), _calls_per_round(arguments), device)
     timings = [Timing(name=n, milliseconds=t) for n, t in zip(contenders, times, strict=True)]
     found.kernel, found.peers = timings[0], sorted(timings[1:], key=lambda t: t.milliseconds)
     if job.exact is None:
@@ -92,7 +106,7 @@ def measure(name: str, job: Job, kernel: Kernel, with_peers: bool) -> tuple[Meas
 
 
 def _check(name: str, job: Job, kernel: Kernel, arguments: Arguments) -> Result:
-    case = Case(name, _logical(kernel, job.checked(arguments)))
+    case = Case(name, logical_inputs(kernel, job.checked(arguments)))
     # On the part alone first, since the engine can then explain a failure or an exception.
     result = run_check(kernel, "values", Settings(), procedure=lambda e: e.run(case)).result
     if result.failure:
@@ -111,28 +125,6 @@ def _check(name: str, job: Job, kernel: Kernel, arguments: Arguments) -> Result:
 
 def _summary(error: Exception) -> str:
     return f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-
-
-def call_of(kernel: Kernel, *arguments: torch.Tensor) -> Call:
-    """The bare call, without the copies and the poison that checking adds."""
-    caller = Caller(kernel)
-    buffers = caller.buffers(_logical(kernel, arguments)) if kernel.fills_outputs else {}
-    wrap: Callable[[torch.Tensor], object] = caller.framework.wrap
-    given, keywords = kernel.call_arguments(
-        [a if isinstance(a, tuple) else wrap(a) for a in (*arguments, *buffers.values())]
-    )
-
-    def call() -> object:
-        with caller.framework.scope():
-            returned = kernel.function(*given, **keywords)
-        return buffers or returned
-
-    return call
-
-
-def _logical(kernel: Kernel, arguments: Arguments) -> Inputs:
-    arrays = [a if isinstance(a, tuple) else array_from(a) for a in arguments]
-    return kernel.contract.signature.inputs_from(arrays)
 
 
 def _compare_results(
@@ -157,8 +149,9 @@ def _bytes_of(arguments: Iterable[object]) -> int:
     return sum(a.nbytes for a in arguments if isinstance(a, torch.Tensor))
 
 
-def _cloned(arguments: Arguments) -> Arguments:
-    return tuple(a.clone() if isinstance(a, torch.Tensor) else a for a in arguments)
+def _calls_per_round(arguments: Arguments) -> int:
+    """More for a short kernel, so that starting a round is a small part of its time."""
+    return _SHORT_CALLS if _bytes_of(arguments) < _SHORT_BYTES else _LONG_CALLS
 
 
 def _copies(arguments: Arguments, device: torch.device) -> int:
@@ -167,10 +160,12 @@ def _copies(arguments: Arguments, device: torch.device) -> int:
         return 1
     cache_bytes: int = torch.cuda.get_device_properties(device).L2_cache_size
     wanted = math.ceil(_CACHES_BETWEEN_READS * cache_bytes / max(_bytes_of(arguments), 1))
-    return min(wanted, _GPU_CALLS_PER_ROUND)
+    return min(wanted, _calls_per_round(arguments))
 
 
-def _milliseconds(contenders: Sequence[Sequence[Call]], device: torch.device) -> list[float]:
+def _milliseconds(
+    contenders: Sequence[Sequence[Call]], count: int, device: torch.device
+) -> list[float]:
     """The median time of a call of each contender, which has one call for each copy of its input.
 
     On a GPU that is the better of plain calls and a replayed graph: a graph leaves out Python's
@@ -180,16 +175,16 @@ def _milliseconds(contenders: Sequence[Sequence[Call]], device: torch.device) ->
     if device.type != "cuda":
         rounds = (timeit.repeat(calls[0], repeat=_HOST_ROUNDS, number=1) for calls in contenders)
         return [1e3 * statistics.median(seconds) for seconds in rounds]
-    ways = [_ways_to_run(partial(_one_round, calls), device) for calls in contenders]
+    ways = [_ways_to_run(partial(_one_round, calls, count), device) for calls in contenders]
     times: dict[Call, list[float]] = {way: [] for own in ways for way in own}
     for _ in range(_GPU_ROUNDS):
         for way, taken in times.items():
-            taken.append(_between_events(way) / _GPU_CALLS_PER_ROUND)
+            taken.append(_between_events(way) / count)
     return [min(statistics.median(times[way]) for way in own) for own in ways]
 
 
-def _one_round(calls: Sequence[Call]) -> None:
-    for call in islice(cycle(calls), _GPU_CALLS_PER_ROUND):
+def _one_round(calls: Sequence[Call], count: int) -> None:
+    for call in islice(cycle(calls), count):
         call()
 
 
