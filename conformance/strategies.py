@@ -21,7 +21,10 @@ def _dtype_of(contract: Contract, dtype: object) -> DType:
 def blocks(
     recipe: str, *, dtype: object = "float32", max_rows: int = 160, **options: Any
 ) -> st.SearchStrategy[Array]:
-    """Finite NumPy matrices that `recipe` can quantise. `options` are those of its contract."""
+    """Return a Hypothesis strategy for finite NumPy matrices that `recipe` can quantise.
+
+    `options` are those of the recipe's contract.
+    """
     drawn = arguments(f"quantize/{recipe}", dtype=dtype, max_rows=max_rows, **options)
     return drawn.map(lambda given: given[0])
 
@@ -29,7 +32,10 @@ def blocks(
 def arguments(
     contract: str, *, dtype: object = "float32", max_rows: int = 160, **options: Any
 ) -> st.SearchStrategy[tuple[Any, ...]]:
-    """Tuples of NumPy arguments for a kernel of `contract`, as `assert_matches` takes them."""
+    """Return a Hypothesis strategy for the arguments of a kernel of `contract`.
+
+    It draws tuples of NumPy arrays, as `assert_matches` takes them.
+    """
     chosen = get_contract(contract, options)
     values = _dtype_of(chosen, dtype)
     rows = whole_number("max_rows", max_rows, 1)

@@ -1,6 +1,6 @@
 """What is right: bit-exact NumPy references of formats, recipes and layouts."""
 
-from bitparity.reference import gptq, graphcore, te, trtllm
+from bitparity.reference import double_quantization, gptq, graphcore, te, trtllm
 from bitparity.reference.base.errors import BitparityError, InputError, SetupError
 from bitparity.reference.formats.tensors import decode, encode
 from bitparity.reference.gemm.accumulations import Accumulation, accumulation
@@ -28,6 +28,7 @@ __all__ = [
     "convert",
     "decode",
     "dequantize",
+    "double_quantization",
     "encode",
     "gptq",
     "graphcore",

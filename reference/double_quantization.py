@@ -22,7 +22,7 @@ class NestedScales:
 
 
 def quantize_scales(q: Quantized, offset: float | None = None) -> NestedScales:
-    """`offset` defaults to the scales' mean, summed in float64.
+    """Quantise the scales of `q` less `offset`, which defaults to their mean in float64.
 
     bitsandbytes sums in float32 in an order that depends on the device, so pass the offset that it
     stored to reproduce its bits.
@@ -38,6 +38,6 @@ def quantize_scales(q: Quantized, offset: float | None = None) -> NestedScales:
 
 
 def with_nested_scales(q: Quantized, nested: NestedScales) -> Quantized:
-    """`q` with the scales that `nested` decodes to. Its codes still come from the exact ones."""
+    """Return `q` with the scales that `nested` decodes to, and with its codes unchanged."""
     scales = dequantize(nested.residuals)[: q.scales.size] + nested.offset
     return replace(q, scales=scales.reshape(q.scales.shape))

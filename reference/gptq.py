@@ -19,7 +19,7 @@ def dequantize(
     bits: int = 4,
     version: int = 1,
 ) -> Array:
-    """The [K, N] weights `scale * (code - zero_point)`, rounded once to the scales' dtype.
+    """Return the [K, N] weights `scale * (code - zero_point)`, rounded once to the scales' dtype.
 
     `g_idx` gives each row's group. Without it, the groups are equal runs of rows.
     """
@@ -39,7 +39,7 @@ def dequantize(
 
 
 def sort_by_group(codes: ArrayLike, g_idx: ArrayLike) -> tuple[Array, Array]:
-    """[K, N] codes with each group's rows together, as Marlin needs, and the rows' order.
+    """Sort the rows of [K, N] codes by group, as Marlin needs. Return them and their order.
 
     The activations' columns must be put in the same order: `x[:, order]`.
     """

@@ -19,7 +19,7 @@ _BINS = np.arange(-126, 127)
 def cast(
     x: ArrayLike, format: object, log2_scale: int = 0, *, nan_on_overflow: bool = True
 ) -> Array:
-    """The codes of `x * 2**log2_scale`. An infinity gives NaN under either setting."""
+    """Return the codes of `x * 2**log2_scale`. An infinity gives NaN under either setting."""
     chosen, values = float8(format), as_floats("x", x)
     overflow = "nonfinite" if flag("nan_on_overflow", nan_on_overflow) else "saturate"
     with np.errstate(all="ignore"):
@@ -28,19 +28,19 @@ def cast(
 
 
 def decode(codes: ArrayLike, format: object, log2_scale: int = 0) -> Array:
-    """The float32 values times `2**log2_scale`: a round trip needs the scale negated."""
+    """Return the float32 values times `2**log2_scale`. A round trip needs the scale negated."""
     return np.asarray(casts.decode(codes, float8(format)) * np.float32(_factor(log2_scale)))
 
 
 def amax_scale(x: ArrayLike, format: object) -> int:
-    """The largest log2_scale from -31 to 31 under which nothing exceeds the format's maximum."""
+    """Return the largest log2_scale from -31 to 31 under which nothing overflows the format."""
     limit, amax = float8(format).max_value, float(tensor_amax(_narrow_floats(x)))
     scales = range(-CHOSEN_AT_MOST, CHOSEN_AT_MOST + 1)
     return max((s for s in scales if math.ldexp(amax, s) <= limit), default=-CHOSEN_AT_MOST)
 
 
 def mse_scale(x: ArrayLike, format: object) -> int:
-    """The log2_scale that PopXL's host search finds, from a histogram of exponents.
+    """Return the log2_scale that PopXL's host search finds, from a histogram of exponents.
 
     Every scale that covers the data costs the same, so it centres the data in the range.
     """

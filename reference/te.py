@@ -45,7 +45,10 @@ FORMULAS: dict[str, tuple[Callable[[Array, np.float32, int], Array], str]] = {
 
 @dataclass(frozen=True, eq=False)
 class DelayedScaling:
-    """A column for each tensor. Row 0 of `amax_history` gathers the amax of the current step."""
+    """The state of delayed scaling, with a column for each tensor.
+
+    Row 0 of `amax_history` gathers the amax of the current step.
+    """
 
     amax_history: Array
     scale: Array
@@ -62,6 +65,7 @@ class DelayedScaling:
 
     @classmethod
     def start(cls, tensors: int, history_length: int = 1024) -> "DelayedScaling":
+        """Return the state before the first step: a history of zeros, and scales of 1."""
         shape = (
             whole_number("history_length", history_length, 1),
             whole_number("tensors", tensors, 0),
@@ -74,7 +78,7 @@ class DelayedScaling:
             return 1 / self.scale
 
     def observed(self, amax: ArrayLike) -> "DelayedScaling":
-        """The state after a cast of each tensor, which merges its amax into row 0."""
+        """Return the state after a cast of each tensor, which merges its amax into row 0."""
         seen, history = _float32("amax", amax), self.amax_history.copy()
         if seen.shape != self.scale.shape:
             raise InputError(
@@ -91,7 +95,7 @@ class DelayedScaling:
         amax_choice: str | None = None,
         margin: int = 0,
     ) -> "DelayedScaling":
-        """The state at the start of the next step. `amax_choice` defaults to the rule's own."""
+        """Return the state for the next step. `amax_choice` defaults to the rule's own."""
         chosen = DELAYED_RULES[one_of("rule", rule, DELAYED_RULES)]
         limit = np.float32(fp8_format(format).max_value)
         history, margin = self.amax_history, whole_number("margin", margin, 0, MOST_MARGIN)
@@ -118,7 +122,7 @@ def chosen_amax(history: Array, rule: DelayedRule, choice: str) -> Array:
 def current_scale(
     x: ArrayLike, *, format: object = "e4m3fn", epsilon: float = 0.0, power_of_two: bool = False
 ) -> Array:
-    """`format_max / max(amax, epsilon)` as a 0-d float32; 1 if that amax is 0 or inf."""
+    """Return `format_max / max(amax, epsilon)` as a 0-d float32, or 1 if that amax is 0 or inf."""
     limit, floor = np.float32(fp8_format(format).max_value), np.float32(as_epsilon(epsilon))
     kept_bits = 0xFF800000 if flag("power_of_two", power_of_two) else 0xFFFFFFFF
     amax = max(tensor_amax(x), floor)

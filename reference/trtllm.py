@@ -74,11 +74,12 @@ def e2m1_and_ufp8sf_scale_to_float_v2(
 
 
 def block_scale_interleave(scales: ArrayLike) -> Array:
+    """Pack row-major scales into the layout `scale_128x4`."""
     return pack(_with_rank("scales", scales, 2, 3), "scale_128x4")
 
 
 def block_scale_interleave_reverse(scales: ArrayLike) -> Array:
-    """Takes interleaved bytes in their padded shape and returns that shape; it never crops."""
+    """Undo the interleaving. It takes bytes in their padded shape, and returns that shape."""
     buffer = _with_rank("scales", scales, 2, 3)
     if buffer.shape[-2] % 128 or buffer.shape[-1] % 4:
         raise InputError(

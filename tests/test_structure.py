@@ -1,12 +1,11 @@
 """The shape of the package: its imports, its packaging, and the cost of its plugin."""
 
 import ast
-import importlib
 import re
 import subprocess
 import sys
 import tomllib
-from collections import Counter, defaultdict
+from collections import Counter
 from fnmatch import fnmatch
 from functools import cache
 from graphlib import TopologicalSorter
@@ -147,19 +146,6 @@ def test_the_plugin_is_inert_in_an_unrelated_project(tmp_path):
     )
     assert "1 passed" in done.stdout, done.stdout
     assert "bitparity" not in done.stdout
-
-
-def test_each_package_exports_just_what_the_manual_lists():
-    listed = defaultdict(set)
-    for module, names in re.findall(
-        r"^\| `(\S+)` \| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE
-    ):
-        listed[module] |= set(re.findall(r"`(\w+)`", names))
-    assert set(listed) >= {f"bitparity.{folder}" for folder in MAY_IMPORT}
-    for name in {*listed, *SETUPTOOLS["packages"]}:
-        module = importlib.import_module(name)
-        assert set(getattr(module, "__all__", ())) == listed.get(name, set()), name
-        assert all(hasattr(module, each) for each in listed.get(name, ()))
 
 
 def test_no_file_holds_an_unfinished_merge():

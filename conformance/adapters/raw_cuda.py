@@ -41,7 +41,7 @@ static_assert(bitparity_arity<decltype(&{entry})> == {count},
 def cuda_kernel(
     path: str | Path, contract: str | Callable[..., Any], launch: str, **keywords: Any
 ) -> Callable[..., None]:
-    """A `__global__` function as a kernel that `check` takes and pytest collects.
+    """Make a `__global__` function into a kernel that `check` takes and pytest collects.
 
     `launch` is its launch as CUDA spells it, such as
     `cast<T><<<ceil_div(numel, 256), 256>>>(x, codes, numel)`. `keywords` are as for `implements`.

@@ -27,13 +27,16 @@ from bitparity.reports.views.terminal import summarize
 
 @dataclass(frozen=True)
 class Verdict:
-    """Print it to see each failure with its smallest input and its cause."""
+    """What `check` and `compare` return, with a `Result` for each check. It is true if it passed.
+
+    Print it to see each failure with its smallest input and its cause.
+    """
 
     results: list[Result]
 
     @property
     def passed(self) -> bool:
-        """Nothing failed, and something was compared."""
+        """Whether nothing failed and something was compared."""
         return conforms(self.results)
 
     def __bool__(self) -> bool:

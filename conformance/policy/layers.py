@@ -53,7 +53,7 @@ def linear_layers(model: nn.Module) -> dict[nn.Module, list[str]]:
 
 
 class Policy(DebugApi):
-    """What to quantise and what to log, by layer, GEMM, tensor and iteration.
+    """Says what to quantise and what to log in a model, by layer, GEMM, tensor and iteration.
 
     `Policy()` asks for nothing. With a `torch.distributed` `group`, statistics merge across it.
     A call without an `iteration` is about `self.iteration`, which `step` advances.

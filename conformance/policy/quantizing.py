@@ -67,9 +67,10 @@ def recipe_name(name: object) -> str:
 
 @dataclass(frozen=True, eq=False)
 class QuantizedTensor:
-    """`codes`, `scales` and the float32 `restored` are those of the matrix `source`.
+    """What a `Quantizer` returns.
 
-    That is `original` with its leading axes joined, and transposed or rotated if need be.
+    `codes`, `scales` and the float32 values `restored` are those of the matrix `source`, which is
+    `original` with its leading axes joined, and transposed or rotated if need be.
     """
 
     original: torch.Tensor
@@ -85,7 +86,7 @@ class QuantizedTensor:
         return self.quantizer.recipe.element_type
 
     def dequantize(self, dtype: torch.dtype | None = None) -> torch.Tensor:
-        """The values, in the original's shape, and by default in its dtype."""
+        """Return the values in the original's shape, and by default in its dtype."""
         values, recipe = self.restored, self.quantizer.recipe
         if recipe.hadamard_signs is not None:
             back = tensor_from(hadamard.transform_matrix(recipe.hadamard_signs).T).to(values.device)
@@ -97,9 +98,9 @@ class QuantizedTensor:
 
 
 class Quantizer:
-    """Quantises by a recipe. `tensor_name` matters to those that treat tensors differently.
+    """Quantises torch tensors by a recipe.
 
-    Delayed scaling keeps an amax history, and stochastic rounding a seed; `step` advances both.
+    `tensor_name` matters only to recipes that treat weights, activations and gradients differently.
     """
 
     def __init__(
@@ -116,12 +117,13 @@ class Quantizer:
         self._seed = zlib.crc32(f"{seed} {tensor_name}".encode())
 
     def step(self) -> None:
+        """End an iteration, which advances delayed scaling and the seed of stochastic rounding."""
         self._seed += 1
         if self._delayed is not None:
             self._delayed = self._delayed.updated("delayed.te_bulk", format=self.recipe.element)
 
     def __call__(self, tensor: torch.Tensor, axis: int | None = None) -> QuantizedTensor:
-        """With an `axis`, blocks run along that axis of the tensor as a matrix."""
+        """Quantise `tensor`. With an `axis`, blocks run along that axis of it as a matrix."""
         axis = None if axis is None else whole_number("axis", axis, -2, 1) % 2
         source = as_matrix(tensor)
         source = source if source.dtype in VALUE_TYPES else source.float()

@@ -54,7 +54,7 @@ class DebugApi:
 
     @classmethod
     def load(cls, path: str | Path | None, *, group: Group = None) -> Self:
-        """The policy in a YAML file. An empty path gives one that asks for nothing."""
+        """Read a policy from a YAML file. An empty path gives one that asks for nothing."""
         policy = cls(group=group)
         policy._sections = sections.read_sections(Path(path).expanduser()) if path else []
         return policy
@@ -71,7 +71,9 @@ class DebugApi:
             quantizer.step()
 
     def log_stats(self, group: Group = None) -> dict[Key, float]:
-        """`{(layer, tensor, statistic, last iteration): value}` of all feeds since the last call.
+        """Return the statistics of everything that was fed since the last call.
+
+        Each key is `(layer, tensor, statistic, last iteration)`.
 
         With a group, every rank must call it, and every rank gets the whole.
         """
@@ -79,11 +81,13 @@ class DebugApi:
         return self._ledger.take(None if held is None else held.get())
 
     def fp8_gemm_enabled(self, layer_name: str, gemm: str, iteration: int | None = None) -> Answer:
+        """Return whether this GEMM runs in FP8, and None, since that never changes."""
         return not self._matching(layer_name, ("disable", "fake"), gemm), None
 
     def modify_tensor_enabled(
         self, layer_name: str, gemm: str, tensor_name: str, iteration: int | None = None
     ) -> Answer:
+        """Return whether `modify_tensor` applies, and the iteration at which to ask again."""
         if self._matching(layer_name, ("scale", "fake"), gemm, tensor_name):
             return True, self._now(iteration) + 1
         return False, None
@@ -99,8 +103,11 @@ class DebugApi:
         out: torch.Tensor | None = None,
         dtype: torch.dtype | None = None,
     ) -> torch.Tensor | QuantizedTensor | None:
-        """FakeQuant gives a tensor, and PerTensorScaling a QuantizedTensor in the FP8 format of
-        `default_quantizer`. With `out`, the values go there instead."""
+        """Quantise a GEMM's tensor as the policy says.
+
+        FakeQuant gives a tensor, and PerTensorScaling a QuantizedTensor in the FP8 format of
+        `default_quantizer`. With `out`, the values go there instead.
+        """
         rules = self._matching(layer_name, ("scale", "fake"), gemm, tensor_name)
         if not rules:
             raise NotImplementedError(
@@ -116,12 +123,14 @@ class DebugApi:
     def inspect_tensor_enabled(
         self, layer_name: str, tensor_name: str, iteration: int | None = None
     ) -> Answer:
+        """Return whether `inspect_tensor` is due, and the iteration at which to ask again."""
         rules = self._matching(layer_name, ("log", "log_losses"), None, tensor_name)
         return self._scheduled(rules, iteration)
 
     def inspect_tensor_postquantize_enabled(
         self, layer_name: str, gemm: str, tensor_name: str, iteration: int | None = None
     ) -> Answer:
+        """As `inspect_tensor_enabled`, for `inspect_tensor_postquantize`."""
         rules = self._matching(layer_name, ("log_losses",), gemm, tensor_name)
         return self._scheduled(rules, iteration)
 

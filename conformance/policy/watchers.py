@@ -44,7 +44,10 @@ def checked_watchers(given: Iterable[Watcher]) -> list[Watcher]:
 
 
 class TensorSaver:
-    """Saves each tensor at once for `run --tensors`, the first `most` times that it passes."""
+    """A watcher for `Policy.applied` that saves a model's tensors in `folder`, for `--tensors`.
+
+    Each tensor is saved at once, the first `most` times that it passes.
+    """
 
     def __init__(self, folder: str | Path, most: int = 1) -> None:
         self.folder, self._most = Path(folder), whole_number("most", most, 1)
@@ -71,7 +74,10 @@ class TensorSaver:
 
 
 class LiveCheck:
-    """Takes a kernel as `check` does, and calls it on copies until its first failure."""
+    """A watcher for `Policy.applied` that checks a kernel on the tensors of a running model.
+
+    Its arguments are those of `check`. The kernel gets copies, until its first failure.
+    """
 
     def __init__(
         self,
@@ -95,6 +101,7 @@ class LiveCheck:
 
     @property
     def verdict(self) -> Verdict:
+        """The `Verdict` on the tensors that have passed so far."""
         return Verdict([outcome.result for outcome in self.outcomes])
 
     def __call__(self, layer: str, tensor_name: str, matrix: torch.Tensor, iteration: int) -> None:

@@ -49,7 +49,7 @@ def paged_attention(
     check_indices: bool = True,
     **scheme: Any,
 ) -> Tensor | tuple[Tensor, Tensor]:
-    """`out`, and the log-sum-exp too if `lse` names its base, "ln" or "log2".
+    """Attend over a paged cache. If `lse` is "ln" or "log2", return the log-sum-exp too.
 
     `caches` and `given_scales` are as in `bitparity explain attention/paged`, such as
     (k_cache, v_cache) and (k_scale, v_scale). `tables` is (block_table, query_starts, kv_lengths)

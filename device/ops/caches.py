@@ -41,7 +41,7 @@ def write_cache(
     check_indices: bool = True,
     **scheme: Any,
 ) -> None:
-    """Stores each token at its slot, in place, and skips those whose slot is negative.
+    """Store each token at its slot, in place, and skip those whose slot is negative.
 
     `values`, `caches` and `given_scales` are as in `bitparity explain cache/write`, such as
     (k, v), (k_cache, v_cache) and (k_scale, v_scale). The other keywords are that contract's
@@ -105,7 +105,7 @@ def read_cache(
     check_indices: bool = True,
     **scheme: Any,
 ) -> tuple[Tensor, ...]:
-    """The values of the tokens at `slots`, such as (k, v). A negative slot reads as zeros.
+    """Return the values of the tokens at `slots`, such as (k, v). A negative slot reads as zeros.
 
     The other arguments are those of `write_cache`.
     """

@@ -51,7 +51,10 @@ def cast(
     random_bits: Tensor | None = None,
     random_width: int = 16,
 ) -> Tensor:
-    """One code per element. Stochastic rounding takes int32 `random_bits` of x's shape."""
+    """Round each element of `x` to `format`, and return its code.
+
+    Stochastic rounding takes int32 `random_bits` of x's shape.
+    """
     chosen = _plain_format(format)
     x = dense("x", x)
     input_type = "FP64" if x.dtype == torch.float64 else value_type("x", x.dtype)
@@ -85,7 +88,7 @@ def decode(
     scale: Tensor | float | None = None,
     out_dtype: torch.dtype = torch.float32,
 ) -> Tensor:
-    """The codes' values, times `scale` in float32 if there is one."""
+    """Return the value of each code, multiplied in float32 by `scale` if there is one."""
     source = _plain_format(format)
     codes = dense_items("codes", codes, source.code_dtype.itemsize)
     template = f"decode_codes<{{}}, {format_type(source)}, {_DECODED_BYTES}, {_DECODE_TURNS}>"
@@ -106,7 +109,7 @@ def scaled_cast(
     gelu: bool = False,
     arithmetic: Arithmetic = IN_FLOAT32,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The saturated codes of `x * scale`, the new running amax, and `1 / scale`.
+    """Return the saturated codes of `x * scale`, the new running amax, and `1 / scale`.
 
     With `gelu`, GELU of `x` takes its place.
     """

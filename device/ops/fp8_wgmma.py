@@ -44,7 +44,7 @@ def hopper_gemm(
     summing: str = "promoted",
     out_dtype: torch.dtype = torch.float32,
 ) -> Tensor:
-    """a @ b.T * a_scale * b_scale + bias, for E4M3 or E5M2 a [M, K] and b [N, K].
+    """Compute a @ b.T * a_scale * b_scale + bias, for E4M3 or E5M2 a [M, K] and b [N, K].
 
     "fast" sums all of K in the tensor core, and "promoted" moves to float32 every 128. Each scale
     is then one float32, or one per row. "block_scaled" takes [M, K / 128] and [N / 128, K / 128].

@@ -35,7 +35,10 @@ def moe_route(
     renormalize: bool = True,
     scaling_factor: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """`topk_weights` and `topk_ids`, best first. Of equal scores, the lower index wins."""
+    """Choose each token's experts, and return `topk_weights` and `topk_ids`, best first.
+
+    Of equal scores, the lower index wins.
+    """
     logits = dense_matrix("logits", logits)
     tokens, experts = logits.shape
     bias = optional_like("bias", bias, (experts,), torch.float32)
@@ -69,7 +72,10 @@ def moe_align(
     block_size: int,
     remote_pairs: str = "marked",
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """`sorted_ids`, `expert_ids` and `padded_total`. A pair whose id is -1 is left out."""
+    """Sort the pairs of token and expert by expert, in blocks of `block_size`.
+
+    It returns `sorted_ids`, `expert_ids` and `padded_total`. A pair whose id is -1 is left out.
+    """
     whole_number("num_experts", num_experts, 1)
     whole_number("block_size", block_size, 1)
     is_marked = one_of("remote_pairs", remote_pairs, ("marked", "dropped")) == "marked"
@@ -87,7 +93,7 @@ def moe_combine(
     topk_ids: Tensor | None = None,
     expert_map: Tensor | None = None,
 ) -> Tensor:
-    """The sum of `rows` [tokens, top_k, hidden], or of the rows of a matrix at `places`.
+    """Add up each token's `rows` [tokens, top_k, hidden], or the rows of a matrix at `places`.
 
     A pair is left out if its id is -1, or its expert remote.
     """

@@ -55,7 +55,10 @@ def moe_layer(
     activation: str = "silu",
     weight_on: str = "output",
 ) -> Tensor:
-    """The output of `moe/layer`, whose ports and options these are. It rounds after each step."""
+    """Run a whole mixture-of-experts layer, rounding after each step.
+
+    The arguments are the inputs and options that `bitparity explain moe/layer` lists.
+    """
     x, w2 = dense_matrix("x", x), dense("w2", w2)
     if x.dtype not in (torch.float16, torch.bfloat16):
         raise InputError(f"x has dtype {x.dtype}; use float16 or bfloat16.")

@@ -27,7 +27,7 @@ _RUN, _MOST_DIGITS = 32, 16  # kRun and kMostDigits in any_layout.cu
 
 
 def pack(array: Tensor, layout: str | Layout) -> Tensor:
-    """`array` in the layout, with zero padding."""
+    """Store `array` in a layout, with zero padding."""
     layout = get_layout(layout)
     array = dense_items("array", array, 1) if layout.bits else dense("array", array)
     buffer = empty_buffer(layout, array.shape, array.dtype, array.device)
@@ -37,6 +37,7 @@ def pack(array: Tensor, layout: str | Layout) -> Tensor:
 
 
 def unpack(buffer: Tensor, layout: str | Layout, shape: Sequence[int]) -> Tensor:
+    """Read an array of `shape` from a `buffer` in that layout."""
     layout = get_layout(layout)
     item_bytes = layout.word_bytes if layout.bits else dense("buffer", buffer).element_size()
     buffer = dense_items("buffer", buffer, item_bytes, math.prod(layout.buffer_shape(tuple(shape))))

@@ -75,7 +75,7 @@ def quantize(
     code_layout: str | Layout | None = None,
     scale_layout: str | Layout = "row_major",
 ) -> tuple[Tensor, ...]:
-    """Codes, scales and any zero points of `[rows, columns]` or `[experts, rows, columns]`.
+    """Quantise `[rows, columns]` or `[experts, rows, columns]` to codes, scales and zero points.
 
     `tensor_scale` is the encode or decode scale of a recipe that has one; a static recipe gives
     codes alone. Stochastic rounding takes int32 `random_bits` of x's shape.
@@ -138,7 +138,7 @@ def quantize(
 
 
 def tensor_scale(x: Tensor, recipe: str | Recipe) -> Tensor:
-    """The recipe's tensor-wide scale for each expert of `x`, from its amax."""
+    """Compute the recipe's tensor-wide scale for each expert of `x`, from its amax."""
     x, recipe = dense("x", x), get_recipe(recipe)
     if recipe.tensor_scale is None:
         raise InputError(f"recipe is {recipe.name!r}, which has no tensor-wide scale.")
@@ -159,7 +159,7 @@ def dequantize(
     scale_layout: str | Layout = "row_major",
     out_dtype: torch.dtype = torch.float32,
 ) -> Tensor:
-    """The values of what `quantize` returned. `tensor_wide` is what the recipe's decoder takes."""
+    """Decode what `quantize` returned. `tensor_wide` is the tensor-wide scale, if any."""
     codes, recipe = dense("codes", codes), get_recipe(recipe)
     code_layout, scale_layout = code_layout_for(recipe, code_layout), get_layout(scale_layout)
     codes, shape = dense_items("codes", codes, code_layout.word_bytes), tuple(codes.shape)

@@ -25,7 +25,10 @@ _TURNS, _RESIDENT = 4, 2
 def tensor_stats(
     x: Tensor, scale: Tensor | float | None = None, *, format: object = "e4m3fn"
 ) -> dict[str, Tensor]:
-    """Each statistic as a 0-d float32. A `scale` adds the losses of casting `x * scale` to FP8."""
+    """Return each statistic of `x` by name, as a 0-d float32.
+
+    A `scale` adds the losses of casting `x * scale` to FP8.
+    """
     names = STATISTICS[:-_OF_LOSSES] if scale is None else STATISTICS
     return dict(zip(names, _gather(x, scale, format)[1].unbind(), strict=False))
 

@@ -52,7 +52,7 @@ def weight_only_gemm(
     rows: Tensor | None = None,
     offsets: Tensor | None = None,
 ) -> Tensor:
-    """activation(x @ (codes * scales + zero_points) + bias), for float16 or bfloat16 x [M, K].
+    """Compute activation(x @ (codes * scales + zero_points) + bias), for 16-bit x [M, K].
 
     `weight` is bytes in layout ft.sm80.int8 of shape [K, N], or in ft.sm80.int4 of shape
     [K, N / 2]. `scales` and `zero_points` are [N], or [K / group, N]. `rows` or `offsets` make it

@@ -6,15 +6,15 @@ from numbers import Integral
 
 
 class BitparityError(Exception):
-    """The call or the set-up is wrong. The message says what to change."""
+    """The base of bitparity's own exceptions. The message says what to change."""
 
 
 class InputError(BitparityError, ValueError):
-    """An argument cannot be used as it is."""
+    """Raised for an argument that cannot be used as it is."""
 
 
 class SetupError(BitparityError, RuntimeError):
-    """The machine lacks something that the call needs."""
+    """Raised if the machine lacks something that the call needs."""
 
 
 _LISTED_AT_MOST = 16

@@ -23,7 +23,7 @@ def encode(
     random_bits: ArrayLike | None = None,
     random_width: int | None = None,
 ) -> Array:
-    """One code per element of `x`, rounded once.
+    """Round each element of `x` to `format`, once, and return its code.
 
     `overflow="saturate"` sends large values and infinities to the largest finite value, and
     "nonfinite" to infinity, or to NaN in a format without one. NaN into a format without one
@@ -47,7 +47,7 @@ def encode(
 
 
 def decode(codes: ArrayLike, format: object) -> Array:
-    """The float32 value of each code. Arrays of the format's own dtype are read as codes."""
+    """Return the float32 value of each code. Arrays of the format's dtype are read as codes."""
     chosen = get_format(format)
     checked = as_codes("codes", codes, chosen)
     if chosen.bits == 32:

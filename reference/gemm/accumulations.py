@@ -21,7 +21,9 @@ _NO_FLOOR = -300
 
 @dataclass(frozen=True, kw_only=True)
 class Accumulation:
-    """One fused step, d = c + a_1 b_1 + ... + a_B b_B, with B = `products`. d is the next c.
+    """A model of how a tensor core adds up products.
+
+    One fused step is d = c + a_1 b_1 + ... + a_B b_B, with B = `products`. d is the next c.
 
     Products are exact, and the exponent of one is the sum of its operands'. Every term, c too, is
     cut to `fraction_bits` below the largest exponent among them, or below `floor` if that is
@@ -218,7 +220,7 @@ def operand_kind(operands: object) -> str:
 
 
 def accumulation(name: str | Accumulation, operands: object, **changes: Any) -> Accumulation:
-    """The model of this name for operands of this format, with any of its fields changed."""
+    """Look up a tensor-core model for operands of this format. `changes` replace its fields."""
     if isinstance(name, Accumulation):
         model = name
     else:

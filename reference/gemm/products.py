@@ -62,10 +62,15 @@ def matmul(
     split_k_tile: int = 128,
     split_k_dtype: str = "float32",
 ) -> Array:
-    """c + a @ b.T in float32, for `a` [M, K] and `b` [N, K] of NumPy or ml_dtypes floats.
+    """Compute c + a @ b.T in float32, as the tensor-core model `accumulation` does.
 
-    `c` is the accumulator that the first step starts from. `Order` explains the other options;
-    `promote_every=0` means never. A tensor core ignores the low 13 bits of a float32 operand.
+    `a` is [M, K] and `b` is [N, K], of NumPy or ml_dtypes floats.
+
+    `c` is the accumulator that the first step starts from. A chain of steps restarts from zero
+    every `promote_every` values of k, where 0 means never. K is dealt into `split_k` runs of tiles
+    that are `split_k_tile` wide, and the runs' sum so far is held in `split_k_dtype`.
+
+    A tensor core ignores the low 13 bits of a float32 operand.
     "float32" allows any order, and is computed here from k = 0 up. int8 operands give int32.
     A block-scaled model takes `block_scales`, [M, K / block] and [N, K / block] of E8M0 or E4M3.
     """

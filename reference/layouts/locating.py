@@ -34,7 +34,7 @@ def locate(
     itemsize: int | None = None,
     array: str = "codes",
 ) -> list[Fragment]:
-    """Where element `index` of an array of `shape` lands: a fragment for each byte it touches.
+    """Find where element `index` of an array of `shape` lies, as a fragment for each of its bytes.
 
     `itemsize` is for a layout of whole items, and defaults to that of its usual ones.
     `array` names the part of a container that `index` counts in; `shape` is that of its codes.
@@ -48,7 +48,7 @@ def locate(
 def occupants(
     layout: str | Layout, shape: Sequence[int], byte: int, *, itemsize: int | None = None
 ) -> list[Fragment]:
-    """What lives at a byte of the buffer, from its low bits up. Padding gives no fragment."""
+    """Find the elements in one byte of a buffer, from its low bits up. Padding gives none."""
     if isinstance(layout, str) and layout in CONTAINERS:
         return _occupants_of_block(CONTAINERS[layout], as_shape(shape), byte)
     layout, shape = get_layout(layout), as_shape(shape)

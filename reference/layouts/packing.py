@@ -22,7 +22,7 @@ _STORED_ALIKE = ("element", "scale_format", "zero_point_format", "block", "tenso
 
 
 def pack(array: ArrayLike | Quantized, layout: str | Layout) -> Array:
-    """`array` in the layout, with zero padding. Each expert (leading axis) is padded alone.
+    """Store `array` in a layout, with zero padding. Each expert (leading axis) is padded alone.
 
     A layout of bit fields gives its own words and, unless it has an offset, stores negative
     integers in two's complement. Any other keeps the dtype. A container, such as "gguf.q8_0",
@@ -56,7 +56,7 @@ def pack(array: ArrayLike | Quantized, layout: str | Layout) -> Array:
 def unpack(
     buffer: ArrayLike, layout: str | Layout, shape: Sequence[int], *, signed: bool = False
 ) -> Any:
-    """The array of `shape` that `buffer` holds. The buffer may have any shape, and be longer.
+    """Read an array of `shape` from `buffer`. The buffer may have any shape, and be longer.
 
     `signed` reads bit fields as two's complement, in a layout that takes codes of either kind.
     A container gives a Quantized whose codes have that shape.
@@ -80,7 +80,7 @@ def convert(
     add: int = 0,
     transpose: bool = False,
 ) -> Array:
-    """The codes that `buffer` holds in `source` with `shape`, packed in `target`.
+    """Repack a buffer, which holds codes of `shape`, from the layout `source` to `target`.
 
     `add` goes between signed and unsigned codes, and `transpose` between [K, N] and [N, K].
     A source that holds either kind is read as signed if `add` is half its range, or if `add`

@@ -31,7 +31,9 @@ class Digit:
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """Splits the row and column indices into digits, and stores those in another order.
+    """Says where each element of a matrix lies in memory.
+
+    It splits the row and column indices into digits, and stores those in another order.
 
     `rows` and `columns` name their digits from most to least significant, such as "R a:4 b:32".
     `order` lists them all from the slowest in memory to the fastest, with "|" between the

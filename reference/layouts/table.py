@@ -113,6 +113,7 @@ LAYOUTS: dict[str, Layout] = {
 
 
 def layout(name: str | Layout) -> Layout:
+    """Look up a layout by its name."""
     if isinstance(name, Layout):
         return name
     if one_of("layout", name, [*LAYOUTS, *CONTAINERS]) in CONTAINERS:
@@ -130,7 +131,7 @@ def gptq_layouts(bits: int, version: int) -> tuple[Layout, Layout]:
 
 
 def register_layout(entry: Layout) -> Layout:
-    """Add a layout to the table, which also gives it its contracts."""
+    """Register a layout under its name, which also creates its `pack` and `unpack` contracts."""
     if entry.name in CONTAINERS or LAYOUTS.setdefault(entry.name, entry) != entry:
         raise InputError(f"another layout is already named {entry.name!r}; choose a new name.")
     return entry

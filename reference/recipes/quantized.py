@@ -17,7 +17,9 @@ from bitparity.reference.recipes.table import recipe as get_recipe
 
 @dataclass(frozen=True, eq=False)
 class Quantized:
-    """Unpacked codes and row-major scales. A scale of 8 bits is its raw code, a wider one a float.
+    """What `quantize` returns: unpacked codes and row-major scales.
+
+    A scale of 8 bits is its raw code, and a wider one is a float.
 
     The tensor-wide values are float32: one for the whole array, or one for each expert.
     """
@@ -32,7 +34,7 @@ class Quantized:
 
 
 def dequantize(q: Quantized) -> Array:
-    """The float32 values that the recipe's own decoder gives, oddities included."""
+    """Return the float32 values that the recipe's own decoder gives, oddities included."""
     if not isinstance(q, Quantized):
         raise InputError(f"q is a {type(q).__name__}; pass a Quantized, as quantize() returns.")
     recipe = get_recipe(q.recipe)

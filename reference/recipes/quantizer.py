@@ -282,7 +282,7 @@ def scaled_cast(
     rounding: str = "nearest_even",
     overflow: str = "saturate",
 ) -> tuple[Array, Array, Array]:
-    """TransformerEngine's FP8 cast: the codes of `x * scale`, the running amax, and `1 / scale`.
+    """Cast to FP8 as TransformerEngine does, giving the codes of `x * scale`, amax and `1 / scale`.
 
     All are computed in float32. The amax is that of `x` before scaling, merged into the given
     one. It ignores NaN.

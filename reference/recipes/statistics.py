@@ -84,7 +84,10 @@ class Moments:
 
 
 class TensorStats:
-    """Running statistics in float64, in constant memory. docs/statistics.md defines them."""
+    """Keeps running statistics of tensors in float64, in constant memory.
+
+    docs/statistics.md defines them.
+    """
 
     def __init__(self) -> None:
         self.moments = Moments()
@@ -96,9 +99,11 @@ class TensorStats:
         self.moments += value_moments(values) + losses
 
     def merge(self, other: "TensorStats") -> None:
+        """Add everything that `other` has been fed."""
         self.moments += other.moments
 
     def result(self) -> dict[str, float]:
+        """Return each statistic by name, for everything that was fed so far."""
         losses = self.moments.of_losses() if self.moments.quantized else {}
         return self.moments.of_values() | losses
 

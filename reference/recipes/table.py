@@ -63,7 +63,7 @@ RECIPES: dict[str, Recipe] = {entry.name: entry for table in _TABLES for entry i
 
 
 def recipe(name: str | Recipe, **changes: Any) -> Recipe:
-    """The recipe with this name, or a variant of it with some public fields changed."""
+    """Look up a recipe by its name. `changes` give a variant with other values in those fields."""
     base = name if isinstance(name, Recipe) else RECIPES[one_of("recipe", name, RECIPES)]
     for field in changes:
         one_of("recipe field", field, PUBLIC_FIELDS)
@@ -77,7 +77,7 @@ def recipe(name: str | Recipe, **changes: Any) -> Recipe:
 
 
 def register_recipe(entry: Recipe) -> Recipe:
-    """Add a recipe to the table, which also gives it its contracts."""
+    """Register a recipe under its name, which also creates its contracts."""
     if RECIPES.setdefault(entry.name, entry) != entry:
         raise InputError(f"another recipe is already named {entry.name!r}; choose a new name.")
     return entry

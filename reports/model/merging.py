@@ -68,7 +68,7 @@ def are_parts_of_one_run(records: Sequence[Record]) -> bool:
 
 
 def merge_records(records: Sequence[Record]) -> Record:
-    """All shards give the record of the whole run. Without one, the record is incomplete."""
+    """Join the parts of one run into its record, which is incomplete if a shard is missing."""
     if not records:
         raise InputError("records is empty; give at least one.")
     begun = [record for record in records if record.results or record.shards or record.complete]

@@ -140,6 +140,7 @@ class Result(BaseModel):
 
     @property
     def failed(self) -> bool:
+        """Whether this result makes the run fail. A known failure does not."""
         return self.status in FAILING
 
     @property
@@ -197,7 +198,10 @@ class Shards(BaseModel):
 
 
 class Record(BaseModel):
-    """`complete` is false if the run stopped early, or was merged without one of its shards."""
+    """Everything that one run found, as stored in `results.json`.
+
+    `complete` is false if the run stopped early, or was merged without one of its shards.
+    """
 
     model_config = ConfigDict(populate_by_name=True)
 
@@ -216,6 +220,7 @@ class Record(BaseModel):
 
     @property
     def passed(self) -> bool:
+        """Whether the run is complete, nothing failed, and something was compared."""
         return self.complete and conforms(self.results)
 
 

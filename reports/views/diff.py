@@ -76,7 +76,10 @@ class Diff:
 
 
 def diff_records(old: Record, new: Record, allow_untested: bool = False) -> Diff:
-    """A new failure is a regression, and so is lost coverage unless `allow_untested`."""
+    """Compare two records, as `bitparity diff` does. Print the result, or read its `regressed`.
+
+    A new failure is a regression, and so is lost coverage unless `allow_untested`.
+    """
     before, after = ({result.id: result for result in record.results} for record in (old, new))
     changes = [
         Change(kind, id, detail)

@@ -41,7 +41,10 @@ _SAVED_FAILURE = re.compile(r"failures/[\w.-]+\.npz")
 def write_report(
     record: Record, folder: Path | str, attachments: Mapping[str, bytes] | None = None
 ) -> None:
-    """The record and its views. `attachments` are its saved failures, by path within the folder."""
+    """Write a record and its views into `folder`.
+
+    `attachments` are its saved failures, by their paths within the folder.
+    """
     folder = Path(folder)
     _write(folder, {**(attachments or {}), **_report(portable_record(record), folder)})
     if record.complete and record.results and is_ours(folder / SUPERSEDED):
@@ -128,7 +131,7 @@ def records_in(place: Path) -> list[Path]:
 
 
 def read_record(path: str | Path) -> Record:
-    """The record in a `results.json`, in a gzipped one, or in the folder that holds one."""
+    """Read a record from a `results.json`, a gzipped one, or the folder that holds one."""
     path = record_path(path)
     try:
         stored = json.loads(_contents(path))

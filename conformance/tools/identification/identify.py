@@ -33,7 +33,9 @@ _GEMMS = ("gemm", "gemm/fp8", "gemm/weight_only", "gemm/block_scaled")
 
 @dataclass(frozen=True)
 class Identification:
-    """`matches` fit every output; if there are several, no input that was tried separates them.
+    """What `identify` found. Print it for a summary.
+
+    `matches` fit every output; if there are several, no input that was tried separates them.
 
     If there are none, `nearest` is the closest contract and `why_not` has the smallest input
     on which the kernel departs from it, and the cause.
@@ -65,7 +67,9 @@ class Identification:
 def identify(
     function: Callable[..., Any], operation: str = "quantize", **keywords: Any
 ) -> Identification:
-    """Try every recipe, format or layout of `operation`. `keywords` are as for `check`.
+    """Find which recipe, format or layout of `operation` a kernel follows, by trying each.
+
+    `keywords` are as for `check`.
 
     For a GEMM contract it is the accumulations that are tried; "gemm" means "gemm/fp8".
     """
