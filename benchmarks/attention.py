@@ -60,7 +60,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
     seeds, passed = parser.parse_args().seeds, True
-    recording.save("attention-sharpness", sharpness())
+    recording.save("sharpness-attention", sharpness())
     for name, kernel in VERSIONS.items() if seeds else ():
         started = time.process_time()
         verdicts = [check(kernel, CONTRACT, name=name)]

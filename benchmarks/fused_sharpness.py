@@ -51,4 +51,4 @@ if __name__ == "__main__":
         # Rounded down, so that 100% means all.
         rows[name] = {f"Width {n}": f"{int(share * 1e5) / 1e3:g}%" for n, share in shares.items()}
         print(name, rows[name])
-    recording.save("fused-sharpness", rows)
+    recording.save("sharpness-fused", rows)
