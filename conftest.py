@@ -20,3 +20,11 @@ hypothesis.settings.load_profile("bitparity")
 def pytest_collection():
     with lasting_objects():
         return (yield)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")

@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-import torch
 from command import bitparity, statuses
 
 from bitparity.reports import read_record
@@ -147,7 +146,7 @@ def test_a_wild_store_is_a_crash_on_either_target(call, tmp_path):
     assert set(found.values()) == {"pass", "skip"}
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_the_sanitizer_finds_a_read_that_changes_no_output(tmp_path):
     reads_on = WILD_STORE.replace(
         "  if (i <", "  *(const volatile float*)(x + i);\n  if (i <"

@@ -50,9 +50,8 @@ def test_numpy_empty():
     assert_caught_every_time(allocating_with(np.empty), framework="numpy")
 
 
+@pytest.mark.gpu
 def test_cupy_empty():
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     cupy = pytest.importorskip("cupy")
     assert_caught_every_time(allocating_with(cupy.empty), framework="cupy")
     verdict = check(

@@ -1,5 +1,4 @@
 import pytest
-import torch
 
 from bitparity.conformance import Verdict
 from zoo import FAULTS
@@ -39,11 +38,14 @@ SLOW = {
 
 
 @pytest.mark.parametrize(
-    "fault", [each for each in FAULTS if each.name not in SLOW], ids=lambda fault: fault.name
+    "fault",
+    [
+        pytest.param(each, id=each.name, marks=[pytest.mark.gpu] if each.needs_gpu else [])
+        for each in FAULTS
+        if each.name not in SLOW
+    ],
 )
 def test_a_planted_fault_is_caught_and_named(fault):
-    if fault.needs_gpu and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     # Up to the first check that names a cause. benchmarks/planted_faults.py hears them all.
     verdict = Verdict([])
     for result in fault.results():

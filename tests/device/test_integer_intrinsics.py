@@ -150,10 +150,8 @@ __global__ void intrinsics(const unsigned* x, unsigned* y) {
 """
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_each_intrinsic_gives_what_is_documented(device, tmp_path):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     wanted = simd(2) | simd(4) | dot_products() | whole_words()
     calls = "\n".join(f"y[{row} * n + i] = {call};" for row, call in enumerate(wanted))
     (tmp_path / "intrinsics.cu").write_text(SOURCE.replace("CALLS", calls))

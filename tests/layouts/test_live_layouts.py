@@ -34,7 +34,7 @@ def test_compressed_tensors(bits):
             assert_same_bits(ref.unpack(theirs, name, shape), signed)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="torch's CUDA packer needs a GPU")
+@pytest.mark.gpu
 @pytest.mark.parametrize("inner_k_tiles", [2, 4, 8])
 @pytest.mark.parametrize("shape", [(128, 8), (512, 72), (256, 11)])
 def test_tinygemm(inner_k_tiles, shape):

@@ -161,7 +161,7 @@ def test_std_may_overflow_only_within_rounding_of_the_limit(short_by, excused):
     assert value_bounds(x, value_moments(x)).may_overflow["std"] is excused
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_the_kernel_counts_past_2_to_31():
     x = torch.ones(2**31 + 12_345, dtype=torch.bfloat16, device="cuda")
     x[-1], x[-9000] = -3, 2

@@ -81,6 +81,7 @@ def test_a_wrong_call_is_refused(change, message):
 
 
 # The second shape gives every block of threads several tiles, with tails in M, N and K.
+@pytest.mark.gpu
 @pytest.mark.skipif(bool(UNAVAILABLE), reason=UNAVAILABLE)
 @pytest.mark.parametrize("sizes", [(56, 272, 4096), (4100, 4112, 144)])
 @pytest.mark.parametrize("summing", ["fast", "promoted", "block_scaled"])

@@ -6,11 +6,15 @@ import torch
 from bitparity import device
 from bitparity.device.ops.fp8_wgmma import why_unavailable
 
-if not torch.cuda.is_available() or torch.cuda.mem_get_info()[0] < 24 << 30:
-    pytest.skip("it needs a GPU with 24 GiB free", allow_module_level=True)
+pytestmark = pytest.mark.gpu
 
-UNAVAILABLE = why_unavailable(torch.device("cuda", 0))
 LONG = (1 << 16) + 128
+
+
+@pytest.fixture(autouse=True)
+def room():
+    if torch.cuda.mem_get_info()[0] < 24 << 30:
+        pytest.skip("it needs a GPU with 24 GiB free")
 
 
 def random_bytes(*shape):
@@ -27,9 +31,10 @@ def test_weight_only(sizes):
     assert torch.equal(device.weight_only_gemm(x, weight, scales, group=64)[-3:, -64:], alone)
 
 
-@pytest.mark.skipif(bool(UNAVAILABLE), reason=UNAVAILABLE)
 @pytest.mark.parametrize("sizes", [(LONG, LONG, 128), (3, LONG, LONG), (LONG, 128, LONG)])
 def test_hopper(sizes):
+    if reason := why_unavailable(torch.device("cuda", 0)):
+        pytest.skip(reason)
     rows, columns, depth = sizes
     a, b = (random_bytes(n, depth).view(torch.float8_e4m3fn) for n in (rows, columns))
     a_scale, b_scale = (torch.rand(n, depth // 128, device="cuda") for n in (rows, columns // 128))
