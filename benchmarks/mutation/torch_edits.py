@@ -2,14 +2,16 @@
 
 import ast
 import inspect
-import textwrap
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 
+from mutation.mutant import Mutant
+
+_STATEMENTS = ast.Assign | ast.Expr | ast.Return
 _FACTORS = (2, 0.5, 10, 0.1, 1.03, 0.9, 240 / 448)
 _OPERATORS = {
     ast.Add: (ast.Sub, ast.Mult),
@@ -19,7 +21,9 @@ _OPERATORS = {
     ast.RShift: (ast.LShift,),
     ast.FloorDiv: (ast.Mod,),
     ast.Mod: (ast.FloorDiv,),
+    ast.BitAnd: (ast.BitOr,),
 }
+_COMPARISONS = {ast.Gt: (ast.GtE, ast.Lt), ast.GtE: (ast.Gt, ast.Lt), ast.Eq: (ast.NotEq, ast.GtE)}
 _METHODS = {
     "amax": ("amin", "mean"),
     "amin": ("amax",),
@@ -39,7 +43,11 @@ _REDUCTIONS = ("amax", "amin", "mean", "sum")
 
 
 def _on_floats(change: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Any], Any]:
-    return lambda v: change(v) if v.dtype == torch.float32 else v
+    return lambda v: change(v) if getattr(v, "dtype", None) == torch.float32 else v
+
+
+def _on_arrays(change: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Any], Any]:
+    return lambda v: change(v) if getattr(v, "ndim", 0) else v
 
 
 # What an edit may wrap around a value, and the kind of edit that makes it.
@@ -47,73 +55,48 @@ WRAPPERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "through_bfloat16": ("cast", _on_floats(lambda v: v.bfloat16().float())),
     "through_float16": ("cast", _on_floats(lambda v: v.half().float())),
     "cut_to_bfloat16": ("cast", _on_floats(lambda v: (v.view(torch.int32) & -65536).view(v.dtype))),
-    "next_column": ("index", lambda v: v.roll(-1, -1)),
-    "previous_row": ("index", lambda v: v.roll(1, 0)),
-    "first_row": ("index", lambda v: v[:1].expand_as(v)),
+    "next_column": ("index", _on_arrays(lambda v: v.roll(-1, -1))),
+    "previous_row": ("index", _on_arrays(lambda v: v.roll(1, 0))),
+    "first_row": ("index", _on_arrays(lambda v: v[:1].expand_as(v))),
 }
-
-
-@dataclass(frozen=True)
-class Mutant:
-    """`lines` are the edited one and, if the edit is of a variable's value, those that made it."""
-
-    kind: str
-    before: str
-    after: str
-    lines: tuple[int, ...]
-    variable: str
-    tree: ast.Module
-
-    def build(self, kernel: Callable[..., Any]) -> Callable[..., Any]:
-        names = {**kernel.__globals__, **{name: each[1] for name, each in WRAPPERS.items()}}
-        exec(compile(ast.fix_missing_locations(self.tree), "mutant", "exec"), names)
-        return names[kernel.__name__]
 
 
 def mutants_of(kernel: Callable[..., Any], is_editable: Callable[[str], bool]) -> Iterator[Mutant]:
     source, first = inspect.getsourcelines(kernel)
-    tree = ast.parse(textwrap.dedent("".join(source)))
-    body = tree.body[0].body
-    made = {
-        name.id: statement.lineno + first - 1
-        for statement in body
-        for name in ast.walk(statement)
-        if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)
-    }
-    variables = {*made, *inspect.signature(kernel).parameters}
-    for at, statement in enumerate(body):
+    tree = ast.parse("".join(source))
+    made: dict[str, int | None] = dict.fromkeys(inspect.signature(kernel).parameters)
+    statements = [each for each in ast.walk(tree) if isinstance(each, _STATEMENTS)]
+    for statement in sorted(statements, key=lambda each: each.lineno):
         line, seen = statement.lineno + first - 1, {ast.unparse(statement)}
-        for place, part in enumerate(
-            ast.walk(statement) if is_editable(source[line - first]) else ()
-        ):
-            for kind, other in _edits(part, variables):
-                edited = deepcopy(tree)
-                own = edited.body[0].body[at]
-                _Replacer(list(ast.walk(own))[place], other).visit(own)
-                if (after := ast.unparse(own)) not in seen:
+        parts = list(ast.walk(statement))
+        for part in parts if is_editable(source[line - first]) else ():
+            for kind, other in _edits(part, set(made)):
+                after = ast.unparse(_replaced(statement, part, other))
+                if after not in seen:
                     seen.add(after)
                     variable = _variable_in(part) if kind in ("cast", "index") else ""
-                    lines = (
-                        (line, *[made[variable]] * (variable in made))
-                        if variable in made
-                        else (line,)
-                    )
-                    yield Mutant(kind, ast.unparse(statement), after, lines, variable, edited)
+                    build = partial(_built, kernel, tree, part, other)
+                    yield Mutant(kind, after, line, build, variable, made.get(variable))
+        for part in parts:
+            if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                made[part.id] = line
+
+
+def _replaced(node: Any, old: ast.AST, new: ast.AST) -> Any:
+    """A copy of the tree with `new` for `old`."""
+    return deepcopy(node, {id(old): new})
+
+
+def _built(kernel: Callable[..., Any], tree: ast.Module, old: ast.AST, new: ast.AST) -> Any:
+    names = {**kernel.__globals__, **{name: each[1] for name, each in WRAPPERS.items()}}
+    exec(compile(ast.unparse(_replaced(tree, old, new)), "mutant", "exec"), names)
+    return names[kernel.__name__]
 
 
 def _variable_in(part: ast.AST) -> str:
     """Its name, if the part is a variable or one that is only widened."""
     text = ast.unparse(part).removesuffix(".float()")
     return text if text.isidentifier() else ""
-
-
-@dataclass
-class _Replacer(ast.NodeTransformer):
-    old: ast.AST
-    new: ast.AST
-
-    def visit(self, node: ast.AST) -> ast.AST:
-        return self.new if node is self.old else self.generic_visit(node)
 
 
 def _edits(part: ast.AST, variables: set[str]) -> Iterator[tuple[str, ast.AST]]:
@@ -131,6 +114,9 @@ def _edits(part: ast.AST, variables: set[str]) -> Iterator[tuple[str, ast.AST]]:
         if isinstance(part.op, ast.Sub | ast.Div):
             yield "operator", ast.BinOp(part.right, part.op, part.left)
         yield from (("operator", each) for each in (part.left, part.right))
+    if isinstance(part, ast.Compare):
+        for comparison in _COMPARISONS.get(type(part.ops[0]), ()):
+            yield "operator", ast.Compare(part.left, [comparison()], part.comparators)
     if isinstance(part, ast.Call) and isinstance(part.func, ast.Attribute):
         yield from _call_edits(part, part.func)
     is_variable = (

@@ -1,0 +1,1 @@
+"""Correct kernels to be mutated, with one step to a line."""
