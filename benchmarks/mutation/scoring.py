@@ -74,8 +74,10 @@ class Target:
         ):
             return "at the step"
         if not mechanisms:
-            is_told = any(each in RELATIONS for each in ids) and self._is_output_of(cause.text)
-            return "at the step" if is_told else "described"
+            # A place or a kind of value may come with what the output is there.
+            is_relation = any(each in RELATIONS for each in ids)
+            told = cause.text if is_relation else cause.text.partition("; there ")[2]
+            return "at the step" if self._is_output_of(told) else "described"
         is_rival = any(map(self._is_cited_in, cause.alternatives))
         return "among its rivals" if is_rival else "elsewhere"
 
@@ -95,5 +97,5 @@ class Target:
         return bool(found and found[1] in self.arguments)
 
     def _is_output_of(self, text: str) -> bool:
-        outputs = re.findall(r"(\w+) (?:is|are) ", text)
+        outputs = re.findall(r"(\w+) (?:is|are|repeat) ", text)
         return any(name in step.outputs.split() for name in outputs for step in self.steps)

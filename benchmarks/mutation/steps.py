@@ -39,9 +39,9 @@ STEPS = {
     "inverse": Step(r"scale_inv", "scale_inv", "scale_inv"),
     "history": Step(r"history", "history amax_history", "amax_history"),
     "decoded": Step(
-        r"^element|^format|^result|^out_dtype|^scales?-|^gain-", "values weights", "values weights"
+        r"^element|^format|^result|^out_dtype|^scales?-|^gain", "values weights", "values weights"
     ),
-    "block scale": Step(r"scale", "values"),
+    "block scale": Step(r"scale|^gain", "values"),
     "zero point": Step(r"zero|^version", "centred zeros"),
     "mean": Step(r"mean|^mu\b", "mu mean", "mu mean"),
     "centring": Step(r"mean|^mu\b|one-pass", "h"),
@@ -51,16 +51,16 @@ STEPS = {
     "variance": Step(r"variance|^eps|rsigma", "variance rsigma", "rsigma"),
     "product": Step(rf"gamma|beta|{_NARROWED}", "v y", "y"),
     "activation": Step(rf"gelu|{_NARROWED}|gate|^up\b|alpha|^activation|^math", "g v h", "y"),
-    "operand": Step(r"operands|read-as|^weights?-|^scales?[-_]|^gain-", "w"),
+    "operand": Step(r"operands|read-as|^weights?-|^scales?[-_]|^gain", "w"),
     "sum": Step(r"^k-range|k-tail|split_k|accumulation|^sum-|operands|read-as", "sums"),
-    "epilogue": Step(r"scale|^gain-|^output|^out_dtype", "d scaled", "d"),
+    "epilogue": Step(r"scale|^gain|^output|^out_dtype", "d scaled", "d"),
     "bias": Step(r"bias|^output|^out_dtype", "d", "d"),
     "slots": Step(
         r"^wrong-(page|offset|slot|place)|padding|slots|never-written", "pages offsets slots"
     ),
     "keys": Step(rf"^k[-_]|{_READ}|^division|^wrong-(page|offset|head|place)", "keys k", "k k_out"),
     "values": Step(
-        rf"^v[-_]|{_READ}|^division|^wrong-(page|offset|head|place)|^gain-",
+        rf"^v[-_]|{_READ}|^division|^wrong-(page|offset|head|place)|^gain",
         "values v out",
         "v v_out out",
     ),
@@ -75,7 +75,7 @@ STEPS = {
     "runs": Step(
         r"block_size|full-run|wrong-total|wrong-padding|list-too-short", "", "padded_total"
     ),
-    "places": Step(r"wrong-padding|pair|^shifted", "", "sorted_ids"),
+    "places": Step(r"wrong-padding|wrong-token|pair", "", "sorted_ids"),
     "block experts": Step(r"expert", "", "expert_ids"),
     "dispatch": Step(r"^(wrong|missing|extra)-expert|topk_ids"),
     "first product": Step(r"gate_up|^wrong-(token|expert)|k-tail", "gate up"),
@@ -93,14 +93,14 @@ MISREADINGS = r"rounded-to|negated|inverted|ignored|gain|and-\w+-swapped|\w+-alo
 # The patterns that say what one output's wrong values are.
 RELATIONS = (
     *("clamped", "floored", "flushed", "constant", "sign-lost", "negated", "offset"),
-    *("inverted", "coarse", "gain", "scale-offset"),
+    *("inverted", "coarse", "gain", "scale-offset", "shifted", "repeated-rows", "repeated-columns"),
 )
 # The ids that say where or on which values a kernel is wrong, or what comes out, but not why.
 PATTERNS = "|".join(
     [
         *RELATIONS,
-        r"(first|last|later|periodic|repeated)-(row|column|element|expert)s",
-        "one-(lane|patch|expert)|partial-tile|shifted|unknown-layout",
+        r"(first|last|later|periodic)-(row|column|element|expert)s",
+        "one-(lane|patch|expert)|partial-tile|unknown-layout",
         "zero-sign|nan-(lost|made)|nan|infinity|negative-zero|top-binade|lost-carry",
         "(near-|scale-near-)?ties|(subnormal|overflowing)-(input|result|value)",
         "(zero|nan|infinite)-block|(zero|tiny)-tensor|(lowest|highest|nan|negative)-scale",
