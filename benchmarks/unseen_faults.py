@@ -1,6 +1,7 @@
 """How many mechanical mutants of correct kernels `quick` catches, and where their causes point.
 
-    python benchmarks/unseen_faults.py LOG [NAME ...] [--seed 0] [--count 4000] [--shard 0 1]
+    python benchmarks/unseen_faults.py LOG [NAME ...] [--seed 0] [--count N] [--shard 0 1]
+    python benchmarks/unseen_faults.py LOG --store
 
 Each mutant has one known edit, and counts only if a witness input shows it to differ. Seed 0 draws
 from an eighth of the edits, which the diagnosis is developed on; any other draws from the rest.
@@ -10,19 +11,13 @@ LOG gets a line for each edit, and a second run goes on from there. `--count 0` 
 import argparse
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from mutation import cuda_edits, torch_edits
+from mutation import cuda_edits, tally, torch_edits
 from mutation.mutant import Mutant
 from mutation.subjects.table import SUBJECTS, Subject
-from mutation.trials import Bench, Row
-
-_SCORES = (
-    *("at the step", "among its rivals", "described", "unexplained", "elsewhere"),
-    *("bitparity failed", "missed"),
-)
+from mutation.trials import Bench
 
 
 def mutants_of(subject: Subject) -> Iterable[Mutant]:
@@ -47,18 +42,16 @@ def drawn(seed: int, names: list[str]) -> list[tuple[Subject, Mutant]]:
     return sorted(part, key=lambda each: lot(*each, seed))
 
 
-def tally(rows: list[Row]) -> None:
-    counted = [row for row in rows if row["score"] in _SCORES]
-    groups = {
-        f: [r for r in counted if r["family"] == f] for f in sorted({r["family"] for r in counted})
-    }
-    groups |= {"all": counted, "as .cu": [r for r in counted if r["subject"].endswith(".cu")]}
-    print(f"{'':12}{'mutants':>8}", *(f"{name:>17}" for name in _SCORES))
-    for name, group in groups.items():
-        scores = Counter(row["score"] for row in group)
-        print(f"{name:12}{len(group):8}", *(f"{scores[each]:17}" for each in _SCORES))
-    print("Not counted:", dict(Counter(r["score"] for r in rows if r["score"] not in _SCORES)))
-    print(f"{sum(row['seconds'] for row in rows):,.0f} s of CPU")
+def run(log: Path, seed: int, edits: list[tuple[Subject, Mutant]]) -> None:
+    done = {(row["subject"], row["line"], row["edit"]) for row in tally.rows_in(log.read_text())}
+    benches = {subject.name: Bench(subject) for subject in SUBJECTS}
+    for subject, mutant in edits:
+        if (subject.name, mutant.line, mutant.after) not in done:
+            row = {"seed": seed, "subject": subject.name, "family": subject.family}
+            row |= {"kind": mutant.kind, "line": mutant.line, "edit": mutant.after}
+            row |= benches[subject.name].trial(mutant)
+            with log.open("a") as file:
+                file.write(json.dumps(row) + "\n")
 
 
 def main() -> None:
@@ -68,23 +61,16 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, help="the edits to have tried in all")
     parser.add_argument("--shard", type=int, nargs=2, default=(0, 1), metavar=("INDEX", "OF"))
+    parser.add_argument("--store", action="store_true", help="make LOG the stored record")
     options = parser.parse_args()
     options.log.touch()
-
-    def rows() -> list[Row]:
-        return [json.loads(line) for line in options.log.read_text().splitlines()]
-
-    done = {(row["subject"], row["line"], row["edit"]) for row in rows()}
-    benches = {subject.name: Bench(subject) for subject in SUBJECTS}
-    edits = drawn(options.seed, options.names)
-    print(f"{len(edits):,} edits to draw from", flush=True)
-    for subject, mutant in edits[: options.count][options.shard[0] :: options.shard[1]]:
-        if (subject.name, mutant.line, mutant.after) not in done:
-            row = {"subject": subject.name, "family": subject.family, "kind": mutant.kind}
-            row |= {"line": mutant.line, "edit": mutant.after} | benches[subject.name].trial(mutant)
-            with options.log.open("a") as log:
-                log.write(json.dumps(row) + "\n")
-    tally(rows())
+    if options.store:
+        tally.store(options.log.read_text())
+    elif options.count != 0:
+        edits, (index, shards) = drawn(options.seed, options.names), options.shard
+        print(f"{len(edits):,} edits to draw from", flush=True)
+        run(options.log, options.seed, edits[: options.count][index::shards])
+    print(tally.text(tally.rows_in(options.log.read_text())))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""The parts of `mutants.py`."""
+"""The parts of `mutants.py` and `unseen_faults.py`."""

@@ -1,10 +1,10 @@
 """Whether the cause of a mutant's first failing check points at the edited step.
 
 The edited step is the edited line. Where the edit changes a variable as it is read, it is also the
-line that made that variable, or the argument of that name. A cause points at it if
+line that made that variable. A cause points at it if
 
 - it cites that line of the function, or quotes the line of the contract that does the same step;
-- it names that argument as the one that is misread; or
+- it says that an argument is misread, and the step reads that argument; or
 - it cites no line, and its id is one of those that `steps.py` lists for the step.
 
 Any other mechanism is at another step. A pattern names no mechanism, so it only describes, unless
@@ -14,7 +14,9 @@ it says what became of the very output that the step makes.
 import inspect
 import linecache
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.settings import Settings
@@ -49,19 +51,15 @@ class Target:
         kernel = subject.kernel
         file = str(kernel) if isinstance(kernel, Path) else inspect.getfile(kernel)
         self.lines = {mutant.line, mutant.made_at or mutant.line}
-        texts = [linecache.getline(file, line) for line in self.lines]
-        names = [
-            n
-            for t in texts
-            for found in re.findall(r"  (?:#|//) (.*)", t)
-            for n in found.split(", ")
-        ]
-        self.steps: list[Step] = [STEPS[name] for name in names]
-        # A constant or an operator may act on any argument of its line.
-        read = (
-            mutant.variable or linecache.getline(file, mutant.line).split("  #")[0].split("  //")[0]
-        )
-        self.arguments = set(re.findall(r"\w+", read))
+        self.steps: list[Step] = []
+        words: set[str] = set()
+        for line in self.lines:
+            code, *comment = re.split("  # |  // ", linecache.getline(file, line).rstrip())
+            # A line without a comment only widens or reshapes an argument.
+            self.steps += [STEPS[name] for name in (comment or ["load"])[0].split(", ")]
+            words.update(re.findall(r"\w+", code))
+        is_argument = mutant.variable and not mutant.made_at
+        self.arguments = {mutant.variable} if is_argument else words & _parameters(kernel)
 
     def score(self, cause: Cause) -> str:
         ids = [part.partition("=")[0] for part in re.split(r"\+(?=[a-zA-Z])", cause.id)]
@@ -85,7 +83,7 @@ class Target:
         """None if the text cites no line."""
         if lines := re.findall(r"\.py:(\d+)", text):
             return not self.lines.isdisjoint(map(int, lines))
-        if made := re.findall(r"`(\w+) = ", text):
+        if made := re.findall(r"`(\w+)(?:, \w+)* = ", text):
             return any(name in step.variables.split() for name in made for step in self.steps)
         return None
 
@@ -99,3 +97,9 @@ class Target:
     def _is_output_of(self, text: str) -> bool:
         outputs = re.findall(r"(\w+) (?:is|are|repeat) ", text)
         return any(name in step.outputs.split() for name in outputs for step in self.steps)
+
+
+def _parameters(kernel: Callable[..., Any] | Path) -> set[str]:
+    if isinstance(kernel, Path):
+        return set(re.findall(r"const \w+\* (\w+)", kernel.read_text()))
+    return set(inspect.signature(kernel).parameters)

@@ -14,35 +14,48 @@ class Step(NamedTuple):
 
 
 _PLACES = r"layout|^shifted|^repeated-|nibbles"
-_RULE = r"^(contract|recipe|rule)$"
-_CAST = r"^rounding|^overflow$|clamped|^element|^format|^input-(rounded|truncated)|flushed-results"
+_CODES_READ = r"^(codes|array|buffer)(:|-\w+-along)"
+_SCALE_RULE = r"^limit|^margin|amax[-_](times|min|plus)|power.of.two|log2|(nearest|lowest)-scale-?"
+_TWICE = r"^input-(rounded|truncated)"
 _NARROWED = r"factor_dtype|intermediate_dtype"
-_READ = r"cache-read-as|read-as|^scale-|scales-swapped|other-scale|-scale-for-|tensor-scale"
+_FORMAT = r"^element|^format"
+_CACHED = r"read-as|^scale-|scales-swapped|other-scale|-scale-for-|tensor-scale|^division"
+_MISPLACED = r"^wrong-(page|offset|slot|head|place)"
+_EXPERT = r"^(wrong|missing|extra)-expert"
 
 STEPS = {
-    "load": Step(r"^input-|flushed-inputs|^(x|gate|up)-|^shifted", "blocks h g"),
-    "indexing": Step(
-        rf"{_PLACES}|unwritten|out-of-bounds|stray-read|partial-tile|-along-|^wrong-token"
-    ),
-    "packing": Step(rf"{_PLACES}|^(codes|array)-\w+-along", "", "buffer array"),
-    "amax": Step(r"amax", "amax", "amax cur_amax"),
+    "load": Step(r"^input-|flushed-inputs|^(gate|up)[-:]", "blocks h g"),
+    "indexing": Step(rf"{_PLACES}|unwritten|out-of-bounds|stray-read|-along-|^wrong-token"),
+    "packing": Step(rf"{_PLACES}|{_CODES_READ}", "", "buffer array"),
+    # Quantisers and scales.
+    "amax": Step(r"amax", "amax cur_amax", "amax cur_amax"),
     "scale": Step(
-        rf"^scale[-_s]|^limit|^margin|amax[-_](times|min|plus)|power.of.two|log2|nearest-scale|lowest-scale-|^format|{_RULE}",
+        rf"^scale[-_s]|{_SCALE_RULE}|^format|^(contract|recipe|rule)$",
         "scales scale",
         "scales scale",
     ),
     "scaled": Step(
-        r"^scaled|^factor|operation-order|unrounded-scale|divides-by-scale|scale-inverted|^input-|^intermediate_dtype",
+        rf"^scaled|^factor|operation-order|(unrounded|divides-by)-scale|{_TWICE}|{_NARROWED}",
         "scaled",
     ),
-    "cast": Step(_CAST, "codes", "codes"),
-    "inverse": Step(r"scale_inv", "scale_inv", "scale_inv"),
-    "history": Step(r"history", "history amax_history", "amax_history"),
-    "decoded": Step(
-        r"^element|^format|^result|^out_dtype|^scales?-|^gain", "values weights", "values weights"
+    "cast": Step(
+        rf"^rounding|^overflow$|clamped|{_FORMAT}|{_TWICE}|flushed-results",
+        "codes written_k",
+        "codes",
     ),
-    "block scale": Step(r"scale|^gain", "values"),
-    "zero point": Step(r"zero|^version", "centred zeros"),
+    "inverse": Step(r"scale_inv", "scale_inv", "scale_inv"),
+    "history": Step(r"history", "amax_history", "amax_history"),
+    # Decoding.
+    "exponent": Step(rf"{_FORMAT}|{_CODES_READ}", "exponent"),
+    "fraction": Step(rf"{_FORMAT}|{_CODES_READ}", "fraction"),
+    "block scale": Step(r"scale|^gain", "values scales"),
+    "zero point": Step(r"zero[-_]point|^version", "centred"),
+    "decoded": Step(
+        rf"{_FORMAT}|^result|^out_dtype|scales?-|^gain",
+        "normal size values weights",
+        "values weights",
+    ),
+    # Statistics, norms and activations.
     "mean": Step(r"mean|^mu\b", "mu mean", "mu mean"),
     "centring": Step(r"mean|^mu\b|one-pass", "h"),
     "std": Step(r"std|variance", "std", "std"),
@@ -51,39 +64,35 @@ STEPS = {
     "variance": Step(r"variance|^eps|rsigma", "variance rsigma", "rsigma"),
     "product": Step(rf"gamma|beta|{_NARROWED}", "v y", "y"),
     "activation": Step(rf"gelu|{_NARROWED}|gate|^up\b|alpha|^activation|^math", "g v h", "y"),
+    # Matrix products.
     "operand": Step(r"operands|read-as|^weights?-|^scales?[-_]|^gain", "w"),
-    "sum": Step(r"^k-range|k-tail|split_k|accumulation|^sum-|operands|read-as", "sums"),
-    "epilogue": Step(r"scale|^gain|^output|^out_dtype", "d scaled", "d"),
-    "bias": Step(r"bias|^output|^out_dtype", "d", "d"),
-    "slots": Step(
-        r"^wrong-(page|offset|slot|place)|padding|slots|never-written", "pages offsets slots"
-    ),
-    "keys": Step(rf"^k[-_]|{_READ}|^division|^wrong-(page|offset|head|place)", "keys k", "k k_out"),
-    "values": Step(
-        rf"^v[-_]|{_READ}|^division|^wrong-(page|offset|head|place)|^gain",
-        "values v out",
-        "v v_out out",
-    ),
+    "sum": Step(r"^k-range|k-tail|split_k|accumulation|^sum-|operands|read-as", "sums a b"),
+    "epilogue": Step(r"scale|^gain|^output|^out_dtype", "scaled d", "d"),
+    "bias": Step(r"bias|^output|^out_dtype", "with_bias d", "d"),
+    # Caches and attention.
+    "slots": Step(rf"{_MISPLACED}|padding|slots|never-written"),
+    "keys": Step(rf"^k[-_:]|{_CACHED}|{_MISPLACED}", "keys scaled_k k_out", "k k_out"),
+    "values": Step(rf"^v[-_:]|{_CACHED}|{_MISPLACED}", "values scaled_v v_out", "v v_out"),
     "heads": Step(r"kv-head|^wrong-head"),
     "pages": Step(r"block.table|pages|one-page|^wrong-page"),
-    "scores": Step(r"softmax.scale|wrong-base|^score[-_]", "scores"),
-    "mask": Step(r"mask|^causal|-key|keys-|length|^window"),
+    "scores": Step(r"softmax.scale|wrong-base|^score[-_]", "dots scores"),
+    "mask": Step(r"mask|^causal|-key|keys-|length|^window|_position", "mask"),
     "softmax": Step(r"wrong-base|normalize|^exp$|score-gain", "weights shares"),
+    "mixing": Step(r"^gain|^output", "out", "out"),
+    # Mixtures of experts.
     "scoring": Step(r"^scoring|score_dtype|^math", "scores"),
-    "choice": Step(r"bias|^ties$|score_dtype|^(wrong|missing|extra)-expert", "keys topk_ids"),
-    "routing weights": Step(r"renormalize|scaling_factor|weights", "topk_weights", "topk_weights"),
-    "runs": Step(
-        r"block_size|full-run|wrong-total|wrong-padding|list-too-short", "", "padded_total"
+    "choice": Step(rf"bias|^ties$|score_dtype|{_EXPERT}", "keys topk_ids"),
+    "routing weights": Step(
+        r"renormalize|scaling_factor|weights", "chosen topk_weights", "topk_weights"
     ),
-    "places": Step(r"wrong-padding|wrong-token|pair", "", "sorted_ids"),
+    "runs": Step(r"block_size|full-run|wrong-(total|padding)|list-too-short", "", "padded_total"),
+    "places": Step(r"wrong-(padding|token)|pair", "", "sorted_ids"),
     "block experts": Step(r"expert", "", "expert_ids"),
-    "dispatch": Step(r"^(wrong|missing|extra)-expert|topk_ids"),
-    "first product": Step(r"gate_up|^wrong-(token|expert)|k-tail", "gate up"),
+    "dispatch": Step(rf"{_EXPERT}|topk_ids"),
+    "first product": Step(r"gate_up|^wrong-(token|expert)|k-tail", "gate_up gate"),
     "second product": Step(r"^wrong-expert|k-tail", "rows"),
     "combining": Step(
-        r"routing-weight|weight_on|^sum[-_]|^wrong-token|^(missing|extra|wrong)-expert",
-        "out",
-        "out",
+        rf"routing-weight|weight_on|^sum[-_]|^wrong-token|{_EXPERT}", "weighted out", "out"
     ),
 }
 

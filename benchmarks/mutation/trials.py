@@ -24,12 +24,11 @@ from mutation import witnesses
 from mutation.mutant import Mutant
 from mutation.scoring import first_failure, score
 from mutation.subjects.table import Subject
+from mutation.tally import Row
 
 # The diagnosis imports these when it needs them, which would cost each fork a second.
 for _module in ("torch._dynamo", "bitparity.conformance.tracing.suspects.twins"):
     importlib.import_module(_module)
-
-Row = dict[str, Any]
 
 _CPU_SECONDS_FOR_A_CALL, _CPU_SECONDS_FOR_A_TRIAL, _MOST_BYTES = 3, 60, 8 << 30
 # Shared with the forks. It is 1 while one of them is inside its mutant.
@@ -66,7 +65,6 @@ class Bench:
         # Both are done here so that every fork starts warm.
         if not (self.candidates and self.passes("values")):
             raise SystemExit(f"{self.subject.name} fails as it stands.")
-        gc.freeze()
         with tempfile.TemporaryDirectory() as folder:
             row = _in_a_fork(lambda: self._outcome(mutant, Path(folder)))
         if "check" in row and not self.passes(row["check"]):
@@ -128,6 +126,8 @@ def _in_a_fork(work: Callable[[], Row]) -> Row:
     _IN_KERNEL[0] = 0
     if (child := os.fork()) == 0:
         try:
+            # A collection would copy every page that holds an object.
+            gc.freeze()
             resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS_FOR_A_TRIAL,) * 2)
             resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES,) * 2)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -42,7 +42,7 @@ def attention(q, k_cache, v_cache, block_table, query_starts, kv_lengths, k_scal
         scores = (dots * scale).masked_fill(future, -torch.inf)  # scores
         weights = torch.exp(scores - scores.amax(-1, keepdim=True))  # softmax
         shares = weights / weights.sum(-1, keepdim=True)  # softmax
-        out[start:end] = torch.einsum("hqk,khd->qhd", shares, values[:, kv_head])  # values
+        out[start:end] = torch.einsum("hqk,khd->qhd", shares, values[:, kv_head])  # mixing
     return out
 
 

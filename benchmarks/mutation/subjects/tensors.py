@@ -108,8 +108,8 @@ def weight_only_gemm(x, weight, scales):
 
 
 def decode_e2m1(codes):
-    exponent = (codes >> 1 & 3).float()  # decoded
-    fraction = (codes & 1).float() * 0.5  # decoded
+    exponent = (codes >> 1 & 3).float()  # exponent
+    fraction = (codes & 1).float() * 0.5  # fraction
     normal = (1.0 + fraction) * torch.exp2(exponent - 1.0)  # decoded
     size = torch.where(exponent > 0, normal, fraction)  # decoded
     return torch.where(codes >= 8, -size, size)  # decoded
