@@ -19,7 +19,7 @@ from bitparity.conformance.core.settings import REPORT, RunOptions
 _KERNEL = ("contract", "keywords", "device")
 _INPUTS = ("profile", "seed", "tensors", "skip")
 _SUITE = (*_INPUTS, "known_failures", "timeout", "shard", "out")
-_RECORD = "A results.json, or its folder."
+_RECORD = "A results.json, its folder, or a gzipped record."
 _FUNCTION = "FILE.py:function or module:function."
 _SPECS = "FILE.py[:function], module:function or FILE.cu[:kernel]."
 
@@ -206,7 +206,7 @@ def report(
         bool | None,
         Option("--merge/--columns", help="By default, only parts of one run are merged."),
     ] = None,
-    label: Annotated[list[str] | None, Option(help="The name of each column.")] = None,
+    label: Annotated[list[str] | None, Option(help="A column's name, if not its folder's.")] = None,
 ) -> None:
     """Render a record, merge shards, or show records side by side."""
     from bitparity.conformance.cli import reporting
@@ -229,6 +229,18 @@ def diff(
     found = diff_records(read_record(old), read_record(new), allow_untested)
     typer.echo(found.markdown() if markdown else str(found))
     raise Exit(int(found.regressed))
+
+
+@app.command()
+def matrix(
+    records: Annotated[list[Path], Argument(metavar="RECORD...", help=_RECORD)],
+    out: Annotated[Path, Option(help="The file for the page.")] = Path("libraries.html"),
+    markdown: Annotated[bool, Option("--markdown", help="Print Markdown instead.")] = False,
+) -> None:
+    """Write one page of libraries by contract, to publish."""
+    from bitparity.conformance.cli.publishing import publish
+
+    typer.echo(publish(records, None if markdown else out))
 
 
 @app.command()

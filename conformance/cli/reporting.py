@@ -10,8 +10,7 @@ from bitparity.reference.base.errors import InputError
 from bitparity.reports.model.merging import are_parts_of_one_run, merge_records
 from bitparity.reports.model.record import Record
 from bitparity.reports.views import files
-from bitparity.reports.views.columns import MOST_COLUMNS, columns_of, headline
-from bitparity.reports.views.summary import verdict_sentence
+from bitparity.reports.views.columns import MOST_COLUMNS, columns_of, render_columns_text
 from bitparity.reports.views.terminal import render_terminal
 from bitparity.reports.views.text import printable
 from bitparity.reports.views.writing import holding
@@ -64,16 +63,14 @@ def _as_columns(sources: Sources, labels: Sequence[str], out: Path) -> bool:
     if (out / files.RECORD).exists():
         raise InputError(f"out is {str(out)!r}, which holds a run's report; choose another folder.")
     # Merging a shard with nothing marks the others as missing.
-    columns = columns_of([merge_records([record]) for _, record in sources], labels)
+    records = [merge_records([record]) for _, record in sources]
+    columns = columns_of(records, labels or files.names_of([path for path, _ in sources]))
     for column, source in zip(columns, sources, strict=True):
         _spare([other for other in sources if other is not source], out / column.folder)
     with holding(out, *files.VIEWS):
         files.withdraw_report(out)
-        for column, source in zip(columns, sources, strict=True):
-            files.write_report(column.record, out / column.folder, _attachments([source]))
-        files.write_columns(columns, out)
-    lines = [f"{c.label}: {verdict_sentence(c.record.results, c.record.complete)}" for c in columns]
-    print(printable("\n".join([*lines, f"{headline(columns)}.", f"Report: {out / 'index.html'}"])))
+        files.write_columns(columns, out, [_attachments([source]) for source in sources])
+    print(render_columns_text(columns, out))
     return all(column.record.passed for column in columns)
 
 

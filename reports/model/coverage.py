@@ -22,8 +22,14 @@ def gaps_of(result: Result) -> list[str]:
     """Why the check, or a part of it, was not tried."""
     if result.status == "skip":
         return [] if is_inapplicable(result) else [result.reason]
-    refused = ["the kernel refuses some inputs"] if result.status == "unsupported" else []
-    return [*refused, *result.left_out]
+    if result.status == "unsupported" and not any("refuses" in each for each in result.left_out):
+        return ["the kernel refuses some inputs", *result.left_out]
+    return result.left_out
+
+
+def is_idle(result: Result) -> bool:
+    """The check compared nothing, and found nothing wrong."""
+    return result.status == "skip" or (result.status == "unsupported" and not result.elements)
 
 
 def inapplicable(results: Sequence[Result]) -> str:
@@ -36,7 +42,7 @@ def gaps(results: Sequence[Result]) -> list[str]:
     has_one_kernel = len({result.kernel_id for result in results}) == 1
     lines = []
     for is_whole, extent in ((True, ""), (False, ", in part")):
-        chosen = (result for result in results if (result.status == "skip") == is_whole)
+        chosen = (result for result in results if is_idle(result) == is_whole)
         for why, checks in _by_reason((why, r.check) for r in chosen for why in gaps_of(r)).items():
             count = "" if has_one_kernel else f" ({counted(len(checks), 'check')})"
             lines.append(f"{', '.join(dict.fromkeys(checks))}{count}{extent}: {why}")

@@ -1,12 +1,13 @@
-"""Several records side by side: GPUs, libraries or commits as columns."""
+"""Several records side by side, each marked with what `bitparity diff` says of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bitparity.reports.model.record import Record, Result
-from bitparity.reports.views import html, markdown, summary
-from bitparity.reports.views.diff import changed_outputs
+from bitparity.reports.views import html, markdown, summary, text
+from bitparity.reports.views.changes import KINDS, Change
+from bitparity.reports.views.diff import Diff, diff_records
 from bitparity.reports.views.html import Row
 
 MOST_COLUMNS = 16
@@ -16,84 +17,102 @@ _LONGEST_IN_MARKDOWN = 50_000
 
 @dataclass(frozen=True)
 class Column:
-    """`folder` is where the record's own report lies, beside the page."""
+    """`folder` is where the record's own report lies, beside the page.
+
+    `diff` holds the changes from `baseline`, an earlier column. The first column has neither.
+    """
 
     label: str
     record: Record
     folder: Path
+    baseline: "Column | None" = None
+    diff: Diff | None = None
 
     def anchor(self, result: Result) -> str:
         return f"{self.folder}/{result.id}"
 
+    def anchor_of(self, changes: Sequence[Change]) -> str:
+        """For one kernel's changes of one kind."""
+        kind = "-".join(changes[0].kind.lower().replace(",", "").split())
+        return f"{self.folder}/{kind}/{changes[0].result.kernel_id}"
+
+    def comparison(self) -> str:
+        if self.baseline is None or self.diff is None:
+            return ""
+        return f"Against {self.baseline.label}: {self.diff.verdict()}"
+
+
+@dataclass
+class Entry:
+    """One kernel in one column: its results if it ran, and its differences by kind."""
+
+    kernel: str
+    rows: list[Row] = field(default_factory=list)
+    differences: dict[str, list[Change]] = field(default_factory=dict)
+
+    @property
+    def results(self) -> list[Result]:
+        return [result for row in self.rows for result in row.results]
+
 
 @dataclass(frozen=True)
 class ContractRow:
-    """One contract. Each column has a row for each of its kernels."""
+    """One contract. Each cell has an entry for each kernel, by its name."""
 
-    cells: list[list[Row]]
+    first: Result
+    cells: list[dict[str, Entry]]
 
     @property
-    def first(self) -> Result:
-        return next(row.results[0] for cell in self.cells for row in cell)
+    def entries(self) -> list[Entry]:
+        return [entry for cell in self.cells for entry in cell.values()]
 
     @property
     def failed(self) -> bool:
-        return any(row.worst.failed for cell in self.cells for row in cell)
+        return any(result.failed for entry in self.entries for result in entry.results)
 
     @property
     def differs(self) -> bool:
-        outcomes = {
-            frozenset((r.check, r.status) for row in cell for r in row.results)
-            for cell in self.cells
-        }
-        return len(outcomes) > 1 or any(self.other_bits(row) for cell in self.cells for row in cell)
-
-    def other_bits(self, row: Row) -> list[str]:
-        """The outputs that are accepted both here and in the first column, but are not equal."""
-        firsts = next(cell for cell in self.cells if cell)
-        kernel = row.results[0].kernel
-        twin = next((each for each in firsts if each.results[0].kernel == kernel), firsts[0])
-        changed = (
-            changed_outputs(twin.cells[check], result)
-            for check, result in row.cells.items()
-            if check in twin.cells
-        )
-        return list(dict.fromkeys(name for names in changed for name in names))
+        return any(entry.differences for entry in self.entries)
 
 
-def columns_of(records: Sequence[Record], labels: Sequence[str] = ()) -> list[Column]:
-    named = labels or _labels(records)
-    return [
-        Column(label, record, Path(str(number)))
-        for number, (label, record) in enumerate(zip(named, records, strict=True), 1)
-    ]
+def columns_of(records: Sequence[Record], labels: Sequence[str]) -> list[Column]:
+    columns: list[Column] = []
+    for number, (label, record) in enumerate(zip(labels, records, strict=True), 1):
+        baseline = _baseline_for(record, columns)
+        diff = diff_records(baseline.record, record) if baseline else None
+        columns.append(Column(label, record, Path(str(number)), baseline, diff))
+    return columns
 
 
-def _labels(records: Sequence[Record]) -> list[str]:
-    """The first fact that tells all the records apart."""
-    # Any two runs differ in their start, which says the least.
-    facts = _facts(records)
-    names = ["commit", *(name for name in facts if name != "started"), "started"]
-    candidates = [
-        [r.environment.machine.get("gpu", r.environment.target) for r in records],
-        [", ".join([*dict.fromkeys(each.kernel for each in r.results)][:2]) for r in records],
-        *([f"{name} {value or 'none'}" for value in facts.get(name, ())] for name in names),
-    ]
-    for labels in candidates:
-        if len(set(labels)) == len(records):
-            return labels
-    return [f"record {number}" for number in range(1, len(records) + 1)]
+def _baseline_for(record: Record, earlier: Sequence[Column]) -> Column | None:
+    """The first that has one of its kernels, or else one of its contracts, or else the first."""
+    kernels = {result.kernel_id for result in record.results}
+    contracts = {result.contract_id for result in record.results}
+
+    def shared(column: Column) -> tuple[bool, bool]:
+        results = column.record.results
+        has_a_kernel = any(result.kernel_id in kernels for result in results)
+        return has_a_kernel, any(result.contract_id in contracts for result in results)
+
+    return max(earlier, key=shared, default=None)
 
 
 def _contract_rows(columns: Sequence[Column]) -> list[ContractRow]:
-    by_contract: dict[str, ContractRow] = {}
+    lines: dict[str, ContractRow] = {}
+
+    def entry_of(number: int, result: Result) -> Entry:
+        line = lines.setdefault(result.contract_id, ContractRow(result, [{} for _ in columns]))
+        return line.cells[number].setdefault(result.kernel, Entry(result.kernel))
+
     for number, column in enumerate(columns):
         for row in html.rows_of(column.record.results):
-            line = by_contract.setdefault(
-                row.results[0].contract_id, ContractRow([[] for _ in columns])
-            )
-            line.cells[number].append(row)
-    return sorted(by_contract.values(), key=lambda line: (not line.failed, not line.differs))
+            entry_of(number, row.results[0]).rows.append(row)
+        changes = column.diff.changes if column.diff else []
+        for change in sorted(changes, key=lambda change: KINDS.index(change.kind)):
+            if change.is_difference:
+                differences = entry_of(number, change.result).differences
+                differences.setdefault(change.kind, []).append(change)
+    return sorted(lines.values(), key=lambda line: (not line.differs, not line.failed))
 
 
 def _facts(records: Sequence[Record]) -> dict[str, list[str]]:
@@ -102,21 +121,39 @@ def _facts(records: Sequence[Record]) -> dict[str, list[str]]:
 
 
 def headline(columns: Sequence[Column]) -> str:
-    return f"{sum(column.record.passed for column in columns)} of {len(columns)} records conform"
+    conforming = sum(column.record.passed for column in columns)
+    return f"{conforming} of {len(columns)} records conform{'s' if conforming == 1 else ''}"
 
 
-def render_columns_html(columns: Sequence[Column]) -> str:
+def render_columns_text(columns: Sequence[Column], folder: Path) -> str:
+    lines = []
+    for column in columns:
+        record = column.record
+        lines.append(f"{column.label}: {summary.verdict_sentence(record.results, record.complete)}")
+        lines += [f"  {column.comparison()}"] if column.diff else []
+    lines += [f"Report: {folder / 'index.html'}", "", f"{headline(columns)}."]
+    return text.printable("\n".join(lines))
+
+
+def render_columns_html(columns: Sequence[Column], folder: Path = Path()) -> str:
     lines = _contract_rows(columns)
     most = html.MOST_ILLUSTRATED // len(columns)
     return html.render_results_page(
         "columns.html",
+        folder,
         columns=columns,
         lines=lines,
+        kinds=KINDS,
+        checks_of=_checks_of,
         headline=headline(columns),
         facts=_facts([column.record for column in columns]),
         families=list(dict.fromkeys(line.first.contract.partition("/")[0] for line in lines)),
         illustrated=[html.illustrated(column.record.results, most) for column in columns],
     )
+
+
+def _checks_of(changes: Sequence[Change]) -> str:
+    return ", ".join(change.result.check for change in changes)
 
 
 def render_columns_markdown(columns: Sequence[Column]) -> str:
@@ -126,12 +163,13 @@ def render_columns_markdown(columns: Sequence[Column]) -> str:
             label,
             summary.verdict_sentence(column.record.results, column.record.complete),
             summary.decided_sentence(column.record.results).partition(" ")[0],
+            markdown.span(column.comparison()),
         ]
         for label, column in zip(labels, columns, strict=True)
     ]
     notable = [line for line in _contract_rows(columns) if line.failed or line.differs]
     rows = [
-        [markdown.span(line.first.contract_id), *(_cell(line, cell) for cell in line.cells)]
+        [markdown.span(line.first.contract_id), *map(_markdown_cell, line.cells)]
         for line in notable[:_MOST_IN_MARKDOWN]
     ]
     while len(table := markdown.table(["Contract", *labels], rows)) > _LONGEST_IN_MARKDOWN:
@@ -139,7 +177,7 @@ def render_columns_markdown(columns: Sequence[Column]) -> str:
     warnings = [f"{c.label}: {warning}" for c in columns for warning in summary.warnings(c.record)]
     parts = [
         markdown.heading(all(c.record.passed for c in columns), f": {headline(columns)}"),
-        markdown.table(["Record", "Verdict", "One allowed code"], verdicts),
+        markdown.table(["Record", "Verdict", "One allowed code", "Changes"], verdicts),
         markdown.bullets(warnings),
         table if rows else "",
         f"And {len(notable) - len(rows):,} more, in index.html." if notable[len(rows) :] else "",
@@ -147,9 +185,15 @@ def render_columns_markdown(columns: Sequence[Column]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _cell(line: ContractRow, cell: Sequence[Row]) -> str:
-    results = [result for row in cell for result in row.results]
+def _markdown_cell(cell: dict[str, Entry]) -> str:
+    results = [result for entry in cell.values() for result in entry.results]
     if failed := dict.fromkeys(result.check for result in results if result.failed):
-        return f"❌ {markdown.span(', '.join(failed))}"
-    bits = "; other bits" if any(line.other_bits(row) for row in cell) else ""
-    return summary.tally(results).partition(";")[0] + bits if results else "not run"
+        outcome = f"❌ {markdown.span(', '.join(failed))}"
+    else:
+        outcome = summary.outcomes(results) if results else "not run"
+    differences = (
+        f"{kind}: {markdown.span(_checks_of(changes))}"
+        for entry in cell.values()
+        for kind, changes in entry.differences.items()
+    )
+    return ". ".join([outcome, *differences])

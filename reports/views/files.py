@@ -7,6 +7,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 import pydantic
@@ -55,10 +56,16 @@ def write_views(record: Record, folder: Path) -> None:
     _write(folder, _views(record, folder))
 
 
-def write_columns(columns: Sequence[Column], folder: Path) -> None:
-    """The views of several records side by side."""
+def write_columns(
+    columns: Sequence[Column], folder: Path, attachments: Sequence[Mapping[str, bytes]]
+) -> None:
+    """The views of several records side by side, and each record's own report."""
+    for column, saved in zip(columns, attachments, strict=True):
+        own, back = folder / column.folder, {"comparison": "../index.html"}
+        _write(own, {**saved, **_report(portable_record(column.record), own, back)})
     suites = render_suites({f"{c.folder}: {c.label}": c.record for c in columns})
-    _write(folder, _named(suites, render_columns_markdown(columns), render_columns_html(columns)))
+    page = render_columns_html(columns, folder)
+    _write(folder, _named(suites, render_columns_markdown(columns), page))
 
 
 @contextmanager
@@ -97,12 +104,14 @@ def _blank_record(folder: Path) -> Record:
     return Record(environment=environment, results=[], complete=False)
 
 
-def _report(record: Record, folder: Path) -> dict[str, bytes]:
-    return {**_views(record, folder), RECORD: record.model_dump_json(by_alias=True).encode()}
+def _report(record: Record, folder: Path, links: dict[str, str] | None = None) -> dict[str, bytes]:
+    stored = record.model_dump_json(by_alias=True).encode()
+    return {**_views(record, folder, links), RECORD: stored}
 
 
-def _views(record: Record, folder: Path) -> dict[str, bytes]:
-    links = {"model inspection": INSPECTION_PAGE} if is_ours(folder / INSPECTION_PAGE) else {}
+def _views(record: Record, folder: Path, links: dict[str, str] | None = None) -> dict[str, bytes]:
+    if is_ours(folder / INSPECTION_PAGE):
+        links = {**(links or {}), "model inspection": INSPECTION_PAGE}
     page = render_html(record, folder, links)
     return _named(render_junit(record), render_markdown(record), page)
 
@@ -128,6 +137,26 @@ def records_in(place: Path) -> list[Path]:
         return [path]
     inside = [*place.glob(f"*/{RECORD}"), *place.glob("*.json.gz")]
     return foreign_files.without_litter(inside) or [path]
+
+
+def names_of(paths: Sequence[Path]) -> list[str]:
+    """A name for each record: its folder's or its file's, with as many of the folders above as
+    tell it from the others."""
+    places = [
+        path.parent.parts if path.name == RECORD else (*path.parent.parts, stem_of(path))
+        for path in (Path(os.path.abspath(path)) for path in paths)
+    ]
+    names = []
+    for number, place in enumerate(places):
+        others = [other for other in places if other != place]
+        depth = next(n for n in count(1) if all(other[-n:] != place[-n:] for other in others))
+        repeats = places[:number].count(place)
+        names.append(str(Path(*place[-depth:])) + (f" ({repeats + 1})" if repeats else ""))
+    return names
+
+
+def stem_of(path: Path) -> str:
+    return path.name.removesuffix(".gz").removesuffix(".json")
 
 
 def read_record(path: str | Path) -> Record:

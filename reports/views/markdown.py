@@ -30,6 +30,16 @@ def span(content: str) -> str:
     return f"{ticks} {line} {ticks}" if "`" in line else f"`{line}`" if line else ""
 
 
+def prose(content: str) -> str:
+    """Sentences that should read as such, and still be no markup."""
+    line = " ".join(text.printable(content).split())
+    return re.sub(r"[\\`*\[\]<>&|~#$]|\b_|_\b|^[-+=]", _entity, line)
+
+
+def _entity(found: re.Match[str]) -> str:
+    return f"&#{ord(found[0])};"
+
+
 def block(content: str, most: int = _LONGEST_BLOCK) -> str:
     body = _bounded(content, most)
     return f"{_ticks(body, 3)}text\n{body}\n{_ticks(body, 3)}"

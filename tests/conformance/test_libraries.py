@@ -1,7 +1,6 @@
 """The shipped adapters find the libraries' real faults, with no input written for the purpose."""
 
 import re
-import runpy
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -132,9 +131,3 @@ def test_a_gpu_library_has_no_kernels_for_the_host(installed):
     installed("vllm", "0.36.0")
     with pytest.raises(SetupError, match="no kernels for cpu"):
         discovery.library_kernels("vllm", "cpu")
-
-
-def test_the_side_by_side_page_is_that_of_its_records():
-    page = runpy.run_path(str(ROOT / "docs/write_side_by_side.py"))["page"]()
-    fix = "run: python docs/write_side_by_side.py > docs/side-by-side.md"
-    assert (ROOT / "docs/side-by-side.md").read_text() == f"{page}\n", fix

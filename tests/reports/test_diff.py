@@ -89,3 +89,51 @@ def test_the_command_exits_1_on_a_regression(call, tmp_path):
     assert call("diff", "old", "new", "--allow-untested")[0] == 0
     assert call("diff", "new", "old", "--markdown")[0] == 0
     assert call("diff", "old", "absent")[0] == 2
+
+
+def test_what_is_allowed_is_not_listed_as_regressed():
+    old, new = sample_record("right", "refuses"), sample_record("right", "tail")
+    new.results[0].status = "fail"
+    new.results.pop()
+    assert diff_records(old, new).verdict() == "Regressed: newly fails 1; no longer tested 1."
+    allowed = diff_records(old, new, allow_untested=True)
+    verdict = "Regressed: newly fails 1. Other changes: no longer tested 1."
+    assert str(allowed).endswith(verdict)
+    assert f"**{verdict}**" in allowed.markdown()
+    only_lost = diff_records(old, sample_record("right"), allow_untested=True)
+    assert only_lost.verdict() == "No regression. Other changes: no longer tested 1."
+
+
+@pytest.mark.parametrize("status", ["fail", "xfail"])
+def test_two_failures_of_one_description_are_told_apart_by_their_pins(status):
+    first = one_result(status, pin="bits-1")
+    (change,) = diff_records(first, one_result(status, pin="bits-2")).changes
+    assert (change.kind, change.detail.endswith("bits-1")) == ("Fails for another cause", True)
+    reseeded = one_result(status, pin="bits-2", inputs_digest="other")
+    assert not any(change.is_difference for change in diff_records(first, reseeded).changes)
+
+
+def test_a_kernel_in_anothers_place_is_compared_with_it_and_still_counts_as_a_loss():
+    renamed = one_result("pass", id="a/b:other:values", kernel="other")
+    renamed.results[0].outputs[0].digest = "other"
+    found = diff_records(one_result("pass"), renamed)
+    assert found.by_kind() == {
+        "Replaced by another kernel": ["a/b:k  other is compared in its place"],
+        "Other bits, still accepted": ["a/b:other:values  scales"],
+    }
+    assert found.regressed
+    assert not diff_records(one_result("pass"), renamed, allow_untested=True).regressed
+
+
+def test_a_new_kernel_beside_an_old_one_replaces_nothing():
+    both = record_of(
+        [*one_result("fail", id="a/b:new:values").results, *one_result("pass").results]
+    )
+    assert [change.kind for change in diff_records(one_result("pass"), both).changes] == [
+        "Newly fails"
+    ]
+
+
+def test_a_namesake_that_passes_hides_no_failure():
+    both = record_of([*one_result("fail").results, *one_result("pass").results])
+    assert diff_records(one_result("pass"), both).regressed

@@ -136,9 +136,9 @@ def test_runs_of_other_checks_are_merged_and_runs_of_the_same_become_columns(cal
     assert len(read_record(tmp_path / "merged").results) == 4
 
     status, printed = call("report", "right", "ties", "--out", "columns")
-    assert (status, "1 of 2 records conform" in printed) == (1, True)
+    assert (status, "1 of 2 records conforms" in printed) == (1, True)
     assert (
-        "| `quantize/mxfp4.floor` | 2 pass, 1 needs a GPU | ❌ `values` |"
+        "| `quantize/mxfp4.floor` | 2 pass, 1 needs a GPU | ❌ `values`. Newly fails: `values`."
         in (tmp_path / "columns/summary.md").read_text()
     )
     assert read_record(tmp_path / "columns/2") == read_record(tmp_path / "ties")

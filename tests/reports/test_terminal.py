@@ -76,7 +76,7 @@ def test_a_reason_that_is_new_and_a_part_that_was_left_out_count_as_not_tested()
     assert lines[lines.index("Not tested:") + 1 :][:3] == [
         "  streams (1 check): the moon is full",
         "  values (1 check), in part: wide rows",
-        "  strides (1 check), in part: the kernel refuses some inputs",
+        "  strides (1 check), in part: some shapes, which it refuses",
     ]
     assert lines[-2].startswith("Conforms: 1 unsupported, 2 pass, 1 skipped; ")
 

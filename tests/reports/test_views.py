@@ -160,10 +160,3 @@ def test_an_obstacle_in_the_folder_is_found_before_anything_is_written(tmp_path,
     with pytest.raises(BitparityError, match=f"{name}.* (is in the way|cannot be written)"):
         write_report(sample_record("right"), tmp_path, {"failures/a.npz": b""})
     assert {path.name for path in tmp_path.iterdir()} - {LOCK} == {name}
-
-
-def test_columns_are_named_by_what_changed_before_when_they_ran():
-    records = [sample_record("right").model_copy(deep=True) for _ in range(2)]
-    for record, (year, torch) in zip(records, [("2025", "2.11"), ("2026", "2.13")], strict=True):
-        record.environment.started, record.environment.versions["torch"] = year, torch
-    assert [column.label for column in columns_of(records)] == ["torch 2.11", "torch 2.13"]
