@@ -62,6 +62,20 @@ def decided(kernel: Kernel) -> tuple[int, int]:
     return sum(each.elements - each.open for each in counts), sum(each.elements for each in counts)
 
 
+def sharpness_of_a_long_sum() -> recording.Rows:
+    def rmsnorm(x: torch.Tensor, gamma: torch.Tensor) -> torch.Tensor:
+        h = x.float()
+        return (h * torch.rsqrt(h.pow(2).mean(-1, keepdim=True) + 1e-6) * gamma).to(x.dtype)
+
+    torch.manual_seed(0)
+    example = torch.randn(16, 4096).bfloat16(), torch.randn(4096).bfloat16()
+    rows: recording.Rows = {}
+    for name, options in {"Nothing": {}, "`chain=256`": {"chain": 256}}.items():
+        one, every = decided(make_kernel(rmsnorm, rmsnorm, example=example, **options))
+        rows[name] = {"Outputs": every, "With one allowed value": f"{one / every:.1%}"}
+    return rows
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only references whose name holds one of these")
@@ -69,7 +83,11 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", help="where the kernels run")
     parser.add_argument("--only", choices=("right", "faults"))
     parser.add_argument("--verbose", action="store_true", help="print each fault's failure")
+    parser.add_argument("--long-sum", action="store_true", help="only measure one wide RMSNorm")
     options = parser.parse_args()
+    if options.long_sum:
+        recording.save("sharpness-function", sharpness_of_a_long_sum())
+        return
     tally: Counter[str] = Counter()
     print(f"{'reference':22} {'kernel':30} {'assert_close':13} bitparity")
     for name, specimen in SPECIMENS.items():
