@@ -88,6 +88,47 @@ def integer_product(x, y):
     return torch._int_mm(a, b.T)[:8].to(x.dtype)
 
 
+def magnitude_by_bits(x, y):
+    """Three products leave more choices than are listed, so the bits are followed as ranges."""
+    bits = (x.float() * 1.1 * 1.3 / 1.7 / 0.9).view(torch.int32)
+    sign = bits & 0x80000000
+    kept = (((bits ^ sign) | 0xFF) & 0x7FFFFFF0) | sign
+    return kept.view(torch.float32).to(x.dtype)
+
+
+def attention(x, y, **masking):
+    """Kernels differ on scores that are not finite."""
+    q, k = (each.nan_to_num().clamp(-8, 8).view(1, -1, 8, 8) for each in (x, y))
+    out = F.scaled_dot_product_attention(q, k[:, :2], k[:, 2:], enable_gqa=True, **masking)
+    return out.reshape(8, 32)
+
+
+def gradient(forward):
+    """Where a difference overflows depends on how the formula is arranged."""
+
+    def step(x, y):
+        x = x.detach().float().requires_grad_()
+        return torch.autograd.grad(forward(x), x, y.float().clamp(-1e30, 1e30))[0].to(y.dtype)
+
+    return step
+
+
+def fake_quantized(x, y):
+    """torch's kernels differ on values that no integer holds."""
+    x, scales = x.nan_to_num().clamp(-99, 99).float(), grid(x).float().abs() + 0.03
+    rows = torch.fake_quantize_per_channel_affine(x, scales, index(x, *range(8)).int(), 0, -8, 7)
+    return (rows + torch.fake_quantize_per_tensor_affine(x, 0.02, 3, -128, 127)).to(y.dtype)
+
+
+def grouped_product(x, y):
+    return torch._grouped_mm(x[:, :8].contiguous(), torch.stack([y, x, y]), index(x, 3, 3, 8).int())
+
+
+def product_with_int8(x, y):
+    weights = whole(y).to(torch.int8).repeat(4, 1)
+    return torch._weight_int8pack_mm(x.clamp(-99, 99), weights, grid(x).repeat(4) * 0.3)
+
+
 def unary(*names, module=torch):
     return {name: lambda x, y, f=name: getattr(module, f)(x).to(x.dtype) for name in names}
 
@@ -206,6 +247,18 @@ STEPS = {
     "gelu": lambda x, y: F.gelu(x.T).T,
     "tanh gelu": lambda x, y: F.gelu(x, approximate="tanh"),
     "group_norm": lambda x, y: F.group_norm(x.float(), 2).to(x.dtype),
+    "kthvalue": lambda x, y: spread(x.kthvalue(5, 1).values, x),
+    "magnitude by bits": magnitude_by_bits,
+    "fake_quantize": fake_quantized,
+    "grouped_mm": grouped_product,
+    "int8pack_mm": product_with_int8,
+    "causal attention": lambda x, y: attention(x, y, is_causal=True),
+    "masked attention": lambda x, y: attention(x, y, attn_mask=grid(x)[:, None] > grid(x)),
+    "silu gradient": gradient(F.silu),
+    "gelu gradient": gradient(lambda x: F.gelu(x, approximate="tanh")),
+    "softmax gradient": gradient(lambda x: x.softmax(-1)),
+    "rms_norm gradient": gradient(lambda x: F.rms_norm(x, (32,), eps=1e-6)),
+    "layer_norm gradient": gradient(lambda x: F.layer_norm(x, (32,))),
     "rms_norm": lambda x, y: F.rms_norm(x, (32,), y[0], 1e-6),
     "layer_norm": lambda x, y: F.layer_norm(x, (32,), y[0], y[1]),
 }

@@ -75,6 +75,11 @@ class Signature:
         return [port.name for port in self.inputs]
 
     @property
+    def not_passed(self) -> tuple[str, ...]:
+        """The inputs that only describe a case, and that the kernel does not get."""
+        return ()
+
+    @property
     def output_names(self) -> list[str]:
         return [port.name for port in self.outputs]
 

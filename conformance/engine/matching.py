@@ -79,7 +79,7 @@ def _judged_by_name(
         devices = ", ".join(dict.fromkeys(str(tensor.device) for tensor in tensors.values()))
         where = claim.device if device else devices.partition(",")[0]
         claim = replace(claim, contract=claim.contract.specialize(where, claim.declared))
-        result = judge_recorded(claim, Case("as given", logical), returned)
+        result = judge_recorded(claim, Case("the given call", logical), returned)
     except WrongSignature as error:
         raise InputError(claim.wrong_signature(error)) from None
     result.target = devices
@@ -108,7 +108,7 @@ def _judged_by_function(
         settled, is_right = contract.judged_in_place(got) or (None, False)
         if is_right:
             return blank_result(claim, "values", "pass")
-        case = Case("as given", signature.example_inputs((), None))
+        case = Case("the given call", signature.example_inputs((), None))
         returned = {name: signature.as_stored(name, array_from(x)) for name, x in got.items()}
         contract = settled or contract.settled([(case, returned)], only_shown=False)
         if not settled and (why := contract.too_wide(case.inputs, returned)):

@@ -105,6 +105,8 @@ def input_failure(signature: Signature, case: Case, mode: str) -> Failure:
     summaries = []
     for port, argument in zip(signature.inputs, signature.arguments(case.inputs), strict=True):
         name = port.held_as or port.name
+        if port.name in signature.not_passed:
+            continue
         logical = {name: case.inputs[name]} if name in case.inputs else parts
         summaries.append(_summarize(port, argument, logical))
     label = case.label if mode == "plain" else f"{case.label}; {mode}"

@@ -11,12 +11,14 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from bitparity.conformance.judging.display import range_line
+from bitparity.conformance.judging.display import place_on_grid, range_line
 from bitparity.conformance.tracing.evaluation import Evaluation, Kept
 from bitparity.conformance.tracing.graph import source_of
-from bitparity.conformance.tracing.nodes import example_of, is_float, name_of, shape_of
+from bitparity.conformance.tracing.nodes import dtype_of, example_of, is_float, name_of, shape_of
+from bitparity.conformance.tracing.ranges.moves import REARRANGEMENTS
 from bitparity.reference.base.arrays import Array, Shape
 from bitparity.reference.bounds.intervals import Interval
+from bitparity.reference.formats.table import Format, get_format
 from bitparity.reports.model.record import Line
 
 # Each with the place of its indices among its arguments.
@@ -45,13 +47,30 @@ def chain_to(evaluation: Evaluation, kept: Kept, output: str, index: Shape) -> l
     names = {node: name for name, node in graph.inputs.items()}
     lines: dict[str, list[Line]] = {}
     for node, x in evaluation.steps(kept):
-        if node in places and node.op != "get_attr" and isinstance(x, Interval):
+        is_shown = node.op != "get_attr" and name_of(node) not in REARRANGEMENTS
+        if node in places and is_shown and isinstance(x, Interval):
+            grid = next(
+                filter(None, (_grid_of(each) for each in node.users if each in places)), None
+            )
             label, shows_place = names.get(node) or _label(node), node in names or places[node][1:]
+            if grid and node not in names:
+                lines.pop(label, None)
+                label = f"{label}, unrounded"
             lines[label] = [
-                _line(f"{label}{list(place) if shows_place and place else ''}", node, x, place)
+                _line(
+                    f"{label}{list(place) if shows_place and place else ''}", node, x, place, grid
+                )
                 for place in sorted(places[node])
             ]
     return [line for each in lines.values() for line in each]
+
+
+def _grid_of(node: Node) -> Format | None:
+    """The format, if the node is a cast to a float of at most 8 bits."""
+    if name_of(node) == "encode":
+        return get_format(node.args[1])
+    is_narrow = name_of(node) == "_to_copy" and is_float(node) and dtype_of(node).itemsize == 1
+    return get_format(dtype_of(node)) if is_narrow else None
 
 
 def _label(node: Node) -> str:
@@ -61,8 +80,13 @@ def _label(node: Node) -> str:
     return f"{where} {assigned[1]}" if assigned else where
 
 
-def _line(label: str, node: Node, x: Interval, place: Shape) -> Line:
+def _line(label: str, node: Node, x: Interval, place: Shape, grid: Format | None) -> Line:
+    """`grid` is the format to which the value is about to be rounded."""
     element = x.map(partial(_element, shape_of(node), place))
+    if grid and grid.kind == "float":
+        line = range_line(label, element, ())
+        notes = place_on_grid(element.value, grid), line.note
+        return line.model_copy(update={"note": "; ".join(filter(None, notes))})
     if is_float(node) or not np.isfinite([element.low, element.high]).all():
         return range_line(label, element, ())
     value, low, high = (int(end) for end in (element.value, element.low, element.high))
@@ -101,7 +125,7 @@ def _sources(
     name, operands = name_of(node), node.all_input_nodes
     keeps_places = name == "view_dtype" and shape_of(node) == shape_of(operands[0])
     is_pointwise = torch.Tag.pointwise in getattr(target, "tags", ())
-    if name in ("copy", "_to_copy") or keeps_places or is_pointwise:
+    if name in ("copy", "_to_copy", "encode", "decode") or keeps_places or is_pointwise:
         for operand in operands[name == "copy" :]:
             shape = shape_of(operand)
             trailing = zip(index[len(index) - len(shape) :], shape, strict=True)

@@ -23,7 +23,7 @@ from bitparity.conformance.tracing.ranges.range import Range, any_of
 _LARGEST_WHOLE = 2**53
 _DIVISIONS = ("div", "fmod", "remainder")
 _WAYS_ROUND = {
-    "attention": "use an `attention/` contract, or write out the softmax and the products",
+    "attention": "call `scaled_dot_product_attention`, or use an `attention/` contract",
     "_mm": "multiply each operand by its scales, and use `@`",
     "rand": "make the random numbers outside, and pass them in",
 }

@@ -1,7 +1,5 @@
 """Tracing a torch function to a graph of ATen operators that know their source lines."""
 
-import inspect
-import traceback
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -9,22 +7,30 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+import torch._dynamo
+from torch.fx import GraphModule, Interpreter, Node
 from torch.fx import traceback as fx_traceback
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 
-from bitparity.conformance.tracing.decompositions import SUBSTITUTES, decompositions
-from bitparity.conformance.tracing.lines import line_of, raised_at, users_line
+from bitparity.conformance.tracing.decompositions import decompositions
+from bitparity.conformance.tracing.lines import current_line, raised_at
 from bitparity.conformance.tracing.nodes import ancestors, is_float, name_of
+from bitparity.conformance.tracing.substitutes import SUBSTITUTES
 from bitparity.reference.base.errors import InputError
 
 # A source line, an operator, and how often it has come before on that line.
 Step = tuple[str, str, int]
 
-_EXACT = (
+# A float that has only been through these is an input's own value, and may be read.
+_MOVES = (
     *("view", "_unsafe_view", "permute", "expand", "squeeze", "unsqueeze", "alias", "clone"),
     *("slice", "select", "index", "lift_fresh_copy", "_to_copy"),
+)
+# These have no error either, so an `assert` or a guard may rest on them.
+_TESTS = (
+    *("abs", "neg", "amax", "amin", "max", "min", "any", "isnan", "isinf"),
+    *("eq", "ne", "lt", "le", "gt", "ge"),
 )
 _READS_A_RESULT = (
     "This reads a computed value into Python, where its range cannot follow. Keep it a tensor, and "
@@ -54,23 +60,19 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
     def flat(*tensors: torch.Tensor) -> list[torch.Tensor]:
         given = dict(zip(names, tensors, strict=True))
         # A warning would be about a size of our choosing.
-        with _MarkLines(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with _MarkLines(), warnings.catch_warnings(action="ignore"):
             results = call({**arguments, **given})
         results = results if isinstance(results, dict) else {"output": results}
         for name, result in results.items():
             returned[name] = next((key for key in given if given[key] is result), None)
         return list(results.values())
 
-    tracer = make_fx(
-        torch.func.functionalize(flat), decompositions(), _error_on_data_dependent_ops=False
-    )
     try:
-        with fx_traceback.preserve_node_meta(), torch.inference_mode(False):
-            module = tracer(*(arguments[name].detach().clone() for name in names))
+        module = _without_mutation(flat, [arguments[name] for name in names])
     except InputError:
         raise
     except Exception as error:
-        raise _untraceable(error) from error
+        raise InputError(raised_at("The function", error)) from error
     inputs = dict(zip(names, module.graph.find_nodes(op="placeholder"), strict=True))
     deciding = _deciding(module)
     module.graph.eliminate_dead_code()
@@ -97,6 +99,27 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
     )
 
 
+def _without_mutation(function: Callable[..., Any], tensors: list[torch.Tensor]) -> GraphModule:
+    """In two passes, since `functionalize` can run neither autograd nor an `autograd.Function`."""
+
+    def graph_of(each: Callable[..., Any]) -> GraphModule:
+        tracer = make_fx(each, decompositions(), _error_on_data_dependent_ops=False)
+        return tracer(*(tensor.detach().clone() for tensor in tensors))
+
+    with (
+        fx_traceback.preserve_node_meta(),
+        torch.inference_mode(False),
+        # So a reference under `torch.compile` runs as plain Python.
+        torch._dynamo.config.patch(error_on_nested_fx_trace=False),
+    ):
+        module = graph_of(function)
+        schemas = (getattr(node.target, "_schema", None) for node in module.graph.nodes)
+        if not any(schema.is_mutable for schema in schemas if schema):
+            return module
+        with torch.no_grad():
+            return graph_of(torch.func.functionalize(Interpreter(module).run))
+
+
 def step_of(node: Node) -> Step:
     """What names a node in the traces of all shapes. One that an edit has added has its name."""
     step: Step = node.meta.get("step", (source_of(node), node.name, 0))
@@ -110,7 +133,7 @@ def source_of(node: Node) -> str:
 
 class _MarkLines(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        fx_traceback.set_stack_trace([users_line(traceback.walk_stack(inspect.currentframe()))])
+        fx_traceback.set_stack_trace([current_line()])
         return SUBSTITUTES.get(func, func)(*args, **kwargs or {})
 
 
@@ -120,8 +143,9 @@ def _deciding(module: GraphModule) -> set[Node]:
     for node in module.graph.nodes:
         tags = getattr(node.target, "tags", ())
         if torch.Tag.data_dependent_output in tags:
-            sources = ancestors(*node.all_input_nodes) - found
-            computed = (n for n in sources if n.op == "call_function" and name_of(n) not in _EXACT)
+            sources = ancestors(*node.all_input_nodes)
+            exact = _MOVES if any(map(is_float, node.all_input_nodes)) else (*_MOVES, *_TESTS)
+            computed = (n for n in sources if n.op == "call_function" and name_of(n) not in exact)
             if any(is_float(each) for n in computed for each in (n, *n.all_input_nodes)):
                 raise InputError(f"{source_of(node)}\n{_READS_A_RESULT}")
             found |= sources
@@ -132,9 +156,3 @@ def _deciding(module: GraphModule) -> set[Node]:
         elif torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ()):
             found |= ancestors(node)
     return found
-
-
-def _untraceable(error: Exception) -> InputError:
-    if "unallocated storage" in str(error):
-        return InputError(f"{line_of(error)}\n{_READS_A_RESULT}")
-    return InputError(raised_at("The function", error))

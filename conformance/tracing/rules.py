@@ -25,7 +25,7 @@ from bitparity.conformance.tracing.ranges.arithmetic import (
     truth,
 )
 from bitparity.conformance.tracing.ranges.context import Context, NoRule, Rule, with_declared_zeros
-from bitparity.conformance.tracing.ranges.integers import masked, moving
+from bitparity.conformance.tracing.ranges.integers import bitwise, moving
 from bitparity.conformance.tracing.ranges.range import Range, as_float32, at_corners
 from bitparity.conformance.tracing.ranges.reductions import converted
 from bitparity.reference.bounds.intervals import error_of
@@ -191,7 +191,11 @@ WIDE_INTEGERS: dict[str, Rule] = {
     **{name: ELEMENTWISE[name] for name in (*GAPLESS, "mul", "div")},
     **dict.fromkeys(("lshift", "bitwise_left_shift"), _shifted_left),
     **dict.fromkeys(("rshift", "bitwise_right_shift"), _shifted_right),
-    **{name: lambda c, x, mask: masked(x, mask) for name in ("and", "bitwise_and")},
+    **{
+        f"{prefix}{name}": lambda c, a, b, name=name: bitwise(name, a, b, c.step.dtype)
+        for name in ("and", "or", "xor")
+        for prefix in ("", "bitwise_")
+    },
     "where": lambda c, condition, a, b: arithmetic.choose(condition, a, b),
 }
 
@@ -227,6 +231,15 @@ def _encoded(c: Context, x: Range, name: str, rounding: str, overflow: str | Non
     return casts.codes_of(with_declared_zeros(values, c.options), format)
 
 
+def _attention_weights(c: Context, x: Range, dtype: torch.dtype) -> Range:
+    """Rounded to `dtype` under a running maximum that is not known, after a fast exponential."""
+    limits = torch.finfo(dtype)
+    share = limits.eps / 2 + 2.0**-13 if dtype in casts.HALVES else 2.0**-19
+    lost = limits.smallest_normal * (limits.eps / 2 if dtype == torch.float16 else 1)
+    size = x.finite_size
+    return x.widened(torch.minimum(size * share + lost, 2 * size))
+
+
 def _filled(c: Context, value: float | Range) -> Range:
     filling = value if isinstance(value, Range) else c.number(value)
     return moving(filling, lambda end: end.expand(c.step.shape))
@@ -256,6 +269,7 @@ OTHERS: dict[str, Rule] = {
     "_to_copy": lambda c, x, **placement: converted(c, x),
     "copy": lambda c, old, new, *_: _filled(c, converted(c, new, c.step.node.args[1])),
     "view_dtype": _viewed,
+    "attention_weights": _attention_weights,
     "encode": _encoded,
     "decode": lambda c, codes, name: casts.values_of(codes, get_format(name)),
     "scalar_tensor": lambda c, value, **placement: _filled(c, value),

@@ -58,6 +58,11 @@ def too_wide(evaluation: Evaluation, kept: Kept) -> str | None:
 
 
 def _advice(node: Node) -> str:
+    if any(name_of(each) == "attention_weights" for each in ancestors(node)):
+        return (
+            "The roundings of many small attention weights add up. Make the queries larger, so "
+            "that fewer keys matter, or use the contract `attention/paged`."
+        )
     if name_of(node) in rules.PRODUCTS:
         return (
             "Declare the kernel's `accumulation` and `promote_every`, or use small integers, whose "

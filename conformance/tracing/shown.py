@@ -69,13 +69,31 @@ def _parts_of(output: Node) -> list[Node]:
         if node in seen:
             continue
         seen.add(node)
-        if name_of(node) in _ASSEMBLING:
+        if _is_assembled(node):
             is_joined |= name_of(node) in _JOINING
-            operands = node.all_input_nodes[name_of(node) == "copy" :]
-            pending += [(each, is_joined) for each in operands]
+            pending += [(each, is_joined) for each in _pieces_of(node)]
         elif is_joined and "empty" not in name_of(node):
             parts.append(node)
     return parts
+
+
+def _is_assembled(node: Node) -> bool:
+    """A slice is, if it is cut from a buffer that is being filled."""
+    if name_of(node) not in ("slice", "select"):
+        return name_of(node) in _ASSEMBLING
+    whole = node.all_input_nodes[0]
+    while name_of(whole) in moves.REARRANGEMENTS:
+        whole = whole.all_input_nodes[0]
+    return name_of(whole) in _JOINING or "empty" in name_of(whole)
+
+
+def _pieces_of(node: Node) -> list[Node]:
+    """The operands whose elements end up in the result. Indices do not."""
+    name = name_of(node)
+    if name in ("index_put", "scatter"):
+        pieces = node.args[0], node.args[2 if name == "index_put" else 3]
+        return [each for each in pieces if isinstance(each, Node)]
+    return node.all_input_nodes[name == "copy" :]
 
 
 def narrowed_to(own: Tensor, x: Range) -> Range:

@@ -17,6 +17,7 @@ from bitparity.conformance.diagnosis.diagnose import Diagnosis
 from bitparity.conformance.diagnosis.evidence import observe_all
 from bitparity.conformance.judging.judge import correct_outputs, expected_codes
 from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, ceil_div, first_index
+from bitparity.reference.base.errors import InputError
 from bitparity.reference.layouts.locating import locate
 from bitparity.reference.layouts.packing import codes_from, unpack_with_padding
 from bitparity.reports.model.figures import Moves
@@ -40,7 +41,11 @@ def moves(
     if "layout" not in diagnosis.cause.id and not may_hide:
         return None
     dtype = examination.plan_for(observation.case).dtype
-    cases = [Case("spread values", contract.from_values(x)) for x in _spread(main.shape, dtype)]
+    try:
+        cases = [Case("spread values", contract.from_values(x)) for x in _spread(main.shape, dtype)]
+    except InputError:
+        # Its inputs cannot be made from one matrix, as those of a function or a cache cannot.
+        return None
     answers: list[Outputs] = []
     if examination.can_call:
         answers = [each.outputs for each in observe_all(examination, cases)]

@@ -18,6 +18,8 @@ from bitparity.reference.base.errors import InputError
 Function = Callable[..., Any]
 Tensors = dict[str, torch.Tensor]
 
+_RESHAPES = ("view", "view_as", "reshape", "flatten", "squeeze", "unsqueeze", "contiguous")
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -134,4 +136,15 @@ def _variables_in(code: Any) -> tuple[str, ...]:
     if len(returns) != 1:
         return ()
     parts = returns[0].elts if isinstance(returns[0], ast.Tuple) else returns
-    return tuple(each.id if isinstance(each, ast.Name) else "" for each in parts)
+    names = map(_variable_of, parts)
+    return tuple(name if name in code.co_varnames else "" for name in names)
+
+
+def _variable_of(expression: ast.expr | None) -> str:
+    """`codes.flatten(-2)` is still `codes`."""
+    match expression:
+        case ast.Name(id=name):
+            return name
+        case ast.Call(func=ast.Attribute(value=inner, attr=method)) if method in _RESHAPES:
+            return _variable_of(inner)
+    return ""

@@ -102,6 +102,10 @@ class ExampleSignature(Signature):
     def experts(self) -> bool:
         return False
 
+    @property
+    def not_passed(self) -> tuple[str, ...]:
+        return (SHAPE.name,) if self.dims else ()
+
     @cached_property
     def multiples(self) -> dict[str, int]:
         return dict(self.dims)

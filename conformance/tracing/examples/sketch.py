@@ -60,7 +60,7 @@ class Sketch:
 
 def run(function: Function, template: Template, tensors: Tensors) -> Tensors:
     """Its outputs, for copies of `tensors`."""
-    with torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    with torch.inference_mode(False), warnings.catch_warnings(action="ignore"):
         given = {name: each.clone() for name, each in tensors.items()}
         versions = {name: each._version for name, each in given.items()}
         results = called(function, template, given)
@@ -72,7 +72,7 @@ def run(function: Function, template: Template, tensors: Tensors) -> Tensors:
         or not torch.equal(as_integers(each), as_integers(tensors[name]))
     }
     returned = {n: x for n, x in results.items() if not any(x is y for y in changed.values())}
-    return returned | changed
+    return {name: each.detach() for name, each in (returned | changed).items()}
 
 
 def sketched(

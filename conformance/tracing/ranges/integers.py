@@ -129,14 +129,30 @@ def _results(operation: Callable[..., Tensor], operands: Sequence[Range]) -> Ten
     return each.masked_fill_(is_open, math.nan)
 
 
-def masked(x: Range, mask: Range) -> Range:
-    """A bitwise and. Ends that agree from the mask's lowest bit up give one result."""
-    bits = mask.low.long()
-    step = (bits & -bits).double().clamp_(min=1)
-    y = x.map(lambda end: (end.nan_to_num().long() & bits).double())
+def bitwise(name: str, a: Range, b: Range, dtype: torch.dtype) -> Range:
+    """`name` is "and", "or" or "xor". A range is followed where the other operand is certain.
+
+    The result then rises with it if, of the bits that vary, the mask fixes only the lowest ones.
+    """
+    a, b = (
+        each.map(lambda end: end.expand(torch.broadcast_shapes(a.shape, b.shape)))
+        for each in (a, b)
+    )
+    x, mask = a.where(b.is_certain, b), b.where(b.is_certain, a)
+    bits, low, high = (end.nan_to_num().long() for end in (mask.low, x.low, x.high))
+    operation = getattr(torch, f"bitwise_{name}")
+    y = x.map(lambda end: operation(end.nan_to_num().long(), bits).to(dtype).double())
     ends = Range(y.value, torch.minimum(y.low, y.high), torch.maximum(y.low, y.high))
-    is_near = (x.high / step).floor() - (x.low / step).floor() <= 1
-    # A mask of all the high bits only rounds down.
-    is_followed = (is_near | (mask.low == -step)) & mask.is_certain & (x.largest < 2.0**53)
-    within = Range(y.value, torch.zeros_like(y.value), mask.high.expand_as(y.value))
-    return ends.where(is_followed, within.open_where(mask.low < 0))
+    differing = low ^ high
+    varying = ((1 << differing.double().frexp().exponent.long()) - 1).where(differing >= 0, -1)
+    changed = (~bits if name == "and" else bits) & varying
+    is_followed = changed == 0 if name == "xor" else changed & (changed + 1) == 0
+    otherwise = y.open_where(torch.ones_like(is_followed))
+    if name == "and":
+        # Within one step of the mask's lowest bit, the ends give the only two results.
+        step = (bits & -bits).double().clamp_(min=1)
+        is_followed |= (x.high / step).floor() - (x.low / step).floor() <= 1
+        most = mask.high.long().to(dtype).double()
+        within = Range(y.value, torch.zeros_like(most), most)
+        otherwise = within.open_where((mask.low < 0) | (most != mask.high))
+    return ends.where(is_followed & mask.is_certain & (x.largest < 2.0**53), otherwise)
