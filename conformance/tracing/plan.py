@@ -93,7 +93,7 @@ def _rounds_to_half(node: Node) -> bool:
         return False
     source = node.all_input_nodes[0] if name_of(node) == "getitem" else node
     name = name_of(source)
-    if name == "view_dtype":
+    if name == "view_dtype" or "empty" in name:
         return False
     has_number = any(isinstance(each, float) for each in node.args)
     operands = node.all_input_nodes

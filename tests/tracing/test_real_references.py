@@ -110,10 +110,11 @@ def test_its_own_result_passes_and_a_changed_one_fails(make):
         assert_matches(function, arguments, (first, *others))
 
 
-def test_a_shifted_result_gets_its_message():
+def test_right_values_in_other_places_get_a_cause():
     function, arguments = transformers_mxfp4()
-    with pytest.raises(AssertionError, match="shifted"):
+    with pytest.raises(AssertionError, match="Likely cause") as caught:
         assert_matches(function, arguments, function(*arguments).roll(1, -1))
+    assert "(empty)" not in str(caught.value)
 
 
 def test_a_failure_shows_the_value_that_is_rounded_and_only_real_arguments():
