@@ -73,7 +73,10 @@ def save(name: str, rows: Rows, *, command: str = "", hardware: str = "", note: 
 
 
 def save_bench(path: Path, gpu: str) -> None:
-    """Stores one record for each table of kernels of which the file has a timed job."""
+    """Stores one record for each table of kernels of which the file has a timed job.
+
+    Each replaces the whole of that table for the GPU, so do not give a run of only a few jobs.
+    """
     bench = json.loads(path.read_bytes())
     machine, copy_speed = bench["machine"], bench["copy_bytes_per_second"]
     timed = [each for each in bench["measurements"] if each["kernel"]]
