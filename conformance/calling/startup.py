@@ -1,8 +1,12 @@
 """Starting a process of our own quickly."""
 
+import ctypes
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_MOST_KEPT_BYTES = 1 << 28
 
 
 @contextmanager
@@ -19,3 +23,13 @@ def lasting_objects() -> Iterator[None]:
         gc.freeze()
         if was_enabled:
             gc.enable()
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large blocks, in place of mapping each anew.
+
+    Faulting in the pages of NumPy's and torch's temporaries takes a third of a quick check.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT_BYTES)

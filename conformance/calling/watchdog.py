@@ -22,7 +22,11 @@ class Activity:
 @dataclass
 class _Watchdog:
     timeout: float | None = None
-    listener: Callable[[Activity | None], object] = lambda activity: None
+    listener: Callable[[Activity | None], object] | None = None
+
+    def tell(self, activity: Activity | None) -> None:
+        if self.listener:
+            self.listener(activity)
 
 
 WATCHDOG = _Watchdog()
@@ -44,7 +48,7 @@ def watched(verb: Literal["importing", "calling"], subject: str) -> Iterator[Non
         yield
         return
     seconds = WATCHDOG.timeout * (_TIMEOUTS_FOR_AN_IMPORT if verb == "importing" else 1)
-    WATCHDOG.listener(Activity(verb, subject, seconds))
+    WATCHDOG.tell(Activity(verb, subject, seconds))
     # With no handler, SIGALRM also ends C code that holds the GIL.
     signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
@@ -55,4 +59,4 @@ def watched(verb: Literal["importing", "calling"], subject: str) -> Iterator[Non
         raise RuntimeError("it raised KeyboardInterrupt") from error
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        WATCHDOG.listener(None)
+        WATCHDOG.tell(None)

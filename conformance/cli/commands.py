@@ -71,8 +71,10 @@ def compare(
     """Check that a new kernel gives the very bits of an old one."""
     with lasting_objects():
         from bitparity.conformance.adapters.importing import named
+        from bitparity.conformance.cli.forking import start_server
         from bitparity.conformance.cli.running import run_suite
 
+    start_server()
     against = named(old if ":" in old else f"{old}:", {"example": options.example}, word="like")
     raise Exit(run_suite(replace(options, specs=[new + against.clause], example=None)))
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
 from unittest.mock import patch
@@ -17,6 +17,7 @@ import torch
 
 from bitparity.conformance import suite
 from bitparity.conformance.cli.arguments import SuiteOptions
+from bitparity.conformance.cli.forking import forked_workers
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.settings import RunOptions, flag_of
 from bitparity.conformance.engine.environment import SANITIZER
@@ -119,10 +120,11 @@ def local_workers(options: SuiteOptions, kernels: Sequence[Kernel]) -> Iterator[
     # A user's few kernels get one worker on each GPU, since each worker imports them.
     useful = max(gpus, 1 if options.specs else _MOST_WORKERS_UNASKED)
     workers = options.workers or min(cores, useful)
-    threads = os.environ.get("OMP_NUM_THREADS", str(max(cores // workers, 1)))
+    threads = None if "OMP_NUM_THREADS" in os.environ else max(cores // workers, 1)
     with (
         sanitized_workers(options.sanitize, kernels, workers) as arguments,
-        patch.dict(os.environ, _ISOLATION, OMP_NUM_THREADS=threads),
+        patch.dict(os.environ, _ISOLATION | ({"OMP_NUM_THREADS": str(threads)} if threads else {})),
+        nullcontext() if options.sanitize else forked_workers(threads),
     ):
         yield [*arguments, *(["--parity-spread"] if gpus > 1 else [])]
 

@@ -14,7 +14,7 @@ from xdist.scheduler import WorkStealingScheduling
 
 from bitparity.conformance.adapters.selection import selected_kernels
 from bitparity.conformance.calling.caller import require_setup
-from bitparity.conformance.cli import launching
+from bitparity.conformance.cli import forking, launching
 from bitparity.conformance.cli.arguments import SuiteOptions
 from bitparity.conformance.cli.supervisor import INTERRUPTED, Descendants
 from bitparity.conformance.core.kernel import Kernel
@@ -188,6 +188,7 @@ def _workers(options: SuiteOptions) -> contextlib.AbstractContextManager[list[st
     if options.gateways or options.proxies:
         # This machine may have neither the GPU nor the kernels' libraries.
         return launching.remote_workers(options)
+    forking.start_server()
     # The kernels' file may change the folder, from which the workers and the report are found.
     with contextlib.chdir("."):
         kernels = selected_kernels(options)

@@ -10,7 +10,7 @@ from unittest import mock
 import execnet
 import pytest
 import torch
-from command import ROOT, program
+from command import ROOT, bitparity, program
 from xdist.workermanage import NodeManager
 
 from bitparity.conformance.cli.launching import gpus_to_spread_over
@@ -195,3 +195,35 @@ def test_asking_a_worker_that_has_just_died_for_work_loses_no_check():
 
 def test_the_github_actions_example_passes_actionlint():
     subprocess.run([program("actionlint"), ROOT / "examples/github-actions.yml"], check=True)
+
+
+def test_what_the_fork_server_imports_asks_nothing_of_a_gpu():
+    """The driver of a process that has asked cannot be used in a fork."""
+    script = (
+        "import importlib, torch\n"
+        "for name in ('is_available', 'device_count', 'init', '_lazy_init'):\n"
+        "    setattr(torch.cuda, name, None)\n"
+        "from bitparity.conformance.cli import commands, forking, running\n"
+        "for name in forking._WORKER_MODULES: importlib.import_module(name)\n"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+FORKED = """
+import os, pathlib, sys, threadpoolctl, torch
+imports = sys.imports_of_this_file = getattr(sys, "imports_of_this_file", 0) + 1
+
+def f(x):
+    pools = {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+    seen = imports, pools | {torch.get_num_threads()}, os.environ["OMP_NUM_THREADS"]
+    pathlib.Path("seen").write_text(repr(seen))
+    return x.to(torch.float8_e5m2)
+"""
+
+
+def test_a_forked_worker_has_none_of_the_users_state_and_its_share_of_the_cores(tmp_path):
+    (tmp_path / "k.py").write_text(FORKED)
+    unlimited = {name: value for name, value in os.environ.items() if "_NUM_THREADS" not in name}
+    chosen = "--contract=cast/e5m2", "-k", "tiny", f"-n{len(os.sched_getaffinity(0))}"
+    done = bitparity("check", "k.py:f", *chosen, cwd=tmp_path, env=unlimited)
+    assert (done.returncode, (tmp_path / "seen").read_text()) == (0, "(1, {1}, '1')"), done.stderr
