@@ -56,7 +56,8 @@ def array_view(tensor: torch.Tensor) -> Array:
 
 def array_from(tensor: torch.Tensor) -> Array:
     integers = as_integers(tensor.detach().resolve_neg()).cpu().numpy()
-    return integers.view(numpy_dtype(tensor.dtype)).copy()
+    # What comes from a GPU is a copy already.
+    return np.array(integers.view(numpy_dtype(tensor.dtype)), copy=tensor.is_cpu or None, order="C")
 
 
 def output_from(tensor: torch.Tensor) -> Array:

@@ -122,6 +122,14 @@ class Contract(ABC):
     def reach(self) -> Reach:
         return Reach(band=self.signature.shape_multiple[0])
 
+    @property
+    def is_separable(self) -> bool:
+        """Whether bands of rows, judged alone, get the verdict that they have in the whole call.
+
+        That rules out whatever is found from all the outputs, such as a way or a model.
+        """
+        return False
+
     # Refusals.
 
     @property

@@ -9,7 +9,7 @@ import torch
 
 from bitparity.conformance.calling.batches import as_rows
 from bitparity.conformance.calling.caller import Tensors, name_outputs
-from bitparity.conformance.calling.frameworks import any_tensor, array_from, output_from
+from bitparity.conformance.calling.frameworks import any_tensor, array_from, array_view, output_from
 from bitparity.conformance.core.float_modes import default_float_mode
 from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case
@@ -137,4 +137,8 @@ def _as_argument(argument: object) -> Any:
     ):
         return tuple(argument)
     is_number = isinstance(argument, int) and not isinstance(argument, bool)
-    return array_from(any_tensor(float(argument) if is_number else argument))  # type: ignore[arg-type]
+    tensor = any_tensor(float(argument) if is_number else argument)  # type: ignore[arg-type]
+    # It is only read, so a large one need not be copied.
+    array = array_view(tensor.cpu().contiguous())
+    array.flags.writeable = False
+    return array

@@ -11,8 +11,12 @@ from bitparity.conformance.core.contract import Contract, Outputs
 from bitparity.conformance.core.plan import Inputs, take_bands
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.judging.distinct import Distinct
-from bitparity.reference.base.arrays import Array
+from bitparity.conformance.judging.pieces import Joined, in_threads
+from bitparity.reference.base.arrays import Array, chunks
 from bitparity.reference.formats.table import Format
+
+# From so many elements on, a call is judged in pieces, whose temporaries stay in the cache.
+_HUGE, _PIECE = 1 << 23, 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +111,61 @@ def _judge_stored(
     actual = {name: codes for name, (codes, _) in read.items()}
     paddings = [Comparison.of(*padding) for _, found in read.values() for padding in found]
     return (
-        _compare_distinct(contract, inputs, actual) or compare(contract, inputs, actual)
+        _compare_distinct(contract, inputs, actual)
+        or _compare_in_pieces(contract, inputs, actual)
+        or compare(contract, inputs, actual)
     ) + paddings
+
+
+def _is_for_pieces(contract: Contract, inputs: Inputs) -> bool:
+    signature = contract.signature
+    return contract.is_separable and signature.elements_in(signature.shape_of(inputs)) >= _HUGE
+
+
+def _axes_along_rows(actual: Outputs, in_fewer_rows: dict[str, Storage]) -> dict[str, int]:
+    return {
+        name: axis
+        for name, codes in actual.items()
+        for axis, sizes in enumerate(zip(codes.shape, in_fewer_rows[name].shape, strict=True))
+        if sizes[0] != sizes[1]
+    }
+
+
+def _compare_in_pieces(contract: Contract, inputs: Inputs, actual: Outputs) -> list[Comparison]:
+    """Right outputs take no memory but their own. Empty if the call cannot be cut up."""
+    if not _is_for_pieces(contract, inputs):
+        return []
+    signature, band = contract.signature, contract.reach.band
+    shape = signature.shape_of(inputs)
+    dim = contract.reach.dim % len(shape)
+    band_elements = signature.elements_in(shape) // shape[dim] * band
+    step = max(_PIECE // band_elements, 1) * band
+    one_piece = signature.storage(signature.cropped(inputs, dim, slice(step)))
+    axes = _axes_along_rows(actual, one_piece)
+    if len(axes) < len(actual):
+        return []
+
+    def place(name: str, rows: slice) -> tuple[slice, ...]:
+        length = one_piece[name].shape[axes[name]]
+        first = rows.start // step * length
+        return (*[slice(None)] * axes[name], slice(first, first + length))
+
+    def judged(rows: slice) -> list[Comparison]:
+        piece = {name: codes[place(name, rows)] for name, codes in actual.items()}
+        return compare(contract, signature.cropped(inputs, dim, rows), piece)
+
+    joined = {name: Joined(codes) for name, codes in actual.items()}
+    latest: dict[str, Comparison] = {}
+    left_open = dict.fromkeys(actual, 0)
+    parts = list(chunks(shape[dim], elements=step))
+    for rows, comparisons in zip(parts, in_threads(judged, parts), strict=True):
+        for each in comparisons:
+            joined[each.output].put(place(each.output, rows), each.expected, each.ends, each.wrong)
+            left_open[each.output] += each.open
+            latest[each.output] = each
+    return [
+        replace(each, **vars(joined[name]), open=left_open[name]) for name, each in latest.items()
+    ]
 
 
 def _compare_distinct(contract: Contract, inputs: Inputs, actual: Outputs) -> list[Comparison]:
@@ -127,17 +184,18 @@ def _compare_distinct(contract: Contract, inputs: Inputs, actual: Outputs) -> li
     along = signature.along(rows)
     with_bands = partial(signature.in_bands, inputs, rows, bands)
     one_band = signature.storage(with_bands(np.zeros(1, np.intp)))
-    axes = {
-        name: axis
-        for name, codes in actual.items()
-        for axis, (whole, part) in enumerate(zip(codes.shape, one_band[name].shape, strict=True))
-        if whole != part
-    }
-    distinct = Distinct.among(
-        bands,
+    axes = _axes_along_rows(actual, one_band)
+    arrays = [
         *((inputs[name], at) for name, (at, _) in along.items()),
         *((actual[name], at) for name, at in axes.items()),
-    )
+    ]
+    if _is_for_pieces(contract, inputs):
+        # The search holds each distinct band, so it is first tried on a few.
+        few = np.arange(max(bands * _PIECE // signature.elements_in(shape), 2))
+        sample = ((take_bands(array, at, bands, few), at) for array, at in arrays)
+        if 2 * len(Distinct.among(len(few), *sample).firsts) > len(few):
+            return []
+    distinct = Distinct.among(bands, *arrays)
     if 2 * len(distinct.firsts) > bands:
         return []
     kept = {name: take_bands(actual[name], at, bands, distinct.firsts) for name, at in axes.items()}

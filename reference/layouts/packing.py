@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bitparity.reference.base.arrays import Array, Shape, as_array, as_integers, bits_of, round_up
+from bitparity.reference.base.arrays import (
+    Array,
+    Shape,
+    as_array,
+    as_integers,
+    bits_of,
+    chunks,
+    round_up,
+)
 from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, flag, whole_number
 from bitparity.reference.formats.casts import as_codes, decode
@@ -229,7 +237,21 @@ def _join_fields(fields: Array, bits: int, high_first: bool) -> Array:
     return stream.reshape(-1)
 
 
+def _split_bytes(stream: Array, bits: int, high_first: bool) -> Array:
+    """Each byte is widened to a word with a field in each of its bytes, so no store is strided."""
+    count = 8 // bits
+    words = np.empty(stream.size, f"<u{count}")
+    for part in chunks(stream.size, count):
+        wide, spread = stream[part].astype(words.dtype), words[part]
+        spread[...] = 0
+        for field, _, shift in _overlaps(bits, high_first):
+            spread |= _shifted(wide, 8 * field - shift) & ((1 << bits) - 1 << 8 * field)
+    return words.view(np.uint8)
+
+
 def _split_fields(stream: Array, bits: int, high_first: bool) -> Array:
+    if 8 % bits == 0:
+        return _split_bytes(stream.reshape(-1), bits, high_first)
     period = math.lcm(bits, 8)
     groups = stream.reshape(-1, period // 8)
     fields = np.zeros((len(groups), period // bits), np.uint8)

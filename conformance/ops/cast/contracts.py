@@ -65,6 +65,7 @@ class Cast(Contract):
     options: CastOptions
 
     value_checks = VALUE_CHECKS
+    is_separable = True
 
     @property
     def format(self) -> Format:
@@ -182,6 +183,8 @@ class DecodeOptions(Options):
 @dataclass(frozen=True, kw_only=True)
 class Decode(Contract):
     options: DecodeOptions
+
+    is_separable = True
 
     @property
     def format(self) -> Format:

@@ -206,6 +206,10 @@ class BlockScaled(Contract):
             can_repeat_rows=self.options.experts or (rows_lead and not spans_rows),
         )
 
+    @property
+    def is_separable(self) -> bool:
+        return not self.reach.all_rows
+
     def magnitudes(self, dtype: DType) -> tuple[float, float]:
         return amax_span(self.recipe, dtype)
 

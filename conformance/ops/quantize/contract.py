@@ -137,6 +137,10 @@ class Quantize(BlockScaled):
         return reach
 
     @property
+    def is_separable(self) -> bool:
+        return super().is_separable and not (self.way_state and self.way_state.choices)
+
+    @property
     def may_refuse(self) -> bool:
         return self.recipe.nonfinite == "refuse" or self.recipe.amax_limit is not None
 
