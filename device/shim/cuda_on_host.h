@@ -181,3 +181,8 @@ inline T __ldg(const T* address) { return *address; }
 
 // Last, since it uses same_bits.
 #include "integer_intrinsics.h"
+
+// Defined for a user's file, and not for the in-tree kernels.
+#ifdef BITPARITY
+#include "device_library.h"
+#endif
