@@ -78,9 +78,13 @@ class Caller:
             signature.bind(*given, **keywords)
         except TypeError:
             named = f" and {', '.join(keywords)} by name" if keywords else ""
-            raise WrongSignature(
-                f"it takes {signature}, and is given {counted(len(given), 'argument')}{named}"
-            ) from None
+            how = f"it takes {signature}, and is given {counted(len(given), 'argument')}{named}"
+            if len(signature.parameters) > len(given) and not self.kernel.fills_outputs:
+                how += (
+                    ". If it writes into outputs that follow its inputs, declare "
+                    "fills_outputs=True; for any other order or argument, wrap it in a function"
+                )
+            raise WrongSignature(how) from None
 
     def arguments(self, inputs: Inputs) -> list[Argument]:
         """Fresh copies, so that a kernel that writes to them spoils nothing."""

@@ -162,6 +162,12 @@ class Contract(ABC):
         """For a failure's message: the numbers that lead to one element of an output."""
         return []
 
+    def trace_answer(
+        self, inputs: Inputs, returned: Outputs, output: str, index: Shape
+    ) -> list[Line]:
+        """As `trace`, for a contract whose numbers follow from the kernel's earlier outputs."""
+        return self.trace(inputs, output, index)
+
     def why_unjudged(self, inputs: Inputs) -> str:
         """Why some outputs are `unjudged`, and what to do about it."""
         return (

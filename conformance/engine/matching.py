@@ -22,7 +22,6 @@ from bitparity.reports.model.record import Result
 from bitparity.reports.views.text import describe
 
 
-@default_float_mode()
 def assert_matches(
     contract: str | Callable[..., Any],
     inputs: Any,
@@ -43,10 +42,12 @@ def assert_matches(
     it changes. docs/functions.md lists its options.
     """
     __tracebackhide__ = True
-    if callable(contract):
-        result = _judged_by_function(contract, inputs, outputs, device, options)
-    else:
-        result = _judged_by_name(contract, inputs, outputs, device, options)
+    # As a decorator, it would put a frame of its own into pytest's report.
+    with default_float_mode():
+        if callable(contract):
+            result = _judged_by_function(contract, inputs, outputs, device, options)
+        else:
+            result = _judged_by_name(contract, inputs, outputs, device, options)
     if result.status != "pass":
         raise AssertionError(describe(result))
 

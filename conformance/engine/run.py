@@ -293,8 +293,8 @@ def describe_mismatch(examination: Examination, observation: Observation) -> Fai
     failure = input_failure(examination.contract.signature, observation.case, observation.mode.name)
     failure.output, failure.index = comparison.output, list(index)
     if comparison.output in (*observation.outputs, *examination.contract.signature.views):
-        failure.lines = examination.contract.trace(
-            observation.case.inputs, comparison.output, index
+        failure.lines = examination.contract.trace_answer(
+            observation.case.inputs, observation.outputs, comparison.output, index
         )
     expected = code_line("expected", format, comparison.expected[index])
     ends = {code_line("", format, end[index]).value for end in comparison.ends or ()} - {

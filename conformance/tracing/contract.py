@@ -170,8 +170,10 @@ class Traced(ByExample):
             return settled, not evaluation.mismatches(kept)
         return None
 
-    def trace(self, inputs: Inputs, output: str, index: Shape) -> list[Line]:
-        evaluation = self.evaluation(inputs, {})
+    def trace_answer(
+        self, inputs: Inputs, returned: Outputs, output: str, index: Shape
+    ) -> list[Line]:
+        evaluation = self._given(inputs, returned)
         return chain_to(evaluation, self.kept_in(evaluation), output, index)
 
 

@@ -16,6 +16,7 @@ from bitparity.conformance.tracing.examples.signature import format_for
 from bitparity.conformance.tracing.graph import Trace
 from bitparity.conformance.tracing.nodes import example_of
 from bitparity.conformance.tracing.options import TracedOptions
+from bitparity.conformance.tracing.shown import way_out
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.formats.table import Format
 
@@ -51,7 +52,11 @@ def as_traced(trace: Trace, outputs: Mapping[str, torch.Tensor]) -> dict[str, to
 
 
 def allowed_by(evaluation: Evaluation, kept: Kept) -> Iterator[Allowed]:
-    for name, x in evaluation.outputs(kept).items():
+    """In the order in which the function computes them, so a scale comes before its codes."""
+    outputs, places = evaluation.trace.outputs, list(evaluation.trace.module.graph.nodes)
+    intervals = evaluation.outputs(kept)
+    for name in sorted(intervals, key=lambda name: places.index(way_out(outputs[name])[-1])):
+        x = intervals[name]
         format = _format_of(name, evaluation.trace.outputs[name])
         if format.kind != "integer":
             yield Allowed.within(name, format, x, overflow="nonfinite")

@@ -68,8 +68,12 @@ def _advice(node: Node) -> str:
             "Declare the kernel's `accumulation` and `promote_every`, or use small integers, whose "
             "sums are exact. A `gemm/` contract finds the accumulation itself."
         )
-    if not all(map(is_float, node.all_input_nodes)) or not is_float(node):
-        return "A near tie decides too much there. Return what it chooses, and the rest follows it."
+    is_rounding = name_of(node) in ("round", "floor", "ceil", "trunc")
+    if is_rounding or not all(map(is_float, (node, *node.all_input_nodes))):
+        return (
+            "Near ties decide too much there. Use values of which fewer are ties, or return what "
+            "the step chooses, and the rest follows it."
+        )
     return "Avoid a difference of nearly equal values there, or declare the `chain` of a long sum."
 
 

@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -36,10 +37,8 @@ class Shown:
         # The nodes whose ranges decide how sharply an output is judged, and that output.
         self.deciding: dict[Node, str] = {}
         for name, own in outputs.items():
-            path = [trace.outputs[name]]
-            while (source := _rearranged_from(path[-1])) is not None:
-                self.ways_out[path[-1]] = source
-                path.append(source)
+            path = way_out(trace.outputs[name])
+            self.ways_out |= dict(pairwise(path))
             self._follow(path, own)
             ranking = _ranking_of(path[-1])
             parts = ranking.all_input_nodes if ranking else _parts_of(path[0])
@@ -59,6 +58,14 @@ class Shown:
                 self.own[node] = own
             if node is not read[-1]:
                 own = _put_back(node, own)
+
+
+def way_out(output: Node) -> list[Node]:
+    """From an output back to the node that computes it, through those that only rearrange."""
+    path = [output]
+    while (source := _rearranged_from(path[-1])) is not None:
+        path.append(source)
+    return path
 
 
 def _parts_of(output: Node) -> list[Node]:

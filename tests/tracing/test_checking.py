@@ -245,7 +245,7 @@ def test_values_on_which_the_function_is_not_finite_are_listed_as_not_tested():
 
     verdict = check(unit_rows, unit_rows, example=rows_of, only="tiny")
     assert verdict, verdict
-    assert "all zeros, for which the function's own result is not finite" in str(verdict)
+    assert "all zeros: for these the function's own result is not finite" in str(verdict)
 
 
 def test_a_loop_is_not_traced_over_thousands_of_rows():

@@ -180,3 +180,41 @@ def test_a_guard_is_followed_for_each_input():
     how = {"example": (gaussian(8, 64),), "only": "tiny"}
     assert check(guarded, guarded, **how)
     assert not check(without_the_guard, guarded, **how)
+
+
+def test_a_variance_taken_in_one_pass_fails():
+    def layer_norm(x):
+        return F.layer_norm(x.float(), x.shape[-1:]).to(x.dtype)
+
+    def kernel(x, in_one_pass):
+        h = x.float()
+        mean = h.mean(-1, keepdim=True)
+        variance = (h if in_one_pass else h - mean).square().mean(-1, keepdim=True)
+        variance = variance - mean * mean if in_one_pass else variance
+        return ((h - mean) * (variance + 1e-5).rsqrt()).to(x.dtype)
+
+    def inputs(rows=4, cols=4096):
+        return (gaussian(rows, cols, dtype=torch.float16),)
+
+    how = {"example": inputs, "only": "boundaries"}
+    assert check(lambda x: kernel(x, False), layer_norm, **how)
+    assert check(lambda x: F.layer_norm(x, x.shape[-1:]), layer_norm, **how)
+    assert "a large common offset" in str(check(lambda x: kernel(x, True), layer_norm, **how))
+
+
+def to_int8(x, most=None, rounded=torch.round):
+    scales = x.float()[:, :most].abs().amax(-1, keepdim=True) / 127
+    return rounded(x / scales).clamp(-127, 127).to(torch.int8).flatten(), scales.squeeze(-1)
+
+
+def test_a_wrong_scale_is_shown_before_the_codes_that_follow_from_it():
+    x = gaussian(8, 96)
+    with pytest.raises(AssertionError, match=r"At scales\["):
+        assert_matches(to_int8, x, to_int8(x, most=64))
+
+
+def test_the_values_shown_start_from_the_kernels_own_scale():
+    x = torch.tensor([[127 * 64.0, 64 * 2.5, *range(0, 64 * 62, 64)]])
+    with pytest.raises(AssertionError, match="expected") as caught:
+        assert_matches(to_int8, x, to_int8(x, rounded=lambda y: (y + 0.5).floor()))
+    assert "may be 2 to 3" not in str(caught.value)

@@ -74,7 +74,7 @@ class ByExample(Contract):
 
     def left_out(self, check: str, plan: Plan) -> list[str]:
         dropped = [label for label, inputs in self.maker.cases(check, plan).items() if not inputs]
-        listed = f"{' and '.join(dropped)}, for which the function's own result is not finite"
+        listed = f"{', '.join(dropped)}: for these the function's own result is not finite"
         return [listed] if dropped else []
 
     def ordinary(self, shape: Shape, dtype: DType) -> Inputs:

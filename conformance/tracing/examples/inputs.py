@@ -21,6 +21,7 @@ Change = Callable[[Generator, Inputs], Inputs]
 _POOL_ELEMENTS, _LEAST_POOL_BANDS = PLAIN_ELEMENTS // 4, 3
 _MOST_ALONE, _MOST_LIMITS = 3, 3
 _SPARSE_TERMS = 128
+_SHORT = 64
 _RANDOM_SPAN = 2.0**-6, 2.0**6
 # The kinds that share a large call, row by row.
 _MIXED = ("ties after scaling", "zero blocks", "values at and past the limits", "small values")
@@ -152,13 +153,26 @@ class InputMaker:
         """By label. None stands for values on which the function's own result is not finite."""
         key = check, plan.dtype, plan.profile
         if key not in self._cases:
-            kinds = (label for label in KINDS if KINDS[label].check == check)
-            changes = chain.from_iterable(map(self._changes, kinds))
+            changes = self._every_value(plan) if check == "exhaustive" else self._of_check(check)
             self._cases[key] = {
-                label: self.made(self.survey.plain, plan.dtype, change, zlib.crc32(label.encode()))
-                for label, change in (self._every_value(plan) if check == "exhaustive" else changes)
+                label: self.made(
+                    self._shape_for(label, plan), plan.dtype, change, zlib.crc32(label.encode())
+                )
+                for label, change in changes
             }
         return self._cases[key]
+
+    def _of_check(self, check: str) -> Iterator[tuple[str, Change]]:
+        labels = (label for label, kind in KINDS.items() if kind.check == check)
+        return chain.from_iterable(map(self._changes, labels))
+
+    def _shape_for(self, label: str, plan: Plan) -> Shape:
+        survey = self.survey
+        if label not in KINDS or not KINDS[label].needs_short_sums:
+            return survey.plain
+        sizes = (n if dim == survey.batch else min(n, _SHORT) for dim, n in enumerate(survey.plain))
+        short = survey.fitted(sizes, plan.units)
+        return short if survey.sketch(short, plan.dtype.name) else survey.plain
 
     def _every_value(self, plan: Plan) -> Iterator[tuple[str, Change]]:
         inputs = self.signature.example_inputs(self.survey.plain, plan.dtype.name)

@@ -27,6 +27,8 @@ class Kind(NamedTuple):
     fill: Fill
     # It goes into one tensor at a time, beside others that change it exactly or not at all.
     is_alone: bool = False
+    # It shows only where sums are short, since the range of a long one is wide.
+    needs_short_sums: bool = False
 
 
 def _signs(generator: Generator, shape: Shape) -> Array:
@@ -91,6 +93,12 @@ def _one_sign(generator: Generator, shape: Shape, among: Sequence[float], dtype:
     return np.asarray(magnitudes * _by_row(generator, shape, [-1, 1, -16, 16]))
 
 
+def _offset(generator: Generator, shape: Shape, among: Sequence[float], dtype: DType) -> Array:
+    """A variance that is taken as a difference of two means loses its digits here."""
+    offsets = np.clip([16, -128, 512, -2048], -limits(dtype)[2] / 2, limits(dtype)[2] / 2)
+    return np.asarray(generator.standard_normal(shape) + _by_row(generator, shape, offsets))
+
+
 def with_peaks(generator: Generator, x: Array, times: float = 1.7) -> Array:
     """Each row's amax stands alone, so a reduction that skips any part of a long row shows."""
     places = generator.integers(0, x.shape[1], len(x))
@@ -129,6 +137,7 @@ KINDS = {
     "values at and past the limits": Kind("boundaries", _at_limits),
     "few bits": Kind("boundaries", _few_bits),
     "one sign": Kind("boundaries", _one_sign),
+    "a large common offset": Kind("boundaries", _offset, needs_short_sums=True),
     "outliers": Kind("boundaries", _outliers),
     "values up to 100": Kind("boundaries", _scaled(2, 3, 4, 5)),
     "large values": Kind("boundaries", _scaled(7, 10, 14)),
