@@ -1,6 +1,8 @@
 """The manual's examples run and print what it quotes, and its links and commands exist."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 import typer
@@ -58,7 +60,17 @@ def test_commands_and_their_options_exist(page):
         assert set(re.findall(r" (--[\w-]+)", arguments)) <= {*options, "--help"}, name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(([\w./-]+)\)", (ROOT / "README.md").read_text().split("## Doc")[1])
+    assert {ROOT / name for name in ["README.md", *listed]} == set(PAGES)
+
+
+@pytest.mark.slow
+def test_the_site_has_no_broken_link_and_loads_nothing_from_other_hosts(tmp_path):
+    command = [sys.executable, "-m", "mkdocs", "build", "--site-dir", tmp_path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    built = list(tmp_path.rglob("*.html"))
+    assert len(built) > len(PAGES)
+    loaded = re.compile(r'<(?!a )\w+ [^>]*(?:src|href)="((?:https?:)?//[^"]*)')
+    assert [address for page in built for address in loaded.findall(page.read_text())] == []
