@@ -121,7 +121,11 @@ def follow(page, folder):
         "CHECKOUT": str(ROOT),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
-    with contextlib.chdir(folder), patch.dict(os.environ, environment):
+    with (
+        contextlib.chdir(folder),
+        patch.dict(os.environ, environment),
+        patch.object(sys, "path", [str(folder), *sys.path]),
+    ):
         sys.modules["example"] = reader.module
         try:
             for block in read_blocks(page.read_text()):
@@ -130,4 +134,6 @@ def follow(page, folder):
         except AssertionError as error:
             raise AssertionError(f"{page.name}:{block.line}: {error}") from None
         finally:
-            del sys.modules["example"]
+            for name, module in list(sys.modules.items()):
+                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(folder)):
+                    del sys.modules[name]
