@@ -16,6 +16,7 @@ import numpy as np
 from bitparity.conformance.calling.caller import Caller, Misbehaviour
 from bitparity.conformance.calling.digests import with_codes, with_inputs
 from bitparity.conformance.calling.modes import PLAIN, CallMode
+from bitparity.conformance.calling.source_lines import source_line
 from bitparity.conformance.calling.watchdog import watched
 from bitparity.conformance.core.contract import Outputs
 from bitparity.conformance.core.declarations import UNLIMITED
@@ -80,8 +81,10 @@ class Raised(Exception):
     def __init__(self, error: BaseException) -> None:
         self.kind = type(error).__name__
         message = "\n".join(str(error).strip().splitlines()[:6])[:1000]
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        super().__init__(f"{self.kind}: {message} ({Path(frame.filename).name}:{frame.lineno})")
+        stack = traceback.extract_tb(error.__traceback__)
+        own = source_line((each.filename, each.lineno, each.name) for each in reversed(stack))
+        place = own or f"{Path(stack[-1].filename).name}:{stack[-1].lineno}"
+        super().__init__(f"{self.kind}: {message} ({place})")
 
 
 class Examination:

@@ -92,6 +92,14 @@ class Signature:
         """The output of that name, or else the input."""
         return next(port for port in (*self.outputs, *self.inputs) if port.name == name)
 
+    def axis_names(self, output: str) -> list[str]:
+        """Empty if the output may have any shape."""
+        axes = self.port(output).axes
+        return [
+            f"{axis.dim} block" if isinstance(axis, Axis) and axis.per > 1 else str(axis)
+            for axis in (() if axes == ANY_SHAPE else axes)
+        ]
+
     @property
     def experts(self) -> bool:
         return "experts" in self.dims

@@ -18,6 +18,7 @@ import pytest
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.interrupts import Interrupted, interruptible
 from bitparity.conformance.calling.modes import CallMode
+from bitparity.conformance.calling.source_lines import dumped_source_line
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.ports import ANY_SHAPE, Port
@@ -131,6 +132,8 @@ def rewrite_crash_report(report: pytest.TestReport, config: pytest.Config) -> No
         result.reason = f"The process died: {last_words.removeprefix('Fatal Python error: ')}."
     else:
         result.reason = last_words or "The process exited, or was killed."
+    if line := dumped_source_line(said):
+        result.reason += f" It was at {line}."
     result.pin, result.left_out = result.status, [AFTER_A_CRASH]
     with suppress(ValueError):
         header, case = _read_call(call)

@@ -15,7 +15,13 @@ from bitparity.reference.base.errors import InputError
 from bitparity.reference.formats.casts import decode
 from bitparity.reference.formats.table import Format
 from bitparity.reference.recipes.statistics import Moments
-from bitparity.reports.model.inspection import LayerSummary, Outcome, Span, TensorSummary
+from bitparity.reports.model.inspection import (
+    LayerSummary,
+    Outcome,
+    Span,
+    TensorSummary,
+    worst_first,
+)
 
 _FIELDS, _BIAS = 256, 127  # of float32's exponent
 _AT_ONCE = 1 << 22
@@ -59,7 +65,7 @@ class Survey:
         for name, tallies in self._tallies.items():
             tensors = [_summary(tensor, tallies[tensor]) for tensor in INPUTS if tensor in tallies]
             layers.append(LayerSummary(name=name, tensors=tensors))
-        return sorted(layers, key=lambda layer: layer.worst.severity, reverse=True)
+        return worst_first(layers)
 
 
 def _with_losses(earlier: Moments | None, quantizer: Quantizer, x: torch.Tensor) -> Moments | None:

@@ -43,10 +43,18 @@ class Edge(BaseModel):
     every: Extent
 
 
-class MismatchMap(BaseModel):
-    """One matrix of one call's output. Whatever `padded` has beyond `shape` is padding.
+class MapAxis(BaseModel):
+    """`wrong` has the first and last index of each run that holds mismatches, if they are few."""
 
-    `axes` say what the rows and the columns count, if the operation has its own words for them.
+    name: str
+    size: NonNegativeInt
+    wrong: list[Position] = []
+
+
+class MismatchMap(BaseModel):
+    """One call's output as a matrix. Whatever `padded` has beyond `shape` is padding.
+
+    The output's axes run `down` or `across` it, the outermost first. `sizes` are the call's.
     """
 
     output: str
@@ -54,7 +62,9 @@ class MismatchMap(BaseModel):
     shape: Position
     padded: Extent
     mismatches: NonNegativeInt
-    axes: tuple[str, str] | None = None
+    down: list[MapAxis] = []
+    across: list[MapAxis] = []
+    sizes: dict[str, int] = {}
     edges: list[Edge] = []
     whole: Grid
     close_up: Grid | None = None

@@ -1,6 +1,7 @@
 """What `bitparity inspect` saw of a model. `inspection.json` holds it, and the page is a view."""
 
 import math
+from collections.abc import Iterable
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -44,22 +45,27 @@ class TensorSummary(_Model):
     # In the order of the recipes; None where one refuses these values.
     outcomes: list[Outcome | None]
 
-    @property
-    def severity(self) -> tuple[float, float]:
-        """What the first recipe does to it. NaN and inf are worst of all."""
-        first = self.outcomes[0]
-        if first is None or not math.isfinite(first.error + self.statistics["cur_amax"]):
-            return math.inf, math.inf
-        return first.flushed, first.error
+    def severity(self, recipe: int = 0) -> float:
+        """The percentages of error and of flushed elements under that recipe, added.
+
+        Either can be large while the other is small. NaN, inf and a refusal are worst of all.
+        """
+        outcome = self.outcomes[recipe]
+        if outcome is None or not math.isfinite(outcome.error + self.statistics["cur_amax"]):
+            return math.inf
+        return outcome.flushed + outcome.error
 
 
 class LayerSummary(_Model):
     name: str
     tensors: list[TensorSummary]
 
-    @property
-    def worst(self) -> TensorSummary:
-        return max(self.tensors, key=lambda seen: seen.severity)
+    def worst(self, recipe: int = 0) -> TensorSummary:
+        return max(self.tensors, key=lambda seen: seen.severity(recipe))
+
+
+def worst_first(layers: Iterable[LayerSummary], recipe: int = 0) -> list[LayerSummary]:
+    return sorted(layers, key=lambda layer: layer.worst(recipe).severity(recipe), reverse=True)
 
 
 class Logged(_Model):
@@ -72,7 +78,10 @@ class Logged(_Model):
 
 
 class Inspection(_Model):
-    """`layers` has the worst first. `losses` are of the first sequence, by how the model ran."""
+    """`layers` has the worst under the first recipe first.
+
+    `losses` are of the first sequence, by how the model ran.
+    """
 
     schema_version: int = Field(default=SCHEMA, alias="schema")
     model: Text

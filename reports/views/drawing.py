@@ -1,15 +1,22 @@
-"""The geometry of a failure's pictures, for `templates/figures.html`."""
+"""The geometry and the captions of a failure's pictures, for `templates/figures.html`."""
 
+import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
-from bitparity.reports.model.figures import Grid, MismatchMap, NumberLine
-from bitparity.reports.model.record import Line
+from bitparity.reference.base.arrays import ceil_div
+from bitparity.reference.base.counting import counted
+from bitparity.reports.model.figures import Distances, Grid, MapAxis, MismatchMap, NumberLine
+from bitparity.reports.model.record import Line, Result
+from bitparity.reports.views.text import elements_of
 
 _WIDTH, _HEIGHT = 512, 192
 _LARGEST_CELL = 24
 _LEAST_GAP = 6
+# The pixels that a label needs, down and across.
+_LABEL_ROOM = (20, 48)
 _FIELDS = {3: ("sign", "exponent", "mantissa")}
 
 Bits = list[tuple[str, bool]]
@@ -32,18 +39,85 @@ def _runs(bits: str, other: str) -> Bits:
     return [(bits[run.start() : run.end()], "x" in run[0]) for run in re.finditer("=+|x+", marks)]
 
 
-def exact_percent(line: NumberLine) -> float | None:
-    """How far along the ticks, which stand in the middles of equal columns, the exact value is."""
-    if line.exact_at is None:
-        return None
-    column = max((n for n, tick in enumerate(line.ticks) if tick.at <= line.exact_at), default=0)
-    place = column + 0.5 + max(min(line.exact_at - line.ticks[column].at, 1), -0.5)
-    return round(100 * min(place / len(line.ticks), 1), 2)
+@dataclass(frozen=True)
+class Rung:
+    """A row of a number line. `marks` are its classes, and `words` what is said beside it."""
+
+    value: str
+    code: str = ""
+    marks: str = ""
+    words: str = ""
+
+
+def rungs(line: NumberLine, lines: list[Line]) -> list[Rung]:
+    """The largest value first, with a rung for the value before rounding and for each gap."""
+    expected = next((each.code for each in lines if each.label == "expected"), None)
+    placed: list[tuple[float, Rung]] = []
+    for tick in line.ticks:
+        role = "expected" if tick.code == expected else "accepted" if tick.accepted else ""
+        role = "actual" if tick.actual else role
+        placed.append((tick.at, Rung(tick.value, tick.code, role, role)))
+    for low, high in pairwise(line.ticks):
+        if between := high.at - low.at - 1:
+            words = counted(between, "accepted code" if low.accepted and high.accepted else "code")
+            placed.append((low.at + 0.999, Rung("", marks="gap", words=words)))
+    if line.exact_at is not None and not any(r.value == line.exact for _, r in placed):
+        placed.append((line.exact_at, Rung(line.exact, marks="exact", words="before rounding")))
+    return [rung for _, rung in sorted(placed, key=lambda each: -each[0])]
+
+
+def sample_text(distances: Distances, result: Result) -> str:
+    """Which elements the histogram counts. A check keeps only so many of its wrong calls."""
+    drawn = sum(bar.count for bar in distances.bars)
+    wrong = sum(each.mismatches for each in result.outputs if each.name == distances.output)
+    if distances.sampled or drawn < wrong:
+        return f"in a sample of {drawn:,} of the {wrong:,} wrong {elements_of(distances.output)}"
+    return f"of the wrong {elements_of(distances.output)}"
+
+
+def case_text(map: MismatchMap) -> str:
+    """A shape of more than rows and columns needs its names."""
+    if len(map.sizes) <= 2:
+        return map.case
+    named = ", ".join(f"{name} {size:,}" for name, size in map.sizes.items())
+    return f"{map.case.replace(f' of shape {list(map.sizes.values())}', '')} ({named})"
+
+
+def axes_text(axes: list[MapAxis]) -> str:
+    return " \N{MULTIPLICATION SIGN} ".join(f"{axis.name} ({axis.size:,})" for axis in axes)
+
+
+def extent_text(map: MismatchMap) -> str:
+    """As "head 1, 3 to 4; token 0", without the axes that the mismatches fill."""
+    return "; ".join(
+        f"{axis.name} " + ", ".join(f"{a} to {b}" if a < b else str(a) for a, b in axis.wrong)
+        for axis in (*map.down, *map.across)
+        if axis.wrong
+    )
+
+
+def index_text(axes: list[MapAxis], index: Sequence[int]) -> str:
+    return ", ".join(f"{axis.name} {at}" for axis, at in zip(axes, index, strict=True))
+
+
+def origin_text(map: MismatchMap, grid: Grid) -> str:
+    """The first element of the grid, by name."""
+    parts = []
+    for axes, flat in zip((map.down, map.across), grid.origin, strict=True):
+        index: list[int] = []
+        for axis in axes[:0:-1]:
+            flat, at = divmod(flat, max(axis.size, 1))
+            index.insert(0, at)
+        parts += [index_text(axes, [flat, *index])] if axes else []
+    return ", ".join(parts)
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """A grid in pixels. `shades` are SVG paths in cells, which `scale` turns into pixels."""
+    """A grid in pixels. `shades` are SVG paths in cells, which `scale` turns into pixels.
+
+    `down` and `across` are the labels of the two edges, by their places in percent.
+    """
 
     width: float
     height: float
@@ -51,8 +125,8 @@ class Drawing:
     shades: dict[str, str]
     edges: dict[str, str]
     padding: str
-    rows: tuple[int, int]
-    columns: tuple[int, int]
+    down: dict[float, int]
+    across: dict[float, int]
 
 
 def draw(map: MismatchMap, grid: Grid) -> Drawing:
@@ -80,6 +154,17 @@ def draw(map: MismatchMap, grid: Grid) -> Drawing:
         places = (pixel(axis, index) for index in range(first, ends[axis], every))
         return "".join(f"M{at} 0V{height:g}" if axis else f"M0 {at}H{width:g}" for at in places)
 
+    def labels(axis: int, axes: list[MapAxis], length: float) -> dict[float, int]:
+        """Each at the middle of its element, or of its step of the outermost axis."""
+        inner = max(math.prod(each.size for each in axes[1:]), 1)
+        first, end = grid.origin[axis] // inner, ceil_div(ends[axis], inner)
+        most = max(int(length // _LABEL_ROOM[axis]), 1)
+        every = 1 << max(ceil_div(end - first, most) - 1, 0).bit_length()
+        return {
+            round(50 * (pixel(axis, at * inner) + pixel(axis, (at + 1) * inner)) / length, 1): at
+            for at in range(ceil_div(first, every) * every, end, every)
+        }
+
     bottom, right = (
         pixel(axis, map.shape[axis]) if map.shape[axis] < ends[axis] else full
         for axis, full in enumerate((height, width))
@@ -92,8 +177,8 @@ def draw(map: MismatchMap, grid: Grid) -> Drawing:
         shades={level: path for level in "123" if (path := _strokes(grid.rows, level))},
         edges={edge.kind: lines(0, edge.every[0]) + lines(1, edge.every[1]) for edge in map.edges},
         padding=padding if (bottom, right) != (height, width) else "",
-        rows=(grid.origin[0], ends[0] - 1),
-        columns=(grid.origin[1], ends[1] - 1),
+        down=labels(0, map.down, height) if map.padded[0] > 1 else {},
+        across=labels(1, map.across, width),
     )
 
 

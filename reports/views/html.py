@@ -13,9 +13,11 @@ from urllib.parse import quote
 import jinja2
 from markupsafe import Markup
 
+from bitparity.reports.model import coverage
 from bitparity.reports.model.local_paths import portable
 from bitparity.reports.model.record import STATUSES, Record, Result, count_statuses, decided_share
 from bitparity.reports.views import drawing, summary, text
+from bitparity.reports.views.terminal import next_step
 
 # Pictures are most of a failure's bytes, and a page with thousands of them helps nobody.
 MOST_ILLUSTRATED = 300
@@ -45,6 +47,11 @@ class Row:
     def causes(self) -> list[Result]:
         """One result for each different thing that is wrong."""
         return [group[0] for group in summary.distinct_failures(self.results)]
+
+    @property
+    def known(self) -> list[Result]:
+        """One result for each known failure."""
+        return list({r.reason: r for r in self.results[::-1] if r.status == "xfail"}.values())
 
 
 def severity(result: Result) -> int:
@@ -101,6 +108,9 @@ def render_html(
         folder,
         record=record,
         links=links or {},
+        failures=summary.distinct_failures(record.results),
+        next_step=next_step,
+        inapplicable=coverage.inapplicable(record.results),
         rows=sorted(rows, key=lambda row: (not row.worst.failed, is_plain(row.worst))),
         checks=list(dict.fromkeys(check for row in fullest_first for check in row.cells)),
         families=list(dict.fromkeys(r.contract.partition("/")[0] for r in record.results)),
@@ -110,7 +120,7 @@ def render_html(
     )
 
 
-def render_page(template: str, script: str | None = None, **context: Any) -> str:
+def render_page(template: str, script: str = "", **context: Any) -> str:
     """`template` extends base.html. The page may run only `page.js` and `script`, from templates/.
 
     They hold no data, so nothing of a user's is ever parsed as code.

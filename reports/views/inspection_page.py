@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bitparity.reference.base.counting import counted
-from bitparity.reports.model.inspection import Inspection, Outcome, TensorSummary
+from bitparity.reports.model.inspection import (
+    Inspection,
+    LayerSummary,
+    Outcome,
+    TensorSummary,
+    worst_first,
+)
 from bitparity.reports.views import summary
 from bitparity.reports.views.files import INSPECTION_PAGE, RECORD, read_record, write_views
 from bitparity.reports.views.html import render_page
@@ -21,7 +27,7 @@ BINADES = 48
 _BAR_HEIGHT = 20
 # Percentages flushed to zero from which a cell is marked, and marked as bad.
 _REMARK, _BAD = 1, 10
-_WORST_LISTED = 5
+_WORST_LISTED = 3
 
 
 @dataclass(frozen=True)
@@ -80,28 +86,31 @@ def best(seen: TensorSummary) -> str:
     return percent(min(errors)) if errors else ""
 
 
-def worst_sentences(inspection: Inspection) -> list[str]:
-    sentences = []
-    for layer in inspection.layers[:_WORST_LISTED]:
-        seen, outcome = layer.worst, layer.worst.outcomes[0]
-        harm = "holds NaN or inf, or is refused"
-        if outcome and math.isfinite(seen.severity[0]):
+def worst_layers(inspection: Inspection, most: int) -> dict[str, list[tuple[str, str]]]:
+    """For each recipe: its worst layers, each with its worst tensor, and what that suffers."""
+
+    def described(layer: LayerSummary, recipe: int) -> tuple[str, str]:
+        seen = layer.worst(recipe)
+        outcome = seen.outcomes[recipe]
+        harm = "holds NaN or inf" if outcome else "refused"
+        if outcome and math.isfinite(seen.severity(recipe)):
             harm = f"{percent(outcome.flushed)}% flushed to zero, {percent(outcome.error)}% error"
-        sentences.append(f"{layer.name}, {seen.tensor}: {harm}")
-    return sentences
+        return f"{layer.name}, {seen.tensor}", harm
+
+    return {
+        name: [described(layer, at) for layer in worst_first(inspection.layers, at)[:most]]
+        for at, name in enumerate(inspection.recipes)
+    }
 
 
 def render_inspection_text(inspection: Inspection) -> str:
-    width = max(map(len, inspection.losses))
-    return "\n".join(
-        [
-            *inspection.notes,
-            f"Worst of {counted(len(inspection.layers), 'layer')} under {inspection.recipes[0]}:",
-            *(f"  {sentence}" for sentence in worst_sentences(inspection)),
-            "Loss on the first sequence:",
-            *(f"  {name:<{width}}  {loss:#.5g}" for name, loss in inspection.losses.items()),
-        ]
-    )
+    lines, width = list(inspection.notes), max(map(len, inspection.losses))
+    for recipe, worst in worst_layers(inspection, _WORST_LISTED).items():
+        lines.append(f"Worst of {counted(len(inspection.layers), 'layer')} under {recipe}:")
+        lines += (f"  {name}: {harm}" for name, harm in worst)
+    lines.append("Loss on the first sequence:")
+    lines += (f"  {name:<{width}}  {loss:#.5g}" for name, loss in inspection.losses.items())
+    return "\n".join(lines)
 
 
 def write_inspection(inspection: Inspection, folder: Path) -> None:
@@ -110,10 +119,11 @@ def write_inspection(inspection: Inspection, folder: Path) -> None:
     is_alone = not has_record and (not os.path.lexists(index) or _is_the_index(folder))
     page = render_page(
         "inspection.html",
+        "inspection.js",
         inspection=inspection,
         is_alone=is_alone,
         logged_names=list(dict.fromkeys(name for row in inspection.logged for name in row.values)),
-        worst=worst_sentences(inspection),
+        worst=worst_layers(inspection, _WORST_LISTED),
         live_folder=LIVE_CHECK_FOLDER,
         binades=BINADES,
         summary=summary,

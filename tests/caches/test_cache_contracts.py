@@ -163,7 +163,8 @@ def test_the_map_of_a_failure_lies_along_pages_and_heads():
     kernel = Writer(is_token=lambda slots: slots > -2)
     (result,) = check(kernel, "cache/write", dtypes=["bfloat16"], only="repeat").results
     found = result.failure.figures.map
-    assert found.axes == ("page and offset", "head and channel")
+    assert [axis.name for axis in found.down] == ["page", "offset"]
+    assert [axis.name for axis in found.across] == ["head", "channel"]
     assert [edge.every for edge in found.edges] == [(16, 128)]
 
 

@@ -186,13 +186,14 @@ def test_an_int64_id_does_not_wrap_to_a_right_one():
     ("name", "kernel", "axes"),
     [
         ("route", Router(top=lambda keys, k: stable_top(-keys, k)), ("token", "slot")),
-        ("align", Sorter(padding=lambda pairs: 0), ("", "place")),
+        ("align", Sorter(padding=lambda pairs: 0), ("place",)),
         ("combine", lambda rows, weights: rows[:, 0], ("token", "channel")),
     ],
 )
 def test_the_map_is_drawn_on_the_operations_axes(name, kernel, axes):
     (result,) = check(kernel, f"moe/{name}", only="boundaries", dtypes=["float32"]).results
-    assert result.failure.figures.map.axes == axes
+    found = result.failure.figures.map
+    assert tuple(axis.name for axis in found.down + found.across) == axes
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,8 @@ def test_the_page_and_its_files_hold_what_passed_through_the_model(call, tmp_pat
     assert seen["losses"]["under the policy"] == seen["losses"]["unquantised"]
 
     def harm(tensor):
-        return tensor["outcomes"][0]["statistics"]["nonzero_underflows%"]
+        outcome = tensor["outcomes"][0]
+        return outcome["error"] + outcome["statistics"]["nonzero_underflows%"]
 
     worst = [max(map(harm, layer["tensors"])) for layer in seen["layers"]]
     assert worst == sorted(worst, reverse=True)
@@ -100,7 +101,7 @@ def test_the_page_and_its_files_hold_what_passed_through_the_model(call, tmp_pat
     assert page == (report / "index.html").read_text()
     assert "&lt;b&gt;.yaml" in page
     assert page.count("<svg") == 15
-    assert re.findall('class="layer">([^<]+)', page)[1:6] == [n["name"] for n in seen["layers"]]
+    assert re.findall('class="layer">([^<]+)', page)[:15:3] == [n["name"] for n in seen["layers"]]
 
 
 @pytest.mark.parametrize("kind", list(MODELS)[1:])
@@ -234,7 +235,7 @@ def test_a_histogram_marks_what_the_format_loses_and_nan_ranks_first():
     survey("wide", "weight", torch.tensor([[1.0, 2.0**-10, 2.0**-30, 0]]), 0)
     survey("zeros", "weight", torch.zeros(1, 4), 0)
     survey("broken", "weight", torch.tensor([[1.0, math.nan]]), 0)
-    broken, wide, zeros = (layer.worst for layer in survey.layers())
+    broken, wide, zeros = (layer.worst() for layer in survey.layers())
     assert (broken.outcomes[1], zeros.exponents, wide.zeros) == (None, {}, 1)
     assert wide.span.least == math.log2(2**-10 / 448)
     bars = histogram(wide)

@@ -10,10 +10,11 @@ from bitparity.conformance.core.allowed import Allowed
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.diagnosis.figures.distances import distances, number_line
 from bitparity.conformance.diagnosis.figures.maps import mismatch_map
-from bitparity.conformance.judging.display import place_on_grid, value_line
+from bitparity.conformance.judging.display import code_line, place_on_grid, value_line
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.reference.formats.table import FORMATS, get_format
+from bitparity.reports.views import drawing
 from zoo import parts
 
 E4M3 = get_format("e4m3fn")
@@ -85,6 +86,34 @@ def test_distances_keep_signs_nan_and_stray_bits_apart():
     assert bars(distances([floats])) == {"-1": 1, "+3 to +8": 1, "other sign": 1, "NaN": 1}
     stray = exact("codes", get_format("e2m1"), codes(1), codes(0x41))
     assert bars(distances([stray])) == {"no code": 1}
+
+
+def test_a_lost_value_is_no_change_of_sign():
+    lost = exact("codes", E4M3, codes(0x38, 0xB8, 0x01, 0x80), codes(0, 0, 0, 0))
+    assert bars(distances([lost])) == {"became 0": 2, "-1": 1, "other sign": 1}
+
+
+def test_a_wide_interval_shows_the_expected_code_and_the_value_before_rounding():
+    interval = Comparison(
+        "codes", E4M3, codes(0x3C), codes(0x50), np.ones(1, bool), 1, (codes(0x38), codes(0x40))
+    )
+    trace = [
+        value_line("y", np.float32(1.51), "may be 1.0 to 2.0"),
+        code_line("expected", E4M3, np.asarray(0x3C)),
+    ]
+    rungs = drawing.rungs(number_line(interval, (0,), trace), trace)
+    assert [(rung.value, rung.words) for rung in rungs] == [
+        ("8.0", "actual"),
+        ("", "14 codes"),
+        ("2.25", ""),
+        ("2.0", "accepted"),
+        ("", "3 accepted codes"),
+        ("1.51", "before rounding"),
+        ("1.5", "expected"),
+        ("", "3 accepted codes"),
+        ("1.0", "accepted"),
+        ("0.9375", ""),
+    ]
 
 
 def test_the_map_shows_a_tail_and_dirty_padding_where_they_are():

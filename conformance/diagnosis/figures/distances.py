@@ -40,15 +40,17 @@ def _is_number(format: Format, codes: Array) -> Array:
 
 
 def number_line(comparison: Comparison, index: Shape, lines: Sequence[Line]) -> NumberLine | None:
-    """None where a code is NaN, or no code at all."""
+    """None where a code is NaN or no code at all, and for an index or a count."""
     format = comparison.format
+    if format.kind == "integer" and format.bits >= 32:
+        return None
     sides = (comparison.actual, comparison.expected, *(comparison.ends or ()))
     codes = np.array([int(side[index]) for side in sides])
     if not _is_number(format, codes).all():
         return None
     actual, *accepted = _steps(format, codes).tolist()
     low, high = min(accepted), max(accepted)
-    wanted = {low - 1, low, high, high + 1, actual}
+    wanted = {low - 1, *accepted, high + 1, actual}
     # A gap of one code is better filled than marked.
     wanted |= {step + 1 for step in wanted if step + 2 in wanted}
     ticks = []
@@ -59,9 +61,15 @@ def number_line(comparison: Comparison, index: Shape, lines: Sequence[Line]) -> 
             ticks.append(Tick(at=step, value=line.value, code=line.code, **marks))
     if len(ticks) < 2:
         return None
-    exact = next((line.value for line in reversed(lines) if is_placed_on_grid(line)), "")
+    exact = _before_rounding([line for line in lines if line.label not in ("expected", "actual")])
     at = _place_among(ticks, float(exact)) if exact else None
     return NumberLine(ticks=ticks, exact="" if at is None else exact, exact_at=at)
+
+
+def _before_rounding(trace: Sequence[Line]) -> str:
+    if trace and trace[-1].note.startswith("may be "):
+        return trace[-1].value
+    return next((line.value for line in reversed(trace) if is_placed_on_grid(line)), "")
 
 
 def _place_among(ticks: Sequence[Tick], exact: float) -> float | None:
@@ -72,7 +80,7 @@ def _place_among(ticks: Sequence[Tick], exact: float) -> float | None:
     for (at, below), (next_at, above) in pairwise(places):
         if below < exact < above:
             share = (exact - below) / (above - below) if math.isfinite(above - below) else 0.5
-            return at + share if next_at == at + 1 else None
+            return at + share if next_at == at + 1 else at + 0.5
     # Past the largest code, as when a value saturates.
     if exact > places[-1][1] and ticks[-1].accepted:
         return places[-1][0] + 0.4
@@ -103,12 +111,16 @@ def _count(format: Format, expected: Array, actual: Array) -> dict[str, int]:
     are_codes = is_code(format, actual)
     are_numbers = _is_number(format, actual) & _is_number(format, expected)
     expected, actual = (codes[are_numbers].astype(np.int64) for codes in (expected, actual))
-    flipped = (expected ^ actual) & format.sign_bit != 0
+    # A zero in place of a sizeable value is lost or unwritten, whatever its sign and distance.
+    magnitude = format.sign_bit - 1
+    zeroed = (actual & magnitude == 0) & (expected & magnitude > 2) & bool(format.sign_bit)
+    flipped = ((expected ^ actual) & format.sign_bit != 0) & ~zeroed
     if not format.sign_bit:
         expected, actual = _steps(format, expected), _steps(format, actual)
-    bars = np.searchsorted(list(_BARS), (actual - expected)[~flipped], side="right") - 1
+    bars = np.searchsorted(list(_BARS), (actual - expected)[~flipped & ~zeroed], side="right") - 1
     return {
         **dict(zip(_BARS.values(), np.bincount(bars, minlength=len(_BARS)).tolist(), strict=True)),
+        "became 0": int(zeroed.sum()),
         "other sign": int(flipped.sum()),
         "NaN": int((are_codes & ~are_numbers).sum()),
         "no code": int((~are_codes).sum()),

@@ -140,6 +140,9 @@ class ExampleSignature(Signature):
             lines.append(", ".join(parts + ["updated in place"] * (name in self.updated)))
         return lines
 
+    def axis_names(self, output: str) -> list[str]:
+        return [self._axis_text(output, axis) for axis in range(len(self.port(output).axes))]
+
     def _axis_text(self, name: str, axis: int) -> str:
         survey = self.survey
         dims = [dim for dim, axes in enumerate(survey.axes) if axes.get(name) == axis]
