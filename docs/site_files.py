@@ -17,6 +17,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         for page in pages
         for target in re.findall(r"\]\(([\w./-]+)\)", page.read_text(encoding="utf-8"))
     ]
-    paths = sorted(path.relative_to(ROOT) for path in {*pages, *linked} if path.is_file())
+    styles = [ROOT / name for name in config.extra_css]
+    paths = sorted(path.relative_to(ROOT) for path in {*pages, *linked, *styles} if path.is_file())
     own = [File(p.as_posix(), str(ROOT), config.site_dir, config.use_directory_urls) for p in paths]
     return Files([*(file for file in files if file.src_dir != config.docs_dir), *own])

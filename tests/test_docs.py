@@ -53,7 +53,7 @@ def test_commands_and_their_options_exist(page):
     commands = typer.main.get_command(app).commands
     text = page.read_text()
     scripts = "".join(block.text for block in read_blocks(text) if block.language == "sh")
-    used = re.findall(r"`bitparity (\w+)([^`]*)`", text)
+    used = re.findall(r"`bitparity ([a-z]+)([^`]*)`", text)
     used += re.findall(r"^bitparity (\w+)([^#&|\n]*)", scripts, re.MULTILINE)
     for name, arguments in used:
         options = {o for each in commands[name].params for o in each.opts + each.secondary_opts}

@@ -136,9 +136,9 @@ About the kernel:
     dtypes: The dtypes of values that it takes.
     outputs: The outputs that it returns, if not all.
     fills_outputs: It takes a buffer for each output, after its inputs.
-    multiple_of: What it needs the last size, or each size, to be a multiple of. A dict gives
-        them by name.
-    max_shape: The most that it takes, in the same form, with None for no limit.
+    multiple_of: What its sizes must be multiples of: a number for the last size, a tuple for all
+        of them, or a dict by name.
+    max_shape: The largest sizes that it takes, in the same form, with None for no limit.
     shapes: More shapes to try.
     batched: It takes [batch, seq, hidden] in place of [rows, cols].
     contiguous: It needs contiguous inputs.

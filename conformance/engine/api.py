@@ -71,7 +71,7 @@ def check(
 
     About the run:
         profile: How hard to try: "quick", "standard" or "exhaustive".
-        seed: Of the random inputs.
+        seed: The seed of the random inputs.
         only: The checks to run, if not all.
         tensors: A safetensors file, a folder or a Hugging Face model, whose values are tried too.
         known_failures: A TOML file of failures that are accepted for now.
