@@ -96,6 +96,11 @@ def load_module(place: str) -> tuple[ModuleType, FloatMode]:
         raise InputError(
             f"{place} does not exist; give FILE.py[:function], module:function or FILE.cu:kernel."
         )
+    if "/" in place and path.is_dir():
+        raise InputError(
+            f"{place} is a folder; name the files that hold kernels, such as {path / 'FILE.py'}, "
+            f"or give the folder to pytest."
+        )
     folder = path.absolute().parent if place.endswith(".py") else Path.cwd()
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

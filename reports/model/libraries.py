@@ -39,9 +39,10 @@ class Entry:
 
     @property
     def untested(self) -> list[str]:
-        """The checks that apply, but on which nothing was compared."""
+        """The checks that apply but compared nothing, and the outputs that it does not return."""
         idle = (r.check for r in self.results if is_idle(r) and not is_inapplicable(r))
-        return [*idle, *self.missing]
+        withheld = ["some outputs"] if "outputs" in self.first.declarations else []
+        return [*idle, *self.missing, *withheld]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a person found out about a record's failures, which the record itself cannot know."""
 
 import tomllib
+from datetime import UTC
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -51,7 +52,7 @@ def read_notes(path: Path, record: Record) -> Notes:
     except (OSError, UnicodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} cannot be read as TOML in UTF-8: {error}.") from None
     environment = record.environment
-    if notes.started.isoformat() != environment.started:
+    if notes.started.astimezone(UTC).isoformat() != environment.started:
         raise InputError(
             f"{path} is about the run that started at {notes.started.isoformat()}. Check its "
             f"findings against the record, then write started = {environment.started}."

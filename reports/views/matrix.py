@@ -44,7 +44,7 @@ STANDINGS: dict[Standing, Wording] = {
     ),
     "withdrawn": Wording(
         name="Withdrawn",
-        mark="\N{EN DASH}",
+        mark="○",
         row="whose result is withdrawn",
         meaning="A fault of bitparity or of its adapter spoilt the result. The kernel has no "
         "verdict until it is run again.",

@@ -9,7 +9,8 @@ from bitparity.reports.model import coverage
 from bitparity.reports.model.record import Record, Result, decided_share
 from bitparity.reports.views import summary, text
 
-_MOST_FAILURES, _MOST_REMARKS, _MOST_WAYS, _MOST_KERNELS = 10, 10, 6, 4
+_MOST_FAILURES, _MOST_WAYS, _MOST_KERNELS = 10, 6, 4
+_MOST_REMARKS = {"xpass": 10, "unsupported": 3}
 
 
 def summarize(results: Sequence[Result], folder: Path | None = None) -> str:
@@ -66,19 +67,16 @@ def _basis(results: Sequence[Result], untested: Sequence[str]) -> list[str]:
 
 def _remarks(results: Sequence[Result]) -> list[str]:
     """What the reader should know of the checks that did not fail."""
-    remarks = [
-        f"{result.status.upper()} {text.title(result)}: {result.reason}"
-        for result in results
-        if result.status in ("xpass", "unsupported")
-    ]
+    lines = []
+    for status, most in _MOST_REMARKS.items():
+        own = [result for result in results if result.status == status]
+        lines += [f"{status.upper()} {text.title(r)}: {r.reason}" for r in own[:most]]
+        lines += [f"... and {len(own) - most:,} more that are {status}."] if own[most:] else []
     passed = (result for result in results if result.status == "pass")
     ways = dict.fromkeys(
         f"{r.kernel_id}: {note}" for r in passed for note in r.notes if note.startswith(summary.WAY)
     )
-    remarks += ways if len(ways) <= _MOST_WAYS else []
-    if others := remarks[_MOST_REMARKS:]:
-        remarks[_MOST_REMARKS:] = [f"... and {len(others):,} more."]
-    return remarks
+    return [*lines, *ways] if len(ways) <= _MOST_WAYS else lines
 
 
 def _sharpness(results: Sequence[Result]) -> list[str]:

@@ -117,6 +117,7 @@ def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path
         (["run", "--tx", "gpu-box"], "is no gateway"),
         (["run", "--tx", "popen", "-n", "2"], "neither -n nor --sanitize"),
         (["check", "missing.py"], "missing.py does not exist"),
+        (["check", "./"], "./ is a folder"),
         (["check", "broken.py"], "broken.py cannot be imported at line 1: ZeroDivisionError"),
         (["check", "plain.py"], "has no function with @implements"),
         (["check", "plain.py:cats", "--contract", "cast/e5m2"], "Did you mean 'cast'"),

@@ -93,11 +93,12 @@ def test_notes_that_do_not_fit_their_record_are_refused(tmp_path, notes, message
         with_notes(tmp_path, notes)
 
 
-def test_notes_as_windows_saves_them_read_the_same(tmp_path):
+def test_notes_from_windows_or_another_time_zone_read_the_same(tmp_path):
     notes = NOTES + FINDING.format("ties", "confirmed")
     clean = with_notes(tmp_path, notes)
     assert "| … with a confirmed defect | 1 |" in clean
     assert with_notes(tmp_path, notes.replace("\n", "\r\n"), encoding="utf-8-sig") == clean
+    assert with_notes(tmp_path, notes.replace("00:00:00+00:00", "05:30:00+05:30")) == clean
 
 
 def test_users_text_stays_text(visit, tmp_path):

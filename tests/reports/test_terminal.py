@@ -124,3 +124,11 @@ def test_many_exact_kernels_share_one_line_and_a_loose_one_is_named():
         "a/b:k4: 50.000% of the",
         "50.000% or more of eac",
     ]
+
+
+def test_many_refusals_crowd_out_no_known_failure_that_now_passes():
+    record = sample_record(*["refuses"] * 12, "right")
+    record.results[12].status = "xpass"
+    lines = ending(record)
+    assert [line.split()[0] for line in lines[1:5]] == ["XPASS", *["UNSUPPORTED"] * 3]
+    assert lines[5] == "... and 9 more that are unsupported."
