@@ -118,14 +118,14 @@ class Traced(ByExample):
     @cached_property
     def _way(self) -> list[str]:
         parts = []
-        for verb, is_kept in (("keep", True), ("drop", False)):
+        for verb, is_kept in (("keeps", True), ("leaves out", False)):
             by_line: dict[str, list[str]] = {}
             for ((source, target, _), operand), kept in self.kept.items():
                 if kept is is_kept and operand is None:
                     by_line.setdefault(source.partition(": ")[0], []).append(_spelt(target))
             listed = (f"{line} ({', '.join(names)})" for line, names in by_line.items())
-            parts += [f"{verb} those of {', '.join(listed)}"] if by_line else []
-        held = f"{WAY} with 16-bit roundings: it is held to {', and to '.join(parts)}."
+            parts += [f"{verb} the rounding to 16 bits at {', '.join(listed)}"] if by_line else []
+        held = f"{WAY}: the kernel {', and '.join(parts)}. It is judged accordingly."
         return [held] if parts else []
 
     def probes(self, plan: Plan) -> Iterator[Case]:

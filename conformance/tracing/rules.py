@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -125,6 +126,10 @@ def _shifted_right(c: Context, x: Range, places: Range) -> Range:
     return _shifted_left(c, x, -places).map(torch.floor)
 
 
+def _bitwise(name: str, c: Context, a: Range, b: Range) -> Range:
+    return bitwise(name, a, b, c.step.dtype)
+
+
 def _ldexp(c: Context, x: Range, exponent: Range) -> Range:
     """torch may form the power first, in the result's dtype."""
     power = FUNCTIONS["exp2"](exponent, c.is_fast)
@@ -192,7 +197,7 @@ WIDE_INTEGERS: dict[str, Rule] = {
     **dict.fromkeys(("lshift", "bitwise_left_shift"), _shifted_left),
     **dict.fromkeys(("rshift", "bitwise_right_shift"), _shifted_right),
     **{
-        f"{prefix}{name}": lambda c, a, b, name=name: bitwise(name, a, b, c.step.dtype)
+        f"{prefix}{name}": partial(_bitwise, name)
         for name in ("and", "or", "xor")
         for prefix in ("", "bitwise_")
     },

@@ -166,7 +166,7 @@ def test_a_rounding_is_kept_or_dropped_for_the_whole_run():
         return square_plus(x) if len(x) > 3 else square_plus(x.float()).to(x.dtype)
 
     verdict = check(square_plus, square_plus, example=rows_of, only="values")
-    assert re.search(r"held to keep those of test_checking.py:\d+ \(mul\)", str(verdict))
+    assert re.search(r"keeps the rounding to 16 bits at test_checking.py:\d+ \(mul\)", str(verdict))
     assert not check(by_size, square_plus, example=rows_of, only="shapes")
 
 

@@ -12,6 +12,8 @@ from function_steps import DTYPES, STEPS, evaluation, operands, outside, random_
 from bitparity.conformance.tracing import rules
 from bitparity.conformance.tracing.nodes import name_of
 from bitparity.conformance.tracing.ranges import complex_numbers
+from bitparity.conformance.tracing.ranges.integers import bitwise
+from bitparity.conformance.tracing.ranges.range import Range
 from bitparity.conformance.tracing.settling import too_wide
 
 
@@ -61,3 +63,19 @@ def test_every_rule_is_tried():
     by_release = {"empty", "empty_permuted", "empty_strided", "_unsafe_view", "select_scatter"}
     by_release |= {"and", "or", "xor", "ldexp", "clamp_min"}
     assert tables - set(map(name_of, nodes)) - by_release == set()
+
+
+def test_bitwise_operators_hold_every_result_of_a_wide_range():
+    generator = torch.Generator().manual_seed(0)
+    low = torch.randint(-128, 100, (4000,), generator=generator)
+    high = low + torch.randint(0, 28, low.shape, generator=generator)
+    masks = torch.randint(-128, 128, low.shape, generator=generator)
+    x = Range(low.double(), low.double(), high.double())
+    for name in ("and", "or", "xor"):
+        operation = getattr(torch, f"bitwise_{name}")
+        for a, b in (x, Range.of(masks)), (Range.of(masks), x):
+            y = bitwise(name, a, b, torch.int8)
+            assert (y.high - y.low < 32).float().mean() > 0.1
+            for step in range(28):
+                result = operation(torch.minimum(low + step, high), masks)
+                assert ((y.low <= result) & (result <= y.high)).all(), name

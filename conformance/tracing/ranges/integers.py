@@ -134,10 +134,6 @@ def bitwise(name: str, a: Range, b: Range, dtype: torch.dtype) -> Range:
 
     The result then rises with it if, of the bits that vary, the mask fixes only the lowest ones.
     """
-    a, b = (
-        each.map(lambda end: end.expand(torch.broadcast_shapes(a.shape, b.shape)))
-        for each in (a, b)
-    )
     x, mask = a.where(b.is_certain, b), b.where(b.is_certain, a)
     bits, low, high = (end.nan_to_num().long() for end in (mask.low, x.low, x.high))
     operation = getattr(torch, f"bitwise_{name}")
