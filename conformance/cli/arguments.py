@@ -113,8 +113,13 @@ class ReportCommand(TyperCommand):
             raise
 
     def invoke(self, ctx: Any) -> Any:
-        from bitparity.reports.views.files import reporting_into
+        from bitparity.reports.views.files import reporting_into, withdraw_report
 
         # Before torch is imported, which takes seconds.
-        with reporting_into(Path(ctx.params["out"])):
+        out = Path(ctx.params["out"])
+        if ctx.params.get("watch"):
+            # Each of its checks holds the folder for itself.
+            withdraw_report(out)
+            return super().invoke(ctx)
+        with reporting_into(out):
             return super().invoke(ctx)

@@ -52,13 +52,21 @@ def run(options: SuiteOptions) -> None:
 @app.command(cls=ReportCommand)
 @with_options(*_KERNEL, "example", *_SUITE)
 def check(
-    specs: Annotated[list[str], Argument(metavar="KERNEL...", help=_SPECS)], options: SuiteOptions
+    specs: Annotated[list[str], Argument(metavar="KERNEL...", help=_SPECS)],
+    watch: Annotated[bool, Option("--watch", help="Check again on each save.")] = False,
+    *,
+    options: SuiteOptions,
 ) -> None:
     """Check your own kernels."""
     with lasting_objects():
         from bitparity.conformance.cli.running import run_suite
 
-    raise Exit(run_suite(replace(options, specs=specs)))
+    options = replace(options, specs=specs)
+    if watch:
+        from bitparity.conformance.cli.watching import check_on_each_save
+
+        check_on_each_save(options, run_command)
+    raise Exit(run_suite(options))
 
 
 @app.command(cls=ReportCommand)

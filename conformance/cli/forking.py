@@ -27,7 +27,7 @@ from bitparity.conformance.calling.interrupts import STOP_SIGNALS
 from bitparity.conformance.calling.startup import keep_freed_memory, lasting_objects
 from bitparity.conformance.calling.watchdog import WATCHDOG
 
-_WORKER_MODULES = ("bitparity.conformance.plugin.items", "bitparity.conformance.adapters.selection")
+WORKER_MODULES = ("bitparity.conformance.plugin.items", "bitparity.conformance.adapters.selection")
 _NEW_SERVER = (
     f"import sys, {__name__} as forking\nforking.serve(forking.Connection(int(sys.argv.pop())))"
 )
@@ -46,7 +46,7 @@ def start_server() -> Connection:
     with theirs:
         # Only the command's own process has a supervisor.
         if WATCHDOG.listener:
-            pid = _fork(serve_in_a_fork)
+            pid = fork(serve_in_a_fork)
         else:
             # Any other may have started CUDA or threads, which do not survive a fork.
             command = [sys.executable, "-P", "-c", _NEW_SERVER, str(theirs.fileno())]
@@ -93,7 +93,7 @@ class _Worker(gateway_base.Popen2IO):
 def serve(controller: Connection) -> None:
     """Forks a worker for each request, until the controller hangs up."""
     with lasting_objects():
-        for name in _WORKER_MODULES:
+        for name in WORKER_MODULES:
             importlib.import_module(name)
     WATCHDOG.timeout, WATCHDOG.listener = None, None
     for number in STOP_SIGNALS:
@@ -104,7 +104,7 @@ def serve(controller: Connection) -> None:
         while True:
             with _as_socket(controller) as carrier:
                 streams = recvfds(carrier, _STANDARD_STREAMS)
-            controller.send(_fork(partial(_work, controller, streams, *controller.recv())))
+            controller.send(fork(partial(_work, controller, streams, *controller.recv())))
             for each in streams:
                 os.close(each)
 
@@ -153,7 +153,7 @@ def _limit_threads(count: int) -> None:
     torch.set_num_threads(count)
 
 
-def _fork(run: Callable[[], None]) -> int:
+def fork(run: Callable[[], None]) -> int:
     """The new process never returns into its parent's frames."""
     if pid := os.fork():
         return pid

@@ -56,7 +56,7 @@ class Descendants:
 
 
 def supervise(arguments: Sequence[str]) -> int:
-    _adopt_orphans()
+    adopt_orphans()
     descendants = Descendants()
     ours, theirs = Pipe()
     os.set_inheritable(theirs.fileno(), True)
@@ -83,17 +83,17 @@ def supervise(arguments: Sequence[str]) -> int:
         return 128 + signals[0]
     if isinstance(latest, int):
         return latest
-    print(f"bitparity: {_last_moments(child.returncode, latest)}", file=sys.stderr)
+    print(f"bitparity: {last_moments(child.returncode, latest)}", file=sys.stderr)
     return 1 if latest and latest.verb == "calling" else 2
 
 
-def _adopt_orphans() -> None:
+def adopt_orphans() -> None:
     """What a dead process had started then stays among our descendants."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
-def _last_moments(status: int, activity: Activity | None) -> str:
+def last_moments(status: int, activity: Activity | None) -> str:
     from bitparity.reports.views.text import printable
 
     during = printable(f" while {activity.verb} {activity.subject}") if activity else ""

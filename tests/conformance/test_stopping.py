@@ -178,7 +178,7 @@ def test_an_exit_that_nothing_catches_is_no_success(call, tmp_path):
 
 def test_what_happens_at_exit_changes_no_status(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(supervisor, "_GRACE_SECONDS", 0.1)
-    monkeypatch.setattr(supervisor, "_adopt_orphans", lambda: None)
+    monkeypatch.setattr(supervisor, "adopt_orphans", lambda: None)
     for ending in ("os._exit, 0", "time.sleep, 600"):
         (tmp_path / "k.py").write_text(f"import atexit, os, time\natexit.register({ending})\n1 / 0")
         assert supervisor.supervise(["identify", f"{tmp_path}/k.py:f"]) == 2

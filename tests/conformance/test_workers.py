@@ -204,7 +204,7 @@ def test_what_the_fork_server_imports_asks_nothing_of_a_gpu():
         "for name in ('is_available', 'device_count', 'init', '_lazy_init'):\n"
         "    setattr(torch.cuda, name, None)\n"
         "from bitparity.conformance.cli import commands, forking, running\n"
-        "for name in forking._WORKER_MODULES: importlib.import_module(name)\n"
+        "for name in forking.WORKER_MODULES: importlib.import_module(name)\n"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
 
