@@ -166,7 +166,7 @@ def fusions(bench: Workbench) -> Iterator[Job]:
 
     def full_experts() -> Arguments:
         """With no row masked, the bytes that are moved are those of the arguments."""
-        x = bench.gaussian().unflatten(0, (min(_EXPERTS, bench.shape[0]), -1))
+        x = bench.gaussian().view(min(_EXPERTS, bench.shape[0]), -1, bench.shape[1])
         return x, x.new_full((len(x),), x.shape[1], dtype=torch.int32)
 
     yield Job(
