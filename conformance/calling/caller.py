@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 
 import torch
+from torch.utils._mode_utils import no_dispatch
 
 from bitparity.conformance.calling.batches import as_rows, batch_and_seq, in_batches
 from bitparity.conformance.calling.frameworks import (
@@ -122,11 +123,13 @@ class Caller:
 
     def _invoke(self, arguments: Sequence[Argument], buffers: Tensors) -> Tensors:
         kernel, signature = self.kernel, self.kernel.contract.signature
-        read_only = {
-            name: (argument, as_integers(argument).clone())
-            for name, argument in signature.by_name(arguments).items()
-            if isinstance(argument, torch.Tensor) and name not in self._updatable
-        }
+        # A mode that guards the kernel's allocations would slow down each of our own operations.
+        with no_dispatch():
+            read_only = {
+                name: (argument, as_integers(argument).clone())
+                for name, argument in signature.by_name(arguments).items()
+                if isinstance(argument, torch.Tensor) and name not in self._updatable
+            }
         with (
             torch.cuda.device(self.device) if self.on_gpu else nullcontext(),
             self.framework.scope(),
@@ -138,7 +141,8 @@ class Caller:
             positional, keywords = kernel.call_arguments(given)
             with kernel.float_mode.applied():
                 returned = kernel.function(*positional, **keywords)
-            self._changed += [(name, _differs(*pair)) for name, pair in read_only.items()]
+            with no_dispatch():
+                self._changed += [(name, _differs(*pair)) for name, pair in read_only.items()]
             return outputs_of(kernel, buffers if kernel.fills_outputs else returned, arguments)
 
     def fetch(self, outputs: Tensors) -> dict[str, Array]:

@@ -101,8 +101,10 @@ class Options(pydantic.BaseModel):
     def changed(self) -> dict[str, Any]:
         """Those that differ from their defaults. They name the contract in ids and records."""
         fields, data = type(self).model_fields, dict(self)
-        return {
-            name: value
-            for name, value in self.values().items()
-            if value != fields[name].get_default(call_default_factory=True, validated_data=data)
-        }
+
+        def default(name: str) -> Any:
+            # pydantic's `get_default` inspects the factory's signature each time.
+            choose: Any = fields[name].default_factory
+            return choose(data) if choose else fields[name].default
+
+        return {name: value for name, value in self.values().items() if value != default(name)}
