@@ -8,13 +8,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from bitparity.conformance.calling.caller import Caller, Misbehaviour
 from bitparity.conformance.calling.digests import with_codes, with_inputs
+from bitparity.conformance.calling.memo import Memo
 from bitparity.conformance.calling.modes import PLAIN, CallMode
 from bitparity.conformance.calling.source_lines import source_line
 from bitparity.conformance.calling.watchdog import watched
@@ -154,8 +155,11 @@ class Examination:
         )
 
     def ordinary(self, shape: Shape, dtype: DType) -> Case:
-        inputs = self.contract.ordinary(shape, dtype)
-        return Case(f"ordinary values of shape {list(shape)}", inputs, is_ordinary=True)
+        def make() -> Case:
+            inputs = self.contract.ordinary(shape, dtype)
+            return Case(f"ordinary values of shape {list(shape)}", inputs, is_ordinary=True)
+
+        return Memo.of(self.kernel).ordinary(shape, dtype, make)
 
     def plain(self, plan: Plan) -> Case:
         return self.ordinary(shapes_for(self.contract, plan).plain(), plan.dtype)
@@ -203,7 +207,8 @@ class Examination:
         return self.judged(case, mode, outputs)
 
     def judged(self, case: Case, mode: CallMode, outputs: Outputs) -> Observation:
-        return Observation(case, mode, outputs, judge(self.contract, case.inputs, outputs))
+        anew = partial(judge, self.contract, case.inputs, outputs)
+        return Observation(case, mode, outputs, Memo.of(self.kernel).verdict(case, outputs, anew))
 
     def run(
         self, case: Case, mode: CallMode = PLAIN, *, quietly: bool = False

@@ -76,6 +76,8 @@ def pytest_arguments(options: SuiteOptions) -> list[str]:
         f"--rootdir={os.path.dirname(os.devnull)}",
         *("-p", "xdist.plugin", "-p", "bitparity.conformance.plugin", "-p", "no:cacheprovider"),
         *("-p", "no:faulthandler", "-p", "no:warnings", "-p", "no:logging", "-p", "no:tmpdir"),
+        # Its last act is to collect garbage five times over.
+        *("-p", "no:unraisableexception"),
         *("-qq", "--tb=short", "--assert=plain"),
         *("--dist=worksteal", "--max-worker-restart=1000000"),
         *([f"-k={options.expression}"] if options.pattern else []),

@@ -96,11 +96,11 @@ class Options(pydantic.BaseModel):
 
     def values(self) -> dict[str, Any]:
         left_out = {"subject", *self.inapplicable()}
-        return {name: value for name, value in self if name not in left_out}
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def changed(self) -> dict[str, Any]:
         """Those that differ from their defaults. They name the contract in ids and records."""
-        fields, data = type(self).model_fields, dict(self)
+        fields, data = type(self).model_fields, vars(self)
 
         def default(name: str) -> Any:
             # pydantic's `get_default` inspects the factory's signature each time.

@@ -188,12 +188,15 @@ class CacheLayout:
         """By field."""
         return _laid_out(self, geometry)[0]
 
+    @cached_property
+    def _element_bytes(self) -> list[int]:
+        return [self.format_of(buffer).bits // 8 for buffer in self.buffers]
+
     def shapes(self, geometry: Geometry) -> dict[str, Shape]:
         """By buffer, in elements of `format_of` it."""
         ones = Geometry(1, self.multiples.page_size, 1, geometry.head_dim)
         shapes = {}
-        for buffer in self.buffers:
-            element = self.format_of(buffer).bits // 8
+        for buffer, element in zip(self.buffers, self._element_bytes, strict=True):
             named = {"2": 2, "x": VECTOR_BYTES // element}
             least, sizes = (
                 named | dict(zip("PBH", each, strict=False)) for each in (ones, geometry)
