@@ -129,11 +129,15 @@ def _poisoned_malloc(poison: int) -> Iterator[None]:
         mallopt(_M_PERTURB, 0)
 
 
-def _poison_cached_numpy_buffers(poison: int) -> None:
+@contextmanager
+def _poisoned_numpy(poison: int) -> Iterator[None]:
     """NumPy keeps up to seven freed buffers of each size below 1 KiB, out of malloc's sight."""
     for size in range(16, 1024, 16):
         held = [np.full(size, poison, np.uint8) for _ in range(7)]
         held.clear()
+    # glibc keeps seven of 1 KiB as well, and fills none of those. So they are taken away.
+    held = [np.empty(1024, np.uint8) for _ in range(7)]
+    yield
 
 
 def _poison_cached_gpu_blocks(device: torch.device, poison: int) -> None:
@@ -178,7 +182,7 @@ def poisoned_allocations(
         if device.type == "cuda":
             _poison_cached_gpu_blocks(device, poison)
         if framework == "numpy":
-            _poison_cached_numpy_buffers(poison)
+            stack.enter_context(_poisoned_numpy(poison))
         if framework == "cupy":
             stack.enter_context(_poisoned_cupy(poison))
         stack.enter_context(_poisoned_malloc(poison))
