@@ -116,6 +116,12 @@ def test_a_wide_interval_shows_the_expected_code_and_the_value_before_rounding()
     ]
 
 
+def test_a_number_of_another_step_is_not_drawn_as_the_value_before_rounding():
+    trace = [value_line("score", np.float32(4), "may be 3.9 to 4.1")]
+    line = number_line(exact("weights", E4M3, codes(0x38), codes(0x50)), (0,), trace)
+    assert (line.exact, line.exact_at) == ("", None)
+
+
 def test_the_map_shows_a_tail_and_dirty_padding_where_they_are():
     tail = figures_of("tail").map
     first_wrong_row = next(n for n, row in enumerate(tail.whole.rows) if set(row) != {"0"})

@@ -63,6 +63,9 @@ def number_line(comparison: Comparison, index: Shape, lines: Sequence[Line]) -> 
         return None
     exact = _before_rounding([line for line in lines if line.label not in ("expected", "actual")])
     at = _place_among(ticks, float(exact)) if exact else None
+    # A number that does not round to an accepted code belongs to some other step.
+    if at is not None and not low - 1 <= at <= high + 1:
+        at = None
     return NumberLine(ticks=ticks, exact="" if at is None else exact, exact_at=at)
 
 

@@ -206,9 +206,9 @@ addEventListener("DOMContentLoaded", () => {
     if (notices.length) notice.scrollIntoView({ block: "nearest" });
     if (!link) return;
     open(link);
-    fit(sheet);
     opened.section.focus({ preventScroll: true });
     opened.holder.scrollIntoView({ block: "nearest" });
+    opened.holder.previousSibling.scrollIntoView({ block: "nearest" });
     link.scrollIntoView({ block: "nearest", inline: "nearest" });
     if (!sheet.classList.contains("fits")) sheet.scrollIntoView({ block: "nearest" });
   }
@@ -231,6 +231,7 @@ addEventListener("DOMContentLoaded", () => {
     const link = opened?.link;
     close();
     reveal(Infinity);
+    for (const folded of document.querySelectorAll("details:not(.input)")) folded.open = true;
     for (const [anchor, each] of links) {
       if (!each.id) document.getElementById(anchor)?.classList.toggle("filtered-out", !isKept(each));
     }
@@ -259,6 +260,8 @@ addEventListener("DOMContentLoaded", () => {
   addCopyButtons(document.querySelector("header"));
   // Tab stops at whatever needs attention, and at the first cell so that the arrows have a start.
   links.values().next().value?.removeAttribute("tabindex");
+  // Before the rows are shown, so that they are laid out once.
+  fit(sheet);
   keepInAddress(form, show);
   const failure = table.querySelector(`.rows td.fail ${LINKS}`);
   if (!location.hash && rows.length <= 3 && failure && isKept(failure)) open(failure);
