@@ -117,11 +117,12 @@ def test_ten_thousand_results_make_a_small_page_that_works(visit, tmp_path):
     page = visit(page_of(record, tmp_path))
     assert (tmp_path / "index.html").stat().st_size < 10_000_000
     shown = page.locator(".rows > tr:not([hidden])")
-    expect(shown).to_have_count(150)
+    expect(shown).to_have_count(80)
     page.locator("[name=status]").select_option("failing")
     expect(page.locator("output")).to_have_text("200 results in 200 of 1,000 rows")
-    page.evaluate("scrollTo(0, document.body.scrollHeight)")
-    expect(shown).to_have_count(200)
+    for count in (160, 200):
+        page.evaluate("scrollTo(0, document.body.scrollHeight)")
+        expect(shown).to_have_count(count)
     page.locator("td.fail > a").last.click()
     expect(page.locator(".opened .map").first).to_be_visible()
     page.evaluate("id => location.hash = id", record.results[-1].id)
@@ -141,7 +142,7 @@ def test_the_first_screen_gives_the_verdict_the_cause_and_the_next_step(visit, r
 @pytest.mark.parametrize("width", [400, 800, 1280])
 def test_the_first_column_and_the_headings_stay_in_view(visit, h100, width):
     page = visit(h100[0], width)
-    row = page.locator(ROWS).nth(100)
+    row = page.locator(ROWS).nth(60)
     row.locator("td").last.scroll_into_view_if_needed()
     page.evaluate("scrollBy(0, 200)")
     for part in (row.locator("th"), page.locator("thead th").first, page.locator("thead th").last):

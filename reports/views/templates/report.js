@@ -12,7 +12,7 @@ addEventListener("DOMContentLoaded", () => {
   const links = new Map();
   for (const link of table.querySelectorAll(`.rows > tr > td ${LINKS}`)) links.set(anchorOf(link), link);
   // Laying out thousands of rows takes seconds, so they appear as the reader scrolls to them.
-  const BATCH = 150;
+  const BATCH = 80;
   const more = document.querySelector(".more");
   let waiting = [];
   let opened = null;
@@ -225,7 +225,17 @@ addEventListener("DOMContentLoaded", () => {
     }
   }
 
-  new IntersectionObserver(([entry]) => entry.isIntersecting && reveal(BATCH), { rootMargin: "800px" }).observe(more);
+  const nearEnd = new IntersectionObserver(
+    (entries) => {
+      if (!entries.at(-1).isIntersecting) return;
+      reveal(BATCH);
+      // On a tall screen the end may still be near.
+      nearEnd.unobserve(more);
+      nearEnd.observe(more);
+    },
+    { rootMargin: "400px", scrollMargin: "400px" },
+  );
+  nearEnd.observe(more);
   more.addEventListener("click", () => reveal(Infinity));
   addEventListener("beforeprint", () => {
     const link = opened?.link;
