@@ -70,8 +70,9 @@ def number_line(comparison: Comparison, index: Shape, lines: Sequence[Line]) -> 
 
 
 def _before_rounding(trace: Sequence[Line]) -> str:
-    if trace and trace[-1].note.startswith("may be "):
-        return trace[-1].value
+    floats = [line for line in trace if line.bits]
+    if floats and floats[-1].note.startswith("may be "):
+        return floats[-1].value
     return next((line.value for line in reversed(trace) if is_placed_on_grid(line)), "")
 
 
