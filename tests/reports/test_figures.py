@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from sample_results import MXFP4, results_of
@@ -11,8 +13,8 @@ from bitparity.conformance.core.plan import Case
 from bitparity.conformance.diagnosis.figures.distances import distances, number_line
 from bitparity.conformance.diagnosis.figures.maps import mismatch_map
 from bitparity.conformance.judging.display import code_line, place_on_grid, value_line
-from bitparity.conformance.judging.judge import Comparison
-from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.conformance.judging.judge import Comparison, correct_outputs, judge
+from bitparity.conformance.ops.catalogue import contract_names, get_contract
 from bitparity.reference.formats.table import FORMATS, get_format
 from bitparity.reports.views import drawing
 from zoo import parts
@@ -134,6 +136,39 @@ def test_the_map_shows_a_tail_and_dirty_padding_where_they_are():
         (128, 4),
     )
     assert (padding.whole.rows[0], padding.whole.rows[-1]) == ("000000000333", "3" * 12)
+
+
+def kinds_of_contract():
+    """One of each class and signature, also with experts where it has that option."""
+    kinds = {}
+    for name in contract_names():
+        for experts in (None, True, "padded", "contiguous"):
+            with suppress(ref.InputError):
+                contract = get_contract(name, {"experts": experts} if experts else {})
+                outputs = tuple(port.axes for port in contract.signature.outputs)
+                kinds.setdefault((type(contract), outputs), contract)
+    return kinds.values()
+
+
+def test_a_map_of_any_output_of_any_contract_says_where_its_mismatch_is():
+    for contract in kinds_of_contract():
+        signature = contract.signature
+        shape = tuple(3 * unit for unit in signature.dims.values())
+        inputs = contract.ordinary(shape, np.dtype(signature.dtypes[0]))
+        right = judge(contract, inputs, correct_outputs(contract, inputs))
+        for each in (each for each in right if each.wrong.size > 1):
+            wrong = np.zeros(each.wrong.shape, bool)
+            wrong.flat[-1] = True
+            comparison = Comparison(each.output, each.format, each.expected, each.actual, wrong)
+            others = [other for other in right if other is not each]
+            observation = Observation(Case("", inputs), PLAIN, {}, [*others, comparison])
+            found = mismatch_map(contract, observation, comparison)
+            axes = [*found.down, *found.across]
+            assert found.mismatches == 1, (contract.name, each.output)
+            for axis, size in zip(axes[::-1], wrong.shape[::-1], strict=False):
+                assert axis.wrong == ([(size - 1, size - 1)] if size > 1 else []), contract.name
+            assert all(axis.name[0].isalpha() and axis.name != "None" for axis in axes)
+            assert drawing.draw(found, found.whole).shades
 
 
 def test_moves_follow_a_known_layout():
