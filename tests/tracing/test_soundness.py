@@ -70,12 +70,14 @@ def test_bitwise_operators_hold_every_result_of_a_wide_range():
     low = torch.randint(-128, 100, (4000,), generator=generator)
     high = low + torch.randint(0, 28, low.shape, generator=generator)
     masks = torch.randint(-128, 128, low.shape, generator=generator)
+    is_sign = torch.arange(len(masks)) < 500
+    masks[is_sign] = -128
     x = Range(low.double(), low.double(), high.double())
     for name in ("and", "or", "xor"):
         operation = getattr(torch, f"bitwise_{name}")
         for a, b in (x, Range.of(masks)), (Range.of(masks), x):
             y = bitwise(name, a, b, torch.int8)
-            assert (y.high - y.low < 32).float().mean() > 0.1
+            assert (y.high - y.low < 28)[is_sign & ((low < 0) == (high < 0))].all()
             for step in range(28):
                 result = operation(torch.minimum(low + step, high), masks)
                 assert ((y.low <= result) & (result <= y.high)).all(), name
