@@ -137,7 +137,8 @@ FAULTS = [
             "1; distance < kLanes; distance *= 2) {\n      v.amax",
             "2; distance < kLanes; distance *= 2) {\n      v.amax",
         ),
-        "partial-amax",
+        "amax:without-second-half",
+        "periodic-columns",
     ),
     in_tree(
         "op order",

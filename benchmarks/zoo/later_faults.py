@@ -149,8 +149,7 @@ FAULTS = [
         "amax-skips-last-element",
         "fused/cast",
         amax_without_the_last_element,
-        "partial-amax",
-        "last-elements",
+        "amax:without-last-term",
     ),
     planted(
         "packing/layout",

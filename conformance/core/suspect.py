@@ -19,6 +19,7 @@ class Suspect:
     """The kernel would follow `contract`, on inputs changed by `prepare`.
 
     Suspects of one `aspect` exclude each other. One that can be declared is a convention.
+    One that no contract expresses has a `judge` of its own, which amends a call's comparisons.
     """
 
     id: str
@@ -27,6 +28,7 @@ class Suspect:
     contract: Contract
     prepare: Callable[[Inputs], Inputs] = lambda inputs: inputs
     declare: Mapping[str, Any] = field(default_factory=dict)
+    judge: Callable[["Probe"], list[Any]] | None = None
 
     @property
     def kind(self) -> Literal["convention", "fault"]:
@@ -63,6 +65,13 @@ class ValueClass(NamedTuple):
     id: str
     text: str
     members: Array
+
+
+class Part(NamedTuple):
+    """What a contract's torch lines read, and the `index` in the outputs of what they give."""
+
+    index: tuple[Any, ...]
+    values: Inputs
 
 
 class OwnAxes(NamedTuple):
@@ -110,5 +119,11 @@ def own_pattern(contract: Contract, calls: Sequence[Probe]) -> tuple[str, str] |
 
 @singledispatch
 def torch_lines(contract: Contract) -> list[str]:
-    """Its arithmetic in torch, from the logical inputs to outputs, all under their own names."""
+    """Its arithmetic in torch, from the values of a part to the outputs, under their own names."""
     return []
+
+
+@singledispatch
+def torch_parts(contract: object, inputs: Inputs) -> Iterator[Part]:
+    """The parts of a call, on each of which the lines run once."""
+    return iter(())

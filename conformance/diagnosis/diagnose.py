@@ -15,6 +15,7 @@ from bitparity.conformance.core.contract import EDGE_CHECKS
 from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.settings import PROFILES
 from bitparity.conformance.core.suspect import Suspect, torch_lines
+from bitparity.conformance.diagnosis.addressing import misaddressed
 from bitparity.conformance.diagnosis.conduct import explain_conduct
 from bitparity.conformance.diagnosis.evidence import Call, Finding, observe_all, total
 from bitparity.conformance.diagnosis.excerpts import has_depth
@@ -29,7 +30,9 @@ from bitparity.reference.base.arrays import DType
 from bitparity.reports.model.record import Cause
 
 # A cause that leaves more than half unexplained is likelier a coincidence than a lead.
-_LEAST_SHARE, _VAGUE_SHARE = 0.5, 1 / 8
+_LEAST_SHARE = 0.5
+# Among hundreds of faults, one will resemble the true one. It must leave no more than this.
+_MOST_LEFT_BY_A_FAULT, _FEW = 1 / 8, 1 / 64
 _ALTERNATIVES_SHOWN = 3
 
 
@@ -98,12 +101,16 @@ def _diagnose(examination: Examination) -> Diagnosis:
     further = _further_calls(examination, failing) if examination.can_call else examination.recorded
     calls = [*own, *map(Call, examination.passing[:8]), *(Call(o, own=False) for o in further)]
     account = _account(examination, own, calls)
-    (theory, _, rivals), patterns, left = account[:3]
+    (theory, _, rivals, _), patterns, left = account[:3]
     parts: list[Finding | Suspect] = [*conduct, *_suspects_needed(theory, own), *patterns]
-    cause = _cause(parts, examined - left, examined, rivals, account.mends_first_stage)
-    if cause.kind == "unexplained":
+    cause = _cause(parts, examined - left, examined, rivals)
+    if not parts or not _is_supported(account, parts, examined):
+        guess, cause = cause, _cause([], 0, examined)
         bare = [Leftover.of(Theory(examination.contract), call) for call in calls]
-        cause.details = list(observations(bare, examination.can_call))
+        cause.details = observations(bare, examination.can_call, account.found.was_cut_short)
+        if guess.explained >= _LEAST_SHARE * examined:
+            share = f"{guess.explained:,} of {examined:,}"
+            cause.details.append(f"A guess that explains only {share}: {guess.text}.")
     elif patterns and not patterns[0].id.startswith(("later", "partial")):
         cause.details = list(by_size(account.leftovers))
     loose += tuple(each.id for each in patterns)
@@ -111,6 +118,19 @@ def _diagnose(examination: Examination) -> Diagnosis:
     if reproduced and cause.kind != "unexplained":
         return Diagnosis(cause, reproduced.observation, theory, loose)
     return Diagnosis(cause, own[0].observation, loose=loose)
+
+
+def _is_supported(account: _Account, parts: Sequence[Finding | Suspect], examined: int) -> bool:
+    if account.mends_first_stage is not None:
+        return account.mends_first_stage
+    if account.left <= _MOST_LEFT_BY_A_FAULT * examined:
+        return True
+    # A convention is tried before it is advised, and a finding rests on an experiment or a pattern.
+    is_guessed = any(isinstance(each, Suspect) and not each.declare for each in parts)
+    # Hard values may well meet a second fault.
+    plain = [each for each in account.leftovers if each.is_ordinary]
+    before, after = total(each.call.unexplained() for each in plain), total(e.wrong for e in plain)
+    return account.left <= _LEAST_SHARE * examined and (not is_guessed or after < _FEW * before)
 
 
 def _further_calls(examination: Examination, failing: Sequence[Call]) -> list[Observation]:
@@ -168,7 +188,7 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
         # Every suspect of a product changes whole rows or columns, and each costs much to try.
         return under(nothing)
     account = under(search(kernel.contract, calls))
-    suspects = account.found.theory.suspects
+    suspects, cut_short = account.found.theory.suspects, account.found.was_cut_short
     is_declarable = not (account.left or account.patterns) and all(s.declare for s in suspects)
     if account.found.left and suspects and not is_declarable:
         # A suspect that needs a pattern's help loses to a pattern that needs none.
@@ -177,19 +197,52 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
         is_whole = any(each.is_whole for each in bare.patterns)
         is_enough = bare_ids and (is_whole or bare_ids <= ids)
         if (is_enough and bare.left <= account.left) or account.mends_first_stage is False:
-            account = bare
-    if _is_vague(account, own) and torch_lines(kernel.contract):
-        edited = under(search(kernel.contract, calls, by_twin=True))
-        is_sharper = edited.left <= account.left and not _is_vague(edited, own)
-        account = edited if edited.found.theory.suspects and is_sharper else account
+            account = bare._replace(found=nothing._replace(was_cut_short=cut_short))
+    if torch_lines(kernel.contract):
+        found = account.found
+        if _is_vague(account, own, stage):
+            edit = search(kernel.contract, calls, by_twin=True)
+            # One edit is likelier than several suspects, but a listed one says more.
+            is_better = edit.left < found.left + (len(found.theory.suspects) > 1)
+            if edit.theory.suspects and is_better and (edited := under(edit)).left <= account.left:
+                is_sharper = edited.left < account.left or not _is_vague(edited, own, stage)
+                account = edited if is_sharper else account
+        elif _has_look_alikes(found, calls):
+            edit = search(kernel.contract, calls, by_twin=True)
+            if edit.theory.suspects and edit.left <= found.left:
+                account = account._replace(found=_with_edit(found, edit))
     _SEARCHES[kernel] = _Search(account.found, not account.left, dtypes)
     return account
 
 
-def _is_vague(account: _Account, own: Sequence[Call]) -> bool:
-    """Whether it leaves much unexplained, or says no more than that the first row is right."""
-    is_a_start = any("the first row is right" in each.text for each in account.patterns)
-    return is_a_start or account.left > _VAGUE_SHARE * total(map(Call.unexplained, own))
+def _is_vague(account: _Account, own: Sequence[Call], stage: str) -> bool:
+    """Whether one edit could do better. `stage` is set if most ordinary outputs are wrong."""
+    suspects = account.found.theory.suspects
+    is_contrived = len(suspects) > 1 and not all(each.declare for each in suspects)
+    only_describes = stage and any(not each.is_whole for each in account.patterns)
+    is_partial = account.left > _FEW * total(map(Call.unexplained, own))
+    return bool(is_contrived or only_describes or is_partial)
+
+
+def _has_look_alikes(found: Found, calls: Sequence[Call]) -> bool:
+    """A shifted input does what a shift at a later step does; a wide range holds small faults."""
+    suspects = found.theory.suspects
+    if len(suspects) == 1 and "-along-" in suspects[0].id:
+        return True
+    call = next((each for each in calls if each.unexplained() and each.case.is_ordinary), None)
+    return bool(suspects and call and found.theory.only_widens(call))
+
+
+def _with_edit(found: Found, edit: Found) -> Found:
+    """Both explain the outputs. A rounding says what the kernel does that a convention allows."""
+    (*others, last), (own,) = found.theory.suspects, edit.theory.suspects
+    if "-along-" in last.id:
+        steps = (each for each in (edit.theory, *edit.rivals) if "`" in each.suspects[0].text)
+        return found._replace(rivals=(*steps, *found.rivals))
+    if others or "rounded-to" not in own.id:
+        return edit
+    text = f"{own.text}, which errs no more than a kernel where {last.text}"
+    return found._replace(theory=replace(found.theory, suspects=(replace(last, text=text),)))
 
 
 def _mostly_wrong_stage(calls: Sequence[Leftover]) -> str:
@@ -207,7 +260,12 @@ def _patterns(
     outputs = {name for call in calls for name in call.wrong}
     if examination.can_call and (finding := misread(examination, calls)):
         return [finding], outputs
-    if patterns := find_patterns(theory, calls):
+    patterns = find_patterns(theory, calls)
+    # A permutation of index bits is found without further calls.
+    has_formula = any(" lies at " in each.text for each in patterns)
+    if examination.can_call and not has_formula and (finding := misaddressed(examination, calls)):
+        return [finding], outputs
+    if patterns:
         return patterns, outputs
     first = first_wrong_output(calls)
     patterns = find_patterns(theory, [c.only_in(first) for c in calls]) if len(outputs) > 1 else []
@@ -229,16 +287,9 @@ def _suspects_needed(theory: Theory, own: Sequence[Call]) -> list[Suspect]:
 
 
 def _cause(
-    parts: Sequence[Finding | Suspect],
-    explained: int,
-    examined: int,
-    rivals: Sequence[Theory] = (),
-    mends_first_stage: bool | None = None,
+    parts: Sequence[Finding | Suspect], explained: int, examined: int, rivals: Sequence[Theory] = ()
 ) -> Cause:
-    is_enough = (
-        explained >= _LEAST_SHARE * examined if mends_first_stage is None else mends_first_stage
-    )
-    if not parts or not is_enough:
+    if not parts:
         text = "unexplained; no other convention and no known fault gives this output"
         return Cause(id="unexplained", kind="unexplained", text=text, examined=examined)
     alternatives = [", and ".join(each.text for each in rival.suspects) for rival in rivals]

@@ -1,7 +1,7 @@
 """What a diagnosis works on: judged calls, their unexplained mismatches, and the findings."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +19,7 @@ from bitparity.reference.base.arrays import Array
 Masks = dict[str, Array]
 # A pattern counts only if luck would give it less often than this.
 LOG_CHANCE = math.log(1e-6)
+_REMEMBERED, _SMALL = 6, 1 << 19
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,18 @@ class Call:
     observation: Observation
     own: bool = True
     explained: Masks = field(default_factory=dict)
-    # The theory that judged it last, and the verdict, which is often asked for again.
-    latest: tuple[object, list[Comparison]] | None = None
+    _verdicts: dict[object, list[Comparison]] = field(default_factory=dict, init=False)
 
     @property
     def case(self) -> Case:
         return self.observation.case
+
+    def remembered(self, key: object, judge: Callable[[], list[Comparison]]) -> list[Comparison]:
+        """The latest verdicts are kept, since the best theory's is asked for again and again."""
+        self._verdicts[key] = verdict = self._verdicts.pop(key, None) or judge()
+        if len(self._verdicts) > (_REMEMBERED if self.case.main.size <= _SMALL else 1):
+            del self._verdicts[next(iter(self._verdicts))]
+        return verdict
 
     def unexplained(self, comparisons: Iterable[Comparison] | None = None) -> Masks:
         judged = self.observation.comparisons if comparisons is None else comparisons

@@ -10,12 +10,13 @@ from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.suspect import Clues, Suspect, blocks_of
 from bitparity.conformance.diagnosis.excerpts import has_depth
+from bitparity.conformance.judging.effort import affordable
 from bitparity.conformance.judging.solving import Solved, Unknown, solved_suspects
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array
 
 Change = Callable[[Array], Array]
 
-_MOST_ELEMENTS, _LEAST_MISMATCHES = 1 << 19, 8
+_MOST_ELEMENTS, _LEAST_MISMATCHES, _PRODUCTS = 1 << 19, 8, 16
 
 
 def misreadings(contract: Contract, clues: Clues) -> Iterator[Suspect]:
@@ -23,7 +24,7 @@ def misreadings(contract: Contract, clues: Clues) -> Iterator[Suspect]:
     is_small = clues.probes[0].case.main.size <= _MOST_ELEMENTS
     if sum(each.mismatches for _, each in clues.failing) < _LEAST_MISMATCHES:
         return iter(())
-    return filter(clues.explains_all, _candidates(contract, clues) if is_small else ())
+    return filter(clues.explains_all, affordable(_candidates(contract, clues) if is_small else ()))
 
 
 def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
@@ -44,8 +45,10 @@ def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
         )
 
     def gains(name: str) -> Iterator[Suspect]:
-        # A product has a gain of its own, which is read off without so many tries.
-        unknowns = [] if has_depth(contract) else [Unknown(1.0, partial(with_gain, name))]
+        # An operation with products has a gain of its own, which is read off in fewer tries.
+        work = contract.signature.work_in(contract.signature.shape_of(inputs))
+        has_products = has_depth(contract) or work > _PRODUCTS * clues.probes[0].case.main.size
+        unknowns = [] if has_products else [Unknown(1.0, partial(with_gain, name))]
         return solved_suspects(clues, unknowns)
 
     inputs = clues.probes[0].case.inputs
@@ -74,15 +77,18 @@ def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
         yield changed(name, "ignored", f"it works as if {name} were 1", np.ones_like)
         yield changed(name, "ignored", f"it works as if {name} were 0", np.zeros_like)
         yield from gains(name)
+    # Along these the outputs may as well have been stored elsewhere: rows, and a product's columns.
+    as_outputs = {(next(iter(inputs)), 0)}
+    if has_depth(contract) and len(columns := contract.signature.along(1)) == 1:
+        as_outputs |= {(name, axis) for name, (axis, _) in columns.items()}
     # Indices and counts would not stay valid.
     for name in (
         p.name
         for p in contract.signature.logical
         if p.name in floats or (p.format and p.format.bits <= 8)
     ):
-        # The first input's rows are the outputs', which may as well have been stored elsewhere.
         axes = [axis for axis, length in enumerate(inputs[name].shape) if length > 1]
-        for axis in (axis for axis in axes if axis or name != next(iter(inputs))):
+        for axis in (axis for axis in axes if (name, axis) not in as_outputs):
             for which, by in {"next": 1, "previous": -1, "first": None}.items():
                 text = f"it reads {name} at the {which} index along axis {axis}"
                 yield changed(name, f"{which}-along-{axis}", text, partial(_read_from, by, axis))

@@ -21,14 +21,16 @@ _ASPECTS_SHOWN, _LABELS_SHOWN = 6, 3
 
 
 @np.errstate(all="ignore")
-def observations(calls: Sequence[Leftover], could_call: bool) -> list[str]:
+def observations(calls: Sequence[Leftover], could_call: bool, was_cut_short: bool) -> list[str]:
     output = first_wrong_output(calls)
     return [
         *_stage(calls, output),
         *_sizes_of_errors(calls, output),
         _whereabouts(calls, output),
         *by_size(calls),
-        _ruled_out(calls[0].contract, could_call),
+        "The search reached its limit of work before it had tried every suspect."
+        if was_cut_short
+        else _ruled_out(calls[0].contract, could_call),
     ]
 
 

@@ -110,7 +110,8 @@ def _amax_position(failing: Sequence[Leftover]) -> Finding | None:
         return None
     is_a_run = count == last - first + 1 > 2
     listed = f"{first} to {last}" if is_a_run else ", ".join(map(str, sorted(positions)))
-    return Finding("partial-amax", f"amax overlooks position {listed} of each block")
+    text = f"amax overlooks position {listed} of each block"
+    return Finding("partial-amax", text, is_whole=True)
 
 
 def _is_in_classes(call: Leftover) -> bool:

@@ -169,7 +169,8 @@ def _periods(failing: Sequence[Spots], axis: str, noun: str) -> Iterator[_Place]
             yield _Place("one-lane", text, axis, start, start + 1, period)
         elif count < period and residues[-1] == start + count - 1:
             ends = {period - count: f"the last {count}", 0: f"the first {count}"}
-            part = ends.get(start, f"positions {start} to {start + count - 1}")
+            run = f"positions {start} to {start + count - 1}" if count > 1 else f"position {start}"
+            part = ends.get(start, run)
             text = f"only {part} of every {period} {noun}s {'are' if count > 1 else 'is'} wrong"
             yield _Place(f"periodic-{axis}s", text, axis, start, start + count, period)
 

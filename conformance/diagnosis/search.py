@@ -1,15 +1,16 @@
 """Finding the few suspects under which the reference gives what the kernel gave."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
+from bitparity.conformance.core.codes import outside
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.storage import WrongSignature
@@ -19,15 +20,23 @@ from bitparity.conformance.core.suspect import (
     Suspect,
     measured_suspects,
     suspects_for,
-    torch_lines,
 )
 from bitparity.conformance.diagnosis.evidence import Call, Masks, total, without
 from bitparity.conformance.diagnosis.excerpts import Excerpt, cropped, excerpt_around, is_large
 from bitparity.conformance.diagnosis.misreadings import misreadings
+from bitparity.conformance.judging.effort import (
+    affordable,
+    cost_of_judging,
+    is_spent,
+    limited_to,
+    spend,
+)
 from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.reference.base.errors import InputError
 
-_PROBES = 4
+# For each stage of a search, in the units of `effort`.
+_MOST_WORK = 4e7
+_PROBES, _SMALL, _PRODUCTS_FOR_AN_ELEMENT = 4, 1 << 14, 64
 _FIRST_OF_A_PAIR = 3
 _FINALISTS = 8
 _MOST_HARM, _REFUTING_HARM, _FEW = 1.5, 4, 1 / 64
@@ -87,15 +96,16 @@ class Theory:
     def compare(self, call: Call) -> list[Comparison]:
         if not self.suspects:
             return call.observation.comparisons
-        if call.latest is None or call.latest[0] is not self:
-            call.latest = self, self._judged(call)
-        return call.latest[1]
+        return call.remembered(self.suspects, partial(self._judged, call))
 
     @np.errstate(all="ignore")
     def _judged(self, call: Call) -> list[Comparison]:
         before = {each.output: each for each in call.observation.comparisons}
         try:
-            if not isinstance(call, Excerpt):
+            spend(cost_of_judging(self.contract, call.case.inputs, before.values()))
+            if own_judge := self.suspects[-1].judge:
+                after = own_judge(Probe(call.case, {}, call.observation.comparisons))
+            elif not isinstance(call, Excerpt):
                 inputs = self.prepared(call.case.inputs)
                 after = judge(self.contract, inputs, call.observation.outputs)
             elif any(suspect.aspect in _BY_ELEMENT for suspect in self.suspects):
@@ -111,6 +121,17 @@ class Theory:
 
     def wrong(self, call: Call) -> Masks:
         return call.unexplained(self.compare(call))
+
+    def only_widens(self, call: Call) -> bool:
+        """Whether it still allows what was expected in place of the wrong outputs."""
+        pairs = zip(call.observation.comparisons, self.compare(call), strict=False)
+        return all(
+            after.ends is not None
+            and after.expected.shape == before.expected.shape
+            and outside(after.format, after.ends, before.expected)[before.wrong].mean() < _FEW
+            for before, after in pairs
+            if before.mismatches
+        )
 
     def contradicts(self, call: Call) -> Masks:
         """What it calls wrong, of the elements that matched."""
@@ -135,6 +156,7 @@ class Found(NamedTuple):
     theory: Theory
     left: int
     rivals: tuple[Theory, ...] = ()
+    was_cut_short: bool = False
 
 
 def search(contract: Contract, calls: Sequence[Call], by_twin: bool = False) -> Found:
@@ -149,7 +171,7 @@ def search(contract: Contract, calls: Sequence[Call], by_twin: bool = False) -> 
         return among(contract, calls)
     best = nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
     for _ in range(_ROUNDS):
-        theory, left, rivals = among(contract, tried)
+        theory, left, rivals, _ = among(contract, tried)
         if not theory.suspects:
             break
         confirmed = _best([theory, *rivals[:_RIVALS]], calls, nothing)
@@ -172,30 +194,40 @@ def _search_twin(contract: Contract, calls: Sequence[Call]) -> Found:
 
     nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
     probes = list(nothing.theory.as_probes(list(_probes(calls, nothing.theory))))
-    suspects = twin_suspects(contract, torch_lines(contract), probes)
-    return _best([Theory(each.contract, (each,)) for each in suspects], calls, nothing)
+    best = nothing
+    with limited_to(_MOST_WORK):
+        for suspects in twin_suspects(contract, probes):
+            best = _best([Theory(contract, (each,)) for each in suspects], calls, best)
+            if not best.left:
+                break
+    return best
 
 
 def _search(contract: Contract, calls: Sequence[Call]) -> Found:
+    """One suspect, then pairs, then longer chains. Each of those stages has its limit of work."""
     nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
     extended = partial(_best_extension, calls, set())
-    best, singles = extended(nothing.theory, nothing)
+    with limited_to(_MOST_WORK):
+        best, singles = extended(nothing.theory, nothing)
+        was_cut_short = is_spent()
     # A suspect that explains most needs a second, and one that does not may be the wrong first.
     is_clear = best.left < _MOST_LEFT_BY_A_CLEAR_FIRST * nothing.left
     likely = [each for each in singles if singles[each] < _MOST_LEFT_BY_A_FIRST and not is_clear]
     pairs = []
-    for first in dict.fromkeys([best.theory, *likely[:_FIRST_OF_A_PAIR]]):
-        if best.left and first.suspects:
-            best, helpful = extended(first, best, in_full=first in (best.theory, *likely[:1]))
-            links = (pair for pair in helpful if helpful[pair] < _MOST_LEFT_BY_A_LINK)
-            pairs += [(singles.get(first, 1) * helpful[pair], pair) for pair in links]
-    # Stage by stage, each further suspect must mend some of what the others leave.
+    with limited_to(_MOST_WORK):
+        for first in affordable(dict.fromkeys([best.theory, *likely[:_FIRST_OF_A_PAIR]])):
+            if best.left and first.suspects:
+                best, helpful = extended(first, best, in_full=first in (best.theory, *likely[:1]))
+                links = (pair for pair in helpful if helpful[pair] < _MOST_LEFT_BY_A_LINK)
+                pairs += [(singles.get(first, 1) * helpful[pair], pair) for pair in links]
+    # Each further suspect must mend some of what the others leave.
     _, chain = min(pairs, key=lambda each: each[0], default=(1, None))
-    while chain and best.left and len(chain.suspects) < _LONGEST_CHAIN:
-        longer, helpful = extended(chain, best)
-        best = longer if longer.left <= _MOST_LEFT_BY_A_CHAIN * nothing.left else best
-        chain = next((each for each in helpful if helpful[each] < _MOST_LEFT_BY_A_LINK), None)
-    return best
+    with limited_to(_MOST_WORK):
+        while chain and best.left and len(chain.suspects) < _LONGEST_CHAIN and not is_spent():
+            longer, helpful = extended(chain, best)
+            best = longer if longer.left <= _MOST_LEFT_BY_A_CHAIN * nothing.left else best
+            chain = next((each for each in helpful if helpful[each] < _MOST_LEFT_BY_A_LINK), None)
+    return best._replace(was_cut_short=was_cut_short)
 
 
 def _best_extension(
@@ -224,31 +256,45 @@ def _best_extension(
         return float(after / sum(n * weights.get(name, 1) for name, n in probes[probe].items()))
 
     theories: list[Theory] = []
-    for more in islice(base.extensions(list(probes), calls), None if in_full else 1):
-        more = [each for each in more if each.suspects[-1].text not in refuted]
+    for more in itertools.islice(base.extensions(list(probes), calls), None if in_full else 1):
         # Most suspects show on the first probe that they leave something, so look for that first.
-        flawless = [t for t in more if not any(share_left(t, p) for p in probes)]
+        untried = affordable(each for each in more if each.suspects[-1].text not in refuted)
+        is_flawless = {t: not any(share_left(t, p) for p in probes) for t in untried}
+        more, flawless = list(is_flawless), [t for t in is_flawless if is_flawless[t]]
         if not (best := _best(flawless, calls, best)).left:
             return best, dict.fromkeys(flawless, 0)
         theories += more
-        if base.suspects and any(fmean(share_left(t, p) for p in probes) < 1 / 2 for t in more):
+        halving = (fmean(share_left(t, p) for p in probes) < 1 / 2 for t in affordable(more))
+        if is_spent() or (base.suspects and any(halving)):
             break
-    harmless = [t for t in theories if all(share_left(t, p) <= _MOST_HARM for p in probes)]
     first = next(iter(probes))
+    # Whatever work is left goes first to those that do best on the first probe.
+    promising = sorted(theories, key=lambda theory: share_left(theory, first))
+    afforded = itertools.chain(promising[:_FINALISTS], affordable(promising[_FINALISTS:]))
+    harmless = {t for t in afforded if all(share_left(t, p) <= _MOST_HARM for p in probes)}
     refuted |= {t.suspects[-1].text for t in theories if share_left(t, first) > _REFUTING_HARM}
-    helpful = (t for t in harmless if any(share_left(t, p) < 1 for p in probes))
+    helpful = (t for t in theories if t in harmless and any(share_left(t, p) < 1 for p in probes))
     shares = {t: fmean(share_left(t, p) for p in probes) for t in helpful}
     ranked = sorted(shares, key=shares.__getitem__)
     # A further suspect may yet mend what one spoils, so those stay in the ranking.
     sound = (t for t in ranked if shares[t] and not any(map(t.contradicts, probes)))
-    return _best(list(islice(sound, _FINALISTS)), calls, best), {t: shares[t] for t in ranked}
+    return _best(list(itertools.islice(sound, _FINALISTS)), calls, best), {
+        t: shares[t] for t in ranked
+    }
 
 
 def _probes(calls: Sequence[Call], theory: Theory) -> dict[Call, dict[str, int]]:
     """A few small failing calls of different kinds, the check's own first, with their counts."""
     probes: dict[Call, dict[str, int]] = {}
     kinds = set()
-    for call in sorted(calls, key=lambda each: (not each.own, max(each.case.main.size, 1 << 14))):
+
+    def rank(call: Call) -> tuple[bool, float]:
+        work = theory.contract.signature.work_in(
+            theory.contract.signature.shape_of(call.case.inputs)
+        )
+        return not call.own, max(call.case.main.size, work / _PRODUCTS_FOR_AN_ELEMENT, _SMALL)
+
+    for call in sorted(calls, key=rank):
         kind = call.case.label.rstrip("0123456789[], ")
         if len(probes) < _PROBES and kind not in kinds and (wrong := theory.wrong(call)):
             kinds.add(kind)
@@ -258,9 +304,13 @@ def _probes(calls: Sequence[Call], theory: Theory) -> dict[Call, dict[str, int]]
 
 def _best(theories: Sequence[Theory], calls: Sequence[Call], best: Found) -> Found:
     """Of `best` and those that contradict no match. One that is as good and simple is a rival."""
-    for theory in theories[:_FINALISTS]:
+    for number, theory in enumerate(theories[:_FINALISTS]):
+        if number > _RIVALS and (is_spent() or (len(best.rivals) >= _RIVALS and not best.left)):
+            break
         left, is_as_simple = 0, len(theory.suspects) == len(best.theory.suspects)
-        for call in calls:
+        # It can be no more than a rival, and the calls that were made to tell those apart will do.
+        telling = [] if best.left else [call for call in calls if not call.own]
+        for call in telling or calls:
             left += total([theory.wrong(call)])
             if left >= best.left + is_as_simple or theory.contradicts(call):
                 break

@@ -13,7 +13,7 @@ from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.plan import Case, Inputs
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.diagnosis.diagnose import Diagnosis, diagnose
+from bitparity.conformance.diagnosis.diagnose import diagnose
 from bitparity.conformance.diagnosis.figures.illustrate import illustrate
 from bitparity.conformance.engine import pins, saved
 from bitparity.conformance.engine.advice import try_advice
@@ -249,7 +249,10 @@ def _recurs(examination: Examination, ended: Ended, inputs: Inputs) -> bool:
 
 def _mismatch(examination: Examination, check: str) -> Outcome:
     diagnosis = diagnose(examination)
-    smallest = _smallest(examination, diagnosis)
+    # To ask the cause at every step costs much, and the shrinking seldom leaves it.
+    smallest = _smallest(examination, diagnosis.example, lambda _: True)
+    if not diagnosis.covers(smallest):
+        smallest = _smallest(examination, diagnosis.example, diagnosis.covers)
     result = blank_result(examination.kernel, check, "fail")
     result.failure = describe_mismatch(examination, smallest)
     result.failure.shrunk = smallest is not diagnosis.example
@@ -261,8 +264,10 @@ def _mismatch(examination: Examination, check: str) -> Outcome:
     return _with_saved_input(examination.kernel, result, smallest.case, smallest.mode)
 
 
-def _smallest(examination: Examination, diagnosis: Diagnosis) -> Observation:
-    smallest = start = diagnosis.example
+def _smallest(
+    examination: Examination, start: Observation, has_the_cause: Callable[[Observation], bool]
+) -> Observation:
+    smallest = start
     if not (start.mode.shrinks and examination.can_call):
         return start
     output = next(each.output for each in start.comparisons if each.mismatches)
@@ -277,7 +282,7 @@ def _smallest(examination: Examination, diagnosis: Diagnosis) -> Observation:
         first_wrong = next(
             (each.output for each in observation.comparisons if each.mismatches), None
         )
-        if first_wrong != output or not diagnosis.covers(observation):
+        if first_wrong != output or not has_the_cause(observation):
             return False
         smallest = observation
         return True

@@ -16,6 +16,7 @@ from bitparity.conformance.core.allowed import Observed
 from bitparity.conformance.core.codes import values_of
 from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.core.suspect import Clues, Probe, Suspect
+from bitparity.conformance.judging.effort import affordable, cost_of_judging, spend
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.errors import InputError
@@ -54,7 +55,7 @@ def solved_suspects(clues: Clues, unknowns: Iterable[Unknown]) -> Iterator[Suspe
     by_aspect: dict[str, list[tuple[int, Suspect]]] = {}
     probes = [each for each in clues.probes if each.case.main.size <= _MOST_ELEMENTS]
     evidence = distinct_errors(each for probe in probes for each in probe.comparisons)
-    for unknown in unknowns if probes else ():
+    for unknown in affordable(unknowns) if probes else ():
         # One probe rules most of them out.
         for chosen in (probes[:1], probes)[: len(probes)]:
             solved = solve(partial(_errors, unknown, chosen), unknown.start, evidence)
@@ -78,6 +79,7 @@ def _errors(unknown: Unknown, probes: Sequence[Probe], value: float) -> Array:
         codes = dict(outputs) | codes
         try:
             suspect = unknown.suspect(Solved(value, repr(value), ""))
+            spend(cost_of_judging(suspect.contract, case.inputs, comparisons))
             stages = suspect.contract.allowed(suspect.prepare(case.inputs), Observed(codes))
             allowed = next(each for each in stages if (each.label or each.output) == first.output)
         except (InputError, WrongSignature, StopIteration):

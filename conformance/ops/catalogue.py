@@ -13,12 +13,10 @@ from bitparity.reference.base.errors import InputError, unknown_name
 from bitparity.reference.formats.table import get_format
 
 # Each module in an operation's folder registers its contracts, suspects and symptoms.
-_FOLDERS = "cast layout scale quantize fused stats gemm cache attention moe"
+_FOLDERS = "cast layout scale quantize fused stats gemm cache attention moe torch_lines"
 for _folder in _FOLDERS.split():
     for _module in pkgutil.iter_modules([str(Path(__file__).with_name(_folder))]):
         importlib.import_module(f"{__package__}.{_folder}.{_module.name}")
-
-importlib.import_module(f"{__package__}.torch_lines")
 
 Create = Callable[[str, Mapping[str, Any]], Contract]
 # Those from `register_contract`.

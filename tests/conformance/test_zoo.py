@@ -7,10 +7,8 @@ from zoo.specimen import causes_in
 
 # No change to the reference reproduces these, and their mismatches share no place or kind of value.
 CAUGHT_BUT_UNEXPLAINED = {
-    "cu-short-shuffle",
     "cu-wrong-fp8",
     "cu-e2m1-unclamped",
-    "amax-skips-last-element",
 }
 # Their diagnosis takes seconds, so they are left to benchmarks/planted_faults.py.
 SLOW = {

@@ -36,6 +36,8 @@ Call = tuple[Inputs, Comparison]
 
 _SAMPLE_SIDE = 8
 _SPARE_BITS = 7
+# Some gain fits any one output.
+_LEAST_SLOPES = 3
 # How far the gain of one output may be from the measured one, as a share of its distance from 1.
 _GAIN_SPREAD = 1 / 16
 
@@ -106,7 +108,7 @@ def _gain(contract: Gemm, calls: Sequence[Call]) -> Iterator[Suspect]:
         sizes = np.abs(wanted)[np.isfinite(slope)]
         if sizes.size:
             slopes.append(slope[np.isfinite(slope)][sizes >= np.median(sizes)])
-    if not slopes:
+    if sum(map(len, slopes)) < _LEAST_SLOPES:
         return
     ordered = np.sort(np.concatenate(slopes))
     trimmed = ordered[len(ordered) // 20 : len(ordered) - len(ordered) // 20]

@@ -231,7 +231,9 @@ def _fitted(
 ) -> Pattern | None:
     if not np.isfinite(terms.rows).all():
         return None
-    noise = _NOISE * np.linalg.norm(actual.astype(np.float64) - expected)
+    # An output that is merely small lacks no row.
+    distances = np.linalg.norm([actual.astype(np.float64) - expected, actual], axis=1)
+    noise = _NOISE * distances[distances > 0].min(initial=distances[0])
     error = actual - terms.weights @ terms.rows
     changes = np.linalg.lstsq(terms.rows.T, error, rcond=None)[0]
     sizes = np.linalg.norm(terms.rows, axis=1)

@@ -1,6 +1,7 @@
 """The edits without a constant of their own that are tried at each step, the likelier first."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -44,7 +45,7 @@ _ALIKE = (
         ("sum", "mean"),
     ),
     *(("lt", "le"), ("gt", "ge"), ("lt", "gt"), ("exp", "exp2"), ("log", "log2"), ("sin", "cos")),
-    *(("sigmoid", "tanh"), ("sqrt", "rsqrt", "reciprocal")),
+    *(("rshift", "lshift"), ("sigmoid", "tanh"), ("sqrt", "rsqrt", "reciprocal")),
 )
 _GELU_CUBIC = 0.044715
 # Just beyond the error that a division may have.
@@ -87,6 +88,10 @@ _SHORTENED: dict[str, Callable[[int], tuple[int, int]]] = {
     "first term": lambda n: (1, n - 1),
     "second half": lambda n: (0, n // 2),
     "first half": lambda n: (n // 2, n - n // 2),
+    **{
+        f"last partial tile of {tile}": partial(lambda size, n: (0, n - n % size), tile)
+        for tile in (256, 128, 512, 1024, 64, 32)
+    },
 }
 
 
@@ -165,7 +170,9 @@ def _dropped(step: Step) -> Iterator[Edit]:
 def _other_operators(step: Step) -> Iterator[Edit]:
     node, name = step.node, name_of(step.node)
     for other in (each for group in _ALIKE if name in group for each in group if each != name):
-        change = partial(_in_its_place, getattr(torch.ops.aten, other))
+        change = partial(
+            _in_its_place, getattr(torch.ops.aten, other, None) or getattr(operator, other)
+        )
         yield step.edit(other, f"it has `{other}` in place of {{it}}", change)
     if name in ("sub", "div", "where"):
         text = "the operands of {it} are swapped"
@@ -173,7 +180,7 @@ def _other_operators(step: Step) -> Iterator[Edit]:
     if name in ("clamp", "pow") or not is_float(node):
         numbers = {1: node.args[1]} if name == "pow" else numbers_in(node)
         for place, own in ((at, own) for at, own in numbers.items() if type(own) is int):
-            for number in (own - 1, own + 1):
+            for number in dict.fromkeys([own - 1, own + 1, own * 2, own // 2]):
                 text = f"{{it}} has {number} in place of {own}"
                 yield step.edit(
                     f"constant={number}", text, before(place, partial(_first_of, number))
@@ -226,13 +233,16 @@ def _short_reductions(step: Step) -> Iterator[Edit]:
     name = name_of(step.node)
 
     def shortened(axis: int, left_out: str, run: Any, x: Tensor, *more: Any) -> Any:
-        rest = x.narrow(axis, *_SHORTENED[left_out](x.shape[axis]))
+        start, length = _SHORTENED[left_out](x.shape[axis])
+        rest = x.narrow(axis, start, length) if length else x.narrow(axis, 0, 1) * 0
         result = run(rest, *more)
         return result * (rest.shape[axis] / x.shape[axis]) if name == "mean" else result
 
     axes: Any = step.node.args[1] if name in _REDUCTIONS and step.node.args[1:] else ()
+    axes = axes if axes != () and shape_of(step.node.all_input_nodes[0]) else ()
     for axis in [axes] if isinstance(axes, int) else list(axes or ())[-1:]:
-        for part in _SHORTENED:
+        length = shape_of(step.node.all_input_nodes[0])[axis]
+        for part in (part for part, kept in _SHORTENED.items() if kept(length)[1] < length):
             cause, text = f"without-{part.replace(' ', '-')}", f"{{it}} leaves out its {part}"
             yield step.edit(cause, text, partial(shortened, axis, part))
         text = "{it} leaves out every other term"

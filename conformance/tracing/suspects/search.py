@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 import numpy as np
 
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.suspect import Clues, Probe, Suspect, measured_suspects
+from bitparity.conformance.judging.effort import affordable
 from bitparity.conformance.judging.judge import Comparison
 from bitparity.conformance.judging.solving import distinct_errors, solve
 from bitparity.conformance.tracing.contract import Traced
@@ -23,12 +24,12 @@ from bitparity.conformance.tracing.suspects.constants import (
 )
 from bitparity.conformance.tracing.suspects.edits import Edit
 from bitparity.conformance.tracing.suspects.faults import listed_edits
-from bitparity.conformance.tracing.suspects.screening import Screen
-from bitparity.conformance.tracing.suspects.steps import Step, steps_of
+from bitparity.conformance.tracing.suspects.screening import Sample, Screen, part_of
+from bitparity.conformance.tracing.suspects.steps import steps_of
 from bitparity.reference.base.arrays import Array, first_index
 from bitparity.reference.base.errors import InputError
 
-FINALISTS, _FINALISTS_OF_A_LARGE_CALL = 4, 2
+_FINALISTS, _FINALISTS_OF_A_LARGE_CALL = 4, 2
 # The share of the mismatches that an edit may leave in the screening, which has its own near-ties.
 _SLACK = 1 / 8
 # A screening makes some thousand runs. It takes a few rows of a larger call, or else none of it.
@@ -42,9 +43,6 @@ _LOOSER_OPTIONS = {
     "chain": (None, "a sum errs by more than the declared chain of additions can"),
     "math": ("approx", "its errors are beyond libm's, and within those of the fast functions"),
 }
-
-# A graph, its inputs, and the verdict on each output.
-_Sample = tuple[Trace, Inputs, dict[str, Comparison]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -68,7 +66,7 @@ def with_edits(graph: Trace, edits: Sequence[Edit]) -> Trace:
     return graph
 
 
-def most_telling(probes: Sequence[Probe]) -> list[Probe]:
+def _most_telling(probes: Sequence[Probe]) -> list[Probe]:
     """First those with enough mismatches, and of those the small ones."""
 
     def rank(probe: Probe) -> tuple[int, int]:
@@ -81,15 +79,17 @@ def most_telling(probes: Sequence[Probe]) -> list[Probe]:
 @measured_suspects.register
 def _suspects(contract: Traced, clues: Clues) -> Iterator[Suspect]:
     earlier = contract.edits if isinstance(contract, Edited) else ()
-    probes = most_telling(clues.probes)
+    probes = _most_telling(clues.probes)
     small = [each for each in probes if each.case.main.size <= _MOST_ELEMENTS]
     calls = [(each.case, each.outputs) for each in small or probes[:1]]
     own, tried = {each.name: getattr(contract, each.name) for each in fields(Traced)}, set()
-    for sample in filter(None, (_sample(contract, each, earlier) for each in probes[:_SAMPLES])):
-        edits = [each for each in fitting_edits(sample) if each.id not in tried]
+    samples = (_sample(contract, each, earlier) for each in affordable(probes[:_SAMPLES]))
+    for sample in filter(None, samples):
+        evidence = distinct_errors(sample.verdicts.values())
+        edits = [each for each in fitting_edits(sample, evidence) if each.id not in tried]
         tried |= {each.id for each in edits}
         suspects = []
-        for edit in edits[: FINALISTS if small else _FINALISTS_OF_A_LARGE_CALL]:
+        for edit in edits[: _FINALISTS if small else _FINALISTS_OF_A_LARGE_CALL]:
             # An edit may lead to an operator without a rule.
             with suppress(InputError):
                 edited = Edited(**own, edits=(*earlier, edit)).settled(calls)
@@ -109,19 +109,19 @@ def _suspects(contract: Traced, clues: Clues) -> Iterator[Suspect]:
                 yield suspect
 
 
-def _sample(contract: Traced, probe: Probe, edits: Sequence[Edit]) -> _Sample | None:
+def _sample(contract: Traced, probe: Probe, edits: Sequence[Edit]) -> Sample | None:
     inputs, whole = probe.case.inputs, contract.graph_for(probe.case.inputs)
     verdicts = {c.output: c for c in probe.comparisons if c.output in whole.outputs}
     if probe.case.main.size > 2 * _WANTED_ELEMENTS:
-        for graph, *rest in _few_rows(contract, inputs, verdicts):
+        for few in _few_rows(contract, inputs, verdicts):
             with suppress(InputError):
-                return with_edits(graph, edits), *rest  # type: ignore[return-value]
-    return (whole, inputs, verdicts) if probe.case.main.size <= _MOST_ELEMENTS else None
+                return few._replace(trace=with_edits(few.trace, edits))
+    return Sample(whole, inputs, verdicts) if probe.case.main.size <= _MOST_ELEMENTS else None
 
 
 def _few_rows(
     contract: Traced, inputs: Inputs, verdicts: dict[str, Comparison]
-) -> Iterator[_Sample]:
+) -> Iterator[Sample]:
     """Those around the first mismatch, traced anew. Which inputs have rows is found by trying."""
     wrong = max((each.wrong for each in verdicts.values() if each.mismatches), key=np.size)
     axis = next((axis for axis, length in enumerate(wrong.shape) if length > 8), None)
@@ -136,68 +136,52 @@ def _few_rows(
         return array.take(range(start, start + count), axis) if has_rows else array
 
     call = partial(called, signature.survey.function, signature.sketch_of(inputs).template)
-    few = {name: _mapped(each, partial(cut, 1)) for name, each in verdicts.items()}
+    few = {name: part_of(each, partial(cut, 1)) for name, each in verdicts.items()}
     # A vector as long as the rows may be a weight for each column, or a position for each row.
     for least_rank in (2, 1):
         cropped = inputs | {n: cut(least_rank, inputs[n]) for n in signature.tensor_names}
         with suppress(InputError):
             graph = trace(signature.tensors_of(cropped), call)
             if all(shape_of(graph.outputs[name]) == few[name].wrong.shape for name in few):
-                yield graph, cropped, few
-
-
-def _mapped(each: Comparison, cut: "partial[Array]") -> Comparison:
-    ends = each.ends and (cut(each.ends[0]), cut(each.ends[1]))
-    arrays = {name: cut(getattr(each, name)) for name in ("expected", "actual", "wrong")}
-    return replace(each, ends=ends, **arrays)  # type: ignore[arg-type]
+                yield Sample(graph, cropped, few)
 
 
 @np.errstate(all="ignore")
-def fitting_edits(sample: _Sample) -> list[Edit]:
-    """For the first wrong output that any edit explains."""
+def fitting_edits(sample: Sample, evidence: int) -> list[Edit]:
+    """For the first wrong output that any edit explains. `evidence` is as for `solve`."""
     graph, _, verdicts = sample
     order = list(graph.module.graph.nodes)
     wrong = [name for name, each in verdicts.items() if each.mismatches]
     for output in sorted(wrong, key=lambda name: order.index(graph.outputs[name])):
-        if len((plain := Screen(*sample, output)).nodes) > _MOST_NODES:
+        if len((plain := Screen(sample, output)).nodes) > _MOST_NODES:
             continue
         try:
             steps, screens = steps_of(plain.nodes, graph.inputs), plain.under_each_choice()
         except (RuntimeError, IndexError):
             # An operator that only the GPU has, or a few rows whose indices point outside them.
             continue
+        for screen in screens:
+            changed = _solved(screen, changed_constants(steps), evidence)
+            if found := _best(screen, chain(listed_edits(steps), changed)):
+                return found
         # A constant that is added at will fits more easily than a step that is there.
-        for search, most in (
-            (_changed_steps, None),
-            (_added_steps, 2 * (len(plain.nodes) <= _MOST_NODES_TO_ADD_TO)),
-        ):
-            for screen in screens[:most]:
-                if found := _best(screen, search(screen, steps)):
-                    return found
+        for screen in screens[:2] if len(plain.nodes) <= _MOST_NODES_TO_ADD_TO else ():
+            if found := _best(screen, _solved(screen, added_constants(steps), evidence)):
+                return found
     return []
 
 
-def _changed_steps(screen: Screen, steps: Sequence[Step]) -> Iterator[Edit]:
-    yield from listed_edits(steps)
-    yield from _solved(screen, changed_constants(steps))
-
-
-def _added_steps(screen: Screen, steps: Sequence[Step]) -> Iterator[Edit]:
-    return _solved(screen, added_constants(steps))
-
-
-def _solved(screen: Screen, edits: Iterable[OpenEdit]) -> Iterator[Edit]:
+def _solved(screen: Screen, edits: Iterable[OpenEdit], evidence: int) -> Iterator[Edit]:
     def errors(edit: OpenEdit, constant: float) -> Array:
         return screen.errors(edit.changes(constant))
 
-    evidence = distinct_errors(screen.comparisons.values())
-    for each in edits:
+    for each in affordable(edits):
         if solved := solve(partial(errors, each), each.start, evidence):
             yield each.edit(solved)
 
 
 def _best(screen: Screen, edits: Iterable[Edit]) -> list[Edit]:
-    left = {edit: int(np.count_nonzero(screen.errors(edit.changes))) for edit in edits}
+    left = {edit: int(np.count_nonzero(screen.errors(edit.changes))) for edit in affordable(edits)}
     most = min(2 * min(left.values(), default=0) + 2, _SLACK * screen.mismatches)
     by_line: dict[str, list[Edit]] = {}
     for edit in (edit for edit, count in left.items() if count <= most):

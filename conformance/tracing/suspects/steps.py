@@ -33,6 +33,8 @@ BITS = (
     "rshift",
 )
 CUTS = ("slice", "split_with_sizes")
+READ_AT = ", where it is read at "
+_LOOKUPS = ("index", "gather")
 _CASTS = ("_to_copy", "copy")
 _WITH_NUMBERS = (*ARITHMETIC, *COMPARISONS, *BITS, "clamp", "scalar_tensor", "full", "full_like")
 
@@ -101,7 +103,9 @@ class Step:
     def named(self, cause: str, text: str) -> tuple[str, str]:
         """An id, which does not move with the lines, and the text with the label for {it}."""
         lines = dict.fromkeys(map(source_of, () if self.is_input else self.nodes))
-        at = "".join(f", at {line.replace(': ', ' `', 1)}`" for line in lines)
+        at = "".join(f", at {_quoted(line)}" for line in lines)
+        if self.is_input and len(readers := set(map(source_of, self.node.users))) == 1:
+            at = READ_AT + _quoted(*readers) if len(self.nodes) == 1 else ""
         name = (
             self.label.replace(" ", "-").replace(",", "")
             if self.is_input
@@ -116,13 +120,18 @@ class Step:
         """
         node = self.node
         is_own = is_wide(node) and (computes(node) or maker_of(node) in (*CHOICES, *EXTREMES))
-        if is_own or (is_wide(node) and (self.is_input or maker_of(node) in CUTS)):
+        if is_own or (is_wide(node) and (self.is_input or maker_of(node) in (*CUTS, *_LOOKUPS))):
             yield "", "the result of {it}" if "`" in self.label else "{it}", after
-        for place, operand in enumerate(node.args if is_own or narrows(node) else ()):
+        reads = is_own or narrows(node) or name_of(node) in COMPARISONS
+        for place, operand in enumerate(node.args if reads else ()):
             is_shared = isinstance(operand, Node) and is_wide(operand) and len(operand.users) > 1
             if is_shared and (name_of(node), place) != ("copy", 0):
                 what = f"operand {place + 1} of {{it}}"
                 yield f"operand-{place + 1}-", what, partial(before, place)
+
+
+def _quoted(line: str) -> str:
+    return f"{line.replace(': ', ' `', 1)}`"
 
 
 def steps_of(nodes: Sequence[Node], inputs: Mapping[str, Node]) -> list[Step]:

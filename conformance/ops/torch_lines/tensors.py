@@ -1,34 +1,28 @@
-"""Contracts' arithmetic on ordinary values, as lines of torch for the diagnosis to edit."""
+"""The lines of the casts, the quantisers and the fused operations."""
 
+from collections.abc import Iterator
+
+import numpy as np
+
+from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.ports import WHOLE
-from bitparity.conformance.core.suspect import torch_lines
-from bitparity.conformance.ops.cast.contracts import Cast
+from bitparity.conformance.core.suspect import Part, torch_lines, torch_parts
+from bitparity.conformance.ops.cast.contracts import Cast, Decode
 from bitparity.conformance.ops.fused.forward import Forward
 from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.fused.steps import Gelu, Identity, Normalise, WithStep
 from bitparity.conformance.ops.fused.swiglu import SiluMul
+from bitparity.conformance.ops.layout.gptq import GptqCheckpoint
 from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
 from bitparity.conformance.ops.quantize.contract import Quantize
 from bitparity.conformance.ops.quantize.dequantize import Dequantize
-from bitparity.reference.formats.table import Format
+from bitparity.conformance.ops.torch_lines.words import ACTIVATED, cast
 
-_IN_TORCH = ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz", "int8")
 _EXPONENTS = {
-    "floor": "amax.log2().floor() - {emax}",
-    "ceil": "amax.log2().ceil() - {emax}",
-    "rceil": "(amax / {limit}).log2().ceil()",
+    "floor": "((amax.view(torch.int32) >> 23) - {emax}).clamp(min=0) - 127.0",
+    "ceil": "(amax.log2().ceil() - {emax}).clamp(min=-127)",
+    "rceil": "(amax / {limit}).log2().ceil().clamp(min=-127)",
 }
-
-
-def _cast(value: str, format: Format, limit: float | None = None) -> str:
-    """Empty if torch lacks the format."""
-    top = float(limit or format.max_value)
-    if format.kind == "integer":
-        value, bottom = f"{value}.round()", -top if limit else -top - 1
-    else:
-        bottom = -top
-    line = f"codes = {value}.clamp({bottom}, {top}).to(torch.{format.dtype})"
-    return line if format.name in _IN_TORCH else ""
 
 
 def _through(value: str, dtype: str, like: str) -> str:
@@ -50,8 +44,35 @@ def _all_or_none(*lines: str) -> list[str]:
 
 @torch_lines.register
 def _of_cast(contract: Cast) -> list[str]:
-    is_nearest = contract.options.rounding == "nearest_even"
-    return _all_or_none(_cast("x.float()", contract.format)) if is_nearest else []
+    is_nearest = contract.options.rounding == "nearest_even" and contract.format.kind != "exponent"
+    return [f"codes = {cast('x.float()', contract.format)}"] if is_nearest else []
+
+
+@torch_parts.register
+def _as_bits(contract: Decode, inputs: Inputs) -> Iterator[Part]:
+    yield Part((), {"codes": inputs["codes"].astype(np.int32)})
+
+
+@torch_lines.register
+def _of_decode(contract: Decode) -> list[str]:
+    format, bits = contract.format, contract.format.mantissa_bits
+    if format.kind != "float" or not format.sign_bit:
+        return []
+    return [
+        f"exponent = (codes >> {bits} & {format.sign_bit - 1 >> bits}).float()",
+        f"fraction = (codes & {(1 << bits) - 1}).float() * {2.0**-bits}",
+        f"normal = (1.0 + fraction) * torch.exp2(exponent - {1.0 - format.emin})",
+        f"size = torch.where(exponent > 0, normal, fraction * {2.0**format.emin})",
+        f"values = torch.where(codes >= {format.sign_bit}, -size, size)",
+    ]
+
+
+@torch_lines.register
+def _of_gptq(contract: GptqCheckpoint) -> list[str]:
+    return [
+        "centred = codes - zero_points[g_idx[:, 0]]",
+        "weights = (centred * scales.float()[g_idx[:, 0]]).half()",
+    ]
 
 
 @torch_lines.register
@@ -69,17 +90,20 @@ def _of_quantize(contract: Quantize, value: str = "x.float()") -> list[str]:
     scales = f"amax / {limit}"
     if recipe.scale_format == "e8m0":
         exponent = _EXPONENTS.get(recipe.scale_rule, _EXPONENTS["rceil"])
-        scales = f"({exponent.format(emax=element.emax, limit=limit)}).clamp(min=-127).exp2()"
-    if recipe.scale_format not in ("fp32", "e8m0") or recipe.rounding != "nearest_even":
+        scales = f"({exponent.format(emax=element.emax, limit=limit)}).exp2()"
+    elif recipe.scale_format not in ("fp32", "fp16", "bf16"):
         return []
+    scales = f"({scales}).clamp(min={recipe.scale_min})" if recipe.scale_min else scales
+    scaling = [f"scales = {scales}", "scaled = blocks / scales"]
+    if recipe.scale_type.bits == 16:
+        # The elements may be scaled before the scale is rounded.
+        at = 2 if "raw_scale" in recipe.factor + recipe.scaled else 1
+        scaling.insert(at, f"scales = {cast('scales', recipe.scale_type)}")
     return _all_or_none(
         _in_blocks(value, contract),
         f"amax = {amax}",
-        f"scales = ({scales}).clamp(min={recipe.scale_min})"
-        if recipe.scale_min
-        else f"scales = {scales}",
-        "scaled = blocks / scales",
-        _cast("scaled", element, recipe.limit),
+        *scaling,
+        f"codes = {cast('scaled', element, recipe.limit, recipe.rounding)}",
     )
 
 
@@ -91,10 +115,7 @@ def _of_step(contract: WithStep) -> list[str]:
     if isinstance(step, Identity):
         return [f"v = {first}.float()"]
     if isinstance(step, Gelu):
-        return [
-            "h = x.float()",
-            "v = h * (0.5 + 0.5 * torch.tanh(h * (0.79788456 + 0.03567741 * h * h)))",
-        ]
+        return ["h = x.float()", f"v = {ACTIVATED['gelu'].format('h')}"]
     if isinstance(step, SiluMul):
         gate, up = "gate.float()", "up.float()"
         if options.limit:
@@ -127,12 +148,16 @@ def _of_step(contract: WithStep) -> list[str]:
 @torch_lines.register
 def _of_forward(contract: Forward) -> list[str]:
     step, first = _of_step(contract), contract.step.ports[0].name
+    amax = ["amax = torch.maximum(v.reshape(-1).abs().amax(0), amax)"] * contract.returns("amax")
     if not contract.format:
-        return step and [*step, f"y = v.to({first}.dtype)"]
-    scaled = f"scaled = {_through('v', contract.intermediate_dtype, first)} * scale"
-    return step and _all_or_none(
-        *step, scaled, _cast("scaled", contract.format), "scale_inv = 1 / scale"
-    )
+        return step and [*step, f"y = v.to({first}.dtype)", *amax]
+    return step and [
+        *step,
+        f"scaled = {_through('v', contract.intermediate_dtype, first)} * scale",
+        f"codes = {cast('scaled', contract.format)}",
+        *amax,
+        "scale_inv = scale.reciprocal()",
+    ]
 
 
 @torch_lines.register
