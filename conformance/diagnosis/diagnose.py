@@ -7,6 +7,7 @@ whatever is left. A part is reported only if it accounts for some of the check's
 import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -14,7 +15,7 @@ from bitparity.conformance.calling.examination import Examination, Observation
 from bitparity.conformance.core.contract import EDGE_CHECKS
 from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.core.settings import PROFILES
-from bitparity.conformance.core.suspect import Suspect, torch_lines
+from bitparity.conformance.core.suspect import Suspect
 from bitparity.conformance.diagnosis.addressing import misaddressed
 from bitparity.conformance.diagnosis.conduct import explain_conduct
 from bitparity.conformance.diagnosis.evidence import Call, Finding, observe_all, total
@@ -24,7 +25,7 @@ from bitparity.conformance.diagnosis.observations import by_size, observations
 from bitparity.conformance.diagnosis.patterns import find_patterns, is_one_patch
 from bitparity.conformance.diagnosis.permutations import misread
 from bitparity.conformance.diagnosis.relations import first_wrong_output
-from bitparity.conformance.diagnosis.search import Found, Theory, search
+from bitparity.conformance.diagnosis.search import Found, Theory, search, search_edits
 from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.reference.base.arrays import DType
 from bitparity.reports.model.record import Cause
@@ -158,7 +159,8 @@ def _further_calls(examination: Examination, failing: Sequence[Call]) -> list[Ob
 
 
 def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call]) -> _Account:
-    kernel, nothing = examination.kernel, Found(Theory(examination.kernel.contract), 0)
+    kernel = examination.kernel
+    nothing = Found.nothing(kernel.contract, calls)
     as_they_are = [Leftover.of(nothing.theory, call) for call in calls]
     stage = _mostly_wrong_stage(as_they_are)
 
@@ -187,7 +189,14 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
     if has_depth(kernel.contract) and is_one_patch(as_they_are):
         # Every suspect of a product changes whole rows or columns, and each costs much to try.
         return under(nothing)
-    account = under(search(kernel.contract, calls))
+    best_edit = cache(partial(search_edits, kernel.contract, calls))
+
+    def needs_several() -> bool:
+        """To combine suspects costs far more than to try the edits."""
+        fails_plainly = any(call.case.is_ordinary and call.unexplained() for call in calls)
+        return not (fails_plainly and best_edit().left <= _FEW * nothing.left)
+
+    account = under(search(kernel.contract, calls, needs_several))
     suspects, cut_short = account.found.theory.suspects, account.found.was_cut_short
     is_declarable = not (account.left or account.patterns) and all(s.declare for s in suspects)
     if account.found.left and suspects and not is_declarable:
@@ -198,19 +207,16 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
         is_enough = bare_ids and (is_whole or bare_ids <= ids)
         if (is_enough and bare.left <= account.left) or account.mends_first_stage is False:
             account = bare._replace(found=nothing._replace(was_cut_short=cut_short))
-    if torch_lines(kernel.contract):
-        found = account.found
-        if _is_vague(account, own, stage):
-            edit = search(kernel.contract, calls, by_twin=True)
-            # One edit is likelier than several suspects, but a listed one says more.
-            is_better = edit.left < found.left + (len(found.theory.suspects) > 1)
-            if edit.theory.suspects and is_better and (edited := under(edit)).left <= account.left:
-                is_sharper = edited.left < account.left or not _is_vague(edited, own, stage)
-                account = edited if is_sharper else account
-        elif _has_look_alikes(found, calls):
-            edit = search(kernel.contract, calls, by_twin=True)
-            if edit.theory.suspects and edit.left <= found.left:
-                account = account._replace(found=_with_edit(found, edit))
+    found = account.found
+    if _is_vague(account, own, stage):
+        edit = best_edit()
+        # One edit is likelier than several suspects, but a listed one says more.
+        is_better = edit.left < found.left + (len(found.theory.suspects) > 1)
+        if edit.theory.suspects and is_better and (edited := under(edit)).left <= account.left:
+            is_sharper = edited.left < account.left or not _is_vague(edited, own, stage)
+            account = edited if is_sharper else account
+    elif _has_look_alikes(found, calls) and best_edit().left <= found.left:
+        account = account._replace(found=_with_edit(found, best_edit()))
     _SEARCHES[kernel] = _Search(account.found, not account.left, dtypes)
     return account
 

@@ -1,7 +1,7 @@
 """Finding the few suspects under which the reference gives what the kernel gave."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -20,6 +20,7 @@ from bitparity.conformance.core.suspect import (
     Suspect,
     measured_suspects,
     suspects_for,
+    torch_lines,
 )
 from bitparity.conformance.diagnosis.evidence import Call, Masks, total, without
 from bitparity.conformance.diagnosis.excerpts import Excerpt, cropped, excerpt_around, is_large
@@ -158,18 +159,34 @@ class Found(NamedTuple):
     rivals: tuple[Theory, ...] = ()
     was_cut_short: bool = False
 
+    @staticmethod
+    def nothing(contract: Contract, calls: Sequence[Call]) -> "Found":
+        return Found(Theory(contract), total(map(Call.unexplained, calls)))
 
-def search(contract: Contract, calls: Sequence[Call], by_twin: bool = False) -> Found:
+
+def search(contract: Contract, calls: Sequence[Call], needs_several: Callable[[], bool]) -> Found:
     """The theory that leaves the fewest mismatches, of those that contradict no match.
 
-    A large call is searched in excerpts. Where the winner is wrong on the whole, one is added.
-    `by_twin` tries the edits of the contract's arithmetic in torch, in place of its suspects.
+    `needs_several` is asked before suspects are combined.
     """
-    among = _search_twin if by_twin else _search
+    return _in_excerpts(partial(_among_suspects, needs_several), contract, calls)
+
+
+def search_edits(contract: Contract, calls: Sequence[Call]) -> Found:
+    """The same among the edits of the contract's arithmetic in torch, if it has that."""
+    if not torch_lines(contract):
+        return Found.nothing(contract, calls)
+    return _in_excerpts(_among_edits, contract, calls)
+
+
+def _in_excerpts(
+    among: Callable[[Contract, Sequence[Call]], Found], contract: Contract, calls: Sequence[Call]
+) -> Found:
+    """Of a large call only excerpts are tried. Where the winner is wrong, one is added."""
     tried = [excerpt_around(contract, call, call.unexplained()) or call for call in calls]
     if tried == list(calls):
         return among(contract, calls)
-    best = nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
+    best = nothing = Found.nothing(contract, calls)
     for _ in range(_ROUNDS):
         theory, left, rivals, _ = among(contract, tried)
         if not theory.suspects:
@@ -188,11 +205,11 @@ def search(contract: Contract, calls: Sequence[Call], by_twin: bool = False) -> 
     return best
 
 
-def _search_twin(contract: Contract, calls: Sequence[Call]) -> Found:
+def _among_edits(contract: Contract, calls: Sequence[Call]) -> Found:
     # Torch's tracers take a second to import.
     from bitparity.conformance.tracing.suspects.twins import twin_suspects
 
-    nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
+    nothing = Found.nothing(contract, calls)
     probes = list(nothing.theory.as_probes(list(_probes(calls, nothing.theory))))
     best = nothing
     with limited_to(_MOST_WORK):
@@ -203,13 +220,17 @@ def _search_twin(contract: Contract, calls: Sequence[Call]) -> Found:
     return best
 
 
-def _search(contract: Contract, calls: Sequence[Call]) -> Found:
+def _among_suspects(
+    needs_several: Callable[[], bool], contract: Contract, calls: Sequence[Call]
+) -> Found:
     """One suspect, then pairs, then longer chains. Each of those stages has its limit of work."""
-    nothing = Found(Theory(contract), total(map(Call.unexplained, calls)))
+    nothing = Found.nothing(contract, calls)
     extended = partial(_best_extension, calls, set())
     with limited_to(_MOST_WORK):
         best, singles = extended(nothing.theory, nothing)
         was_cut_short = is_spent()
+    if not (best.left and needs_several()):
+        return best._replace(was_cut_short=was_cut_short)
     # A suspect that explains most needs a second, and one that does not may be the wrong first.
     is_clear = best.left < _MOST_LEFT_BY_A_CLEAR_FIRST * nothing.left
     likely = [each for each in singles if singles[each] < _MOST_LEFT_BY_A_FIRST and not is_clear]

@@ -67,6 +67,13 @@ def changed_constants(steps: Sequence[Step]) -> Iterator[OpenEdit]:
         text = f"{{it}} has {sign}{_CONSTANT} in place of {sign}{spelling(size)}"
         named = step.named(f"constant={sign}{_CONSTANT}", text)
         yield OpenEdit(*named, min(max(size, TINY), HUGE), partial(_with_constant, uses))
+    for step in (step for step in steps if name_of(step.node) == "sigmoid"):
+        text = f"{{it}} is 1 / ({_CONSTANT} + exp(-x)), with that in place of 1"
+        yield OpenEdit(*step.named(f"constant={_CONSTANT}", text), 1.0, partial(_in_sigmoid, step))
+
+
+def _in_sigmoid(step: Step, one: float) -> Changes:
+    return step.each(lambda run, x: (one + (-x).exp()).reciprocal())
 
 
 def _with_constant(uses: Sequence[_Use], size: float) -> Changes:

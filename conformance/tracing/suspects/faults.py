@@ -47,6 +47,13 @@ _ALIKE = (
     *(("lt", "le"), ("gt", "ge"), ("lt", "gt"), ("exp", "exp2"), ("log", "log2"), ("sin", "cos")),
     *(("rshift", "lshift"), ("sigmoid", "tanh"), ("sqrt", "rsqrt", "reciprocal")),
 )
+# A kernel writes a sigmoid out, as 1 / (1 + exp(-x)), and so can err within it.
+_NOT_SIGMOIDS: dict[str, tuple[str, Map]] = {
+    "of-minus": ("1 / (1 + exp(x))", lambda x: (-x).sigmoid()),
+    "by-exp2": ("1 / (1 + exp2(-x))", lambda x: (x * math.log(2)).sigmoid()),
+    "one-minus": ("1 / (1 - exp(-x))", lambda x: (1 - (-x).exp()).reciprocal()),
+    "without-one": ("1 / exp(-x)", torch.exp),
+}
 _GELU_CUBIC = 0.044715
 # Just beyond the error that a division may have.
 _NUDGE = 2.0**-21
@@ -232,11 +239,13 @@ def _flushes(step: Step) -> Iterator[Edit]:
 def _short_reductions(step: Step) -> Iterator[Edit]:
     name = name_of(step.node)
 
-    def shortened(axis: int, left_out: str, run: Any, x: Tensor, *more: Any) -> Any:
+    def shortened(
+        axis: int, left_out: str, counts_all: bool, run: Any, x: Tensor, *more: Any
+    ) -> Any:
         start, length = _SHORTENED[left_out](x.shape[axis])
         rest = x.narrow(axis, start, length) if length else x.narrow(axis, 0, 1) * 0
         result = run(rest, *more)
-        return result * (rest.shape[axis] / x.shape[axis]) if name == "mean" else result
+        return result * (rest.shape[axis] / x.shape[axis]) if counts_all else result
 
     axes: Any = step.node.args[1] if name in _REDUCTIONS and step.node.args[1:] else ()
     axes = axes if axes != () and shape_of(step.node.all_input_nodes[0]) else ()
@@ -244,7 +253,10 @@ def _short_reductions(step: Step) -> Iterator[Edit]:
         length = shape_of(step.node.all_input_nodes[0])[axis]
         for part in (part for part, kept in _SHORTENED.items() if kept(length)[1] < length):
             cause, text = f"without-{part.replace(' ', '-')}", f"{{it}} leaves out its {part}"
-            yield step.edit(cause, text, partial(shortened, axis, part))
+            yield step.edit(cause, text, partial(shortened, axis, part, name == "mean"))
+            if name == "mean":
+                text += ", and divides by the number of the others"
+                yield step.edit(f"{cause}-or-count", text, partial(shortened, axis, part, False))
         text = "{it} leaves out every other term"
         yield step.edit("without-odd-terms", text, before(0, partial(_even_terms, axis)))
         rank = len(shape_of(step.node.all_input_nodes[0]))
@@ -272,6 +284,10 @@ def _other_forms(step: Step) -> Iterator[Edit]:
             text = f"{spelling(eps)} is added after the root, not under it"
             changes = step.each(partial(_added_outside, eps, name == "rsqrt"))
             yield Edit(*step.named("eps-outside-root", text), {step_of(inner): _first, **changes})
+    if name == "sigmoid":
+        for cause, (formula, function) in _NOT_SIGMOIDS.items():
+            text = f"it has {formula} in place of {{it}}"
+            yield step.edit(cause, text, partial(_in_its_place, function))
     if name == "erf":
         yield step.edit("tanh-gelu", "it computes GELU with tanh instead of erf", _by_tanh)
     if name == "tanh":
