@@ -96,8 +96,11 @@ def _diagnose(examination: Examination) -> Diagnosis:
     examined = sum(call.observation.mismatches for call in own)
     conduct = explain_conduct(examination, own) if examination.can_call else []
     loose = tuple(each.id for each in conduct if each.id == "out-of-bounds-write")
-    if not (failing := [call for call in own if call.unexplained()]):
-        return Diagnosis(_cause(conduct, examined, examined), own[0].observation, loose=loose)
+    failing = [call for call in own if call.unexplained()]
+    shown = examined - total(map(Call.unexplained, failing))
+    by_conduct = Diagnosis(_cause(conduct, shown, examined), own[0].observation, loose=loose)
+    if not failing:
+        return by_conduct
 
     further = _further_calls(examination, failing) if examination.can_call else examination.recorded
     calls = [*own, *map(Call, examination.passing[:8]), *(Call(o, own=False) for o in further)]
@@ -106,6 +109,8 @@ def _diagnose(examination: Examination) -> Diagnosis:
     parts: list[Finding | Suspect] = [*conduct, *_suspects_needed(theory, own), *patterns]
     cause = _cause(parts, examined - left, examined, rivals)
     if not parts or not _is_supported(account, parts, examined):
+        if shown >= _LEAST_SHARE * examined:
+            return by_conduct
         guess, cause = cause, _cause([], 0, examined)
         bare = [Leftover.of(Theory(examination.contract), call) for call in calls]
         cause.details = observations(bare, examination.can_call, account.found.was_cut_short)

@@ -210,7 +210,9 @@ def _among_edits(contract: Contract, calls: Sequence[Call]) -> Found:
     from bitparity.conformance.tracing.suspects.twins import twin_suspects
 
     nothing = Found.nothing(contract, calls)
-    probes = list(nothing.theory.as_probes(list(_probes(calls, nothing.theory))))
+    failing = [call for call in calls if call.unexplained()]
+    few = dict.fromkeys([*_probes(calls, nothing.theory), *failing[: 2 * _PROBES]])
+    probes = list(nothing.theory.as_probes(list(few)))
     best = nothing
     with limited_to(_MOST_WORK):
         for suspects in twin_suspects(contract, probes):
@@ -229,7 +231,8 @@ def _among_suspects(
     with limited_to(_MOST_WORK):
         best, singles = extended(nothing.theory, nothing)
         was_cut_short = is_spent()
-    if not (best.left and needs_several()):
+    # What only the other calls show is for the check that fails on them.
+    if not (any(best.theory.wrong(call) for call in calls if call.own) and needs_several()):
         return best._replace(was_cut_short=was_cut_short)
     # A suspect that explains most needs a second, and one that does not may be the wrong first.
     is_clear = best.left < _MOST_LEFT_BY_A_CLEAR_FIRST * nothing.left

@@ -118,13 +118,10 @@ class Formulas:
             for other in map(ast.unparse, _variants(tree)):
                 (old, was), (new, now) = self._shown(part), self._shown(other)
                 formulas = self._everywhere(part, other)
-                yield partial(
-                    self._edited,
-                    f"{new}-for-{old}",
-                    f"it has {now} in place of {was}",
-                    next(iter(formulas)),
-                    formulas,
-                )
+                field = next(iter(formulas))
+                cause = f"{field.removesuffix('_rule')}:{new}-for-{old}"
+                text = f"{_RESULTS[field]} has {now} in place of {was}"
+                yield partial(self._edited, cause, text, field, formulas)
 
     def unknowns(self) -> Iterator[Unknown]:
         """The limit first, which is a constant of several formulas and of the cast."""

@@ -94,7 +94,10 @@ def _of_quantize(contract: Quantize, value: str = "x.float()") -> list[str]:
     elif recipe.scale_format not in ("fp32", "fp16", "bf16"):
         return []
     scales = f"({scales}).clamp(min={recipe.scale_min})" if recipe.scale_min else scales
-    scaling = [f"scales = {scales}", "scaled = blocks / scales"]
+    scaled = "blocks / scales"
+    if recipe.factor.startswith("0 if"):
+        scaled = f"torch.where(scales == 0, 0, {scaled})"
+    scaling = [f"scales = {scales}", f"scaled = {scaled}"]
     if recipe.scale_type.bits == 16:
         # The elements may be scaled before the scale is rounded.
         at = 2 if "raw_scale" in recipe.factor + recipe.scaled else 1

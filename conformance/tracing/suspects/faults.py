@@ -205,15 +205,13 @@ def _swapped(run: Any, *given: Any) -> Any:
 
 def _extra_roundings(step: Step) -> Iterator[Edit]:
     node = step.node
-    # Those of a clamp are found at the step before, and a step's own type as another direction.
-    is_clamp = name_of(node) == "clamp" and numbers_in(node).keys() == {1, 2}
     for dtype in (*HALVES, torch.float8_e4m3fn):
         name, through = dtype_name(dtype), partial(_through, dtype)
-        is_twin = (is_clamp and computes(node.all_input_nodes[0])) or dtype == dtype_of(node)
         ways = {"rounded": through, "truncated": partial(_rounded, dtype, torch.trunc)}
         for verb, rounded in ways.items():
             for prefix, what, changing in step.values():
-                if prefix or not is_twin:
+                # A rounding to the step's own type is found as another direction.
+                if prefix or dtype != dtype_of(node):
                     text = f"{what} is {verb} to {name}"
                     yield step.edit(f"{prefix}{verb}-to-{name}", text, changing(rounded))
             if name_of(node) == "div" and is_wide(node) and not numbers_in(node):

@@ -110,7 +110,7 @@ class Twin:
                 if wrong and _size(part) <= _MOST_SCREENED_ELEMENTS:
                     count = min(sum(each.mismatches for each in wrong), _ENOUGH_MISMATCHES)
                     is_thin = min(wrong[0].wrong.shape, default=0) < 3
-                    rank = not probe.case.is_ordinary, -count, is_thin, max(_size(part), 1 << 12)
+                    rank = -count, not probe.case.is_ordinary, is_thin, max(_size(part), 1 << 12)
                     ranked.append((rank, probe, part, verdicts))
         ranked.sort(key=lambda each: each[0])
         seen = set()
