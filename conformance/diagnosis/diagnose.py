@@ -241,7 +241,7 @@ def _has_look_alikes(found: Found, calls: Sequence[Call]) -> bool:
     if len(suspects) == 1 and "-along-" in suspects[0].id:
         return True
     call = next((each for each in calls if each.unexplained() and each.case.is_ordinary), None)
-    return bool(suspects and call and found.theory.only_widens(call))
+    return bool(call and not found.theory.wrong(call) and found.theory.only_widens(call))
 
 
 def _with_edit(found: Found, edit: Found) -> Found:
