@@ -14,6 +14,7 @@ from sample_results import SHOWN, large_record, record_of, sample_record
 
 from bitparity.conformance import check
 from bitparity.reports import Record, read_record, write_report
+from bitparity.reports.views.files import reporting_into
 from bitparity.reports.views.html import render_html
 from zoo import FAULTS
 
@@ -304,3 +305,10 @@ def test_a_released_record_still_opens(visit, tmp_path):
     expect(page.locator(".opened .cause")).to_contain_text("ties round away from zero")
     page.get_by_role("link", name="crash").click()
     expect(page.locator(".opened .cause")).to_contain_text("Segmentation fault")
+
+
+def test_a_run_with_no_results_yet_does_not_claim_to_have_left_nothing_out(visit, tmp_path):
+    with reporting_into(tmp_path):
+        header = visit((tmp_path / "index.html").as_uri()).locator("header")
+    expect(header).to_contain_text("Whatever the run did not reach")
+    expect(header).to_contain_text("Next: run it again")
