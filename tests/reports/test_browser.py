@@ -192,6 +192,15 @@ def test_a_reload_finds_a_result_that_is_far_down(visit, h100):
     expect(page.locator(".opened h3")).to_be_in_viewport()
 
 
+@pytest.mark.parametrize("width", [400, 1280])
+def test_a_link_to_a_failure_shows_its_row_and_its_title(visit, report, width):
+    page = visit(f"{report}#{TIES}", width)
+    for _ in ("opened", "reloaded"):
+        assert is_uncovered(page.locator(".opened h3"))
+        assert is_uncovered(page.locator("[aria-expanded=true]"))
+        page.reload()
+
+
 def test_an_address_that_names_nothing_says_so(visit, report):
     page = visit(f"{report}?status=odd#quantize/mxfp4.floor:ties:<img>")
     notice = page.get_by_role("alert")
