@@ -1,4 +1,4 @@
-"""What `assert_matches` costs on one faulty call of 16384 x 8192 elements.
+"""What `assert_matches` costs on one call of 16384 x 8192 elements.
 
 python benchmarks/large_failure.py [NAME ...]
 
@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
+import psutil
 import recording
 import torch
 
@@ -30,13 +31,15 @@ def measure(name: str) -> dict[str, int | str]:
     x = torch.empty(ROWS, COLUMNS, dtype=torch.bfloat16).normal_(generator=generator)
     pieces = map(KERNELS[name], x.split(ROWS_AT_ONCE))
     outputs = tuple(map(torch.cat, zip(*pieces, strict=True)))
+    held = psutil.Process().memory_info().rss
     started, said = time.process_time(), ["It passes."]
     try:
         assert_matches("quantize/mxfp4.floor", x, outputs)
     except AssertionError as error:
         said = [line for line in str(error).splitlines() if "differ" in line or "xplain" in line]
     seconds, usage = time.process_time() - started, resource.getrusage(resource.RUSAGE_SELF)
-    cells = {"CPU time": f"{seconds:.1f} s", "Peak memory": f"{usage.ru_maxrss / 1e6:.1f} GB"}
+    added = 1024 * usage.ru_maxrss - held
+    cells = {"CPU time": f"{seconds:.1f} s", "Memory added, at most": f"{added / 1e9:.2f} GB"}
     print(f"{name}: {cells}", *said, sep="\n  ")
     return cells
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 
+import numpy as np
 import torch
 from torch.utils._mode_utils import no_dispatch
 
@@ -226,6 +227,9 @@ class Caller:
 def _differs(tensor: torch.Tensor, before: torch.Tensor) -> torch.Tensor:
     """The answer stays on the device, since neither a side stream nor a graph may be waited for."""
     now = as_integers(tensor)
+    if now.is_cpu:
+        # Many times faster than torch's comparison on a CPU.
+        return torch.tensor(not np.array_equal(now.detach().numpy(), before.numpy()))
     if now.shape != before.shape or not now.is_cuda:
         return torch.tensor(not torch.equal(now, before))
     return (now != before).any()

@@ -28,7 +28,7 @@ from bitparity.conformance.core.storage import WrongSignature
 from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.conformance.judging.judge import Comparison, judge
 from bitparity.device.runtime.program import CompileError
-from bitparity.reference.base.arrays import FLOAT_DTYPES, DType, Shape
+from bitparity.reference.base.arrays import FLOAT_DTYPES, DType, Shape, chunks
 from bitparity.reference.base.errors import SetupError
 from bitparity.reports.model.record import OutputCount, Status
 
@@ -313,8 +313,12 @@ class Examination:
         if is_wrong:
             self.has_every_failure &= has_room
             for each in observation.comparisons:
-                self.wrong_bits.update(each.wrong.tobytes() + each.actual[each.wrong].tobytes())
-                self.failing_bits.update(each.actual.tobytes())
+                # In parts, since a huge call's copies would take longer than its reference.
+                wrong, actual = each.wrong.ravel(), each.actual.ravel()
+                self.wrong_bits.update(wrong.data)
+                for part in chunks(wrong.size):
+                    self.wrong_bits.update(actual[part].compress(wrong[part]).tobytes())
+                    self.failing_bits.update(actual[part].tobytes())
 
     def count_sizes(self, shape: Shape) -> None:
         names = ["experts"] * self.contract.signature.experts + list(
