@@ -1,4 +1,4 @@
-"""Starting a process of our own quickly."""
+"""Making a process of our own start and run quickly."""
 
 import ctypes
 import gc
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
-_MOST_KEPT_BYTES = 1 << 28
+_MOST_KEPT_BYTES = 1 << 30
 
 
 @contextmanager
@@ -33,3 +33,8 @@ def keep_freed_memory() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT_BYTES)
+
+
+def release_freed_memory() -> None:
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

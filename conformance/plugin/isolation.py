@@ -18,6 +18,7 @@ import pytest
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.interrupts import Interrupted, interruptible
 from bitparity.conformance.calling.modes import CallMode
+from bitparity.conformance.calling.startup import release_freed_memory
 from bitparity.conformance.calling.source_lines import dumped_source_line
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case
@@ -35,6 +36,8 @@ from bitparity.reports.views.text import describe
 from bitparity.reports.views.writing import writing
 
 _MOST_SPOOLED_BYTES = 1 << 26
+# What a check of so many elements frees is too much for every worker to keep.
+_MANY_ELEMENTS = 1 << 22
 
 ON_HOST = "BITPARITY_HOST_SANITIZER"
 
@@ -77,6 +80,8 @@ class Spool(Part):
             outcome = run_check(kernel, check, self.options.settings(), self._around_call)
             if outcome.result.status == "crash":
                 self._retire_worker(outcome.result.reason)
+            if outcome.result.largest.get("elements", 0) >= _MANY_ELEMENTS:
+                release_freed_memory()
             return outcome
         except Interrupted as error:
             # If the whole run is being stopped, the controller has been told too.
