@@ -18,8 +18,8 @@ import pytest
 from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.interrupts import Interrupted, interruptible
 from bitparity.conformance.calling.modes import CallMode
-from bitparity.conformance.calling.startup import release_freed_memory
 from bitparity.conformance.calling.source_lines import dumped_source_line
+from bitparity.conformance.calling.startup import release_freed_memory
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.ports import ANY_SHAPE, Port
