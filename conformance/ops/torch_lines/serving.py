@@ -109,22 +109,21 @@ def _of_read(contract: Read) -> list[str]:
 
 @torch_parts.register
 def _sequences(contract: PagedAttention, inputs: Inputs) -> Iterator[Part]:
-    """Each array begins with the heads of the queries."""
+    """Each has its own tokens of q, k and v, which are all [tokens, heads, channels]."""
     batch = Batch(contract.options, inputs)
 
-    def for_each_head(array: Array) -> Array:
-        return array.astype(np.float32).repeat(batch.group if len(array) > 1 else 1, 0)
+    def by_token(array: Array) -> Array:
+        return array.swapaxes(0, 1).astype(np.float32, order="C")
 
     for sequence in (each for each in batch.with_queries() if batch.requests[each].keys):
         own, request = batch.attention(sequence), batch.requests[sequence]
-        q = batch.by_query(own.q.values).swapaxes(0, 1).astype(np.float32)
-        k, v = (x.numbers.astype(np.float32).repeat(batch.group, 0) for x in (own.k, own.v))
         values = {
-            "q": q,
-            "k": k,
-            "v": v,
-            "k_scale": for_each_head(own.k.scales),
-            "v_scale": for_each_head(own.v.scales),
+            "q": batch.by_query(own.q.values).astype(np.float32),
+            "k": by_token(own.k.numbers),
+            "v": by_token(own.v.numbers),
+            "k_scale": by_token(own.k.scales),
+            "v_scale": by_token(own.v.scales),
+            "kv_head": np.arange(batch.heads) // batch.group,
             "softmax_scale": np.asarray(own.scale, np.float32),
             "query_position": request.positions[:, None],
             "key_position": np.arange(request.keys),
@@ -140,7 +139,7 @@ def _of_attention(contract: PagedAttention) -> list[str]:
     lines = [
         "keys = k * k_scale",
         "values = v * v_scale",
-        "dots = torch.bmm(q, keys.transpose(1, 2))",
+        "dots = torch.bmm(q.transpose(0, 1), keys[:, kv_head].permute(1, 2, 0))",
         "scores = dots * softmax_scale",
     ]
     if options.softcap:
@@ -151,7 +150,7 @@ def _of_attention(contract: PagedAttention) -> list[str]:
         *lines,
         "weights = torch.exp(scores - scores.amax(-1, keepdim=True))",
         "shares = weights / weights.sum(-1, keepdim=True)",
-        "out = torch.bmm(shares, values).transpose(0, 1)",
+        "out = torch.bmm(shares, values[:, kv_head].transpose(0, 1)).transpose(0, 1)",
     ]
 
 

@@ -43,6 +43,7 @@ _ALIKE = (
         ("maximum", "minimum"),
         ("amax", "amin", "mean"),
         ("sum", "mean"),
+        ("bitwise_and", "bitwise_or"),
     ),
     *(("lt", "le"), ("gt", "ge"), ("lt", "gt"), ("exp", "exp2"), ("log", "log2"), ("sin", "cos")),
     *(("rshift", "lshift"), ("sigmoid", "tanh"), ("sqrt", "rsqrt", "reciprocal")),
@@ -181,6 +182,10 @@ def _other_operators(step: Step) -> Iterator[Edit]:
             _in_its_place, getattr(torch.ops.aten, other, None) or getattr(operator, other)
         )
         yield step.edit(other, f"it has `{other}` in place of {{it}}", change)
+    for place, own in numbers_in(node).items() if name in (*ARITHMETIC, "clamp") else ():
+        text = f"{{it}} has {spelling(-own)} in place of {spelling(own)}"
+        if own:
+            yield step.edit(f"constant={spelling(-own)}", text, before(place, operator.neg))
     if name in ("sub", "div", "where"):
         text = "the operands of {it} are swapped"
         yield step.edit("swapped", text, _swapped)
