@@ -70,6 +70,8 @@ class _Account(NamedTuple):
 class _Search(NamedTuple):
     best: Found
     was_complete: bool
+    # It left even ordinary values unexplained.
+    was_in_vain: bool
     dtypes: set[DType]
 
 
@@ -184,13 +186,16 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
         return _Account(found, patterns, total(rest), leftovers, mends)
 
     dtypes = {call.case.main.dtype for call in calls if not call.own}
-    earlier = _SEARCHES.get(kernel)
-    # What was not found on ordinary values of one dtype will not be on those of another.
-    is_known = earlier and (earlier.dtypes == dtypes or (stage and not earlier.was_complete))
-    if earlier and is_known and not any(map(earlier.best.theory.contradicts, own)):
-        account = under(earlier.best)
-        if not account.left or not earlier.was_complete:
-            return account
+    fails_plainly = any(each.is_ordinary and each.wrong for each in as_they_are)
+    if earlier := _SEARCHES.get(kernel):
+        holds = not any(map(earlier.best.theory.contradicts, own))
+        if fails_plainly and earlier.was_in_vain:
+            # What was not found on ordinary values of one dtype will not be on those of another.
+            return under(earlier.best if holds else nothing)
+        if holds and earlier.dtypes == dtypes:
+            account = under(earlier.best)
+            if not account.left or not earlier.was_complete:
+                return account
     if has_depth(kernel.contract) and is_one_patch(as_they_are):
         # Every suspect of a product changes whole rows or columns, and each costs much to try.
         return under(nothing)
@@ -198,7 +203,6 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
 
     def needs_several() -> bool:
         """To combine suspects costs far more than to try the edits."""
-        fails_plainly = any(call.case.is_ordinary and call.unexplained() for call in calls)
         return not (fails_plainly and best_edit().left <= _FEW * nothing.left)
 
     account = under(search(kernel.contract, calls, needs_several))
@@ -222,7 +226,8 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
             account = edited if is_sharper else account
     elif _has_look_alikes(found, calls) and best_edit().left <= found.left:
         account = account._replace(found=_with_edit(found, best_edit()))
-    _SEARCHES[kernel] = _Search(account.found, not account.left, dtypes)
+    was_in_vain = account.left > 0 and any(e.is_ordinary and e.wrong for e in account.leftovers)
+    _SEARCHES[kernel] = _Search(account.found, not account.left, was_in_vain, dtypes)
     return account
 
 

@@ -168,7 +168,7 @@ def _left_by(edit: Edit, sample: Sample, output: str) -> Array:
     if speaks.size > 1 and speaks.mean() < _LEAST_AGREEMENT:
         return each.wrong
     # An edit explains a mismatch only if it is what moves the element there.
-    is_moved = ~_fits(edited, plain, np.zeros(()))
+    is_moved = ~_fits(edited, plain, np.zeros(())) | (np.signbit(edited) != np.signbit(plain))
     fits = _fits(actual, edited, radius)
     explained = each.wrong & fits & is_moved
     contradicted = ~each.wrong & speaks & ~fits & is_moved & _fits(actual, plain, plain_radius)
