@@ -61,21 +61,16 @@ def _logsumexp(x: Tensor, dim: list[int], keepdim: bool = False) -> Tensor:
     return total.log() + largest.view(total.shape)
 
 
-def _with_either_zero(x: Tensor) -> Tensor:
-    """The rule for a maximum leaves the sign of a zero open."""
-    return torch.maximum(x, x)
-
-
 def _gelu(plain: Callable[..., Tensor], x: Tensor, approximate: str = "none") -> Tensor:
-    """Libraries differ on the sign of its zero."""
+    """Libraries differ on the sign of its zero, which the rule for a maximum leaves open."""
     y = plain(x, approximate)
-    return _with_either_zero(y) if approximate == "none" else y
+    return torch.maximum(y, y) if approximate == "none" else y
 
 
 def _softmax_gradient(dy: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    """Multiplied out, which has the larger error. With `y` in front, a zero has another sign."""
+    """Multiplied out, which has the larger error."""
     weighted = widened(dy) * y
-    return _with_either_zero(weighted - y * weighted.sum(dim, keepdim=True)).to(dtype)
+    return (weighted - y * weighted.sum(dim, keepdim=True)).to(dtype)
 
 
 def _layer_norm_gradients(
@@ -96,9 +91,7 @@ def _layer_norm_gradients(
     dx = scaled * rstd + slope * x - slope * mean - average * rstd
     terms = dx, widened(dy) * (widened(x) * rstd - widened(mean) * rstd), widened(dy)
     return tuple(
-        _with_either_zero(each.sum_to_size(like.shape)).to(like.dtype)
-        if is_wanted and like is not None
-        else None
+        each.sum_to_size(like.shape).to(like.dtype) if is_wanted and like is not None else None
         for each, like, is_wanted in zip(terms, (x, weight, bias), wanted, strict=True)
     )
 

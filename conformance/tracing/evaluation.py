@@ -107,7 +107,9 @@ class Evaluation:
         return self._latest[0]
 
     def _stored(self, x: Range, node: Node) -> Range:
-        return with_declared_zeros(cast(x, dtype_of(node)), self.options)
+        stored = with_declared_zeros(cast(x, dtype_of(node)), self.options)
+        # The sign of a zero follows from the arrangement of a formula, and the user wrote none.
+        return stored.with_either_zero() if self.trace.takes_gradient else stored
 
     def ranges(self, kept: Kept) -> Iterator[tuple[Node, Any]]:
         """Each node's range. It is let go after its last use."""

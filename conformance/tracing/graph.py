@@ -32,6 +32,7 @@ _TESTS = (
     *("abs", "neg", "amax", "amin", "max", "min", "any", "isnan", "isinf"),
     *("eq", "ne", "lt", "le", "gt", "ge"),
 )
+_GRADIENTS = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 _READS_A_RESULT = (
     "This reads a computed value into Python, where its range cannot follow. Keep it a tensor, and "
     "choose with torch.where in place of `if`, and index with it in place of a loop."
@@ -49,6 +50,7 @@ class Trace:
     inputs: dict[str, Node]
     outputs: dict[str, Node]
     read: tuple[str, ...] = ()
+    takes_gradient: bool = False
 
 
 def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
@@ -56,11 +58,12 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
     names = [name for name, each in arguments.items() if isinstance(each, torch.Tensor)]
     # What it returns, each with the name of the argument that it is, if it is one.
     returned: dict[str, str | None] = {}
+    watcher = _Watcher()
 
     def flat(*tensors: torch.Tensor) -> list[torch.Tensor]:
         given = dict(zip(names, tensors, strict=True))
         # A warning would be about a size of our choosing.
-        with _MarkLines(), warnings.catch_warnings(action="ignore"):
+        with watcher, warnings.catch_warnings(action="ignore"):
             results = call({**arguments, **given})
         results = results if isinstance(results, dict) else {"output": results}
         for name, result in results.items():
@@ -94,9 +97,8 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
         kind = source_of(node), str(node.target)
         node.meta["step"] = *kind, seen[kind]
         seen[kind] += 1
-    return Trace(
-        module, inputs, outputs | changed, tuple(name for name in names if inputs[name] in deciding)
-    )
+    read = tuple(name for name in names if inputs[name] in deciding)
+    return Trace(module, inputs, outputs | changed, read, watcher.saw_gradient)
 
 
 def _without_mutation(function: Callable[..., Any], tensors: list[torch.Tensor]) -> GraphModule:
@@ -131,9 +133,14 @@ def source_of(node: Node) -> str:
     return str(node.meta.get("stack_trace", "the function's end"))
 
 
-class _MarkLines(TorchFunctionMode):
+class _Watcher(TorchFunctionMode):
+    """Gives each node its source line, and puts the substitutes in."""
+
+    saw_gradient = False
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         fx_traceback.set_stack_trace([current_line()])
+        self.saw_gradient |= func in _GRADIENTS
         return SUBSTITUTES.get(func, func)(*args, **kwargs or {})
 
 

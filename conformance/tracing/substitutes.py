@@ -41,6 +41,8 @@ def _attention(
     """torch's own decomposition is more exact than any of its fused kernels."""
     if dropout_p:
         raise refusal("Dropout has no rule; write out the softmax, and pass the mask in.")
+    if not key.shape[-2]:
+        return query.new_zeros(*query.shape[:-1], value.shape[-1])
     q, k, v = map(widened, (query, key, value))
     if enable_gqa:
         k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) for x in (k, v))

@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 
 from bitparity.conformance import assert_matches, check
+from bitparity.conformance.tracing.examples.example import Example
+from bitparity.conformance.tracing.examples.survey import Survey
 from bitparity.reference import InputError
 
 
@@ -218,3 +220,22 @@ def test_the_values_shown_start_from_the_kernels_own_scale():
     with pytest.raises(AssertionError, match="expected") as caught:
         assert_matches(to_int8, x, to_int8(x, rounded=lambda y: (y + 0.5).floor()))
     assert "may be 2 to 3" not in str(caught.value)
+
+
+def test_a_gradient_may_have_either_zero():
+    def gradient(x, dy):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad(x * x, x, dy)[0]
+
+    x, dy = gaussian(4, 8, dtype=torch.float32), torch.zeros(4, 8)
+    assert_matches(gradient, (x, dy), -2 * x * dy)
+    with pytest.raises(AssertionError, match="sign of zero"):
+        assert_matches(lambda x, dy: 2 * x * dy, (x, dy), -2 * x * dy)
+
+
+def test_the_scores_of_fused_attention_count_towards_the_size_that_is_judged():
+    def inputs(seq_len=64):
+        return (gaussian(1, 2, seq_len, 32),) * 3
+
+    survey = Survey(Example(F.scaled_dot_product_attention, inputs), {}, counts_steps=True)
+    assert survey.work((65537,)) > 2 * 65537**2

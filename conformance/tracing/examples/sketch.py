@@ -16,6 +16,8 @@ from bitparity.reference.base.arrays import Shape
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "_scaled_mm", "_int_mm")
 # So many terms of a matrix product cost as much to judge as one element of another step.
 _TERMS_FOR_AN_ELEMENT = 64
+# A fused attention never holds its scores, but its trace does, in about this many steps.
+_STEPS_OF_SCORES = 8
 
 
 class Outline(NamedTuple):
@@ -101,4 +103,7 @@ class _Steps(TorchDispatchMode):
             if (name := func.overloadpacket.__name__) in _PRODUCTS:
                 depth = args[1 if "add" in name else 0].shape[-1]
                 self.elements.append(first.numel() * depth // _TERMS_FOR_AN_ELEMENT)
+            elif name.startswith("_scaled_dot_product"):
+                queries, keys = args[0].shape[:-1].numel(), args[1].shape[-2]
+                self.elements.append(_STEPS_OF_SCORES * queries * keys)
         return result

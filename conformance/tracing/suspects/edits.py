@@ -74,6 +74,7 @@ class Edit:
             GraphModule(trace.module, graph),
             {name: nodes[node.name] for name, node in trace.inputs.items()},
             {name: results[node.name] for name, node in trace.outputs.items()},
+            takes_gradient=trace.takes_gradient,
         )
 
 
