@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 
 from bitparity.conformance import assert_matches, check
-from bitparity.conformance.tracing.examples.example import Example
-from bitparity.conformance.tracing.examples.survey import Survey
+from bitparity.conformance.calling.examination import Examination
+from bitparity.conformance.core.settings import Settings
+from bitparity.conformance.engine.declaring import make_kernel
+from bitparity.conformance.inputs.shapes import shapes_for
 from bitparity.reference import InputError
 
 
@@ -233,9 +235,13 @@ def test_a_gradient_may_have_either_zero():
         assert_matches(lambda x, dy: 2 * x * dy, (x, dy), -2 * x * dy)
 
 
-def test_the_scores_of_fused_attention_count_towards_the_size_that_is_judged():
-    def inputs(seq_len=64):
-        return (gaussian(1, 2, seq_len, 32),) * 3
+def test_attention_is_tried_on_as_many_keys_as_can_be_judged_and_on_few_heads():
+    def inputs(seq_len=64, heads=2):
+        return (gaussian(1, heads, seq_len, 32),) * 3
 
-    survey = Survey(Example(F.scaled_dot_product_attention, inputs), {}, counts_steps=True)
-    assert survey.work((65537,)) > 2 * 65537**2
+    attention = F.scaled_dot_product_attention
+    examination = Examination(make_kernel(attention, attention, example=inputs), Settings())
+    shapes = shapes_for(examination.contract, next(iter(examination.plans())))
+    tried = [shape for shape in shapes.production() if not shapes.why_not(shape)]
+    assert 2048 < max(keys for keys, _ in tried) < 8192
+    assert max(heads for _, heads in tried) == 8

@@ -5,6 +5,7 @@ matrix. The others, such as heads or a page size, stay near their usual values.
 """
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from itertools import cycle
@@ -23,6 +24,8 @@ _MORE_ROWS = (31, 64, 65, 128, 255, 385, 1025)
 _WIDTHS = (3, 1, 2, 5, 4, 3, 8, 9)
 _WIDE = ((2, 1025), (3, 8193))
 _LEAST_WIDTH = 512
+# No model has thousands of these.
+_FEW = re.compile("head|expert|top_?k|page_size|block_size|group_size", re.IGNORECASE)
 # The elements that a function may make in one call that is judged, in all its steps.
 _MOST_WORK = {"quick": 1 << 27, "standard": 1 << 28, "exhaustive": 1 << 30}
 # Awkward shapes, batches and a second call in one shape each get this share of that.
@@ -42,7 +45,8 @@ class ExampleShapes(Shapes):
     def _width(self) -> int | None:
         usual = self.survey.usual
         others = [dim for dim in range(len(usual)) if dim != self.survey.batch]
-        widest = max(reversed(others), key=usual.__getitem__, default=None)
+        wide = [dim for dim in others if not _FEW.search(self.survey.names[dim])]
+        widest = max(reversed(wide), key=usual.__getitem__, default=None)
         return (
             widest if widest is None or len(others) == 1 or usual[widest] >= _LEAST_WIDTH else None
         )
@@ -119,7 +123,8 @@ class ExampleShapes(Shapes):
             return []
         shapes = [self.survey.usual, *self._as_matrices(super().production())]
         tall = max(shapes, key=lambda shape: shape[self.survey.batch])
-        shapes[shapes.index(tall)] = self._thinned(tall)
+        thinned = shapes[shapes.index(tall)] = self._thinned(tall)
+        shapes.append(self._shortened(thinned))
         return list(dict.fromkeys([*shapes, *self._usable(self._each_other_size((2, 4)))]))
 
     def _thinned(self, shape: Shape) -> Shape:
@@ -132,6 +137,13 @@ class ExampleShapes(Shapes):
                 ):
                     break
                 shape = smaller
+        return shape
+
+    def _shortened(self, shape: Shape) -> Shape:
+        """With as many rows as can be judged, where the work grows faster than they do."""
+        dim, most = self.survey.batch, _MOST_WORK[self.plan.profile.name]
+        while self._work(shape) > most and shape[dim] > 2 * self.survey.plain[dim]:
+            shape = with_size(shape, dim, round_up(shape[dim] // 2 + 1, self.plan.units[dim]))
         return shape
 
     def batches(self) -> list[Shape]:
