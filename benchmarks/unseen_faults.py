@@ -34,11 +34,15 @@ def lot(subject: Subject, mutant: Mutant, seed: object) -> bytes:
     return hashlib.sha256(f"{seed} {subject.name} {mutant.after}".encode()).digest()
 
 
+def is_for_development(subject: Subject, mutant: Mutant) -> bool:
+    return not subject.is_held_out and lot(subject, mutant, "part")[0] < 32
+
+
 def drawn(seed: int, names: list[str]) -> list[tuple[Subject, Mutant]]:
     """In random order, so that a run that is cut short is a fair sample."""
     chosen = [each for each in SUBJECTS if any(name in each.name for name in names or [""])]
     every = [(subject, mutant) for subject in chosen for mutant in mutants_of(subject)]
-    part = [each for each in every if (lot(*each, "part")[0] < 32) == (seed == 0)]
+    part = [each for each in every if is_for_development(*each) == (seed == 0)]
     return sorted(part, key=lambda each: lot(*each, seed))
 
 

@@ -64,6 +64,9 @@ STEPS = {
     "variance": Step(r"variance|^eps|rsigma", "variance rsigma", "rsigma"),
     "product": Step(rf"gamma|beta|{_NARROWED}", "v y", "y"),
     "activation": Step(rf"gelu|{_NARROWED}|gate|^up\b|alpha|^activation|^math", "g v h", "y"),
+    "normed": Step(r"rsigma", "normed"),
+    "dx": Step(r"^dx|gamma", "dx", "dx"),
+    "dgamma": Step(r"dgamma|^sum", "dgamma", "dgamma"),
     # Matrix products.
     "operand": Step(r"operands|read-as|^weights?-|^scales?[-_]|^gain", "w"),
     "sum": Step(r"^k-range|k-tail|split_k|accumulation|^sum-|operands|read-as", "sums a b"),

@@ -7,9 +7,12 @@ from typing import Any
 
 import recording
 
+from mutation.subjects.table import SUBJECTS
+
 Row = dict[str, Any]
 
 STORED_LOG = recording.FOLDER / "unseen-faults.jsonl.xz"
+_HELD_OUT = {each.name for each in SUBJECTS if each.is_held_out}
 # The scores of the mutants that count, and their headings.
 _COLUMNS = {
     "at the step": "Cause at the edited step",
@@ -37,6 +40,7 @@ def table(rows: list[Row]) -> recording.Rows:
     }
     groups["All"] = counted
     groups["Of those, `.cu` kernels"] = [row for row in counted if row["subject"].endswith(".cu")]
+    groups["Of those, held-out kernels"] = [row for row in counted if row["subject"] in _HELD_OUT]
     return {name: _cells(group) for name, group in groups.items()}
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from mutation.subjects import functions, serving, tensors
+from mutation.subjects import functions, held_out, serving, tensors
 
 # What the contract leaves open: nothing, float32's roundings, or roundings to 16 bits on the way.
 Freedom = Literal["none", "float32", "16 bits"]
@@ -27,6 +27,10 @@ class Subject:
     @property
     def family(self) -> str:
         return self.contract.partition("/")[0] if self.contract else "function"
+
+    @property
+    def is_held_out(self) -> bool:
+        return getattr(self.kernel, "__module__", "") == held_out.__name__
 
 
 def _cuda(name: str, freedom: Freedom = "none", **keywords: Any) -> Subject:
@@ -84,6 +88,28 @@ SUBJECTS = [
     Subject(
         functions.combine_experts, None, _FINITE | {"example": functions.experts_example}, "float32"
     ),
+    Subject(held_out.widen_e4m3, "decode/e4m3fn"),
+    Subject(held_out.mxfp4, "quantize/mxfp4.floor", _FINITE | {"code_layout": "row_major"}),
+    Subject(held_out.fp8_tiles, "quantize/fp8_128x128", _FINITE | {"amax_min": 1e-4}, "float32"),
+    Subject(
+        held_out.from_nvfp4,
+        "dequantize/nvfp4_decode_scale",
+        {"code_layout": "row_major"},
+        "float32",
+    ),
+    Subject(held_out.pack_fp6, "pack/stream_6bit"),
+    Subject(held_out.rmsnorm_to_fp8, "fused/rmsnorm_quantize", _FINITE, "float32"),
+    Subject(held_out.rmsnorm_backward, "fused/rmsnorm_backward", _FINITE, "float32"),
+    Subject(held_out.blockwise_gemm, "gemm/block_scaled", {"skip": "nonfinite"}, "float32"),
+    Subject(
+        held_out.write_heads_first,
+        "cache/write",
+        _FINITE | {"layout": "hnd", "scales": "head", "contiguous": True},
+        "float32",
+    ),
+    Subject(held_out.online_attention, "attention/paged", _FINITE, "16 bits"),
+    Subject(held_out.softmax_of_the_best, "moe/route", _FINITE, "float32"),
+    Subject(held_out.gated_norm_int8, None, _OF_THREE, "float32"),
     _cuda("to_bfloat16"),
     _cuda("mxfp8", dtypes="bfloat16"),
     _cuda("from_mxfp4"),
