@@ -19,6 +19,8 @@ from mutation.mutant import Mutant
 from mutation.subjects.table import SUBJECTS, Subject
 from mutation.trials import Bench
 
+from bitparity.conformance.calling.startup import keep_freed_memory
+
 
 def mutants_of(subject: Subject) -> Iterable[Mutant]:
     if isinstance(subject.kernel, Path):
@@ -48,6 +50,7 @@ def drawn(seed: int, names: list[str]) -> list[tuple[Subject, Mutant]]:
 
 def run(log: Path, seed: int, edits: list[tuple[Subject, Mutant]]) -> None:
     done = {(row["subject"], row["line"], row["edit"]) for row in tally.rows_in(log.read_text())}
+    keep_freed_memory()
     benches = {subject.name: Bench(subject) for subject in SUBJECTS}
     for subject, mutant in edits:
         if (subject.name, mutant.line, mutant.after) not in done:

@@ -24,7 +24,7 @@ from bitparity.conformance.engine.checks.table import checks_for
 from bitparity.conformance.engine.run import run_check
 from bitparity.reports.model.record import Cause, Result
 from mutation.mutant import Mutant
-from mutation.steps import MISREADINGS, PATTERNS, RELATIONS, STEPS, Step
+from mutation.steps import MISREADINGS, PATTERNS, RELATIONS, SORTING_PATTERNS, STEPS, Step
 from mutation.subjects.table import Subject
 
 
@@ -51,6 +51,7 @@ class Target:
         kernel = subject.kernel
         file = str(kernel) if isinstance(kernel, Path) else inspect.getfile(kernel)
         self.lines = {mutant.line, mutant.made_at or mutant.line}
+        self.patterns = SORTING_PATTERNS if subject.contract == "moe/align" else PATTERNS
         self.steps: list[Step] = []
         words: set[str] = set()
         for line in self.lines:
@@ -62,8 +63,9 @@ class Target:
         self.arguments = {mutant.variable} if is_argument else words & _parameters(kernel)
 
     def score(self, cause: Cause) -> str:
-        ids = [part.partition("=")[0] for part in re.split(r"\+(?=[a-zA-Z])", cause.id)]
-        mechanisms = [each for each in ids if not re.fullmatch(PATTERNS, each)]
+        # What follows "=" or ":" is a value or a formula, and not the step.
+        ids = [re.sub("=.*|(?<=:).*", "", part) for part in re.split(r"\+(?=[a-zA-Z])", cause.id)]
+        mechanisms = [each for each in ids if not re.fullmatch(self.patterns, each)]
         cited = self._is_cited_in(cause.text)
         if (
             cited

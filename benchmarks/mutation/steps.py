@@ -30,7 +30,7 @@ STEPS = {
     # Quantisers and scales.
     "amax": Step(r"amax", "amax cur_amax", "amax cur_amax"),
     "scale": Step(
-        rf"^scale[-_s]|{_SCALE_RULE}|^format|^(contract|recipe|rule)$",
+        rf"^scale[-_s:]|{_SCALE_RULE}|^format|^(contract|recipe|rule)$",
         "scales scale",
         "scales scale",
     ),
@@ -48,10 +48,10 @@ STEPS = {
     # Decoding.
     "exponent": Step(rf"{_FORMAT}|{_CODES_READ}", "exponent"),
     "fraction": Step(rf"{_FORMAT}|{_CODES_READ}", "fraction"),
-    "block scale": Step(r"scale|^gain", "values scales"),
+    "block scale": Step(r"scale|^gain|^decoder", "values scales"),
     "zero point": Step(r"zero[-_]point|^version", "centred"),
     "decoded": Step(
-        rf"{_FORMAT}|^result|^out_dtype|scales?-|^gain",
+        rf"{_FORMAT}|^result|^decoder|^out_dtype|scales?-|^gain",
         "normal size values weights",
         "values weights",
     ),
@@ -88,7 +88,7 @@ STEPS = {
     "routing weights": Step(
         r"renormalize|scaling_factor|weights", "chosen topk_weights", "topk_weights"
     ),
-    "runs": Step(r"block_size|full-run|wrong-(total|padding)|list-too-short", "", "padded_total"),
+    "runs": Step(r"block_size|full-run|wrong-total", "", "padded_total"),
     "places": Step(r"wrong-(padding|token)|pair", "", "sorted_ids"),
     "block experts": Step(r"expert", "", "expert_ids"),
     "dispatch": Step(rf"{_EXPERT}|topk_ids"),
@@ -122,3 +122,5 @@ PATTERNS = "|".join(
         "unwritten-(output|padding)|out-of-bounds-(read|write)|stray-read|nondeterministic",
     ]
 )
+# These too only say what the lists of `moe/align` hold.
+SORTING_PATTERNS = f"{PATTERNS}|wrong-.*|list-too-short"
