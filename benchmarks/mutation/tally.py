@@ -2,6 +2,7 @@
 
 import json
 import lzma
+import re
 from collections import Counter
 from typing import Any
 
@@ -12,6 +13,7 @@ from mutation.subjects.table import SUBJECTS
 Row = dict[str, Any]
 
 STORED_LOG = recording.FOLDER / "unseen-faults.jsonl.xz"
+_README = recording.FOLDER.parents[1] / "README.md"
 _HELD_OUT = {each.name for each in SUBJECTS if each.is_held_out}
 # The scores of the mutants that count, and their headings.
 _COLUMNS = {
@@ -79,3 +81,12 @@ def store(log: str) -> None:
     STORED_LOG.write_bytes(lzma.compress(log.encode()))
     command = f"python benchmarks/unseen_faults.py LOG --seed {seed} --count {len(rows)}"
     recording.save("unseen-faults", table(rows), command=command, note=left_out(rows))
+    _README.write_text(_with_headline(_README.read_text(), table(rows)["All"]))
+
+
+def _with_headline(readme: str, cells: dict[str, Any]) -> str:
+    """Only the three figures of its sentence change."""
+    count, at_the_step = cells["Mutants"], cells[_COLUMNS["at the step"]]
+    caught = count - cells[_COLUMNS["missed"]] - cells[_COLUMNS["bitparity failed"]]
+    figures = rf"\g<1>{count:,}\g<2>{caught:,}\g<3>{100 * at_the_step // count}%"
+    return re.sub(r"(Of\s)[\d,]+(\smechanical\D+)[\d,]+(\D+)\d+%", figures, readme, count=1)
