@@ -92,7 +92,7 @@ def silu_mul_quantize(x):
     v = gate * torch.sigmoid(gate) * up  # activation
     amax = v.abs().amax(-1, keepdim=True)  # amax
     scale = (amax / 448.0).clamp(min=1 / 229376)  # scale
-    codes = (v / scale).clamp(-448.0, 448.0).to(FP8)  # cast
+    codes = (v / scale).clamp(-448.0, 448.0).to(FP8)  # scaled, cast
     return codes, scale
 
 
