@@ -49,7 +49,10 @@ def _inputs(subject: Subject, kernel: Kernel) -> Iterator[tuple[str, Inputs]]:
         return
     # An MX block of zeros may have any scale.
     sizes = [1e-9, 1e-4, 3, 30, 3000, 1e-20 if "mx" in contract.name else 0]
-    for size in [*sizes, 1e-38] if subject.freedom == "none" else sizes:
+    # GGUF's factor overflows among the subnormals, where its cast is undefined.
+    if subject.freedom == "none" and "gguf" not in contract.name:
+        sizes.append(1e-38)
+    for size in sizes:
         yield (
             f"Gaussian values times {size:g}",
             inputs | {n: _times(inputs[n], size) for n in floats},
