@@ -78,7 +78,7 @@ class Target:
             is_relation = any(each in RELATIONS for each in ids)
             told = cause.text if is_relation else cause.text.partition("; there ")[2]
             return "at the step" if self._is_output_of(told) else "described"
-        is_rival = any(map(self._is_cited_in, cause.alternatives))
+        is_rival = any(map(self._is_rival, cause.alternatives))
         return "among its rivals" if is_rival else "elsewhere"
 
     def _is_cited_in(self, text: str) -> bool | None:
@@ -88,6 +88,11 @@ class Target:
         if made := re.findall(r"`(\w+)(?:, \w+)* = ", text):
             return any(name in step.variables.split() for name in made for step in self.steps)
         return None
+
+    def _is_rival(self, text: str) -> bool:
+        """A rival has no id."""
+        misread = re.match(r"it reads (\w+) at", text)
+        return bool(self._is_cited_in(text) or (misread and misread[1] in self.arguments))
 
     def _is_named_by(self, id: str) -> bool:
         return any(step.causes and re.search(step.causes, id) for step in self.steps)

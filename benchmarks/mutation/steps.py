@@ -76,7 +76,7 @@ STEPS = {
     "slots": Step(rf"{_MISPLACED}|padding|slots|never-written"),
     "keys": Step(rf"^k[-_:]|{_CACHED}|{_MISPLACED}", "keys scaled_k k_out", "k k_out"),
     "values": Step(rf"^v[-_:]|{_CACHED}|{_MISPLACED}", "values scaled_v v_out", "v v_out"),
-    "heads": Step(r"kv-head|^wrong-head"),
+    "heads": Step(r"kv.head|^wrong-head"),
     "pages": Step(r"block.table|pages|one-page|^wrong-page"),
     "scores": Step(r"softmax.scale|wrong-base|^score[-_]", "dots scores"),
     "mask": Step(r"mask|^causal|-key|keys-|length|^window|_position", "mask"),
