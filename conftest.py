@@ -5,10 +5,11 @@ import os
 import hypothesis
 import pytest
 
-from bitparity.conformance.calling.startup import lasting_objects
+from bitparity.conformance.calling.startup import keep_freed_memory, lasting_objects
 
 # Workers are the parallelism; a thread pool in each would only make them fight.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+keep_freed_memory()
 
 hypothesis.settings.register_profile(
     "bitparity", derandomize=True, database=None, deadline=None, max_examples=40

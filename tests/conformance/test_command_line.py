@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from command import ROOT, bitparity, statuses
+from command import ROOT, bitparity, forked, statuses
 from safetensors.torch import save_file
 
 from bitparity.conformance import check
@@ -22,7 +22,7 @@ def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(call, tmp_path)
         source.replace("matrix.clear_padding(scales, experts);", "")
     )
     chosen = "quantize/mxfp4.floor+scale_layout-scale_128x4:bitparity:shapes"
-    done = bitparity(
+    done = forked(
         "run", "--target", "host", "--kernels", edited, "-k", chosen, "-n", 1, cwd=tmp_path
     )
     assert done.returncode == 1, done.stderr
@@ -40,7 +40,7 @@ def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(call, tmp_path)
     saved = report / result.failure.saved_as
     with np.load(saved, allow_pickle=False) as arrays:
         assert arrays["x"].shape == (1, 32)
-    assert bitparity("replay", saved, cwd=tmp_path).returncode == 1
+    assert forked("replay", saved, cwd=tmp_path).returncode == 1
     (edited / "quantize/quantize.cu").write_text(source)
     status, printed = call("replay", saved)
     assert status == 0
@@ -87,7 +87,7 @@ def test_the_examples_pass(tmp_path):
 def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path):
     (tmp_path / "mine.py").write_text("import torch\ndef cast(x): return x.to(torch.float8_e5m2)\n")
     options = ["--contract", "cast/e5m2", "--set", "dtypes=float16,bfloat16", "--skip", "shapes"]
-    done = bitparity("check", "mine:cast", *options, cwd=tmp_path)
+    done = forked("check", "mine:cast", *options, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     results = read_record(tmp_path / "bitparity-report").results
     assert statuses(results)["shapes"] == "skip"

@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from command import bitparity
+from command import bitparity, forked
 
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.engine import origins, saved
@@ -150,7 +150,7 @@ def test_a_failure_replays_where_it_was_found_and_holds_no_absolute_path(call, t
     project, report = tmp_path / "project", tmp_path / "elsewhere/report"
     project.mkdir()
     (project / "wrong.py").write_text(WRONG)
-    done = bitparity("check", project / "wrong.py", "-k", "values", "--out", report, cwd=project)
+    done = forked("check", project / "wrong.py", "-k", "values", "--out", report, cwd=project)
     command = shlex.split(re.search(r"Replay: bitparity (.*doubles.*)", done.stdout)[1])
     # As printed, but from a third folder.
     status, printed = call(*command)
@@ -166,7 +166,7 @@ def test_a_failure_replays_where_it_was_found_and_holds_no_absolute_path(call, t
     copy = downloaded / "failures" / os.path.basename(command[1])
     assert "add --kernel wrong.py:doubles" in call("replay", copy)[1]
     assert "FAILED doubles" in call("replay", copy, "--kernel", project / "wrong.py")[1]
-    assert "FAILED doubles" in bitparity("replay", copy, cwd=project).stdout
+    assert "FAILED doubles" in forked("replay", copy, cwd=project).stdout
 
 
 @pytest.mark.parametrize(

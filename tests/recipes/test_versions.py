@@ -1,7 +1,7 @@
 """A kernel that claims the wrong version, floor or rule for NaN is told the right one."""
 
 import pytest
-from command import bitparity
+from command import forked
 from recipe_inputs import reference_kernel
 
 from bitparity.conformance import check
@@ -41,6 +41,6 @@ def test_another_floor_or_rule_for_nan(options, only):
 
 def test_k_takes_a_version_as_it_is_written(tmp_path):
     chosen = "dequantize/fp8_1x128.vllm@0.36 and tiny"
-    done = bitparity("run", "--target", "host", "-k", chosen, "-n", 1, cwd=tmp_path)
+    done = forked("run", "--target", "host", "-k", chosen, "-n", 1, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "1 pass" in done.stdout

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from command import bitparity
+from command import forked
 from recipe_inputs import reference_kernel
 from safetensors.torch import load_file, save_file
 
@@ -256,10 +256,10 @@ def test_a_saved_failure_of_mixed_ways_still_fails_when_replayed_alone(tmp_path)
         "    return (x.float() / scale).to(torch.float8_e4m3fn), scale\n"
     )
     claim = "mixes.py:quantize", "--contract", "quantize/fp8_row", "--set", "dtypes=bfloat16"
-    done = bitparity("check", *claim, "-k", "shapes", "-n", 1, "--out", "report", cwd=tmp_path)
+    done = forked("check", *claim, "-k", "shapes", "-n", 1, "--out", "report", cwd=tmp_path)
     assert "changes its way" in done.stdout
     (saved,) = (tmp_path / "report" / "failures").iterdir()
-    assert bitparity("replay", saved, cwd=tmp_path).returncode == 1
+    assert forked("replay", saved, cwd=tmp_path).returncode == 1
 
 
 @pytest.mark.parametrize(
@@ -267,14 +267,14 @@ def test_a_saved_failure_of_mixed_ways_still_fails_when_replayed_alone(tmp_path)
 )
 def test_verify_reads_the_way_from_the_exported_probes(scale_down, status, tmp_path):
     skipped = [f"--skip={name}" for name in ("exhaustive", "shapes")]
-    done = bitparity(
+    done = forked(
         "export", GROUPS, "--out", "cases", "--set", "dtypes=bfloat16", *skipped, cwd=tmp_path
     )
     assert done.returncode == 0, done.stderr
     for path in (tmp_path / "cases" / "inputs").iterdir():
         codes, scales = Scaled(scale_down=scale_down)(load_file(path)["x"])
         save_file({"codes": codes, "scales": scales}, tmp_path / "cases" / "outputs" / path.name)
-    done = bitparity("verify", "cases", cwd=tmp_path)
+    done = forked("verify", "cases", cwd=tmp_path)
     assert done.returncode == status, done.stdout + done.stderr
     assert ("changes its way" in done.stdout) == bool(status)
 

@@ -4,7 +4,7 @@ import shutil
 from functools import partial
 
 import pytest
-from command import bitparity
+from command import forked
 from typer.testing import CliRunner
 
 from bitparity.conformance.cli.commands import app
@@ -59,30 +59,28 @@ def results_in(folder):
 
 def test_failures_and_crashes_are_reported_and_replay(folder):
     kernels = [f"kernels.py:{name}" for name in ("right", "halved", "crashes")]
-    ran = bitparity("check", *kernels, *AGAINST, "-k", "shapes", "-n", 1, cwd=folder)
+    ran = forked("check", *kernels, *AGAINST, "-k", "shapes", "-n", 1, cwd=folder)
     results = results_in(folder)
     assert [each.status for each in results.values()] == ["pass", "fail", "crash"], ran.stdout
     assert results["crashes", "shapes"].failure.saved_as
     assert "function/axpy" in (folder / "bitparity-report/index.html").read_text()
 
     saved = folder / "bitparity-report" / results["halved", "shapes"].failure.saved_as
-    again = bitparity("replay", saved, cwd=folder)
+    again = forked("replay", saved, cwd=folder)
     assert (again.returncode, "reference.py:5" in again.stdout) == (1, True), again.stderr
     mended = "kernels.py:right against reference.py:axpy with inputs"
-    assert "It passes now" in bitparity("replay", saved, "--kernel", mended, cwd=folder).stdout
+    assert "It passes now" in forked("replay", saved, "--kernel", mended, cwd=folder).stdout
 
 
 def test_a_cuda_file_names_its_reference(folder):
-    ran = bitparity(
-        "check", folder / "axpy.cu", "-k", "values or memory", "-n", 1, cwd=folder.parent
-    )
+    ran = forked("check", folder / "axpy.cu", "-k", "values or memory", "-n", 1, cwd=folder.parent)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "2 pass" in ran.stdout
 
 
 def test_compare_is_a_command(folder):
     example = ("--example", "reference.py:inputs", "-k", "values", "-n", 1)
-    ran = bitparity("compare", "kernels.py:right", "kernels.py:halved", *example, cwd=folder)
+    ran = forked("compare", "kernels.py:right", "kernels.py:halved", *example, cwd=folder)
     assert ran.returncode == 1, ran.stderr
     assert results_in(folder)["halved", "values"].contract == "same_bits/right"
 
