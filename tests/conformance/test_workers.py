@@ -227,3 +227,17 @@ def test_a_forked_worker_has_none_of_the_users_state_and_its_share_of_the_cores(
     chosen = "--contract=cast/e5m2", "-k", "tiny", f"-n{len(os.sched_getaffinity(0))}"
     done = bitparity("check", "k.py:f", *chosen, cwd=tmp_path, env=unlimited)
     assert (done.returncode, (tmp_path / "seen").read_text()) == (0, "(1, {1}, '1')"), done.stderr
+
+
+def test_nothing_asks_for_a_gpu_before_the_workers_are_forked():
+    """Even `is_available` starts the driver, which a fork can then no longer use."""
+    program = """
+import importlib, sys, torch
+for name in ("is_available", "device_count", "init", "_lazy_init", "current_device"):
+    setattr(torch.cuda, name, lambda name=name: sys.exit(f"torch.cuda.{name} was called"))
+from bitparity.conformance.cli import commands, forking, running, watching
+for name in forking.WORKER_MODULES:
+    importlib.import_module(name)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
