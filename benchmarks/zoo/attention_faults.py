@@ -154,7 +154,7 @@ FAULTS = [
         "weights-saturate",
         Tiled(lag=4, offset=4),
         {"offset": 8},
-        "late-maximum",
+        "weights-saturate",
         q_format="e4m3fn",
     ),
     fault(

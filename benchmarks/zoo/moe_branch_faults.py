@@ -64,6 +64,7 @@ FAULTS = [
         "moe-lora-reads-codes",
         lora_reference,
         partial(layer_with_lora, adapts_codes=True),
+        "_to_copy_5:takes-codes-for-operand-1",
         example=lora_example,
     ),
     planted(

@@ -22,6 +22,7 @@ from bitparity.conformance.diagnosis.evidence import Call, Finding, observe_all,
 from bitparity.conformance.diagnosis.excerpts import has_depth
 from bitparity.conformance.diagnosis.leftovers import Leftover
 from bitparity.conformance.diagnosis.observations import by_size, observations
+from bitparity.conformance.diagnosis.overruns import overrun
 from bitparity.conformance.diagnosis.patterns import find_patterns, is_one_patch
 from bitparity.conformance.diagnosis.permutations import misread
 from bitparity.conformance.diagnosis.relations import first_wrong_output
@@ -216,6 +217,10 @@ def _account(examination: Examination, own: Sequence[Call], calls: Sequence[Call
         is_enough = bare_ids and (is_whole or bare_ids <= ids)
         if (is_enough and bare.left <= account.left) or account.mends_first_stage is False:
             account = bare._replace(found=nothing._replace(was_cut_short=cut_short))
+    elif is_declarable and suspects and account.found.theory.only_widens(own[0]):
+        # No convention begins at some row. Zeros can hide all else that is wrong from there on.
+        bare = under(nothing)
+        account = bare if any(p.id.startswith("later-") for p in bare.patterns) else account
     found = account.found
     if _is_vague(account, own, stage):
         edit = best_edit()
@@ -281,6 +286,8 @@ def _patterns(
     has_formula = any(" lies at " in each.text for each in patterns)
     if examination.can_call and not has_formula and (finding := misaddressed(examination, calls)):
         return [finding], outputs
+    if examination.can_call and [each.id for each in patterns] == ["first-columns"]:
+        return [overrun(examination, calls, *patterns)], outputs
     if patterns:
         return patterns, outputs
     first = first_wrong_output(calls)

@@ -54,7 +54,7 @@ def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
     inputs = clues.probes[0].case.inputs
     floats = [name for name, array in inputs.items() if array.dtype in FLOAT_DTYPES.values()]
     for first, second in combinations(floats, 2):
-        if inputs[first].shape == inputs[second].shape:
+        if _are_alike(inputs[first], inputs[second]):
             text = f"it takes {first} for {second}, and the reverse"
             yield Suspect(
                 f"{first}-and-{second}-swapped",
@@ -101,6 +101,10 @@ def _read_from(by: int | None, axis: int, array: Array) -> Array:
     return array.take(0 * places if by is None else places + by, axis, mode="wrap")
 
 
+def _are_alike(first: Array, second: Array) -> bool:
+    return (first.shape, first.dtype) == (second.shape, second.dtype)
+
+
 def _swapped(first: str, second: str, inputs: Inputs) -> Inputs:
-    is_alike = inputs[first].shape == inputs[second].shape
+    is_alike = _are_alike(inputs[first], inputs[second])
     return inputs | {first: inputs[second], second: inputs[first]} if is_alike else inputs

@@ -10,6 +10,7 @@ from bitparity.conformance.core.plan import thinned
 from bitparity.conformance.core.suspect import Probe, own_pattern
 from bitparity.conformance.ops.attention.batch import Batch
 from bitparity.conformance.ops.attention.contract import PagedAttention
+from bitparity.conformance.ops.attention.saturation import saturated_weights
 from bitparity.reference.base.arrays import Array
 
 _ROWS_OF_A_CALL = 24
@@ -23,10 +24,14 @@ Found = tuple[str, str]
 
 
 @own_pattern.register
-def _other_values(contract: PagedAttention, calls: Sequence[Probe]) -> Found | None:
-    """Every wrong query that picks one key must have got the values of one other slot."""
+def _in_rows(contract: PagedAttention, calls: Sequence[Probe]) -> Found | None:
     failing = [call for call in calls if any(each.mismatches for each in call.comparisons)]
     failing.sort(key=lambda call: sum(array.size for array in call.case.inputs.values()))
+    return _other_values(contract, failing) or saturated_weights(contract, failing)
+
+
+def _other_values(contract: PagedAttention, failing: Sequence[Probe]) -> Found | None:
+    """Every wrong query that picks one key must have got the values of one other slot."""
     by_call = filter(None, (list(_substitutions(contract, call)) for call in failing))
     found = [each for _, own in zip(range(_CALLS), by_call, strict=False) for each in own]
     named = [each for each in found if each]

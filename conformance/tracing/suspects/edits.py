@@ -1,7 +1,7 @@
 """An edit of a traced graph: some of its nodes, each computed in another way."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +21,29 @@ HALVES = (torch.float16, torch.bfloat16)
 # result is rounded to the node's dtype afterwards. An input's operator is the identity.
 Change = Callable[..., Any]
 Changes = Mapping[Step, Change]
+
+
+@dataclass(frozen=True)
+class Taking:
+    """A change that is also given the value of an earlier step, `source`.
+
+    That stands for the operand at `place`, or else for the result.
+    """
+
+    source: Step
+    place: int | None
+
+    def __call__(self, run: Callable[..., Any], *given: Any) -> Any:
+        *own, value = given
+        if self.place is None:
+            return value
+        return run(*own[: self.place], value, *own[self.place + 1 :])
+
+
+def further_operands(change: Change | None, nodes: Iterable[Node]) -> list[Node]:
+    if not isinstance(change, Taking):
+        return []
+    return [node for node in nodes if step_of(node) == change.source][:1]
 
 
 def is_tensor(node: Node) -> bool:
@@ -81,11 +104,12 @@ class Edit:
 def _spliced(node: Node, change: Change) -> Node:
     """Traces the change, and gives the node's users its result."""
     graph, stays = node.graph, node.op != "call_function" or node.target is operator.getitem
-    operands, users = [node] if stays else node.all_input_nodes, list(node.users)
+    further, users = further_operands(change, graph.nodes), list(node.users)
+    operands = list(dict.fromkeys([*([node] if stays else node.all_input_nodes), *further]))
 
     def changed(*tensors: torch.Tensor) -> Any:
         given = dict(zip(operands, map(widened, tensors), strict=True))
-        arguments: Any = map_arg((node,) if stays else node.args, given.__getitem__)
+        arguments: Any = map_arg((node,) if stays else (*node.args, *further), given.__getitem__)
         result = change(_same if stays else operator_of(node), *arguments)
         if not is_tensor(node):
             return result[0]

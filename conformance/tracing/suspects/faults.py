@@ -98,7 +98,11 @@ _SHORTENED: dict[str, Callable[[int], tuple[int, int]]] = {
     "first half": lambda n: (n // 2, n - n // 2),
     **{
         f"last partial tile of {tile}": partial(lambda size, n: (0, n - n % size), tile)
-        for tile in (256, 128, 512, 1024, 64, 32)
+        for tile in (256, 128, 512, 1024, 64, 32, 16)
+    },
+    **{
+        f"terms after the first {most}": partial(lambda size, n: (0, min(n, size)), most)
+        for most in (1024, 2048, 4096, 8192)
     },
 }
 
@@ -136,7 +140,15 @@ def _read_from(by: int | None, axis: int, x: Tensor) -> Tensor:
 
 def listed_edits(steps: Sequence[Step]) -> Iterator[Edit]:
     kinds = (_other_directions, _dropped, _other_operators, _other_forms, _extra_roundings)
-    for kind in (*kinds, _flushes, _short_reductions, _off_by_one, _misread, _other_ties):
+    for kind in (
+        *kinds,
+        _flushes,
+        _short_reductions,
+        _short_products,
+        _off_by_one,
+        _misread,
+        _other_ties,
+    ):
         for step in steps:
             if step.are_alike or kind is (_extra_roundings if step.is_input else _other_directions):
                 yield from kind(step)
@@ -253,8 +265,7 @@ def _short_reductions(step: Step) -> Iterator[Edit]:
     axes: Any = step.node.args[1] if name in _REDUCTIONS and step.node.args[1:] else ()
     axes = axes if axes != () and shape_of(step.node.all_input_nodes[0]) else ()
     for axis in [axes] if isinstance(axes, int) else list(axes or ())[-1:]:
-        length = shape_of(step.node.all_input_nodes[0])[axis]
-        for part in (part for part, kept in _SHORTENED.items() if kept(length)[1] < length):
+        for part in _left_out_of(shape_of(step.node.all_input_nodes[0])[axis]):
             cause, text = f"without-{part.replace(' ', '-')}", f"{{it}} leaves out its {part}"
             yield step.edit(cause, text, partial(shortened, axis, part, name == "mean"))
             if name == "mean":
@@ -266,6 +277,26 @@ def _short_reductions(step: Step) -> Iterator[Edit]:
         for other in (each for each in range(rank) if each != axis % rank and step.node.args[2:]):
             change = before(1, lambda own, to=other: to if isinstance(own, int) else [to])  # type: ignore[misc]
             yield step.edit(f"along-{other}", f"{{it}} runs along axis {other}", change)
+
+
+def _short_products(step: Step) -> Iterator[Edit]:
+    def shortened(left_out: str, x: Tensor) -> Tensor:
+        start, length = _SHORTENED[left_out](x.shape[-1])
+        return torch.nn.functional.pad(
+            x.narrow(-1, start, length), (start, x.shape[-1] - start - length)
+        )
+
+    if name_of(step.node) in ("mm", "bmm"):
+        for part in _left_out_of(shape_of(step.node.all_input_nodes[0])[-1]):
+            cause, text = (
+                f"without-{part.replace(' ', '-')}",
+                f"{{it}} leaves out its {part} along K",
+            )
+            yield step.edit(cause, text, before(0, partial(shortened, part)))
+
+
+def _left_out_of(length: int) -> list[str]:
+    return [part for part, kept in _SHORTENED.items() if kept(length)[1] < length]
 
 
 def _even_terms(axis: int, x: Tensor) -> Tensor:

@@ -26,6 +26,7 @@ from bitparity.conformance.tracing.suspects.edits import (
     HALVES,
     Change,
     Changes,
+    further_operands,
     is_tensor,
     operator_of,
     widened,
@@ -38,7 +39,7 @@ _FLOAT32_NOISE = (2.0**-21, 2.0**-10)
 # In steps of the output's format: what a few roundings to 16 bits, kept or dropped, come to.
 _ROUNDING_NOISE = 3
 # What a step costs, in the units of `effort`.
-_FOR_ANY_STEP, _ELEMENTS_IN_A_UNIT = 400, 50
+_FOR_ANY_STEP, _ELEMENTS_IN_A_UNIT = 200, 100
 
 
 class Sample(NamedTuple):
@@ -125,7 +126,8 @@ class Screen:
             (self._given[node],) if node in self._given else map_arg(node.args, values.__getitem__)
         )
         run = self._operators[node]
-        result = change(run, *given) if change else run(*given)
+        further = map(values.__getitem__, further_operands(change, self.nodes))
+        result = change(run, *given, *further) if change else run(*given)
         tensors = (each for each in given if isinstance(each, torch.Tensor))
         spend(_FOR_ANY_STEP + sum(map(torch.Tensor.numel, tensors)) / _ELEMENTS_IN_A_UNIT)
         is_changed = change is not None and is_tensor(node)
@@ -145,7 +147,7 @@ class Screen:
                 values[node] = self._computed(node, values, change)
         last, format = self.nodes[-1], self.verdict.format
         result: Array = values[last].to(dtype_of(last)).double().numpy()
-        spend(_FOR_ANY_STEP + result.size / 4)
+        spend(_FOR_ANY_STEP + result.size / 8)
         if dtype_of(last) == torch.float32 and format.bits < 32 and format.kind != "exponent":
             # The graph leaves the last rounding to its output's format.
             finite = np.nan_to_num(result) if format.nan_code is None else result

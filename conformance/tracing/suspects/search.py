@@ -17,6 +17,7 @@ from bitparity.conformance.tracing.contract import Traced
 from bitparity.conformance.tracing.examples.arguments import called
 from bitparity.conformance.tracing.graph import Trace, trace
 from bitparity.conformance.tracing.nodes import shape_of
+from bitparity.conformance.tracing.suspects.additions import added_edits
 from bitparity.conformance.tracing.suspects.constants import (
     OpenEdit,
     added_constants,
@@ -164,9 +165,10 @@ def fitting_edits(sample: Sample, evidence: int) -> list[Edit]:
             changed = _solved(screen, changed_constants(steps), evidence)
             if found := _best(screen, chain(listed_edits(steps), changed)):
                 return found
-        # A constant that is added at will fits more easily than a step that is there.
+        # What is added at will fits more easily than a step that is there.
         for screen in screens[:2] if len(plain.nodes) <= _MOST_NODES_TO_ADD_TO else ():
-            if found := _best(screen, _solved(screen, added_constants(steps), evidence)):
+            constants = _solved(screen, added_constants(steps), evidence)
+            if found := _best(screen, added_edits(steps)) or _best(screen, constants):
                 return found
     return []
 

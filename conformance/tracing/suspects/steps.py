@@ -140,13 +140,14 @@ def steps_of(nodes: Sequence[Node], inputs: Mapping[str, Node]) -> list[Step]:
     steps, by_form = [], dict[tuple[object, ...], list[Node]]()
     for node in nodes:
         steps.append(Step((node,), names.get(node) or _label(node)))
-        if name_of(node) in (*ARITHMETIC, *COMPARISONS):
+        if name_of(node) in (*ARITHMETIC, *COMPARISONS, *FUNCTIONS):
             form = name_of(node), source_of(node), *(isinstance(x, Node) for x in node.args)
             by_form.setdefault(form, []).append(node)
     steps += [Step(tuple(each), f"each {_label(each[0])}") for each in by_form.values() if each[1:]]
     wide = [node for node in nodes if node in names and dtype_of(node) == torch.float32]
-    for shape in dict.fromkeys(map(shape_of, wide)):
-        if len(alike := tuple(node for node in wide if shape_of(node) == shape)) > 1:
+    by_shape = (tuple(each for each in wide if shape_of(each) == shape_of(n)) for n in wide)
+    for alike in dict.fromkeys([*by_shape, tuple(wide)]):
+        if len(alike) > 1:
             steps.append(Step(alike, f"each of {', '.join(map(names.__getitem__, alike))}", False))
     last, pending = set(), [nodes[-1]]
     while pending:
