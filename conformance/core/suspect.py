@@ -68,9 +68,9 @@ class ValueClass(NamedTuple):
 
 
 class Part(NamedTuple):
-    """What a contract's torch lines read, and the `index` in the outputs of what they give."""
+    """What a contract's torch lines read, and `where` in the outputs their results lie."""
 
-    index: tuple[Any, ...]
+    where: tuple[Any, ...]
     values: Inputs
 
 

@@ -13,12 +13,12 @@ from bitparity.conformance.diagnosis.leftovers import Leftover
 _LEAST_ROWS = 3
 
 
-def overrun(examination: Examination, calls: Sequence[Leftover], place: Finding) -> Finding:
-    """`place` says that only the first columns are wrong. It is returned if no more is shown."""
+def overrun(examination: Examination, calls: Sequence[Leftover], place: Finding) -> Finding | None:
+    """`place` says that only the first columns are wrong."""
     failing = [call for call in calls if call.wrong]
     masks = [mask for call in failing for mask in call.wrong.values()]
     if not is_matrix(calls[0].contract) or any(mask.ndim != 2 or mask[0].any() for mask in masks):
-        return place
+        return None
     call = max(failing, key=lambda each: (each.is_ordinary, len(each.values) >= _LEAST_ROWS))
     (name, values), *_ = call.inputs.items()
     output, wrong = next(iter(call.wrong.items()))
@@ -35,4 +35,4 @@ def overrun(examination: Examination, calls: Sequence[Leftover], place: Finding)
             how = "what stands there depends on the row before, and the first row is right"
             text = f"a row's last store runs on into the next row: {place.text}, {how}"
             return Finding("row-overrun", text, is_whole=True)
-    return place
+    return None

@@ -129,25 +129,29 @@ def _by_stretch(marks: Array, start: int, length: int) -> Array:
     return np.logical_or.reduceat(marks, np.arange(start, len(marks), length))
 
 
+def _plural(noun: str) -> str:
+    return noun.replace("position", "positions") if " along " in noun else f"{noun}s"
+
+
 def _places(failing: Sequence[Spots], experts: bool) -> Iterator[_Place]:
     """Those worth trying, given the mismatches."""
     nouns = {axis: axis for axis in ("row", "column", "element")}
     if all(len(spots.shape) > 2 + experts for spots in failing):
-        nouns["row"] = "axis -2 position"
+        nouns["row"] = f"position along axis {len(failing[0].shape) - 2}"
     nouns |= failing[0].nouns
     for axis, noun in nouns.items():
         for tile in _TILES:
-            text = f"only the last partial tile of {tile} {noun}s is wrong"
+            text = f"only the last partial tile of {tile} {_plural(noun)} is wrong"
             yield _Place("partial-tile", text, axis, tile=tile)
         for count in (1, *_TILES[:7]):
-            few = f"{noun} is" if count == 1 else f"{count} {noun}s are"
+            few = f"{noun} is" if count == 1 else f"{count} {_plural(noun)} are"
             yield _Place(f"last-{axis}s", f"only the last {few} wrong", axis, -count)
             yield _Place(f"first-{axis}s", f"only the first {few} wrong", axis, 0, count)
         marks = [spots.along[axis] for spots in failing]
         first = min(int(each.argmax()) for each in marks)
         solid = [first] if first and all(each[first:].all() for each in marks) else []
         for count in (*(_TILES if axis == "element" else (1, *_TILES)), *solid):
-            few = f"{noun} is" if count == 1 else f"{count:,} {noun}s are"
+            few = f"{noun} is" if count == 1 else f"{count:,} {_plural(noun)} are"
             yield _Place(f"later-{axis}s", f"only the first {few} right", axis, count)
     for axis in ("column", "row"):
         yield from _periods(failing, axis, nouns[axis])
@@ -165,13 +169,13 @@ def _periods(failing: Sequence[Spots], axis: str, noun: str) -> Iterator[_Place]
         residues = np.unique(wrong % period)
         start, count = int(residues[0]), len(residues)
         if count == 1 and period <= _LONGEST_LANES:
-            text = f"only one lane is wrong: {noun}s at position {start} of every {period}"
+            text = f"only one lane is wrong: {_plural(noun)} at position {start} of every {period}"
             yield _Place("one-lane", text, axis, start, start + 1, period)
         elif count < period and residues[-1] == start + count - 1:
             ends = {period - count: f"the last {count}", 0: f"the first {count}"}
             run = f"positions {start} to {start + count - 1}" if count > 1 else f"position {start}"
             part = ends.get(start, run)
-            text = f"only {part} of every {period} {noun}s {'are' if count > 1 else 'is'} wrong"
+            text = f"only {part} of every {period} {_plural(noun)} {'are' if count > 1 else 'is'} wrong"
             yield _Place(f"periodic-{axis}s", text, axis, start, start + count, period)
 
 

@@ -11,7 +11,9 @@ from unittest import mock
 import pytest
 import torch
 
-from bitparity.conformance import assert_matches, check, identify
+from bitparity.conformance import assert_matches, check, cuda_kernel, identify
+from bitparity.conformance.calling.memory import can_fence
+from bitparity.conformance.diagnosis import search
 from bitparity.conformance.judging.solving import Solved
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.ops.quantize import suspects
@@ -109,18 +111,20 @@ def test_the_limit_of_another_format():
     assert cause.text == "the codes are clamped at a magnitude of 448"
 
 
-def test_a_store_that_reaches_into_the_next_row():
+@pytest.mark.parametrize("runs_over", [True, False])
+def test_a_wrong_first_column_is_an_overrun_only_if_it_depends_on_the_row_before(runs_over):
     def kernel(x, gamma):
         y = (normalised(x) * gamma.float()).to(x.dtype)
         if x.shape[1] % 2:
-            y[1:, 0] = y[:-1, -1] + 1
+            y[1:, 0] = (y[:-1, -1] if runs_over else y[1:, -1]) + 1
         return y
 
     cause = cause_of(kernel, "fused/rmsnorm_plain", "shapes", outputs="y", dtypes="bfloat16")
-    assert cause.text == "only the first column is wrong"
+    assert cause.id == ("row-overrun" if runs_over else "first-columns")
     assert cause.details == ["Of the shapes tried, it fails only where cols is odd."]
 
 
+@pytest.mark.slow
 def test_three_conventions_at_once():
     def llama(x, gamma):
         y = (normalised(x, 1e-6).to(x.dtype) * gamma).float()
@@ -150,6 +154,36 @@ def test_an_interleave_without_its_row_shuffle_is_given_as_offsets():
     row, col, offsets = evaluated(cause.text, "lies at offset")
     numbered = row * row.shape[1] + col
     assert torch.equal(kernel(numbered)[offsets], numbered)
+
+
+OFFSETS = {
+    "`row % 32 * 17` in place of `row % 32 * 16`": lambda r, c: (
+        r % 32 * 17 + r // 32 % 4 * 4 + c % 4
+    ),
+    "`row // 32 % 3 * 4` in place of `row // 32 % 4 * 4`": (
+        lambda r, c: r % 32 * 16 + r // 32 % 3 * 4 + c % 4
+    ),
+    "no `col % 4`": lambda r, c: r % 32 * 16 + r // 32 % 4 * 4,
+}
+
+
+@pytest.mark.parametrize("said", OFFSETS)
+def test_offsets_that_overwrite_elements_are_given_as_arithmetic(said):
+    def offsets(row, col):
+        tiles = -(-row.shape[1] // 4)
+        size = -(-len(row) // 128) * tiles * 512
+        return size, ((row // 128 * tiles + col // 4) * 512 + OFFSETS[said](row, col)) % max(
+            size, 1
+        )
+
+    def kernel(array):
+        size, at = offsets(*torch.meshgrid(*map(torch.arange, array.shape), indexing="ij"))
+        return array.new_zeros(size).index_put_((at,), array)
+
+    cause = cause_of(kernel, "pack/scale_128x4")
+    assert said in cause.text and "are lost" in cause.text
+    row, col, told = evaluated(cause.text, "lies at offset")
+    assert torch.equal(told, offsets(row, col)[1])
 
 
 def test_an_xor_swizzle_is_given_as_index_arithmetic():
@@ -200,6 +234,46 @@ def test_the_range_of_k_that_a_tile_miscounts(times, words):
     assert f"k from 96 to 159 {words}" in account_of("gemm/fp8", inputs, d)
 
 
+def test_stream_k_runs_that_overshoot_their_tile():
+    def kernel(x, weight, scales):
+        w = (weight.view(torch.int8).to(x.dtype) * scales.repeat_interleave(32, 0)).float()
+        y = x.float() @ w
+        if x.shape[1] % 128:
+            y[128:] += x[128:, 32:128].float() @ w[32:128]
+        return y.to(x.dtype)
+
+    options = {"layout": "row_major", "group": 32, "dtypes": "float16", "multiple_of": 32}
+    cause = cause_of(kernel, "gemm/weight_only", "shapes", **options)
+    assert cause.id == "k-range"
+    assert re.search(r"in rows 128 to .* k from 32 to \d+ is counted twice", cause.text)
+
+
+UNMASKED_LOADS = """
+#include <cstdint>
+__global__ void gemm(const volatile int8_t* a, const int8_t* b, int32_t* d, int M, int N, int K) {
+  const int row = blockIdx.x * 64 + threadIdx.x;
+  for (int n = 0; n < N; ++n) {
+    int sum = 0;
+    for (int k = 0; k < K; ++k) sum += (MASK ? a[row * K + k] : 0) * b[n * K + k];
+    if (row < M) d[row * N + n] = sum;
+  }
+}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not can_fence(), reason="this system calls every page present")
+@pytest.mark.parametrize(
+    ("mask", "said"), [("row < M", None), ("true", "it reads past the end of its input a")]
+)
+def test_a_gemm_that_masks_its_stores_but_not_its_loads(tmp_path, mask, said):
+    (source := tmp_path / "gemm.cu").write_text(UNMASKED_LOADS.replace("MASK", mask))
+    launch = "gemm<<<ceil_div(M, 64), 64>>>(a, b, d, M, N, K)"
+    kernel = cuda_kernel(source, "gemm/int8", launch, device="cpu", out_dtype="int32")
+    (result,) = check(kernel, only="memory").results
+    assert (result.failure and result.failure.cause.text) == said
+
+
 def test_a_zeroed_tile_is_found_and_no_order_of_summing_is_advised():
     a, b, *_ = inputs = operands(96, 1024)
     d = a.float() @ b.float().T
@@ -223,6 +297,36 @@ def test_unexplained_says_what_is_known():
     assert cause.kind == "unexplained"
     assert "first stage that goes wrong is scales; there is no mismatch in codes" in known
     assert re.search(r"0% are too near zero.*from 1.01\d* to 1.06\d* times.*Tried", known)
+
+
+def test_a_search_that_reaches_its_limit_says_so():
+    with mock.patch.object(search, "_MOST_WORK", 1e5):
+        cause = cause_in_groups(scaled=lambda v: v * 0.9)
+    assert "reached its limit of work" in cause.details[-1]
+    assert "multiplied by 0.9" in cause_in_groups(scaled=lambda v: v * 0.9).text.replace(
+        "about ", ""
+    )
+
+
+def test_a_fault_that_explains_only_a_part_is_a_guess():
+    def kernel(x):
+        wide = x.float()
+        spoilt = torch.where(wide.view(torch.int32) % 97 == 0, -wide, wide)
+        return spoilt.bfloat16().float().clamp(-448, 448).to(FP8)
+
+    x = torch.randn(64, 256, generator=torch.Generator().manual_seed(0))
+    said = account_of("cast/e4m3fn", x, kernel(x))
+    assert "unexplained" in said
+    assert re.search(r"A guess that explains only \d+ of \d+: it rounds twice", said)
+
+
+def test_what_an_experiment_shows_is_kept_beside_what_it_leaves():
+    def kernel(x):
+        codes = torch.empty(x.shape, dtype=FP8)
+        codes[:1] = x[-1:].float().clamp(-448, 448).to(FP8)
+        return codes
+
+    assert cause_of(kernel, "cast/e4m3fn", dtypes="float32").id == "unwritten-output"
 
 
 def test_advice_says_what_would_remain():

@@ -21,7 +21,6 @@ SLOW = {
     "moe-h-not-requantised",
     "moe-first-experts-scales",
     "moe-weights-in-bfloat16",
-    "moe-lora-reads-codes",
     *(
         "cache-16-bit-pages",
         "cache-only-minus-one",
@@ -29,7 +28,7 @@ SLOW = {
         "cache-e5m2-unclamped",
     ),
     *("cache-first-32-heads", "cache-v-scales-linear", "cache-divides-in-bfloat16"),
-    *("rope-table-in-bfloat16", "rope-position-from-1", "indexer-norm-weights-in-bfloat16"),
+    *("rope-table-in-bfloat16", "rope-position-from-1"),
     # tests/attention names each of these on one call.
     *(each.name for each in FAULTS if each.contract == "attention/paged"),
 }

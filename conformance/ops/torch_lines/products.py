@@ -50,7 +50,7 @@ def _of_scaled(contract: ScaledGemm) -> list[str]:
     names, lines = contract.signature.input_names, []
     for name in (name for name in "ab" if f"{name}_zero_point" in names):
         lines.append(f"{name} = {name} - {name}_zero_point")
-    scales = [name for name in ("a_scale", "b_scale") if name in names]
+    scales = [name for name in names if name in ("a_scale", "b_scale")]
     return _with_epilogue(contract, [*lines, "sums = a @ b.T"], scales)
 
 

@@ -97,10 +97,8 @@ def _tokens_to_read(contract: Read, inputs: Inputs) -> Iterator[Part]:
 def _of_read(contract: Read) -> list[str]:
     lines = []
     for field in contract.layout.values:
-        stored = contract.layout.scales_of(field)
-        factors = filter(
-            None, [field.name, stored and stored.name, contract.scheme.given_scale(field)]
-        )
+        stored, given = contract.layout.scales_of(field), contract.scheme.given_scale(field)
+        factors = [field.name, *([stored.name] if stored else []), *([given] if given else [])]
         lines.append(
             f"{field.name}_out = ({' * '.join(factors)}).to(torch.{contract.options.out_dtype})"
         )

@@ -282,17 +282,13 @@ def _short_reductions(step: Step) -> Iterator[Edit]:
 def _short_products(step: Step) -> Iterator[Edit]:
     def shortened(left_out: str, x: Tensor) -> Tensor:
         start, length = _SHORTENED[left_out](x.shape[-1])
-        return torch.nn.functional.pad(
-            x.narrow(-1, start, length), (start, x.shape[-1] - start - length)
-        )
+        zeros = start, x.shape[-1] - start - length
+        return torch.nn.functional.pad(x.narrow(-1, start, length), zeros)
 
     if name_of(step.node) in ("mm", "bmm"):
         for part in _left_out_of(shape_of(step.node.all_input_nodes[0])[-1]):
-            cause, text = (
-                f"without-{part.replace(' ', '-')}",
-                f"{{it}} leaves out its {part} along K",
-            )
-            yield step.edit(cause, text, before(0, partial(shortened, part)))
+            text, change = f"{{it}} leaves out its {part} along K", partial(shortened, part)
+            yield step.edit(f"without-{part.replace(' ', '-')}", text, before(0, change))
 
 
 def _left_out_of(length: int) -> list[str]:
@@ -308,9 +304,9 @@ def _other_forms(step: Step) -> Iterator[Edit]:
     node, name = step.node, name_of(step.node)
     if name in ("var", "var_mean"):
         for less, count in enumerate(("n", "n - 1")):
-            function = partial(getattr(torch, name), **{**node.kwargs, "correction": less})
+            counting = partial(getattr(torch, name), **{**node.kwargs, "correction": less})
             text = f"{{it}} divides by {count}"
-            yield step.edit(count.replace(" ", ""), text, partial(_in_its_place, function))
+            yield step.edit(count.replace(" ", ""), text, partial(_in_its_place, counting))
     if name == "mean":
         yield step.edit("n-1", "{it} divides by n - 1", _unbiased)
     if name in ("sqrt", "rsqrt") and name_of(inner := node.all_input_nodes[0]) == "add":

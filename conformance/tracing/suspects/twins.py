@@ -92,13 +92,16 @@ class Twin:
         for dim, step in enumerate(signature.steps(shape)[: len(own) if own == dims[:-1] else 1]):
             window.append(slice(round_up(_ROWS_SCREENED, step)))
             inputs = signature.cropped(inputs, dim, window[-1])
-        whole = (each for each in self.parts(inputs) if not each.index)
+        whole = (each for each in self.parts(inputs) if not each.where)
         yield from (Part(tuple(window), each.values) for each in whole)
 
     def verdicts(self, part: Part, probe: Probe) -> dict[str, Comparison]:
         own = (each for each in probe.comparisons if each.output in self.variables)
-        placed = (each for each in own if each.wrong.ndim >= len(part.index))
-        return {each.output: part_of(each, lambda x: x[part.index]) for each in placed}
+        placed = (each for each in own if each.wrong.ndim >= len(part.where))
+        return {each.output: part_of(each, lambda x: x[part.where]) for each in placed}
+
+    def sample(self, part: Part, probe: Probe) -> Sample:
+        return Sample(self._graph_for(part.values), part.values, self.verdicts(part, probe))
 
     def samples(self, probes: Sequence[Probe]) -> Iterator[Sample]:
         """First those with enough mismatches, and of those the small ones with no axis of one."""
@@ -111,13 +114,13 @@ class Twin:
                     count = min(sum(each.mismatches for each in wrong), _ENOUGH_MISMATCHES)
                     is_thin = min(wrong[0].wrong.shape, default=0) < 3
                     rank = -count, not probe.case.is_ordinary, is_thin, max(_size(part), 1 << 12)
-                    ranked.append((rank, probe, part, verdicts))
+                    ranked.append((rank, probe, part))
         ranked.sort(key=lambda each: each[0])
         seen = set()
-        for _, probe, part, verdicts in ranked:
+        for _, probe, part in ranked:
             if id(probe) not in seen:
                 seen.add(id(probe))
-                yield Sample(self._graph_for(part.values), part.values, verdicts)
+                yield self.sample(part, probe)
 
     @np.errstate(all="ignore")
     def judged(self, edit: Edit, probe: Probe) -> list[Comparison]:
@@ -125,14 +128,14 @@ class Twin:
         # Indices that are wrong may point outside their table.
         with suppress(RuntimeError, IndexError, ValueError, ZeroDivisionError):
             for part in self.parts(probe.case.inputs):
-                graph, verdicts = self._graph_for(part.values), self.verdicts(part, probe)
+                _, _, verdicts = sample = self.sample(part, probe)
                 for name, each in verdicts.items():
-                    left = _left_by(edit, Sample(graph, part.values, verdicts), name)
+                    left = _left_by(edit, sample, name)
                     if left.any() and any(v.mismatches for v in verdicts.values() if v is not each):
                         # Not every contract goes on from the kernel's own earlier outputs.
-                        alone = _left_by(edit, Sample(graph, part.values, {name: each}), name)
+                        alone = _left_by(edit, sample._replace(verdicts={name: each}), name)
                         left = min(left, alone, key=np.count_nonzero)
-                    wrong[name][part.index] = left
+                    wrong[name][part.where] = left
         return [replace(each, wrong=wrong[each.output]) for each in probe.comparisons]
 
 
