@@ -175,7 +175,8 @@ def _periods(failing: Sequence[Spots], axis: str, noun: str) -> Iterator[_Place]
             ends = {period - count: f"the last {count}", 0: f"the first {count}"}
             run = f"positions {start} to {start + count - 1}" if count > 1 else f"position {start}"
             part = ends.get(start, run)
-            text = f"only {part} of every {period} {_plural(noun)} {'are' if count > 1 else 'is'} wrong"
+            verb = "are" if count > 1 else "is"
+            text = f"only {part} of every {period} {_plural(noun)} {verb} wrong"
             yield _Place(f"periodic-{axis}s", text, axis, start, start + count, period)
 
 

@@ -181,7 +181,8 @@ def test_offsets_that_overwrite_elements_are_given_as_arithmetic(said):
         return array.new_zeros(size).index_put_((at,), array)
 
     cause = cause_of(kernel, "pack/scale_128x4")
-    assert said in cause.text and "are lost" in cause.text
+    assert said in cause.text
+    assert "are lost" in cause.text
     row, col, told = evaluated(cause.text, "lies at offset")
     assert torch.equal(told, offsets(row, col)[1])
 

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from reported_faults import REPORTS
 
 from bitparity.conformance import check
 from bitparity.conformance.calling.examination import Examination
@@ -17,7 +18,6 @@ from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.judging.solving import numbers_of
 from bitparity.conformance.tracing.suspects.screening import Screen
 from bitparity.conformance.tracing.suspects.twins import Twin
-from reported_faults import REPORTS
 
 FP8 = torch.float8_e4m3fn
 CONTRACTS = [
