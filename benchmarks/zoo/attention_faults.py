@@ -175,7 +175,7 @@ FAULTS = [
         PLAIN,
         {"scales": lambda k, v: (k, v * 1.01)},
         "gain-error",
-        "v_scale-gain=1.01",
+        "bmm_1:gain=1.01",
     ),
     fault(
         "scale rule",

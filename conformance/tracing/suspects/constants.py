@@ -21,12 +21,13 @@ _Added = Callable[[float, Tensor], Tensor]
 _CONSTANT = "{constant}"
 # What a kernel may do to a value that the function does not: the text, the start, and the change.
 _ADDED: dict[str, tuple[str, float, _Added]] = {
+    # It goes first, since on one value a floor or a limit does what a gain does.
+    "gain": ("is multiplied by {}", 1.0, lambda c, x: x * c),
     "floor": ("is never below {}", TINY, lambda c, x: torch.where(x < 0, x, x.clamp(min=c))),
     "at-most": ("is never above {}", HUGE, lambda c, x: x.clamp(max=c)),
     "at-least-minus": ("is never below minus {}", HUGE, lambda c, x: x.clamp(min=-c)),
     "limit": ("is clamped at a magnitude of {}", HUGE, lambda c, x: x.clamp(-c, c)),
     "zero-below": ("becomes zero below a magnitude of {}", TINY, flushed),
-    "gain": ("is multiplied by {}", 1.0, lambda c, x: x * c),
     "plus": ("has {} added to it", TINY, lambda c, x: x + c),
     "minus": ("has {} taken from it", TINY, lambda c, x: x - c),
 }
