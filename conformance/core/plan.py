@@ -112,9 +112,22 @@ def narrow(values: ArrayLike, dtype: DType) -> Array:
     largest = limits(dtype)[2]
     with np.errstate(invalid="ignore"):
         wide = np.asarray(values, np.float64)
-        if wide.min(initial=0) >= -largest and wide.max(initial=0) <= largest:
-            return wide.astype(dtype)
-        return np.where(np.isinf(wide), wide, np.clip(wide, -largest, largest)).astype(dtype)
+        if not (wide.min(initial=0) >= -largest and wide.max(initial=0) <= largest):
+            wide = np.where(np.isinf(wide), wide, np.clip(wide, -largest, largest))
+        return (_off_false_ties(wide) if dtype == ml_dtypes.bfloat16 else wide).astype(dtype)
+
+
+def _off_false_ties(wide: Array) -> Array:
+    """As float32 values that round to the same bfloat16.
+
+    Before 0.7, ml_dtypes rounds float64 twice, and a seed must give the same inputs in any version.
+    """
+    single = wide.astype(np.float32)
+    is_tie = (bits_of(single) & 0xFFFF == 0x8000) & np.isfinite(single)
+    if is_tie.any():
+        beyond = np.sign(np.abs(wide[is_tie]) - np.abs(single[is_tie]))
+        single.view(np.int32)[is_tie] += beyond.astype(np.int32)
+    return single
 
 
 def ordinary_values(shape: Shape, dtype: DType) -> Array:

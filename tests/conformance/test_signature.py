@@ -7,6 +7,7 @@ import pytest
 
 from bitparity.conformance import assert_matches, check, implements
 from bitparity.conformance.adapters.raw_cuda import _sizes
+from bitparity.conformance.core.plan import narrow
 from bitparity.conformance.core.ports import INT32, Axis, Port
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
@@ -14,6 +15,7 @@ from bitparity.conformance.inputs.shrinking import shrink
 from bitparity.conformance.judging.judge import correct_outputs
 from bitparity.conformance.ops.catalogue import contract_names, get_contract
 from bitparity.reference import InputError
+from bitparity.reference.base.arrays import FLOAT_DTYPES
 
 PAGED = Signature(
     dims={"tokens": 1, "pages": 1, "slots": 1, "depth": 8},
@@ -180,3 +182,11 @@ def test_a_recipes_options_may_be_numpy_numbers():
 def test_a_scale_rule_must_be_text():
     with pytest.raises(InputError, match="scale_rule"):
         get_contract("quantize/fp8_row.vllm", {"scale_rule": {}})
+
+
+def test_inputs_are_rounded_once_in_any_version_of_ml_dtypes():
+    tie, little = 1 + 2.0**-8, 2.0**-40
+    wide = [tie + little, -tie - little, tie, tie + 2.0**-7 - little, np.inf, 2.0**-134 * tie]
+    nearest = [1 + 2.0**-7, -1 - 2.0**-7, 1, 1 + 2.0**-7, np.inf, 2.0**-133]
+    assert narrow(wide, FLOAT_DTYPES["bfloat16"]).astype(float).tolist() == nearest
+    assert float(narrow(wide[0], FLOAT_DTYPES["bfloat16"])) == nearest[0]

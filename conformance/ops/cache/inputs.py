@@ -6,7 +6,13 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from bitparity.conformance.core.plan import Inputs, fixed_generator, ordinary_values, repeated
+from bitparity.conformance.core.plan import (
+    Inputs,
+    fixed_generator,
+    narrow,
+    ordinary_values,
+    repeated,
+)
 from bitparity.conformance.ops.cache.signature import held_dtype
 from bitparity.reference.base.arrays import Array, DType
 from bitparity.reference.caches.record import CacheLayout, Geometry
@@ -37,7 +43,7 @@ def ordinary_batch(layout: CacheLayout, tokens: int, geometry: Geometry, dtype: 
     x = ordinary_values((count * heads, sum(widths)), dtype).reshape(count, heads, sum(widths))
     # Neither two heads nor the two tensors then have the same scale.
     gains = (1 + np.arange(heads)[:, None] % 7 / 3) * np.repeat([1.0, 0.3][: len(widths)], widths)
-    parts = np.split((x * gains).astype(dtype), np.cumsum(widths)[:-1], axis=-1)
+    parts = np.split(narrow(x * gains, dtype), np.cumsum(widths)[:-1], axis=-1)
     rows = {field.name: part for field, part in zip(layout.values, parts, strict=True)}
     picks = np.arange(tokens)
     return Batch(rows, picks if count == tokens else generator.permutation(picks % count))
@@ -103,7 +109,7 @@ def rope_table(rows: int, rotary_dim: int, dtype: DType) -> Array:
     """Row 0 turns nothing. The others are those of positions up to 128k, so every pair turns."""
     places = np.append(0, fixed_generator().integers(1, _LAST_POSITION, rows - 1))
     angles = places[:, None] * 10000.0 ** -(np.arange(0, rotary_dim, 2) / rotary_dim)
-    return np.hstack([np.cos(angles), np.sin(angles)]).astype(dtype)
+    return narrow(np.hstack([np.cos(angles), np.sin(angles)]), dtype)
 
 
 def some_positions(count: int, rows: int) -> Array:
