@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 import recording
@@ -109,7 +110,7 @@ if __name__ == "__main__":
     if unknown := set(given.jobs) - set(JOBS):
         parser.error(f"{', '.join(unknown)} is no job; choose from {', '.join(JOBS)}")
     peer, rows = os.path.abspath(given.peer), {}
-    note = f"The peer is commit {commit_of(peer)}."
+    note = f"The peer is commit {commit_of(peer)}. This one had ml_dtypes {version('ml_dtypes')}."
     for name in given.jobs or JOBS:
         rows[JOBS[name].title] = compared(JOBS[name], peer, Path(given.out, name))
         print(JOBS[name].title, rows[JOBS[name].title], flush=True)

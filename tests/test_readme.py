@@ -51,7 +51,8 @@ def test_the_comparison_with_assert_close():
 
 
 def test_the_speed():
-    assert f"takes {rows_of('time-to-verdict')['Correct']['CPU time']} of CPU time" in README
+    check = rows_of("time-to-verdict")["`bitparity check examples/torch_mxfp4.py`"]
+    assert f"takes {check['CPU time']} of CPU time" in README
     run = {name: row["Figure"] for name, row in rows_of("standard-run").items()}
     assert (
         f"{run['Checks that passed']:,} checks of bitparity's own kernels in {run['Wall clock']}"
