@@ -281,7 +281,7 @@ FAULTS = [
         "store-crosses-row",
         "fused/rmsnorm_plain",
         storing_pairs,
-        "first-columns",
+        "row-overrun",
         dtypes=["bfloat16"],
         outputs=["y"],
     ),

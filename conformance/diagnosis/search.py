@@ -128,7 +128,7 @@ class Theory:
         pairs = zip(call.observation.comparisons, self.compare(call), strict=False)
         return all(
             after.ends is not None
-            and after.expected.shape == before.expected.shape
+            and np.array_equal(after.actual, before.actual)
             and outside(after.format, after.ends, before.expected)[before.wrong].mean() < _FEW
             for before, after in pairs
             if before.mismatches
