@@ -65,6 +65,7 @@ def without_cuda(tmp_path):
     return lambda *words: bitparity(*words, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
 
 
+@pytest.mark.slow
 def test_a_python_kernel_needs_no_cuda_package(without_cuda, tmp_path):
     """On a GPU, if there is one."""
     (tmp_path / "kernels.py").write_text(KERNEL)
@@ -78,6 +79,7 @@ def test_a_python_kernel_needs_no_cuda_package(without_cuda, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_a_cu_kernel_without_them_gets_one_message(without_cuda):
     done = without_cuda("check", ROOT / "examples/cuda_mxfp8.cu")
     assert done.returncode == 2

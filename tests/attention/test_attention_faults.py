@@ -25,6 +25,7 @@ CALLS = {
 }
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.name)
 def test_a_fault_is_named_and_its_twin_passes(call, fault):
     options = {name: value for name, value in fault.keywords.items() if name != "dtypes"}

@@ -47,6 +47,7 @@ def test_a_one_line_fault_in_a_kernel_fails_the_run_and_is_shown(call, tmp_path)
     assert "It passes now" in printed
 
 
+@pytest.mark.slow
 def test_real_weights_pass_by_their_hub_name(call, tmp_path):
     pattern = "tensors and (nvfp4.trtllm or mxfp4.floor or fused)"
     status, printed = call("run", "--tensors", "distilbert/distilgpt2", "-k", pattern, "-n", 1)
@@ -76,6 +77,7 @@ def test_tensors_come_from_a_file_or_a_folder_in_any_shape(tmp_path):
     assert wrong_at_77.results[0].failure.case == "conv[0:2]"
 
 
+@pytest.mark.slow
 def test_the_examples_pass(tmp_path):
     good = [f"examples/{name}" for name in ("torch_mxfp4.py", "triton_mxfp4.py", "cuda_mxfp8.cu")]
     done = bitparity("check", *good, "--out", tmp_path, cwd=ROOT)
@@ -165,12 +167,14 @@ def test_a_wrong_call_gets_one_message_and_status_2(call, tmp_path, arguments, m
     assert "Traceback" not in printed
 
 
+@pytest.mark.slow
 def test_no_compiler_gets_one_message(tmp_path):
     done = bitparity("run", "--target", "host", cwd=tmp_path, env={"PATH": ""})
     assert done.returncode == 2
     assert done.stderr.startswith("bitparity: target 'host' needs a C++17 compiler")
 
 
+@pytest.mark.slow
 def test_every_contract_is_listed_and_explained(call):
     listed = call("list", "contracts")[1].split()
     for name in contract_names():

@@ -35,6 +35,7 @@ def verify(call, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_c_example_conforms_and_a_fault_in_it_is_named(verify, tmp_path):
     source, cases = (ROOT / "examples/c_mxfp4.c").read_text(), tmp_path / "cases"
     export(absent_kernel(MXFP4, "k", {"dtypes": "bfloat16"}), Settings(), cases)

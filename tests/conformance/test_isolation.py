@@ -69,6 +69,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_crash_and_a_hang_are_reported_with_their_inputs(folder):
     skipped = "--skip=memory", "--skip=sizes"
     done = bitparity("check", "kernels.py", "--timeout", 8, *skipped, cwd=folder)
@@ -104,6 +105,7 @@ def test_any_way_out_of_a_call_gives_a_result(call, tmp_path, statement, said):
     assert said in printed
 
 
+@pytest.mark.slow
 def test_a_replacement_that_starts_late_and_crashes_loses_no_result(call, tmp_path):
     (tmp_path / "late.py").write_text(LATE)
     chosen = "--contract=cast/e5m2", "-k", "values or boundaries or tiny or nonfinite"
@@ -113,6 +115,7 @@ def test_a_replacement_that_starts_late_and_crashes_loses_no_result(call, tmp_pa
     assert sum(result.status == "crash" for result in record.results) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("worker", "ending", "status", "said"),
     [
@@ -135,6 +138,7 @@ def test_an_import_that_fails_only_in_a_worker(call, tmp_path, worker, ending, s
     assert not read_record(tmp_path / "bitparity-report").complete
 
 
+@pytest.mark.slow
 def test_a_wild_store_is_a_crash_on_either_target(call, tmp_path):
     (tmp_path / "wild.cu").write_text(
         WILD_STORE.replace("STORE_AT", "x[i] != x[i] ? 1ll << 46 : i")
@@ -162,6 +166,7 @@ def test_the_sanitizer_finds_a_read_that_changes_no_output(tmp_path):
     assert "Invalid __global__ read" in done.stdout
 
 
+@pytest.mark.slow
 def test_plain_pytest_collects_kernels_under_their_ids(folder):
     (folder / "test_mine.py").write_text(
         "from kernels import dies_on_nan\nalias = dies_on_nan\ndef test_something_else(): pass\n"
@@ -177,6 +182,7 @@ def test_plain_pytest_collects_kernels_under_their_ids(folder):
     assert (len(results), statuses(results)["nonfinite"]) == (13, "crash")
 
 
+@pytest.mark.slow
 def test_checks_that_xdist_gives_up_on_leave_the_record_incomplete(folder):
     (folder / "test_mine.py").write_text("from kernels import dies_on_nan")
     options = ["-n1", "--max-worker-restart=0", "--parity-out=report", "-k", "nonfinite or shapes"]

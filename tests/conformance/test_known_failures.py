@@ -53,6 +53,7 @@ def test_a_fixed_one_is_reported(status_under):
     assert "remove the known failure: It does not saturate." in str(verdict)
 
 
+@pytest.mark.slow
 def test_an_unexplained_failure_is_pinned_to_its_bits(status_under):
     def flipping(bit):
         return lambda x: torch.where(parts.e4m3(x) % 23 == 7, parts.e4m3(x) ^ bit, parts.e4m3(x))

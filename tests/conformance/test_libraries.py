@@ -48,6 +48,7 @@ FINDINGS = [
 ]
 
 
+@pytest.mark.sampled(every=9)
 @pytest.mark.parametrize(("library", "kernel_id", "name", "cause"), FINDINGS)
 def test_a_real_fault_is_found_named_and_known(library, kernel_id, name, cause):
     (kernel,) = (each for each in discovery.library_kernels(library, "cpu") if each.id == kernel_id)
@@ -57,6 +58,7 @@ def test_a_real_fault_is_found_named_and_known(library, kernel_id, name, cause):
     assert result.status == "xfail", str(verdict)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "library", ["torch", "torchao", "ml_dtypes", "gguf", "compressed-tensors", "bitsandbytes"]
 )

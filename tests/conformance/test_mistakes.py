@@ -50,6 +50,7 @@ class UntilWrong(Examination):
         raise Caught(incident)
 
 
+@pytest.mark.sampled(every=9)
 @pytest.mark.parametrize("name", MISTAKES)
 def test_a_mistake_is_caught_and_its_twin_is_not(name):
     make, contract, check_name, declarations = MISTAKES[name]
@@ -104,6 +105,7 @@ def test_a_live_check_gives_the_kernel_a_whole_prefill():
     assert (shapes, live.verdict.results[0].elements) == ([(1100, 4096)], 1100 * 4096)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", [0, 7])
 def test_the_host_shows_a_missing_barrier_whichever_warp_reads(tmp_path, reader):
     def passes(barrier):

@@ -81,6 +81,7 @@ def by_kernel(folder):
     return {result.kernel: result.status for result in read_record(folder).results}
 
 
+@pytest.mark.slow
 def test_check_runs_every_claim_and_replay_finds_it_again(call, tmp_path):
     (tmp_path / "hidden.py").write_text(HEADER + HIDDEN)
     assert call("check", "hidden.py", "-k", "tiny")[0] == 1
@@ -90,6 +91,7 @@ def test_check_runs_every_claim_and_replay_finds_it_again(call, tmp_path):
     assert (status, "FAILED in_class" in printed) == (1, True)
 
 
+@pytest.mark.slow
 def test_pytest_runs_every_claim(tmp_path):
     assert under_pytest(tmp_path, HIDDEN, "-k", "tiny", "--parity-out=out").returncode == 1
     assert by_kernel(tmp_path / "out") == HIDDEN_STATUSES
@@ -139,6 +141,7 @@ def test_a_comment_that_would_be_dropped_is_refused(tmp_path, text, message):
         load_kernels(str(tmp_path / "k.cu"), None, {})
 
 
+@pytest.mark.slow
 def test_a_kernel_that_cannot_run_fails_unless_its_owner_skips_it(tmp_path):
     source = """
     def test_something_else(): pass
@@ -155,6 +158,7 @@ def test_a_kernel_that_cannot_run_fails_unless_its_owner_skips_it(tmp_path):
     assert read_record(tmp_path / "RUN").environment.target == "cpu"
 
 
+@pytest.mark.slow
 def test_a_kernel_on_which_nothing_was_compared_fails_the_run(tmp_path):
     source = "def test_something_else(): pass\n@claim()\ndef other(x): return x"
     done = under_pytest(tmp_path, source, "-k", "something or right and tiny or other and streams")
@@ -262,6 +266,7 @@ def test_a_kernel_that_leaves_another_rounding_mode_on_fails():
     assert ctypes.CDLL(None).fegetround() == 0
 
 
+@pytest.mark.slow
 def test_a_mode_that_is_set_on_import_or_in_threads_stays_with_its_own_kernel(
     call, tmp_path, monkeypatch
 ):
@@ -344,6 +349,7 @@ KNOWN_AND_NEW = {
 }
 
 
+@pytest.mark.sampled(every=7)
 @pytest.mark.parametrize("kind", KNOWN_AND_NEW)
 def test_a_known_failure_covers_only_what_it_pinned(tmp_path, kind):
     name, known, new = KNOWN_AND_NEW[kind]

@@ -63,6 +63,7 @@ def test_cupy_empty():
     assert verdict.passed, str(verdict)
 
 
+@pytest.mark.slow
 def test_below_the_dispatcher(device):
     def from_raw_storage(scales):
         def allocate(shape, dtype, device):

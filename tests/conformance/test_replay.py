@@ -131,6 +131,7 @@ def test_code_that_came_with_a_report_is_not_loaded(call, tmp_path, origin):
     assert not (tmp_path / "imported").exists()
 
 
+@pytest.mark.slow
 def test_a_library_is_not_looked_for_in_the_current_folder(tmp_path):
     (tmp_path / "gguf.py").write_text(MARKS)
     done = bitparity(

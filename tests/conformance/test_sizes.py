@@ -74,11 +74,13 @@ WRONG_WHEN_LARGE = {
 }
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("fault", WRONG_WHEN_LARGE)
 def test_a_quantiser_that_is_wrong_only_at_production_sizes_fails(fault):
     assert first_wrong_shape(WRONG_WHEN_LARGE[fault], FP4, **BF16)
 
 
+@pytest.mark.slow
 def test_such_a_fault_fails_the_default_check_and_is_placed():
     verdict = check(WRONG_WHEN_LARGE["columns past 16384"], FP4, **BF16)
     (failed,) = (result for result in verdict.results if result.failed)
@@ -136,6 +138,7 @@ WRONG_PRODUCTS = {
 }
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("fault", WRONG_PRODUCTS)
 def test_a_gemm_that_is_wrong_only_at_production_sizes_fails(fault):
     assert first_wrong_shape(WRONG_PRODUCTS[fault], "gemm/fp8", out_dtype="bfloat16")

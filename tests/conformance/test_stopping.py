@@ -65,6 +65,7 @@ def are_gone(processes):
     return all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     ("send", "number"),
     [
@@ -86,6 +87,7 @@ def test_a_signal_leaves_the_partial_report_and_nothing_else(tmp_path, send, num
     assert not list((tmp_path / "tmp").iterdir())
 
 
+@pytest.mark.slow
 def test_a_running_folder_is_incomplete_and_taken_until_the_run_is_killed(call, tmp_path):
     command = [*COMMAND, "check", "test_kernels.py", "--out", "report"]
     write_green_report(tmp_path / "other")
@@ -96,6 +98,7 @@ def test_a_running_folder_is_incomplete_and_taken_until_the_run_is_killed(call, 
     assert call("report", "other", "--out", "report")[0] == 0
 
 
+@pytest.mark.slow
 def test_plain_pytest_writes_its_report_on_sigterm(tmp_path):
     command = [sys.executable, "-m", "pytest", "--parity-out=report"]
     with hanging(command, tmp_path) as (running, _):
@@ -124,6 +127,7 @@ ENDINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_end_of_a_process_in_an_import_gets_one_message(tmp_path, ending):
     (tmp_path / "k.py").write_text(
@@ -139,6 +143,7 @@ def test_the_end_of_a_process_in_an_import_gets_one_message(tmp_path, ending):
     assert not psutil.pid_exists(int(done.stdout))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "command"),
     [
@@ -176,6 +181,7 @@ def test_an_exit_that_nothing_catches_is_no_success(call, tmp_path):
     assert (status, "called sys.exit(0)" in printed) == (2, True)
 
 
+@pytest.mark.slow
 def test_what_happens_at_exit_changes_no_status(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(supervisor, "_GRACE_SECONDS", 0.1)
     monkeypatch.setattr(supervisor, "adopt_orphans", lambda: None)

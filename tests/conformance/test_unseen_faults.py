@@ -66,6 +66,7 @@ GROUP_FAULTS = {
 }
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("said", GROUP_FAULTS)
 def test_a_fault_of_a_quantiser_is_named(said):
     cause = cause_in_groups(**GROUP_FAULTS[said])
@@ -289,6 +290,7 @@ def test_a_difference_in_only_the_sign_of_zero():
     assert "only the sign of zero differs" in account_of("cast/e4m3fn", x, (x + 0.0).to(FP8))
 
 
+@pytest.mark.slow
 def test_unexplained_says_what_is_known():
     def noisy(scales):
         return scales * (1 + (scales.view(torch.int32) % 7) / 100)
@@ -330,6 +332,7 @@ def test_what_an_experiment_shows_is_kept_beside_what_it_leaves():
     assert cause_of(kernel, "cast/e4m3fn", dtypes="float32").id == "unwritten-output"
 
 
+@pytest.mark.slow
 def test_advice_says_what_would_remain():
     def spoil(codes):
         codes[:, 5::128] = 0x7F
@@ -339,6 +342,7 @@ def test_advice_says_what_would_remain():
     assert re.fullmatch(r"mismatches: [\d,]+ in codes", cause.remaining)
 
 
+@pytest.mark.slow
 def test_advice_that_does_not_help_is_withdrawn():
     kernel = partial(by_groups, floor=1e-6)
     assert cause_of(kernel, GROUPS, "tiny", dtypes="bfloat16", skip="nonfinite").declare == {
@@ -351,6 +355,7 @@ def test_advice_that_does_not_help_is_withdrawn():
     assert (cause.kind, cause.declare) == ("fault", {})
 
 
+@pytest.mark.slow
 def test_a_kernel_has_one_story():
     kernel = partial(by_groups, floor=1e-6, scaled=lambda v: v.half().float())
     options = {"dtypes": "bfloat16", "skip": "nonfinite", "only": ["repeat", "strides", "tiny"]}
@@ -380,6 +385,7 @@ for factor in (1.0, 2.0):
 """
 
 
+@pytest.mark.slow
 def test_the_triton_interpreter_is_blamed_for_its_own_cast_only(tmp_path):
     pytest.importorskip("triton")
     (script := tmp_path / "interpreted.py").write_text(INTERPRETED)
@@ -390,6 +396,7 @@ def test_the_triton_interpreter_is_blamed_for_its_own_cast_only(tmp_path):
     assert own == "triton-interpreter-cast" != other
 
 
+@pytest.mark.slow
 def test_identify_fits_the_block_and_the_floor():
     def kernel(x):
         groups = x.float().unflatten(-1, (x.shape[-1] // 64, 64))
@@ -400,6 +407,7 @@ def test_identify_fits_the_block_and_the_floor():
     assert match.options == {"block": 64, "amax_min": 0.03}
 
 
+@pytest.mark.slow
 def test_a_step_inside_a_fused_operation_is_named_from_its_arithmetic_in_torch():
     def kernel(x, gamma):
         variance = x.float().square().mean(-1, keepdim=True).bfloat16().float()

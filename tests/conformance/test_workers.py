@@ -127,6 +127,7 @@ def test_a_gpu_that_was_asked_for_by_number_is_kept(monkeypatch, selection, devi
     assert gpus_to_spread_over(selection, [SimpleNamespace(device=d) for d in devices]) == gpus
 
 
+@pytest.mark.slow
 def test_results_failures_and_a_crash_come_back_over_the_wire(call, tmp_path):
     here, there = tmp_path, tmp_path / "there"
     (there / "tmp").mkdir(parents=True)
@@ -159,6 +160,7 @@ def test_results_failures_and_a_crash_come_back_over_the_wire(call, tmp_path):
     assert not list(there.rglob("*.npz"))
 
 
+@pytest.mark.slow
 def test_a_proxy_that_is_gone_at_the_end_costs_no_verdict(call, monkeypatch):
     def hang_up(manager, really=NodeManager.teardown_nodes):
         really(manager)

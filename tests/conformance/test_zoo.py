@@ -34,6 +34,7 @@ SLOW = {
 }
 
 
+@pytest.mark.sampled(every=15)
 @pytest.mark.parametrize(
     "fault",
     [
@@ -58,6 +59,7 @@ def test_erf_is_the_only_fault_of_its_kernel_up_to_the_largest_float():
     assert causes_in(fault.check(only="boundaries")) == {"erf-gelu"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("specimen", CORRECT, ids=lambda specimen: specimen.name)
 def test_a_correct_kernel_raises_no_alarm_under_20_seeds(specimen):
     # Without tensors, `values` is the only check that the seed reaches.
@@ -66,6 +68,7 @@ def test_a_correct_kernel_raises_no_alarm_under_20_seeds(specimen):
         assert verdict.passed, str(verdict)
 
 
+@pytest.mark.slow
 def test_erf_is_named_however_its_slope_is_summed():
     (fault,) = (each for each in FAULTS if each.name == "erf-slope")
     assert causes_in(fault.check(only="sizes")) == {"erf-gelu"}

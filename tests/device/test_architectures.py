@@ -63,6 +63,7 @@ def launches_by_contract():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_every_kernel_compiles(architecture):
     programs = {program for launched in launches_by_contract().values() for program in launched}
@@ -84,6 +85,7 @@ def test_every_kernel_compiles(architecture):
         assert set(compiled.symbols) == set(unit.entries)
 
 
+@pytest.mark.sampled(every=7)
 @pytest.mark.parametrize(
     ("contract", "instruction", "architectures"),
     [

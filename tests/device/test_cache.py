@@ -54,6 +54,7 @@ assert cached_build(["shared"], build)[1] == b"built" * 100_000
 """
 
 
+@pytest.mark.slow
 def test_parallel_workers_share_one_build(tmp_path):
     workers = [subprocess.Popen([sys.executable, "-c", WORKER], cwd=tmp_path) for _ in range(3)]
     assert [worker.wait(timeout=300) for worker in workers] == [0] * 3

@@ -73,6 +73,7 @@ def sanitized_python():
         pytest.skip(str(error))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("sanitized_python")
 def test_a_read_past_the_end_is_reported_with_its_line_and_input(tmp_path):
     (tmp_path / "wild.cu").write_text(READS_ON)
@@ -85,6 +86,7 @@ def test_a_read_past_the_end_is_reported_with_its_line_and_input(tmp_path):
     assert result.failure.saved_as
 
 
+@pytest.mark.slow
 def test_each_kind_of_memory_stays_guarded_across_a_barrier(sanitized_python, tmp_path):
     (tmp_path / "faults.cu").write_text(FAULTS)
     ended = subprocess.check_output([sanitized_python, "-c", EACH_IN_A_FORK], cwd=tmp_path)

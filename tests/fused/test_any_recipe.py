@@ -22,6 +22,7 @@ def problem(op, **options):
     return contract, contract.ordinary(shape, FLOAT_DTYPES["bfloat16"])
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_any_value_within_the_interval_passes_and_a_larger_error_fails(recipe):
     contract, inputs = problem("rmsnorm_quantize", recipe=recipe)

@@ -49,6 +49,7 @@ def test_a_kernel_that_flushes_is_told_the_option_under_which_it_passes(make):
     assert verdict.passed, str(verdict)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("make", [rmsnorm, swiglu])
 def test_the_option_does_not_let_a_kernel_lose_larger_values(make):
     kernel, contract, options = make(flushing_below(2.0**-100))

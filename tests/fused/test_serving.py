@@ -37,6 +37,7 @@ def one_scale_for_each_expert(x, counts):
     return codes.view(v.shape), scales[..., None]
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("op", "kernel", "options"),
     [
@@ -67,6 +68,7 @@ def test_a_torch_version_passes(op, kernel, options):
     assert verdict.passed, str(verdict)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["fp8_row", "fp8_row.vllm"])
 def test_a_quantiser_takes_a_bound_on_amax(recipe):
     def bounded(x):
@@ -116,6 +118,7 @@ def test_the_bound_meets_nan_as_amax_does(rule, scale):
     np.testing.assert_array_equal(q.scales, np.float32(scale))
 
 
+@pytest.mark.slow
 def test_only_the_rows_that_count_are_judged():
     x, counts = torch.randn(3, 4, 256).bfloat16(), torch.tensor([2, 0, 4], dtype=torch.int32)
     codes, scales = GptOss().masked(x, counts)

@@ -29,6 +29,7 @@ def in_float64(x, gamma, beta):
     return y.float().to(x.dtype), mu.float(), rsigma.float()
 
 
+@pytest.mark.sampled(every=20)
 @pytest.mark.parametrize(
     ("op", "kernel", "options"),
     [
@@ -51,6 +52,7 @@ def test_an_eager_version_passes(op, kernel, options, target):
     assert verdict.passed, str(verdict)
 
 
+@pytest.mark.slow
 def test_compiled_versions_pass(target):
     contracts = [get_contract(f"fused/{op}") for op, _ in VERSIONS]
 

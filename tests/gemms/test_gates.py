@@ -115,6 +115,7 @@ WRONG_PRODUCTS = {
 }
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("fault", WRONG_PRODUCTS)
 @pytest.mark.parametrize("sums", [{"accumulation": "exact"}, {"accumulation": "hopper.wgmma"}])
 def test_a_recorded_call_from_a_gpu_is_not_excused_by_a_useless_bound(on_hopper, fault, sums):
@@ -148,6 +149,7 @@ def unknown(a, b, a_scale, b_scale):
     return in_another_order(a, b) * (a_scale * b_scale)
 
 
+@pytest.mark.slow
 def test_exact_sums_stand_in_where_no_model_fits(check_as_on_hopper):
     def loses_an_output(a, b, a_scale, b_scale):
         d = unknown(a, b, a_scale, b_scale)
@@ -235,6 +237,7 @@ def test_outputs_that_span_the_product_are_judged_across_its_tiles(monkeypatch, 
     assert wrong.mismatches > 0.9 * wrong.elements
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "declared"),
     [
@@ -264,6 +267,7 @@ def test_a_failure_shrinks_to_one_product():
 UNNAMED = ref.Accumulation(products=16, fraction_bits=11, result_bits=11)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     ("sums", "out_dtype", "words"),
     [
@@ -297,6 +301,7 @@ def test_undeclared_tf32_may_round_in_any_way_but_no_further(carry):
         )
 
 
+@pytest.mark.slow
 def test_identify_takes_tf32_operands():
     def dot(a, b):
         return ref.matmul(a, b, "ampere.mma_sync")

@@ -67,6 +67,7 @@ FURTHER_CLAIMS = [
 ]
 
 
+@pytest.mark.sampled(every=6)
 @pytest.mark.parametrize("claim", THOROUGH_CLAIMS + FURTHER_CLAIMS, ids=short)
 def test_the_plain_kernel_gives_its_model_under_every_option(claim):
     kernel = in_tree_kernel(*claim, get_target(), None)
@@ -150,6 +151,7 @@ def test_contiguous_experts_end_where_their_offsets_say(layout):
         assert_matches("gemm/block_scaled", given, grouped(*given, first_only=True), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -278,6 +280,7 @@ def test_the_launcher_refuses_what_it_cannot_multiply(arguments, keywords, messa
         plain_gemm.gemm(*arguments, **keywords)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("claim", THOROUGH_CLAIMS, ids=short)
 def test_the_plain_kernel_passes_as_it_is_judged_on_a_gpu(claim, monkeypatch):
     """There, the model of any sum that is not declared is sought, as that of a bias gradient."""

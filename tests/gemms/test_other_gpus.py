@@ -50,6 +50,7 @@ each_kernel = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.sampled(every=3)
 @each_kernel
 def test_identify_finds_the_model(kernel, contract, options, model):
     found = identify(kernel, contract, framework="numpy", **options)
@@ -57,6 +58,7 @@ def test_identify_finds_the_model(kernel, contract, options, model):
     assert {match.options["accumulation"] for match in found.matches} == {model, twin}
 
 
+@pytest.mark.sampled(every=2)
 @each_kernel
 def test_a_declared_model_passes_and_leaves_one_code(kernel, contract, options, model):
     declared = {**options, "accumulation": model, "scale_order": "product"}

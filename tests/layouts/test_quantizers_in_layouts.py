@@ -12,6 +12,7 @@ from bitparity.device.runtime.targets import get_target
 from bitparity.reference import InputError
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("contract", "options"),
     [
@@ -49,6 +50,7 @@ def test_a_layout_for_other_codes_is_refused(contract, layout):
         get_contract(contract, {"code_layout": layout})
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("layout", ["column_major", "deepgemm.mn_major", "te.blockwise"])
 def test_identify_tells_layouts_apart_by_their_padding(layout):
     found = identify(lambda x: device.quantize(x, "fp8_1x128.deepgemm", scale_layout=layout))

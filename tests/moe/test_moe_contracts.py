@@ -220,6 +220,7 @@ def test_every_kind_of_input_is_valid_in_every_awkward_shape(name, options):
             assert each.unjudged is None, (shape, each.output)
 
 
+@pytest.mark.slow
 def test_every_input_of_the_standard_profile_can_be_made_for_every_claim():
     defaults = [(f"moe/{name}", {}) for name in SHAPES]
     for name, options in defaults + moe.claims(thorough=True):

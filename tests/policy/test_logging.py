@@ -161,6 +161,7 @@ def test_a_rank_outside_its_group_is_told_so():
         Policy(group=dist.GroupMember.NON_GROUP_MEMBER)
 
 
+@pytest.mark.slow
 def test_two_processes_merge_their_statistics(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
     x = gaussian(100), gaussian(7, 3) + 40

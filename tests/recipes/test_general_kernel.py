@@ -136,6 +136,7 @@ def test_bad_input_is_refused_with_the_fix(call, message):
         call(torch.ones(2, 128))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "output"),
     [

@@ -33,6 +33,7 @@ def assert_quantizes_as_the_reference(x, recipe):
         assert_same_bits(output.numpy(), array)
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     "contract",
     [

@@ -25,6 +25,7 @@ def test_evidence_says_real_code_only_where_a_test_compares_with_it():
     assert claimed == set(QUANTIZERS) | RECORDED_ONLY
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     ("name", "dtype"), [(name, dtype) for name, peer in QUANTIZERS.items() for dtype in peer.dtypes]
 )

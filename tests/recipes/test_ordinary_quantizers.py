@@ -15,6 +15,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 OF_VALUES = ["values", "boundaries", "tiny", "nonfinite"]
 
 
+@pytest.mark.sampled(every=8)
 @pytest.mark.parametrize(
     ("kernel", "family", "way"),
     [
@@ -35,12 +36,14 @@ def test_torch(kernel, family, way):
     assert way in str(verdict)
 
 
+@pytest.mark.slow
 def test_a_kernel_that_computes_its_tensor_scale():
     declared = {"dtypes": ["bfloat16"], "device": DEVICE, "tensor_scale": "computed"}
     verdict = check(ordinary.nvfp4_weight, "quantize/nvfp4_decode_scale", **declared)
     assert verdict.passed, verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kernel", "family"),
     [(ordinary.per_token_fp8, "fp8_row"), (ordinary.per_group_int8, "int8_1x128")],
@@ -66,6 +69,7 @@ def test_a_compiled_kernel_never_falls_back_on_eager_torch():
     assert eager_calls == []
 
 
+@pytest.mark.slow
 def test_triton(tmp_path):
     pytest.importorskip("triton")
     on_a_cpu = DEVICE == "cpu"

@@ -36,6 +36,7 @@ def _wrong_outputs(kernel, checks=()):
     return wrong
 
 
+@pytest.mark.slow
 def test_fair_bits_pass_every_check():
     declared = {"framework": "numpy", "dtypes": ["bfloat16"], "deterministic": False}
     verdict = check(_kernel(_fair), CONTRACT.name, **OPTIONS, **declared)

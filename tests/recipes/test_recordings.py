@@ -48,6 +48,7 @@ def test_a_recipe_gives_the_librarys_bits_wherever_it_has_no_defect(path):
     assert refused == {each for each in DEFECTS if each[0] == path.stem}
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("file", "recipe", "nearest"),
     [

@@ -83,11 +83,13 @@ ALSO_IDENTIFIED = {
 }
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("name", WITH_SIBLINGS)
 def test_a_recipes_own_inputs_reject_each_sibling(name):
     assert _accepted_siblings(name) == WITHIN_RANGE.get(name, set())
 
 
+@pytest.mark.sampled(every=27)
 @pytest.mark.parametrize("name", WITH_SIBLINGS)
 def test_identify_names_the_recipe(name):
     dtype = "bfloat16" if RECIPES[name].depends_on_dtype else "float32"
@@ -96,6 +98,7 @@ def test_identify_names_the_recipe(name):
     assert {str(match) for match in found.matches} == {f"quantize/{each}" for each in wanted}
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     ("name", "options"),
     [

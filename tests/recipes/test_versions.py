@@ -24,6 +24,7 @@ def test_another_version(claimed, followed, only, told):
     assert told in cause.text
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("options", "only"),
     [
@@ -39,6 +40,7 @@ def test_another_floor_or_rule_for_nan(options, only):
     assert check(kernel, claim, only=only, **USUAL, **options).passed
 
 
+@pytest.mark.slow
 def test_k_takes_a_version_as_it_is_written(tmp_path):
     chosen = "dequantize/fp8_1x128.vllm@0.36 and tiny"
     done = forked("run", "--target", "host", "-k", chosen, "-n", 1, cwd=tmp_path)

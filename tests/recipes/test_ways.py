@@ -64,6 +64,7 @@ def each_way(family):
         yield pytest.param(family, dtype, options, fields, id=f"{family}-{turn}")
 
 
+@pytest.mark.sampled(every=10)
 @pytest.mark.parametrize(
     ("family", "dtype", "options", "fields"),
     [way for name in ("fp8_1x128", "int8_row", "nvfp4") for way in each_way(name)],
@@ -75,6 +76,7 @@ def test_each_way_passes(family, dtype, options, fields):
     assert verdict.passed, verdict
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize(
     ("library", "family"),
     [
@@ -118,6 +120,7 @@ def test_experts_and_blocks_down_the_columns():
     assert check(kernel, GROUPS, framework="numpy", only=EDGES, **BF16, **options).passed
 
 
+@pytest.mark.slow
 def test_a_way_for_each_dtype_fails_in_whichever_check_runs_alone():
     def kernel(x):
         return (Scaled() if x.dtype == torch.float32 else Scaled(scale_down=by_reciprocal))(x)
@@ -133,6 +136,7 @@ def test_a_way_for_large_values_fails():
     assert failed(check(Scaled(scale_down=scale_down), GROUPS, only="boundaries", **BF16))
 
 
+@pytest.mark.slow
 def test_alternating_exact_ways_do_not_pass_for_an_approximate_one():
     def scale(amax):
         amax, odd = amax.clamp(min=1e-10), torch.arange(len(amax))[:, None, None] % 2 == 1
@@ -143,6 +147,7 @@ def test_alternating_exact_ways_do_not_pass_for_an_approximate_one():
     assert "none that is sound" in verdict.results[0].notes[0]
 
 
+@pytest.mark.slow
 def test_codes_from_amax_under_a_floored_scale_fail():
     def scale_down(blocks, scale):
         return blocks * (448 / blocks.abs().amax(-1, keepdim=True).clamp(min=1e-30))
@@ -151,6 +156,7 @@ def test_codes_from_amax_under_a_floored_scale_fail():
     assert failed(check(kernel, GROUPS, only="tiny", **BF16))
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize(
     ("option", "fits"),
     [
@@ -165,6 +171,7 @@ def test_an_option_fixes_a_choice(option, fits):
     assert check(Scaled(), GROUPS, only=EDGES, **BF16, **option).passed == fits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scale",
     [
@@ -183,6 +190,7 @@ def test_a_convention_is_told_the_line_that_makes_it_pass(scale):
 CONVENTIONS = {"nvfp4-one-division", "nvfp4-floors-its-scale", "nvfp4-scale-in-another-order"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fault",
     [
@@ -199,6 +207,7 @@ def test_the_zoos_nvfp4_faults_still_fail(fault):
     assert caught == (fault.name not in CONVENTIONS)
 
 
+@pytest.mark.slow
 def test_assert_matches_takes_one_way_and_no_mixture():
     x = torch.randn(512, 256, generator=torch.Generator().manual_seed(0)).bfloat16()
     divided, multiplied = Scaled()(x), Scaled(scale_down=by_reciprocal)(x)
@@ -232,6 +241,7 @@ def silu_mul_then(quantize):
     return kernel
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("operation", "fused", "options"),
     [("rmsnorm", rmsnorm_then, {"factor_dtype": "input"}), ("silu_mul", silu_mul_then, {})],
@@ -247,6 +257,7 @@ def test_inside_a_fused_contract(operation, fused, options):
     assert failed(verdict(Scaled(scale_down=reciprocal_for_few_rows), "values"))
 
 
+@pytest.mark.slow
 def test_a_saved_failure_of_mixed_ways_still_fails_when_replayed_alone(tmp_path):
     (tmp_path / "mixes.py").write_text(
         "import torch\n"
@@ -262,6 +273,7 @@ def test_a_saved_failure_of_mixed_ways_still_fails_when_replayed_alone(tmp_path)
     assert forked("replay", saved, cwd=tmp_path).returncode == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scale_down", "status"), [(by_reciprocal, 0), (reciprocal_for_few_rows, 1)]
 )

@@ -34,6 +34,7 @@ def hard_magnitudes(name, dtype):
     return values[np.isfinite(values)]
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("name", oracle.NAMES)
 def test_every_code_midpoint_and_neighbour_rounds_as_in_exact_arithmetic(name):
     inputs = [hard_magnitudes(name, dtype) for dtype in DTYPES]

@@ -100,6 +100,7 @@ def test_the_keyboard_alone_reaches_everything(visit, report):
     expect(page.locator("td.pass a").nth(1)).to_be_focused()
 
 
+@pytest.mark.slow
 def test_each_failure_fits_a_narrow_dark_window_and_stays_text(visit, report):
     page = visit(report, width=380, color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(15, 18, 22)")

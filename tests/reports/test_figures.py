@@ -177,6 +177,7 @@ def test_moves_follow_a_known_layout():
     assert moves.actual[1] == [str(byte) for byte in range(8, 16)]
 
 
+@pytest.mark.slow
 def test_moves_follow_a_layout_that_nobody_knows():
     def rotated(codes):
         return (

@@ -147,6 +147,7 @@ def fill_the_disk(monkeypatch, at):
     monkeypatch.setattr(os, "fsync", fsync)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("at", [b'"complete":true', "✓ Conforms".encode()])
 def test_a_disk_that_fills_up_during_a_run_leaves_it_incomplete(call, tmp_path, monkeypatch, at):
     (tmp_path / "right.py").write_text(RIGHT)

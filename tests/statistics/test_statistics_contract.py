@@ -81,6 +81,7 @@ CORRECT = [
 OF_VALUES = ["values", "boundaries", "tiny", "nonfinite", "shapes"]
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(("kernel", "keywords"), CORRECT, ids=[k.__name__ for k, _ in CORRECT])
 def test_a_sound_method_raises_no_alarm(kernel, keywords):
     verdict = check(kernel, "stats/tensor", only=OF_VALUES, **keywords)
@@ -122,6 +123,7 @@ FAULTS = [
 ]
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.filterwarnings("ignore:var")
 @pytest.mark.parametrize(("kernel", "only", "causes"), FAULTS)
 def test_a_planted_fault_fails(kernel, only, causes):

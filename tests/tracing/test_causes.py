@@ -107,6 +107,7 @@ def test_a_few_rows_of_a_large_call_show_the_edit_and_all_confirm_it():
     assert re.search("`div` has 240 in place of 448.*explains all", said)
 
 
+@pytest.mark.slow
 def test_an_edit_that_fits_only_some_rows_is_not_named():
     inputs = normal(32, 256) / 4, normal(256)
     right, wrong = (norm_kernel(*inputs, how) for how in ("", "limit"))
@@ -122,6 +123,7 @@ def test_fast_math_is_advised_and_nothing_else_is_blamed():
     assert said.startswith("Another convention: its errors are beyond libm's")
 
 
+@pytest.mark.slow
 def test_under_check_one_edit_holds_in_every_shape():
     def example(rows=4, cols=64):
         return normal(rows, cols), normal(cols)

@@ -36,6 +36,7 @@ def failed(verdict):
     return {result.check: result for result in verdict.results if result.failed}
 
 
+@pytest.mark.slow
 def test_a_right_kernel_passes_in_production_sizes():
     verdict = check(as_kernel(quantize, "reciprocal"), quantize, example=rows_of)
     assert verdict, verdict
@@ -47,6 +48,7 @@ def test_a_right_kernel_passes_in_production_sizes():
     assert [output.name for output in sizes.outputs] == ["codes", "scale"]
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     ("how", "only"),
     [
@@ -62,6 +64,7 @@ def test_a_fault_that_needs_hard_values_or_sizes_is_caught(how, only):
     ]
 
 
+@pytest.mark.slow
 def test_a_failure_is_shrunk_and_shown_by_source_line():
     verdict = check(as_kernel(quantize, "ties away"), quantize, example=rows_of, only="boundaries")
     failure = failed(verdict)["boundaries"].failure
@@ -94,6 +97,7 @@ def test_keywords_indices_and_an_argument_that_is_updated():
     assert {shape[1] for result in verdict.results for shape in result.shapes} == {1, 2, 3}
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("how", ["wraps the last slot", "clears the first slot"])
 def test_a_wrong_write_is_caught_and_shrinking_keeps_the_indices_valid(how):
     seen = []

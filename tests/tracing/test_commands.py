@@ -57,6 +57,7 @@ def results_in(folder):
     return {(r.kernel, r.check): r for r in read_record(folder / "bitparity-report").results}
 
 
+@pytest.mark.slow
 def test_failures_and_crashes_are_reported_and_replay(folder):
     kernels = [f"kernels.py:{name}" for name in ("right", "halved", "crashes")]
     ran = forked("check", *kernels, *AGAINST, "-k", "shapes", "-n", 1, cwd=folder)
@@ -72,12 +73,14 @@ def test_failures_and_crashes_are_reported_and_replay(folder):
     assert "It passes now" in forked("replay", saved, "--kernel", mended, cwd=folder).stdout
 
 
+@pytest.mark.slow
 def test_a_cuda_file_names_its_reference(folder):
     ran = forked("check", folder / "axpy.cu", "-k", "values or memory", "-n", 1, cwd=folder.parent)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "2 pass" in ran.stdout
 
 
+@pytest.mark.slow
 def test_compare_is_a_command(folder):
     example = ("--example", "reference.py:inputs", "-k", "values", "-n", 1)
     ran = forked("compare", "kernels.py:right", "kernels.py:halved", *example, cwd=folder)
@@ -85,6 +88,7 @@ def test_compare_is_a_command(folder):
     assert results_in(folder)["halved", "values"].contract == "same_bits/right"
 
 
+@pytest.mark.slow
 def test_an_export_is_verified_only_against_a_function_that_is_named(folder, monkeypatch):
     monkeypatch.chdir(folder)
     command = CliRunner().invoke

@@ -133,6 +133,7 @@ def matches(function, how, seed=0, **options):
     assert_matches(function, inputs, function(*(x.clone() for x in inputs), how), **options)
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("function", REFERENCES)
 def test_right_kernels_pass_under_ten_seeds(function):
     for seed in range(10):
@@ -140,6 +141,7 @@ def test_right_kernels_pass_under_ten_seeds(function):
             matches(function, how, seed)
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     ("function", "how"), [(f, how) for f in REFERENCES for how in REFERENCES[f][2]]
 )
@@ -148,6 +150,7 @@ def test_a_fault_fails(function, how):
         matches(function, how)
 
 
+@pytest.mark.slow
 def test_a_compiled_function_passes():
     inputs = REFERENCES[add_rmsnorm_fp8][0]()
     assert_matches(add_rmsnorm_fp8, inputs, torch.compile(add_rmsnorm_fp8)(*inputs))

@@ -22,6 +22,7 @@ def graph_of(name, dtype):
     return traced(STEPS[name], operands(0, dtype))
 
 
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize("name", STEPS)
 def test_each_step(name):
     for dtype in (torch.float32, DTYPES[1 + len(name) % 2]):
@@ -42,6 +43,7 @@ def test_each_step_is_sharp_on_ordinary_values(name):
     assert each.mismatches(kept) >= 0.97 * (wrong != right).sum() > 0
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("seed", range(40))
 def test_random_graphs(seed):
     _, function = random_chain(seed)
