@@ -25,9 +25,10 @@ def test_the_real_libraries():
 
 def test_the_unseen_faults():
     row = rows_of("unseen-faults")["All"]
+    caught = row["Mutants"] - row["Missed"] - row["bitparity crashed or hung"]
     assert (
         f"Of {row['Mutants']:,} mechanical edits that change a correct kernel's output, it catches "
-        f"{row['Mutants'] - row['Missed']:,} and points at the edited step for "
+        f"{caught:,} and points at the edited step for "
         f"{100 * row['Cause at the edited step'] // row['Mutants']}%."
     ) in README
 

@@ -1,13 +1,15 @@
 """The mutants of `benchmarks/unseen_faults.py`: their witnesses, their trials and their scores."""
 
+import lzma
 import os
 import signal
 
 import ml_dtypes
 import numpy as np
 import pytest
+import recording
 import unseen_faults
-from mutation import trials
+from mutation import tally, trials
 from mutation.mutant import Mutant
 from mutation.scoring import Target
 from mutation.subjects.table import SUBJECTS
@@ -36,6 +38,11 @@ def test_no_other_seed_draws_an_edit_of_seed_0():
     assert set(edits[0]).isdisjoint(edits[1])
     assert edits[1] != edits[2]
     assert sorted(edits[1]) == sorted(edits[2])
+
+
+def test_the_record_is_the_tally_of_the_stored_log():
+    rows = tally.rows_in(lzma.decompress(tally.STORED_LOG.read_bytes()).decode())
+    assert recording.load()["unseen-faults"].rows == tally.table(rows)
 
 
 def test_a_rare_tip_to_the_next_value_is_a_witness_only_under_an_exact_contract():
