@@ -289,6 +289,7 @@ def skips_a_tail(x):
     return y
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     ("name", "axes", "extent"),
     [

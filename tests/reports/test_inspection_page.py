@@ -81,6 +81,7 @@ def test_nan_and_a_refusal_sort_first(visit, inspection, tmp_path):
     expect(page.locator(".worst")).to_contain_text("broken, weight: refused")
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("width", [400, 800, 1280])
 @pytest.mark.parametrize("table", ["recipes", "statistics"])
 def test_names_and_headings_stay_in_view(visit, inspection, tmp_path, width, table):

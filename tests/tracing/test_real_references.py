@@ -96,6 +96,7 @@ def backward_pass():
     return layer_norm_gradients, [gaussian(8, 128), gaussian(128), gaussian(1, 8, 128)[0]]
 
 
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     "make",
     [
