@@ -416,3 +416,16 @@ def test_a_step_inside_a_fused_operation_is_named_from_its_arithmetic_in_torch()
     cause = cause_of(kernel, "fused/rmsnorm_plain", "repeat", outputs="y", dtypes="bfloat16")
     assert cause.text.startswith("the result of `mean` is rounded to bfloat16, in `variance =")
     assert cause.explained == cause.examined
+
+
+@pytest.mark.parametrize(("fault", "line"), [("sum", "along = "), ("sign", "dx = ")])
+def test_a_step_of_a_backward_norm_is_named(fault, line):
+    def backward(dz, x, rsigma, gamma):
+        normed, d = x.float() * rsigma[:, None], dz.float() * gamma.float()
+        along = (torch.sum if fault == "sum" else torch.mean)(d * normed, -1, keepdim=True)
+        dx = (d + normed * along if fault == "sign" else d - normed * along) * rsigma[:, None]
+        return dx.to(x.dtype), (dz.float() * normed).sum(0).to(gamma.dtype)
+
+    cause = cause_of(backward, "fused/rmsnorm_backward", dtypes="bfloat16")
+    assert cause.explained == cause.examined
+    assert line in " ".join([cause.text, *cause.alternatives])

@@ -8,6 +8,7 @@ from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.ports import WHOLE
 from bitparity.conformance.core.suspect import Part, torch_lines, torch_parts
 from bitparity.conformance.ops.cast.contracts import Cast, Decode
+from bitparity.conformance.ops.fused.backward import Backward
 from bitparity.conformance.ops.fused.forward import Forward
 from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.fused.steps import Gelu, Identity, Normalise, WithStep
@@ -168,3 +169,18 @@ def _of_quantizing(contract: Quantizing) -> list[str]:
     value = _through("v", contract.intermediate_dtype, contract.step.ports[0].name)
     step, quantizer = _of_step(contract), _of_quantize(contract.quantizer, value)
     return step and quantizer and [*step, *quantizer]
+
+
+@torch_lines.register
+def _of_backward(contract: Backward) -> list[str]:
+    norm = contract.options.norm
+    gain = "(gamma.float() + 1)" if norm.zero_centered_gamma else "gamma.float()"
+    mean = " - d.mean(-1, keepdim=True)" if norm.centred else ""
+    return [
+        f"y = {'(x.float() - mu)' if norm.centred else 'x.float()'} * rsigma",
+        f"d = dz.float() * {gain}",
+        "along = (d * y).mean(-1, keepdim=True)",
+        f"dx = ((d - y * along{mean}) * rsigma).to(x.dtype)",
+        "dgamma = (dz.float() * y).sum(0).to(gamma.dtype)",
+        *(["dbeta = dz.float().sum(0).to(gamma.dtype)"] if norm.centred else []),
+    ]
