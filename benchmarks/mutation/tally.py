@@ -15,6 +15,7 @@ Row = dict[str, Any]
 STORED_LOG = recording.FOLDER / "unseen-faults.jsonl.xz"
 _README = recording.FOLDER.parents[1] / "README.md"
 _HELD_OUT = {each.name for each in SUBJECTS if each.is_held_out}
+ORIGINAL_FAILS = "the original fails this check too"
 # The scores of the mutants that count, and their headings.
 _COLUMNS = {
     "at the step": "Cause at the edited step",
@@ -32,7 +33,7 @@ def rows_in(log: str) -> list[Row]:
 
 
 def table(rows: list[Row]) -> recording.Rows:
-    counted = [row for row in rows if row["score"] in _COLUMNS]
+    counted = [r for r in rows if r["score"] in _COLUMNS and r.get("cause") != ORIGINAL_FAILS]
     families = Counter(row["family"] for row in counted)
     groups = {
         "A torch function" if family == "function" else f"`{family}/`": [
@@ -54,12 +55,14 @@ def _cells(rows: list[Row]) -> dict[str, int | str]:
 def left_out(rows: list[Row]) -> str:
     """A few sentences on the edits that are not in the table."""
     scores = Counter(row["score"] for row in rows)
+    unsound = sum(row.get("cause") == ORIGINAL_FAILS for row in rows)
     slight = scores["slight, failed"] + scores["slight, passed"]
     return (
         f"The run tried {len(rows):,} edits in {sum(row['seconds'] for row in rows) / 60:.0f} CPU "
         f"minutes. Not in the table are {scores['no witness']:,} that changed no output, "
         f"{scores['kernel raised']:,} that made the kernel raise or return the wrong shape, "
-        f"{scores['kernel crashed or hung']:,} that made it crash or hang, and {slight:,} whose "
+        f"{scores['kernel crashed or hung']:,} that made it crash or hang, {unsound:,} that "
+        f"first failed a check which the original fails too, and {slight:,} whose "
         f"difference may be an allowed rounding. Of those last, {scores['slight, failed']:,} "
         "failed a check."
     )

@@ -24,7 +24,7 @@ from mutation import witnesses
 from mutation.mutant import Mutant
 from mutation.scoring import first_failure, score
 from mutation.subjects.table import Subject
-from mutation.tally import Row
+from mutation.tally import ORIGINAL_FAILS, Row
 
 # The diagnosis imports these when it needs them, which would cost each fork a second.
 for _module in ("torch._dynamo", "bitparity.conformance.tracing.suspects.twins"):
@@ -68,7 +68,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             row = _in_a_fork(lambda: self._outcome(mutant, Path(folder)))
         if "check" in row and not self.passes(row["check"]):
-            return row | {"score": "bitparity failed", "cause": "the original fails this check too"}
+            return row | {"score": "bitparity failed", "cause": ORIGINAL_FAILS}
         return row
 
     def _kernel(self, mutant: Mutant, folder: Path) -> Kernel:

@@ -65,7 +65,12 @@ SUBJECTS = [
     Subject(tensors.gelu_cast, "fused/gelu", _FINITE, "float32"),
     Subject(tensors.rmsnorm, "fused/rmsnorm_plain", _FINITE, "float32"),
     Subject(tensors.layernorm_plain, "fused/layernorm_plain", _FINITE, "float32"),
-    Subject(tensors.silu_mul_quantize, "fused/silu_mul_quantize", _FINITE, "float32"),
+    Subject(
+        tensors.silu_mul_quantize,
+        "fused/silu_mul_quantize",
+        _FINITE | {"nan_becomes": "nan"},
+        "float32",
+    ),
     Subject(tensors.fp8_gemm, "gemm/fp8", {"skip": "nonfinite"}, "float32"),
     Subject(tensors.int8_gemm, "gemm/int8", {"scales": "row", "bias": True}, "float32"),
     Subject(
