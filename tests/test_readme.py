@@ -24,20 +24,21 @@ def test_the_real_libraries():
 
 
 def test_the_unseen_faults():
-    row = rows_of("unseen-faults")["All"]
+    row, held_out = map(rows_of("unseen-faults").get, ("All", "Of those, held-out kernels"))
     caught = row["Mutants"] - row["Missed"] - row["bitparity crashed or hung"]
     assert (
         f"Of {row['Mutants']:,} mechanical edits that change a correct kernel's output, it catches "
         f"{caught:,} and points at the edited step for "
-        f"{100 * row['Cause at the edited step'] // row['Mutants']}%."
+        f"{100 * row['Cause at the edited step'] // row['Mutants']}%, or "
+        f"{100 * held_out['Cause at the edited step'] // held_out['Mutants']}% on kernels"
     ) in README
 
 
 def test_the_reported_faults():
     count = {name: row["Faults"] for name, row in rows_of("reported-faults").items()}
     assert (
-        f"of {count['Tried']} taken from public bug reports, it catches {count['Caught']} and "
-        f"gives the mechanism of {count['Given their mechanism']}."
+        f"on {count['Tried']} taken from public bug reports, it caught {count['Caught']} and "
+        f"gave the mechanism of {count['Given their mechanism']}."
     ) in README
 
 

@@ -84,12 +84,17 @@ def store(log: str) -> None:
     STORED_LOG.write_bytes(lzma.compress(log.encode()))
     command = f"python benchmarks/unseen_faults.py LOG --seed {seed} --count {len(rows)}"
     recording.save("unseen-faults", table(rows), command=command, note=left_out(rows))
-    _README.write_text(_with_headline(_README.read_text(), table(rows)["All"]))
+    _README.write_text(_with_headline(_README.read_text(), table(rows)))
 
 
-def _with_headline(readme: str, cells: dict[str, Any]) -> str:
-    """Only the three figures of its sentence change."""
-    count, at_the_step = cells["Mutants"], cells[_COLUMNS["at the step"]]
-    caught = count - cells[_COLUMNS["missed"]] - cells[_COLUMNS["bitparity failed"]]
-    figures = rf"\g<1>{count:,}\g<2>{caught:,}\g<3>{100 * at_the_step // count}%"
-    return re.sub(r"(Of\s)[\d,]+(\smechanical\D+)[\d,]+(\D+)\d+%", figures, readme, count=1)
+def _with_headline(readme: str, groups: recording.Rows) -> str:
+    """Only the figures of its sentence change."""
+    cells: Any = groups["All"]
+    caught = cells["Mutants"] - cells[_COLUMNS["missed"]] - cells[_COLUMNS["bitparity failed"]]
+    located, held_out = (
+        100 * int(each[_COLUMNS["at the step"]]) // int(each["Mutants"])
+        for each in (cells, groups["Of those, held-out kernels"])
+    )
+    figures = rf"\g<1>{cells['Mutants']:,}\g<2>{caught:,}\g<3>{located}\g<4>{held_out}%"
+    sentence = r"(Of\s)[\d,]+(\smechanical\D+)[\d,]+(\D+)\d+(%\D+)\d+%"
+    return re.sub(sentence, figures, readme, count=1)

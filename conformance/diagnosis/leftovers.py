@@ -30,7 +30,9 @@ class Leftover:
 
     @staticmethod
     def of(theory: Theory, call: Call) -> "Leftover":
-        inputs, wrong = theory.prepared(call.case.inputs), theory.wrong(call)
+        # A theory may not fit every call, as a padded layout does not fit a short buffer.
+        probe = next(theory.as_probes([call]), None)
+        inputs, wrong = (probe.case if probe else call.case).inputs, theory.wrong(call)
         by_name = {each.output: each for each in theory.compare(call)}
         return Leftover(call, theory.contract, inputs, by_name, wrong, call.case.is_ordinary)
 

@@ -12,8 +12,15 @@ import pytest
 import torch
 
 from bitparity.conformance import assert_matches, check, cuda_kernel, identify
+from bitparity.conformance.calling.examination import Observation
 from bitparity.conformance.calling.memory import can_fence
+from bitparity.conformance.calling.modes import PLAIN
+from bitparity.conformance.core.plan import Case
+from bitparity.conformance.core.suspect import suspects_for
 from bitparity.conformance.diagnosis import search
+from bitparity.conformance.diagnosis.evidence import Call
+from bitparity.conformance.diagnosis.leftovers import Leftover
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.conformance.judging.solving import Solved
 from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.ops.quantize import suspects
@@ -429,3 +436,13 @@ def test_a_step_of_a_backward_norm_is_named(fault, line):
     cause = cause_of(backward, "fused/rmsnorm_backward", dtypes="bfloat16")
     assert cause.explained == cause.examined
     assert line in " ".join([cause.text, *cause.alternatives])
+
+
+def test_a_theory_that_does_not_fit_some_shapes_leaves_their_inputs_alone():
+    contract = get_contract("dequantize/mxfp4.floor", {})
+    inputs = contract.ordinary((3, 96), contract.signature.dtypes[0])
+    outputs = correct_outputs(contract, inputs)
+    case = Case("ordinary", inputs)
+    call = Call(Observation(case, PLAIN, outputs, judge(contract, inputs, outputs)), own=True)
+    (padded,) = (s for s in suspects_for(contract) if s.id == "scale_layout=scale_128x4")
+    assert Leftover.of(search.Theory(contract, (padded,)), call).inputs is inputs
