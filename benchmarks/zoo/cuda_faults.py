@@ -202,7 +202,7 @@ FAULTS = [
     in_example(
         "overflow/NaN", "no-saturation", "__NV_SATFINITE", "__NV_NOSAT", "overflow=nonfinite"
     ),
-    in_example("fn vs fnuz", "wrong-fp8", "__NV_E4M3", "__NV_E5M2", "element=e5m2"),
+    in_example("fn vs fnuz", "wrong-fp8", "__NV_E4M3", "__NV_E5M2", "wrong-encoding"),
     in_example(
         "tail/shape",
         "last-warp-dropped",

@@ -100,6 +100,12 @@ def value_classes(contract: Contract, inputs: Inputs) -> Iterator[ValueClass]:
 
 
 @singledispatch
+def before_cast(contract: Contract, inputs: Inputs) -> Array | None:
+    """The values that are rounded to the output `codes`, if they are known exactly."""
+    return None
+
+
+@singledispatch
 def blocks_of(contract: Contract, shape: Shape) -> Blocking | None:
     """The blocks of the first input, if each has a scale of its own."""
     return None

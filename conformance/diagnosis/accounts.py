@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.core.kernel import Claim
 from bitparity.conformance.diagnosis.addressing import misaddressed
+from bitparity.conformance.diagnosis.cast_steps import miscast
 from bitparity.conformance.diagnosis.evidence import Call, Finding, total
 from bitparity.conformance.diagnosis.excerpts import has_depth
 from bitparity.conformance.diagnosis.leftovers import Leftover
@@ -60,6 +61,14 @@ class Inquiry:
     calls: Sequence[Call]
 
     def best_account(self) -> Account:
+        account = self._by_suspects_and_patterns()
+        # Any fault just before the cast looks like this too, so it is tried last.
+        is_open = account.left and not account.found.was_cut_short
+        if is_open and (finding := miscast(self.as_they_are)):
+            return Account(self._nothing, [finding], 0, self.as_they_are, None)
+        return account
+
+    def _by_suspects_and_patterns(self) -> Account:
         kernel = self.examination.kernel
         dtypes = {call.case.main.dtype for call in self.calls if not call.own}
         if (earlier := _EARLIER.get(kernel)) and (account := self._as_before(earlier, dtypes)):

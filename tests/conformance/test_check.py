@@ -46,7 +46,7 @@ def test_a_failure_shows_one_block_its_bits_and_its_cause():
 def test_a_fault_that_fits_nothing_is_called_unexplained():
     def flips_some(x):
         codes = parts.e4m3(x)
-        return torch.where(codes % 23 == 7, codes ^ 2, codes)
+        return torch.where(codes.roll(1) % 23 == 7, codes ^ 2, codes)
 
     failed = [result for result in check(flips_some, E4M3).results if result.failed]
     assert {result.failure.cause.kind for result in failed} == {"unexplained"}

@@ -56,7 +56,9 @@ def test_a_fixed_one_is_reported(status_under):
 @pytest.mark.slow
 def test_an_unexplained_failure_is_pinned_to_its_bits(status_under):
     def flipping(bit):
-        return lambda x: torch.where(parts.e4m3(x) % 23 == 7, parts.e4m3(x) ^ bit, parts.e4m3(x))
+        return lambda x: torch.where(
+            parts.e4m3(x).roll(1) % 23 == 7, parts.e4m3(x) ^ bit, parts.e4m3(x)
+        )
 
     _, verdict = status_under(flipping(2))
     pin = verdict.results[0].pin

@@ -446,3 +446,42 @@ def test_a_theory_that_does_not_fit_some_shapes_leaves_their_inputs_alone():
     call = Call(Observation(case, PLAIN, outputs, judge(contract, inputs, outputs)), own=True)
     (padded,) = (s for s in suspects_for(contract) if s.id == "scale_layout=scale_128x4")
     assert Leftover.of(search.Theory(contract, (padded,)), call).inputs is inputs
+
+
+def mxfp4_by_thresholds(x, thresholds, spoil=lambda codes: codes):
+    blocks = x.float().unflatten(-1, (x.shape[-1] // 32, 32))
+    scales = ((blocks.abs().amax(-1, keepdim=True).view(torch.int32) >> 23) - 2).clamp(min=0)
+    scaled = torch.ldexp(blocks.double(), 127 - scales).flatten(-2)
+    is_past = (scaled.abs() >= t if n % 2 else scaled.abs() > t for n, t in enumerate(thresholds))
+    codes = spoil(sum(is_past) + 8 * scaled.signbit())
+    return codes.to(torch.uint8), scales.squeeze(-1).to(torch.uint8)
+
+
+def cause_of_encoder(*fault):
+    how = {"dtypes": "bfloat16", "code_layout": "row_major", "skip": "nonfinite"}
+    return cause_of(lambda x: mxfp4_by_thresholds(x, *fault), "quantize/mxfp4.floor", **how)
+
+
+def test_a_wrong_threshold_of_an_encoder_is_given_as_a_range_of_values():
+    cause = cause_of_encoder([0.25, 0.75, 1.25, 1.75, 2.25, 3.5, 5])
+    assert cause.id == "wrong-encoding"
+    assert "2.266 to 2.5 become 3, not 2" in cause.text
+
+
+def test_an_encoder_is_not_blamed_for_what_depends_on_more_than_the_value():
+    def after_its_neighbour(codes):
+        return torch.where((codes == 4) & (codes.roll(1, -1) > 7), 5, codes)
+
+    cause = cause_of_encoder([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5], after_its_neighbour)
+    assert cause.id != "wrong-encoding"
+
+
+def test_codes_of_another_format_under_the_right_scales():
+    def kernel(x):
+        blocks = x.float().unflatten(-1, (-1, 32))
+        scales = (blocks.abs().amax(-1, keepdim=True).view(torch.int32) >> 23) - 8
+        codes = torch.ldexp(blocks, 127 - scales).to(torch.float8_e5m2).flatten(-2)
+        return codes.view(torch.uint8), scales.squeeze(-1).to(torch.uint8)
+
+    x = torch.randn(64, 256, generator=torch.Generator().manual_seed(0)).bfloat16()
+    assert "encoded as e5m2, not as e4m3fn" in account_of("quantize/mxfp8_e4m3.floor", x, kernel(x))

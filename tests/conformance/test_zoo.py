@@ -5,11 +5,8 @@ from zoo import FAULTS
 from zoo.correct import CORRECT
 from zoo.specimen import causes_in
 
-# No change to the reference reproduces these, and their mismatches share no place or kind of value.
-CAUGHT_BUT_UNEXPLAINED = {
-    "cu-wrong-fp8",
-    "cu-e2m1-unclamped",
-}
+# No change to the reference reproduces this, and its mismatches share no place or kind of value.
+CAUGHT_BUT_UNEXPLAINED = {"cu-e2m1-unclamped"}
 # Their diagnosis takes seconds, so they are left to benchmarks/planted_faults.py.
 SLOW = {
     "moe-capacity-of-128",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bitparity.conformance.core.plan import Inputs, limits
-from bitparity.conformance.core.suspect import ValueClass, value_classes
+from bitparity.conformance.core.suspect import ValueClass, before_cast, value_classes
 from bitparity.conformance.inputs.elementwise import turning_points
 from bitparity.conformance.ops.cast.contracts import Cast, Decode
 from bitparity.reference.base.arrays import Array, chunks
@@ -14,6 +14,11 @@ from bitparity.reference.formats.table import Format
 
 NAN_TEXT, INFINITY_TEXT = "NaN inputs are mishandled", "infinite inputs are mishandled"
 _NEAR = 2.0**-21
+
+
+@before_cast.register
+def _input(contract: Cast, inputs: Inputs) -> Array:
+    return inputs["x"]
 
 
 @value_classes.register

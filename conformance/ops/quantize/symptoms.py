@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.core.suspect import ValueClass, blocks_of, value_classes
+from bitparity.conformance.core.suspect import ValueClass, before_cast, blocks_of, value_classes
 from bitparity.conformance.ops.cast.symptoms import code_classes, rounding_classes
 from bitparity.conformance.ops.quantize.block_scaled import BlockScaled
 from bitparity.conformance.ops.quantize.contract import Quantize
@@ -23,14 +23,25 @@ def _blocks(contract: BlockScaled, shape: Shape) -> Blocking:
     return Blocking.of(contract.recipe, shape)
 
 
+def _steps(contract: Quantize, inputs: Inputs) -> dict[str, Array]:
+    """The recipe's named values, with a row for each block."""
+    x, given = inputs["x"], contract.tensor_scale_of(inputs)
+    blocking = Blocking.of(contract.recipe, x.shape)
+    return intermediates(
+        blocking.split(x), contract.recipe, None if given is None else blocking.per_block(given)
+    )
+
+
+@before_cast.register
+def _scaled(contract: Quantize, inputs: Inputs) -> Array:
+    return Blocking.of(contract.recipe, inputs["x"].shape).join(_steps(contract, inputs)["scaled"])
+
+
 @value_classes.register
 def _of_quantize(contract: Quantize, inputs: Inputs) -> Iterator[ValueClass]:
     x, recipe = inputs["x"], contract.recipe
     blocking, scale_type = Blocking.of(recipe, x.shape), recipe.scale_type
-    given = contract.tensor_scale_of(inputs)
-    named = intermediates(
-        blocking.split(x), recipe, None if given is None else blocking.per_block(given)
-    )
+    named = _steps(contract, inputs)
     yield from rounding_classes(x, blocking.join(named["scaled"]), recipe.element_type)
 
     def blocks(cause: str, text: str, members: Array) -> ValueClass:
