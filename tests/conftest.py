@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+import torch
 
 from bitparity.conformance.cli.commands import run_command
 from bitparity.conformance.ops.catalogue import REGISTERED
@@ -19,7 +20,11 @@ def call(monkeypatch, capfd, tmp_path):
         printed = capfd.readouterr()
         return status, printed.out + printed.err
 
-    return run
+    # A kernel's file is imported here too, and must leave nothing for later tests.
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    threads = torch.get_num_threads()
+    yield run
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture

@@ -87,9 +87,9 @@ def test_the_examples_pass(tmp_path):
 
 
 def test_a_plain_function_is_checked_with_options_from_the_command_line(tmp_path):
-    (tmp_path / "mine.py").write_text("import torch\ndef cast(x): return x.to(torch.float8_e5m2)\n")
+    (tmp_path / "e5m2.py").write_text("import torch\ndef cast(x): return x.to(torch.float8_e5m2)\n")
     options = ["--contract", "cast/e5m2", "--set", "dtypes=float16,bfloat16", "--skip", "shapes"]
-    done = forked("check", "mine:cast", *options, cwd=tmp_path)
+    done = forked("check", "e5m2:cast", *options, cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
     results = read_record(tmp_path / "bitparity-report").results
     assert statuses(results)["shapes"] == "skip"

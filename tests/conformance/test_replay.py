@@ -157,7 +157,9 @@ def test_a_failure_replays_where_it_was_found_and_holds_no_absolute_path(call, t
     status, printed = call(*command)
     assert (status, "FAILED doubles" in printed) == (1, True)
 
-    assert "beside wrong.py, nor at .../__init__.py" in (report / "summary.md").read_text()
+    # torch's path becomes relative if it shares a top folder with the project, as under /tmp.
+    said = (report / "summary.md").read_text()
+    assert re.search(r"beside wrong\.py, nor at (\.\.\.|\.\./\S+)/__init__\.py", said)
     texts = [path.read_text() for path in report.glob("*.*")]
     texts += [saved.load(path)[0].model_dump_json() for path in report.glob("failures/*")]
     for folder in (tmp_path, os.path.dirname(np.__path__[0])):

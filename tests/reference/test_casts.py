@@ -9,6 +9,7 @@ import oracle
 import pytest
 import torch
 from golden import assert_same_bits
+from packaging.version import Version
 
 from bitparity import reference as ref
 from bitparity.reference.formats.table import DETERMINISTIC_ROUNDINGS, FORMATS
@@ -108,6 +109,9 @@ def test_fp32_agrees_with_numpy(dtype):
 
 def test_e8m0_agrees_with_ml_dtypes_on_positive_values():
     x = hard_magnitudes("e8m0", np.float32)[1:]
+    if Version(ml_dtypes.__version__) < Version("0.7"):
+        # Those releases round up whatever lies between the two least values: docs/findings.md.
+        x = x[(x <= 2.0**-127) | (x >= 1.5 * 2.0**-127)]
     np.testing.assert_array_equal(
         ref.encode(x, "e8m0"), x.astype(ml_dtypes.float8_e8m0fnu).view(np.uint8)
     )

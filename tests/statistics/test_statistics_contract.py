@@ -107,7 +107,7 @@ FAULTS = [
     (changed("std", merged_without_the_means), "boundaries", set()),
     (changed("cur_amax", torch.max), "boundaries", {"signed-amax"}),
     (changed("max", lambda x: x.max().clamp(min=0)), "boundaries", set()),
-    (changed("l1_norm", lambda x: x[:-1].abs().sum()), "boundaries", set()),
+    (changed("l1_norm", lambda x: x[:-1].abs().sum()), "boundaries", {"sum_3:without-last-term"}),
     (changed("l2_norm", lambda x: x.half().square().float().sum().sqrt()), "boundaries", set()),
     (changed("mean", lambda x: x.mean().bfloat16().float()), "boundaries", {"coarse"}),
     (

@@ -45,7 +45,7 @@ def test_a_right_kernel_passes_in_production_sizes():
     assert sizes.largest["cols"] > 16384
     assert sizes.largest["elements"] > 1 << 22
     assert not sizes.left_out
-    assert [output.name for output in sizes.outputs] == ["codes", "scale"]
+    assert [output.name for output in sizes.outputs] == ["scale", "codes"]
 
 
 @pytest.mark.sampled(every=4)
