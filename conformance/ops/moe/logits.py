@@ -72,7 +72,7 @@ def _close(draw: Draw) -> tuple[Array, Array]:
 def _far_apart(draw: Draw) -> tuple[Array, Array]:
     """A sigmoid saturates, and a softmax's exp overflows unless the maximum is subtracted."""
     if draw.router.scoring == "softmax":
-        spread, offset = draw.by_token(1, 1, 8, 40, 1), draw.by_token(100, -120, 0, 0, 500)
+        spread, offset = draw.by_token(1, 1, 8, 40, 1, 1000), draw.by_token(100, -120, 0, 0, 500, 0)
         return draw.logits * spread + offset, draw.bias
     signs = np.resize([1, -1], draw.logits.shape[1])
     return np.abs(draw.logits) * signs * draw.by_token(4, 15, 100), draw.bias
