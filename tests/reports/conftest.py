@@ -7,14 +7,15 @@ import sys
 
 import pytest
 from command import ROOT, bitparity, program
-from playwright.sync_api import expect, sync_playwright
 from sample_results import OFFLINE
-
-expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
 def browser():
+    # Here, so that the folder's other tests run without it.
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=30_000)
     path = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=OFFLINE)
