@@ -53,7 +53,7 @@ class Watcher:
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
+            encoding="utf-8",
         )
         threading.Thread(target=self._read, daemon=True).start()
 

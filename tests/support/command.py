@@ -20,7 +20,9 @@ COMMAND = [sys.executable, "-m", "bitparity.conformance.cli"]
 
 def bitparity(*arguments, cwd, **keywords):
     command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900, **keywords)
+    return subprocess.run(
+        command, cwd=cwd, capture_output=True, encoding="utf-8", timeout=900, **keywords
+    )
 
 
 def forked(*arguments, cwd):
@@ -34,7 +36,7 @@ def forked(*arguments, cwd):
         process = context.Process(target=_serve, args=given)
         process.start()
         process.join(900)
-        printed = (path.read_text() for path in outputs)
+        printed = (path.read_text("utf-8") for path in outputs)
         return subprocess.CompletedProcess(arguments, process.exitcode, *printed)
 
 
