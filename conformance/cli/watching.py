@@ -4,6 +4,7 @@ This process imports torch, but runs none of a user's code and never starts CUDA
 with no module and no state of an earlier check, and may crash or hang.
 """
 
+import glob
 import importlib
 import os
 import signal
@@ -119,6 +120,7 @@ def _fall_silent_on(number: int) -> None:
 
 def _wait_for_a_save(check: _Check, sources: Sources, folders: set[str]) -> list[str]:
     """Folders are watched, and not files, since many editors save by renaming another file."""
+    at_the_end: set[str] = set()
     while True:
         events = watchfiles.watch(
             *filter(os.path.isdir, folders),
@@ -129,20 +131,27 @@ def _wait_for_a_save(check: _Check, sources: Sources, folders: set[str]) -> list
             ignore_permission_denied=True,
         )
         with closing(events):
-            for changes in events:
+            for _ in events:
                 # Stamps also show a save that came before its folder was watched.
                 if saved := sources.changed():
                     return saved
                 # After a failure, a new file may be the module or the header that was missing.
-                added = (path for kind, path in changes if kind == watchfiles.Change.added)
-                if check.has_failed and (saved := [p for p in added if p.endswith(SUFFIXES)]):
-                    return saved
+                if check.has_failed and (new := _source_files(folders) - at_the_end):
+                    return sorted(new)
                 if check.has_just_ended():
+                    folders |= set(map(os.path.dirname, sources.paths()))
+                    at_the_end = _source_files(folders)
                     _say(f"Watching {_names(sources.paths())}. Ctrl-C stops.")
                     break
                 if unwatched := set(map(os.path.dirname, sources.paths())) - folders:
                     folders |= unwatched
                     break
+
+
+def _source_files(folders: set[str]) -> set[str]:
+    """By listing, since an event is lost if it comes while the watch is being renewed."""
+    paths = (path for folder in folders for path in glob.iglob(f"{glob.escape(folder)}/*"))
+    return {path for path in paths if path.endswith(SUFFIXES)}
 
 
 def _names(paths: list[str]) -> str:
