@@ -63,8 +63,17 @@ def test_every_rule_is_tried():
     }
     # Only some releases of torch leave these in a graph, and each shares another's rule.
     by_release = {"empty", "empty_permuted", "empty_strided", "_unsafe_view", "select_scatter"}
-    by_release |= {"and", "or", "xor", "ldexp", "clamp_min"}
-    assert tables - set(map(name_of, nodes)) - by_release == set()
+    by_release |= {"and", "or", "xor", "ldexp"}
+    assert tables - set(map(name_of, nodes)) - by_release <= {"clamp_min"}  # tried below
+
+
+def test_clamp_min_has_its_rule_where_a_release_leaves_it_in_the_graph():
+    given = operands(0, torch.float32)
+    graph = traced(lambda x, y: x.clamp(min=0.5), given)
+    (node,) = (each for each in graph.module.graph.nodes if name_of(each) == "clamp")
+    node.target, node.args = torch.ops.aten.clamp_min.default, node.args[:2]
+    assert outside(graph, given, given["x"].clamp_min(0.5)) == 0
+    assert outside(graph, given, given["x"].clamp_min(0.25)) > 0
 
 
 def test_bitwise_operators_hold_every_result_of_a_wide_range():
