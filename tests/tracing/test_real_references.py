@@ -246,3 +246,12 @@ def test_attention_is_tried_on_as_many_keys_as_can_be_judged_and_on_few_heads():
     tried = [shape for shape in shapes.production() if not shapes.why_not(shape)]
     assert 2048 < max(keys for keys, _ in tried) < 8192
     assert max(heads for _, heads in tried) == 8
+
+
+def test_a_width_that_is_named_after_experts_still_gets_those_of_real_models():
+    def inputs(rows=4, expert_width=512):
+        return (gaussian(rows, expert_width),)
+
+    examination = Examination(make_kernel(torch.neg, torch.neg, example=inputs), Settings())
+    shapes = shapes_for(examination.contract, next(iter(examination.plans())))
+    assert max(width for _, width in shapes.production()) > 16384

@@ -25,7 +25,7 @@ _WIDTHS = (3, 1, 2, 5, 4, 3, 8, 9)
 _WIDE = ((2, 1025), (3, 8193))
 _LEAST_WIDTH = 512
 # No model has thousands of these.
-_FEW = re.compile("head|expert|top_?k|page_size|block_size|group_size", re.IGNORECASE)
+_FEW = re.compile("(heads?|experts?|top_?k|(head|page|block|group)_(size|dim))$", re.IGNORECASE)
 # The elements that a function may make in one call that is judged, in all its steps.
 _MOST_WORK = {"quick": 1 << 27, "standard": 1 << 28, "exhaustive": 1 << 30}
 # Awkward shapes, batches and a second call in one shape each get this share of that.
