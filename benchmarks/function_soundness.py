@@ -1,23 +1,58 @@
 """Do torch's own results lie in the traced ranges? The tests' trial, under many more seeds.
 
-python benchmarks/function_soundness.py --device cuda --seeds 50 --chains 2000 --compiled
+    python benchmarks/function_soundness.py --device cuda --processes 16
+
+Each step of function_steps.py is tried in every dtype, and so are random chains of steps. A run
+that is not narrowed by --only or --modes stores its figures.
 """
 
 import argparse
 import sys
-import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
 
 import function_steps as steps
+import recording
 import torch
 
 from bitparity.conformance.tracing.settling import kept_roundings
 
+MODES = ("eager", "compiled")
 
-def first_miss(function, kernel, dtype, seeds, device, **options):
+
+@dataclass(frozen=True)
+class Trial:
+    """`subject` is a step's name, or a random chain's seed."""
+
+    mode: str
+    subject: str | int
+    dtype: torch.dtype
+    seeds: range
+
+    @property
+    def kind(self) -> str:
+        return f"{'Steps' if isinstance(self.subject, str) else 'Chains of four'}, {self.mode}"
+
+    def function(self) -> tuple[str, Callable[..., torch.Tensor]]:
+        if isinstance(self.subject, str):
+            return self.subject, steps.STEPS[self.subject]
+        names, function = steps.random_chain(self.subject)
+        return f"chain {self.subject} {names}", function
+
+
+def first_miss(trial: Trial, function: Callable[..., torch.Tensor], device: str) -> str:
     """A description of the first element outside its range, if there is one."""
-    graph = None
-    for seed in seeds:
-        given = steps.operands(seed, dtype, device)
+    kernel, options, graph = function, {}, None
+    if trial.mode == "compiled":
+        torch.compiler.reset()
+        kernel = torch.compile(function, options={"compile_threads": 1})
+        # Triton's functions are the fast ones.
+        options = {} if device == "cpu" else {"math": "approx"}
+    for seed in trial.seeds:
+        given = steps.operands(seed, trial.dtype, device)
         graph = graph or steps.traced(function, given)
         output = kernel(**given)
         evaluation = steps.evaluation(graph, given, output, **options)
@@ -32,48 +67,56 @@ def first_miss(function, kernel, dtype, seeds, device, **options):
             return (
                 f"seed {seed}, {len(wrong)} wrong, {at}: x {x}, y {y}: {got} not in {low}..{high}"
             )
-    return None
+    return ""
 
 
-def trials(arguments):
-    for name, function in steps.STEPS.items():
-        if arguments.seeds and (not arguments.only or name in arguments.only):
+def outcome_of(trial: Trial, device: str) -> str:
+    name, function = trial.function()
+    try:
+        said = first_miss(trial, function, device)
+        outcome = "Outside the range" if said else "Within the range"
+    except Exception as error:
+        outcome, said = "Raised", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    if said:
+        print(f"{name}, {trial.mode}, {trial.dtype}: {said}", flush=True)
+    return outcome
+
+
+def trials(given: argparse.Namespace) -> Iterator[Trial]:
+    for mode in given.modes:
+        for name in given.only or steps.STEPS:
             for dtype in steps.DTYPES:
-                yield name, function, dtype, range(arguments.seeds)
-    for seed in range(arguments.first, arguments.first + arguments.chains):
-        names, function = steps.random_chain(seed, arguments.length)
-        yield f"chain {seed} {names}", function, steps.DTYPES[seed % 3], range(seed, seed + 3)
+                yield Trial(mode, name, dtype, range(given.first, given.first + given.seeds))
+        for seed in () if given.only else range(given.first, given.first + given.chains):
+            yield Trial(mode, seed, steps.DTYPES[seed % 3], range(seed, seed + 3))
 
 
-def main():
+def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--seeds", type=int, default=20, help="for each step and dtype")
-    parser.add_argument("--only", nargs="*", help="names of steps")
-    parser.add_argument("--chains", type=int, default=500, help="random chains of steps")
-    parser.add_argument("--first", type=int, default=0, help="the first chain's seed")
-    parser.add_argument("--length", type=int, default=4)
-    parser.add_argument("--compiled", action="store_true", help="try torch.compile's results")
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this")
-    arguments = parser.parse_args()
-    # Triton's functions are the fast ones.
-    options = {"math": "approx"} if arguments.compiled and arguments.device != "cpu" else {}
-    started, tried, missed = time.monotonic(), 0, 0
-    for name, function, dtype, seeds in trials(arguments):
-        if time.monotonic() - started > arguments.seconds:
-            break
-        if arguments.compiled:
-            torch.compiler.reset()
-        kernel = torch.compile(function) if arguments.compiled else function
-        try:
-            miss = first_miss(function, kernel, dtype, seeds, arguments.device, **options)
-        except Exception as error:
-            miss = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-        tried, missed = tried + 1, missed + bool(miss)
-        if miss:
-            print(f"{name}, {dtype}: {miss}", flush=True)
-    print(f"torch {torch.__version__} on {arguments.device}: {missed} of {tried} functions missed")
-    return bool(missed)
+    parser.add_argument("--seeds", type=int, default=5, help="for each step and dtype")
+    parser.add_argument("--chains", type=int, default=150, help="random chains of steps")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--only", nargs="+", choices=steps.STEPS, metavar="STEP")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
+    parser.add_argument("--processes", type=int, default=1)
+    given = parser.parse_args()
+    every = list(trials(given))
+    tallies = {trial.kind: Counter[str]() for trial in every}
+    with ProcessPoolExecutor(given.processes) as pool:
+        outcomes = pool.map(partial(outcome_of, device=given.device), every)
+        for trial, outcome in zip(every, outcomes, strict=True):
+            tallies[trial.kind][outcome] += 1
+    columns = ("Within the range", "Outside the range", "Raised")
+    rows: recording.Rows = {
+        kind: {"Functions": tally.total(), **{each: tally[each] for each in columns}}
+        for kind, tally in tallies.items()
+    }
+    print(*(f"{kind}: {cells}" for kind, cells in rows.items()), sep="\n")
+    if not given.only and given.modes == MODES:
+        gpu = "" if given.device == "cpu" else torch.cuda.get_device_name()
+        recording.save(f"function-soundness-{given.device}", rows, hardware=gpu)
+    return any(tally["Within the range"] < tally.total() for tally in tallies.values())
 
 
 if __name__ == "__main__":
