@@ -20,6 +20,7 @@ from bitparity.conformance.core.settings import RunOptions
 from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.tools.bench import table, twins
 from bitparity.conformance.tools.bench.job import Job, Workbench
+from bitparity.conformance.tools.bench.twins import added_by_adapter
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.base.errors import InputError
 
@@ -195,11 +196,16 @@ def test_marlin_gets_the_same_weights_in_its_own_layout(tmp_path, libraries, mon
     libraries.update(vllm=gemms.kernels)
     (found,) = bench(tmp_path, pattern="group-128 16x128x256", peers=True)[1]["measurements"]
     (marlin,) = (peer for peer in found["peers"] if peer["name"].startswith("vllm.marlin_gemm as"))
-    assert marlin["name"].endswith(", with its adapter's new_zeros")
+    assert "with its adapter's" not in marlin["name"]
     assert marlin["error"] < 4e-3
     assert marlin["share_equal_to_kernel"] > 0.98
     ((machete, why),) = found["peers_left_out"].items()
     assert (machete.split()[0], "machete_prepack_B" in why) == ("vllm.machete_mm", True)
+
+
+def test_a_copy_that_an_adapter_makes_is_named(monkeypatch):
+    monkeypatch.setattr(gemms, "ops", SimpleNamespace(cutlass_scaled_mm=lambda a, *_: a.clone()))
+    assert added_by_adapter(lambda: gemms._cutlass_blocks(*torch.ones(4, 2, 2))) == ["contiguous"]
 
 
 def test_the_first_releases_file_opens_whole():

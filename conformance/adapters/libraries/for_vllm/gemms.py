@@ -1,7 +1,7 @@
 """vLLM's scaled GEMMs in CUTLASS and Triton, and its weight-only ones."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -72,11 +72,17 @@ def _machete(x: Tensor, weight: Tensor, scales: Tensor) -> Any:
     return ops.machete_mm(x, packed, codes, b_group_scales=scales, b_group_size=_GROUP)
 
 
+@cache
+def _locks(device: torch.device) -> Tensor:
+    """Marlin leaves its workspace zeroed, so a layer of vLLM makes one and keeps it."""
+    processors = torch.cuda.get_device_properties(device).multi_processor_count
+    return torch.zeros(processors, dtype=torch.int32, device=device)
+
+
 def _marlin(
     codes: str, x: Tensor, weight: Tensor, scales: Tensor, zeros: Tensor | None = None
 ) -> Any:
     (m, k), groups = x.shape, x.shape[1] // _GROUP
-    locks = torch.cuda.get_device_properties(x.device).multi_processor_count
     return ops.marlin_gemm(
         a=x,
         c=None,
@@ -85,7 +91,7 @@ def _marlin(
         b_scales=scales.view(groups, -1),
         global_scale=None,
         b_zeros=None if zeros is None else zeros.view(groups, -1),
-        workspace=x.new_zeros(locks, dtype=torch.int32),
+        workspace=_locks(x.device),
         b_q_type=getattr(scalar_type.scalar_types, codes),
         size_m=m,
         size_n=scales.numel() // groups,
