@@ -27,8 +27,10 @@ from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.ops.fused.gated_rows import with_counts
 from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.conformance.ops.scale.tensor_scales import TensorScale
 from bitparity.reference.base.arrays import Array
 
 _SIDE = 128
@@ -46,7 +48,7 @@ class Call:
     @property
     def recipe(self) -> str:
         family, _, name = self.contract.partition("/")
-        return name if family == "quantize" else str(self.options["recipe"])
+        return str(self.options["recipe"]) if family == "fused" else name
 
     def judge(self, recipe: str | None = None) -> None:
         """Raises AssertionError unless it follows `recipe`, or else the one that it claimed."""
@@ -81,14 +83,33 @@ def matrices() -> dict[str, Array]:
     }
 
 
+def single_rows() -> dict[str, Array]:
+    """For a rule that gives one scale a call. The last ones are so small that it overflows."""
+    cases = matrices()
+    cases["tiny"] = cases["falling"][:63] * 2.0**-63
+    taken = {"ratios": 2, "falling": 8, "steps": 16, "nan": 8, "tiny": 2}
+    return {
+        f"{case}, row {at}": cases[case][at : at + 1]
+        for case, step in taken.items()
+        for at in range(0, 24 if case == "nan" else len(cases[case]), step)
+    }
+
+
 def _inputs(kernel: Kernel, x: Array) -> Inputs:
     contract = kernel.contract
     if not isinstance(contract, Quantizing):
         return contract.from_values(x)
+    if contract.options.experts:
+        # One expert, with all of the rows.
+        return with_counts(_inputs_behind_step(kernel, contract, x[None]), np.array([len(x)]))
+    return _inputs_behind_step(kernel, contract, x)
+
+
+def _inputs_behind_step(kernel: Kernel, contract: Quantizing, x: Array) -> Inputs:
     if contract.step.passes_values:
         return contract.from_values(x) | contract.step.passing_through(x)
     # The codes behind a norm hardly compress, so take fewer rows.
-    return contract.from_values(x[:: 8 if kernel.multiple_of[0] <= _SIDE // 8 else 1])
+    return contract.from_values(x[..., :: 8 if kernel.multiple_of[-2] <= _SIDE // 8 else 1, :])
 
 
 def calls_of(kernel: Kernel) -> Iterator[Call]:
@@ -99,8 +120,8 @@ def calls_of(kernel: Kernel) -> Iterator[Call]:
     name = "bfloat16" if "bfloat16" in kernel.dtypes else kernel.dtypes[0]
     dtype = np.dtype(getattr(ml_dtypes, name, name))
     units = zip(contract.signature.multiples.values(), kernel.multiple_of, strict=True)
-    copies = [math.lcm(_SIDE, *each) // _SIDE for each in units]
-    for case, x in matrices().items():
+    copies = [math.lcm(_SIDE, *each) // _SIDE for each in units][-2:]
+    for case, x in (single_rows() if isinstance(contract, TensorScale) else matrices()).items():
         inputs = _inputs(kernel, np.tile(x, copies).astype(dtype))
         if contract.refuses(inputs) or (case == "nan" and "nonfinite" in kernel.skip):
             continue
@@ -148,7 +169,7 @@ def load(path: Path) -> list[Call]:
 
 
 def _has_recipe(kernel: Kernel) -> bool:
-    return isinstance(kernel.contract, Quantize | Quantizing)
+    return isinstance(kernel.contract, Quantize | Quantizing | TensorScale)
 
 
 def main() -> None:
