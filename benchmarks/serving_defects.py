@@ -1,8 +1,11 @@
 """Values that vLLM's and SGLang's kernels lose, shown on a GPU without bitparity.
 
-python benchmarks/serving_defects.py [NAME ...]
+    python benchmarks/serving_defects.py [NAME ...]
+
+Each runs in a process of its own, since an illegal memory access ends a CUDA context.
 """
 
+import multiprocessing
 import sys
 
 import torch
@@ -52,6 +55,31 @@ def vllm_swiglu_overflows():
     print(f"  {out[0, 0]:g}, where torch gives {(up + 1) * (gate * torch.sigmoid(1.702 * gate)):g}")
 
 
+def vllm_scales_unwritten():
+    from vllm import _custom_ops  # noqa: F401 (registers the operators)
+
+    for dtype in (FP8, torch.int8):
+        for rows, groups in ((1, 512), (1, 513), (256, 257), (257, 256), (257, 257)):
+            x = torch.ones(rows, groups * 128, dtype=torch.bfloat16, device="cuda")
+            scales = torch.full((rows, groups), torch.nan, device="cuda")
+            codes, gamma = torch.empty_like(x, dtype=dtype), x[0]
+            torch.ops._C.rms_norm_per_block_quant(
+                codes, x, gamma, scales, 1e-5, None, None, 128, False
+            )
+            unwritten = int(scales.isnan().sum())
+            print(f"  {dtype}, {rows} x {groups} groups: {unwritten} scales are not written")
+
+
+def vllm_offset_overflows():
+    from vllm.model_executor.layers.quantization.utils.int8_utils import per_token_quant_int8
+
+    for rows in (2**19, 2**19 + 8):
+        x = torch.ones(rows, 4096, dtype=torch.bfloat16, device="cuda")
+        print(f"  {rows} x 4096 ones: the last rows' codes are", end=" ", flush=True)
+        print(per_token_quant_int8(x)[0][-9:, 0].tolist())
+        del x
+
+
 def sglang_factor_overflows():
     from sglang.kernels.ops.quantization.fp8_kernel import scaled_fp8_quant
 
@@ -70,10 +98,27 @@ def sglang_reciprocal_flushes():
     for_tma = {"column_major_scales": True, "scale_tma_aligned": True}
     show(x, *fp8_kernel.sglang_per_token_group_quant_fp8(x, 128, **for_tma))
     show(x, *int8_kernel.sglang_per_token_group_quant_int8(x, 128))
+    # SiLU leaves a gate of 128 as it is.
+    gated = torch.cat([row(128, 128), x / 128], dim=1)
+    fused = {"fuse_silu_and_mul": True, **for_tma}
+    show(x, *fp8_kernel.sglang_per_token_group_quant_fp8(gated, 128, **fused))
+
+
+def sglang_columns_unwritten():
+    from sgl_kernel import moe_sum_reduce
+
+    for tokens, width in ((256, 24), (257, 16), (257, 24), (257, 4104)):
+        outputs = torch.ones(tokens, 4, width, dtype=torch.bfloat16, device="cuda")
+        sums = torch.full_like(outputs[:, 0], torch.nan)
+        moe_sum_reduce(outputs, sums, 1.0)
+        unwritten = sums.isnan().any(0).nonzero().flatten().tolist()
+        print(f"  {tokens} tokens of width {width}: the columns not written are {unwritten}")
 
 
 if __name__ == "__main__":
     defects = [name for name in globals().copy() if name.startswith(("vllm_", "sglang_"))]
     for name in sys.argv[1:] or defects:
         print(name, flush=True)
-        globals()[name]()
+        process = multiprocessing.get_context("fork").Process(target=globals()[name])
+        process.start()
+        process.join()
