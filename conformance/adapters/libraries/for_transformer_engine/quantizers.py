@@ -49,6 +49,9 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
     yield claim("scale/delayed.te_bulk", "fused_update", _bulk_update, outputs=state)
     yield claim("scale/delayed.te_python", "unfused_update", _python_update, outputs=state)
     yield claim("scale/current.te", "compute_scale", _current_scale)
+    options: dict[str, Any] = {"epsilon": 1e-6, "power_of_two": True}
+    wide = partial(_current_scale, format=torch.float8_e5m2, **options)
+    yield claim("scale/current.te", "compute_scale", wide, format="e5m2", **options)
 
 
 def _from_blocks(codes: Tensor, scales: Tensor, is_tiled: bool) -> Any:
@@ -72,12 +75,19 @@ def _python_update(amax_history: Tensor, scale: Tensor) -> Any:
     return amax_history, scale
 
 
-def _current_scale(x: Tensor) -> Any:
+def _current_scale(
+    x: Tensor, format: torch.dtype = E4M3, epsilon: float = 0.0, power_of_two: bool = False
+) -> Any:
     """The two steps by which master weights get their scale."""
     amax, scale, scale_inv = (x.new_zeros(1, dtype=torch.float32) for _ in range(3))
     tex.compute_amax(x, amax)
     skip = x.new_zeros(1, dtype=torch.int32)
     tex.multi_tensor_compute_scale_and_scale_inv(
-        1 << 16, skip, [[amax], [scale], [scale_inv]], 448.0, False, 0.0
+        1 << 16,
+        skip,
+        [[amax], [scale], [scale_inv]],
+        torch.finfo(format).max,
+        power_of_two,
+        epsilon,
     )
     return scale
