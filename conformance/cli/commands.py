@@ -217,11 +217,14 @@ def report(
         Option("--merge/--columns", help="By default, only parts of one run are merged."),
     ] = None,
     label: Annotated[list[str] | None, Option(help="A column's name, if not its folder's.")] = None,
+    update: Annotated[
+        bool, Option("--update", help="Join runs of any commits; each check's latest result stays.")
+    ] = False,
 ) -> None:
     """Render a record, merge shards, or show records side by side."""
     from bitparity.conformance.cli import reporting
 
-    raise Exit(reporting.report(records, out, merge, label or ()))
+    raise Exit(reporting.report(records, out, merge, label or (), update))
 
 
 @app.command()

@@ -7,7 +7,7 @@ from pathlib import Path
 from bitparity.conformance.core.settings import REPORT
 from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
-from bitparity.reports.model.merging import are_parts_of_one_run, merge_records
+from bitparity.reports.model.merging import are_parts_of_one_run, latest_results, merge_records
 from bitparity.reports.model.record import Record
 from bitparity.reports.views import files
 from bitparity.reports.views.columns import MOST_COLUMNS, columns_of, render_columns_text
@@ -19,19 +19,23 @@ Sources = Sequence[tuple[Path, Record]]
 
 
 def report(
-    given: Sequence[Path], out: Path | None, merge: bool | None, labels: Sequence[str]
+    given: Sequence[Path], out: Path | None, merge: bool | None, labels: Sequence[str], update: bool
 ) -> int:
     paths = [path for place in given for path in files.records_in(place)]
     try:
         sources = [(path, files.read_record(path)) for path in paths]
+        if update:
+            sources.sort(key=lambda source: source[1].environment.started)
         records = [record for _, record in sources]
+        if update and (merge is not None or len(records) < 2):
+            raise InputError("--update takes two or more records, and no --merge or --columns.")
         if merge is None:
-            merge = not labels and (len(records) == 1 or are_parts_of_one_run(records))
+            merge = update or (not labels and (len(records) == 1 or are_parts_of_one_run(records)))
         if labels and (merge or len(labels) != len(records)):
             raise InputError(
                 f"--label names a column; give one for each record, here {len(records)}."
             )
-        merged = merge_records(records) if merge else None
+        merged = (latest_results if update else merge_records)(records) if merge else None
     except InputError:
         # A merge that fails must not leave the verdict of an earlier one.
         if out and out.resolve() not in (path.parent.resolve() for path in paths):
@@ -52,7 +56,9 @@ def _as_one(merged: Record, sources: Sources, out: Path) -> bool:
     else:
         _spare(sources, out)
         with files.reporting_into(out):
-            files.write_report(merged, out, _attachments(sources))
+            found = _attachments(sources)
+            own_failures = found.keys() & files.saved_failures_of(merged)
+            files.write_report(merged, out, {name: found[name] for name in own_failures})
     print(render_terminal(merged, out))
     return merged.passed
 

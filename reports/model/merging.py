@@ -1,22 +1,24 @@
-"""Several records of one run as one."""
+"""Several records as one: the parts of a run, or a run and its reruns."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from bitparity.reference.base.errors import InputError
-from bitparity.reports.model.record import Environment, Record, Scope, Shards, digest_of
+from bitparity.reports.model.record import Environment, Record, Result, Scope, Shards, digest_of
 
 _MIXED = "Parts of this run differ in their "
+_RERUN = "This record has each check's latest result from several runs, whose code may differ."
 _SEPARATOR = " | "
 
 # What the parts of one run have in common. Shards also share what they were dealt from.
-_OF_ANY_PART: dict[str, Callable[[Record], object]] = {
+_Facts = dict[str, Callable[[Record], object]]
+_OF_A_RERUN: _Facts = {
     "profile": lambda record: record.environment.profile,
     "seed": lambda record: record.environment.seed,
-    "commit": lambda record: record.environment.commit,
     "sanitizer": lambda record: record.environment.sanitizer if record.results else None,
 }
-_OF_A_SHARD: dict[str, Callable[[Record], object]] = {
+_OF_ANY_PART: _Facts = _OF_A_RERUN | {"commit": lambda record: record.environment.commit}
+_OF_A_SHARD: _Facts = {
     "number of shards": lambda record: record.shards and record.shards.count,
     "selection of checks": lambda record: record.scope and record.scope.digest,
 }
@@ -80,19 +82,50 @@ def merge_records(records: Sequence[Record]) -> Record:
     parts = [record.shards for record in records if record.shards]
     if parts and len(parts) < len(records):
         raise InputError("some records are shards and some are not; merge the shards first.")
-    for name, fact in (_OF_ANY_PART | (_OF_A_SHARD if parts else {})).items():
-        # A shard that stopped before its first result knows nothing that a worker tells.
-        values = dict.fromkeys(value for value in map(fact, records) if value is not None)
-        if len(values) > 1:
-            raise InputError(
-                f"these records are not parts of one run: their {name} differs "
-                f"({', '.join(map(repr, values))}). Merge each run's own."
-            )
+    if difference := _difference(records, _OF_ANY_PART | (_OF_A_SHARD if parts else {})):
+        raise InputError(
+            f"these records are not parts of one run: {difference}. Merge each run's own."
+        )
     merged = _merge_shards(records, parts) if parts else _concatenate(records)
     merged.environment = combined(merged.environment, [r.environment for r in records])
     if records[1:]:
         merged.environment.target = targets_of(merged)
     return merged
+
+
+def _difference(records: Sequence[Record], facts: _Facts) -> str:
+    for name, fact in facts.items():
+        # A shard that stopped before its first result knows nothing that a worker tells.
+        values = dict.fromkeys(value for value in map(fact, records) if value is not None)
+        if len(values) > 1:
+            return f"their {name} differs ({', '.join(map(repr, values))})"
+    return ""
+
+
+def latest_results(runs: Sequence[Record]) -> Record:
+    """Each check's last result in `runs`, which are oldest first. A skip replaces no result."""
+    if any(run.shards for run in runs):
+        raise InputError("some records are shards; merge each run's shards first.")
+    if difference := _difference(runs, _OF_A_RERUN):
+        raise InputError(f"these records are not reruns of one another: {difference}.")
+    results: dict[str, Result] = {}
+    for result in (result for run in runs for result in run.results):
+        if result.status != "skip" or result.id not in results:
+            results[result.id] = result
+    scopes = [run.scope for run in runs if run.scope]
+    selected = max([len(results), *(scope.selected for scope in scopes)])
+    existing = max([selected, *(scope.selected + scope.deselected for scope in scopes)])
+    has_all = len(scopes) == len(runs) and len(results) == existing
+    environment = combined(runs[-1].environment, [run.environment for run in runs])
+    # Notes are tied to this time, so that they are read again after each rerun.
+    environment.started = runs[-1].environment.started
+    environment.caveats = list(dict.fromkeys([*environment.caveats, _RERUN]))
+    return Record(
+        environment=environment,
+        results=list(results.values()),
+        complete=all(run.complete for run in runs) or (has_all and runs[-1].complete),
+        scope=Scope(selected=selected, deselected=existing - selected, digest=digest_of(results)),
+    )
 
 
 def _concatenate(records: Sequence[Record]) -> Record:

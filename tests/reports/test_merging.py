@@ -10,6 +10,7 @@ from bitparity.conformance.plugin.items import share_of
 from bitparity.reference import InputError
 from bitparity.reports import merge_records, read_record, write_report
 from bitparity.reports.model.coverage import not_run
+from bitparity.reports.model.merging import latest_results
 
 KERNELS = """
 import torch
@@ -205,3 +206,41 @@ def test_a_report_never_replaces_its_own_sources(call, tmp_path):
     assert call("report", "right")[0] == 0
     assert (tmp_path / "right/index.html").exists()
     assert (tmp_path / "right/results.json").read_bytes() == before
+
+
+def test_a_rerun_of_another_commit_replaces_only_its_own_results(runs, call, tmp_path):
+    rerun = read_record(runs / "whole")
+    rerun.environment.started, rerun.environment.commit = "2099-01-01T00:00:00+00:00", "mended"
+    rerun.results = [
+        result.model_copy(update={"status": "pass", "failure": None})
+        for result in rerun.results
+        if result.failed
+    ]
+    write_report(rerun, tmp_path / "rerun")
+    status, printed = call("report", "rerun", runs / "whole", "--update", "--out", "updated")
+    updated, whole = read_record(tmp_path / "updated"), read_record(runs / "whole")
+    assert (whole.passed, status, "latest result from several runs" in printed) == (False, 0, True)
+    assert [r.id for r in updated.results] == [r.id for r in whole.results]
+    assert updated.environment.started == rerun.environment.started
+    assert not_run(updated) == ["30 checks were left out"]
+    assert not list((tmp_path / "updated").glob("failures/*"))
+
+
+def test_a_rerun_hides_no_failure_by_skipping_it_or_by_stopping(runs):
+    whole, rerun = read_record(runs / "whole"), read_record(runs / "whole")
+    for result in rerun.results:
+        result.status, result.failure = "skip", None
+    assert latest_results([whole, rerun]).results == whole.results
+    whole.scope.deselected = rerun.scope.deselected = 0
+    rerun.complete, rerun.results = False, []
+    assert not latest_results([whole, rerun]).complete
+    assert latest_results([rerun, whole]).complete
+    del whole.results[0]
+    assert not latest_results([rerun, whole]).complete
+
+
+def test_what_is_no_rerun_is_refused(runs, call):
+    with pytest.raises(InputError, match="profile differs"):
+        latest_results([sample_record("right"), sample_record("right", profile="standard")])
+    for arguments in (["shards"], ["whole"]):
+        assert call("report", *(runs / each for each in arguments), "--update")[0] == 2
