@@ -115,6 +115,17 @@ def sglang_columns_unwritten():
         print(f"  {tokens} tokens of width {width}: the columns not written are {unwritten}")
 
 
+def sglang_tokens_unwritten():
+    from sgl_kernel import moe_sum_reduce
+
+    for dtype, most in ((torch.bfloat16, 8 * 65535), (torch.float16, 4 * 65535)):
+        for tokens in (most, most + 5):
+            outputs = torch.ones(tokens, 2, 16, dtype=dtype, device="cuda")
+            sums = torch.full_like(outputs[:, 0], torch.nan)
+            moe_sum_reduce(outputs, sums, 1.0)
+            print(f"  {dtype}, {tokens} tokens: {int(sums.isnan().any(1).sum())} are not written")
+
+
 if __name__ == "__main__":
     defects = [name for name in globals().copy() if name.startswith(("vllm_", "sglang_"))]
     for name in sys.argv[1:] or defects:

@@ -51,6 +51,7 @@ def _others(capability: tuple[int, int]) -> Iterator[Entry]:
     added = norm | {"residual": True, "outputs": ["y", "residual"]}
     yield "fused/rmsnorm_plain", "fused_add_rmsnorm", _add_norm, added
     yield "fused/silu_mul_plain", "silu_and_mul", lambda x: sgl_kernel.silu_and_mul(x), fast
+    yield "moe/combine", "moe_sum_reduce", _sum_of_experts, {"weighted": False, **_SIXTEEN_BITS}
     for layout in _GGUF:
         decode = partial(_from_gguf, *_GGUF[layout])
         yield f"dequantize/gguf.{layout}", "ggml_dequantize", decode, {"out_dtype": "float16"}
@@ -90,6 +91,12 @@ def _add_norm(x: Tensor, residual: Tensor, gamma: Tensor) -> tuple[Tensor, Tenso
     y = x.clone()
     sgl_kernel.fused_add_rmsnorm(y, residual, gamma, _EPS)
     return y, residual
+
+
+def _sum_of_experts(rows: Tensor) -> Tensor:
+    out = rows.new_empty((len(rows), rows.shape[2]))
+    sgl_kernel.moe_sum_reduce(rows, out, 1.0)
+    return out
 
 
 def _from_gguf(kind: int, block_bytes: int, buffer: Tensor) -> Any:
