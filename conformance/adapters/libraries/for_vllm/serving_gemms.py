@@ -12,10 +12,12 @@ from bitparity.conformance.adapters.libraries.claiming import (
     installed_version,
     refusing_empty,
 )
+from bitparity.device import pack, unpack
 
 Tensor = torch.Tensor
 
 ops = LateModule("vllm._custom_ops")
+fp4 = LateModule("vllm.model_executor.layers.quantization.utils.marlin_utils_fp4")
 
 _GROUP = 128
 _OUT = torch.bfloat16
@@ -40,6 +42,9 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         return
     # Preparing the weights waits for the GPU, which no graph can hold.
     packed = partial(claim, "gemm/block_scaled", skip=["streams"])
+    marlin = partial(packed, "apply_fp4_marlin_linear", _fp4_weights, multiple_of=(1, 64, _GROUP))
+    for b_recipe in ("mxfp4", "nvfp4"):
+        yield marlin(recipe="bf16", b_recipe=b_recipe)
     if capability == (9, 0):
         yield claim("gemm/fp8", "cutlass_moe_mm", _grouped, scales="row", experts="contiguous")
         yield packed("cutlass_w4a8_mm", _w4a8, recipe="fp8_row", multiple_of=(1, _GROUP, _GROUP))
@@ -76,3 +81,16 @@ def _w4a8(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, by_channel: Te
     weights = ops.cutlass_encode_and_reorder_int4b(b.view(torch.int32).T)
     by_group = ops.cutlass_pack_scale_fp8(b_scale.T.contiguous())
     return ops.cutlass_w4a8_mm(a, weights, by_group, _GROUP, by_channel, a_scale)
+
+
+def _fp4_weights(a: Tensor, b: Tensor, b_scale: Tensor, decode_scale: Tensor | None = None) -> Any:
+    """The scales go through the steps of vLLM's loader. The codes lie as Marlin's int4 do."""
+    n, k = len(b), a.shape[1]
+    weight = pack(unpack(b, "nibbles", (n, k)).T, "marlin.int4").view(torch.int32).view(k // 16, -1)
+    scales = fp4.marlin_permute_scales(b_scale.to(a.dtype).T, k, n, k // b_scale.shape[1])
+    if decode_scale is None:
+        scales = fp4.mxfp4_marlin_process_scales(scales)
+    else:
+        scales, factor = fp4.nvfp4_marlin_process_scales(scales, a_dtype=a.dtype)
+        decode_scale = fp4.nvfp4_marlin_process_global_scale(decode_scale[None], a.dtype) / factor
+    return fp4.apply_fp4_marlin_linear(a, weight, scales, decode_scale, None, n, k)
