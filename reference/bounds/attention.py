@@ -169,6 +169,8 @@ class _Weights(NamedTuple):
     # Whether all weights are powers of two, and by how many of those the lowest is below 1.
     is_dyadic: Array
     depth: Array
+    # How often the running maximum may rise.
+    rises: Array
 
 
 def _scores(operands: _Operands, rows: slice, keys: slice) -> tuple[Array, Array]:
@@ -245,7 +247,10 @@ def _weights(operands: _Operands, rows: slice) -> _Weights:
     rounding = np.where(is_significant, rounding, most)
 
     # Each rise of the maximum rescales the sums, and each split of the keys is weighted anew.
-    rises = np.where(is_dyadic, np.rint(depth), np.ceil(seen / _TILE))
+    # The maximum is one of the scores, so between just two levels of them it rises once.
+    is_third = may_be_maximum & (below < -0.5) & (np.abs(below + depth) > 0.5)
+    rises = np.rint(np.where(is_third.any(-1, keepdims=True), depth, np.minimum(depth, 1)))
+    rises = np.where(is_dyadic, rises, np.ceil(seen / _TILE))
     rescaling = rises * (_EXP + 1) + _LN2 * _ARGUMENT * depth
     merging = _LOG * (1 + _LN2 * (np.abs(top) + top_error + depth) + np.log(seen))
     drift = most * (1 + (rescaling + merging) * ROUNDOFF) - p
@@ -254,7 +259,7 @@ def _weights(operands: _Operands, rows: slice) -> _Weights:
     additions = np.where(sums_exactly, distance + np.log2(2 * seen) * ROUNDOFF, seen * _CUT[16])
     return _Weights(
         *(keys, p, top, total, drift, rounding, additions * total),
-        *(top_error, is_significant, seen, is_dyadic, depth),
+        *(top_error, is_significant, seen, is_dyadic, depth, rises),
     )
 
 
@@ -277,11 +282,11 @@ def _mean(operands: _Operands, weights: _Weights) -> tuple[Array, Array]:
 
     is_significant = weights.is_significant[..., :width].astype(np.float32)
     terms = is_significant @ operands.v_is_nonzero[:, keys]
-    steps = np.ceil(weights.seen / _TILE)
-    rises = np.where(weights.is_dyadic, np.rint(weights.depth), steps)
+    steps, rises = np.ceil(weights.seen / _TILE), weights.rises
     # Each product is cut, each step cuts the sum so far and its result, and so does each rise.
     cuts = terms + 2 * np.minimum(terms, steps) + rises
-    bits, quantum = min(precision.weights.bits, 16), operands.v_quantum * np.exp2(-rises)
+    bits = min(precision.weights.bits, 16)
+    quantum = operands.v_quantum * np.exp2(-np.rint(weights.depth))
     fits = (terms <= 1) | (size * (2 ** _GAINED_BITS[bits] * _CUT[bits]) < 2 * quantum)
     # Where a tensor core's sum is exact, float32 may still round each term of a normalised one.
     exactly = (rises + (rises > 0)) * _CUT[bits] + terms * ROUNDOFF

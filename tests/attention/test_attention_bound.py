@@ -79,6 +79,17 @@ def test_the_exact_inputs_leave_one_value(pattern):
     assert allowed.open <= allowed.expected.size / 1000
 
 
+@pytest.mark.parametrize(
+    ("dtype", "options"), [("float16", {}), ("bfloat16", {"q_format": "e4m3fn"})]
+)
+@pytest.mark.parametrize("pattern", ["uniform", "dyadic", "late-maximum"])
+def test_quotients_are_kept_away_from_ties(pattern, dtype, options):
+    contract = get_contract(CONTRACT, options)
+    builder = contract.cases_in(FLOAT_DTYPES[dtype]).builder(PLAIN, patterns=[PATTERNS[pattern]])
+    (allowed,) = contract.allowed(builder.inputs(), Observed())
+    assert allowed.open <= allowed.expected.size / 1000
+
+
 def test_a_bound_that_zeros_would_fit_passes_nothing(call):
     arguments = tuple(call([(2, 600)], "Gaussian", q_format="e4m3fn").values())
     with pytest.raises(AssertionError, match="could not be judged"):

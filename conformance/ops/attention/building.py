@@ -22,6 +22,9 @@ from bitparity.reference.formats.table import Format, get_format
 _Q_SCALE, _K_SCALE, _V_SCALE = 7 / 128, 3 / 64, 5 / 128
 _POISON_K, _POISON_V = 16, 112
 _UNUSED_PAGES = 2
+# About how far, relative to an output of the exact patterns, the bound reaches with FP8 weights and
+# with wider ones. This only steers the choice of inputs.
+_REACH_OF_FP8, _REACH = 2.0**-11, 2.0**-14.5
 # Values of bfloat16, in which some kernels take them.
 _SINKS = (-0.5, 0, -1.75, 2.5, -3, -0.125, 1.25)
 
@@ -154,11 +157,18 @@ class Builder:
         place, offset = np.divmod(np.arange(self.requests[sequence].keys), self.page_size)
         return np.asarray(self._table[sequence, place] * self.page_size + offset)
 
+    def _is_near_tie(self, means: Array) -> Array:
+        precision = self.options.precision(activations_of(self.options, self.dtype))
+        reach = _REACH_OF_FP8 if precision.weights.bits == 8 else _REACH
+        # In steps of the output's format, so that the ties lie at the halves.
+        steps = np.frexp(means * self._scales[2])[0] * 2 ** (precision.output.mantissa_bits + 1)
+        return np.asarray(np.abs(steps - np.floor(steps) - 0.5) < reach * steps)
+
     def _fill(self, family: list[int], kv_head: int, starts: Array, *arrays: Array) -> None:
         q, k, v, halvings = arrays
         spans = np.hstack([self.requests[member].span(self.options) for member in family])
         first, end = spans.repeat(self.group, axis=1)
-        sizes = self._key_width, self.head_dim, self._format
+        sizes = self._key_width, self.head_dim, self._format, self._is_near_tie
         head = Head(self.generator, self.requests[family[0]].keys, first, end, *sizes)
         filled = self.patterns[(family[0] + kv_head) % len(self.patterns)](head)
         q_scale, k_scale, v_scale = self._scales if self.is_ordinary else (1, 1, 1)

@@ -25,11 +25,19 @@ _STEPS, _PEAKS = (1, 2, 3, 4), (3, 5, 8, 160)
 # So many keys in a row share two channels of the values, and a channel has about so many at most.
 _RUN, _MOST_COUNTED = 64, 72
 _DRAWS = 1 << 12
+# A row takes the best of so many columns of scores.
+_TRIES = 5
+# A channel's value is one of these, with a sign and a power of two. Each has so many of its own
+# lowest bit, of which a sum of FP8 products holds fewer than `_EXACT_SUM`.
+_VALUES, _UNITS, _EXACT_SUM = np.array([4, 6, 5, 7]), np.array([1, 3, 5, 7]), 2048
 
 
 @dataclass(frozen=True)
 class Head:
-    """What a pattern fills. Row r sees the keys from `first[r]` to before `end[r]`."""
+    """What a pattern fills. Row r sees the keys from `first[r]` to before `end[r]`.
+
+    `is_near_tie` marks the means of values that correct kernels could round either way.
+    """
 
     generator: np.random.Generator
     keys: int
@@ -38,6 +46,7 @@ class Head:
     key_width: int
     value_width: int
     format: Format
+    is_near_tie: Callable[[Array], Array]
 
     @property
     def rows(self) -> int:
@@ -96,15 +105,16 @@ def large_scores(head: Head, times: int = 1) -> Filled:
 
 def uniform(head: Head) -> Filled:
     """q is zero, so an output counts the keys that were seen."""
-    return Filled(
-        np.zeros(0, int), np.zeros((head.rows, 0)), np.zeros((head.keys, 0)), _counters(head)
-    )
+    _, v = _counters(head, np.zeros((head.keys, 1)), np.zeros((1, head.rows), int))
+    return Filled(np.zeros(0, int), np.zeros((head.rows, 0)), np.zeros((head.keys, 0)), v)
 
 
 def dyadic(head: Head) -> Filled:
     """Every weight is 1, 1/2, 1/4 or 1/8 of the largest."""
     k = -head.generator.integers(4, size=(head.keys, _LEVEL_CHANNELS), dtype=np.int8)
-    return _by_levels(head, k, np.ones(_LEVEL_CHANNELS))
+    tries = head.generator.integers(_LEVEL_CHANNELS, size=(_TRIES, head.rows))
+    columns, v = _counters(head, k, tries)
+    return Filled(head.channels(_LEVEL_CHANNELS), np.eye(_LEVEL_CHANNELS)[columns], k, v)
 
 
 def late_maximum(head: Head) -> Filled:
@@ -115,7 +125,12 @@ def late_maximum(head: Head) -> Filled:
     is_apart = [positions < steps, positions >= head.keys - steps, positions == steps]
     k = np.choose(forms, is_apart) * np.where(forms == 2, 1, -1).astype(np.int8)
     rises = (head.generator.choice(each, _LEVEL_CHANNELS) for each in (_PEAKS, _STEPS))
-    return _by_levels(head, k, np.where(forms == 2, *rises))
+    gains = np.where(forms == 2, *rises)
+    # All of a row's tries have one form, so that no form loses rows for being harder to judge.
+    tries = 3 * head.generator.integers(_LEVEL_CHANNELS // 3, size=(_TRIES, head.rows))
+    tries += head.generator.integers(3, size=head.rows)
+    columns, v = _counters(head, k * gains, tries)
+    return Filled(head.channels(_LEVEL_CHANNELS), np.diag(gains)[columns], k, v)
 
 
 def gaussian(head: Head) -> Filled:
@@ -132,14 +147,31 @@ def standard_draws() -> Array:
     return fixed_generator().standard_normal(_DRAWS, np.float32)
 
 
-def _by_levels(head: Head, k: Array, gains: Array) -> Filled:
-    """Each row takes its scores from one column of `k`, times that column's gain."""
-    q = np.diag(gains)[head.generator.integers(_LEVEL_CHANNELS, size=head.rows)]
-    return Filled(head.channels(_LEVEL_CHANNELS), q, k, _counters(head))
+def _counters(head: Head, scores: Array, tries: Array) -> tuple[Array, Array]:
+    """Each row's column of `scores`, and values in which a key has one that is not zero.
+
+    An output is a quotient, so it could lie anywhere between two codes. Each row takes the first
+    of its `tries`, and then each channel the first of `_VALUES`, that leaves the fewest outputs
+    near a tie.
+    """
+    positions, channels = _counted_keys(head)
+    weights = np.exp2(scores - scores.max(0, initial=0), dtype=np.float32).astype(np.float64)
+    shares = _shares(head, weights, tries, positions, channels)
+    best, rows = head.is_near_tie(shares).sum(-1).argmin(0), np.arange(head.rows)
+    ties = head.is_near_tie(np.multiply.outer(_VALUES, shares[best, rows])).sum(1)
+
+    sums = np.zeros((head.value_width, weights.shape[1]))
+    np.add.at(sums, channels, weights[positions] / weights.min(0, where=weights > 0, initial=1))
+    is_exact = np.multiply.outer(_UNITS, sums.max(1)) < _EXACT_SUM
+    values = _VALUES[np.where(is_exact, ties, np.inf).argmin(0)]
+    values = values * head.generator.choice([1, -2, 4, -8], head.value_width)
+    v = np.zeros((head.keys, head.value_width), np.float32)
+    v[positions, channels] = values[channels]
+    return tries[best, rows], v
 
 
-def _counters(head: Head) -> Array:
-    """A key has one value that is not zero. Few share its channel, so each of them shows.
+def _counted_keys(head: Head) -> tuple[Array, Array]:
+    """The keys that have a value, and its channel. Few share a channel, so each of them shows.
 
     In a very long sequence only some pairs of keys have one, so that an FP8 sum stays exact.
     """
@@ -148,10 +180,23 @@ def _counters(head: Head) -> Array:
     positions = positions[positions // 2 % max(ceil_div(head.keys, width * _MOST_COUNTED), 1) == 0]
     # Without a period, since an index that wraps would find the same channels.
     order = np.append(generator.permutation(width), generator.integers(width, size=head.keys // 16))
-    channels = order[positions // _RUN * 2 + positions % 2]
-    v = np.zeros((head.keys, width), np.float32)
-    v[positions, channels] = generator.choice([2, -4, 8, -16], width)[channels]
-    return v
+    return positions, order[positions // _RUN * 2 + positions % 2]
+
+
+def _shares(head: Head, weights: Array, tries: Array, positions: Array, channels: Array) -> Array:
+    """[tries, rows, channels]: the share of a row's weight that falls on each channel's keys."""
+    first, end = (each.clip(0, head.keys)[:, None] for each in (head.first, head.end))
+
+    def between(order: Array, start: Array, stop: Array) -> Array:
+        running = np.pad(weights[order].cumsum(0), ((1, 0), (0, 0)))
+        return np.asarray(running[stop, tries[..., None]] - running[start, tries[..., None]])
+
+    # With the keys sorted by channel, those that a row sees of each channel are neighbours.
+    places = channels * head.keys + positions
+    order, origins = places.argsort(), np.arange(head.value_width) * head.keys
+    start, stop = (np.searchsorted(places[order], origins + each) for each in (first, end))
+    total = between(np.arange(head.keys), first, end)
+    return np.asarray(between(positions[order], start, stop) / np.where(total > 0, total, np.inf))
 
 
 @cache
