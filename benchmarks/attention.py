@@ -48,20 +48,38 @@ def exact_inputs(options: dict[str, str], dtype: str) -> Iterator[Inputs]:
         yield contract.ordinary(shape, plan.dtype)
 
 
+def longer_inputs(options: dict[str, str], dtype: str) -> Iterator[Inputs]:
+    """Those that the standard profile adds to `sizes`."""
+    contract = get_contract(CONTRACT, options)
+    quick, standard = (
+        shapes_for(contract, Plan(PROFILES[name], FLOAT_DTYPES[dtype]))
+        for name in ("quick", "standard")
+    )
+    for shape in standard.production():
+        if shape not in quick.production():
+            yield from (case.inputs for case in standard.large_cases(shape))
+
+
+def shares(options: dict[str, str], calls: Iterator[Inputs]) -> dict[str, int | str]:
+    contract, counts = get_contract(CONTRACT, options), np.zeros(4, int)
+    for inputs in calls:
+        allowed = next(contract.allowed(inputs, Observed()))
+        is_open, is_nonzero = np.not_equal(*allowed.ends), allowed.expected != 0
+        counts += is_open.size, is_open.sum(), is_nonzero.sum(), is_open[is_nonzero].sum()
+    return {
+        "Outputs": int(counts[0]),
+        "With one allowed value": f"{1 - counts[1] / counts[0]:.3%}",
+        "Of those that are not zero": f"{1 - counts[3] / counts[2]:.3%}",
+    }
+
+
 def sharpness() -> recording.Rows:
     rows: recording.Rows = {}
-    for name, options in FORMS.items():
-        contract, counts = get_contract(CONTRACT, options), np.zeros(4, int)
-        for inputs in exact_inputs(options, "bfloat16" if options else name):
-            allowed = next(contract.allowed(inputs, Observed()))
-            is_open, is_nonzero = np.not_equal(*allowed.ends), allowed.expected != 0
-            counts += is_open.size, is_open.sum(), is_nonzero.sum(), is_open[is_nonzero].sum()
-        rows[name] = {
-            "Outputs": int(counts[0]),
-            "With one allowed value": f"{1 - counts[1] / counts[0]:.3%}",
-            "Of those that are not zero": f"{1 - counts[3] / counts[2]:.3%}",
-        }
-        print(name, rows[name])
+    for suffix, inputs_of in (("", exact_inputs), (", longer sizes", longer_inputs)):
+        for name, options in FORMS.items():
+            calls = inputs_of(options, "bfloat16" if options else name)
+            rows[name + suffix] = shares(options, calls)
+            print(name + suffix, rows[name + suffix])
     return rows
 
 
