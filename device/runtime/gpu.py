@@ -62,17 +62,31 @@ def launch(
     arguments: Sequence[np.generic],
     shared_bytes: int,
     index: int,
+    starts_early: bool,
 ) -> None:
     driver = _driver()
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = block
+    config.sharedMemBytes = shared_bytes
+    if starts_early and (attributes := _early_start(index)):
+        config.attrs, config.numAttrs = attributes, len(attributes)
     slots = [ctypes.create_string_buffer(argument.tobytes()) for argument in arguments]
     pointers = (ctypes.c_void_p * len(slots))(*map(ctypes.addressof, slots))
     with _made_current(index):
         kernel = _kernel(program, entry, index, shared_bytes > _SHARED_BYTES_WITHOUT_ASKING)
-        stream = torch.cuda.current_stream().cuda_stream
-        checked(
-            driver.cuLaunchKernel,
-            *(kernel, *grid, *block, shared_bytes, stream, ctypes.addressof(pointers), 0),
-        )
+        config.hStream = torch.cuda.current_stream().cuda_stream
+        checked(driver.cuLaunchKernelEx, config, kernel, ctypes.addressof(pointers), 0)
+
+
+@cache
+def _early_start(index: int) -> list[Any]:
+    """The attributes of a programmatic dependent launch, which came with Hopper."""
+    driver = _driver()
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    return [attribute] if torch.cuda.get_device_capability(index) >= (9, 0) else []
 
 
 def tensor_map(matrix: torch.Tensor, box_rows: int) -> np.void:

@@ -17,6 +17,7 @@ from bitparity.reference.base.errors import InputError
 
 THREADS, WIDENING_THREADS = 256, 128  # as in pieces.cuh
 _LARGE = 1 << 22
+_BUSY_THREADS = 1024
 _SOURCES = ContextVar("sources", default=KERNEL_FOLDER)
 
 Argument = torch.Tensor | np.generic | int | None
@@ -58,10 +59,20 @@ class Entry:
         arguments: Sequence[Argument],
         block: int = THREADS,
         shared_bytes: int = 0,
+        *,
+        starts_early: bool = False,
     ) -> None:
         entries = tuple(self.build) or (self.name,)
         program = Program(_SOURCES.get() / self.file, entries, self.appendix)
-        launch(program, self.name, grid, arguments, block=block, shared_bytes=shared_bytes)
+        launch(
+            program,
+            self.name,
+            grid,
+            arguments,
+            block=block,
+            shared_bytes=shared_bytes,
+            starts_early=starts_early,
+        )
 
 
 def launch(
@@ -72,15 +83,21 @@ def launch(
     *,
     block: Extent = THREADS,
     shared_bytes: int = 0,
+    starts_early: bool = False,
 ) -> None:
-    """Tensors go as pointers, None as a null pointer, and Python integers as 64 bits."""
+    """Tensors go as pointers, None as a null pointer, and Python integers as 64 bits.
+
+    A kernel that `starts_early` may begin while the one before it still runs, so it must call
+    `await_earlier_kernels` of instructions.cuh before it touches memory.
+    """
     device = device_of(arguments)
     grid_sizes, block_sizes = _three_sizes(grid), _three_sizes(block)
     if 0 in grid_sizes:
         return
     values = [_by_value(argument) for argument in arguments]
     if device.type == "cuda":
-        gpu.launch(program, entry, grid_sizes, block_sizes, values, shared_bytes, device.index)
+        sizes = grid_sizes, block_sizes
+        gpu.launch(program, entry, *sizes, values, shared_bytes, device.index, starts_early)
     elif device.type == "cpu":
         host.launch(program, entry, grid_sizes, block_sizes, values, shared_bytes)
     else:
@@ -104,6 +121,11 @@ def processors_of(device: torch.device) -> int:
 
 def blocks_for(count: int, each_thread: int = 1, threads: int = THREADS) -> int:
     return ceil_div(count, threads * each_thread)
+
+
+def turns_for(pieces: int, most: int, device: torch.device) -> int:
+    """How many pieces a thread takes: `most`, or fewer where that keeps more of the GPU busy."""
+    return min(max(pieces // (processors_of(device) * _BUSY_THREADS), 1), most)
 
 
 def inverse_of(divisor: int) -> int:

@@ -86,6 +86,16 @@ BITPARITY_INLINE void prefetch_into_l2(const void* address, uint32 bytes) {
 #endif
 }
 
+// For a kernel that is launched with `starts_early`: waits until the stream's earlier work is done
+// and visible, and lets the next such kernel start and wait in turn. Every thread calls it before
+// its first access. No input may be `__restrict__`, or the compiler may load it ahead of the wait.
+BITPARITY_INLINE void await_earlier_kernels() {
+#if BITPARITY_HAS_PTX && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 BITPARITY_INLINE float max_keeping_nan(float a, float b) {
 #if BITPARITY_HAS_PTX && __CUDA_ARCH__ >= 800
   float result;
