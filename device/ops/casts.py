@@ -10,7 +10,13 @@ from bitparity.device.codegen.declarations import (
     format_type,
     fp8_type,
 )
-from bitparity.device.runtime.launching import WIDENING_THREADS, Entry, blocks_for, is_large
+from bitparity.device.runtime.launching import (
+    WIDENING_THREADS,
+    Entry,
+    blocks_for,
+    is_large,
+    turns_for,
+)
 from bitparity.device.runtime.tensors import (
     code_dtype,
     dense,
@@ -96,7 +102,9 @@ def decode(
     values = codes.new_empty(codes.shape, dtype=out_dtype)
     multiplier = None if scale is None else per_expert("scale", scale, codes)
     blocks = blocks_for(values.nbytes, _DECODED_BYTES * _DECODE_TURNS, WIDENING_THREADS)
-    entry.launch(blocks, [codes, values, multiplier, codes.numel()], WIDENING_THREADS)
+    entry.launch(
+        blocks, [codes, values, multiplier, codes.numel()], WIDENING_THREADS, starts_early=True
+    )
     return values
 
 
@@ -107,23 +115,27 @@ def scaled_cast(
     *,
     format: object = "e4m3fn",
     gelu: bool = False,
+    in_place: bool = False,
     arithmetic: Arithmetic = IN_FLOAT32,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the saturated codes of `x * scale`, the new running amax, and `1 / scale`.
 
-    With `gelu`, GELU of `x` takes its place.
+    With `gelu`, GELU of `x` takes its place. With `in_place`, a float32 `amax` on x's device is
+    itself updated, which spares a copy.
     """
     x = dense("x", x)
-    piece, turns = _GELU_PIECE if gelu else _SCALED_CAST_PIECE, _SCALED_CAST_TURNS
+    piece = _GELU_PIECE if gelu else _SCALED_CAST_PIECE
     step = f"Gelu<{arithmetic.math_type}>" if gelu else "Unchanged"
     choices = f"{fp8_type(format)}, {step}, {arithmetic.roundings_type}"
-    template = f"scaled_cast<{{0}}, {choices}, {piece}, {turns}>"
+    template = f"scaled_cast<{{0}}, {choices}, {piece}, {_SCALED_CAST_TURNS}>"
     entry = Entry.of_type("fused/scaled_cast.cu", template, value_type("x", x.dtype))
     codes = torch.empty(x.shape, dtype=torch.uint8, device=x.device)
-    scale, new_amax, scale_inv = scaling_state(scale, amax, x)
+    scale, amax, scale_inv = scaling_state(scale, amax, x)
+    amax = amax if in_place else amax.clone()
+    turns = turns_for(x.numel() // piece, _SCALED_CAST_TURNS, x.device)
     blocks = max(1, blocks_for(x.numel(), piece * turns))
-    entry.launch(blocks, [x, scale, codes, new_amax, scale_inv, x.numel()])
-    return codes, new_amax, scale_inv
+    entry.launch(blocks, [x, scale, codes, amax, scale_inv, x.numel(), turns], starts_early=True)
+    return codes, amax, scale_inv
 
 
 def _tiles(matrix: Tensor) -> int:
@@ -134,7 +146,7 @@ def transpose(codes: Tensor) -> Tensor:
     codes = dense_items("codes", dense_matrix("codes", codes), 1)
     transposed = codes.new_empty(codes.shape[::-1])
     entry = Entry("fused/transpose.cu", "transpose<uint8>")
-    entry.launch(_tiles(codes), [codes, transposed, *codes.shape])
+    entry.launch(_tiles(codes), [codes, transposed, *codes.shape], starts_early=True)
     return transposed
 
 
@@ -148,7 +160,7 @@ def cast_transpose(
     gelu_input: Tensor | None = None,
     arithmetic: Arithmetic = IN_FLOAT32,
 ) -> tuple[Tensor, ...]:
-    """Codes, their transpose, the column sums if `dbias`, the new running amax and `1 / scale`.
+    """Codes, their transpose, the column sums if `dbias`, `amax` updated in place, and `1 / scale`.
 
     With `gelu_input`, `x` is first multiplied by GELU's derivative there.
     """
@@ -167,6 +179,7 @@ def cast_transpose(
     Entry("fused/transpose.cu", entry).launch(
         max(1, _tiles(x)),
         [x, gelu_input, scale, codes, transposed, sums, amax, scale_inv, rows, columns],
+        starts_early=True,
     )
     summed = [] if sums is None else [column_sums(sums, x.dtype)]
     return codes, transposed, *summed, amax, scale_inv

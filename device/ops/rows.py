@@ -21,9 +21,9 @@ from bitparity.device.codegen.declarations import (
 from bitparity.device.ops import quantizers, tuned_recipes
 from bitparity.device.ops.casts import column_sums
 from bitparity.device.ops.packing import empty_buffer
-from bitparity.device.ops.recipe_arguments import Geometry
+from bitparity.device.ops.recipe_arguments import Arrays, Geometry
 from bitparity.device.runtime import tensors
-from bitparity.device.runtime.launching import Argument, Entry, processors_of
+from bitparity.device.runtime.launching import Argument, Entry, processors_of, turns_for
 from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.layouts.record import Layout
@@ -32,6 +32,7 @@ from bitparity.reference.recipes.record import Recipe
 from bitparity.reference.recipes.table import recipe as get_recipe
 
 _PIECE, _HELD, _MOST_THREADS = 8, 4, 512  # as in rows.cuh
+_THREADS_IN_A_PART = 128
 # Half of what all resident blocks hold. Much further ahead, rows leave the cache again unread.
 _BYTES_AHEAD = 4 << 20
 _MOST_BYTES_IN_A_PREFETCH = 1 << 17
@@ -40,7 +41,7 @@ _MOST_COLUMNS = 2**30
 # The hot recipes, and those that inference engines put behind a norm or an activation.
 FUSED_RECIPES = tuned_recipes.HOT_RECIPES | {
     *("fp8_row.vllm", "int8_row.vllm", "fp8_1x128.vllm", "fp8_1x128_ue8m0.vllm", "nvfp4.vllm"),
-    *("fp8_row.sglang", "fp8_1x128.sglang"),
+    *("fp8_row.sglang", "fp8_1x128.sglang", "fp8_static.vllm", "int8_1x128.vllm"),
 }
 _SCALE_LAYOUTS = ("row_major", "scale_128x4", "scale_8x4")
 _GATE_ORDERS = ("gate_first", "up_first", "interleaved")
@@ -76,10 +77,32 @@ class Rows:
     def shape(self) -> tuple[int, ...]:
         return *self.x.shape[:-1], self.columns
 
-    def launch(self, kernel: str, choices: str, rest: list[Argument], appendix: str = "") -> None:
+    def _blocks(self, needs_whole_row: bool) -> tuple[int, int]:
+        """How many blocks share a row, and their size.
+
+        A few gated rows are spread out. A norm never is: its order of summing would then depend
+        on the batch.
+        """
+        threads, pieces = _threads_for(self.columns), ceil_div(self.columns, _PIECE)
+        turns = turns_for(math.prod(self.shape[:-1]) * pieces, _HELD, self.x.device)
+        if self.gamma is not None or turns == _HELD or not pieces:
+            return 1, threads
+        if needs_whole_row:
+            return 1, min(32 * ceil_div(pieces, 32 * turns), _MOST_THREADS)
+        return ceil_div(pieces, _THREADS_IN_A_PART * turns), _THREADS_IN_A_PART
+
+    def launch(
+        self,
+        kernel: str,
+        choices: str,
+        rest: list[Argument],
+        appendix: str = "",
+        needs_whole_row: bool = False,
+    ) -> None:
         """These kernels are large, so each type of input is built only when it is used."""
-        x, rounds, threads = self.x, self.arithmetic.roundings_type, _threads_for(self.columns)
-        full = threads if self.columns == threads * _HELD * _PIECE else 0
+        x, rounds = self.x, self.arithmetic.roundings_type
+        parts, threads = self._blocks(needs_whole_row)
+        full = threads if parts == 1 and self.columns == threads * _HELD * _PIECE else 0
         inputs = f"RowInputs<{{0}}, {cpp_bool(self.columns % _PIECE == 0)}, {full}>"
         row = f"{self.kind}<{inputs}, {rounds}, {self.choices}>"
         template = f"{kernel}<{row}, {rounds}, {cpp_bool(self.counts is not None)}, {choices}>"
@@ -91,7 +114,7 @@ class Rows:
         given = x, self.residual, self.gamma, self.beta, self.new_residual, self.counts
         numbers = x.shape[-2] if count else 0, self.columns, ahead, np.float32(self.eps)
         entry = Entry(f"fused/{kernel}.cu", name, appendix=appendix)
-        entry.launch(max(count, 1), [*given, *numbers, *rest], threads)
+        entry.launch((max(count, 1), parts), [*given, *numbers, *rest], threads, starts_early=True)
 
 
 def normed(
@@ -159,7 +182,7 @@ def gated(
 def to_fp8(
     rows: Rows, scale: Tensor | float, amax: Tensor | float = 0.0, *, format: object = "e4m3fn"
 ) -> tuple[Tensor, ...]:
-    """Codes, a norm's statistics, the new running amax, and `1 / scale`."""
+    """Codes, a norm's statistics, `amax` updated in place, and `1 / scale`."""
     scale, amax, scale_inv = tensors.scaling_state(scale, amax, rows.x)
     return *_cast(rows, fp8_type(format), torch.uint8, scale, amax, scale_inv), amax, scale_inv
 
@@ -167,14 +190,14 @@ def to_fp8(
 def to_values(
     rows: Rows, dtype: str = "input", amax: Tensor | float | None = None, *, clears: bool = False
 ) -> tuple[Tensor, ...]:
-    """The values rounded to `dtype`, a norm's statistics, and the new running amax if given one.
+    """The values rounded to `dtype`, a norm's statistics, and any `amax`, updated in place.
 
     Masked rows are zero if it `clears` them.
     """
     rows = replace(rows, arithmetic=replace(rows.arithmetic, intermediate_dtype=dtype))
     out_dtype = rows.x.dtype if dtype == "input" else getattr(torch, dtype)
     out_type = "{0}" if dtype == "input" else tensors.value_type("dtype", out_dtype)
-    new = None if amax is None else tensors.per_expert("amax", amax, rows.x).reshape(()).clone()
+    new = None if amax is None else tensors.per_expert("amax", amax, rows.x).reshape(())
     outputs = _cast(rows, out_type, out_dtype, amax=new, clears=clears)
     return outputs if new is None else (*outputs, new)
 
@@ -203,6 +226,7 @@ def _fuses(recipe: Recipe, shape: tuple[int, ...], codes: Layout, scales: Layout
     """Whether row_quantize.cu does it all. Otherwise the values go through memory."""
     block = recipe.block
     in_a_warp = block in (16, 32, 64, 128, 32 * _PIECE)
+    in_one_block = block == "axis" or (recipe.static and not tuned_recipes.needs_amax(recipe))
     return (
         recipe.name in FUSED_RECIPES
         and recipe.axis in (-1, len(shape) - 1)
@@ -210,7 +234,7 @@ def _fuses(recipe: Recipe, shape: tuple[int, ...], codes: Layout, scales: Layout
         and recipe.zero_point_format is None
         and recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"})
         and not recipe.depends_on_dtype
-        and (shape[-1] % block == 0 if isinstance(block, int) and in_a_warp else block == "axis")
+        and (shape[-1] % block == 0 if isinstance(block, int) and in_a_warp else in_one_block)
         and (codes.name == "row_major" or (codes.name == "nibbles" and in_a_warp))
         and (in_a_warp or recipe.nonfinite != "skip_unless_all")
         and scales.name in _SCALE_LAYOUTS
@@ -233,6 +257,8 @@ def to_recipe(
     code_layout = quantizers.code_layout_for(recipe, code_layout)
     scale_layout = get_layout(scale_layout)
     if tensor_scale is None or not _fuses(recipe, rows.shape, code_layout, scale_layout):
+        if _shares_its_amax(rows, recipe) and code_layout.name == scale_layout.name == "row_major":
+            return _under_one_scale(rows, recipe)
         # Zeros in the masked rows change no amax.
         dtype = rows.arithmetic.intermediate_dtype
         values = to_values(rows, dtype, clears=rows.counts is not None)[0]
@@ -251,12 +277,46 @@ def to_recipe(
     choices = f"Chosen, {layout_type(scale_layout)}, {cpp_bool(code_layout.name == 'nibbles')}"
     grid = Geometry.of(recipe, rows.shape).grid
     codes = empty_buffer(code_layout, rows.shape, tensors.code_dtype(recipe.element_type), x.device)
-    scales = empty_buffer(scale_layout, grid, tensors.stored_dtype(recipe.scale_type), x.device)
-    scale = None
+    scale = scales = None
+    if not recipe.static:
+        scales = empty_buffer(scale_layout, grid, tensors.stored_dtype(recipe.scale_type), x.device)
     if recipe.tensor_scale:
         scale = tensors.per_expert("tensor_scale", tensor_scale, x, rows.shape[:-2])
     with quantizers.refusals(recipe, x) as refused:
-        rows.launch("row_quantize", choices, [scale, codes, scales, refused], recipe_struct(recipe))
+        rest: list[Argument] = [scale, codes, scales, refused]
+        rows.launch("row_quantize", choices, rest, recipe_struct(recipe), recipe.block == "axis")
+    return (codes,) if scales is None else (codes, scales)
+
+
+def _shares_its_amax(rows: Rows, recipe: Recipe) -> bool:
+    """Whether the amax that row_cast.cu finds as it writes the values is all the recipe needs."""
+    return (
+        (recipe.block, recipe.nonfinite) == ("tensor", "skip")
+        and not (recipe.tensor_scale or recipe.zero_point_format or recipe.amax_limit)
+        and recipe.hadamard_signs is None
+        and rows.counts is None
+        and tuned_recipes.takes(recipe, rows.shape, rows.x.device)
+    )
+
+
+def _under_one_scale(rows: Rows, recipe: Recipe) -> tuple[Tensor, Tensor]:
+    rows = replace(rows, arithmetic=replace(rows.arithmetic, amax_taken="after_rounding"))
+    values, *_, amax = to_values(rows, rows.arithmetic.intermediate_dtype, amax=0.0)
+    codes = torch.empty_like(values, dtype=tensors.code_dtype(recipe.element_type))
+    scales = values.new_empty(1, 1, dtype=tensors.stored_dtype(recipe.scale_type))
+    arrays = Arrays(
+        recipe=recipe,
+        geometry=Geometry.of(recipe, rows.shape),
+        values=values,
+        value_type=tensors.value_type("x", values.dtype),
+        codes=codes,
+        nibbles=False,
+        scales=scales,
+        zero_points=None,
+        scale_layout=get_layout("row_major"),
+        tensor_wide=None,
+    )
+    tuned_recipes.quantize_cells(arrays, amax)
     return codes, scales
 
 

@@ -20,19 +20,20 @@ from bitparity.device.runtime.launching import (
     blocks_for,
     inverse_of,
     is_large,
+    turns_for,
 )
 from bitparity.device.runtime.tensors import VALUE_TYPES, value_type
 from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.recipes.formulas import FUNCTIONS, names_in
 from bitparity.reference.recipes.record import INPUT_CONSTANTS, Recipe
 
-_QUANTIZE_PIECE, _QUANTIZE_TURNS = 16, 2
+_QUANTIZE_PIECE, _QUANTIZE_TURNS, _QUANTIZE_THREADS = 16, 2, 128
 _DEQUANTIZED_BYTES, _DEQUANTIZE_TURNS = 16, 2
-_AMAX_PIECE, _AMAX_TURNS = 8, 16
-_TENSOR_AMAX = f"tensor_amax<{{0}}, Chosen, {_AMAX_PIECE}, {_AMAX_TURNS}>"
+_AMAX_PIECE, _AMAX_AHEAD, _AMAX_TURNS = 8, 4, 16
+_TENSOR_AMAX = f"tensor_amax<{{0}}, Chosen, {_AMAX_PIECE}, {_AMAX_AHEAD}>"
 _TENSOR_SCALE = "tensor_scale<Chosen>"
 _CELL_PIECE, _MOST_CELL_THREADS = 8, 1024  # as in quantize_cells.cu
-_HELD_BYTES = 128
+_HELD_BYTES, _LEAST_CELL_TURNS = 128, 2
 _BLOCKS = (16, 32, 64, 128, 256, 512)
 _TILE, _WARP_TILE = (128, 128), (16, 16)
 _COLUMN_FILE, _COLUMN_AMAX_TURNS = "quantize/column_blocks.cu", 32
@@ -126,25 +127,34 @@ def quantize(a: Arrays) -> None:
     entry = _entry("quantize", a, f"{_addressing(a)}, {_QUANTIZE_PIECE}, {_QUANTIZE_TURNS}")
     outputs = a.codes, a.scales, a.zero_points, a.refused
     sizes = math.prod(a.geometry.grid[:-2]), *_scale_matrix(a)
+    pieces = a.values.numel() // _QUANTIZE_PIECE
+    turns = turns_for(pieces, _QUANTIZE_TURNS, a.values.device)
     entry.launch(
-        blocks_for(a.values.numel(), _QUANTIZE_PIECE * _QUANTIZE_TURNS),
-        [a.values, a.tensor_wide, *outputs, *sizes, a.random_bits, a.random_width],
+        blocks_for(pieces, turns, _QUANTIZE_THREADS),
+        [a.values, a.tensor_wide, *outputs, *sizes, a.random_bits, a.random_width, turns],
+        _QUANTIZE_THREADS,
+        starts_early=True,
     )
 
 
-def quantize_cells(a: Arrays) -> None:
-    """For a scale to each row, tile or expert. All outputs are row-major."""
+def quantize_cells(a: Arrays, amaxes: Tensor | None = None) -> None:
+    """For a scale to each row, tile or expert, whose `amaxes` may be known. All is row-major."""
     x, grid, in_parts = a.values, a.geometry.grid, a.recipe.block == "tensor"
-    amaxes = _amaxes(x, a.recipe) if in_parts and _needs_amax(a.recipe) else None
+    if amaxes is None and in_parts and needs_amax(a.recipe):
+        amaxes = _amaxes(x, a.recipe)
     held = _HELD_BYTES // (_CELL_PIECE * x.element_size())
     pieces = x.numel() // math.prod(grid) // _CELL_PIECE
-    threads = THREADS if in_parts else 32 * ceil_div(pieces, 32 * held)
-    parts = ceil_div(pieces, threads * held)
-    sizes = math.prod(grid[-2:]), grid[-1], pieces, parts
+    turns = turns_for(x.numel() // _CELL_PIECE, held, x.device)
+    if not in_parts:
+        turns = max(turns, ceil_div(pieces, _MOST_CELL_THREADS), min(_LEAST_CELL_TURNS, held))
+    threads = THREADS if in_parts else 32 * ceil_div(pieces, 32 * turns)
+    parts = ceil_div(pieces, threads * turns)
+    sizes = math.prod(grid[-2:]), grid[-1], pieces, parts, turns
     _entry("quantize_cells", a, f"{cpp_bool(in_parts)}, {held}").launch(
         math.prod(grid) * parts,
         [x, amaxes, a.tensor_wide, a.codes, a.scales, a.refused, *sizes, a.zero_points],
         block=threads,
+        starts_early=True,
     )
 
 
@@ -163,7 +173,8 @@ def tensor_scale(x: Tensor, recipe: Recipe) -> Tensor:
     experts, count = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
     # The kernel turns each amax into its scale, in place.
     values = _amaxes(x, recipe)
-    _tensor_entry(_TENSOR_SCALE, recipe).launch(blocks_for(experts), [values, experts, count])
+    entry = _tensor_entry(_TENSOR_SCALE, recipe)
+    entry.launch(blocks_for(experts), [values, experts, count], starts_early=True)
     return values
 
 
@@ -186,7 +197,7 @@ def _scale_matrix(a: Arrays) -> list[int]:
     return [rows, columns, inverse_of(rows), inverse_of(columns)]
 
 
-def _needs_amax(recipe: Recipe) -> bool:
+def needs_amax(recipe: Recipe) -> bool:
     formulas = formulas_of(recipe)
     return (
         any("amax" in names_in(text or "0") for name, text in formulas.items() if name != "amax")
@@ -206,9 +217,10 @@ def _tensor_entry(name: str, recipe: Recipe) -> Entry:
 def _amaxes(x: Tensor, recipe: Recipe) -> Tensor:
     experts, count = math.prod(x.shape[:-2]), math.prod(x.shape[-2:])
     amaxes = x.new_full(x.shape[:-2], -1, dtype=torch.int32).view(torch.float32)
-    blocks_each = blocks_for(count, _AMAX_PIECE * _AMAX_TURNS)
+    turns = max(turns_for(x.numel() // _AMAX_PIECE, _AMAX_TURNS, x.device), _AMAX_AHEAD)
+    blocks_each = blocks_for(count, _AMAX_PIECE * turns)
     entry = _tensor_entry(_TENSOR_AMAX.format(value_type("x", x.dtype)), recipe)
-    entry.launch(experts * blocks_each, [x, amaxes, count, blocks_each])
+    entry.launch(experts * blocks_each, [x, amaxes, count, blocks_each, turns], starts_early=True)
     return amaxes
 
 
@@ -258,11 +270,14 @@ def quantize_columns(a: Arrays) -> None:
         amaxes = x.new_zeros(a.geometry.grid, dtype=torch.float32)
         down = ceil_div(height, _COLUMN_TILE // _HELD_ROWS * _COLUMN_AMAX_TURNS)
         Entry(_COLUMN_FILE, build[1], build, struct).launch(
-            rows // height * down * across, [x, amaxes, height, pieces, across, down]
+            rows // height * down * across,
+            [x, amaxes, height, pieces, across, down],
+            starts_early=True,
         )
     Entry(_COLUMN_FILE, build[0], build, struct).launch(
         ceil_div(rows, _COLUMN_TILE) * across,
         [x, a.codes, a.scales, a.zero_points, rows, pieces, across, amaxes, height],
+        starts_early=True,
     )
 
 

@@ -92,6 +92,6 @@ def per_expert(
 def scaling_state(
     scale: Tensor | float, amax: Tensor | float, like: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The scale, a copy of the running amax for the kernel to update, and room for `1 / scale`."""
-    new_amax = per_expert("amax", amax, like).reshape(()).clone()
-    return per_expert("scale", scale, like), new_amax, torch.empty_like(new_amax)
+    """The scale, the running amax for the kernel to update in place, and room for `1 / scale`."""
+    amax = per_expert("amax", amax, like).reshape(())
+    return per_expert("scale", scale, like), amax, torch.empty_like(amax)

@@ -88,7 +88,7 @@ def launcher(contract: Contract) -> Callable[..., Any] | None:
         return None
     match contract:
         case FusedCast(format=format):
-            return partial(casts.scaled_cast, format=format)
+            return partial(casts.scaled_cast, format=format, in_place=True)
         case Transpose():
             return casts.transpose
         case CastBack(format=format):
@@ -143,7 +143,7 @@ def _forward(contract: Forward, given: Tensors) -> tuple[torch.Tensor, ...]:
     state = given["scale"], given["amax"]
     if isinstance(step, Gelu):
         return casts.scaled_cast(
-            given["x"], *state, format=format, gelu=True, arithmetic=arithmetic
+            given["x"], *state, format=format, gelu=True, in_place=True, arithmetic=arithmetic
         )
     return casts.cast_transpose(
         given[step.ports[0].name],

@@ -4,10 +4,11 @@
 
 template <class Output, class Source, int kPieceBytes, int kTurns>
 __global__ void __launch_bounds__(kWideningThreads) decode_codes(
-    const typename Source::Code* __restrict__ codes, typename Output::Code* __restrict__ values,
-    const float* __restrict__ scale, int64 count) {
+    const typename Source::Code* codes, typename Output::Code* __restrict__ values,
+    const float* scale, int64 count) {
   constexpr int kPiece = kPieceBytes / sizeof(typename Output::Code);
   const auto piece_of = [](int turn) { return piece_index<kTurns, kWideningThreads>(turn); };
+  await_earlier_kernels();
   Piece<typename Source::Code, kPiece> loaded[kTurns];
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {

@@ -96,6 +96,16 @@ BITPARITY_INLINE void await_earlier_kernels() {
 #endif
 }
 
+// All 32 lanes must call it.
+BITPARITY_INLINE int largest_in_warp(int x) {
+#if BITPARITY_HAS_PTX && __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0u, x);
+#else
+  for (int distance = 16; distance; distance /= 2) x = max(x, __shfl_xor_sync(~0u, x, distance));
+  return x;
+#endif
+}
+
 BITPARITY_INLINE float max_keeping_nan(float a, float b) {
 #if BITPARITY_HAS_PTX && __CUDA_ARCH__ >= 800
   float result;

@@ -70,20 +70,23 @@ BITPARITY_INLINE int64 piece_index(int turn = 0) {
   return (int64(blockIdx.x) * kTurns + turn) * kBlock + threadIdx.x;
 }
 
-// Merges every thread's magnitude into *amax. All threads of the block must call it.
-// Magnitudes order as their bits do, with NaN on top.
-BITPARITY_INLINE void merge_amax(float* amax, float magnitude) {
-  __shared__ int warp_maxima[kThreads / 32];
-  int bits = __float_as_int(magnitude);
-#pragma unroll
-  for (int distance = 16; distance; distance /= 2) {
-    bits = max(bits, __shfl_xor_sync(kWholeWarp, bits, distance));
-  }
-  if (threadIdx.x % 32 == 0) warp_maxima[threadIdx.x / 32] = bits;
+// The same, where the launcher chooses the block's size and the number of turns.
+BITPARITY_INLINE int64 piece_index(int turn, int turns) {
+  return int64(blockIdx.x) * (turns * blockDim.x) + (turn * blockDim.x + threadIdx.x);
+}
+
+// The largest of the threads' magnitudes, which order as their bits do, with NaN on top.
+// All threads of a block of whole warps must call it, and only once.
+BITPARITY_INLINE float amax_of_block(float magnitude) {
+  __shared__ int warp_maxima[32];
+  const int lane = threadIdx.x % 32, bits = largest_in_warp(__float_as_int(magnitude));
+  if (lane == 0) warp_maxima[threadIdx.x / 32] = bits;
   __syncthreads();
-  if (threadIdx.x == 0) {
-#pragma unroll
-    for (int warp = 1; warp < kThreads / 32; ++warp) bits = max(bits, warp_maxima[warp]);
-    atomicMax(reinterpret_cast<int*>(amax), bits);
-  }
+  return __int_as_float(largest_in_warp(lane < blockDim.x / 32 ? warp_maxima[lane] : bits));
+}
+
+// Merges that into *amax.
+BITPARITY_INLINE void merge_amax(float* amax, float magnitude) {
+  const float largest = amax_of_block(magnitude);
+  if (threadIdx.x == 0) atomicMax(reinterpret_cast<int*>(amax), __float_as_int(largest));
 }

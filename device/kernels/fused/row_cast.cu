@@ -1,6 +1,6 @@
 // A row's values, scaled and saturated to FP8, or only rounded to a wider type.
 //
-//   out               [experts, rows, columns]; one block for each row, and at least one.
+//   out               [experts, rows, columns]; a column of the grid for each row, and at least one.
 //                     Masked rows are not written.
 //   scale, scale_inv  used only with FP8
 //   amax              holds the running value, if kAmax. It ignores NaN.
@@ -8,22 +8,24 @@
 
 template <class Row, class Rounds, bool kExperts, class Target, bool kAmax>
 __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_cast(
-    const typename Row::Input::Code* __restrict__ x,
-    const typename Row::Input::Code* __restrict__ residual,
-    const typename Row::Input::Code* __restrict__ gamma,
-    const typename Row::Input::Code* __restrict__ beta,
-    typename Row::Input::Code* __restrict__ new_residual, const int* __restrict__ counts,
+    const typename Row::Input::Code* x,
+    const typename Row::Input::Code* residual,
+    const typename Row::Input::Code* gamma,
+    const typename Row::Input::Code* beta,
+    typename Row::Input::Code* __restrict__ new_residual, const int* counts,
     int64 rows, int64 columns, int64 rows_ahead, float eps, float* __restrict__ mu,
-    float* __restrict__ rsigma, const float* __restrict__ scale,
+    float* __restrict__ rsigma, const float* scale,
     typename Target::Code* __restrict__ out, float* amax, float* __restrict__ scale_inv) {
   constexpr bool kScales = Target::bits == 8;
+  await_earlier_kernels();
   const float multiplier = kScales ? *scale : 1.0f;
-  if (kScales && blockIdx.x == 0 && threadIdx.x == 0) *scale_inv = __fdiv_rn(1.0f, multiplier);
-  if (rows == 0) return;
+  // Last of all, since it would hold up the row's loads until the scale has come.
+  const auto store_inverse = [&] {
+    if (kScales && blockIdx.x == 0 && threadIdx.x == 0) *scale_inv = __frcp_rn(multiplier);
+  };
+  if (rows == 0) return store_inverse();
   const RowPlace<kExperts> place(rows, counts);
-  if (place.is_masked()) return;
-  // An early look spares nearly every warp its atomic; a stale one only costs an atomic.
-  const float known = kAmax ? *static_cast<volatile float*>(amax) : 0.0f;
+  if (place.is_masked()) return store_inverse();
 
   Row row({x, residual, gamma, beta, new_residual, mu, rsigma, int(columns), int(rows_ahead),
            place.remaining, eps});
@@ -38,5 +40,6 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_cast(
     store_run(out + column, row.in.count_from(column), row.in.aligned,
               encode_piece<Target, Rounding::nearest_even, kScales, kPiece>(value));
   });
-  if (kAmax && largest > known) atomicMax(reinterpret_cast<int*>(amax), __float_as_int(largest));
+  if (kAmax) merge_amax(amax, largest);
+  store_inverse();
 }

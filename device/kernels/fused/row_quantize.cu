@@ -1,18 +1,18 @@
-// A row's values, quantised in blocks along the row, or as one block if Recipe::block is 0.
-// The outputs are those of quantize.cu, but masked rows are not written. Launch one block for
-// each row of each expert.
+// A row's values, quantised in blocks along the row, as one block if Recipe::block is 0, or under
+// a static scale. The outputs are those of quantize.cu, but masked rows are not written. The grid
+// has a column for each row of each expert.
 #include "../quantize/elements.cuh"
 #include "../common/layouts.cuh"
 #include "rows.cuh"
 
 template <class Row, class Rounds, bool kExperts, class Recipe, class ScaleLayout, bool kNibbles>
 __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
-    const typename Row::Input::Code* __restrict__ x,
-    const typename Row::Input::Code* __restrict__ residual,
-    const typename Row::Input::Code* __restrict__ gamma,
-    const typename Row::Input::Code* __restrict__ beta,
-    typename Row::Input::Code* __restrict__ new_residual, const int* __restrict__ counts,
-    int64 rows, int64 columns, int64 rows_ahead, float eps, const float* __restrict__ tensor_scale,
+    const typename Row::Input::Code* x,
+    const typename Row::Input::Code* residual,
+    const typename Row::Input::Code* gamma,
+    const typename Row::Input::Code* beta,
+    typename Row::Input::Code* __restrict__ new_residual, const int* counts,
+    int64 rows, int64 columns, int64 rows_ahead, float eps, const float* tensor_scale,
     uint8* __restrict__ codes, typename Recipe::Scale::Code* __restrict__ scales,
     int* __restrict__ refused) {
   constexpr int kLanes = Recipe::block / kPiece, kPerByte = kNibbles ? 2 : 1;
@@ -21,9 +21,11 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
   const ScaleLayout layout(rows, blocks_per_row);
   const auto widen = [](float a, float b) { return widen_amax<Recipe>(a, b); };
   const auto clear_padding = [&] {
+    if (Recipe::is_static) return;
     const uint64 experts = kExperts ? gridDim.x / uint32(rows) : 1;
     ScaleMatrix<ScaleLayout>{uint64(rows), blocks_per_row}.clear_padding(scales, experts);
   };
+  await_earlier_kernels();
   const RowPlace<kExperts> place(rows, counts);
   if (place.is_masked()) return clear_padding();
   const Variables start =
@@ -53,7 +55,10 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
               row.in.count_from(column) / kPerByte, row.in.aligned, encoded);
   };
 
-  if constexpr (kLanes > 0) {
+  if constexpr (Recipe::is_static) {
+    const Variables v = scale_for(0.0f, false, 0);
+    row.visit([&](int column, Values& values) { store(column, values, v, 0.0f); });
+  } else if constexpr (kLanes > 0) {
     row.visit([&](int column, Values& values) {
       float amax = amax_of(values, empty_amax<Recipe>());
 #pragma unroll
@@ -65,12 +70,11 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
     });
   } else {
     static_assert(kLanes > 0 || Recipe::nonfinite != Nonfinite::skip_unless_all, "zeros pad a row");
-    __shared__ float shared[1][32];
-    float amax[1] = {};
-    row.visit([&](int, Values& values) { amax[0] = amax_of(values, amax[0]); });
-    across_block(amax, shared, row.in.threads(), widen);
-    const Variables v = scale_for(amax[0], threadIdx.x == 0, 0);
-    row.visit([&](int column, Values& values) { store(column, values, v, amax[0]); });
+    float amax = 0.0f;
+    row.visit([&](int, Values& values) { amax = amax_of(values, amax); });
+    amax = amax_of_block(amax);
+    const Variables v = scale_for(amax, threadIdx.x == 0, 0);
+    row.visit([&](int column, Values& values) { store(column, values, v, amax); });
   }
   clear_padding();
 }

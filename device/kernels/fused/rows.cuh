@@ -1,4 +1,5 @@
-// The float32 values of one row, for a kernel that gives each row a block of whole warps.
+// The float32 values of one row, for a kernel that gives each row a block of whole warps. Where
+// nothing is summed or compared along the whole row, the gridDim.y blocks of a column may share it.
 //
 // The first kHeld pieces of each thread stay in registers. Any further ones are read and computed
 // again on each visit, so a row may have any width below 2**31.
@@ -40,11 +41,15 @@ struct RowInputs {
   int width, rows_ahead, rows_remaining;
   float eps;
 
-  BITPARITY_INLINE int threads() const { return kFullThreads ? kFullThreads : blockDim.x; }
-  BITPARITY_INLINE int columns() const { return kFullThreads ? threads() * kHeld * kPiece : width; }
-  BITPARITY_INLINE int column_of(int turn) const {
-    return (turn * threads() + threadIdx.x) * kPiece;
+  // Of all the blocks that share the row.
+  BITPARITY_INLINE int threads() const {
+    return kFullThreads ? kFullThreads : gridDim.y * blockDim.x;
   }
+  BITPARITY_INLINE int thread() const {
+    return kFullThreads ? threadIdx.x : blockIdx.y * blockDim.x + threadIdx.x;
+  }
+  BITPARITY_INLINE int columns() const { return kFullThreads ? threads() * kHeld * kPiece : width; }
+  BITPARITY_INLINE int column_of(int turn) const { return (turn * threads() + thread()) * kPiece; }
   BITPARITY_INLINE int count_from(int column) const {
     return kFullThreads ? kPiece : count_in_row<kPiece, kAligned>(column, width);
   }
@@ -56,7 +61,7 @@ struct RowInputs {
   // so it also asks for a later block's row. That keeps memory busy during the arithmetic.
   BITPARITY_INLINE const Code* own_row(const Code* matrix, int64 length) const {
     const Code* const row = matrix + blockIdx.x * length;
-    if (kAligned && threadIdx.x == 0 && rows_ahead && rows_ahead < rows_remaining) {
+    if (kAligned && thread() == 0 && rows_ahead && rows_ahead < rows_remaining) {
       prefetch_into_l2(row + rows_ahead * length, length * sizeof(Code));
     }
     return row;
@@ -105,6 +110,13 @@ struct NormedRow {
     for (int turn = 0; turn < kHeld; ++turn) {
       add<true>(loaded[turn], in.column_of(turn), held[turn]);
     }
+    // Where there are registers for it, gamma comes while the row is being summed.
+    constexpr bool kEarly = Input::bits == 16;
+    Weights gammas[kHeld];
+#pragma unroll
+    for (int turn = 0; turn < kHeld * kEarly; ++turn) {
+      gammas[turn] = in.load(in.gamma, in.column_of(turn));
+    }
 
     const auto read = [&](int column, Values& values) { add<true>(load(column), column, values); };
     const float share = 1.0f / float(in.columns());
@@ -128,7 +140,10 @@ struct NormedRow {
     if (threadIdx.x == 0 && in.mu) in.mu[blockIdx.x] = mu;
     if (threadIdx.x == 0 && in.rsigma) in.rsigma[blockIdx.x] = rsigma;
 #pragma unroll
-    for (int turn = 0; turn < kHeld; ++turn) finish(in.column_of(turn), held[turn]);
+    for (int turn = 0; turn < kHeld; ++turn) {
+      const int column = in.column_of(turn);
+      finish(column, kEarly ? gammas[turn] : in.load(in.gamma, column), held[turn]);
+    }
   }
 
   template <class Visit>
@@ -136,12 +151,13 @@ struct NormedRow {
     const auto fetch = [&](int column, Values& values) {
       add<false>(load(column), column, values);
       centre(column, values);
-      finish(column, values);
+      finish(column, in.load(in.gamma, column), values);
     };
     in.visit(held, fetch, each);
   }
 
  private:
+  using Weights = Piece<typename Input::Code, kPiece>;
   struct Terms {
     Piece<typename Input::Code, kPiece> x, residual;
   };
@@ -181,9 +197,8 @@ struct NormedRow {
     }
   }
 
-  BITPARITY_INLINE void finish(int column, Values& values) const {
+  BITPARITY_INLINE void finish(int column, const Weights& gamma, Values& values) const {
     if (!in.count_from(column)) return;
-    const auto gamma = in.load(in.gamma, column);
     const auto beta = kCentred ? in.load(in.beta, column) : gamma;
 #pragma unroll
     for (int i = 0; i < kPiece; ++i) {

@@ -79,8 +79,9 @@ struct Patch {
 
 template <class Byte>
 __global__ void __launch_bounds__(kThreads) transpose(
-    const Byte* __restrict__ codes, Byte* __restrict__ transposed, int64 rows, int64 columns) {
+    const Byte* codes, Byte* __restrict__ transposed, int64 rows, int64 columns) {
   const Patch patch(rows, columns);
+  await_earlier_kernels();
   Bytes lines[kPatch];
 #pragma unroll
   for (int i = 0; i < kPatch; ++i) lines[i] = patch.load(codes, i);
@@ -90,12 +91,13 @@ __global__ void __launch_bounds__(kThreads) transpose(
 // kAhead lines of a patch are loaded at a time, which bounds the registers in use.
 template <class Input, class Target, class Slope, class Rounds, int kAhead>
 __global__ void __launch_bounds__(kThreads, 3) cast_transpose(
-    const typename Input::Code* __restrict__ x, const typename Input::Code* __restrict__ slope_at,
-    const float* __restrict__ scale, uint8* __restrict__ codes, uint8* __restrict__ transposed,
+    const typename Input::Code* x, const typename Input::Code* slope_at,
+    const float* scale, uint8* __restrict__ codes, uint8* __restrict__ transposed,
     float* __restrict__ tile_sums, float* __restrict__ amax, float* __restrict__ scale_inv,
     int64 rows, int64 columns) {
   constexpr bool kHasSlope = !same<Slope, Unchanged>;
   const Patch patch(rows, columns);
+  await_earlier_kernels();
   const float multiplier = *scale;
   float largest = 0.0f, sums[kPatch] = {};
   Bytes lines[kPatch];

@@ -13,7 +13,7 @@ constexpr int kTileColumns = 128, kAcross = kTileColumns / kPiece, kBands = kThr
 // A thread block takes kTurns rows for each band. `amaxes` starts as zeros.
 template <class Input, class Recipe, int kTurns>
 __global__ void __launch_bounds__(kThreads) column_amax(
-    const Piece<typename Input::Code, kPiece>* __restrict__ x, int* __restrict__ amaxes,
+    const Piece<typename Input::Code, kPiece>* x, int* __restrict__ amaxes,
     int64 block_rows, int64 pieces_across, int64 tiles_across, int64 tiles_down) {
   static_assert(Recipe::nonfinite != Nonfinite::skip_unless_all, "zero is the empty amax");
   __shared__ Piece<uint32, kPiece> shared[kBands][kAcross];
@@ -24,6 +24,7 @@ __global__ void __launch_bounds__(kThreads) column_amax(
 
   // Threads past an edge redo the last piece, so that no load waits for a test.
   x += expert * block_rows * pieces_across + min(left + along, pieces_across - 1);
+  await_earlier_kernels();
   float amax[kPiece] = {};
 #pragma unroll 8
   for (int turn = 0; turn < kTurns; ++turn) {
@@ -53,11 +54,11 @@ constexpr int resident_tiles = Recipe::divides_by_shared && Input::bits == 16 ? 
 // The recipe's `scaled` may use no value of the block but its scale, factor and zero point.
 template <class Input, class Recipe, bool kNibbles>
 __global__ void __launch_bounds__(kThreads, resident_tiles<Input, Recipe>) quantize_columns(
-    const Piece<typename Input::Code, kPiece>* __restrict__ x,
+    const Piece<typename Input::Code, kPiece>* x,
     Piece<uint8, kNibbles ? kPiece / 2 : kPiece>* __restrict__ codes,
     typename Recipe::Scale::Code* __restrict__ scales,
     typename Recipe::ZeroPoint::Code* __restrict__ zero_points, int64 rows, int64 pieces_across,
-    int64 tiles_across, const float* __restrict__ amaxes, int64 block_rows) {
+    int64 tiles_across, const float* amaxes, int64 block_rows) {
   constexpr bool kWhole = Recipe::block == 0;
   static_assert(!(kWhole && Recipe::uses_extremes), "tiles share only their amax");
   constexpr int kBandsInBlock = kWhole ? kBands : Recipe::block / kHeldRows;
@@ -75,6 +76,7 @@ __global__ void __launch_bounds__(kThreads, resident_tiles<Input, Recipe>) quant
   const bool inside = top + band * kHeldRows < rows && left + along < pieces_across;
   const int64 first = (top + band * kHeldRows) * pieces_across + left + along;
 
+  await_earlier_kernels();
   Piece<typename Input::Code, kPiece> held[kHeldRows];
 #pragma unroll
   for (int row = 0; row < kHeldRows; ++row) held[row] = x[inside ? first + row * pieces_across : 0];

@@ -8,8 +8,8 @@
 //   refused        set to 1 if the recipe refuses some value of x
 //   random_bits    like x, with `random_width` bits in each, for stochastic rounding
 //
-// A thread takes kPiece elements at a time. A longer block, or a tile with a piece in each of its
-// rows, spans neighbouring lanes. `rows` counts rows of scales.
+// A thread takes kPiece elements in each of its `turns`, which are kTurns at most. A longer block, or
+// a tile with a piece in each of its rows, spans neighbouring lanes. `rows` counts rows of scales.
 // Build without fast math: flushing subnormals changes the smallest blocks.
 #include "elements.cuh"
 #include "../common/layouts.cuh"
@@ -31,12 +31,12 @@ BITPARITY_INLINE float peak_of(const float (&values)[kPiece], float amax) {
 template <class Input, class Recipe, class ScaleLayout, bool kNibbles, bool kExperts, int kPiece,
           int kTurns>
 __global__ void __launch_bounds__(kThreads) quantize(
-    const typename Input::Code* __restrict__ x, const float* __restrict__ tensor_scales,
+    const typename Input::Code* x, const float* tensor_scales,
     uint8* __restrict__ codes, typename Recipe::Scale::Code* __restrict__ scales,
     typename Recipe::ZeroPoint::Code* __restrict__ zero_points, int* __restrict__ refused,
     uint64 experts, uint64 rows, uint64 blocks_per_row, uint64 rows_inverse,
-    uint64 blocks_per_row_inverse, const Piece<uint32, kPiece>* __restrict__ random_bits,
-    int64 random_width) {
+    uint64 blocks_per_row_inverse, const Piece<uint32, kPiece>* random_bits,
+    int64 random_width, int64 turns) {
   constexpr int kLanes = Recipe::block_rows * Recipe::block / kPiece;
   static_assert(Recipe::block % kPiece == 0 && 32 % kLanes == 0, "a block sits in one warp");
   static_assert(Recipe::block_rows == 1 || Recipe::block == kPiece, "a tile is one piece wide");
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kThreads) quantize(
 
   // Threads past the end redo the last piece, so that every lane reaches the shuffles.
   const auto piece_of = [&](int turn) {
-    return min(uint64(piece_index<kTurns>(turn)), pieces - 1);
+    return min(uint64(piece_index(turn, turns)), pieces - 1);
   };
   // Pieces are numbered block by block, which for tiles is not their order in memory.
   const auto place_of = [&](uint64 piece) {
@@ -54,14 +54,17 @@ __global__ void __launch_bounds__(kThreads) quantize(
     const uint64 block = piece / kLanes, band = divide(block, blocks_per_row_inverse);
     return block + (band * (kLanes - 1) + piece % kLanes) * blocks_per_row;
   };
+  await_earlier_kernels();
   Loaded loaded[kTurns];
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {
+    if (turn && turn >= int(turns)) break;
     loaded[turn] = reinterpret_cast<const Loaded*>(x)[place_of(piece_of(turn))];
   }
 
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {
+    if (turn && turn >= int(turns)) break;
     const uint64 piece = piece_of(turn), block = piece / kLanes;
     const uint64 expert = kExperts ? matrix.expert_of(block) : 0;
     Variables v =
@@ -100,7 +103,7 @@ __global__ void __launch_bounds__(kThreads) quantize(
         [&](int i) { return random[i] << (32 - int(random_width)); });
     if (is_poisoned<Recipe>(block_amax)) encoded = {};
 
-    if (piece_index<kTurns>(turn) < pieces) {
+    if (piece_index(turn, turns) < pieces) {
       reinterpret_cast<decltype(encoded)*>(codes)[place_of(piece)] = encoded;
       if (piece % kLanes == 0) {
         const uint64 offset = matrix.template offset_of<kExperts>(block);

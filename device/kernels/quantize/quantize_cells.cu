@@ -5,7 +5,8 @@
 //   zero_points    the same, if the recipe has them
 //   amaxes         [experts] from tensor_scale.cu, if a cell is an expert and its amax matters
 //
-// A block keeps kHeld pieces a thread in registers. That is a whole cell, unless kInParts.
+// A thread keeps `turns` pieces in registers, and kHeld at most. A block then holds a whole cell,
+// unless kInParts.
 #include "elements.cuh"
 #include "../common/runs.cuh"
 
@@ -52,19 +53,21 @@ BITPARITY_INLINE void find_extremes(const Piece<typename Input::Code, kPiece> (&
 
 template <class Input, class Recipe, bool kInParts, int kHeld>
 __global__ void __launch_bounds__(kMostCellThreads) quantize_cells(
-    const Piece<typename Input::Code, kPiece>* __restrict__ x, const float* __restrict__ amaxes,
-    const float* __restrict__ tensor_scales, Piece<uint8, kPiece>* __restrict__ codes,
+    const Piece<typename Input::Code, kPiece>* x, const float* amaxes,
+    const float* tensor_scales, Piece<uint8, kPiece>* __restrict__ codes,
     typename Recipe::Scale::Code* __restrict__ scales, int* __restrict__ refused,
     int64 cells_in_expert, int64 cells_across, int64 pieces_in_cell, int64 parts_in_cell,
-    typename Recipe::ZeroPoint::Code* __restrict__ zero_points) {
+    int64 turns, typename Recipe::ZeroPoint::Code* __restrict__ zero_points) {
   static_assert(Recipe::nonfinite != Nonfinite::skip_unless_all, "zeros fill up the block");
   static_assert(!(kInParts && Recipe::uses_extremes), "parts share only their amax");
   // Parts go backwards, to start on what finding the amax left in the cache.
   const uint32 number = kInParts ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const uint32 cell = kInParts ? number / uint32(parts_in_cell) : number;
   const uint32 part = kInParts ? number % uint32(parts_in_cell) : 0;
-  const int64 before = int64(part) * kHeld * blockDim.x;
-  const int count = min(pieces_in_cell - before, int64(kHeld * blockDim.x));
+  const uint32 expert = kInParts ? cell : cell / uint32(cells_in_expert);
+  const int in_part = int(turns) * blockDim.x;
+  const int64 before = int64(part) * in_part;
+  const int count = min(pieces_in_cell - before, int64(in_part));
 
   int64 first = cell * pieces_in_cell + before + threadIdx.x, step = blockDim.x;
   if constexpr (Recipe::block_rows > 1) {
@@ -76,24 +79,18 @@ __global__ void __launch_bounds__(kMostCellThreads) quantize_cells(
   }
   const auto holds = [&](int turn) { return int(turn * blockDim.x + threadIdx.x) < count; };
 
+  await_earlier_kernels();
   Piece<typename Input::Code, kPiece> held[kHeld] = {};
 #pragma unroll
   for (int turn = 0; turn < kHeld; ++turn) {
     if (holds(turn)) held[turn] = x[first + turn * step];
   }
 
-  float amax[1] = {};
-  if constexpr (kInParts) {
-    if (amaxes) amax[0] = amaxes[cell];
-  } else {
-    __shared__ float shared[1][32];
-    amax[0] = amax_of<Input, Recipe>(held);
-    const auto widen = [](float a, float b) { return widen_amax<Recipe>(a, b); };
-    across_block(amax, shared, blockDim.x, widen);
-  }
   Variables v = starting_variables<Recipe, Input>(
-      Recipe::has_tensor_scale ? tensor_scales[cell / uint32(cells_in_expert)] : 1);
-  v.amax = amax[0];
+      Recipe::has_tensor_scale ? tensor_scales[expert] : 1);
+  if constexpr (kInParts) v.amax = amaxes ? amaxes[cell] : 0.0f;
+  else v.amax = amax_of_block(amax_of<Input, Recipe>(held));
+  const float amax = v.amax;
   if constexpr (Recipe::uses_extremes) find_extremes<Input>(held, holds, v);
   const auto scale_code = choose_scale<Recipe>(v);
   const auto zero_point_code = choose_zero_point<Recipe>(v);
@@ -101,7 +98,7 @@ __global__ void __launch_bounds__(kMostCellThreads) quantize_cells(
   if (threadIdx.x == 0 && part == 0) {
     if (scales) scales[cell] = scale_code;
     if (Recipe::has_zero_point) zero_points[cell] = zero_point_code;
-    if (is_refused(Recipe::nonfinite, Recipe::amax_limit, amax[0])) *refused = 1;
+    if (is_refused(Recipe::nonfinite, Recipe::amax_limit, amax)) *refused = 1;
   }
 
 #pragma unroll
@@ -109,7 +106,7 @@ __global__ void __launch_bounds__(kMostCellThreads) quantize_cells(
     if (!holds(turn)) return;
     auto encoded = quantize_piece<Recipe, false, kPiece>(
         [&](int i) { return with_x(v, decode<Input>(held[turn][i])); });
-    if (is_poisoned<Recipe>(amax[0])) encoded = {};
+    if (is_poisoned<Recipe>(amax)) encoded = {};
     codes[first + turn * step] = encoded;
   }
 }
