@@ -141,11 +141,17 @@ def replay(
 @with_options("target", "contract", "example", "keywords", "timeout")
 def bench(
     specs: Annotated[list[str] | None, Argument(metavar="[KERNEL...]", help=_SPECS)] = None,
-    pattern: Annotated[str | None, Option("-k", help="Part of a job's name.")] = None,
+    pattern: Annotated[
+        str | None, Option("-k", help="Part of a job's name, or several joined by ' or '.")
+    ] = None,
     size: Annotated[
         int | None, Option(help="Rows and columns of an input (16384 on a GPU).")
     ] = None,
     peers: Annotated[bool, Option(help="Time other libraries too.")] = True,
+    against: Annotated[
+        list[str] | None,
+        Option(metavar="LIBRARY", help="Only the jobs with a twin in it, and only those peers."),
+    ] = None,
     out: Annotated[Path | None, Option(help="A folder for the times and results.")] = None,
     *,
     options: RunOptions,
@@ -153,7 +159,8 @@ def bench(
     """Check kernels, then time them beside a device copy and their peers."""
     from bitparity.conformance.cli.measuring import run_bench
 
-    raise Exit(run_bench(replace(options, specs=specs or ()), pattern, size, peers, out))
+    options = replace(options, specs=specs or ())
+    raise Exit(run_bench(options, pattern, size, peers, out, against or ()))
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """`bitparity bench` and `bitparity probe`: choosing what to measure, and printing and saving it."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -46,20 +47,30 @@ class Benchmark(pydantic.BaseModel):
 
 
 def run_bench(
-    options: RunOptions, pattern: str | None, size: int | None, with_peers: bool, out: Path | None
+    options: RunOptions,
+    pattern: str | None,
+    size: int | None,
+    with_peers: bool,
+    out: Path | None,
+    against: Sequence[str] = (),
 ) -> int:
     target = get_target(options.target)
     size = _DEFAULT_SIZES[target.device.type] if size is None else size
     if whole_number("size", size, CHECKED_ROWS, _LARGEST_SIZE) % CHECKED_ROWS:
         raise InputError(f"size is {size}; give a multiple of {CHECKED_ROWS}.")
     bench = Workbench(target, size)
+    if against and not with_peers:
+        raise InputError("--against chooses peers, and --no-peers leaves them out; drop one.")
+    libraries = Libraries(str(target.device), against) if with_peers else None
     jobs = _chosen_jobs(options, bench, pattern)
+    if libraries and against:
+        jobs = _with_twins(jobs, bench, libraries)
     on_device = torch.cuda.device(target.device) if target.device.type == "cuda" else nullcontext()
     with holding(out, _TIMES, _RESULTS) if out else nullcontext(), on_device:
         if out:
             prepare_folder(out)
         try:
-            record, results = _run_jobs(jobs, bench, with_peers)
+            record, results = _run_jobs(jobs, bench, libraries)
         except torch.OutOfMemoryError:
             raise SetupError(
                 f"the GPU ran out of memory at size {size}; give a smaller --size."
@@ -92,15 +103,25 @@ def _chosen_jobs(options: RunOptions, bench: Workbench, pattern: str | None) -> 
         raise InputError("--contract and --set describe a kernel; name one, or choose with -k.")
     else:
         jobs = in_tree_jobs(bench)
-    chosen = [job for job in jobs if (pattern or "") in name_of(job)]
+    parts = (pattern or "").split(" or ")
+    chosen = [job for job in jobs if any(map(name_of(job).__contains__, parts))]
     if not chosen:
         names = "".join(f"\n  {name_of(job)}" for job in jobs)
         raise InputError(f"-k is {pattern!r}, which is in no job's name. The jobs are:{names}")
     return chosen
 
 
+def _with_twins(jobs: list[Job], bench: Workbench, libraries: Libraries) -> list[Job]:
+    kernels = (kernel_of(job, bench) for job in jobs)
+    kept = [job for job, k in zip(jobs, kernels, strict=True) if k and libraries.claims_like(k)]
+    if not kept:
+        names = ", ".join(libraries.chosen)
+        raise InputError(f"none of these jobs has a twin in {names}; drop --against.")
+    return kept
+
+
 def _run_jobs(
-    jobs: list[Job], bench: Workbench, with_peers: bool
+    jobs: list[Job], bench: Workbench, libraries: Libraries | None
 ) -> tuple[Benchmark, dict[str, torch.Tensor]]:
     machine = bench.target.describe() | {"torch": f"torch {torch.__version__}"}
     copy_speed = copy_bytes_per_second(bench)
@@ -110,7 +131,6 @@ def _run_jobs(
         print(bench.target.caveat())
     print(f"Device copy of bfloat16 [{bench.size}, {bench.size}]: {copy_speed / 1e9:.0f} GB/s\n")
     results: dict[str, torch.Tensor] = {}
-    libraries = Libraries(str(bench.target.device)) if with_peers else None
     for job in jobs:
         name, kernel = name_of(job), kernel_of(job, bench)
         assert kernel is not None
@@ -118,13 +138,22 @@ def _run_jobs(
         record.measurements.append(found)
         results |= {f"{name}: {who}": result.cpu() for who, result in compared.items()}
         print(printable("\n".join(_lines(found, copy_speed))), flush=True)
-        if with_peers and job.peers:
+        _free_graphs(bench.target.device)
+        if libraries and job.peers and not libraries.chosen:
             # Peers that share a function would run into torch.compile's limit of variants.
             torch.compiler.reset()
     if libraries and libraries.missing:
         names = ", ".join(libraries.missing)
         print(printable(f"\nNo peers from {names}. `bitparity run --library NAME` says why."))
     return record, results
+
+
+def _free_graphs(device: torch.device) -> None:
+    """torch keeps a dead graph's memory, and cannot take it back while it captures another."""
+    if device.type == "cuda":
+        total = torch.cuda.get_device_properties(device).total_memory
+        if torch.cuda.memory_reserved(device) > total // 16:
+            torch.cuda.empty_cache()
 
 
 def _lines(found: Measurement, copy_speed: float) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from importlib import metadata
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ from bitparity.conformance.cli.measuring import Benchmark, run_bench
 from bitparity.conformance.core.settings import RunOptions
 from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.tools.bench import table, twins
+from bitparity.conformance.tools.bench.adapter_moves import MovesMadeOnce
 from bitparity.conformance.tools.bench.job import Job, Workbench
 from bitparity.conformance.tools.bench.twins import added_by_adapter
 from bitparity.device.runtime.targets import get_target
@@ -37,8 +39,9 @@ def libraries(monkeypatch):
     return adapters
 
 
-def bench(out, *specs, pattern=None, size=None, peers=False, **selected):
-    status = run_bench(RunOptions("host", specs=specs, **selected), pattern, size, peers, out)
+def bench(out, *specs, pattern=None, size=None, peers=False, against=(), **selected):
+    options = RunOptions("host", specs=specs, **selected)
+    status = run_bench(options, pattern, size, peers, out, against)
     return status, json.loads((out / "bench.json").read_text())
 
 
@@ -178,6 +181,36 @@ def test_a_librarys_claims_to_the_same_work_are_peers(tmp_path, libraries, capsy
     assert "No peers from absent." in capsys.readouterr().out
 
 
+def test_against_keeps_the_jobs_and_the_peers_of_one_library(tmp_path, libraries):
+    def library(name):
+        claim = implements("quantize/fp8_row.sglang", name=name)
+        return lambda device_name: [claim(lambda x: device.quantize(x, "fp8_row.vllm"))]
+
+    libraries.update(acme=library("acme"), other=library("other"))
+    chosen = {"peers": True, "against": ["acme"]}
+    _, record = bench(tmp_path, pattern="ReLU 1x or quantize/mxfp4", **chosen)
+    (found,) = record["measurements"]
+    assert found["job"] == "quantize/fp8_row.vllm after ReLU 1x7168"
+    assert [peer["name"] for peer in found["peers"]] == ["acme as quantize/fp8_row.sglang"]
+    with pytest.raises(InputError, match="none of these jobs has a twin in acme"):
+        bench(tmp_path, pattern="quantize/mxfp4", **chosen)
+
+
+def test_an_adapters_copy_is_made_once_and_the_librarys_own_every_time():
+    given, copied = [], []
+
+    def library(y):
+        given.append(y)
+        copied.append(y.clone())
+
+    adapter = {"__name__": f"{gemms.__package__}.example", "library": library}
+    exec("def kernel(x): library(x.clone())", adapter)
+    call = MovesMadeOnce(partial(adapter["kernel"], torch.ones(3)))
+    call()
+    call()
+    assert (len(set(map(id, given))), len(set(map(id, copied)))) == (1, 3)
+
+
 def test_marlin_gets_the_same_weights_in_its_own_layout(tmp_path, libraries, monkeypatch):
     def marlin_gemm(a, b_q_weight, b_scales, size_n, size_k, **others):
         codes = ref.unpack(b_q_weight.numpy(), "marlin.int4", (size_k, size_n)).astype("int8") - 8
@@ -196,7 +229,6 @@ def test_marlin_gets_the_same_weights_in_its_own_layout(tmp_path, libraries, mon
     libraries.update(vllm=gemms.kernels)
     (found,) = bench(tmp_path, pattern="group-128 16x128x256", peers=True)[1]["measurements"]
     (marlin,) = (peer for peer in found["peers"] if peer["name"].startswith("vllm.marlin_gemm as"))
-    assert "with its adapter's" not in marlin["name"]
     assert marlin["error"] < 4e-3
     assert marlin["share_equal_to_kernel"] > 0.98
     ((machete, why),) = found["peers_left_out"].items()
@@ -243,6 +275,7 @@ def test_results_are_set_side_by_side_and_a_broken_peer_is_named(tmp_path, monke
     ("keywords", "message"),
     [
         ({"pattern": "nothing"}, r"(?s)in no job's name.*fused/cast"),
+        ({"against": ["acme"]}, "drop one"),
         ({"size": 300}, "multiple of 256"),
         ({"size": 1 << 20}, "from 256 to 32768"),
         ({"contract": "cast/e4m3fn"}, "name one"),

@@ -16,6 +16,7 @@ from bitparity.conformance.tools.bench.job import (
     Peer,
     Workbench,
     compiled,
+    last_rows_of,
 )
 from bitparity.reference.layouts.record import Layout
 from bitparity.reference.layouts.table import layout as get_layout
@@ -43,7 +44,12 @@ _OTHER_PATHS = (
 _OF_LIBRARIES = (
     *("fp8_static.vllm", "int8_static.vllm", "fp8_tensor.vllm", "fp8_1x128_ue8m0.vllm"),
     *("fp8_row.sglang", "fp8_1x128.sglang", "fp8_1x128.te", "fp8_128x128.te"),
+    *("fp8_1x128.vllm@0.36", "int8_row.vllm_triton", "fp8_e5m2_tensor.te", "fp8_e5m2_1x128.te"),
 )
+_FOR_DEEPGEMM = {
+    "fp8_1x128.sglang@1.0": "deepgemm.mn_major",
+    "fp8_1x128_ue8m0.sglang@1.0": "deepgemm.ue8m0",
+}
 _DEQUANTIZED = (
     *("mxfp8_e4m3.floor", "mxfp4.floor", "nvfp4.torchao"),
     *("fp8_128x128.deepgemm", "fp8_row.vllm", "int4.gptq", "nf4.bnb"),
@@ -96,14 +102,16 @@ def quantizers(bench: Workbench) -> Iterator[Job]:
     for recipe, (rows, columns) in _FLOAT_SCALED.items():
         cell = rows or bench.shape[0], columns or bench.shape[1]
         peers = {"torch.compile": compiled(partial(_quantize_in_torch, cell, "int8" in recipe))}
-        yield job(recipe, peers=peers, checked_output=_last_rows if rows == 1 else None)
+        yield job(recipe, peers=peers, checked_output=last_rows_of if rows == 1 else None)
     yield Job(
         contract="quantize/fp8_row.vllm",
         label="after ReLU",
         arguments=lambda: (bench.gaussian().relu_(),),
-        checked_output=_last_rows,
+        checked_output=last_rows_of,
     )
     yield from map(job, (*_OTHER_PATHS, *_OF_LIBRARIES))
+    for recipe, layout in _FOR_DEEPGEMM.items():
+        yield job(recipe, options={"scale_layout": layout})
 
 
 def dequantizers(bench: Workbench) -> Iterator[Job]:
@@ -114,7 +122,7 @@ def dequantizers(bench: Workbench) -> Iterator[Job]:
             options={"out_dtype": "bfloat16"},
             arguments=partial(_quantized, bench, recipe),
             checked=_last_codes_and_their_scales,
-            checked_output=_last_rows,
+            checked_output=last_rows_of,
             peers={_TORCHAO: peer} if recipe.startswith("mx") else {},
         )
 
@@ -139,11 +147,6 @@ def layouts(bench: Workbench) -> Iterator[Job]:
 def _values(bench: Workbench, recipe: str) -> Arguments:
     x = bench.gaussian()
     return (x, device.tensor_scale(x, recipe)) if RECIPES[recipe].tensor_scale else (x,)
-
-
-def _last_rows(output: Tensor) -> Tensor:
-    """Size can decide which kernel runs, so the timed call is judged where rows stand alone."""
-    return output[-CHECKED_ROWS:]
 
 
 def _quantized(bench: Workbench, recipe: str) -> Arguments:

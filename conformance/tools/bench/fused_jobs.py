@@ -9,7 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from bitparity.conformance.ops.catalogue import get_contract
-from bitparity.conformance.tools.bench.job import CHECKED_ROWS, Arguments, Job, Workbench, compiled
+from bitparity.conformance.tools.bench.job import (
+    CHECKED_ROWS,
+    Arguments,
+    Job,
+    Workbench,
+    compiled,
+    last_rows_of,
+)
 
 Tensors = tuple[Tensor, ...]
 
@@ -123,6 +130,17 @@ _OF_LIBRARIES: tuple[tuple[str, dict[str, Any]], ...] = (
         for name in ("rmsnorm_quantize", "silu_mul_quantize")
         for recipe in ("fp8_static.vllm", "fp8_tensor.te", "int8_1x128.vllm")
     ),
+    ("cast", {"format": "e5m2"}),
+    ("silu_mul_plain", {"gate_order": "up_first"}),
+    ("silu_mul_plain", _GPT_OSS | {"gate_order": "gate_first"}),
+    (
+        "silu_mul_quantize",
+        {
+            "recipe": "fp8_1x128.sglang@1.0",
+            "scale_layout": "deepgemm.mn_major",
+            "intermediate_dtype": "input",
+        },
+    ),
     ("rmsnorm_quantize", {"recipe": "int8_row.vllm"}),
     ("rmsnorm_quantize", {"recipe": "fp8_1x128.vllm", "residual": True}),
     (
@@ -134,13 +152,18 @@ _OF_LIBRARIES: tuple[tuple[str, dict[str, Any]], ...] = (
 
 def fusions(bench: Workbench) -> Iterator[Job]:
     def job(name: str, peer: Callable[..., object] | None, **options: Any) -> Job:
-        ports = [port.name for port in get_contract(f"fused/{name}", options).signature.inputs]
+        signature = get_contract(f"fused/{name}", options).signature
+        ports = [port.name for port in signature.inputs]
+        by_row = name.startswith("silu") and all(
+            port.axes[:1] == signature.inputs[0].axes[:1] for port in signature.outputs
+        )
         return Job(
             contract=f"fused/{name}",
             options=options,
             arguments=lambda: tuple(_argument(bench, port) for port in ports),
             peers={"torch.compile": compiled(peer)} if peer else {},
             checked=partial(_last_rows, ports),
+            checked_output=last_rows_of if by_row and "scale_layout" not in options else None,
         )
 
     for name, peer in _PEERS.items():
@@ -169,13 +192,17 @@ def fusions(bench: Workbench) -> Iterator[Job]:
         x = bench.gaussian().view(min(_EXPERTS, bench.shape[0]), -1, bench.shape[1])
         return x, x.new_full((len(x),), x.shape[1], dtype=torch.int32)
 
-    yield Job(
+    masked = partial(
+        Job,
         contract="fused/silu_mul_quantize",
-        options={"recipe": recipe, "experts": True},
         arguments=full_experts,
-        peers={"torch.compile": compiled(lambda x, _: _in_groups(_silu_mul(x.flatten(0, 1)), 128))},
         checked=lambda given: (given[0][-2:, -32:], given[1][-2:].clamp(max=32)),
     )
+    yield masked(
+        options={"recipe": recipe, "experts": True},
+        peers={"torch.compile": compiled(lambda x, _: _in_groups(_silu_mul(x.flatten(0, 1)), 128))},
+    )
+    yield masked(options={"recipe": recipe, "experts": True, "limit": 10.0})
 
 
 def _argument(bench: Workbench, port: str) -> Tensor:

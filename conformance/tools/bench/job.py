@@ -59,6 +59,11 @@ def last_rows(arguments: Arguments) -> Arguments:
     return tuple(a[-CHECKED_ROWS:] if a.shape == shape else a for a in arguments)
 
 
+def last_rows_of(output: torch.Tensor) -> torch.Tensor:
+    """Size can decide how a kernel runs, so the timed call is judged where rows stand alone."""
+    return output[-CHECKED_ROWS:]
+
+
 def whole(arguments: Arguments) -> Arguments:
     return arguments
 

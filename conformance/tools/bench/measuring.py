@@ -1,31 +1,23 @@
 """One job: checked first, and timed only if it passes."""
 
-import math
-import statistics
-import timeit
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
-from itertools import cycle, islice
 
 import pydantic
 import torch
 
 from bitparity.conformance.calling.caller import Tensors, outputs_of
 from bitparity.conformance.calling.frameworks import any_tensor, array_from
-from bitparity.conformance.calling.streams import captured
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Case
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.run import blank_result, judge_recorded, run_check
 from bitparity.conformance.tools.bench.calls import call_of, cloned, logical_inputs
 from bitparity.conformance.tools.bench.job import Arguments, Call, Job, Workbench
-from bitparity.conformance.tools.bench.twins import Libraries, Twin, added_by_adapter
+from bitparity.conformance.tools.bench.timing import Clock
+from bitparity.conformance.tools.bench.twins import Libraries
 from bitparity.reports.model.record import Result
 from bitparity.reports.views.text import describe
-
-_GPU_ROUNDS, _HOST_ROUNDS = 15, 3
-_LONG_CALLS, _SHORT_CALLS, _SHORT_BYTES = 10, 100, 1 << 25
-_CACHES_BETWEEN_READS = 4
 
 
 class Timing(pydantic.BaseModel):
@@ -54,9 +46,11 @@ class Measurement(pydantic.BaseModel):
 def copy_bytes_per_second(bench: Workbench) -> float:
     """Bytes read plus bytes written."""
     x = bench.gaussian()
-    pairs = ((torch.empty_like(x), x.clone()) for _ in range(_copies((x,), x.device)))
+    clock = Clock(x.device, x.nbytes)
+    pairs = ((torch.empty_like(x), x.clone()) for _ in range(clock.copies))
     calls = [partial(to.copy_, source) for to, source in pairs]
-    (taken,) = _milliseconds([calls], _calls_per_round((x,)), x.device)
+    # A graph slows a large copy down, as Python does a small one.
+    taken = min(clock.milliseconds([clock.plain_round(calls), clock.round_of(calls)]))
     return 2e3 * x.nbytes / taken
 
 
@@ -70,12 +64,13 @@ def measure(
     if kernel.unavailable:
         return Measurement(job=name, skipped=kernel.unavailable), {}
     torch.manual_seed(0)
-    device, arguments = torch.device(kernel.device), job.arguments()
+    arguments = job.arguments()
     result = _check(name, job, kernel, arguments)
     if result.status != "pass":
         return Measurement(job=name, failure=describe(result)), {}
 
-    copies = [arguments, *(cloned(arguments) for _ in range(1, _copies(arguments, device)))]
+    clock = Clock(torch.device(kernel.device), _bytes_of(arguments))
+    copies = [arguments, *(cloned(arguments) for _ in range(1, clock.copies))]
     contenders = {kernel.name: [call_of(kernel, *each) for each in copies]}
     outputs = outputs_of(kernel, contenders[kernel.name][0](), arguments)
     found = Measurement(
@@ -84,7 +79,8 @@ def measure(
         bytes_moved=job.bytes_moved or _bytes_of((*arguments, *outputs.values())),
         operations=job.operations,
     )
-    peers = dict(job.peers) if libraries else {}
+    rounds = [clock.round_of(contenders[kernel.name])]
+    peers = dict(job.peers) if libraries and not libraries.chosen else {}
     for twin in libraries.twins_of(kernel, arguments) if libraries else ():
         peers.setdefault(twin.name, twin)
     peers.pop(kernel.name, None)
@@ -92,12 +88,11 @@ def measure(
         try:
             calls = [prepare(*each) for each in copies]
             calls[0]()
-            if isinstance(prepare, Twin) and (added := added_by_adapter(calls[0])):
-                peer += f", with its adapter's {' and '.join(added)}"
+            rounds.append(clock.round_of(calls))
             contenders[peer] = calls
         except Exception as error:
             found.peers_left_out[peer] = _summary(error)
-    times = _milliseconds(list(contenders.values()), _calls_per_round(arguments), device)
+    times = clock.milliseconds(rounds)
     timings = [Timing(name=n, milliseconds=t) for n, t in zip(contenders, times, strict=True)]
     found.kernel, found.peers = timings[0], sorted(timings[1:], key=lambda t: t.milliseconds)
     if job.exact is None:
@@ -147,62 +142,3 @@ def _only_output(call: Call) -> torch.Tensor:
 
 def _bytes_of(arguments: Iterable[object]) -> int:
     return sum(a.nbytes for a in arguments if isinstance(a, torch.Tensor))
-
-
-def _calls_per_round(arguments: Arguments) -> int:
-    """More for a short kernel, so that starting a round is a small part of its time."""
-    return _SHORT_CALLS if _bytes_of(arguments) < _SHORT_BYTES else _LONG_CALLS
-
-
-def _copies(arguments: Arguments, device: torch.device) -> int:
-    """How many copies of an input to take in turn, so that no call finds its own in L2."""
-    if device.type != "cuda":
-        return 1
-    cache_bytes: int = torch.cuda.get_device_properties(device).L2_cache_size
-    wanted = math.ceil(_CACHES_BETWEEN_READS * cache_bytes / max(_bytes_of(arguments), 1))
-    return min(wanted, _calls_per_round(arguments))
-
-
-def _milliseconds(
-    contenders: Sequence[Sequence[Call]], count: int, device: torch.device
-) -> list[float]:
-    """The median time of a call of each contender, which has one call for each copy of its input.
-
-    On a GPU that is the better of plain calls and a replayed graph: a graph leaves out Python's
-    launch cost, but it slows a device copy down. The contenders take turns, so that all of them
-    meet the same clocks.
-    """
-    if device.type != "cuda":
-        rounds = (timeit.repeat(calls[0], repeat=_HOST_ROUNDS, number=1) for calls in contenders)
-        return [1e3 * statistics.median(seconds) for seconds in rounds]
-    ways = [_ways_to_run(partial(_one_round, calls, count), device) for calls in contenders]
-    times: dict[Call, list[float]] = {way: [] for own in ways for way in own}
-    for _ in range(_GPU_ROUNDS):
-        for way, taken in times.items():
-            taken.append(_between_events(way) / count)
-    return [min(statistics.median(times[way]) for way in own) for own in ways]
-
-
-def _one_round(calls: Sequence[Call], count: int) -> None:
-    for call in islice(cycle(calls), count):
-        call()
-
-
-def _ways_to_run(one_round: Call, device: torch.device) -> list[Call]:
-    one_round()
-    torch.cuda.synchronize(device)
-    try:
-        graph, _ = captured(one_round, device)
-    except RuntimeError:
-        # It waits for the GPU, which a graph cannot do.
-        return [one_round]
-    return [one_round, graph.replay]
-
-
-def _between_events(call: Call) -> float:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-    start.record()
-    call()
-    end.record()
-    end.synchronize()
-    return float(start.elapsed_time(end))

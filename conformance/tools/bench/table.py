@@ -51,7 +51,10 @@ def in_tree_jobs(bench: Workbench) -> list[Job]:
                 if not rows % _contract_of(job).reach.band:
                     label = f"{job.label} {rows}x{columns}".strip()
                     multiple = math.gcd(rows, CHECKED_ROWS), job.shape_multiple[1]
-                    found.append(replace(other, label=label, shape_multiple=multiple))
+                    # So few rows are checked whole, in the very call that is timed.
+                    part = other.checked_output if rows > CHECKED_ROWS else None
+                    changes = {"label": label, "shape_multiple": multiple, "checked_output": part}
+                    found.append(replace(other, **changes))
     return found
 
 

@@ -1,22 +1,18 @@
 """A kernel's twins: the installed libraries' claims to do the same work, in any arithmetic."""
 
-import inspect
-import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from operator import le, mod
-from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
-from bitparity.conformance.adapters import libraries
 from bitparity.conformance.adapters.libraries.discovery import library_kernels, library_names
 from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.ports import Port
+from bitparity.conformance.tools.bench.adapter_moves import MovesMadeOnce
 from bitparity.conformance.tools.bench.calls import call_of, cloned, logical_inputs
 from bitparity.conformance.tools.bench.job import Arguments, Call
 from bitparity.reference.base.errors import SetupError
@@ -31,7 +27,6 @@ _OF_ARITHMETIC = {
 }
 # Whatever these change of the work shows in the ports.
 _OF_PORTS = {"recipe", "block", "layout", "code_layout", "scale_layout", "zero_layout", "padding"}
-_MOVES_DATA = {"clone", "contiguous", "pad", "stack", "cat", "new_zeros", "new_full"}
 
 
 def interface_of(contract: Contract) -> tuple[str, dict[str, object]]:
@@ -60,19 +55,21 @@ def _contents(port: Port) -> object:
 
 
 class Libraries:
-    """Those that are installed, and have kernels for a device. They are imported on first use."""
+    """The `chosen` ones, or else all that have kernels for a device. They are imported on use."""
 
-    def __init__(self, device: str) -> None:
-        self.device = device
+    def __init__(self, device: str, chosen: Sequence[str] = ()) -> None:
+        self.device, self.chosen = device, chosen
         self.missing: list[str] = []
 
     @cached_property
     def _claims(self) -> list[tuple[object, Kernel]]:
         kernels = []
-        for name in library_names():
+        for name in self.chosen or library_names():
             try:
                 kernels += library_kernels(name, self.device)
             except SetupError:
+                if self.chosen:
+                    raise
                 self.missing.append(name)
         return [
             (work_of(kernel.contract), kernel)
@@ -80,14 +77,19 @@ class Libraries:
             if (kernel.device, kernel.framework, kernel.batched) == (self.device, "torch", False)
         ]
 
+    def claims_like(self, kernel: Kernel) -> list[Kernel]:
+        if kernel.example is not None:
+            return []
+        work = work_of(kernel.contract)
+        return [claim for its_work, claim in self._claims if its_work == work]
+
     def twins_of(self, kernel: Kernel, arguments: Arguments) -> Iterator["Twin"]:
         """Those that take these arguments' shape and dtype."""
-        if kernel.example is not None:
+        if not (alike := self.claims_like(kernel)):
             return
-        signature, work = kernel.contract.signature, work_of(kernel.contract)
-        if not (alike := [claim for its_work, claim in self._claims if its_work == work]):
-            return
-        inputs = logical_inputs(kernel, arguments)
+        signature = kernel.contract.signature
+        repacks = any(_layouts(claim.contract) != _layouts(kernel.contract) for claim in alike)
+        inputs = logical_inputs(kernel, arguments, shapes_suffice=not repacks)
         # The sizes that a kernel's declarations speak of, last first.
         sizes = signature.shape_of(inputs)[::-1]
         dtype = inputs[signature.logical[0].name].dtype.name
@@ -101,23 +103,34 @@ class Libraries:
                 yield Twin(claim, kernel.contract, inputs)
 
 
+def _layouts(contract: Contract) -> list[object]:
+    return [port.layout for port in contract.signature.inputs]
+
+
 class Twin:
     """A peer of a kernel that claims `beside`, on that kernel's logical `inputs`."""
 
     def __init__(self, kernel: Kernel, beside: Contract, inputs: Inputs) -> None:
         self._kernel, self._beside, self._inputs = kernel, beside, inputs
+        self._has_moves = True
         is_same = kernel.contract.id == beside.id
         self.name = kernel.name if is_same else f"{kernel.name} as {kernel.contract.id}"
 
     def __call__(self, *arguments: torch.Tensor) -> Call:
-        return call_of(self._kernel, *(cloned(self._repacked) or arguments))
+        # Its own copy, since it may work in place.
+        call = call_of(self._kernel, *cloned(self._repacked or arguments))
+        if self._has_moves:
+            with torch.compiler.set_stance("force_eager"):
+                without_moves = MovesMadeOnce(call)
+            self._has_moves = bool(without_moves.made)
+        return without_moves if self._has_moves else call
 
     @cached_property
     def _repacked(self) -> Arguments:
         """The same numbers in its own layouts. Empty if those are the other kernel's."""
-        own, other = self._kernel.contract.signature, self._beside.signature
-        if [port.layout for port in own.inputs] == [port.layout for port in other.inputs]:
+        if _layouts(self._kernel.contract) == _layouts(self._beside):
             return ()
+        own, other = self._kernel.contract.signature, self._beside.signature
         inputs = dict(self._inputs)
         for port, given in zip(own.logical, other.logical, strict=True):
             if port.format and given.format and port.format.name != given.format.name:
@@ -125,27 +138,3 @@ class Twin:
                 codes = inputs[port.name].astype("int16") + offset
                 inputs[port.name] = codes.astype(port.format.code_dtype)
         return tuple(Caller(self._kernel).arguments(inputs))
-
-
-def added_by_adapter(call: Call) -> list[str]:
-    """The copies and fills that a shipped adapter makes in a call, which the library would not."""
-    with torch.compiler.set_stance("force_eager"), _Watcher() as watcher:
-        call()
-    return sorted(watcher.seen)
-
-
-class _Watcher(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: set[str] = set()
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if (name := getattr(func, "__name__", "")) in _MOVES_DATA:
-            frames = traceback.walk_stack(inspect.currentframe())
-            modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
-            caller = next(m for m in modules if m != __name__ and not m.startswith("torch."))
-            if caller.startswith(libraries.__name__):
-                self.seen.add(name)
-        return func(*args, **(kwargs or {}))
