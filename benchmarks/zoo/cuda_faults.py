@@ -231,7 +231,7 @@ FAULTS = [
         "index limit",
         "grid-of-65535",
         FP4,
-        ("common/pieces.cuh", "(int64(blockIdx.x) * kTurns", "(int64(blockIdx.x % 65535) * kTurns"),
+        ("common/pieces.cuh", "int64(blockIdx.x) * (turns", "int64(blockIdx.x % 65535) * (turns"),
         "index-limit",
         gpu=True,
         only="large",

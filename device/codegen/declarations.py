@@ -70,7 +70,8 @@ def chosen_struct(types: Iterable[str], constants: Mapping[str, object], *functi
 def recipe_struct(recipe: Recipe) -> str:
     """`struct Chosen`, as recipes.cuh reads it."""
     formulas = formulas_of(recipe)
-    scaled = _with_shared_divisions(parse(str(formulas.pop("scaled"))))
+    plain = _without_needless_limit(parse(str(formulas.pop("scaled"))), recipe)
+    scaled = _with_shared_divisions(plain)
     rows, columns = recipe.block if isinstance(recipe.block, tuple) else (1, recipe.block)
     constants = {
         "int block": columns if isinstance(columns, int) else 0,
@@ -86,7 +87,7 @@ def recipe_struct(recipe: Recipe) -> str:
         "bool has_zero_point": cpp_bool(recipe.zero_point_format),
         "bool uses_extremes": cpp_bool(recipe.quantizer_names & {"lowest", "highest"}),
         "bool uses_peak": cpp_bool("peak" in recipe.quantizer_names),
-        "bool divides_by_shared": cpp_bool(scaled != parse(recipe.element_formula)),
+        "bool divides_by_shared": cpp_bool(scaled != plain),
         "bool is_static": cpp_bool(recipe.static),
         "Nonfinite nonfinite": f"Nonfinite::{recipe.nonfinite}",
         "float amax_limit": _literal(recipe.amax_limit or 0),
@@ -197,6 +198,15 @@ def _literal(number: float) -> str:
     if np.isfinite(narrowed):
         return f"{float(narrowed).hex()}f"
     return f"__uint_as_float({int(narrowed.view(np.uint32)):#x}u)"
+
+
+def _without_needless_limit(formula: Term, recipe: Recipe) -> Term:
+    """Of the two limits that also replace NaN, saturating to a float does the outer one's work."""
+    saturates = recipe.overflow == "saturate" and recipe.element_type.kind == "float"
+    if saturates and not recipe.limit and recipe.nan_becomes in ("highest", "lowest"):
+        assert isinstance(formula, Operation)
+        return formula.operands[0]
+    return formula
 
 
 def _with_shared_divisions(formula: Term) -> Term:

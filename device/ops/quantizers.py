@@ -39,9 +39,8 @@ def code_layout_for(recipe: Recipe, chosen: str | Layout | None) -> Layout:
     return layout
 
 
-def _addressed(scale_layout: Layout) -> Layout:
-    """The layout in which a tuned kernel finds its scales. Bit fields take a second kernel."""
-    return scale_layout if scale_layout.bits is None else _ROW_MAJOR
+def _addressed(scale_layout: Layout, recipe: Recipe) -> Layout:
+    return scale_layout if tuned_recipes.addresses(scale_layout, recipe) else _ROW_MAJOR
 
 
 def _per_block_formats(recipe: Recipe) -> dict[str, Format]:
@@ -98,7 +97,7 @@ def quantize(
     nibbles, written = code_layout.name == "nibbles", _ROW_MAJOR
     tuned = tuned_recipes.takes(recipe, shape, x.device)
     if tuned and tuned_recipes.in_a_warp(recipe):
-        kernel, written = tuned_recipes.quantize, _addressed(scale_layout)
+        kernel, written = tuned_recipes.quantize, _addressed(scale_layout, recipe)
     elif tuned:
         kernel, nibbles = tuned_recipes.quantize_cells, False
     elif tuned_recipes.takes_columns(recipe, shape, x.device):
@@ -182,7 +181,7 @@ def dequantize(
     # Each kernel reads some layouts itself. Any other is unpacked first.
     nibbles, read = code_layout.name == "nibbles", _ROW_MAJOR
     if tuned_recipes.decodes(recipe, shape, codes.device):
-        kernel, read = tuned_recipes.dequantize, _addressed(scale_layout)
+        kernel, read = tuned_recipes.dequantize, _addressed(scale_layout, recipe)
     elif tuned_recipes.decodes_columns(recipe, shape, codes.device):
         kernel = tuned_recipes.dequantize_columns
     else:

@@ -38,12 +38,12 @@ _BYTES_AHEAD = 4 << 20
 _MOST_BYTES_IN_A_PREFETCH = 1 << 17
 _MOST_COLUMNS = 2**30
 
-# The hot recipes, and those that inference engines put behind a norm or an activation.
+# Fused in any shape: the hot recipes, and those that inference engines put behind a norm or an
+# activation. Any other is fused wherever its quantiser would get a build of its own.
 FUSED_RECIPES = tuned_recipes.HOT_RECIPES | {
     *("fp8_row.vllm", "int8_row.vllm", "fp8_1x128.vllm", "fp8_1x128_ue8m0.vllm", "nvfp4.vllm"),
-    *("fp8_row.sglang", "fp8_1x128.sglang", "fp8_static.vllm", "int8_1x128.vllm"),
+    *("fp8_row.sglang", "fp8_1x128.sglang"),
 }
-_SCALE_LAYOUTS = ("row_major", "scale_128x4", "scale_8x4")
 _GATE_ORDERS = ("gate_first", "up_first", "interleaved")
 
 
@@ -222,22 +222,23 @@ def _cast(
     return out, *(statistic for statistic in (mu, rsigma) if statistic is not None)
 
 
-def _fuses(recipe: Recipe, shape: tuple[int, ...], codes: Layout, scales: Layout) -> bool:
+def _fuses(recipe: Recipe, rows: Rows, codes: Layout, scales: Layout) -> bool:
     """Whether row_quantize.cu does it all. Otherwise the values go through memory."""
-    block = recipe.block
+    block, shape = recipe.block, rows.shape
     in_a_warp = block in (16, 32, 64, 128, 32 * _PIECE)
-    in_one_block = block == "axis" or (recipe.static and not tuned_recipes.needs_amax(recipe))
+    in_one_block = block == "axis" or recipe.static
     return (
-        recipe.name in FUSED_RECIPES
+        (recipe.name in FUSED_RECIPES or tuned_recipes.is_worth_a_build(shape, rows.x.device))
         and recipe.axis in (-1, len(shape) - 1)
         and recipe.rounding != "stochastic"
         and recipe.zero_point_format is None
         and recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"})
-        and not recipe.depends_on_dtype
+        and recipe.hadamard_signs is None
+        and not (recipe.static and tuned_recipes.needs_amax(recipe))
         and (shape[-1] % block == 0 if isinstance(block, int) and in_a_warp else in_one_block)
         and (codes.name == "row_major" or (codes.name == "nibbles" and in_a_warp))
         and (in_a_warp or recipe.nonfinite != "skip_unless_all")
-        and scales.name in _SCALE_LAYOUTS
+        and tuned_recipes.addresses(scales, recipe)
         and 0 not in shape
     )
 
@@ -256,7 +257,7 @@ def to_recipe(
     recipe, x = get_recipe(recipe), rows.x
     code_layout = quantizers.code_layout_for(recipe, code_layout)
     scale_layout = get_layout(scale_layout)
-    if tensor_scale is None or not _fuses(recipe, rows.shape, code_layout, scale_layout):
+    if tensor_scale is None or not _fuses(recipe, rows, code_layout, scale_layout):
         if _shares_its_amax(rows, recipe) and code_layout.name == scale_layout.name == "row_major":
             return _under_one_scale(rows, recipe)
         # Zeros in the masked rows change no amax.

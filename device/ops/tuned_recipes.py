@@ -24,6 +24,7 @@ from bitparity.device.runtime.launching import (
 )
 from bitparity.device.runtime.tensors import VALUE_TYPES, value_type
 from bitparity.reference.base.arrays import ceil_div
+from bitparity.reference.layouts.record import Layout
 from bitparity.reference.recipes.formulas import FUNCTIONS, names_in
 from bitparity.reference.recipes.record import INPUT_CONSTANTS, Recipe
 
@@ -115,6 +116,12 @@ def takes(recipe: Recipe, shape: tuple[int, ...], device: torch.device) -> bool:
         and recipe.nonfinite != "skip_unless_all"
         and recipe.quantizer_names.isdisjoint(unknown)
     )
+
+
+def addresses(layout: Layout, recipe: Recipe) -> bool:
+    """Whether a tuned kernel finds its scales in this layout. Bit fields take a second kernel."""
+    are_bytes = layout.bits == 8 == recipe.scale_type.bits and not recipe.zero_point_format
+    return (layout.bits is None or are_bytes) and not (layout.offset or layout.transposed)
 
 
 def in_a_warp(recipe: Recipe) -> bool:

@@ -15,7 +15,7 @@ from bitparity.conformance.adapters.in_tree import in_tree_kernels
 from bitparity.conformance.adapters.raw_cuda import kernels_in_file
 from bitparity.conformance.calling.examination import Examination
 from bitparity.conformance.core.settings import Settings
-from bitparity.device.runtime import host
+from bitparity.device.runtime import launching
 from bitparity.device.runtime.launching import launch
 from bitparity.device.runtime.nvrtc import compile_for
 from bitparity.device.runtime.program import KERNEL_FOLDER, Program
@@ -25,6 +25,8 @@ ARCHITECTURES = ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"]
 FP8, MX = ARCHITECTURES[1:], ARCHITECTURES[3:]
 # With no conversion instructions and with all. The others build a part of each file's variants.
 EXTREMES = ["sm_80", "sm_100a"]
+# An instance of each such kernel that `launches_of` has seen.
+STARTING_EARLY = {}
 
 
 def launches_of(kernel):
@@ -33,11 +35,13 @@ def launches_of(kernel):
     examination = Examination(kernel, Settings())
     plan = list(examination.plans())[-1 if "float64" not in kernel.dtypes else 0]
     inputs = examination.plain(plan).inputs
-    with mock.patch.object(
-        host,
-        "launch",
-        lambda program, entry, *_: launched.append(replace(program, entries=(entry,))),
-    ):
+
+    def note(program, entry, *_, starts_early=False, **__):
+        launched.append(replace(program, entries=(entry,)))
+        if starts_early:
+            STARTING_EARLY.setdefault((program.path, entry.partition("<")[0]), launched[-1])
+
+    with mock.patch.object(launching, "launch", note):
         examination.caller.plainly(inputs)
     return launched
 
@@ -83,6 +87,18 @@ def test_every_kernel_compiles(architecture):
         compiled = compile_for(unit, architecture)
         assert compiled.code.startswith(b"\x7fELF")
         assert set(compiled.symbols) == set(unit.entries)
+
+
+@pytest.mark.slow
+def test_a_kernel_that_starts_early_waits_before_it_touches_memory():
+    launches_by_contract()
+    assert STARTING_EARLY
+    for program in STARTING_EARLY.values():
+        before, wait, after = ptx_of(program, "sm_90a").partition("griddepcontrol.wait")
+        assert wait, program.entries
+        assert not re.search(r"\b(ld|st|atom|red)(\.volatile)?\.global", before), program.entries
+        # The assembler may move such a load ahead of the wait. Tables of levels never change.
+        assert "ld.global.nc" not in after or "table" in program.appendix, program.entries
 
 
 @pytest.mark.sampled(every=7)

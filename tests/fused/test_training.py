@@ -36,7 +36,8 @@ class Mlp:
         }
 
     def checked(self, contract, *inputs, **options):
-        outputs = self.in_tree(contract, **options)(*inputs)
+        # Copies, since amax is updated in place.
+        outputs = self.in_tree(contract, **options)(*(each.clone() for each in inputs))
         assert_matches(contract, inputs, outputs, **options)
         self.calls[contract] += 1
         return outputs

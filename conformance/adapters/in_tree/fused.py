@@ -62,6 +62,7 @@ def claims(thorough: bool) -> Iterator[tuple[str, dict[str, Any]]]:
     # These go through a tensor of values.
     yield "fused/rmsnorm_quantize", {"recipe": "int8_asymmetric_row.vllm"}
     yield "fused/rmsnorm_quantize", {"recipe": "nvfp4.te", "tensor_scale": "computed"}
+    # This one does only in narrow rows.
     yield "fused/silu_mul_quantize", {"recipe": "fp8_static.vllm"} | _ROUNDS_TWICE
 
 

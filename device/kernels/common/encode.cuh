@@ -92,6 +92,14 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
     return side_by_side(code(low), code(high));
   } else if constexpr (F::kind == Kind::table) {
     return side_by_side(encode_by_search<F>(low), encode_by_search<F>(high));
+  } else if constexpr (same<Real, float> && F::kind == Kind::integer && F::is_signed &&
+                       (kNearest || kRounding == Rounding::toward_zero)) {
+    const auto code = [](float x) {
+      const float steps = __fmul_rn(x, power_of_two(F::mantissa));
+      const int whole = kNearest ? __float2int_rn(steps) : __float2int_rz(steps);
+      return uint32(min(max(whole, -int(F::sign_bit)), int(F::largest)));
+    };
+    return side_by_side(code(low), code(high));
   } else if constexpr (same<Real, float> && !kNearest && has_normal_steps<F>) {
     return encode_pair<F, Rounding::nearest_even, kSaturate>(
         prerounded<F, kRounding>(low, low_dither), prerounded<F, kRounding>(high, high_dither));
@@ -130,12 +138,6 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
     const auto code = [](float x) {
       const float held = fminf(fmaxf(x, 0.0f), largest_value<F>());
       return __float_as_uint(__fmaf_rn(held, power_of_two(F::mantissa), 0x1p23f));
-    };
-    return side_by_side(code(low), code(high));
-  } else if constexpr (kNearest && F::kind == Kind::integer) {
-    const auto code = [](float x) {
-      const int steps = __float2int_rn(__fmul_rn(x, power_of_two(F::mantissa)));
-      return uint32(min(max(steps, -int(F::sign_bit)), int(F::largest)));
     };
     return side_by_side(code(low), code(high));
   } else {

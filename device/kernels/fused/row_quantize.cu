@@ -28,8 +28,8 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
   await_earlier_kernels();
   const RowPlace<kExperts> place(rows, counts);
   if (place.is_masked()) return clear_padding();
-  const Variables start =
-      starting_variables<Recipe>(Recipe::has_tensor_scale ? tensor_scale[place.expert] : 1);
+  const Variables start = starting_variables<Recipe, typename Rounds::Result>(
+      Recipe::has_tensor_scale ? tensor_scale[place.expert] : 1);
 
   Row row({x, residual, gamma, beta, new_residual, nullptr, nullptr, int(columns), int(rows_ahead),
            place.remaining, eps});

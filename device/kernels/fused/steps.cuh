@@ -12,8 +12,9 @@ BITPARITY_INLINE float rounded_to(float x) {
 
 // The types that a factor and the result pass through, and which side of the result's rounding
 // amax and the column sums see.
-template <class Factor, class Result, bool kAmaxAfter, bool kSumAfter>
+template <class Factor, class ResultType, bool kAmaxAfter, bool kSumAfter>
 struct Roundings {
+  using Result = ResultType;
   static BITPARITY_INLINE float factor(float x) { return rounded_to<Factor>(x); }
   static BITPARITY_INLINE float result(float x) { return rounded_to<Result>(x); }
   static BITPARITY_INLINE float for_amax(float x) { return kAmaxAfter ? result(x) : x; }

@@ -61,6 +61,8 @@ __global__ void __launch_bounds__(kThreads) quantize(
     if (turn && turn >= int(turns)) break;
     loaded[turn] = reinterpret_cast<const Loaded*>(x)[place_of(piece_of(turn))];
   }
+  matrix.clear_padding(scales, experts);
+  if (Recipe::has_zero_point) matrix.clear_padding(zero_points, experts);
 
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {
@@ -113,6 +115,4 @@ __global__ void __launch_bounds__(kThreads) quantize(
       if (is_refused(Recipe::nonfinite, Recipe::amax_limit, block_amax)) *refused = 1;
     }
   }
-  matrix.clear_padding(scales, experts);
-  if (Recipe::has_zero_point) matrix.clear_padding(zero_points, experts);
 }
