@@ -11,6 +11,7 @@ from bitparity.device.codegen.declarations import (
     fp8_type,
 )
 from bitparity.device.runtime.launching import (
+    THREADS,
     WIDENING_THREADS,
     Entry,
     blocks_for,
@@ -34,7 +35,8 @@ from bitparity.reference.formats.table import ROUNDINGS, Format, get_format
 _PIECE, _CAST_TURNS = 8, 4
 _DECODED_BYTES, _DECODE_TURNS = 16, 2
 _SCALED_CAST_PIECE, _GELU_PIECE, _SCALED_CAST_TURNS = 8, 16, 4
-_TILE = 128  # kTile in transpose.cu
+_SMALL_CAST_THREADS = 128
+_TILE_ROWS, _PATCHES, _PATCH_WIDTH, _SMALL_PATCH_WIDTH = 128, 16, 8, 4  # as in transpose.cu
 _LINES_AHEAD, _LINES_AHEAD_WITH_SLOPE = 8, 4
 
 
@@ -133,13 +135,17 @@ def scaled_cast(
     scale, amax, scale_inv = scaling_state(scale, amax, x)
     amax = amax if in_place else amax.clone()
     turns = turns_for(x.numel() // piece, _SCALED_CAST_TURNS, x.device)
-    blocks = max(1, blocks_for(x.numel(), piece * turns))
-    entry.launch(blocks, [x, scale, codes, amax, scale_inv, x.numel(), turns], starts_early=True)
+    # Each block costs an atomic, so only a small array gets small ones.
+    threads = _SMALL_CAST_THREADS if turns == 1 else THREADS
+    blocks = max(1, blocks_for(x.numel(), piece * turns, threads))
+    entry.launch(
+        blocks, [x, scale, codes, amax, scale_inv, x.numel(), turns], threads, starts_early=True
+    )
     return codes, amax, scale_inv
 
 
-def _tiles(matrix: Tensor) -> int:
-    return ceil_div(len(matrix), _TILE) * ceil_div(matrix.shape[1], _TILE)
+def _tiles(matrix: Tensor, width: int = _PATCH_WIDTH) -> int:
+    return ceil_div(len(matrix), _TILE_ROWS) * ceil_div(matrix.shape[1], _PATCHES * width)
 
 
 def transpose(codes: Tensor) -> Tensor:
@@ -170,14 +176,18 @@ def cast_transpose(
     if gelu_input is not None:
         gelu_input = dense_like("gelu_input", gelu_input, x.shape, x.dtype)
         slope, ahead = f"GeluSlope<{arithmetic.math_type}>", _LINES_AHEAD_WITH_SLOPE
-    choices = f"{fp8_type(format)}, {slope}, {arithmetic.roundings_type}, {ahead}"
+    width = _PATCH_WIDTH
+    if not is_large(x.numel()):
+        # More threads, each with less to do.
+        width, ahead = _SMALL_PATCH_WIDTH, _LINES_AHEAD
+    choices = f"{fp8_type(format)}, {slope}, {arithmetic.roundings_type}, {width}, {ahead}"
     entry = f"cast_transpose<{{0}}, {choices}>".format(value_type("x", x.dtype))
     codes = x.new_empty(rows, columns, dtype=torch.uint8)
     transposed = codes.new_empty(columns, rows)
-    sums = x.new_empty(ceil_div(rows, _TILE), columns, dtype=torch.float32) if dbias else None
+    sums = x.new_empty(ceil_div(rows, _TILE_ROWS), columns, dtype=torch.float32) if dbias else None
     scale, amax, scale_inv = scaling_state(scale, amax, x)
     Entry("fused/transpose.cu", entry).launch(
-        max(1, _tiles(x)),
+        max(1, _tiles(x, width)),
         [x, gelu_input, scale, codes, transposed, sums, amax, scale_inv, rows, columns],
         starts_early=True,
     )

@@ -34,7 +34,7 @@ _AMAX_PIECE, _AMAX_AHEAD, _AMAX_TURNS = 8, 4, 16
 _TENSOR_AMAX = f"tensor_amax<{{0}}, Chosen, {_AMAX_PIECE}, {_AMAX_AHEAD}>"
 _TENSOR_SCALE = "tensor_scale<Chosen>"
 _CELL_PIECE, _MOST_CELL_THREADS = 8, 1024  # as in quantize_cells.cu
-_HELD_BYTES, _LEAST_CELL_TURNS = 128, 2
+_HELD_BYTES, _LEAST_CELL_TURNS = 128, 4
 _BLOCKS = (16, 32, 64, 128, 256, 512)
 _TILE, _WARP_TILE = (128, 128), (16, 16)
 _COLUMN_FILE, _COLUMN_AMAX_TURNS = "quantize/column_blocks.cu", 32
@@ -153,7 +153,7 @@ def quantize_cells(a: Arrays, amaxes: Tensor | None = None) -> None:
     pieces = x.numel() // math.prod(grid) // _CELL_PIECE
     turns = turns_for(x.numel() // _CELL_PIECE, held, x.device)
     if not in_parts:
-        turns = max(turns, ceil_div(pieces, _MOST_CELL_THREADS), min(_LEAST_CELL_TURNS, held))
+        turns = max(turns, ceil_div(pieces, _MOST_CELL_THREADS), _LEAST_CELL_TURNS)
     threads = THREADS if in_parts else 32 * ceil_div(pieces, 32 * turns)
     parts = ceil_div(pieces, threads * turns)
     sizes = math.prod(grid[-2:]), grid[-1], pieces, parts, turns

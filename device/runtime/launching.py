@@ -17,7 +17,7 @@ from bitparity.reference.base.errors import InputError
 
 THREADS, WIDENING_THREADS = 256, 128  # as in pieces.cuh
 _LARGE = 1 << 22
-_BUSY_THREADS = 1024
+_BUSY_THREADS = 512
 _SOURCES = ContextVar("sources", default=KERNEL_FOLDER)
 
 Argument = torch.Tensor | np.generic | int | None

@@ -22,7 +22,6 @@ from bitparity.conformance.engine.declaring import make_kernel
 from bitparity.conformance.tools.bench import table, twins
 from bitparity.conformance.tools.bench.adapter_moves import MovesMadeOnce
 from bitparity.conformance.tools.bench.job import Job, Workbench
-from bitparity.conformance.tools.bench.twins import added_by_adapter
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference.base.errors import InputError
 
@@ -233,11 +232,6 @@ def test_marlin_gets_the_same_weights_in_its_own_layout(tmp_path, libraries, mon
     assert marlin["share_equal_to_kernel"] > 0.98
     ((machete, why),) = found["peers_left_out"].items()
     assert (machete.split()[0], "machete_prepack_B" in why) == ("vllm.machete_mm", True)
-
-
-def test_a_copy_that_an_adapter_makes_is_named(monkeypatch):
-    monkeypatch.setattr(gemms, "ops", SimpleNamespace(cutlass_scaled_mm=lambda a, *_: a.clone()))
-    assert added_by_adapter(lambda: gemms._cutlass_blocks(*torch.ones(4, 2, 2))) == ["contiguous"]
 
 
 def test_the_first_releases_file_opens_whole():

@@ -8,7 +8,12 @@ __global__ void __launch_bounds__(kWideningThreads) decode_codes(
     const float* scale, int64 count) {
   constexpr int kPiece = kPieceBytes / sizeof(typename Output::Code);
   const auto piece_of = [](int turn) { return piece_index<kTurns, kWideningThreads>(turn); };
-  await_earlier_kernels();
+  await_earlier_kernels([&] {
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (piece_of(turn) * kPiece < count) prefetch_line(codes + piece_of(turn) * kPiece);
+    }
+  });
   Piece<typename Source::Code, kPiece> loaded[kTurns];
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {

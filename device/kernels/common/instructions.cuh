@@ -96,6 +96,21 @@ BITPARITY_INLINE void await_earlier_kernels() {
 #endif
 }
 
+BITPARITY_INLINE void prefetch_line(const void* address) {
+#if BITPARITY_HAS_PTX
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+// The same wait. The blocks that may have to sit it out first call `prefetch`, to ask for the lines
+// that they will load. That is safe, since L2 also sees whatever is written to them later.
+template <class Prefetch>
+BITPARITY_INLINE void await_earlier_kernels(Prefetch prefetch) {
+  constexpr uint32 kFirstBlocks = 1024;
+  if (blockIdx.x < kFirstBlocks) prefetch();
+  await_earlier_kernels();
+}
+
 // All 32 lanes must call it.
 BITPARITY_INLINE int largest_in_warp(int x) {
 #if BITPARITY_HAS_PTX && __CUDA_ARCH__ >= 800

@@ -1,7 +1,7 @@
 // A row's values, scaled and saturated to FP8, or only rounded to a wider type.
 //
-//   out               [experts, rows, columns]; a column of the grid for each row, and at least one.
-//                     Masked rows are not written.
+//   out               [experts, rows, columns]; a column of the grid for each row, and at least
+//                     one. Masked rows are not written.
 //   scale, scale_inv  used only with FP8
 //   amax              holds the running value, if kAmax. It ignores NaN.
 #include "rows.cuh"
@@ -17,7 +17,9 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_cast(
     float* __restrict__ rsigma, const float* scale,
     typename Target::Code* __restrict__ out, float* amax, float* __restrict__ scale_inv) {
   constexpr bool kScales = Target::bits == 8;
-  await_earlier_kernels();
+  typename Row::Inputs in{x, residual, gamma, beta, new_residual, mu, rsigma, int(columns),
+                          int(rows_ahead), eps};
+  in.template await_row<Row::shares>(rows && !kExperts);
   const float multiplier = kScales ? *scale : 1.0f;
   // Last of all, since it would hold up the row's loads until the scale has come.
   const auto store_inverse = [&] {
@@ -27,8 +29,8 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_cast(
   const RowPlace<kExperts> place(rows, counts);
   if (place.is_masked()) return store_inverse();
 
-  Row row({x, residual, gamma, beta, new_residual, mu, rsigma, int(columns), int(rows_ahead),
-           place.remaining, eps});
+  in.rows_remaining = place.remaining;
+  Row row(in);
   out += blockIdx.x * columns;
   float largest = 0.0f;
   row.visit([&](int column, Values& values) {

@@ -25,14 +25,16 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
     const uint64 experts = kExperts ? gridDim.x / uint32(rows) : 1;
     ScaleMatrix<ScaleLayout>{uint64(rows), blocks_per_row}.clear_padding(scales, experts);
   };
-  await_earlier_kernels();
+  typename Row::Inputs in{x, residual, gamma, beta, new_residual, nullptr, nullptr, int(columns),
+                          int(rows_ahead), eps};
+  in.template await_row<Row::shares>(!kExperts);
   const RowPlace<kExperts> place(rows, counts);
   if (place.is_masked()) return clear_padding();
   const Variables start = starting_variables<Recipe, typename Rounds::Result>(
       Recipe::has_tensor_scale ? tensor_scale[place.expert] : 1);
 
-  Row row({x, residual, gamma, beta, new_residual, nullptr, nullptr, int(columns), int(rows_ahead),
-           place.remaining, eps});
+  in.rows_remaining = place.remaining;
+  Row row(in);
   const auto amax_of = [&](const Values& values, float amax) {
 #pragma unroll
     for (int i = 0; i < kPiece; ++i) amax = widen(amax, Rounds::result(values[i]));

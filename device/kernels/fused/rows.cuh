@@ -38,8 +38,9 @@ struct RowInputs {
   const Code *x, *residual, *gamma, *beta;
   Code* new_residual;
   float *mu, *rsigma;
-  int width, rows_ahead, rows_remaining;
+  int width, rows_ahead;
   float eps;
+  int rows_remaining;
 
   // Of all the blocks that share the row.
   BITPARITY_INLINE int threads() const {
@@ -67,6 +68,22 @@ struct RowInputs {
     return row;
   }
 
+  // Waits for the earlier kernels, and meanwhile asks for the held pieces of the block's row. Its
+  // length in x is kShares times its width.
+  template <int kShares>
+  BITPARITY_INLINE void await_row(bool is_in_use) const {
+    await_earlier_kernels([&] {
+#pragma unroll
+      for (int turn = 0; turn < kHeld; ++turn) {
+        if (!is_in_use || !count_from(column_of(turn))) break;
+        const int64 at = (blockIdx.x * int64(columns()) + column_of(turn)) * kShares;
+        prefetch_line(x + at);
+        if (residual) prefetch_line(residual + at);
+        if (gamma && blockIdx.x == 0) prefetch_line(gamma + at);
+      }
+    });
+  }
+
   // All threads make the same number of calls, so `each` may shuffle. Values past the end are zero.
   template <class Fetch, class Visit>
   BITPARITY_INLINE void visit(Values (&held)[kHeld], Fetch fetch, Visit each) const {
@@ -89,8 +106,10 @@ enum class Residual { none, before_rounding, after_rounding };
 
 // LayerNorm by two passes, or RMSNorm. The new residual has a buffer of its own, since pieces that
 // are not held are added again on each visit.
-template <class Inputs, class Rounds, bool kCentred, bool kZeroCentredGamma, Residual kResidual>
+template <class Given, class Rounds, bool kCentred, bool kZeroCentredGamma, Residual kResidual>
 struct NormedRow {
+  using Inputs = Given;
+  static constexpr int shares = 1;
   using Input = typename Inputs::Input;
   static constexpr bool kAdds = kResidual != Residual::none;
   const Inputs in;
@@ -213,8 +232,10 @@ struct NormedRow {
 enum class GateOrder { gate_first, up_first, interleaved };
 
 // A `Swiglu` of a row that holds the gates and the ups.
-template <class Inputs, class Rounds, class Gate, GateOrder kOrder>
+template <class Given, class Rounds, class Gate, GateOrder kOrder>
 struct GatedRow {
+  using Inputs = Given;
+  static constexpr int shares = 2;
   using Input = typename Inputs::Input;
   const Inputs in;
   const typename Input::Code* const x;

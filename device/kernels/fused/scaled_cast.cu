@@ -14,7 +14,13 @@ __global__ void __launch_bounds__(kThreads) scaled_cast(
     const typename Input::Code* x, const float* scale,
     uint8* __restrict__ codes, float* __restrict__ amax, float* __restrict__ scale_inv,
     int64 count, int64 turns) {
-  await_earlier_kernels();
+  await_earlier_kernels([&] {
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int64 first = piece_index(turn, turns) * kPiece;
+      if (turn < int(turns) && first < count) prefetch_line(x + first);
+    }
+  });
   Piece<typename Input::Code, kPiece> loaded[kTurns];
 #pragma unroll
   for (int turn = 0; turn < kTurns; ++turn) {

@@ -76,7 +76,12 @@ __global__ void __launch_bounds__(kThreads, resident_tiles<Input, Recipe>) quant
   const bool inside = top + band * kHeldRows < rows && left + along < pieces_across;
   const int64 first = (top + band * kHeldRows) * pieces_across + left + along;
 
-  await_earlier_kernels();
+  await_earlier_kernels([&] {
+#pragma unroll
+    for (int row = 0; row < kHeldRows; ++row) {
+      if (inside) prefetch_line(x + first + row * pieces_across);
+    }
+  });
   Piece<typename Input::Code, kPiece> held[kHeldRows];
 #pragma unroll
   for (int row = 0; row < kHeldRows; ++row) held[row] = x[inside ? first + row * pieces_across : 0];

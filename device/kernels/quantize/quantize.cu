@@ -8,8 +8,9 @@
 //   refused        set to 1 if the recipe refuses some value of x
 //   random_bits    like x, with `random_width` bits in each, for stochastic rounding
 //
-// A thread takes kPiece elements in each of its `turns`, which are kTurns at most. A longer block, or
-// a tile with a piece in each of its rows, spans neighbouring lanes. `rows` counts rows of scales.
+// A thread takes kPiece elements in each of its `turns`, which are kTurns at most. A longer block,
+// or a tile with a piece in each of its rows, spans neighbouring lanes. `rows` counts those of the
+// scales.
 // Build without fast math: flushing subnormals changes the smallest blocks.
 #include "elements.cuh"
 #include "../common/layouts.cuh"
@@ -54,11 +55,13 @@ __global__ void __launch_bounds__(kThreads) quantize(
     const uint64 block = piece / kLanes, band = divide(block, blocks_per_row_inverse);
     return block + (band * (kLanes - 1) + piece % kLanes) * blocks_per_row;
   };
-  await_earlier_kernels();
+  const auto* const first = reinterpret_cast<const Loaded*>(x) + place_of(piece_of(0));
+  await_earlier_kernels([&] { prefetch_line(first); });
   Loaded loaded[kTurns];
+  loaded[0] = *first;
 #pragma unroll
-  for (int turn = 0; turn < kTurns; ++turn) {
-    if (turn && turn >= int(turns)) break;
+  for (int turn = 1; turn < kTurns; ++turn) {
+    if (turn >= int(turns)) break;
     loaded[turn] = reinterpret_cast<const Loaded*>(x)[place_of(piece_of(turn))];
   }
   matrix.clear_padding(scales, experts);

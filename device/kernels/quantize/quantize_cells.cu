@@ -79,7 +79,12 @@ __global__ void __launch_bounds__(kMostCellThreads) quantize_cells(
   }
   const auto holds = [&](int turn) { return int(turn * blockDim.x + threadIdx.x) < count; };
 
-  await_earlier_kernels();
+  await_earlier_kernels([&] {
+#pragma unroll
+    for (int turn = 0; turn < kHeld; ++turn) {
+      if (holds(turn)) prefetch_line(x + first + turn * step);
+    }
+  });
   Piece<typename Input::Code, kPiece> held[kHeld] = {};
 #pragma unroll
   for (int turn = 0; turn < kHeld; ++turn) {
