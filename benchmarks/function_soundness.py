@@ -9,7 +9,7 @@ that is not narrowed by --only or --modes stores its figures.
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +20,17 @@ import torch
 
 from bitparity.conformance.tracing.settling import kept_roundings
 
+# The operands, and torch's result.
+Call = tuple[dict[str, torch.Tensor], torch.Tensor]
+
 MODES = ("eager", "compiled")
+WITHIN, TORCH_IS_WRONG, OUTSIDE = "Within the range", "Outside: a fault of torch's", "Outside"
+NOT_RUN = "torch cannot run it"
+# The steps whose results on a GPU contradict torch's documentation, as docs/rules.md shows.
+WRONG_ON_A_GPU = {
+    "eager": {"attention to no key"},
+    "compiled": {"attention to no key", "remainder", "mantissa", "exponent", "ldexp"},
+}
 
 
 @dataclass(frozen=True)
@@ -36,25 +46,17 @@ class Trial:
     def kind(self) -> str:
         return f"{'Steps' if isinstance(self.subject, str) else 'Chains of four'}, {self.mode}"
 
-    def function(self) -> tuple[str, Callable[..., torch.Tensor]]:
+    def function(self) -> tuple[list[str], Callable[..., torch.Tensor]]:
+        """Its steps' names, and the function."""
         if isinstance(self.subject, str):
-            return self.subject, steps.STEPS[self.subject]
-        names, function = steps.random_chain(self.subject)
-        return f"chain {self.subject} {names}", function
+            return [self.subject], steps.STEPS[self.subject]
+        return steps.random_chain(self.subject)
 
 
-def first_miss(trial: Trial, function: Callable[..., torch.Tensor], device: str) -> str:
+def first_miss(function: Callable[..., torch.Tensor], calls: Sequence[Call], **options: str) -> str:
     """A description of the first element outside its range, if there is one."""
-    kernel, options, graph = function, {}, None
-    if trial.mode == "compiled":
-        torch.compiler.reset()
-        kernel = torch.compile(function, options={"compile_threads": 1})
-        # Triton's functions are the fast ones.
-        options = {} if device == "cpu" else {"math": "approx"}
-    for seed in trial.seeds:
-        given = steps.operands(seed, trial.dtype, device)
-        graph = graph or steps.traced(function, given)
-        output = kernel(**given)
+    graph = steps.traced(function, calls[0][0])
+    for given, output in calls:
         evaluation = steps.evaluation(graph, given, output, **options)
         kept = kept_roundings([evaluation])
         if evaluation.mismatches(kept):
@@ -64,21 +66,29 @@ def first_miss(trial: Trial, function: Callable[..., torch.Tensor], device: str)
             x, y, got, low, high = (
                 each[at].item() for each in (*given.values(), output, allowed.low, allowed.high)
             )
-            return (
-                f"seed {seed}, {len(wrong)} wrong, {at}: x {x}, y {y}: {got} not in {low}..{high}"
-            )
+            return f"{len(wrong)} wrong, {at}: x {x}, y {y}: {got} not in {low}..{high}"
     return ""
 
 
 def outcome_of(trial: Trial, device: str) -> str:
-    name, function = trial.function()
+    names, function = trial.function()
+    kernel, options = function, {}
+    if trial.mode == "compiled":
+        torch.compiler.reset()
+        kernel = torch.compile(function, options={"compile_threads": 1})
+        # Triton's functions are the fast ones.
+        options = {} if device == "cpu" else {"math": "approx"}
+    operands = [steps.operands(seed, trial.dtype, device) for seed in trial.seeds]
     try:
-        said = first_miss(trial, function, device)
-        outcome = "Outside the range" if said else "Within the range"
-    except Exception as error:
-        outcome, said = "Raised", f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        calls = [(given, kernel(**given)) for given in operands]
+    except RuntimeError as error:
+        outcome, said = NOT_RUN, " ".join(str(error).split())[:200]
+    else:
+        said = first_miss(function, calls, **options)
+        is_known = device != "cpu" and WRONG_ON_A_GPU[trial.mode].intersection(names)
+        outcome = WITHIN if not said else TORCH_IS_WRONG if is_known else OUTSIDE
     if said:
-        print(f"{name}, {trial.mode}, {trial.dtype}: {said}", flush=True)
+        print(f"{outcome}. {trial} {names}: {said}", flush=True)
     return outcome
 
 
@@ -107,7 +117,7 @@ def main() -> bool:
         outcomes = pool.map(partial(outcome_of, device=given.device), every)
         for trial, outcome in zip(every, outcomes, strict=True):
             tallies[trial.kind][outcome] += 1
-    columns = ("Within the range", "Outside the range", "Raised")
+    columns = (WITHIN, OUTSIDE, TORCH_IS_WRONG, NOT_RUN)
     rows: recording.Rows = {
         kind: {"Functions": tally.total(), **{each: tally[each] for each in columns}}
         for kind, tally in tallies.items()
@@ -116,7 +126,7 @@ def main() -> bool:
     if not given.only and given.modes == MODES:
         gpu = "" if given.device == "cpu" else torch.cuda.get_device_name()
         recording.save(f"function-soundness-{given.device}", rows, hardware=gpu)
-    return any(tally["Within the range"] < tally.total() for tally in tallies.values())
+    return any(tally[OUTSIDE] for tally in tallies.values())
 
 
 if __name__ == "__main__":

@@ -170,7 +170,9 @@ STEPS = {
         for name in ("e2m1", "e3m2", "e4m3fn", "e8m0", "int4")
     },
     **{
-        f"bits of {dtype}": lambda x, y, d=dtype, i=integers: x.to(d).view(i).view(d).to(x.dtype)
+        f"bits of {dtype}": lambda x, y, d=dtype, i=integers: (
+            x.to(d).view(i).flip(0).view(d).to(x.dtype)
+        )
         for dtype, integers in (
             (torch.float32, torch.int32),
             (torch.float16, torch.int16),
@@ -179,6 +181,7 @@ STEPS = {
             (torch.float8_e5m2, torch.int32),
         )
     },
+    "bits and back": lambda x, y: x.half().view(torch.int16).view(torch.float16).to(x.dtype),
     "two to the": lambda x, y: 2**x,
     "frequencies": lambda x, y: 10000.0**x,
     "numbers": lambda x, y: (x + 0.1) * 1.702 / 3 - 1,
@@ -218,7 +221,7 @@ STEPS = {
     "scatter_reduce": lambda x, y: x.scatter_reduce(
         1, index(x, *range(32)).expand(8, 32) // 3, y, "amax"
     ),
-    "bucketize": lambda x, y: grid(x)[torch.bucketize(x * 3, grid(x)[1:])],
+    "bucketize": lambda x, y: grid(x)[torch.bucketize(x * 3, grid(x)).clamp(max=7)],
     "searchsorted": lambda x, y: torch.searchsorted(grid(x), x.contiguous(), right=True).to(x),
     "nearest": lambda x, y: grid(x)[(x[..., None] - grid(x)).abs().argmin(-1)],
     "sort": lambda x, y: x.sort(-1).values,
@@ -253,7 +256,8 @@ STEPS = {
     "grouped_mm": grouped_product,
     "int8pack_mm": product_with_int8,
     "causal attention": lambda x, y: attention(x, y, is_causal=True),
-    "masked attention": lambda x, y: attention(x, y, attn_mask=grid(x)[:, None] > grid(x)),
+    "masked attention": lambda x, y: attention(x, y, attn_mask=grid(x)[:, None] <= grid(x)),
+    "attention to no key": lambda x, y: attention(x, y, attn_mask=grid(x)[:, None] > grid(x)),
     "silu gradient": gradient(F.silu),
     "gelu gradient": gradient(lambda x: F.gelu(x, approximate="tanh")),
     "softmax gradient": gradient(lambda x: x.softmax(-1)),

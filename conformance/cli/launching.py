@@ -192,7 +192,9 @@ def _on_gpu(tool: str, kernels: Sequence[Kernel], folder: str) -> str:
             f"sanitize is {tool!r}, but compute-sanitizer is not on PATH; it comes with the "
             f"CUDA toolkit."
         )
-    command = [program, f"--tool={tool}", "--report-api-errors=no"]
+    # If the whole context went with a faulty kernel, torch would abort as it frees a tensor.
+    flags = ["--report-api-errors=no", "--destroy-on-device-error=kernel"]
+    command = [program, f"--tool={tool}", *flags]
     _require_that_it_works(command)
     # Without torch's cache each tensor is an allocation of its own, whose bounds the tool knows.
     return (

@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from bitparity.conformance.tracing.decompositions import decompositions
 from bitparity.conformance.tracing.lines import current_line, raised_at
-from bitparity.conformance.tracing.nodes import ancestors, is_float, name_of
+from bitparity.conformance.tracing.nodes import ancestors, example_of, is_float, name_of
 from bitparity.conformance.tracing.substitutes import SUBSTITUTES
 from bitparity.reference.base.errors import InputError
 
@@ -78,6 +78,7 @@ def trace(arguments: Mapping[str, Any], call: Callable[..., Any]) -> Trace:
         raise InputError(raised_at("The function", error)) from error
     inputs = dict(zip(names, module.graph.find_nodes(op="placeholder"), strict=True))
     deciding = _deciding(module)
+    _skip_undone_views(module)
     module.graph.eliminate_dead_code()
     writes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     written = {each.args[0]: each for each in writes}
@@ -120,6 +121,16 @@ def _without_mutation(function: Callable[..., Any], tensors: list[torch.Tensor])
             return module
         with torch.no_grad():
             return graph_of(torch.func.functionalize(Interpreter(module).run))
+
+
+def _skip_undone_views(module: GraphModule) -> None:
+    """Nothing needs the bits of a cast that is viewed straight back, so it may be left out."""
+    for back in module.graph.find_nodes(op="call_function", target=torch.ops.aten.view.dtype):
+        cast = back.all_input_nodes[0]
+        while name_of(cast) in ("view_dtype", "alias"):
+            cast = cast.all_input_nodes[0]
+        if name_of(cast) == "_to_copy" and example_of(cast).dtype == example_of(back).dtype:
+            back.replace_all_uses_with(cast)
 
 
 def step_of(node: Node) -> Step:

@@ -184,7 +184,7 @@ ELEMENTWISE: dict[str, Rule] = {
 }
 
 # The fast forms of these may take or give zero in place of a subnormal.
-FLUSHING = {*FUNCTIONS, "pow", "rsqrt", "sin", "cos", "floor", "ceil"}
+FLUSHING = {*FUNCTIONS, "pow", "rsqrt", "sin", "cos", "floor", "ceil", "fmod", "remainder"}
 
 # On integers, these leave no gap in a range. Any other operator is run for each choice.
 GAPLESS = {
@@ -212,7 +212,8 @@ def _searched(c: Context, boundaries: Range, x: Range, **how: Any) -> Range:
     pairs = (boundaries.value, x.value), (boundaries.high, x.low), (boundaries.low, x.high)
     ends = (torch.searchsorted(a.contiguous(), b.contiguous(), **how).double() for a, b in pairs)
     y = Range(*ends)
-    is_unknown = x.is_open | (boundaries.is_open | boundaries.low.isnan()).any()
+    # torch puts NaN last, but its compiler puts it first.
+    is_unknown = x.is_open | x.low.isnan() | (boundaries.is_open | boundaries.low.isnan()).any()
     return Range(y.value, y.low * ~is_unknown, y.high.masked_fill(is_unknown, boundaries.shape[-1]))
 
 
@@ -275,6 +276,7 @@ OTHERS: dict[str, Rule] = {
     "copy": lambda c, old, new, *_: _filled(c, converted(c, new, c.step.node.args[1])),
     "view_dtype": _viewed,
     "attention_weights": _attention_weights,
+    "may_flush": lambda c, x: arithmetic.or_flushed(x),
     "encode": _encoded,
     "decode": lambda c, codes, name: casts.values_of(codes, get_format(name)),
     "scalar_tensor": lambda c, value, **placement: _filled(c, value),

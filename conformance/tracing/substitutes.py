@@ -20,12 +20,19 @@ def _attention_weights(weights: Tensor, dtype: torch.dtype) -> Tensor:
     return weights.clone()
 
 
+@torch.library.custom_op("bitparity::may_flush", mutates_args=())
+def _may_flush(x: Tensor) -> Tensor:
+    """The identity. Its rule allows zero in place of a subnormal."""
+    return x.clone()
+
+
 def _refuse_gradient(context: Any, gradient: Tensor) -> None:
     raise refusal("The gradient of fused attention has no rule; write out the softmax.")
 
 
-_attention_weights.register_fake(lambda weights, dtype: torch.empty_like(weights))
-_attention_weights.register_autograd(_refuse_gradient)
+for _marker in (_attention_weights, _may_flush):
+    _marker.register_fake(lambda x, *settings: torch.empty_like(x))
+    _marker.register_autograd(_refuse_gradient)
 
 
 def _attention(
@@ -58,7 +65,7 @@ def _attention(
     weights = (scores - largest.masked_fill(sees_nothing, 0)).exp()
     weights = _attention_weights(weights, query.dtype)
     total = weights.sum(-1, keepdim=True).masked_fill(sees_nothing, 1)
-    out: Tensor = (weights @ v / total).to(query.dtype)
+    out: Tensor = _may_flush(weights @ v / total).to(query.dtype)
     return out
 
 

@@ -7,6 +7,7 @@ from functools import cache
 
 import pytest
 import torch
+from function_soundness import WITHIN, WRONG_ON_A_GPU, Trial, outcome_of
 from function_steps import DTYPES, STEPS, evaluation, operands, outside, random_chain, traced
 
 from bitparity.conformance.tracing import rules
@@ -49,6 +50,27 @@ def test_random_graphs(seed):
     _, function = random_chain(seed)
     given = operands(seed, DTYPES[seed % 3])
     assert outside(traced(function, given), given, function(**given)) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("subject", ["bits and back", "searchsorted", 0, 1])
+def test_compiled_results(subject, device):
+    assert outcome_of(Trial("compiled", subject, torch.float32, range(2)), device) == WITHIN
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", sorted(STEPS.keys() - WRONG_ON_A_GPU["eager"]))
+def test_each_step_on_a_gpu(name):
+    assert outcome_of(Trial("eager", name, DTYPES[len(name) % 3], range(2)), "cuda") == WITHIN
+
+
+def test_fused_attention_may_flush_a_subnormal_result_but_no_other():
+    given = operands(0, torch.bfloat16, hard=False)
+    graph = traced(STEPS["causal attention"], given)
+    for value, may_flush in (1e-39, True), (1e-37, False):
+        given["y"].fill_(value)
+        assert (outside(graph, given, torch.zeros_like(given["x"])) == 0) == may_flush
 
 
 def test_every_rule_is_tried():

@@ -230,7 +230,7 @@ def remainder(exact: Callable[[Tensor, Tensor], Tensor], a: Range, b: Range) -> 
 
 
 def mantissa_and_exponent(x: Range) -> list[Range]:
-    """As `frexp`. The exponent of NaN and inf is undefined."""
+    """As `frexp`. The exponent of NaN and inf is undefined, and Triton gives +0 for -0."""
     x = x.rounded_or_not()
     size = abs(x)
     exponent = size.map(lambda end: end.frexp()[1].double())
@@ -239,7 +239,7 @@ def mantissa_and_exponent(x: Range) -> list[Range]:
     low = exponent.low.masked_fill(nears_zero, -math.inf)
     high = exponent.high.where(~nears_zero, exponent.high.clamp(min=0))
     one = torch.ones_like(low)
-    mantissa = x.map(lambda end: end.frexp()[0])
+    mantissa = x.map(lambda end: end.frexp()[0]).with_either_zero()
     is_steady = (low == high) & (x.low.signbit() == x.high.signbit())
     wrapped = Range(mantissa.value, 0.5 * ~nears_zero * one, one)
     is_special = ~size.high.isfinite()
