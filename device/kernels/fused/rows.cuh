@@ -51,6 +51,9 @@ struct RowInputs {
   }
   BITPARITY_INLINE int columns() const { return kFullThreads ? threads() * kHeld * kPiece : width; }
   BITPARITY_INLINE int column_of(int turn) const { return (turn * threads() + thread()) * kPiece; }
+  BITPARITY_INLINE bool warp_holds(int turn) const {
+    return kFullThreads || column_of(turn) - int(threadIdx.x % 32) * kPiece < width;
+  }
   BITPARITY_INLINE int count_from(int column) const {
     return kFullThreads ? kPiece : count_in_row<kPiece, kAligned>(column, width);
   }
@@ -84,13 +87,13 @@ struct RowInputs {
     });
   }
 
-  // All threads make the same number of calls, so `each` may shuffle. Values past the end are zero.
+  // A warp's threads make the same calls, so `each` may shuffle. Values past the end are zero.
   template <class Fetch, class Visit>
   BITPARITY_INLINE void visit(Values (&held)[kHeld], Fetch fetch, Visit each) const {
     const int stride = threads() * kPiece;
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) {
-      if (turn * stride < columns()) each(column_of(turn), held[turn]);
+      if (warp_holds(turn)) each(column_of(turn), held[turn]);
     }
 #pragma unroll 1
     for (int turn = kHeld; turn * stride < columns(); ++turn) {
@@ -247,7 +250,7 @@ struct GatedRow {
     for (int turn = 0; turn < kHeld; ++turn) loaded[turn] = load(in.column_of(turn));
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) {
-      if (turn * in.threads() * kPiece < in.columns()) multiply(loaded[turn], held[turn]);
+      if (in.warp_holds(turn)) multiply(loaded[turn], held[turn]);
     }
   }
 
