@@ -3,6 +3,8 @@
 A script in this folder stores its figures with `save`. To store those of `bitparity bench --out`:
 
     python benchmarks/recording.py DIR/bench.json h100
+
+Add `--twins` for a run of the command in TWINS_COMMAND.
 """
 
 import argparse
@@ -30,6 +32,11 @@ KERNEL_TABLES = {
     "cache-writes": ("cache/write",),
     "statistics": ("stats/",),
 }
+TWINS_COMMAND = (
+    "bitparity bench -k 'quantize/ or fused/' "
+    "--against vllm --against sglang --against transformer-engine"
+)
+_SERVING_SHAPE = re.compile(r" (\d+)x7168$")
 
 
 class Record(pydantic.BaseModel, extra="forbid"):
@@ -78,18 +85,48 @@ def save_bench(path: Path, gpu: str) -> None:
     Each replaces the whole of that table for the GPU, so do not give a run of only a few jobs.
     """
     bench = json.loads(path.read_bytes())
-    machine, copy_speed = bench["machine"], bench["copy_bytes_per_second"]
-    timed = [each for each in bench["measurements"] if each["kernel"]]
+    copy_speed = bench["copy_bytes_per_second"]
+    timed = [
+        m for m in bench["measurements"] if m["kernel"] and not _SERVING_SHAPE.search(m["job"])
+    ]
     for table, prefixes in KERNEL_TABLES.items():
         if jobs := [each for each in timed if each["job"].startswith(prefixes)]:
-            Record(
-                command=f"bitparity bench --size {bench['size']}",
-                hardware=machine.get("gpu") or machine["processor"],
-                software=f"{machine['torch']}, {machine['compiler']}",
-                date=datetime.date.fromtimestamp(path.stat().st_mtime),
-                note=f"A device copy ran at {copy_speed / 1e9:.0f} GB/s.",
-                rows={f"`{each['job']}`": _cells(each, copy_speed) for each in jobs},
-            ).write(f"{table}-{gpu.lower()}")
+            rows = {f"`{each['job']}`": _cells(each, copy_speed) for each in jobs}
+            command = f"bitparity bench --size {bench['size']}"
+            _of_bench(path, command, rows).write(f"{table}-{gpu.lower()}")
+
+
+def save_twins(path: Path, gpu: str) -> None:
+    """Stores each kernel's speed over that of its fastest twin, with a column for each shape."""
+    bench = json.loads(path.read_bytes())
+    ratios: Rows = {}
+    libraries: dict[str, set[str]] = {}
+    for job in (each for each in bench["measurements"] if each["kernel"] and each["peers"]):
+        served = _SERVING_SHAPE.search(job["job"])
+        row, fastest = f"`{_SERVING_SHAPE.sub('', job['job'])}`", job["peers"][0]
+        shape = f"{served[1]} x 7168" if served else f"{bench['size']} x {bench['size']}"
+        ratio = fastest["milliseconds"] / job["kernel"]["milliseconds"]
+        ratios.setdefault(row, {})[shape] = f"{ratio:.2f}x"
+        libraries.setdefault(row, set()).add(fastest["name"].partition(".")[0])
+    rows: Rows = {
+        row: dict(sorted(cells.items(), key=lambda cell: int(cell[0].split()[0])))
+        | {"Fastest twins": ", ".join(sorted(libraries[row]))}
+        for row, cells in sorted(ratios.items())
+    }
+    _of_bench(path, TWINS_COMMAND, rows).write(f"twins-{gpu.lower()}")
+
+
+def _of_bench(path: Path, command: str, rows: Rows) -> Record:
+    bench = json.loads(path.read_bytes())
+    machine = bench["machine"]
+    return Record(
+        command=command,
+        hardware=machine.get("gpu") or machine["processor"],
+        software=f"{machine['torch']}, {machine['compiler']}",
+        date=datetime.date.fromtimestamp(path.stat().st_mtime),
+        note=f"A device copy ran at {bench['copy_bytes_per_second'] / 1e9:.0f} GB/s.",
+        rows=rows,
+    )
 
 
 def _cells(job: dict, copy_speed: float) -> dict[str, int | str]:
@@ -109,4 +146,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("bench", type=Path, help="a bench.json")
     parser.add_argument("gpu", help="the GPU's short name, which heads its columns")
-    save_bench(*vars(parser.parse_args()).values())
+    parser.add_argument("--twins", action="store_true", help="store the table of twins instead")
+    given = parser.parse_args()
+    (save_twins if given.twins else save_bench)(given.bench, given.gpu)

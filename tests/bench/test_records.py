@@ -59,6 +59,7 @@ def test_a_bench_file_becomes_a_record_for_each_table_that_it_timed(tmp_path):
             job("cast/e4m3fn", ours, bytes_moved=1e6, peers=[peer]),
             job("gemm/fp8", ours, operations=8e9),
             job("pack/nibbles", None),
+            job("cast/e4m3fn 16x7168", ours, peers=[{"name": "te.cast", "milliseconds": 1.0}]),
         ],
     }
     (tmp_path / "bench.json").write_text(json.dumps(bench))
@@ -68,3 +69,6 @@ def test_a_bench_file_becomes_a_record_for_each_table_that_it_timed(tmp_path):
         "conversions-h100": {"`cast/e4m3fn`": cast},
         "fp8-gemm-h100": {"`gemm/fp8`": {"Time": "2000.0 µs", "TFLOP/s": "4"}},
     }
+    recording.save_twins(tmp_path / "bench.json", "H100")
+    cells = {"16 x 7168": "0.50x", "256 x 256": "1.50x", "Fastest twins": "te, torch"}
+    assert recording.load()["twins-h100"].rows == {"`cast/e4m3fn`": cells}
