@@ -14,7 +14,7 @@ from bitparity.conformance.calling.frameworks import (
     FRAMEWORKS,
     any_tensor,
     as_integers,
-    output_from,
+    outputs_from,
     tensor_from,
 )
 from bitparity.conformance.calling.poison import GuardingMode
@@ -55,6 +55,9 @@ class Caller:
         self.device = torch.device(kernel.device)
         self.framework = FRAMEWORKS[kernel.framework]
         self.on_gpu = self.device.type == "cuda"
+        # A CUDA source is launched by us, on the current stream, and so needs no waits to keep it
+        # in order. On a GPU that other workers share, each wait costs more than a small call.
+        self._keeps_our_order = kernel.is_cuda_source
         self.poison = 0xA5
         ports = kernel.contract.signature.inputs
         self._updatable = {port.name for port in ports if port.in_place or port.updated}
@@ -91,9 +94,12 @@ class Caller:
     def arguments(self, inputs: Inputs) -> list[Argument]:
         """Fresh copies, so that a kernel that writes to them spoils nothing."""
         return [
-            given if isinstance(given, tuple) else tensor_from(given).to(self.device)
+            given if isinstance(given, tuple) else self._uploaded(given)
             for given in self.kernel.contract.signature.arguments(inputs)
         ]
+
+    def _uploaded(self, array: Array) -> torch.Tensor:
+        return tensor_from(array).to(self.device, non_blocking=self._keeps_our_order)
 
     def other_arguments(self, inputs: Inputs) -> list[Argument]:
         return self.arguments(self.kernel.contract.other_inputs(inputs))
@@ -146,29 +152,38 @@ class Caller:
                 self._changed += [(name, _differs(*pair)) for name, pair in read_only.items()]
             return outputs_of(kernel, buffers if kernel.fills_outputs else returned, arguments)
 
+    def wait_for_other_streams(self) -> None:
+        """That leaves a kernel's wrong stream to the `streams` check alone."""
+        if self.on_gpu and not self._keeps_our_order:
+            torch.cuda.synchronize(self.device)
+
     def fetch(self, outputs: Tensors) -> dict[str, Array]:
         """Waits for the calls so far, and notes any input that they changed."""
+        self.wait_for_other_streams()
+        changed, self._changed = self._changed, []
+        flags = {f"change {number}": flag for number, (_, flag) in enumerate(changed)}
+        fetched = outputs_from(outputs | flags)
         if self.on_gpu:
-            # Waiting for every stream leaves a wrong one to the `streams` check alone.
+            # A fault belongs to this call even if there was nothing to copy.
             torch.cuda.synchronize(self.device)
         self.misbehaviours += [
             Misbehaviour("input-modified", f"it changes its input {name}")
-            for name, changed in self._changed
-            if changed.item()
+            for (name, _), key in zip(changed, flags, strict=True)
+            if fetched.pop(key)
         ]
-        self._changed = []
-        return {name: output_from(tensor) for name, tensor in outputs.items()}
+        return fetched
 
     def plainly(self, inputs: Inputs) -> dict[str, Array]:
-        return self.with_room(self.arguments(inputs), inputs)
+        return self.fetch(self.with_room(self.arguments(inputs), inputs))
 
-    def with_room(self, arguments: Sequence[Argument], inputs: Inputs) -> dict[str, Array]:
+    def with_room(self, arguments: Sequence[Argument], inputs: Inputs) -> Tensors:
         """Raw pointers on a CPU can corrupt this process, so their stray writes are given room."""
         uses_pointers = self.kernel.is_cuda_source or self.kernel.fills_outputs
         with GuardingMode(self.poison) if uses_pointers and not self.on_gpu else nullcontext():
             outputs = self.invoke(arguments, inputs)
         self._hold(outputs)
-        return self.fetch(outputs)
+        self.wait_for_other_streams()
+        return outputs
 
     def _hold(self, outputs: Tensors) -> None:
         """While an output is held, no allocator hands out its memory again."""
@@ -186,16 +201,16 @@ class Caller:
         if not self.on_gpu:
             return lambda: _unless_same(self.plainly(inputs), earlier)
         given = self.arguments(inputs)
-        wanted = [as_integers(tensor_from(each)).to(self.device) for each in earlier.values()]
+        wanted = {name: as_integers(self._uploaded(each)) for name, each in earlier.items()}
 
         def call() -> Outputs:
             outputs = self.invoke([a if isinstance(a, tuple) else a.clone() for a in given], inputs)
-            self.fetch({})
-            got = (
-                as_integers(each.detach().resolve_neg()).to(self.device)
-                for each in outputs.values()
-            )
-            is_same = all(map(torch.equal, got, wanted))
+            self.wait_for_other_streams()
+            differences = {
+                name: _differs(each.detach().resolve_neg().to(self.device), wanted[name])
+                for name, each in outputs.items()
+            }
+            is_same = not any(self.fetch(differences).values())
             return earlier if is_same else _unless_same(self.fetch(outputs), earlier)
 
         return call

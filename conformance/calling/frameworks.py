@@ -4,7 +4,7 @@ Every argument is first a torch tensor, so that views, guard bands and streams a
 """
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -62,7 +62,35 @@ def array_from(tensor: torch.Tensor) -> Array:
 
 def output_from(tensor: torch.Tensor) -> Array:
     """A copy with the same strides, since those of a view tell where its elements lie."""
-    array = array_from(tensor)
+    return _with_strides_of(tensor, array_from(tensor))
+
+
+def outputs_from(tensors: Mapping[str, torch.Tensor]) -> dict[str, Array]:
+    """`output_from` for each, in one copy from each GPU: every copy waits for a turn there."""
+    arrays = {name: array_from(each) for name, each in tensors.items() if each.is_cpu}
+    for device in {each.device for each in tensors.values() if not each.is_cpu}:
+        arrays |= copied_together({n: t for n, t in tensors.items() if t.device == device})
+    return {name: _with_strides_of(tensor, arrays[name]) for name, tensor in tensors.items()}
+
+
+def copied_together(tensors: Mapping[str, torch.Tensor]) -> dict[str, Array]:
+    """Row-major copies of tensors that are on one device."""
+    # With the widest elements first, each array starts at a multiple of their size.
+    names = sorted(tensors, key=lambda name: -tensors[name].element_size())
+    joined = torch.cat([_bytes_of(tensors[name]) for name in names]).cpu().numpy()
+    arrays: dict[str, Array] = {}
+    for name in names:
+        arrays[name] = np.ndarray(tensors[name].shape, numpy_dtype(tensors[name].dtype), joined)
+        joined = joined[arrays[name].nbytes :]
+    return arrays
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    dense = as_integers(tensor.detach().resolve_neg()).contiguous()
+    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
+
+
+def _with_strides_of(tensor: torch.Tensor, array: Array) -> Array:
     strides = tuple(step * array.itemsize for step in tensor.stride())
     if strides == array.strides or not array.size:
         return array

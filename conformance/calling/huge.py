@@ -77,7 +77,7 @@ def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     outputs = _call_stacked(caller, inputs, count)
     if contract.reach.looks_up:
         return caller.fetch(outputs)
-    caller.fetch({})
+    caller.wait_for_other_streams()
     small, copies = contract.signature.storage(inputs), {}
     for name, output in outputs.items():
         if shape := small[name].buffer_shape:
@@ -89,17 +89,18 @@ def stacked_past_2_to_31(caller: Caller, inputs: Inputs) -> dict[str, Array]:
                 flat = as_integers(output).reshape(-1)[: count * math.prod(shape)]
                 split = flat.view(*shape[:axis], count, *shape[axis:])
             copies[name] = split.movedim(axis, 0)
-    unseen = torch.ones(count, dtype=torch.bool, device=caller.device)
+    unseen = np.ones(count, bool)
     while True:
-        chosen = int(unseen.to(torch.uint8).argmax())
+        chosen = int(unseen.argmax())
         one = {
             name: copies[name][chosen].view(output.dtype) if name in copies else output
             for name, output in outputs.items()
         }
-        fetched, unlike = caller.fetch(one), torch.zeros_like(unseen)
+        unlike = torch.zeros(count, dtype=torch.bool, device=caller.device)
         for each in copies.values():
             unlike |= _unlike(each, chosen)
-        unseen &= unlike
+        fetched = caller.fetch(one | {"unlike copies": unlike})
+        unseen &= fetched.pop("unlike copies")
         if not unseen.any() or any(each.mismatches for each in judge(contract, inputs, fetched)):
             return fetched
 
@@ -110,9 +111,18 @@ def _stacked(argument: Argument, count: int, axis: int) -> Argument:
     if argument.ndim == 0:
         return argument
     repeats = [count if each == axis else 1 for each in range(argument.ndim)]
-    return as_integers(argument).repeat(repeats).view(argument.dtype)
+    return _in_words(as_integers(argument)).repeat(repeats).view(argument.dtype)
+
+
+def _in_words(tensor: torch.Tensor) -> torch.Tensor:
+    """With 8 bytes to an element, if its rows allow. That is several times faster to go through."""
+    starts = tensor.storage_offset(), *tensor.stride()[:-1], tensor.shape[-1]
+    are_whole = not any(start * tensor.element_size() % 8 for start in starts)
+    fits = tensor.ndim > 1 and tensor.stride(-1) == 1 and are_whole
+    return tensor.view(torch.int64) if fits else tensor
 
 
 def _unlike(copies: torch.Tensor, chosen: int) -> torch.Tensor:
+    copies = _in_words(copies)
     parts = copies.split(max(_COMPARED_AT_ONCE // copies[0].numel(), 1))  # type: ignore[no-untyped-call]
     return torch.cat([(part != copies[chosen]).flatten(1).any(dim=1) for part in parts])

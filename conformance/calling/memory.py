@@ -12,7 +12,7 @@ import torch
 
 from bitparity.conformance.calling.caller import HELD_CALLS, Argument, Caller, Misbehaviour
 from bitparity.conformance.calling.frameworks import as_integers
-from bitparity.conformance.calling.poison import Guarded, first_damage, poisoned_allocations
+from bitparity.conformance.calling.poison import Guarded, poisoned_allocations
 from bitparity.conformance.core.plan import Inputs
 from bitparity.reference.base.arrays import Array, round_up
 
@@ -27,10 +27,7 @@ POISONS = map(
 
 def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[str, Array]:
     """Every allocation starts as poison and, like every input, lies between guard bands."""
-    # The first call compiles and fills caches, which should not happen under the guard.
-    if caller.kernel.target != "host":
-        caller.plainly(inputs)
-    caller.poison = poison = byte or next(POISONS)
+    poison = byte or next(POISONS)
     originals = caller.kernel.contract.signature.by_name(caller.arguments(inputs))
     # Inputs get another byte, so that a value read from beyond one does not look unwritten.
     guarded = {
@@ -41,9 +38,18 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
     arguments: list[Argument] = [
         guarded[name].tensor if name in guarded else a for name, a in originals.items()
     ]
+    # The first call compiles and fills caches, which should not happen under the guard.
+    if caller.kernel.target != "host":
+        caller.wait_for_other_streams()
+        caller.with_room(list(originals.values()), inputs)
+    caller.poison = poison
     with poisoned_allocations(caller.device, caller.kernel.framework, poison) as allocations:
+        caller.wait_for_other_streams()
         outputs = caller.invoke(arguments, inputs)
-    fetched = caller.fetch(outputs)
+    caller.wait_for_other_streams()
+    watched = [*allocations, *guarded.values()]
+    bands = {f"bands {number}": each.bands() for number, each in enumerate(watched)}
+    fetched = caller.fetch(outputs | bands)
 
     names = {
         tensor.untyped_storage().data_ptr(): name
@@ -57,11 +63,12 @@ def poisoned(caller: Caller, inputs: Inputs, byte: int | None = None) -> dict[st
         ),
         *(f"its input {name}" for name in guarded),
     ]
-    if damage := first_damage([*allocations, *guarded.values()]):
-        number, where = damage
-        text = f"it writes {where} of {described[number]}"
-        caller.misbehaviours.append(Misbehaviour("out-of-bounds-write", text))
-    return fetched
+    for each, key, what in zip(watched, bands, described, strict=True):
+        if where := each.damage_in(fetched[key]):
+            text = f"it writes {where} of {what}"
+            caller.misbehaviours.append(Misbehaviour("out-of-bounds-write", text))
+            break
+    return {name: fetched[name] for name in outputs}
 
 
 def before_another_call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
@@ -69,7 +76,7 @@ def before_another_call(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     outputs = caller.invoke(caller.arguments(inputs), inputs)
     others = caller.kernel.contract.other_inputs(inputs)
     for _ in range(HELD_CALLS):
-        caller.plainly(others)
+        caller.with_room(caller.arguments(others), others)
     return caller.fetch(outputs)
 
 
@@ -78,7 +85,7 @@ def refilled(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     arguments = caller.other_arguments(inputs)
     caller.with_room(arguments, inputs)
     overwrite(arguments, caller.arguments(inputs))
-    return caller.with_room(arguments, inputs)
+    return caller.fetch(caller.with_room(arguments, inputs))
 
 
 def overwrite(arguments: Sequence[Argument], sources: Sequence[Argument]) -> None:
@@ -139,7 +146,7 @@ def fenced(at_end: bool) -> Callable[[Caller, Inputs], dict[str, Array]]:
         arguments: list[Argument] = [
             fences[name].tensor if name in fences else argument for name, argument in given.items()
         ]
-        outputs = caller.with_room(arguments, inputs)
+        outputs = caller.fetch(caller.with_room(arguments, inputs))
         caller.misbehaviours += [
             Misbehaviour("out-of-bounds-read", f"it reads {where} of its input {name}")
             for name, fence in fences.items()

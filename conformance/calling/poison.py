@@ -5,7 +5,7 @@ that, the allocators hand out poisoned memory, which reaches Inductor, NumPy and
 """
 
 import ctypes
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.device.runtime import driver
+from bitparity.reference.base.arrays import Array
 from bitparity.reference.base.counting import counted
 
 GUARD_BYTES = 4096
@@ -37,26 +38,17 @@ class Guarded:
         if copy:
             as_integers(self.tensor).copy_(as_integers(model))
 
-    @property
     def bands(self) -> torch.Tensor:
-        return self.whole.as_strided((2, GUARD_BYTES), (GUARD_BYTES + self.size, 1))
+        """A copy of the one before it and of the one after it."""
+        return self.whole.as_strided((2, GUARD_BYTES), (GUARD_BYTES + self.size, 1)).contiguous()
 
-
-def first_damage(guarded: Sequence[Guarded]) -> tuple[int, str] | None:
-    """Which one's guard bands were written to, and where.
-
-    They are fetched together, since each wait for a GPU that other workers share is slow.
-    """
-    for device in dict.fromkeys(each.whole.device for each in guarded):
-        numbers = [number for number, each in enumerate(guarded) if each.whole.device == device]
-        fetched = torch.stack([guarded[number].bands for number in numbers]).cpu().numpy()
-        for number, bands in zip(numbers, fetched, strict=True):
-            before, after = (np.flatnonzero(band != guarded[number].poison) for band in bands)
-            if after.size:
-                return number, f"up to {counted(after[-1] + 1, 'byte')} past the end"
-            if before.size:
-                return number, f"up to {counted(GUARD_BYTES - before[0], 'byte')} before the start"
-    return None
+    def damage_in(self, bands: Array) -> str | None:
+        before, after = (np.flatnonzero(band != self.poison) for band in bands)
+        if after.size:
+            return f"up to {counted(after[-1] + 1, 'byte')} past the end"
+        if before.size:
+            return f"up to {counted(GUARD_BYTES - before[0], 'byte')} before the start"
+        return None
 
 
 class GuardingMode(TorchDispatchMode):
@@ -141,8 +133,8 @@ def _poisoned_numpy(poison: int) -> Iterator[None]:
 
 
 def _poison_cached_gpu_blocks(device: torch.device, poison: int) -> None:
-    torch.cuda.synchronize(device)
     with torch.cuda.device(device):
+        stream = torch.cuda.current_stream()
         for segment in torch.cuda.memory_snapshot():  # type: ignore[no-untyped-call]
             # A graph's private pool counts as free while the graph still relies on it.
             if segment["device"] != device.index or any(segment["segment_pool_id"]):
@@ -150,9 +142,8 @@ def _poison_cached_gpu_blocks(device: torch.device, poison: int) -> None:
             address = segment["address"]
             for block in segment["blocks"]:
                 if block["state"] == "inactive":
-                    driver.fill(address, poison, block["size"])
+                    driver.fill(address, poison, block["size"], stream)
                 address += block["size"]
-    torch.cuda.synchronize(device)
 
 
 @contextmanager
@@ -177,6 +168,7 @@ def poisoned_allocations(
     """Yields the list that collects guarded allocations.
 
     On a GPU, make the same call once beforehand, so that the blocks it needs are in torch's cache.
+    Those are filled in the order of the current stream.
     """
     with ExitStack() as stack:
         if device.type == "cuda":

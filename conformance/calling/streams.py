@@ -31,7 +31,7 @@ def on_a_side_stream(caller: Caller, inputs: Inputs) -> dict[str, Array]:
         overwrite(arguments, real)
         outputs = caller.invoke(arguments, inputs)
         consumed = {name: as_integers(t).clone().view(t.dtype) for name, t in outputs.items()}
-    return caller.fetch(consumed)
+        return caller.fetch(consumed)
 
 
 def in_a_graph(caller: Caller, inputs: Inputs) -> dict[str, Array]:

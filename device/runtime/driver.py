@@ -31,10 +31,10 @@ def version() -> str:
     return f"CUDA {number.value // 1000}.{number.value % 1000 // 10}"
 
 
-def fill(address: int, byte: int, size: int) -> None:
+def fill(address: int, byte: int, size: int, stream: torch.cuda.Stream) -> None:
     """Memory of the current GPU that no tensor owns."""
     arguments = ctypes.c_void_p(address), ctypes.c_ubyte(byte), ctypes.c_size_t(size)
-    _call("cuMemsetD8_v2", "hipMemsetD8", *arguments)
+    _call("cuMemsetD8Async", "hipMemsetD8Async", *arguments, ctypes.c_void_p(stream.cuda_stream))
 
 
 def hold_up(stream: torch.cuda.Stream, microseconds: int) -> None:

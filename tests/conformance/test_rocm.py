@@ -43,8 +43,8 @@ def rocm(monkeypatch):
     segment = {"device": 0, "segment_pool_id": (0, 0), "address": seen.segment.ctypes.data}
     pointer, size = ctypes.c_void_p, ctypes.c_size_t
 
-    @ctypes.CFUNCTYPE(ctypes.c_int, pointer, ctypes.c_ubyte, size)
-    def memset(address, byte, count):
+    @ctypes.CFUNCTYPE(ctypes.c_int, pointer, ctypes.c_ubyte, size, pointer)
+    def memset(address, byte, count, stream):
         ctypes.memset(address, byte, count)
         return seen.status
 
@@ -53,7 +53,7 @@ def rocm(monkeypatch):
         seen.delays.append((stream, function, argument))
         return seen.status
 
-    load, hip = ctypes.CDLL, SimpleNamespace(hipMemsetD8=memset, hipLaunchHostFunc=launch)
+    load, hip = ctypes.CDLL, SimpleNamespace(hipMemsetD8Async=memset, hipLaunchHostFunc=launch)
     monkeypatch.setattr(
         ctypes, "CDLL", lambda path: hip if path == torch._C.__file__ else load(path)
     )
@@ -66,6 +66,7 @@ def rocm(monkeypatch):
         "get_device_properties": seen.properties,
         "memory_snapshot": [segment | {"blocks": blocks}],
         "Stream": SimpleNamespace(cuda_stream=STREAM),
+        "current_stream": SimpleNamespace(cuda_stream=STREAM),
         "synchronize": None,
         "device": nullcontext(),
         "stream": nullcontext(),
@@ -93,8 +94,8 @@ def test_a_torch_kernel_is_checked_under_poison(rocm):
     assert not rocm.segment[:32].any()
     assert rocm.segment[32:].all()
     rocm.status = 101
-    with pytest.raises(ref.SetupError, match="refuses hipMemsetD8, with error 101"):
-        driver.fill(rocm.segment.ctypes.data, 0, 1)
+    with pytest.raises(ref.SetupError, match="refuses hipMemsetD8Async, with error 101"):
+        driver.fill(rocm.segment.ctypes.data, 0, 1, torch.cuda.current_stream())
 
 
 def test_a_side_stream_is_held_up_by_hip(rocm):
