@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any
 
 import pytest
@@ -28,14 +29,41 @@ from bitparity.reports.views.terminal import render_terminal
 from bitparity.reports.views.text import printable
 
 _MOST_IN_ONE_SEAT = 3
+_SLOW_OPERATIONS = ("attention/", "gemm/", "moe/", "stats/")
 _NO_LAST_WORDS = "Not properly terminated"
 
 
 class Scheduler(WorkStealingScheduling):  # type: ignore[misc]
+    _has_dealt = False
+
     def check_schedule(self) -> None:
+        if self.pending and not self._has_dealt:
+            self.pending[:] = _slowest_first(self.collection, len(self.nodes))
+            self._has_dealt = True
         # It may ask a worker that has just died for work. The news of that death brings it back.
         with contextlib.suppress(OSError):
             super().check_schedule()
+
+
+def _slowest_first(ids: Sequence[str], workers: int) -> list[int]:
+    """An order of the checks in which each worker's share starts with some of the slow kernels.
+
+    Then no long check is left for the end. The others stay beside their neighbours, with which they
+    share inputs and builds.
+    """
+    slow: dict[str, list[int]] = {}
+    others = []
+    for place, id in enumerate(ids):
+        kernel = id.rpartition("::")[2].rpartition(":")[0]
+        is_slow = kernel.startswith(_SLOW_OPERATIONS)
+        (slow.setdefault(kernel, []) if is_slow else others).append(place)
+    order: list[int] = []
+    rest = iter(others)
+    for worker in range(workers):
+        end = len(order) + (len(ids) - len(order)) // (workers - worker)
+        order += chain.from_iterable(list(slow.values())[worker::workers])
+        order += islice(rest, max(end - len(order), 0))
+    return order
 
 
 class _Monitor:

@@ -243,3 +243,16 @@ for name in forking.WORKER_MODULES:
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_each_worker_starts_with_a_slow_kernel_and_no_check_is_lost():
+    kernels = ("cast/a", "cast/b", "cast/c", "gemm/a", "gemm/b", "pack/a")
+    ids = [f"suite.py::{kernel}:ours:{check}" for kernel in kernels for check in ("one", "two")]
+    scheduler = Scheduler(mock.Mock(**{"getvalue.return_value": ["2*popen"]}))
+    nodes = [mock.Mock(shutting_down=False) for _ in range(2)]
+    for node in nodes:
+        scheduler.add_node(node)
+        scheduler.add_node_collection(node, ids)
+    scheduler.schedule()
+    shares = [node.send_runtest_some.call_args.args[0] for node in nodes]
+    assert shares == [[6, 7, 0, 1, 2, 3], [8, 9, 4, 5, 10, 11]]
