@@ -19,12 +19,14 @@ from bitparity.reference.base.arrays import Array, ceil_div
 LARGE_ELEMENTS = 2**31 + 2**26
 _COMPARED_AT_ONCE = 1 << 28
 _REHEARSED_ELEMENTS = 1 << 23
+_POLL_SECONDS = 0.002
 
 
 @contextmanager
 def gpu_to_ourselves(device: torch.device) -> Iterator[None]:
     """Parallel workers take turns with calls that need gigabytes."""
-    with FileLock(lock_path(f"gpu-{torch.cuda.get_device_properties(device).uuid}")):
+    lock = FileLock(lock_path(f"gpu-{torch.cuda.get_device_properties(device).uuid}"))
+    with lock.acquire(poll_interval=_POLL_SECONDS):
         try:
             yield
         finally:

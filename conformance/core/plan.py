@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bitparity.conformance.core.keeping import kept
 from bitparity.conformance.core.settings import Profile
 from bitparity.reference.base.arrays import Array, DType, Shape, bits_of, ceil_div, chunks, round_up
 
@@ -18,9 +19,8 @@ Labelled = Iterator[tuple[str, Array]]
 # Checks of values use shapes that any kernel takes; only `shapes` tries awkward ones.
 _PLAIN_SHAPE = (128, 256)
 _PLAIN_EXPERTS = 2
-_KEPT_ELEMENTS = 1 << 19
 # A larger array repeats this many draws. It is prime, so that no wrapped index meets its own value.
-_MOST_DRAWS = _KEPT_ELEMENTS + 21
+_MOST_DRAWS = (1 << 19) + 21
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,12 +130,14 @@ def _off_false_ties(wide: Array) -> Array:
     return single
 
 
+@kept
 def ordinary_values(shape: Shape, dtype: DType) -> Array:
     """Gaussian values whose spread varies from row to row and along each row. Read-only."""
-    return (_kept_gaussian if math.prod(shape) <= _KEPT_ELEMENTS else _gaussian)(shape, dtype)
+    return gaussian(shape, dtype)
 
 
-def _gaussian(shape: Shape, dtype: DType) -> Array:
+def gaussian(shape: Shape, dtype: DType) -> Array:
+    """The same, made anew."""
     generator = fixed_generator()
     if math.prod(shape) <= _MOST_DRAWS:
         x = generator.standard_normal(shape, np.float32)
@@ -146,12 +148,7 @@ def _gaussian(shape: Shape, dtype: DType) -> Array:
     x *= np.repeat(np.ldexp(one, generator.integers(-2, 3, ceil_div(shape[-1], 16))), 16)[
         : shape[-1]
     ]
-    values = x.astype(dtype, copy=False)
-    values.flags.writeable = False
-    return values
-
-
-_kept_gaussian = lru_cache(maxsize=256)(_gaussian)
+    return x.astype(dtype, copy=False)
 
 
 @cache

@@ -59,7 +59,7 @@ class Storage:
 
     def read(self, name: str, returned: Array) -> tuple[Array, list[Extra]]:
         """The logical codes, and the verdict on any padding."""
-        if returned.dtype.name == self.or_dtype and returned.dtype != self.dtype:
+        if returned.dtype != self.dtype and self.or_dtype and returned.dtype.name == self.or_dtype:
             if returned.dtype.kind == "i" and self.format.kind == "integer":
                 # Stray high bits must not wrap around to a right value.
                 returned = returned.clip(*self.format.code_range)

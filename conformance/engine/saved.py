@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -62,12 +63,18 @@ def header_for(kernel: Claim, check: str, case: Case, manner: str) -> Header:
         check=check,
         case=case.label,
         manner=manner,
-        dtypes={name: array.dtype.name for name, array in case.inputs.items()},
+        dtypes={name: name_of(array.dtype) for name, array in case.inputs.items()},
     )
 
 
 def dump(header: Header, inputs: Inputs) -> bytes:
     return dump_archive(header, inputs)
+
+
+@cache
+def name_of(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out in Python each time."""
+    return dtype.name
 
 
 def dtype_named(name: str) -> np.dtype[Any]:

@@ -13,6 +13,7 @@ import hypothesis
 import numpy as np
 from hypothesis import strategies as st
 
+from bitparity.conformance.core.keeping import kept
 from bitparity.conformance.core.plan import Plan, narrow
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array, DType, Shape
 
@@ -100,6 +101,7 @@ def _drawer(plan: Plan, span: tuple[float, float]) -> Callable[[bytes], list[Arr
     return draw
 
 
+@kept
 def _examples(plan: Plan, span: tuple[float, float], seed: int) -> list[Array]:
     """Draws from seeded bytes. Hypothesis's own generator also uses constants that it finds in
     whichever modules are imported, so its seed alone would not reproduce a run."""
@@ -113,10 +115,7 @@ def _examples(plan: Plan, span: tuple[float, float], seed: int) -> list[Array]:
     return drawn
 
 
-# Drawing costs more than judging, and neighbouring contracts share their formats and blocks.
-_KEEPING = {"quick": lru_cache(maxsize=64)(_examples), "standard": lru_cache(maxsize=24)(_examples)}
-
-
 def random_matrices(plan: Plan, span: tuple[float, float], seed: int) -> list[Array]:
+    # Drawing costs more than judging, and neighbouring contracts share their formats and blocks.
     plan = replace(plan, units=(), limits=())
-    return _KEEPING.get(plan.profile.name, _examples)(plan, span, seed)
+    return _examples(plan, span, seed)

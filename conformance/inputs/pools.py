@@ -12,12 +12,13 @@ from functools import cached_property
 import numpy as np
 
 from bitparity.conformance.core.contract import EDGE_CHECKS, Contract
+from bitparity.conformance.core.keeping import kept
 from bitparity.conformance.core.plan import (
     Case,
     Inputs,
     Plan,
     fixed_generator,
-    ordinary_values,
+    gaussian,
     take_bands,
     thinned,
 )
@@ -82,6 +83,11 @@ class Pools:
             hard += [(case, case is usable[0] or case is exact) for case in usable]
         return hard
 
+    @cached_property
+    def _finite(self) -> set[Case]:
+        with np.errstate(invalid="ignore"):
+            return {case for case, _ in self._hard if np.isfinite(case.main).all()}
+
     def _groups(self, shape: Shape, pool_rows: int) -> list[list[Case]]:
         """The cases that share each call. They agree in whatever does not run along the rows."""
         tiles = 1 if self.reach.whole_rows else max(shape[-1] // self.plan.plain_shape()[-1], 1)
@@ -104,7 +110,8 @@ class Pools:
         band = self.reach.band
         *experts, rows, columns = next(iter(like.values())).shape
         bands, tiles = ceil_div(rows, band), ceil_div(columns, group[0].main.shape[-1])
-        picks = _dealt(group, band, bands * (1 if self.reach.whole_rows else tiles))
+        is_finite = [case in self._finite for case in group]
+        picks = _dealt(group, is_finite, band, bands * (1 if self.reach.whole_rows else tiles))
         picks = np.broadcast_to(picks.reshape(bands, -1), (bands, tiles))
         inputs = {}
         for name, wanted in like.items():
@@ -140,7 +147,7 @@ class Pools:
         return self.signature.cropped(gathered, self.rows, slice(rows)) if rows % band else gathered
 
 
-def _dealt(group: Sequence[Case], band: int, count: int) -> Array:
+def _dealt(group: Sequence[Case], is_finite: Sequence[bool], band: int, count: int) -> Array:
     """So many bands, numbered through all the cases, which take turns.
 
     Cases with NaN or inf soon drop out, since those leave whole blocks of the output open.
@@ -151,30 +158,30 @@ def _dealt(group: Sequence[Case], band: int, count: int) -> Array:
         # A case's first band may be the one that pins its tensor's amax.
         order = np.concatenate([[0], 1 + generator.permutation(size - 1)])
         turns[:, number] = sum(sizes[:number]) + np.resize(order, count)
-    with np.errstate(invalid="ignore"):
-        stays = np.array([np.isfinite(case.main).all() for case in group])
+    stays = np.array(is_finite)
     later = turns[_NONFINITE_TURNS:, stays | ~stays.any()]
     return generator.permutation(np.append(turns[:_NONFINITE_TURNS], later)[:count])
 
 
+@kept
 def _with_peaks(shape: Shape, dtype: DType) -> Array:
     """Each row's amax stands alone, so a reduction that skips any part of a long row shows."""
-    x = ordinary_values(shape, dtype).astype(np.float32)
+    x = gaussian(shape, dtype).astype(np.float32, copy=False)
     rows = x.reshape(-1, shape[-1])
     places = fixed_generator().integers(0, shape[-1], len(rows))
     places[:2], places[-1] = [shape[-1] - 1, 0][: len(rows)], shape[-1] - 1
     peaks = np.abs(rows).max(axis=1) * 1.7
     peaks[-1] = -1.7 * peaks.max()
     rows[np.arange(len(rows)), places] = peaks
-    return x.astype(dtype)
+    return x.astype(dtype, copy=False)
 
 
 def _in_few_rows(inputs: Inputs) -> Inputs:
     """Two runs of rows cancel, so that a partial sum needs more bits than the total."""
     name, main = next(iter(inputs.items()))
-    kept = thinned(np.arange(len(main)), _SUMMED_ROWS)
+    summed = thinned(np.arange(len(main)), _SUMMED_ROWS)
     sparse = np.zeros_like(main)
-    sparse[kept] = main[kept]
+    sparse[summed] = main[summed]
     run = np.abs(main[: min(_CANCELLING_ROWS, len(main) // 4)])
     sparse[1:][: len(run)], sparse[len(main) * 3 // 5 :][: len(run)] = run, -run
     return inputs | {name: sparse}

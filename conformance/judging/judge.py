@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Comparison:
     def elements(self) -> int:
         return self.wrong.size if self.counted is None else self.counted
 
-    @property
+    @cached_property
     def mismatches(self) -> int:
         return int(np.count_nonzero(self.wrong))
 
@@ -209,10 +209,13 @@ def _compare_distinct(contract: Contract, inputs: Inputs, actual: Outputs) -> li
 def _for_every_band(comparison: Comparison, axis: int, distinct: Distinct) -> Comparison:
     """The count of open elements is scaled, since only their number is known."""
     spread: dict[int, Array] = {}
-    ends = comparison.ends or ()
-    masks = comparison.wrong, comparison.unjudged
-    for array in (comparison.expected, comparison.actual, *masks, *ends):
-        if array is not None and id(array) not in spread:
+    actual, ends = comparison.actual, comparison.ends or ()
+    for array in (actual, comparison.expected, comparison.wrong, comparison.unjudged, *ends):
+        if array is None or id(array) in spread:
+            continue
+        if spread and array.dtype == actual.dtype and np.array_equal(array, actual):
+            spread[id(array)] = spread[id(actual)]
+        else:
             spread[id(array)] = take_bands(array, axis, len(distinct.firsts), distinct.index)
     return replace(
         comparison,

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+import pydantic
 import pytest
 
 from bitparity.conformance.calling.caller import Misbehaviour
@@ -31,6 +32,7 @@ from bitparity.conformance.ops.catalogue import get_contract
 from bitparity.conformance.plugin import workers
 from bitparity.conformance.plugin.options import Part, options_of
 from bitparity.conformance.plugin.recorder import Message
+from bitparity.reference.base.arrays import Shape, row_major
 from bitparity.reference.base.errors import InputError
 from bitparity.reports.views.text import describe
 from bitparity.reports.views.writing import writing
@@ -48,8 +50,13 @@ _FINDING = re.compile(
 _LINES_SHOWN = 4
 
 
-class _Call(saved.Header):
-    shapes: dict[str, list[int]]
+class _Call(pydantic.BaseModel):
+    """What the spool says of one call. The line before it is a header for the whole check."""
+
+    case: str
+    manner: str
+    dtypes: dict[str, str]
+    shapes: dict[str, Shape]
 
 
 class Spool(Part):
@@ -71,7 +78,8 @@ class Spool(Part):
         self.folder, self.sanitizer = folder, _SanitizerLog()
 
     def run(self, kernel: Kernel, check: str, if_it_dies: Message) -> Outcome:
-        self.kernel, self.check = kernel, check
+        header = saved.header_for(kernel, check, Case("", {}), "")
+        self.header = header.model_dump_json().encode() + b"\n"
         self.spooled: tuple[Case, CallMode] | None = None
         with writing(self.folder):
             os.pwrite(self.item, if_it_dies.model_dump_json().encode(), 0)
@@ -106,13 +114,17 @@ class Spool(Part):
             faulthandler.cancel_dump_traceback_later()
             self.sanitizer.raise_for_news()
 
-    def _stored(self, case: Case, mode: CallMode) -> list[bytes]:
+    def _stored(self, case: Case, mode: CallMode) -> list[bytes | memoryview]:
         if sum(array.nbytes for array in case.inputs.values()) > _MOST_SPOOLED_BYTES:
             return [b"\n"]
-        header = saved.header_for(self.kernel, self.check, case, mode.name)
-        shapes = {name: list(array.shape) for name, array in case.inputs.items()}
-        line = _Call(**vars(header), shapes=shapes).model_dump_json().encode() + b"\n"
-        return [line, *(array.tobytes() for array in case.inputs.values())]
+        call = _Call(
+            case=case.label,
+            manner=mode.name,
+            dtypes={name: saved.name_of(array.dtype) for name, array in case.inputs.items()},
+            shapes={name: array.shape for name, array in case.inputs.items()},
+        )
+        arrays = (row_major(each).reshape(-1).view(np.uint8).data for each in case.inputs.values())
+        return [self.header, call.model_dump_json().encode() + b"\n", *arrays]
 
     def _retire_worker(self, reason: str) -> NoReturn:
         """Ends the check as a crash. A poisoned CUDA context lasts as long as its process."""
@@ -161,14 +173,15 @@ def _signature_of(header: saved.Header) -> Signature:
 
 
 def _read_call(stored: bytes) -> tuple[saved.Header, Case]:
-    line, _, data = stored.partition(b"\n")
+    header, line, data = stored.split(b"\n", 2)
     call = _Call.model_validate_json(line)
     inputs, offset = {}, 0
     for name, shape in call.shapes.items():
         dtype = saved.dtype_named(call.dtypes[name])
         inputs[name] = np.frombuffer(data, dtype, int(np.prod(shape)), offset).reshape(shape)
         offset += inputs[name].nbytes
-    return saved.Header.model_validate_json(line), Case(call.case, inputs)
+    own = call.model_dump(exclude={"shapes"})
+    return saved.Header.model_validate_json(header).model_copy(update=own), Case(call.case, inputs)
 
 
 @contextmanager

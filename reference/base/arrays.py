@@ -21,6 +21,7 @@ FLOAT_DTYPES: dict[str, DType] = {
     "float64": np.dtype(np.float64),
 }
 CHUNK_ELEMENTS = 1 << 17
+_FAR_APART_BYTES, _LINES_AT_ONCE = 512, 16
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
@@ -70,6 +71,18 @@ def _range_of(dtype: DType) -> tuple[int, int]:
 def bits_of(array: Array) -> Array:
     """The same memory as unsigned integers."""
     return array.view(_UNSIGNED[array.dtype.itemsize])
+
+
+def row_major(array: Array) -> Array:
+    """As `np.ascontiguousarray`, but several times faster for a large transposed array."""
+    is_scattered = array.size >= CHUNK_ELEMENTS and array.strides[-1] >= _FAR_APART_BYTES
+    if array.flags.c_contiguous or not is_scattered:
+        return np.asarray(array, order="C")
+    copy = np.empty(array.shape, array.dtype)
+    # Only a few lines of the source fit in the cache at once, if they are a power of two apart.
+    for part in chunks(array.shape[-1], elements=_LINES_AT_ONCE):
+        copy[..., part] = array[..., part]
+    return copy
 
 
 def quieted(values: Array) -> Array:

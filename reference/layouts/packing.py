@@ -15,6 +15,7 @@ from bitparity.reference.base.arrays import (
     bits_of,
     chunks,
     round_up,
+    row_major,
 )
 from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError, flag, whole_number
@@ -55,7 +56,7 @@ def pack(array: ArrayLike | Quantized, layout: str | Layout) -> Array:
     padded = np.zeros((experts, full_rows, full_columns), elements.dtype)
     padded[:, :rows, :columns] = elements.reshape(experts, rows, columns)
     split = padded.reshape(experts, *layout.digit_sizes(shape).values())
-    stored = split.transpose(_permutation(layout)).reshape(-1)
+    stored = row_major(split.transpose(_permutation(layout))).reshape(-1)
     if layout.bits is not None:
         stored = _words_from(stored, layout, layout.bits, shape)
     return stored.reshape(layout.buffer_shape(shape))
@@ -124,7 +125,7 @@ def unpack_with_padding(buffer: Array, layout: Layout, shape: Shape) -> Array:
         stored = stored.reshape(len(lines), lines.shape[1] * 8 // layout.bits)[:, :fields]
     sizes = layout.digit_sizes(shape)
     split = stored.reshape(math.prod(shape[:-2]), *(sizes[name] for name in layout.memory_order))
-    return split.transpose(np.argsort(_permutation(layout))).reshape(*shape[:-2], *full)
+    return row_major(split.transpose(np.argsort(_permutation(layout)))).reshape(*shape[:-2], *full)
 
 
 def codes_from(fields: Array, layout: Layout, signed: bool) -> Array:
@@ -175,7 +176,7 @@ def _lines(buffer: Array, layout: Layout, shape: Shape) -> Array:
         stored = as_integers("buffer", stored, least, most, holder).astype(f"<u{size}")
     stored = stored.view(f"<u{size}")
     if layout.transposed:
-        stored = np.ascontiguousarray(stored.reshape(experts, words, lines).swapaxes(1, 2))
+        stored = row_major(stored.reshape(experts, words, lines).swapaxes(1, 2))
     return stored.reshape(-1).view(np.uint8).reshape(experts * lines, words * size)
 
 
@@ -186,7 +187,7 @@ def _words_from(stored: Array, layout: Layout, bits: int, shape: Shape) -> Array
     whole = _widened(stored.reshape(experts * lines, fields), filled)
     stream = _join_fields(whole, bits, layout.high_first).view(layout.word)
     joined = stream.reshape(experts, lines, layout.words_for(filled))[..., :words]
-    return np.ascontiguousarray(joined.swapaxes(1, 2) if layout.transposed else joined)
+    return row_major(joined.swapaxes(1, 2) if layout.transposed else joined)
 
 
 def _widened(lines: Array, length: int) -> Array:

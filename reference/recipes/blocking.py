@@ -15,6 +15,7 @@ from bitparity.reference.base.arrays import (
     chunks,
     quieted,
     round_up,
+    row_major,
 )
 from bitparity.reference.base.counting import counted
 from bitparity.reference.base.errors import InputError
@@ -80,14 +81,14 @@ class Blocking:
         rank = len(self.shape)
         tiled = array.reshape([n for pair in zip(self.grid, self.cell, strict=True) for n in pair])
         grid_first = tiled.transpose([*range(0, 2 * rank, 2), *range(1, 2 * rank, 2)])
-        return grid_first.reshape(math.prod(self.grid), self.size)
+        return _merged(grid_first, (math.prod(self.grid), self.size))
 
     def join(self, blocks: Array) -> Array:
         if self._along_rows and self._padded == self.shape:
             return np.ascontiguousarray(blocks.reshape(self.shape))
         rank = len(self.shape)
         order = [axis + half for axis in range(rank) for half in (0, rank)]
-        padded = blocks.reshape(self.grid + self.cell).transpose(order).reshape(self._padded)
+        padded = _merged(blocks.reshape(self.grid + self.cell).transpose(order), self._padded)
         return np.ascontiguousarray(padded[tuple(map(slice, self.shape))])
 
     def spread(self, per_block: Array) -> Array:
@@ -99,6 +100,10 @@ class Blocking:
         if per_matrix.ndim == 0:
             return per_matrix
         return np.broadcast_to(per_matrix[..., None, None], self.grid).reshape(-1, 1)
+
+
+def _merged(array: Array, shape: Shape) -> Array:
+    return row_major(array.squeeze()).reshape(shape)
 
 
 # One call asks for the same blocking many times, and each keeps what it has worked out.

@@ -141,7 +141,8 @@ def loss_moments(x: Array, q: Quantized) -> Moments:
     is_zero_code = codes == 0 if element.kind == "float" else restored == 0
     with np.errstate(all="ignore"):
         wide = x.astype(np.float64)
-        beyond = np.isin(codes, end_codes(element)) & (restored != 0)
+        lowest, highest = end_codes(element)
+        beyond = ((codes == lowest) | (codes == highest)) & (restored != 0)
         beyond &= np.abs(wide) > np.abs(restored.astype(np.float64)) * overflow_margin(recipe)
         return Moments(
             quantized=x.size,
