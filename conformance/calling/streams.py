@@ -19,10 +19,15 @@ Returned = TypeVar("Returned")
 _DELAY_MICROSECONDS = 25_000
 
 
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """torch deals out 32 streams of each priority in turn, so a usual one may be the kernel's."""
+    return torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
+
+
 def on_a_side_stream(caller: Caller, inputs: Inputs) -> dict[str, Array]:
     """A slow producer writes the inputs, and a consumer reads the outputs, on one side stream."""
     real, arguments = caller.arguments(inputs), caller.other_arguments(inputs)
-    side = torch.cuda.Stream(caller.device)  # type: ignore[no-untyped-call]
+    side = _side_stream(caller.device)
     torch.cuda.synchronize(caller.device)
     with torch.cuda.stream(side):
         # Allocating from the driver would wait for the delay, so fill this stream's cache first.
@@ -47,7 +52,7 @@ def in_a_graph(caller: Caller, inputs: Inputs) -> dict[str, Array]:
 def captured(
     call: Callable[[], Returned], device: torch.device
 ) -> tuple[torch.cuda.CUDAGraph, Returned]:
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    graph, side = torch.cuda.CUDAGraph(), _side_stream(device)
     # A call that waits for the GPU would break the capture and leave torch's allocator in it.
     mode = torch.cuda.get_sync_debug_mode()
     with torch.cuda.stream(side):
