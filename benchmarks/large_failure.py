@@ -2,7 +2,8 @@
 
 python benchmarks/large_failure.py [--device cuda] [NAME ...]
 
-A run of all kernels stores its figures.
+A run without names stores its figures. On a GPU it takes only the correct kernel, since a failure
+is explained on the host.
 """
 
 import argparse
@@ -58,11 +59,12 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(KERNELS))
     parser.add_argument("--device", default="cpu", help="where the tensors are")
     given = parser.parse_args()
+    usual = list(KERNELS) if given.device == "cpu" else ["correct"]
     # A process each, since the peak of memory never falls.
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         rows: recording.Rows = {
             name.capitalize(): pool.submit(measure, name, given.device).result()
-            for name in given.names or KERNELS
+            for name in given.names or usual
         }
     if not given.names:
         gpu = "" if given.device == "cpu" else torch.cuda.get_device_name()

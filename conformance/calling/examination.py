@@ -281,7 +281,7 @@ class Examination:
             self.report(ended)
         return None
 
-    def count(self, observation: Observation) -> None:
+    def count(self, observation: Observation, is_for_a_record: bool = True) -> None:
         self.cases += 1
         case = observation.case
         self.inputs_digest = with_inputs(self.inputs_digest, case.inputs)
@@ -289,8 +289,9 @@ class Examination:
             self.credit(
                 comparison.output, comparison.elements, comparison.mismatches, comparison.open
             )
-            count = self.counts[comparison.output]
-            count.digest = with_codes(count.digest, comparison.actual)
+            if is_for_a_record:
+                count = self.counts[comparison.output]
+                count.digest = with_codes(count.digest, comparison.actual)
             self.notes += [note for note in comparison.notes if note not in self.notes]
         shape = self.contract.signature.shape_of(case.inputs)
         self.count_sizes(shape)

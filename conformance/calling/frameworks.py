@@ -55,9 +55,13 @@ def array_view(tensor: torch.Tensor) -> Array:
 
 
 def array_from(tensor: torch.Tensor) -> Array:
-    integers = as_integers(tensor.detach().resolve_neg()).cpu().numpy()
-    # What comes from a GPU is a copy already.
-    return np.array(integers.view(numpy_dtype(tensor.dtype)), copy=tensor.is_cpu or None, order="C")
+    """A row-major copy. NumPy's memory has huge pages, and so fills twice as fast as torch's."""
+    if tensor.is_cpu:
+        return np.array(array_view(tensor), order="C")
+    integers = as_integers(tensor.detach().resolve_neg())
+    array = np.empty(tensor.shape, numpy_dtype(integers.dtype))
+    torch.from_numpy(array).copy_(integers)
+    return array.view(numpy_dtype(tensor.dtype))
 
 
 def output_from(tensor: torch.Tensor) -> Array:

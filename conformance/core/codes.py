@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bitparity.reference.base.arrays import CHUNK_ELEMENTS, Array, bits_of, chunks
+from bitparity.reference.base.arrays import Array, bits_of, chunks
 from bitparity.reference.formats.casts import decode, encode
 from bitparity.reference.formats.table import Format
 
@@ -33,10 +33,11 @@ def outside(format: Format, ends: tuple[Array, Array], actual: Array) -> Array:
     """Where `actual` is neither end of the interval, nor a code between them."""
     if ends[0] is ends[1]:
         return differs(format, ends[0], actual)
-    if actual.size > CHUNK_ELEMENTS and ends[0].shape == ends[1].shape == actual.shape:
+    places = list(chunks(actual.size))
+    if len(places) > 1 and ends[0].shape == ends[1].shape == actual.shape:
         # Many times faster in parts that stay in the cache.
         low, high, got = (codes.reshape(-1) for codes in (*ends, actual))
-        parts = [outside(format, (low[at], high[at]), got[at]) for at in chunks(got.size)]
+        parts = [outside(format, (low[at], high[at]), got[at]) for at in places]
         return np.concatenate(parts).reshape(actual.shape)
     wrong = differs(format, ends[0], actual) & differs(format, ends[1], actual)
     if wrong.any():

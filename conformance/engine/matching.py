@@ -140,6 +140,6 @@ def _as_argument(argument: object) -> Any:
     is_number = isinstance(argument, int) and not isinstance(argument, bool)
     tensor = any_tensor(float(argument) if is_number else argument)  # type: ignore[arg-type]
     # It is only read, so a large one need not be copied.
-    array = array_view(tensor.cpu().contiguous())
+    array = array_view(tensor.contiguous()) if tensor.is_cpu else array_from(tensor)
     array.flags.writeable = False
     return array

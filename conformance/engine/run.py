@@ -109,7 +109,7 @@ def judge_settled(kernel: Claim, case: Case, outputs: Outputs) -> Result:
             for each in observation.comparisons
         ]
         observation = replace(observation, comparisons=comparisons)
-    examination.count(observation)
+    examination.count(observation, is_for_a_record=False)
     result = _conclude(examination, "values", None).result
     try_advice(result, examination)
     _add_counts(result, examination)

@@ -16,7 +16,7 @@ from bitparity.reference.base.arrays import Array, chunks
 from bitparity.reference.formats.table import Format
 
 # From so many elements on, a call is judged in pieces, whose temporaries stay in the cache.
-_HUGE, _PIECE = 1 << 23, 1 << 20
+_HUGE, _PIECE = 1 << 23, 1 << 21
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,14 +7,20 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from bitparity.reference.base.arrays import Array
+from bitparity.reference.base.arrays import LEAST_CHUNK, Array
 
 Result = TypeVar("Result")
+
+# More threads than these only wait for the GIL.
+_MOST_THREADS = 8
+_CHUNK_FOR_EACH_THREAD = 1 << 16
 
 
 def in_threads(work: Callable[[slice], Result], parts: Iterable[slice]) -> Iterator[Result]:
     """In order. Each thread starts in the floating-point mode of this one."""
-    pool = ThreadPoolExecutor(torch.get_num_threads())
+    threads = min(torch.get_num_threads(), _MOST_THREADS)
+    least = threads * _CHUNK_FOR_EACH_THREAD if threads > 1 else 0
+    pool = ThreadPoolExecutor(threads, initializer=LEAST_CHUNK.set, initargs=(least,))
     try:
         yield from pool.map(np.errstate(**np.geterr())(work), parts)
     finally:

@@ -1,6 +1,7 @@
 """Turning arguments into arrays, and walking large ones in pieces that stay in cache."""
 
 from collections.abc import Iterator
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -21,6 +22,8 @@ FLOAT_DTYPES: dict[str, DType] = {
     "float64": np.dtype(np.float64),
 }
 CHUNK_ELEMENTS = 1 << 17
+# Threads take turns at the GIL between NumPy's calls, so each of many needs longer chunks.
+LEAST_CHUNK = ContextVar("LEAST_CHUNK", default=0)
 _FAR_APART_BYTES, _LINES_AT_ONCE = 512, 16
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
@@ -101,7 +104,7 @@ def subscript(name: str, index: Shape) -> str:
 
 
 def chunks(count: int, elements_each: int = 1, elements: int = CHUNK_ELEMENTS) -> Iterator[slice]:
-    step = max(1, elements // max(1, elements_each))
+    step = max(1, max(elements, LEAST_CHUNK.get()) // max(1, elements_each))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
