@@ -30,6 +30,7 @@ from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.ops.fused.gated_rows import with_counts
 from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.quantize.contract import Quantize
+from bitparity.conformance.ops.scale.delayed import DelayedUpdate
 from bitparity.conformance.ops.scale.tensor_scales import TensorScale
 from bitparity.reference.base.arrays import Array
 
@@ -97,6 +98,9 @@ def single_rows() -> dict[str, Array]:
 
 def _inputs(kernel: Kernel, x: Array) -> Inputs:
     contract = kernel.contract
+    if isinstance(contract, DelayedUpdate):
+        # A tensor's history is a column.
+        return contract.from_values(np.ascontiguousarray(x.T))
     if not isinstance(contract, Quantizing):
         return contract.from_values(x)
     if contract.options.experts:
@@ -169,7 +173,7 @@ def load(path: Path) -> list[Call]:
 
 
 def _has_recipe(kernel: Kernel) -> bool:
-    return isinstance(kernel.contract, Quantize | Quantizing | TensorScale)
+    return isinstance(kernel.contract, Quantize | Quantizing | TensorScale | DelayedUpdate)
 
 
 def main() -> None:

@@ -64,7 +64,7 @@ DELAYED_RULES = {
                 "of two and double the scale. This rule reads the exponent.",
             ),
             source=f"{_TE}pytorch/fp8.py @996ea16",
-            evidence=Evidence.SOURCE,
+            evidence=Evidence.REAL_CODE,
         ),
     )
 }

@@ -1,5 +1,6 @@
 """Recipes against recorded outputs of the real libraries."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -71,6 +72,20 @@ def test_a_recording_tells_a_recipe_from_its_nearest(file, recipe, nearest):
     assert refused_among(calls, nearest)
 
 
+@pytest.mark.parametrize(
+    ("file", "rule", "other"),
+    [
+        ("transformer-engine-2.21-scales", "current.te", {"power_of_two": True}),
+        ("transformer-engine-2.21-scales", "current.te", {"epsilon": 1e-30}),
+        ("transformer-engine-2022", "delayed.te_2022", {"margin": 1}),
+    ],
+)
+def test_a_recording_tells_a_scale_rule_from_its_other_options(file, rule, other):
+    (path,) = (each for each in RECORDINGS if each.stem == file)
+    calls = [call for call in calls_in(path) if call.recipe == rule and not call.options]
+    assert refused_among(replace(call, options=other) for call in calls)
+
+
 def assert_follows(case, recipe, **options):
     assert_matches(
         f"quantize/{recipe}", recording("x").view(ml_dtypes.bfloat16), golden(case), **options
@@ -91,7 +106,7 @@ def test_a_gpu_kernel_passes_the_generic_recipe(case):
 
 def test_evidence_says_hardware_only_where_there_is_a_recording():
     claimed = {name for name, entry in RECIPES.items() if entry.evidence == Evidence.HARDWARE}
-    recorded = {call.recipe for path in RECORDINGS for call in calls_in(path)}
+    recorded = {call.recipe for path in RECORDINGS for call in calls_in(path)} & set(RECIPES)
     stronger = {name for name in recorded if RECIPES[name].evidence == Evidence.REAL_CODE}
     families = {name for name in recorded if RECIPES[name].evidence == Evidence.FAMILY}
     assert claimed == {*ON_AN_H100.values(), *recorded} - stronger - families

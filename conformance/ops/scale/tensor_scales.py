@@ -98,7 +98,11 @@ class CurrentScale(TensorScale):
         return wording.explanation(
             [rule + rounded, wording.format_facts(self.format)],
             ["amax ignores NaN.", "A divisor of 0 or inf gives a scale of 1."],
+            oddities=[
+                "TransformerEngine's kernel for master weights takes a subnormal amax for 0."
+            ],
             source=RECIPES["fp8_tensor.te"].source,
+            evidence=Evidence.HARDWARE,
         )
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
