@@ -56,7 +56,7 @@ KERNELS = {
     "row_quantize": ("^fused/.*quantize", "fused/test_any_recipe.py"),
     "fused/* runs": _FUSED,
     "activations": ("^fused/.*(gelu|silu)", *_WEIGHT_ONLY),
-    "weight_only_mma warp_twins": (*_WEIGHT_ONLY, "tensor_cores/test_probe.py"),
+    "weight_only_* warp_twins": (*_WEIGHT_ONLY, "tensor_cores/test_probe.py"),
     "probe": ("tensor_cores/test_probe.py",),
     "stats/*": ("^stats/", "statistics"),
     "extremes": ("^stats/", "quantize/(int4.gptq|fp8_128x1.deepgemm)", _LARGE),

@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bitparity.device.codegen.declarations import cpp_bool
 from bitparity.device.ops.gemm_arguments import (
     ACTIVATIONS,
     division,
@@ -22,14 +22,16 @@ from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError, SetupError, one_of, whole_number
 
 MULTIPLE = 64  # of N and of K
+# The default, and the length of which each run of K is a multiple.
+SPLIT_K, SPLIT_K_TILE = 4, 128
 
 # As in weight_only_mma.cu.
-_WARP_COLUMNS, _MOST_MULTIPLIERS, _FETCHING_THREADS, _STAGES = 16, 16, 64, 3
+_WARP_COLUMNS = 32
 # The group_shift under which every tile is in the first group.
 _ONE_GROUP = 30
 _MOST_EXPERTS = 65535
 # Few multiprocessors, so that small problems fill blocks on the host as large ones do on a GPU.
-_HOST_LIMITS = (2, 99 * 1024)
+_HOST_LIMITS = (2, 227 * 1024)
 _GATED = ("geglu", "reglu", "siglu", "swiglu")
 
 
@@ -51,12 +53,14 @@ def weight_only_gemm(
     activation: str = "identity",
     rows: Tensor | None = None,
     offsets: Tensor | None = None,
+    split_k: int = SPLIT_K,
 ) -> Tensor:
     """Compute activation(x @ (codes * scales + zero_points) + bias), for 16-bit x [M, K].
 
     `weight` is bytes in layout ft.sm80.int8 of shape [K, N], or in ft.sm80.int4 of shape
     [K, N / 2]. `scales` and `zero_points` are [N], or [K / group, N]. `rows` or `offsets` make it
-    a product for each expert.
+    a product for each expert. K is summed in `split_k` runs, as under the contract's option of
+    that name. With 1 it is a single chain, which is slower where M and N are small.
     """
     experts, counts, ends = division(rows, offsets)
     x, weight = (
@@ -76,7 +80,7 @@ def weight_only_gemm(
         )
     activation_number = ACTIVATIONS.index(one_of("activation", activation, ACTIVATIONS))
     (most, depth), columns = x.shape[-2:], (0, *dense("scales", scales).shape)[-1]
-    group_shift = _group_shift(group)
+    group_shift, split_k = _group_shift(group), whole_number("split_k", split_k, 1)
     per_group = *experts, *(() if group is None else (ceil_div(depth, group),)), columns
     pointers = [
         x,
@@ -93,15 +97,21 @@ def weight_only_gemm(
     y = (x.new_empty if rows is None else x.new_zeros)((*x.shape[:-1], columns))
     if not y.numel():
         return y
-    block = _block_for(bits, most, columns, x.device)
-    choices = f"{bits}, {block.rows // 8}, {block.tiles}, {cpp_bool(experts)}"
+    run = max(ceil_div(depth, SPLIT_K_TILE * split_k), 1) * SPLIT_K_TILE
+    limits = gpu.limits(x.device.index) if x.device.type == "cuda" else _HOST_LIMITS
+    # Only the device knows how many rows an expert has, so the block suits a likely number.
+    products = math.prod(experts)
+    likely = ceil_div(most, products) if rows is None else min(most, 32)
+    block = _block_for(bits, products, likely, columns, ceil_div(depth, run), *limits)
     blocks = ceil_div(columns, block.warps * _WARP_COLUMNS) * ceil_div(most, block.rows)
-    numbers = map(np.int32, (most, columns, depth, group_shift, activation_number))
-    Entry("gemm/weight_only_mma.cu", f"weight_only_mma<{VALUE_TYPES[x.dtype]}, {choices}>").launch(
+    numbers = most, columns, depth, group_shift, activation_number, run // MULTIPLE, block.warps
+    entry = f"weight_only_mma<{VALUE_TYPES[x.dtype]}, {bits}, {block.rows}, {block.tiles}>"
+    Entry("gemm/weight_only_mma.cu", entry).launch(
         (blocks, *experts),
-        [*pointers, y, *numbers, counts, ends],
-        block=32 * block.warps + _FETCHING_THREADS,
-        shared_bytes=block.shared_bytes(bits),
+        [*pointers, y, *map(np.int32, numbers), counts, ends],
+        block=(32, block.teams, block.warps + block.fetchers),
+        shared_bytes=block.shared_bytes,
+        starts_early=True,
     )
     return y
 
@@ -132,27 +142,60 @@ def _group_shift(group: int | None) -> int:
 
 @dataclass(frozen=True)
 class _Block:
-    """The rows of x, the multiplying warps, and the tiles of k in a stage."""
+    """`rows` of x, `teams` that each have `warps` to multiply, and `tiles` of k in a stage."""
 
+    bits: int
     rows: int
     warps: int
-    tiles: int
+    teams: int = 1
+    tiles: int = 2
 
-    def shared_bytes(self, bits: int) -> int:
-        """As `Stage` lays it out."""
-        lines = self.rows + self.warps * bits
-        return _STAGES * (lines * (128 * self.tiles + 16) + self.warps * 64 * self.tiles)
+    @property
+    def fetchers(self) -> int:
+        """The warps that copy, in each team."""
+        return 1 if self.teams == 4 or self.warps == 7 else 2
+
+    @property
+    def shared_bytes(self) -> int:
+        """The totals, and each team's ring as `Stage` lays it out."""
+        width, stages = self.warps * _WARP_COLUMNS, 2 if self.rows > 32 else 3
+        tile = 128 * self.rows + (8 * self.bits + 4) * width
+        return 4 * self.rows * width + self.teams * stages * self.tiles * tile
+
+    def fits(self, room: int) -> bool:
+        """In shared memory, and within the kernel's launch bounds."""
+        most_warps = 8 if self.rows == 128 else 12
+        warps = self.teams * (self.warps + self.fetchers)
+        return warps <= most_warps and self.shared_bytes <= room
 
 
-def _block_for(bits: int, rows: int, columns: int, device: torch.device) -> _Block:
-    """The narrowest blocks that need no more waves than the widest would."""
-    processors, room = gpu.limits(device.index) if device.type == "cuda" else _HOST_LIMITS
-    block_rows = 8 if rows <= 8 else 16 if rows <= 16 else 32
+@lru_cache(maxsize=1024)
+def _block_for(
+    bits: int, products: int, rows: int, columns: int, runs: int, processors: int, room: int
+) -> _Block:
+    """A block that gives each multiprocessor an even share. No choice here changes a bit."""
     across = columns // _WARP_COLUMNS
-    warps = across * ceil_div(rows, block_rows)
-    # Wide blocks of int8 have enough bytes in flight with half the depth, and run faster so.
-    tiles = 2 if bits == 8 and warps > 8 * processors else 4
-    widths = range(1, _MOST_MULTIPLIERS + 1)
-    widest = max(w for w in widths if _Block(block_rows, w, tiles).shared_bytes(bits) <= room)
-    waves = ceil_div(warps, widest * processors)
-    return _Block(block_rows, min(ceil_div(warps, waves * processors), across), tiles)
+
+    def warps_at(height: int) -> int:
+        return products * across * ceil_div(rows, height)
+
+    # A taller block dequantises each weight less often, but leaves fewer warps to share out.
+    height = 8 if rows <= 8 else 16 if rows <= 16 else 32
+    for taller, least in ((64, 2), (128, 6)):
+        is_busy = ceil_div(warps_at(taller), processors) >= least
+        if rows > taller // 2 and is_busy and _Block(bits, taller, least).fits(room):
+            height = taller
+
+    # The narrowest that needs no more waves than the widest would.
+    widest = max(w for w in range(1, 9) if _Block(bits, height, w).fits(room))
+    waves = ceil_div(warps_at(height), widest * processors)
+    warps = min(ceil_div(warps_at(height), waves * processors), across)
+
+    # Then as many teams, and as deep a stage, as there is room for.
+    choices = (
+        _Block(bits, height, warps, teams, tiles)
+        for teams in (4, 2, 1)
+        for tiles in (4, 2)
+        if teams <= max(runs, 1)
+    )
+    return next(block for block in choices if block.fits(room))

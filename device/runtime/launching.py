@@ -57,7 +57,7 @@ class Entry:
         self,
         grid: Extent,
         arguments: Sequence[Argument],
-        block: int = THREADS,
+        block: Extent = THREADS,
         shared_bytes: int = 0,
         *,
         starts_early: bool = False,

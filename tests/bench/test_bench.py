@@ -226,7 +226,7 @@ def test_marlin_gets_the_same_weights_in_its_own_layout(tmp_path, libraries, mon
     processors = SimpleNamespace(multi_processor_count=2)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: processors)
     libraries.update(vllm=gemms.kernels)
-    (found,) = bench(tmp_path, pattern="group-128 16x128x256", peers=True)[1]["measurements"]
+    (found,) = bench(tmp_path, pattern="16x128x256", peers=True)[1]["measurements"]
     (marlin,) = (peer for peer in found["peers"] if peer["name"].startswith("vllm.marlin_gemm as"))
     assert marlin["error"] < 4e-3
     assert marlin["share_equal_to_kernel"] > 0.98

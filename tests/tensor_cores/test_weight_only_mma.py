@@ -12,6 +12,7 @@ from bitparity.conformance.adapters.in_tree.tensor_cores import mma_sync_of
 from bitparity.conformance.calling.frameworks import tensor_from
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.run import run_check
+from bitparity.device.ops import weight_only_mma
 from bitparity.device.runtime.launching import kernels_from
 from bitparity.device.runtime.program import KERNEL_FOLDER
 from bitparity.device.runtime.targets import get_target
@@ -43,7 +44,8 @@ def problem(bits, dtype, rows, columns, depth, group=None, extras=False, on=TARG
     return inputs, options
 
 
-# Each number of rows takes another build. The columns leave idle warps, and K a short last stage.
+# Each number of rows takes another build. The columns leave idle warps, and K a short last stage,
+# a short last run, or fewer runs than teams.
 @pytest.mark.parametrize(
     ("bits", "dtype", "sizes", "group", "activation"),
     [
@@ -52,6 +54,8 @@ def problem(bits, dtype, rows, columns, depth, group=None, extras=False, on=TARG
         (8, torch.bfloat16, (16, 320, 448), 64, "identity"),
         (4, torch.float16, (13, 704, 1152), 128, "relu"),
         (4, torch.bfloat16, (45, 192, 512), 256, "silu"),
+        (8, torch.float16, (20, 64, 320), None, "identity"),
+        (4, torch.bfloat16, (70, 448, 320), 64, None),
     ],
 )
 def test_every_output_equals_the_models(bits, dtype, sizes, group, activation):
@@ -59,6 +63,35 @@ def test_every_output_equals_the_models(bits, dtype, sizes, group, activation):
     chosen = {"activation": activation or "identity"}
     y = device.weight_only_gemm(*inputs, group=group, **chosen)
     assert_matches("gemm/weight_only", inputs, y, **options, **chosen)
+
+
+@pytest.mark.parametrize("split_k", [1, 3, 7, 100])
+def test_it_splits_k_as_it_is_told(split_k):
+    """Large terms that cancel across K leave sums whose last bits show the order."""
+    inputs, options = problem(4, torch.float16, 2, 64, 1664, 128)
+    x, weight, scales = inputs
+    scales[0] *= 4096
+    scales[-1], x[:, -128:] = -scales[0], x[:, :128]
+    strips = weight.view(16, 13, -1)
+    strips[:, -1] = strips[:, 0]
+    y = device.weight_only_gemm(*inputs, group=128, split_k=split_k)
+    assert_matches("gemm/weight_only", inputs, y, **options | {"split_k": split_k})
+    assert not torch.equal(y, device.weight_only_gemm(*inputs, group=128))
+
+
+@pytest.mark.parametrize("limits", [(1, 227 << 10), (3, 163 << 10), (132, 99 << 10)])
+def test_the_size_of_the_gpu_changes_no_bit(limits, monkeypatch):
+    inputs, _ = problem(4, torch.bfloat16, 33, 128, 640, 64, extras=True, on=HOST)
+    expected = device.weight_only_gemm(*inputs, group=64)
+    monkeypatch.setattr(weight_only_mma, "_HOST_LIMITS", limits)
+    assert torch.equal(device.weight_only_gemm(*inputs, group=64), expected)
+
+
+def test_an_empty_sum_leaves_the_bias():
+    inputs, _ = problem(4, torch.bfloat16, 2, 64, 64, extras=True)
+    x, weight, scales, zeros, bias = inputs
+    y = device.weight_only_gemm(x[:, :0], weight[:0], scales, zeros, bias)
+    assert torch.equal(y, bias.expand(2, -1))
 
 
 @pytest.mark.parametrize("experts", [True, "contiguous"])
@@ -91,16 +124,16 @@ def test_a_weight_is_rounded_once_with_its_zero():
     "edit",
     [
         ("lane % 8 * 2 + lane / 8 % 2;", "lane % 16;"),
-        ("wait_for_copies<kStages - 2>", "wait_for_copies<kStages - 1>"),
-        ("    __syncthreads();\n", ""),
+        ("wait_for_copies<S::kInRing - 2>", "wait_for_copies<S::kInRing - 1>"),
+        ("      meet_block();\n      fetch();", "      fetch();\n      meet_block();"),
     ],
-    ids=["columns out of order", "a wait too short", "no barrier"],
+    ids=["columns out of order", "a wait too short", "a stage refilled too soon"],
 )
 def test_the_twins_show_a_fault_of_layout_or_ordering(edit):
-    inputs, _ = problem(4, torch.bfloat16, 1, 64, 1024, on=HOST)
+    inputs, _ = problem(4, torch.bfloat16, 1, 64, 4096, on=HOST)
     with kernels_from(edited_copy(KERNEL_FOLDER, "gemm/weight_only_mma.cu", *edit)):
         faulty = device.weight_only_gemm(*inputs)
-    assert (faulty != device.weight_only_gemm(*inputs)).float().mean() > 0.5
+    assert (faulty != device.weight_only_gemm(*inputs)).float().mean() >= 0.5
 
 
 @pytest.mark.parametrize(
@@ -119,6 +152,7 @@ def test_the_twins_show_a_fault_of_layout_or_ordering(edit):
         (lambda x, w, s: {"scales": s[:32], "weight": w[:, :16]}, "give multiples of 64"),
         (lambda x, w, s: {"group": 64}, r"give torch.bfloat16 \[2, 64\]"),
         (lambda x, w, s: {"group": 32}, "give 64, 128 or a larger power of two"),
+        (lambda x, w, s: {"split_k": 0}, "split_k is 0"),
         (lambda x, w, s: {"bias": s[:32]}, r"bias is torch.bfloat16 \[32\]"),
         (lambda x, w, s: {"zero_points": w[0]}, "zero_points is torch.int8"),
     ],

@@ -28,7 +28,7 @@ _QUICK_WEIGHT_ONLY: list[dict[str, Any]] = [
     _INT8 | _ZEROS | {"group": 64, "bias": True, "activation": "gelu"},
 ]
 _THOROUGH_WEIGHT_ONLY: list[dict[str, Any]] = [
-    _INT8,
+    _INT8 | {"split_k": 1},
     _INT8 | {"group": 128, "activation": "relu"},
     _ZEROS | {"group": 128},
     {"bias": True, "activation": "silu"},
@@ -44,17 +44,21 @@ _THOROUGH_HOPPER: Claims = [
 
 # The options that each kernel follows.
 _WEIGHT_ONLY_OPTIONS = {
-    *("accumulation", "layout", "group", "zero_points"),
+    *("accumulation", "split_k", "layout", "group", "zero_points"),
     *("bias", "activation", "experts"),
 }
 _HOPPER_OPTIONS = {*PROMOTED, *_ROWS_AND_BIAS, "a_format", "b_format", "out_dtype"}
 
 
 def mma_sync_of(target: Target) -> dict[str, Any]:
-    """The host's twin adds as Hopper does, and that is the best guess for an unknown GPU."""
+    """How the weight-only kernel sums.
+
+    The host's twin adds as Hopper does, and that is the best guess for an unknown GPU.
+    """
     generation = generation_of(str(target.device)) if target.device.type == "cuda" else None
     name = f"{generation}.mma_sync"
-    return {"accumulation": name if name in ACCUMULATIONS else "hopper.mma_sync"}
+    accumulation = name if name in ACCUMULATIONS else "hopper.mma_sync"
+    return {"accumulation": accumulation, "split_k": weight_only_mma.SPLIT_K}
 
 
 def tensor_core_claims(target: Target, thorough: bool) -> Claims:
@@ -76,7 +80,11 @@ def tensor_core_kernel(
     if isinstance(contract, WeightOnlyGemm) and _is_weight_only_mma(contract):
         launcher = weight_only_mma.weight_only_gemm
         unavailable = weight_only_mma.why_unavailable(target.device)
-        keywords = {"group": contract.options.group, "activation": contract.epilogue.activation}
+        keywords = {
+            "group": contract.options.group,
+            "activation": contract.epilogue.activation,
+            "split_k": contract.summation.split_k,
+        }
         if not thorough and target.device.type == "cpu":
             declared |= _quick_on_the_host(contract)
         if contract.options.experts:
@@ -112,6 +120,7 @@ def _is_weight_only_mma(contract: WeightOnlyGemm) -> bool:
     return (
         set(contract.options.changed()) <= _WEIGHT_ONLY_OPTIONS
         and str(contract.summation.accumulation).endswith(".mma_sync")
+        and contract.summation.split_k is not None
         and contract.layout.name in ("ft.sm80.int4", "ft.sm80.int8")
         and contract.options.zero_points != "integer"
         and weight_only_mma.takes_group(contract.options.group)

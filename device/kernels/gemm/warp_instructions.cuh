@@ -18,9 +18,12 @@ BITPARITY_INLINE uint32 shared_address(const void* pointer) {
 }
 
 BITPARITY_INLINE uint8* dynamic_shared() {
-  extern __shared__ __align__(16) uint8 bytes[];
+  extern __shared__ __align__(128) uint8 bytes[];
   return bytes;
 }
+
+// As __syncthreads(), but each warp may call it from a place of its own.
+BITPARITY_INLINE void meet_block() { asm volatile("barrier.sync 0;" : : : "memory"); }
 
 BITPARITY_INLINE void copy_16_bytes_async(void* shared, const void* global) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"

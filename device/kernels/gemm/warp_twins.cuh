@@ -86,6 +86,8 @@ inline uint32 multiply_add(uint16 a, uint16 b, uint16 c) {
 
 inline uint8* dynamic_shared() { return static_cast<uint8*>(bitparity_host::grid->dynamic_shared); }
 
+inline void meet_block() { __syncthreads(); }
+
 // The destination is spoilt at once and filled as late as the PTX allows, so that a missing wait
 // or barrier shows every time.
 inline void copy_16_bytes_async(void* shared, const void* global) {

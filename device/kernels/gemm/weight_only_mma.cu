@@ -6,22 +6,19 @@
 //   bias           [columns] of T, or null
 //   y              [rows, columns] of T; columns is a multiple of 64
 //
-// With kExperts each of those has a first axis, unless `ends` lays the rows of x and y end to end.
+// With experts each of those has a first axis, unless `ends` lays the rows of x and y end to end.
 // Rows past an expert's `counts` are not written.
 //
-// A warp takes 16 columns through all of k, in order. So each output is one chain of steps, and
-// its bits depend on neither the shape nor the launch. The weights are the instruction's first
-// operand, so that a batch of up to 8 rows costs a single instruction.
+// K is split into runs of `run_tiles` tiles. Each run is one chain of steps, and the runs' sums are
+// added in order in float32, so an output's bits depend on nothing else in the shape or the launch.
+// A block has one or more teams of warps, which take the runs in turn: many teams keep the GPU busy
+// on a small product, and one team shares more of x on a large one. In a team, some warps multiply
+// 32 columns each and the others only copy. The weights are the instruction's first operand, so
+// that a batch of up to 8 rows costs a single instruction.
 #include "../common/activations.cuh"
 #include "../common/encode.cuh"
 #include "experts.cuh"
-#include "warp_instructions.cuh"
-
-// A block's last two warps do all the copying, since the others' arithmetic is the limit.
-constexpr int kMostMultipliers = 16, kFetchingThreads = 64;
-constexpr int kWarpColumns = 16, kStages = 3;
-// 64 values of k take 128 bytes, both in a row of x and in a strip of interleaved columns.
-constexpr int kTileDepth = 64, kTileBytes = 128;
+#include "weight_only_stages.cuh"
 
 __device__ constexpr uint32 twice(uint32 half) { return half << 16 | half; }
 
@@ -43,178 +40,246 @@ BITPARITY_INLINE uint32 signed_pair(uint32 word, int pair) {
   }
 }
 
-// A block's share of kTiles tiles of k, in shared memory: its rows of x, its strips of weights, and
-// then for each warp the scales of each tile followed by the zeros of each.
-template <int kBits, int kRowTiles, int kTiles>
-struct Stage {
-  static constexpr int kRows = 8 * kRowTiles, kStripColumns = 16 / kBits;
-  // A line is a row of x or a strip. 16 spare bytes spread a matrix's rows over all the banks.
-  static constexpr int kPitch = kTiles * kTileBytes + 16, kStripsAt = kRows * kPitch;
-  static constexpr int kTileScaleBytes = 2 * kWarpColumns, kZerosAt = kTiles * kTileScaleBytes;
-
-  int width;  // in columns
-
-  BITPARITY_INLINE int scales_at(int column) const {
-    return kStripsAt + width / kStripColumns * kPitch + column / kWarpColumns * 2 * kZerosAt;
-  }
-  BITPARITY_INLINE int bytes() const { return scales_at(width); }
-
-  // Fetcher number `me` copies its share of the first `tiles` tiles of `count` lines.
-  static BITPARITY_INLINE void copy_lines(uint8* to, const uint8* from, int64 line_bytes, int count,
-                                          int tiles, uint32 me) {
-    constexpr int kChunks = kTiles * kTileBytes / 16, kApart = kFetchingThreads / kChunks;
-    static_assert(kFetchingThreads % kChunks == 0, "a thread has one chunk of each of its lines");
-    const int at = me % kChunks * 16, first = me / kChunks;
-    if (at >= tiles * kTileBytes) return;
-    to += first * kPitch + at, from += first * line_bytes + at;
-#pragma unroll 4
-    for (int line = first; line < count; line += kApart) {
-      copy_16_bytes_async(to, from);
-      to += kApart * kPitch, from += kApart * line_bytes;
-    }
-  }
+// A lane's part of 8 rows and 16 columns of y. The instruction's rows g and g + 8 stand for the
+// columns 2g and 2g + 1, which makes a lane's scales, and its outputs in a row, one word.
+struct alignas(16) Fragment {
+  float sums[4];
 };
 
-// A warp's sums, and where in shared memory each lane reads. The instruction's rows g and g + 8
-// stand for the columns 2g and 2g + 1, which makes a lane's scales, and its outputs, one word.
-template <class T, int kBits, int kRowTiles, class S>
+// A warp's sums over one run, and where in a stage each lane reads. Rows past the last of x are
+// whatever shared memory holds, and their sums are never stored.
+template <class T, class S>
 struct Multiplier {
-  float sums[kRowTiles][4] = {};
-  int strip_at, scales_at, row_at[kRowTiles];
+  static constexpr int kDown = S::kRows / 8, kAcross = kWarpColumns / 16;
+  static constexpr int kFragments = kDown * kAcross;
+  static constexpr int kRowLoads = S::kIsTall ? 4 : kDown;
 
-  BITPARITY_INLINE Multiplier(const S& stage, int first_column, int rows) {
-    const int lane = threadIdx.x % 32, column = first_column + lane % 8 * 2 + lane / 8 % 2;
-    strip_at = S::kStripsAt + column / S::kStripColumns * S::kPitch +
-               column % S::kStripColumns * (kTileBytes / S::kStripColumns) + lane / 16 * 16;
-    scales_at = stage.scales_at(first_column) + lane / 4 * 4;
-#pragma unroll
-    for (int r = 0; r < kRowTiles; ++r) {
-      row_at[r] = min(8 * r + lane % 8, rows - 1) * S::kPitch + lane / 8 * 16;
-    }
-  }
+  Fragment fragments[kFragments] = {};
+  int lane, warp, scales_at;
+  bool has_zeros;
 
-  BITPARITY_INLINE void move(int bytes) {
-    strip_at += bytes, scales_at += bytes;
-#pragma unroll
-    for (int r = 0; r < kRowTiles; ++r) row_at[r] += bytes;
-  }
+  BITPARITY_INLINE Multiplier(const S& stage, int lane, int warp, bool has_zeros)
+      : lane(lane), warp(warp), scales_at(stage.scales_at(warp) + lane / 4 * 4),
+        has_zeros(has_zeros) {}
 
-  BITPARITY_INLINE void add_tile(const uint8* shared, int tile, bool has_zeros) {
-    // words[2m + p] belongs to column 2g + p, and to the m-th run of 8 * kPairs values of k.
-    constexpr int kPairs = 16 / kBits;
-    uint32 words[kBits];
+  BITPARITY_INLINE void add_tiles(const uint8* stage, int count) {
+    if (!S::kIsTall && count == S::kTiles) {
 #pragma unroll
-    for (int i = 0; i < kBits; i += 4) {
-      load_matrices(words + i, shared + strip_at + tile * kTileBytes + 8 * i);
-    }
-    const uint8* bytes = shared + scales_at + tile * S::kTileScaleBytes;
-    const auto* own = reinterpret_cast<const uint32*>(bytes);
-    const uint32 scales = *own, zeros = has_zeros ? own[S::kZerosAt / 4] : twice(T::sign_bit);
-
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      uint32 inputs[kRowTiles][4];
-#pragma unroll
-      for (int r = 0; r < kRowTiles; ++r) {
-        load_matrices(inputs[r], shared + row_at[r] + tile * kTileBytes + 64 * half);
-      }
-#pragma unroll
-      for (int step = 0; step < 2; ++step) {
-        uint32 weights[4];
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-          const int octet = 4 * half + 2 * step + i / 2, p = i % 2;
-          const uint32 q = signed_pair<T, kBits>(words[octet / kPairs * 2 + p], octet % kPairs);
-          weights[i] = multiply_add_pair<T>(q, repeat_half(scales, p), repeat_half(zeros, p));
-        }
-#pragma unroll
-        for (int r = 0; r < kRowTiles; ++r) mma_sync<T>(sums[r], weights, inputs[r] + 2 * step);
-      }
-    }
-  }
-};
-
-// The grid's x counts blocks of columns first, then blocks of 8 * kRowTiles rows; its y, experts.
-template <class T, int kBits, int kRowTiles, int kTiles, bool kExperts = false>
-__global__ void __launch_bounds__(32 * kMostMultipliers + kFetchingThreads, 1) weight_only_mma(
-    const uint8* __restrict__ x, const uint8* __restrict__ weight,
-    const uint16* __restrict__ scales, const uint16* __restrict__ zeros,
-    const uint16* __restrict__ bias, uint16* __restrict__ y,
-    int rows, int columns, int depth, int group_shift, Activation activation,
-    const int* __restrict__ counts, const int* __restrict__ ends) {
-  using S = Stage<kBits, kRowTiles, kTiles>;
-  const S stage{int(blockDim.x - kFetchingThreads) / 32 * kWarpColumns};
-  const int across = (columns + stage.width - 1) / stage.width, tiles = depth / kTileDepth;
-  const int first_row = blockIdx.x / across * S::kRows;
-  const int first_column = blockIdx.x % across * stage.width;
-  if constexpr (kExperts) {
-    const int64 expert = blockIdx.y, groups = ((tiles - 1) >> group_shift) + 1;
-    const Span own = span_of(expert, rows, counts, ends);
-    rows = int(own.count);
-    if (first_row >= rows) return;
-    x += 2 * own.first * depth, y += own.first * columns;
-    weight += expert * depth * columns * kBits / 8;
-    scales += expert * groups * columns;
-    if (zeros) zeros += expert * groups * columns;
-    if (bias) bias += expert * columns;
-  }
-  const int own_rows = min(rows - first_row, S::kRows);
-  const int own_columns = min(columns - first_column, stage.width);
-  const int fetcher = threadIdx.x - (blockDim.x - kFetchingThreads);
-  uint8* const shared = dynamic_shared();
-
-  const int64 line_bytes = 2 * int64(depth);
-  x += first_row * line_bytes;
-  weight += first_column / S::kStripColumns * line_bytes;
-  const auto fetch = [&](int slot, int first) {
-    uint8* to = shared + slot * stage.bytes();
-    const int count = min(tiles - first, kTiles), tile = fetcher % kTiles;
-    const int64 skipped = int64(first) * kTileBytes;
-    S::copy_lines(to + S::kStripsAt, weight + skipped, line_bytes, own_columns / S::kStripColumns,
-                  count, fetcher);
-    S::copy_lines(to, x + skipped, line_bytes, own_rows, count, fetcher);
-    const int64 group_at = int64((first + tile) >> group_shift) * columns + first_column;
-    for (int column = fetcher / kTiles * 8; column < own_columns && tile < count;
-         column += kFetchingThreads / kTiles * 8) {
-      uint8* place = to + stage.scales_at(column) + tile * S::kTileScaleBytes + column % 16 * 2;
-      copy_16_bytes_async(place, scales + group_at + column);
-      if (zeros) copy_16_bytes_async(place + S::kZerosAt, zeros + group_at + column);
-    }
-    commit_copies();
-  };
-
-  const int warp_column = threadIdx.x / 32 * kWarpColumns;
-  Multiplier<T, kBits, kRowTiles, S> multiplier(stage, warp_column, own_rows);
-  for (int slot = 0; fetcher >= 0 && slot < kStages - 1; ++slot) fetch(slot, slot * kTiles);
-  for (int first = 0, slot = 0, vacant = kStages - 1; first < tiles; first += kTiles) {
-    wait_for_copies<kStages - 2>();
-    __syncthreads();
-    if (fetcher >= 0) {
-      fetch(vacant, first + (kStages - 1) * kTiles);
-    } else if (first + kTiles <= tiles) {
-#pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) multiplier.add_tile(shared, tile, zeros);
+      for (int tile = 0; tile < S::kTiles; ++tile) add_tile(stage, tile);
     } else {
 #pragma unroll 1
-      for (int tile = 0; first + tile < tiles; ++tile) multiplier.add_tile(shared, tile, zeros);
+      for (int tile = 0; tile < count; ++tile) add_tile(stage, tile);
     }
-    vacant = slot;
-    slot = slot + 1 == kStages ? 0 : slot + 1;
-    multiplier.move((slot - vacant) * stage.bytes());
   }
-  if (warp_column >= own_columns) return;
 
-  const int column = first_column + warp_column + threadIdx.x % 32 / 4 * 2;
+  // One tile of 16 columns. words[2m + p] belongs to column 2g + p, and to the m-th run of
+  // 8 * kPairs values of k.
+  struct Codes {
+    static constexpr int kPairs = 16 / S::kBits;
+    uint32 words[S::kBits], scales, zeros;
+
+    // The first operand of the tile's instruction number `step`.
+    BITPARITY_INLINE void dequantise(uint32* weights, int step) const {
 #pragma unroll
-  for (int i = 0; i < 2 * kRowTiles; ++i) {
-    const int row = i / 2 * 8 + threadIdx.x % 4 * 2 + i % 2;
-    const auto output = [&](int p) {
-      const float sum = multiplier.sums[i / 2][2 * p + i % 2];
-      return activate(activation, bias ? __fadd_rn(sum, decode<T>(bias[column + p])) : sum);
-    };
-    if (row < own_rows) {
-      *reinterpret_cast<uint32*>(y + int64(first_row + row) * columns + column) =
-          encode_pair<T, Rounding::nearest_even, false>(output(0), output(1));
+      for (int i = 0; i < 4; ++i) {
+        const int octet = 2 * step + i / 2, p = i % 2;
+        const uint32 q = signed_pair<T, S::kBits>(words[octet / kPairs * 2 + p], octet % kPairs);
+        weights[i] = multiply_add_pair<T>(q, repeat_half(scales, p), repeat_half(zeros, p));
+      }
+    }
+  };
+
+  BITPARITY_INLINE Codes load_codes(const uint8* stage, int tile, int first_column) const {
+    constexpr int kColumnChunks = 8 / S::kStripColumns;
+    const uint32 column = warp * kWarpColumns + first_column + lane % 8 * 2 + lane / 8 % 2;
+    const int line = S::kRows + column / S::kStripColumns;
+    const int chunk = column % S::kStripColumns * kColumnChunks + lane / 16;
+    Codes codes;
+#pragma unroll
+    for (int i = 0; i < S::kBits; i += 4) {
+      load_matrices(codes.words + i, stage + tile * kTileBytes + S::chunk_at(line, chunk + i / 2));
+    }
+    const uint8* bytes = stage + scales_at + tile * S::kTileScaleBytes + 2 * first_column;
+    const auto* own = reinterpret_cast<const uint32*>(bytes);
+    codes.scales = *own;
+    codes.zeros = has_zeros ? own[S::kZerosAt / 4] : twice(T::sign_bit);
+    return codes;
+  }
+
+  BITPARITY_INLINE void add_tile(const uint8* stage, int tile) {
+    Codes codes[kAcross];
+#pragma unroll
+    for (int c = 0; c < kAcross; ++c) codes[c] = load_codes(stage, tile, 16 * c);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      uint32 weights[2][kAcross][4];
+#pragma unroll
+      for (int i = 0; i < 2 * kAcross; ++i) {
+        codes[i % kAcross].dequantise(weights[i / kAcross][i % kAcross], 2 * half + i / kAcross);
+      }
+      const uint8* row = stage + tile * kTileBytes + S::chunk_at(lane % 8, 4 * half + lane / 8);
+#pragma unroll
+      for (int r = 0; r < kDown; r += kRowLoads) {
+        multiply(fragments + r * kAcross, weights, row + 8 * r * S::kLineBytes);
+        // Else the compiler starts every load at once, and runs out of registers.
+        if constexpr (S::kIsTall) __syncwarp();
+      }
+    }
+  }
+
+  // Two steps, for 8 * kRowLoads rows. Those of one fragment are kept as far apart as can be.
+  static BITPARITY_INLINE void multiply(Fragment* into, const uint32 (&weights)[2][kAcross][4],
+                                        const uint8* row) {
+    uint32 inputs[kRowLoads][4];
+#pragma unroll
+    for (int r = 0; r < kRowLoads; ++r) load_matrices(inputs[r], row + 8 * r * S::kLineBytes);
+#pragma unroll
+    for (int step = 0; step < 2; ++step) {
+#pragma unroll
+      for (int i = 0; i < kAcross * kRowLoads; ++i) {
+        const int c = i / kRowLoads, r = i % kRowLoads;
+        mma_sync<T>(into[r * kAcross + c].sums, weights[step][c], inputs[r] + 2 * step);
+      }
+    }
+  }
+
+  // `totals` is this lane's first, and a warp's lanes lie side by side.
+  BITPARITY_INLINE void add_to(Fragment* totals, bool is_first) const {
+#pragma unroll
+    for (int i = 0; i < kFragments; ++i) {
+      Fragment total = fragments[i];
+      if (!is_first) {
+        const Fragment before = totals[32 * i];
+#pragma unroll
+        for (int j = 0; j < 4; ++j) total.sums[j] = __fadd_rn(before.sums[j], total.sums[j]);
+      }
+      totals[32 * i] = total;
+    }
+  }
+};
+
+// A team's way through K. In each round the teams take one run each, a stage at a time and in
+// step with one another, so a team goes on even if its run is short or empty.
+template <class S>
+struct Walk {
+  int tiles, run_tiles, teams, team;
+  int round_start = 0, done = 0, slot = 0;
+
+  BITPARITY_INLINE int run_start() const { return round_start + team * run_tiles; }
+  BITPARITY_INLINE int first() const { return run_start() + done; }
+  BITPARITY_INLINE int count() const {
+    return min(min(run_tiles - done, tiles - first()), S::kTiles);
+  }
+  BITPARITY_INLINE bool is_over() const { return round_start >= tiles; }
+
+  // On to the next stage. Returns whether that is in the same round.
+  BITPARITY_INLINE bool advance() {
+    slot = slot + 1 == S::kInRing ? 0 : slot + 1;
+    done += S::kTiles;
+    if (done < run_tiles) return true;
+    done = 0, round_start += teams * run_tiles;
+    return false;
+  }
+};
+
+// Meets the multiplying warps at each of their barriers, with the stage that they are to read.
+template <class S>
+BITPARITY_INLINE void keep_ahead(const Fetcher<S>& fetcher, uint8* ring, Walk<S> walk) {
+  Walk<S> ahead = walk;
+  const auto fetch = [&] {
+    fetcher.fetch(ring + ahead.slot * fetcher.stage.bytes(), ahead.first(), ahead.count());
+    ahead.advance();
+  };
+#pragma unroll 1
+  for (int i = 0; i < S::kInRing - 1; ++i) fetch();
+  do {
+    do {
+      wait_for_copies<S::kInRing - 2>();
+      meet_block();
+      fetch();
+    } while (walk.advance());
+#pragma unroll 1
+    for (int turn = 0; turn < walk.teams; ++turn) meet_block();
+  } while (!walk.is_over());
+}
+
+// A block is [32, teams, `warps` that multiply and then those that copy]. The grid's x counts
+// blocks of kRows rows first, then blocks of columns; its y, experts. Shared memory holds the
+// block's totals, and then each team's ring of stages.
+template <class T, int kBits, int kRows, int kTiles>
+__global__ void __launch_bounds__(kRows == 128 ? 256 : 384, 1) weight_only_mma(
+    const uint8* x, const uint8* weight, const uint16* scales, const uint16* zeros,
+    const uint16* bias, uint16* y, int rows, int columns, int depth, int group_shift,
+    Activation activation, int run_tiles, int warps, const int* counts, const int* ends) {
+  using S = Stage<kBits, kRows, kTiles>;
+  using M = Multiplier<T, S>;
+  const S stage{warps};
+  // The shuffles show the compiler that the whole warp has one value.
+  const int team = __shfl_sync(~0u, threadIdx.y, 0), warp = __shfl_sync(~0u, threadIdx.z, 0);
+  const int lane = threadIdx.x % 32, teams = blockDim.y, tiles = depth / kTileDepth;
+  const uint32 down = (rows + kRows - 1) / kRows;
+  const int first_row = blockIdx.x % down * kRows;
+  const int first_column = blockIdx.x / down * warps * kWarpColumns;
+  const int own_columns = min(columns - first_column, warps * kWarpColumns);
+
+  await_earlier_kernels();
+  const int64 expert = blockIdx.y;
+  const Span span = counts || ends ? span_of(expert, rows, counts, ends) : Span{0, rows};
+  const int own_rows = min(int(span.count) - first_row, kRows);
+  if (own_rows <= 0) return;
+
+  Fragment* totals = reinterpret_cast<Fragment*>(dynamic_shared());
+  uint8* ring = reinterpret_cast<uint8*>(totals + warps * M::kFragments * 32);
+  ring += team * S::kInRing * stage.bytes();
+  Walk<S> walk{tiles, run_tiles, teams, team};
+
+  if (warp >= warps) {
+    const int64 groups = ((tiles - 1) >> group_shift) + 1;
+    const int64 scales_at = expert * groups * columns + first_column;
+    const Operands own{x + 2 * (span.first + first_row) * depth,
+                       weight + (expert * columns + first_column) * (depth / 8 * kBits),
+                       scales + scales_at,
+                       zeros ? zeros + scales_at : nullptr,
+                       own_rows, own_columns, tiles, group_shift, columns};
+    const uint32 me = (warp - warps) * 32 + lane, threads = (blockDim.z - warps) * 32;
+    return keep_ahead(Fetcher<S>(stage, own, me, threads), ring, walk);
+  }
+
+  totals += warp * M::kFragments * 32 + lane;
+  do {
+    M multiplier(stage, lane, warp, zeros);
+    const int start = walk.run_start();
+    do {
+      meet_block();
+      multiplier.add_tiles(ring + walk.slot * stage.bytes(), walk.count());
+    } while (walk.advance());
+#pragma unroll 1
+    for (int turn = 0; turn < teams; ++turn) {
+      if (turn == team && start < max(tiles, 1)) multiplier.add_to(totals, start == 0);
+      meet_block();
+    }
+  } while (!walk.is_over());
+  if (warp * kWarpColumns >= own_columns) return;
+
+  y += (span.first + first_row) * columns;
+  if (bias) bias += expert * columns;
+#pragma unroll 2
+  for (int i = team; i < M::kFragments; i += teams) {
+    const int column = first_column + warp * kWarpColumns + i % M::kAcross * 16 + lane / 4 * 2;
+    Fragment out = totals[32 * i];
+    if (bias || activation != Activation::identity) {
+#pragma unroll
+      for (int j = 0; j < 4; ++j) {
+        if (bias) out.sums[j] = __fadd_rn(out.sums[j], decode<T>(bias[column + j / 2]));
+        out.sums[j] = activate(activation, out.sums[j]);
+      }
+    }
+#pragma unroll
+    for (int j = 0; j < 2; ++j) {
+      const int row = i / M::kAcross * 8 + lane % 4 * 2 + j;
+      if (row >= own_rows) continue;
+      *reinterpret_cast<uint32*>(y + int64(row) * columns + column) =
+          encode_pair<T, Rounding::nearest_even, false>(out.sums[j], out.sums[2 + j]);
     }
   }
 }
