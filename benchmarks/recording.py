@@ -24,7 +24,6 @@ FOLDER = Path(__file__).parent / "records"
 Rows = dict[str, dict[str, int | str]]
 # Each table of kernels, and how the names of its jobs begin.
 KERNEL_TABLES = {
-    "weight-only-gemm": ("gemm/weight_only",),
     "fp8-gemm": ("gemm/fp8", "gemm/block_scaled"),
     "conversions": ("cast/", "decode/", "quantize/", "dequantize/"),
     "layouts": ("pack/", "unpack/"),
@@ -36,6 +35,13 @@ TWINS_COMMAND = (
     "bitparity bench -k 'quantize/ or fused/' "
     "--against vllm --against sglang --against transformer-engine"
 )
+# How the names of the weight-only GEMM's peers begin. Of several, the fastest counts.
+_GEMM_PEERS = {
+    "Marlin": "vllm.marlin_gemm",
+    "Machete": "vllm.machete_mm",
+    "torch's int4": "torch's int4",
+    "cuBLAS": "torch.mm",
+}
 _SERVING_SHAPE = re.compile(r" (\d+)x7168$")
 
 
@@ -89,10 +95,13 @@ def save_bench(path: Path, gpu: str) -> None:
     timed = [
         m for m in bench["measurements"] if m["kernel"] and not _SERVING_SHAPE.search(m["job"])
     ]
+    command = f"bitparity bench --size {bench['size']}"
+    if jobs := [each for each in timed if each["job"].startswith("gemm/weight_only")]:
+        rows = dict(map(_weight_only_row, jobs))
+        _of_bench(path, f"{command} -k weight_only", rows).write(f"weight-only-gemm-{gpu.lower()}")
     for table, prefixes in KERNEL_TABLES.items():
         if jobs := [each for each in timed if each["job"].startswith(prefixes)]:
             rows = {f"`{each['job']}`": _cells(each, copy_speed) for each in jobs}
-            command = f"bitparity bench --size {bench['size']}"
             _of_bench(path, command, rows).write(f"{table}-{gpu.lower()}")
 
 
@@ -127,6 +136,20 @@ def _of_bench(path: Path, command: str, rows: Rows) -> Record:
         note=f"A device copy ran at {bench['copy_bytes_per_second'] / 1e9:.0f} GB/s.",
         rows=rows,
     )
+
+
+def _weight_only_row(job: dict) -> tuple[str, dict[str, int | str]]:
+    contract, shape = job["job"].split()
+    rows, columns, depth = shape.split("x")
+    weights = "int8" if "int8" in contract else "int4"
+    if group := re.search(r"group-(\d+)", contract):
+        weights += f" in groups of {group[1]}"
+    ours = job["kernel"]["milliseconds"]
+    cells: dict[str, int | str] = {"Time": f"{1e3 * ours:.1f} µs"}
+    for heading, prefix in _GEMM_PEERS.items():
+        if times := [p["milliseconds"] for p in job["peers"] if p["name"].startswith(prefix)]:
+            cells[f"Against {heading}"] = f"{min(times) / ours:.2f}x"
+    return f"{weights}, K = {depth}, N = {columns}, M = {rows}", cells
 
 
 def _cells(job: dict, copy_speed: float) -> dict[str, int | str]:

@@ -72,3 +72,20 @@ def test_a_bench_file_becomes_a_record_for_each_table_that_it_timed(tmp_path):
     recording.save_twins(tmp_path / "bench.json", "H100")
     cells = {"16 x 7168": "0.50x", "256 x 256": "1.50x", "Fastest twins": "te, torch"}
     assert recording.load()["twins-h100"].rows == {"`cast/e4m3fn`": cells}
+
+
+@pytest.mark.usefixtures("empty_folder")
+def test_the_weight_only_table_has_a_column_for_each_peer(tmp_path):
+    times = {"torch.mm, a": 1.0, "vllm.marlin_gemm as b": 3.0, "torch.mm, c": 4.0}
+    job = {
+        "job": "gemm/weight_only+group-128+split_k-4 16x64x256",
+        "kernel": {"milliseconds": 2.0},
+        "peers": [{"name": name, "milliseconds": taken} for name, taken in times.items()],
+    }
+    machine = {"gpu": "NVIDIA H100", "torch": "torch 2.11", "compiler": "NVRTC 13.0"}
+    bench = {"machine": machine, "size": 256, "copy_bytes_per_second": 2e9, "measurements": [job]}
+    (tmp_path / "bench.json").write_text(json.dumps(bench))
+    recording.save_bench(tmp_path / "bench.json", "H100")
+    cells = {"Time": "2000.0 µs", "Against Marlin": "1.50x", "Against cuBLAS": "0.50x"}
+    row = "int4 in groups of 128, K = 256, N = 64, M = 16"
+    assert recording.load()["weight-only-gemm-h100"].rows == {row: cells}
