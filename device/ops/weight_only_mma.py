@@ -176,20 +176,19 @@ def _block_for(
     """A block that gives each multiprocessor an even share. No choice here changes a bit."""
     across = columns // _WARP_COLUMNS
 
-    def warps_at(height: int) -> int:
-        return products * across * ceil_div(rows, height)
+    def waves(height: int, warps: int) -> int:
+        return ceil_div(products * ceil_div(rows, height) * ceil_div(across, warps), processors)
 
     # A taller block dequantises each weight less often, but leaves fewer warps to share out.
     height = 8 if rows <= 8 else 16 if rows <= 16 else 32
     for taller, least in ((64, 2), (128, 6)):
-        is_busy = ceil_div(warps_at(taller), processors) >= least
-        if rows > taller // 2 and is_busy and _Block(bits, taller, least).fits(room):
+        has_work = rows > taller // 2 and waves(taller, 1) >= least
+        if has_work and _Block(bits, taller, least).fits(room):
             height = taller
 
-    # The narrowest that needs no more waves than the widest would.
-    widest = max(w for w in range(1, 9) if _Block(bits, height, w).fits(room))
-    waves = ceil_div(warps_at(height), widest * processors)
-    warps = min(ceil_div(warps_at(height), waves * processors), across)
+    # The narrowest of those that need the fewest waves.
+    widths = (warps for warps in range(1, 9) if _Block(bits, height, warps).fits(room))
+    warps = min(widths, key=lambda warps: waves(height, warps))
 
     # Then as many teams, and as deep a stage, as there is room for.
     choices = (
