@@ -10,7 +10,7 @@ from bitparity.reference.base.errors import InputError, one_of
 from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.record import Digit, Layout
 from bitparity.reference.recipes.formulas import FUNCTIONS, Operation, Term, parse
-from bitparity.reference.recipes.record import Recipe
+from bitparity.reference.recipes.record import Recipe, Ways
 
 SCALE_RULES = ("formula", "floor", "ceil", "rceil", "even")  # `ScaleRule` in recipes.cuh
 _NEAREST = ("nearest_even", "ties_away", "ties_toward_zero")
@@ -26,7 +26,10 @@ _SPELLINGS = {
     "shared /": "divide({}, {})",
     "rarely if": "(divide.rarely({}) ? {} : {})",
     "usually if": "(!divide.rarely(!{}) ? {} : {})",
+    # `Ways.GUARD`, without its division.
+    "guarded": "(divide.rarely(!is_finite_magnitude(fabsf(v.factor)) || !v.factor) ? {2} : {1})",
 }
+_GUARD = parse(Ways.GUARD.removeprefix(" if ").removesuffix(" else "))
 _BUCKETS = 64
 # A launcher fills in the input's type.
 _TYPES = {"input": "{0}", "float32": "FP32", "float16": "FP16", "bfloat16": "BF16"}
@@ -219,6 +222,8 @@ def _marked(term: Term) -> Term:
     if not isinstance(term, Operation):
         return term
     operands = tuple(map(_marked, term.operands))
+    if term.name == "if" and operands[0] == _GUARD:
+        return Operation("guarded", operands)
     name = "shared /" if _is_shared_quotient(term) else _rare_choice(term) or term.name
     # Behind a branch, each element would take its own reciprocal.
     return Operation("select" if name == "if" and operands != term.operands else name, operands)
