@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,30 @@ from bitparity.reference.base.errors import InputError
 from bitparity.reference.caches.record import Buffer, Field
 from bitparity.reference.caches.schemes import Scheme
 
-_PLACE_WORDS = 10
+
+class Place(NamedTuple):
+    """As in places.cuh."""
+
+    base: int
+    page: int
+    group: int
+    token: int
+    head: int
+    vector: int
+    item: int
+    group_bits: int
+    vector_bits: int
+    is_dense: bool
+
+
+class Share(NamedTuple):
+    """A thread takes `piece` values of so many heads and tokens. The rest is as in `Part`."""
+
+    piece: int
+    lanes: int
+    heads: int = 1
+    tokens: int = 1
+    token_bits: int = 0
 
 
 def struct(words: Sequence[int]) -> np.void:
@@ -112,36 +135,36 @@ class PagedCache:
         size = self.geometry.page_size
         return struct([self.slots, size, inverse_of(size)])
 
-    def part(
-        self, field: Field, values: Tensor, piece: int, tokens_each: int, lanes: int | None = None
-    ) -> tuple[np.void, int]:
+    def part(self, field: Field, values: Tensor, share: Share) -> tuple[np.void, int]:
         """`Part`, and the number of its threads."""
-        heads, width = self.geometry.heads, values.shape[-1]
-        lanes = lanes or ceil_div(width, piece)
-        threads = ceil_div(len(values), tokens_each) * heads * lanes
-        in_pieces = width % piece == 0
+        width, head_step = values.shape[-1], self.geometry.heads // share.heads
+        lanes, side_by_side = share.lanes, 1 << share.token_bits
+        batches = ceil_div(len(values), share.tokens * side_by_side)
+        threads = batches * head_step * lanes * side_by_side
         scale, scales = self.scheme.given_scale(field), self.layout.scales_of(field)
-        items = piece * field.format.bits // (8 * field.item_bytes)
         words = [
-            *(values.data_ptr(), values.stride(0), heads, width, in_pieces),
-            *(lanes, threads, inverse_of(lanes), inverse_of(heads)),
+            *(values.data_ptr(), values.stride(0), width, width % share.piece == 0),
+            *(share.token_bits, lanes, head_step, threads),
+            *(inverse_of(lanes), inverse_of(head_step)),
             *(self.given_scales[scale].data_ptr() if scale else 0, self.scheme.per_head),
-            *self.place(field, items if in_pieces else 0),
-            *(self.place(scales) if scales else [0] * _PLACE_WORDS),
+            *self.place(field, share.piece),
+            *(self.place(scales) if scales else [0] * len(Place._fields)),
         ]
         return struct(words), threads
 
-    def place(self, field: Field, items: int = 0) -> list[int]:
-        """`Place`, for threads that each move so many items."""
+    def place(self, field: Field, piece: int = 0) -> Place:
+        """For threads that each move so many values."""
         place = self.layout.places(self.geometry)[field.name]
         tensor, (*_, group_size, _, _, vector_size) = self.tensors[place.buffer], place.sizes
         page, group, token, head, vector, item = place.strides
         if not tensor.is_contiguous():
             page = tensor.stride(0) * tensor.itemsize
-        base, run = tensor.data_ptr() + place.offset, items * field.item_bytes
+        base, run = tensor.data_ptr() + place.offset, piece * field.format.bits // 8
         is_split = vector_size > 1
-        is_adjacent = items <= vector_size if is_split else vector == field.item_bytes
+        is_adjacent = run <= vector_size * item if is_split else vector == field.item_bytes
         starts = math.gcd(base, page, group, token, head, vector * is_split)
-        is_dense = bool(items) and is_adjacent and starts % min(run, 16) == 0
-        bits = (size.bit_length() - 1 for size in (group_size, vector_size))
-        return [base, page, group, token, head, vector, item, *bits, is_dense]
+        in_pieces = piece > 0 and field.count(self.geometry.head_dim) % piece == 0
+        is_dense = in_pieces and is_adjacent and starts % min(run, 16) == 0
+        group_bits, vector_bits = (size.bit_length() - 1 for size in (group_size, vector_size))
+        strides = page, group, token, head, vector, item
+        return Place(base, *strides, group_bits, vector_bits, is_dense)

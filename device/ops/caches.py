@@ -9,7 +9,14 @@ import torch
 from torch import Tensor
 
 from bitparity.device.codegen.declarations import format_type, recipe_struct
-from bitparity.device.ops.cache_arguments import PagedCache, indices, named, refuse_any, struct
+from bitparity.device.ops.cache_arguments import (
+    PagedCache,
+    Share,
+    indices,
+    named,
+    refuse_any,
+    struct,
+)
 from bitparity.device.runtime.launching import Entry, blocks_for, device_of
 from bitparity.device.runtime.tensors import dense, dense_matrix, value_type
 from bitparity.reference.base.arrays import ceil_div
@@ -20,10 +27,12 @@ from bitparity.reference.caches.schemes import PAIRINGS, Scheme, cache_scheme
 from bitparity.reference.recipes.record import Recipe
 
 _PIECE, _LONGEST_PIECE, _WARP = 8, 32, 32
-# The values and tokens of a thread, where there are enough to fill a GPU. A store of 16 bytes needs
-# more codes than values, and a stored scale costs least where few threads work it out.
-_FOR_VALUES, _FOR_CODES, _FOR_SCALES, _FOR_SPLIT_PAGES = (8, 4), (16, 2), (32, 1), (8, 16)
-_MANY_ELEMENTS = 1 << 20
+_WINDOW = 16  # as in across_tokens.cuh
+# Enough to fill a GPU with threads that each load so many bytes. That many hide memory's latency,
+# and the work of finding a slot.
+_MANY_ELEMENTS, _BYTES_OF_A_THREAD = 1 << 20, 128
+# Each token takes registers, for its slot and for any angles.
+_MOST_TOKENS, _MOST_TURNED_TOKENS = 4, 2
 
 Tensors = Tensor | Sequence[Tensor]
 Scales = Tensor | float | Sequence[Tensor | float]
@@ -65,33 +74,34 @@ def write_cache(
         positions, cos_sin = _rope_arguments(cache, slots, positions, cos_sin, check_indices)
     elif positions is not None or cos_sin is not None:
         raise InputError("positions or cos_sin is given; pass rope='neox' or rope='gptj' too.")
-    widths = [each.shape[-1] for each in tensors]
-    widths += [] if cos_sin is None else [cos_sin.shape[1] // 2]
-    piece, tokens_each = _share_of_a_thread(cache, widths, tensors[0].numel())
-    turning, table_type = [0] * 5, "FP32"
-    if positions is not None and cos_sin is not None:
-        is_aligned = math.gcd(*widths) % piece == 0
-        turning = [positions.data_ptr(), cos_sin.data_ptr(), *cos_sin.shape, is_aligned]
-        table_type = value_type("cos_sin", cos_sin.dtype)
 
-    parts, blocks = [], []
+    input_type = value_type(fields[0].name, tensors[0].dtype)
+    is_large = tensors[0].numel() >= _MANY_ELEMENTS
+    parts, blocks, writers, turning = [], [], [], [0] * 5
     for field, tensor in zip(fields, tensors, strict=True):
-        part, threads = cache.part(field, tensor, piece, tokens_each, _lanes(cache, field, piece))
+        table = cos_sin if field == cache.scheme.rotated else None
+        share = _large_share(cache, field, tensor.itemsize, table) if is_large else None
+        share = share or _share(cache, field, _least_piece(cache), table)
+        part, threads = cache.part(field, tensor, share)
         parts.append(part)
         blocks.append(blocks_for(threads))
+        turned = "Unturned"
+        if positions is not None and table is not None:
+            is_aligned = _turns_whole_pieces(tensor.shape[-1], table, share.piece)
+            turning = [positions.data_ptr(), table.data_ptr(), *table.shape, is_aligned]
+            turned = f"Turned<Pairing::{rope}, {value_type('cos_sin', table.dtype)}>"
+        types = f"{input_type}, {_recipe_type(cache.scheme, field)}"
+        writers.append(
+            f"AcrossTokens<{types}, {share.piece}>"
+            if share.tokens == _WINDOW
+            else f"AlongHeads<{types}, {turned}, {share.piece}, {share.heads}, {share.tokens}>"
+        )
     # A cache of keys alone has no blocks for its second part.
-    both = fields[0], fields[-1]
-    choices = (
-        value_type(fields[0].name, tensors[0].dtype),
-        *(_recipe_type(cache.scheme, field) for field in both),
-        table_type,
-        *(f"Pairing::{rope if rope and f == cache.scheme.rotated else 'none'}" for f in both),
-        f"{piece}, {tokens_each}",
-    )
     second_share = ceil_div(sum(blocks[1:]) << 32, max(sum(blocks), 1))
-    _entry(cache.scheme, "write", choices).launch(
+    _entry(cache.scheme, "write", (writers[0], writers[-1])).launch(
         sum(blocks),
         [parts[0], parts[-1], second_share, slots, len(slots), cache.pages, struct(turning)],
+        starts_early=True,
     )
     cache.copy_back()
 
@@ -117,7 +127,8 @@ def read_cache(
     results = []
     for field in cache.layout.values:
         results.append(slots.new_empty(cache.shape_of(field, len(slots)), dtype=out_dtype))
-        part, threads = cache.part(field, results[-1], _PIECE, 1)
+        share = Share(_PIECE, ceil_div(results[-1].shape[-1], _PIECE))
+        part, threads = cache.part(field, results[-1], share)
         choices = output, _recipe_type(cache.scheme, field), format_type(field.format)
         _entry(cache.scheme, "read", choices).launch(
             blocks_for(threads), [part, slots, cache.pages]
@@ -134,7 +145,11 @@ def _in_a_quick_way(recipe: Recipe) -> Recipe:
     """Where a kernel may choose, it multiplies each element, and does not divide it."""
     if recipe.ways is None:
         return recipe
-    factor, scaled = next(each for each in recipe.ways.scalings if each[1].startswith("x * factor"))
+    factor, scaled = next(
+        (factor, scaled)
+        for factor, scaled in recipe.ways.scalings
+        if factor.endswith("/ scale") and scaled.startswith("x * factor")
+    )
     return replace(recipe, factor=factor, scaled=scaled)
 
 
@@ -159,19 +174,51 @@ def _tokens(cache: PagedCache, field: Field, tensor: Tensor, tokens: int) -> Ten
     return tensor.resolve_neg()
 
 
-def _share_of_a_thread(cache: PagedCache, widths: Sequence[int], elements: int) -> tuple[int, int]:
-    """How many values of each token, and how many tokens."""
-    recipe, least = cache.scheme.recipe, _least_piece(cache)
-    if elements < _MANY_ELEMENTS:
-        return least, 1
-    shares = [_FOR_CODES] if recipe else []
-    if cache.layout.name == "split":
-        shares = [(_FOR_SPLIT_PAGES[0], math.gcd(_FOR_SPLIT_PAGES[1], cache.geometry.page_size))]
-    elif recipe and not recipe.static and not cache.scheme.dtype:
-        shares.insert(0, _FOR_SCALES)
-    whole = math.gcd(*widths, recipe.block if recipe and isinstance(recipe.block, int) else 0)
-    piece, tokens = next((each for each in shares if whole % each[0] == 0), _FOR_VALUES)
-    return (piece, tokens) if piece >= least else (least, 1)
+def _share(cache: PagedCache, field: Field, piece: int, table: Tensor | None) -> Share:
+    """One piece. A head's lanes are a power of two if they pass each other values."""
+    lanes = ceil_div(field.count(cache.geometry.head_dim), piece)
+    scales = cache.layout.scales_of(field)
+    if table is not None or (scales and not scales.block):
+        lanes = 1 << (lanes - 1).bit_length()
+    return Share(piece, lanes)
+
+
+def _large_share(
+    cache: PagedCache, field: Field, value_bytes: int, table: Tensor | None
+) -> Share | None:
+    """Several pieces, unless the sizes would leave some ragged or apart in the cache."""
+    (_, page_size, heads, head_dim), scales = cache.geometry, cache.layout.scales_of(field)
+    width, is_split = field.count(head_dim), cache.layout.name == "split"
+    if is_split and field.name == "v":
+        # As many items as make a word of codes.
+        items = min(4 // field.item_bytes, _BYTES_OF_A_THREAD // (_WINDOW * value_bytes))
+        is_ragged = page_size % _WINDOW or width % _PIECE or heads * width % (_WARP * items)
+        return None if scales or is_ragged else Share(items, width // items, tokens=_WINDOW)
+
+    # A store of 16 bytes needs 16 codes, but a shorter piece needs fewer angles.
+    prefers_long = cache.scheme.is_quantized(field) and table is None
+    for piece in (2 * _PIECE, _PIECE) if prefers_long else (_PIECE, 2 * _PIECE):
+        if (
+            piece >= _least_piece(cache)
+            and not (scales and scales.block and scales.block % piece)
+            and cache.place(field, piece).is_dense
+            and (table is None or _turns_whole_pieces(width, table, piece))
+        ):
+            break
+    else:
+        return None
+    share, pieces = _share(cache, field, piece, table), _BYTES_OF_A_THREAD // (piece * value_bytes)
+    own_heads = math.gcd(heads, pieces)
+    tokens = min(pieces // own_heads, _MOST_TOKENS if table is None else _MOST_TURNED_TOKENS)
+    # In a split page, a piece lies beside the next token's. A head that shuffles stays in its warp.
+    shuffles = scales or table is not None
+    side_by_side = 1 if not is_split else _WARP // share.lanes if shuffles else _WINDOW
+    token_bits = max(side_by_side.bit_length() - 1, 0)
+    return share._replace(heads=own_heads, tokens=tokens, token_bits=token_bits)
+
+
+def _turns_whole_pieces(width: int, table: Tensor, piece: int) -> bool:
+    return math.gcd(width, table.shape[1] // 2) % piece == 0 and width <= _WARP * piece
 
 
 def _least_piece(cache: PagedCache) -> int:
@@ -190,15 +237,6 @@ def _least_piece(cache: PagedCache) -> int:
     if not recipe.quantizer_names.isdisjoint({"lowest", "highest", "peak"}):
         raise InputError(f"recipe is {recipe.name!r}; the kernel takes scales from amax alone.")
     return max(block // _WARP, _PIECE)
-
-
-def _lanes(cache: PagedCache, field: Field, piece: int) -> int:
-    """The threads of one head. They are a power of two if they share a scale."""
-    lanes, scales = (
-        ceil_div(field.count(cache.geometry.head_dim), piece),
-        cache.layout.scales_of(field),
-    )
-    return 1 << (lanes - 1).bit_length() if scales and not scales.block else lanes
 
 
 def _rope_arguments(

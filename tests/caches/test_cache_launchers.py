@@ -1,12 +1,20 @@
 """The in-tree writer and reader, called as an engine calls them."""
 
+import numpy as np
 import pytest
 import torch
 
 from bitparity import device
 from bitparity.conformance import assert_matches
+from bitparity.conformance.adapters.in_tree.caches import launcher
+from bitparity.conformance.calling.frameworks import tensor_from
+from bitparity.conformance.ops.cache.inputs import ordinary_batch
+from bitparity.conformance.ops.catalogue import get_contract
+from bitparity.device.ops import caches as launchers
 from bitparity.device.runtime.targets import get_target
 from bitparity.reference import InputError
+from bitparity.reference.base.arrays import FLOAT_DTYPES
+from bitparity.reference.caches.record import Geometry
 
 E4M3, DEVICE = torch.float8_e4m3fn, get_target("auto").device
 
@@ -43,16 +51,44 @@ def test_an_unchecked_slot_past_the_cache_is_skipped():
     assert not room.view(torch.uint8).any()
 
 
-def test_a_long_prefill_is_transposed_into_split_pages():
-    k, v = torch.randn(2, 1030, 8, 128, device=DEVICE).bfloat16()
-    # Whole pages, then a run that is out of step with the threads, and padding.
-    slots = torch.arange(1030, device=DEVICE) + 16
-    slots[512:] += 3
-    slots[[9, 700]] = -1
-    before = [torch.ones(66, 8, *last, device=DEVICE).to(E4M3) for last in ((8, 16, 16), (128, 16))]
-    after = [each.clone() for each in before]
-    device.write_cache((k, v), after, slots, (0.01, 0.02), layout="split")
-    assert_matches("cache/write", (k, v, *before, slots, 0.01, 0.02), after, layout="split")
+def requests(page_size):
+    """Prefills that start and end anywhere in their pages, then decoded and padding tokens."""
+    spans = [(0, 37), (5, 70), (0, 3), (17, 64), (0, 48), *((at, at + 1) for at in range(19))]
+    places = torch.cat([torch.arange(*span) + 96 * n for n, span in enumerate(spans)])
+    pages = torch.randperm(96 * len(spans) // page_size, generator=torch.Generator().manual_seed(0))
+    slots = pages[places // page_size] * page_size + places % page_size
+    slots[[20, 150, -2]] = -1
+    return slots.numpy(), len(pages)
+
+
+@pytest.mark.parametrize(
+    ("options", "dtype", "page_size", "heads", "head_dim"),
+    [
+        ({"layout": "split", "scales": "head"}, "bfloat16", 16, 8, 80),
+        ({"layout": "split", "format": "bf16", "rope": "neox"}, "bfloat16", 32, 2, 96),
+        ({"layout": "split", "format": "fp32"}, "float32", 48, 2, 16),
+        ({"layout": "split", "recipe": "fp8_1x128"}, "float16", 16, 2, 256),
+        ({"scales": "token", "rope": "neox"}, "bfloat16", 8, 6, 96),
+        ({"layout": "mla.656", "rope": "gptj"}, "bfloat16", 32, 1, 512),
+        ({"layout": "nvfp4.hnd.swizzled"}, "bfloat16", 16, 4, 48),
+    ],
+)
+def test_threads_of_many_pieces_write_a_batch_of_requests(
+    options, dtype, page_size, heads, head_dim, monkeypatch
+):
+    monkeypatch.setattr(launchers, "_MANY_ELEMENTS", 0)
+    contract, (slots, pages) = get_contract("cache/write", options), requests(page_size)
+    geometry = Geometry(pages, page_size, heads, head_dim)
+    batch = ordinary_batch(contract.layout, len(slots), geometry, FLOAT_DTYPES[dtype])
+    for rows in batch.rows.values():
+        # A zero scale, and a quotient too small for the shared reciprocal, need the second pass.
+        rows[50], rows[60, 0, 3] = 0, 1e-30
+    inputs = contract.inputs_for(batch, geometry, slots)
+    before = [tensor_from(np.asarray(each)) for each in contract.signature.arguments(inputs)]
+    after = [each.to(DEVICE, copy=True) for each in before]
+    launcher(contract)(*after)
+    written = [contract.signature.by_name(after)[name] for name in contract.signature.updated]
+    assert_matches("cache/write", before, written, **options)
 
 
 ROPE = {"rope": "neox", "positions": torch.arange(5), "cos_sin": torch.ones(5, 16)}

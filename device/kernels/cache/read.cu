@@ -23,8 +23,7 @@ BITPARITY_INLINE float value_at(const Part& part, const Pages& pages, int64 slot
       const uint8* item = part.scales.of_slot(slot, pages) + part.scales.in_slot(head, block);
       scale_code = *reinterpret_cast<const typename Recipe::Scale::Code*>(item);
     }
-    const float given = part.given_scales ? part.given_scales[head * part.given_scale_stride] : 1;
-    return decoded_element<Recipe, Output>(code, scale_code, 0, given);
+    return decoded_element<Recipe, Output>(code, scale_code, 0, part.given_scale(head));
   }
 }
 
@@ -38,7 +37,6 @@ __global__ void __launch_bounds__(kThreads) read_cache(Part part, const int64* _
     if (i >= share.count || !pages.holds(slot)) return 0.0f;
     return value_at<Output, Recipe, Stored>(part, pages, slot, share.head, share.first + i);
   });
-  auto* token = reinterpret_cast<typename Output::Code*>(part.values);
-  token += share.token * part.token_stride;
-  store_run(token + share.head * part.width + share.first, share.count, part.is_aligned, values);
+  auto* head = part.head_of<typename Output::Code>(share.token, share.head);
+  store_run(head + share.first, share.count, part.is_aligned, values);
 }
