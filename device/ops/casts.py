@@ -199,5 +199,6 @@ def column_sums(partial: Tensor, dtype: torch.dtype) -> Tensor:
     """The sum over the first axis, rounded once to `dtype`."""
     sums = partial.new_empty(partial.shape[1:], dtype=dtype)
     entry = Entry.of_type("fused/column_sums.cu", "column_sums<{0}>", value_type("dtype", dtype))
-    entry.launch(ceil_div(sums.numel(), 32), [partial, sums, len(partial), sums.numel()])
+    columns = sums.numel()
+    entry.launch(ceil_div(columns, 32), [partial, sums, len(partial), columns], starts_early=True)
     return sums

@@ -22,7 +22,7 @@ from bitparity.device.ops import quantizers, tuned_recipes
 from bitparity.device.ops.casts import column_sums
 from bitparity.device.ops.packing import empty_buffer
 from bitparity.device.ops.recipe_arguments import Arrays, Geometry
-from bitparity.device.runtime import tensors
+from bitparity.device.runtime import gpu, tensors
 from bitparity.device.runtime.launching import Argument, Entry, processors_of, turns_for
 from bitparity.reference.base.arrays import ceil_div
 from bitparity.reference.base.errors import InputError, one_of
@@ -37,6 +37,7 @@ _THREADS_IN_A_PART = 128
 _BYTES_AHEAD = 4 << 20
 _MOST_BYTES_IN_A_PREFETCH = 1 << 17
 _MOST_COLUMNS = 2**30
+_MOST_STAGES, _HOST_SHARED_BYTES = 3, 227 * 1024
 
 # Fused in any shape: the hot recipes, and those that inference engines put behind a norm or an
 # activation. Any other is fused wherever its quantiser would get a build of its own.
@@ -47,10 +48,10 @@ FUSED_RECIPES = tuned_recipes.HOT_RECIPES | {
 _GATE_ORDERS = ("gate_first", "up_first", "interleaved")
 
 
-def _threads_for(columns: int, piece: int = _PIECE) -> int:
+def _threads_for(columns: int, piece: int = _PIECE, turns: int = _HELD) -> int:
     if columns > _MOST_COLUMNS:
         raise InputError(f"x has {columns} columns; the limit is 2**30.")
-    return min(max(ceil_div(columns, 32 * piece * _HELD), 1) * 32, _MOST_THREADS)
+    return min(max(ceil_div(columns, 32 * piece * turns), 1) * 32, _MOST_THREADS)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -321,6 +322,12 @@ def _under_one_scale(rows: Rows, recipe: Recipe) -> tuple[Tensor, Tensor]:
     return codes, scales
 
 
+def _backward_threads(columns: int, piece: int) -> int:
+    """As many as share a row evenly, since fewer and larger blocks leave fewer sums behind."""
+    turns = min(ceil_div(columns, piece * _MOST_THREADS), _HELD)
+    return _threads_for(columns, piece, max(turns, 1))
+
+
 def norm_backward(
     dz: Tensor,
     x: Tensor,
@@ -334,8 +341,6 @@ def norm_backward(
     x = tensors.dense_matrix("x", x)
     rows, columns = x.shape
     piece = 16 // x.element_size()
-    choices = map(cpp_bool, (columns % piece == 0, mu is not None, zero_centered_gamma))
-    entry = f"norm_backward<{tensors.value_type('x', x.dtype)}, {', '.join(choices)}>"
     inputs = [
         tensors.dense_like("dz", dz, x.shape, x.dtype),
         x,
@@ -343,11 +348,19 @@ def norm_backward(
         tensors.dense_like("rsigma", rsigma, (rows,), torch.float32),
         tensors.dense_like("gamma", gamma, (columns,), x.dtype),
     ]
-    threads = _threads_for(columns, piece)
+    threads = _backward_threads(columns, piece)
+    # Shared memory holds the same pieces of gamma, and of dz and x for each stage.
+    held_bytes = 16 * threads * min(ceil_div(columns, piece * threads), _HELD)
+    room = gpu.limits(x.device.index)[1] if x.is_cuda else _HOST_SHARED_BYTES
+    stages = min((room // (16 * _MOST_THREADS * _HELD) - 1) // 2, _MOST_STAGES)
+    choices = map(cpp_bool, (columns % piece == 0, mu is not None, zero_centered_gamma))
+    entry = f"norm_backward<{tensors.value_type('x', x.dtype)}, {', '.join(choices)}, {stages}>"
     # As many blocks as are resident at once, since each leaves a row of sums behind.
     blocks = min(rows, processors_of(x.device) * (_MOST_THREADS // threads))
     dx = torch.empty_like(x)
     sums = x.new_empty(blocks, 1 if mu is None else 2, columns, dtype=torch.float32)
     arguments: list[Argument] = [*inputs, dx, sums, rows, columns]
-    Entry("fused/norm_backward.cu", entry).launch(blocks, arguments, threads)
+    Entry("fused/norm_backward.cu", entry).launch(
+        blocks, arguments, threads, held_bytes * (2 * stages + 1), starts_early=True
+    )
     return dx, *column_sums(sums, x.dtype)

@@ -4,8 +4,8 @@
 
 template <class Output>
 __global__ void __launch_bounds__(kThreads) column_sums(
-    const float* __restrict__ partial, typename Output::Code* __restrict__ sums, int64 rows,
-    int64 columns) {
+    const float* partial, typename Output::Code* sums, int64 rows, int64 columns) {
+  await_earlier_kernels();
   constexpr int kWarps = kThreads / 32;
   __shared__ float of_warp[kWarps][32];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
