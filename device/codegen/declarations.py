@@ -74,7 +74,7 @@ def recipe_struct(recipe: Recipe) -> str:
     """`struct Chosen`, as recipes.cuh reads it."""
     formulas = formulas_of(recipe)
     plain = _without_needless_limit(parse(str(formulas.pop("scaled"))), recipe)
-    scaled = _with_shared_divisions(plain)
+    scaled = _marked(plain)
     rows, columns = recipe.block if isinstance(recipe.block, tuple) else (1, recipe.block)
     constants = {
         "int block": columns if isinstance(columns, int) else 0,
@@ -190,9 +190,16 @@ def _expression(term: Term) -> str:
     operands = [_expression(operand) for operand in term.operands]
     if term.name == "narrow":
         operands.insert(0, "v")
+    if term.name == "/" and not any(map(_is_computed, term.operands)):
+        # The compiler works this out itself, which it does not do for the intrinsic.
+        return f"({' / '.join(operands)})"
     if term.name in FUNCTIONS:
         return f"formula::{term.name}({', '.join(operands)})"
     return _SPELLINGS.get(term.name, f"({{}} {term.name} {{}})").format(*operands)
+
+
+def _is_computed(term: Term) -> bool:
+    return isinstance(term, Operation | str) and term != "element_max"
 
 
 def _literal(number: float) -> str:
@@ -212,13 +219,8 @@ def _without_needless_limit(formula: Term, recipe: Recipe) -> Term:
     return formula
 
 
-def _with_shared_divisions(formula: Term) -> Term:
-    """Marks each quotient of an element by a value of its block, and each rare case."""
-    # A formula that is just one such choice reaches the speed of a copy as it is.
-    return formula if _rare_choice(formula) else _marked(formula)
-
-
 def _marked(term: Term) -> Term:
+    """Marks each quotient of an element by a value of its block, and each rare case."""
     if not isinstance(term, Operation):
         return term
     operands = tuple(map(_marked, term.operands))

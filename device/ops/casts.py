@@ -144,15 +144,15 @@ def scaled_cast(
     return codes, amax, scale_inv
 
 
-def _tiles(matrix: Tensor, width: int = _PATCH_WIDTH) -> int:
+def _tiles(matrix: Tensor, width: int) -> int:
     return ceil_div(len(matrix), _TILE_ROWS) * ceil_div(matrix.shape[1], _PATCHES * width)
 
 
 def transpose(codes: Tensor) -> Tensor:
     codes = dense_items("codes", dense_matrix("codes", codes), 1)
     transposed = codes.new_empty(codes.shape[::-1])
-    entry = Entry("fused/transpose.cu", "transpose<uint8>")
-    entry.launch(_tiles(codes), [codes, transposed, *codes.shape], starts_early=True)
+    entry = Entry("fused/transpose.cu", f"transpose<uint8, {_PATCH_WIDTH}>")
+    entry.launch(_tiles(codes, _PATCH_WIDTH), [codes, transposed, *codes.shape], starts_early=True)
     return transposed
 
 

@@ -5,6 +5,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -31,8 +32,12 @@ from bitparity.reference.layouts.table import layout as get_layout
 from bitparity.reference.recipes.record import Recipe
 from bitparity.reference.recipes.table import recipe as get_recipe
 
-_PIECE, _HELD, _MOST_THREADS = 8, 4, 512  # as in rows.cuh
-_THREADS_IN_A_PART = 128
+_PIECE, _HELD, _MOST_THREADS = 8, 4, 512  # as in `WholeRow` of rows.cuh
+# The piece and the held pieces of a `SplitRow`. A block's scale costs each of its threads the same,
+# so there a piece is longer.
+_SPLIT, _SPLIT_FOR_BLOCKS = (8, 1), (16, 1)
+_THREADS_IN_A_PART, _FEW_THREADS = 256, 64
+_MOST_SPLIT_COLUMNS = 1 << 24  # so that the parts fit in the grid's second axis
 # Half of what all resident blocks hold. Much further ahead, rows leave the cache again unread.
 _BYTES_AHEAD = 4 << 20
 _MOST_BYTES_IN_A_PREFETCH = 1 << 17
@@ -52,6 +57,15 @@ def _threads_for(columns: int, piece: int = _PIECE, turns: int = _HELD) -> int:
     if columns > _MOST_COLUMNS:
         raise InputError(f"x has {columns} columns; the limit is 2**30.")
     return min(max(ceil_div(columns, 32 * piece * turns), 1) * 32, _MOST_THREADS)
+
+
+class _Share(NamedTuple):
+    """A `WholeRow` or a `SplitRow` of rows.cuh, with the blocks for each row and their size."""
+
+    type: str
+    piece: int
+    parts: int
+    threads: int
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,19 +92,24 @@ class Rows:
     def shape(self) -> tuple[int, ...]:
         return *self.x.shape[:-1], self.columns
 
-    def _blocks(self, needs_whole_row: bool) -> tuple[int, int]:
-        """How many blocks share a row, and their size.
-
-        A few gated rows are spread out. A norm never is: its order of summing would then depend
-        on the batch.
-        """
-        threads, pieces = _threads_for(self.columns), ceil_div(self.columns, _PIECE)
-        turns = turns_for(math.prod(self.shape[:-1]) * pieces, _HELD, self.x.device)
-        if self.gamma is not None or turns == _HELD or not pieces:
-            return 1, threads
-        if needs_whole_row:
-            return 1, min(32 * ceil_div(pieces, 32 * turns), _MOST_THREADS)
-        return ceil_div(pieces, _THREADS_IN_A_PART * turns), _THREADS_IN_A_PART
+    def _share(self, block: object) -> _Share:
+        """How a row is divided, where each `block` of values is compared, or None of them are."""
+        device, count, threads = (
+            self.x.device,
+            math.prod(self.shape[:-1]),
+            _threads_for(self.columns),
+        )
+        piece, held = _SPLIT_FOR_BLOCKS if isinstance(block, int) else _SPLIT
+        pieces = max(ceil_div(self.columns, piece), 1)
+        if self.gamma is None and block != "axis" and self.columns <= _MOST_SPLIT_COLUMNS:
+            turns = turns_for(count * pieces, held, device)
+            is_busy = turns_for(count * pieces, 2, device) == 2
+            parts = ceil_div(pieces, turns * (_THREADS_IN_A_PART if is_busy else _FEW_THREADS))
+            threads = 32 * ceil_div(pieces, 32 * turns * parts)
+            return _Share(f"SplitRow<{piece}, {held}>", piece, parts, threads)
+        # A norm's threads depend on its width alone, since they decide the order of its sums.
+        full = threads if self.columns == threads * _HELD * _PIECE else 0
+        return _Share(f"WholeRow<{full}>", _PIECE, 1, threads)
 
     def launch(
         self,
@@ -98,13 +117,11 @@ class Rows:
         choices: str,
         rest: list[Argument],
         appendix: str = "",
-        needs_whole_row: bool = False,
+        block: object = None,
     ) -> None:
         """These kernels are large, so each type of input is built only when it is used."""
-        x, rounds = self.x, self.arithmetic.roundings_type
-        parts, threads = self._blocks(needs_whole_row)
-        full = threads if parts == 1 and self.columns == threads * _HELD * _PIECE else 0
-        inputs = f"RowInputs<{{0}}, {cpp_bool(self.columns % _PIECE == 0)}, {full}>"
+        x, rounds, share = self.x, self.arithmetic.roundings_type, self._share(block)
+        inputs = f"RowInputs<{{0}}, {cpp_bool(self.columns % share.piece == 0)}, {share.type}>"
         row = f"{self.kind}<{inputs}, {rounds}, {self.choices}>"
         template = f"{kernel}<{row}, {rounds}, {cpp_bool(self.counts is not None)}, {choices}>"
         name = template.format(tensors.value_type("x", x.dtype))
@@ -115,7 +132,8 @@ class Rows:
         given = x, self.residual, self.gamma, self.beta, self.new_residual, self.counts
         numbers = x.shape[-2] if count else 0, self.columns, ahead, np.float32(self.eps)
         entry = Entry(f"fused/{kernel}.cu", name, appendix=appendix)
-        entry.launch((max(count, 1), parts), [*given, *numbers, *rest], threads, starts_early=True)
+        grid = max(count, 1), share.parts
+        entry.launch(grid, [*given, *numbers, *rest], share.threads, starts_early=True)
 
 
 def normed(
@@ -286,7 +304,7 @@ def to_recipe(
         scale = tensors.per_expert("tensor_scale", tensor_scale, x, rows.shape[:-2])
     with quantizers.refusals(recipe, x) as refused:
         rest: list[Argument] = [scale, codes, scales, refused]
-        rows.launch("row_quantize", choices, rest, recipe_struct(recipe), recipe.block == "axis")
+        rows.launch("row_quantize", choices, rest, recipe_struct(recipe), recipe.block)
     return (codes,) if scales is None else (codes, scales)
 
 

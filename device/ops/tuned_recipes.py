@@ -14,7 +14,6 @@ from bitparity.device.codegen.declarations import (
 )
 from bitparity.device.ops.recipe_arguments import Arrays
 from bitparity.device.runtime.launching import (
-    THREADS,
     WIDENING_THREADS,
     Entry,
     blocks_for,
@@ -34,7 +33,7 @@ _AMAX_PIECE, _AMAX_AHEAD, _AMAX_TURNS = 8, 4, 16
 _TENSOR_AMAX = f"tensor_amax<{{0}}, Chosen, {_AMAX_PIECE}, {_AMAX_AHEAD}>"
 _TENSOR_SCALE = "tensor_scale<Chosen>"
 _CELL_PIECE, _MOST_CELL_THREADS = 8, 1024  # as in quantize_cells.cu
-_HELD_BYTES, _LEAST_CELL_TURNS = 128, 4
+_HELD_BYTES, _HELD_BYTES_IN_PARTS, _LEAST_CELL_TURNS, _PART_THREADS = 128, 64, 4, 128
 _BLOCKS = (16, 32, 64, 128, 256, 512)
 _TILE, _WARP_TILE = (128, 128), (16, 16)
 _COLUMN_FILE, _COLUMN_AMAX_TURNS = "quantize/column_blocks.cu", 32
@@ -149,12 +148,12 @@ def quantize_cells(a: Arrays, amaxes: Tensor | None = None) -> None:
     x, grid, in_parts = a.values, a.geometry.grid, a.recipe.block == "tensor"
     if amaxes is None and in_parts and needs_amax(a.recipe):
         amaxes = _amaxes(x, a.recipe)
-    held = _HELD_BYTES // (_CELL_PIECE * x.element_size())
+    held = (_HELD_BYTES_IN_PARTS if in_parts else _HELD_BYTES) // (_CELL_PIECE * x.element_size())
     pieces = x.numel() // math.prod(grid) // _CELL_PIECE
     turns = turns_for(x.numel() // _CELL_PIECE, held, x.device)
     if not in_parts:
         turns = max(turns, ceil_div(pieces, _MOST_CELL_THREADS), _LEAST_CELL_TURNS)
-    threads = THREADS if in_parts else 32 * ceil_div(pieces, 32 * turns)
+    threads = _PART_THREADS if in_parts else 32 * ceil_div(pieces, 32 * turns)
     parts = ceil_div(pieces, threads * turns)
     sizes = math.prod(grid[-2:]), grid[-1], pieces, parts, turns
     _entry("quantize_cells", a, f"{cpp_bool(in_parts)}, {held}").launch(

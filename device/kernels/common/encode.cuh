@@ -94,10 +94,15 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
     return side_by_side(encode_by_search<F>(low), encode_by_search<F>(high));
   } else if constexpr (same<Real, float> && F::kind == Kind::integer && F::is_signed &&
                        (kNearest || kRounding == Rounding::toward_zero)) {
-    const auto code = [](float x) {
-      const float steps = __fmul_rn(x, power_of_two(F::mantissa));
-      const int whole = kNearest ? __float2int_rn(steps) : __float2int_rz(steps);
-      return uint32(min(max(whole, -int(F::sign_bit)), int(F::largest)));
+    const auto whole = [](float x) {
+      const float steps = F::mantissa ? __fmul_rn(x, power_of_two(F::mantissa)) : x;
+      return kNearest ? __float2int_rn(steps) : __float2int_rz(steps);
+    };
+#if BITPARITY_HAS_PTX
+    if (F::bits == 8) return cvt_to_int8x2(whole(low), whole(high));
+#endif
+    const auto code = [&](float x) {
+      return uint32(min(max(whole(x), -int(F::sign_bit)), int(F::largest)));
     };
     return side_by_side(code(low), code(high));
   } else if constexpr (same<Real, float> && !kNearest && has_normal_steps<F>) {
@@ -125,7 +130,14 @@ BITPARITY_INLINE Unsigned<2 * sizeof(typename F::Code)> encode_pair(
                                      : cvt_down_to_e8m0x2(fabsf(low), fabsf(high));
   }
 #endif
-  else if constexpr (kNearest && same<F, E2M1>) {
+  else if constexpr (same<F, E8M0> && same<Real, float> && kSaturate && kRounding == Rounding::up) {
+    // Any bit of the mantissa carries into the exponent. The lowest code is the subnormal 2**-127.
+    const auto code = [](float x) {
+      const uint32 bits = __float_as_uint(fabsf(x));
+      return is_nan(x) ? F::nan : bits <= 0x400000 ? 0 : min((bits + 0x7FFFFF) >> 23, F::largest);
+    };
+    return side_by_side(code(low), code(high));
+  } else if constexpr (kNearest && same<F, E2M1>) {
     const auto code = [](float x) {
       return (biased_e2m1_magnitude(x) & 7) | (is_nan(x) ? 0 : __float_as_uint(x) >> 31 << 3);
     };

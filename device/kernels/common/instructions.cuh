@@ -153,6 +153,12 @@ BITPARITY_INLINE float max_keeping_nan(float a, float b) {
   }
 
 #if BITPARITY_HAS_PTX
+BITPARITY_INLINE uint32 cvt_to_int8x2(int low, int high) {
+  uint32 pair;
+  asm("cvt.pack.sat.s8.s32.b32 %0, %2, %1, 0;" : "=r"(pair) : "r"(low), "r"(high));
+  return pair;
+}
+
 BITPARITY_INLINE float cvt_from_fp16(uint32 half) {
   float result;
   asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(uint16(half)));

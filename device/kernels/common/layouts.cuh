@@ -71,6 +71,7 @@ struct ScaleMatrix {
   template <class T>
   BITPARITY_INLINE void clear_padding(T* scales, uint64 experts) const {
     const ScaleLayout layout(rows, columns);
+    if (layout.padded[0] == rows && layout.padded[1] == columns) return;
     const uint64 extra_columns = layout.padded[1] - columns;
     const uint64 beside = rows * extra_columns, each = layout.size() - rows * columns;
     const uint64 stride = uint64(gridDim.x) * blockDim.x;

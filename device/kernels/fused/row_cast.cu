@@ -7,19 +7,19 @@
 #include "rows.cuh"
 
 template <class Row, class Rounds, bool kExperts, class Target, bool kAmax>
-__global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_cast(
-    const typename Row::Input::Code* x,
-    const typename Row::Input::Code* residual,
-    const typename Row::Input::Code* gamma,
-    const typename Row::Input::Code* beta,
+__global__ void __launch_bounds__(Row::Inputs::most_threads, Row::Inputs::resident_blocks)
+row_cast(
+    const typename Row::Input::Code* x, const typename Row::Input::Code* residual,
+    const typename Row::Input::Code* gamma, const typename Row::Input::Code* beta,
     typename Row::Input::Code* __restrict__ new_residual, const int* counts,
     int64 rows, int64 columns, int64 rows_ahead, float eps, float* __restrict__ mu,
     float* __restrict__ rsigma, const float* scale,
     typename Target::Code* __restrict__ out, float* amax, float* __restrict__ scale_inv) {
   constexpr bool kScales = Target::bits == 8;
-  typename Row::Inputs in{x, residual, gamma, beta, new_residual, mu, rsigma, int(columns),
+  static_assert(kScales || same<Target, typename Rounds::Result>);
+  typename Row::Inputs in{{}, x, residual, gamma, beta, new_residual, mu, rsigma, int(columns),
                           int(rows_ahead), eps};
-  in.template await_row<Row::shares>(rows && !kExperts);
+  in.template await_row<Row>(rows && !kExperts);
   const float multiplier = kScales ? *scale : 1.0f;
   // Last of all, since it would hold up the row's loads until the scale has come.
   const auto store_inverse = [&] {
@@ -33,14 +33,14 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_cast(
   Row row(in);
   out += blockIdx.x * columns;
   float largest = 0.0f;
-  row.visit([&](int column, Values& values) {
+  row.visit([&](int column, typename Row::Values& values) {
     const auto value = [&](int i) {
       largest = fmaxf(largest, fabsf(Rounds::for_amax(values[i])));
-      const float result = Rounds::result(values[i]);
-      return kScales ? __fmul_rn(result, multiplier) : result;
+      // Without a scale, encoding is itself the result's rounding.
+      return kScales ? __fmul_rn(Rounds::result(values[i]), multiplier) : values[i];
     };
     store_run(out + column, row.in.count_from(column), row.in.aligned,
-              encode_piece<Target, Rounding::nearest_even, kScales, kPiece>(value));
+              encode_piece<Target, Rounding::nearest_even, kScales, Row::kPiece>(value));
   });
   if (kAmax) merge_amax(amax, largest);
   store_inverse();

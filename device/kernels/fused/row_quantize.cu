@@ -6,18 +6,19 @@
 #include "rows.cuh"
 
 template <class Row, class Rounds, bool kExperts, class Recipe, class ScaleLayout, bool kNibbles>
-__global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
-    const typename Row::Input::Code* x,
-    const typename Row::Input::Code* residual,
-    const typename Row::Input::Code* gamma,
-    const typename Row::Input::Code* beta,
+__global__ void __launch_bounds__(Row::Inputs::most_threads, Row::Inputs::resident_blocks)
+row_quantize(
+    const typename Row::Input::Code* x, const typename Row::Input::Code* residual,
+    const typename Row::Input::Code* gamma, const typename Row::Input::Code* beta,
     typename Row::Input::Code* __restrict__ new_residual, const int* counts,
     int64 rows, int64 columns, int64 rows_ahead, float eps, const float* tensor_scale,
     uint8* __restrict__ codes, typename Recipe::Scale::Code* __restrict__ scales,
     int* __restrict__ refused) {
+  using Values = typename Row::Values;
+  constexpr int kPiece = Row::kPiece;
   constexpr int kLanes = Recipe::block / kPiece, kPerByte = kNibbles ? 2 : 1;
   static_assert(kLanes * kPiece == Recipe::block && kLanes <= 32, "a block sits in one warp");
-  const uint64 blocks_per_row = kLanes ? columns / max(Recipe::block, 1) : 1;
+  const uint64 blocks_per_row = kLanes ? uint32(columns) / max(Recipe::block, 1) : 1;
   const ScaleLayout layout(rows, blocks_per_row);
   const auto widen = [](float a, float b) { return widen_amax<Recipe>(a, b); };
   const auto clear_padding = [&] {
@@ -25,9 +26,9 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
     const uint64 experts = kExperts ? gridDim.x / uint32(rows) : 1;
     ScaleMatrix<ScaleLayout>{uint64(rows), blocks_per_row}.clear_padding(scales, experts);
   };
-  typename Row::Inputs in{x, residual, gamma, beta, new_residual, nullptr, nullptr, int(columns),
-                          int(rows_ahead), eps};
-  in.template await_row<Row::shares>(!kExperts);
+  typename Row::Inputs in{{}, x, residual, gamma, beta, new_residual, nullptr, nullptr,
+                          int(columns), int(rows_ahead), eps};
+  in.template await_row<Row>(!kExperts);
   const RowPlace<kExperts> place(rows, counts);
   if (place.is_masked()) return clear_padding();
   const Variables start = starting_variables<Recipe, typename Rounds::Result>(
@@ -40,7 +41,7 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
     for (int i = 0; i < kPiece; ++i) amax = widen(amax, Rounds::result(values[i]));
     return amax;
   };
-  const auto scale_for = [&](float amax, bool stores, int block) {
+  const auto scale_for = [&](float amax, bool stores, uint32 block) {
     Variables v = start;
     v.amax = amax;
     const auto code = choose_scale<Recipe>(v);
@@ -67,11 +68,12 @@ __global__ void __launch_bounds__(kMostRowThreads, kResidentRows) row_quantize(
       for (int distance = 1; distance < kLanes; distance *= 2) {
         amax = widen(amax, __shfl_xor_sync(kWholeWarp, amax, distance));
       }
-      const bool stores = threadIdx.x % kLanes == 0 && column < columns;
-      store(column, values, scale_for(amax, stores, column / Recipe::block), amax);
+      const bool stores = threadIdx.x % kLanes == 0 && row.in.count_from(column);
+      store(column, values, scale_for(amax, stores, uint32(column) / Recipe::block), amax);
     });
   } else {
     static_assert(kLanes > 0 || Recipe::nonfinite != Nonfinite::skip_unless_all, "zeros pad a row");
+    static_assert(kLanes > 0 || !Row::Inputs::is_split, "one block finds the row's amax");
     float amax = 0.0f;
     row.visit([&](int, Values& values) { amax = amax_of(values, amax); });
     amax = amax_of_block(amax);

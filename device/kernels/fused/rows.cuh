@@ -1,15 +1,34 @@
-// The float32 values of one row, for a kernel that gives each row a block of whole warps. Where
-// nothing is summed or compared along the whole row, the gridDim.y blocks of a column may share it.
-//
-// The first kHeld pieces of each thread stay in registers. Any further ones are read and computed
-// again on each visit, so a row may have any width below 2**31.
+// The float32 values of one row, for a kernel whose grid has a column of blocks for each row.
 #pragma once
 
 #include "../common/runs.cuh"
 #include "steps.cuh"
 
-constexpr int kPiece = 8, kHeld = 4, kMostRowThreads = 512, kResidentRows = 2;
-using Values = float[kPiece];
+// One block of whole warps takes the row. The first `held` pieces of each thread stay in registers.
+// Any further ones are read and computed again on each visit, so the width may be up to 2**30.
+// kFullThreads, unless it is 0, is the block's size and promises that the row just fills its held
+// pieces. That halves the instructions, by sparing every test of a bound.
+template <int kFullThreads>
+struct WholeRow {
+  static constexpr int piece = 8, held = 4, most_threads = 512, resident_blocks = 2;
+  static constexpr int full_threads = kFullThreads;
+  static constexpr bool is_split = false;
+
+  static BITPARITY_INLINE int threads() { return kFullThreads ? kFullThreads : blockDim.x; }
+  static BITPARITY_INLINE int thread() { return threadIdx.x; }
+};
+
+// The blocks of a column share the row, and hold all of it between them. They need fewer registers,
+// and a single row keeps several processors busy, but nothing can be summed along it.
+template <int kPiece, int kHeld>
+struct SplitRow {
+  static constexpr int piece = kPiece, held = kHeld, most_threads = 256, resident_blocks = 6;
+  static constexpr int full_threads = 0;
+  static constexpr bool is_split = true;
+
+  static BITPARITY_INLINE int threads() { return gridDim.y * blockDim.x; }
+  static BITPARITY_INLINE int thread() { return blockIdx.y * blockDim.x + threadIdx.x; }
+};
 
 // Where a block's row lies. With kExperts, each has `rows` rows, of which `counts` are in use.
 template <bool kExperts>
@@ -26,14 +45,14 @@ struct RowPlace {
   BITPARITY_INLINE bool is_masked() const { return kExperts && remaining <= 0; }
 };
 
-// Any pointer but `x` may be null. kAligned promises that `width` is a multiple of kPiece.
-// kFullThreads, unless it is 0, is the block's size and promises that the row just fills its held
-// pieces. That halves the instructions, by sparing every test of a bound.
-template <class InputFormat, bool kAligned, int kFullThreads>
-struct RowInputs {
+// Any pointer but `x` may be null. kAligned promises that `width` is a multiple of the piece.
+template <class InputFormat, bool kAligned, class Share>
+struct RowInputs : Share {
   using Input = InputFormat;
   using Code = typename Input::Code;
-  static constexpr bool aligned = kAligned;
+  static constexpr int kPiece = Share::piece, kHeld = Share::held;
+  static constexpr bool aligned = kAligned, is_full = Share::full_threads != 0;
+  using Values = float[kPiece];
 
   const Code *x, *residual, *gamma, *beta;
   Code* new_residual;
@@ -42,61 +61,53 @@ struct RowInputs {
   float eps;
   int rows_remaining;
 
-  // Of all the blocks that share the row.
-  BITPARITY_INLINE int threads() const {
-    return kFullThreads ? kFullThreads : gridDim.y * blockDim.x;
+  BITPARITY_INLINE int stride() const { return Share::threads() * kPiece; }
+  BITPARITY_INLINE int columns() const { return is_full ? kHeld * stride() : width; }
+  BITPARITY_INLINE int column_of(int turn) const {
+    return turn * stride() + Share::thread() * kPiece;
   }
-  BITPARITY_INLINE int thread() const {
-    return kFullThreads ? threadIdx.x : blockIdx.y * blockDim.x + threadIdx.x;
-  }
-  BITPARITY_INLINE int columns() const { return kFullThreads ? threads() * kHeld * kPiece : width; }
-  BITPARITY_INLINE int column_of(int turn) const { return (turn * threads() + thread()) * kPiece; }
-  BITPARITY_INLINE bool warp_holds(int turn) const {
-    return kFullThreads || column_of(turn) - int(threadIdx.x % 32) * kPiece < width;
-  }
+  BITPARITY_INLINE bool has_turn(int turn) const { return turn * stride() < columns(); }
   BITPARITY_INLINE int count_from(int column) const {
-    return kFullThreads ? kPiece : count_in_row<kPiece, kAligned>(column, width);
+    return is_full ? kPiece : count_in_row<kPiece, kAligned>(column, width);
   }
   BITPARITY_INLINE Piece<Code, kPiece> load(const Code* row, int column) const {
     return load_run<kPiece>(row + column, count_from(column), kAligned);
   }
 
-  // This block's row of a matrix. Few blocks fit on a processor, and each loads only as it starts,
-  // so it also asks for a later block's row. That keeps memory busy during the arithmetic.
+  // This block's row of a matrix. Few whole rows fit on a processor, and each is loaded only as its
+  // block starts, so it also asks for a later one. That keeps memory busy during the arithmetic.
   BITPARITY_INLINE const Code* own_row(const Code* matrix, int64 length) const {
     const Code* const row = matrix + blockIdx.x * length;
-    if (kAligned && thread() == 0 && rows_ahead && rows_ahead < rows_remaining) {
+    const bool asks = kAligned && !Share::is_split && threadIdx.x == 0;
+    if (asks && rows_ahead && rows_ahead < rows_remaining) {
       prefetch_into_l2(row + rows_ahead * length, length * sizeof(Code));
     }
     return row;
   }
 
-  // Waits for the earlier kernels, and meanwhile asks for the held pieces of the block's row. Its
-  // length in x is kShares times its width.
-  template <int kShares>
+  // Waits for the earlier kernels, and meanwhile asks for what the held pieces will need.
+  template <class Row>
   BITPARITY_INLINE void await_row(bool is_in_use) const {
     await_earlier_kernels([&] {
 #pragma unroll
       for (int turn = 0; turn < kHeld; ++turn) {
-        if (!is_in_use || !count_from(column_of(turn))) break;
-        const int64 at = (blockIdx.x * int64(columns()) + column_of(turn)) * kShares;
-        prefetch_line(x + at);
-        if (residual) prefetch_line(residual + at);
-        if (gamma && blockIdx.x == 0) prefetch_line(gamma + at);
+        const int column = column_of(turn);
+        if (is_in_use && count_from(column)) {
+          Row::prefetch(*this, blockIdx.x * int64(columns()) + column);
+        }
       }
     });
   }
 
-  // A warp's threads make the same calls, so `each` may shuffle. Values past the end are zero.
+  // All threads make the same number of calls, so `each` may shuffle. Values past the end are zero.
   template <class Fetch, class Visit>
   BITPARITY_INLINE void visit(Values (&held)[kHeld], Fetch fetch, Visit each) const {
-    const int stride = threads() * kPiece;
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) {
-      if (warp_holds(turn)) each(column_of(turn), held[turn]);
+      if (has_turn(turn)) each(column_of(turn), held[turn]);
     }
 #pragma unroll 1
-    for (int turn = kHeld; turn * stride < columns(); ++turn) {
+    for (int turn = kHeld; !Share::is_split && has_turn(turn); ++turn) {
       Values values;
       fetch(column_of(turn), values);
       each(column_of(turn), values);
@@ -112,13 +123,22 @@ enum class Residual { none, before_rounding, after_rounding };
 template <class Given, class Rounds, bool kCentred, bool kZeroCentredGamma, Residual kResidual>
 struct NormedRow {
   using Inputs = Given;
-  static constexpr int shares = 1;
+  static constexpr int kPiece = Inputs::piece, kHeld = Inputs::held;
+  static_assert(!Inputs::is_split, "a norm sums along its row");
   using Input = typename Inputs::Input;
+  using Values = typename Inputs::Values;
   static constexpr bool kAdds = kResidual != Residual::none;
   const Inputs in;
   const typename Input::Code *const x, *const residual;
   float mu = 0.0f, rsigma;
   Values held[kHeld];
+
+  // `at` counts the values of all rows.
+  static BITPARITY_INLINE void prefetch(const Inputs& in, int64 at) {
+    prefetch_line(in.x + at);
+    if (kAdds) prefetch_line(in.residual + at);
+    if (blockIdx.x == 0) prefetch_line(in.gamma + at);
+  }
 
   BITPARITY_INLINE NormedRow(Inputs in)
       : in(in),
@@ -238,19 +258,27 @@ enum class GateOrder { gate_first, up_first, interleaved };
 template <class Given, class Rounds, class Gate, GateOrder kOrder>
 struct GatedRow {
   using Inputs = Given;
-  static constexpr int shares = 2;
+  static constexpr int kPiece = Inputs::piece, kHeld = Inputs::held;
   using Input = typename Inputs::Input;
+  using Values = typename Inputs::Values;
   const Inputs in;
   const typename Input::Code* const x;
   Values held[kHeld];
+
+  // Not this thread's own gates and ups, but between them the threads ask for all.
+  static BITPARITY_INLINE void prefetch(const Inputs& in, int64 at) {
+    prefetch_line(in.x + 2 * at);
+    if (kPiece > 8) prefetch_line(in.x + 2 * at + kPiece);
+  }
 
   BITPARITY_INLINE GatedRow(Inputs in) : in(in), x(in.own_row(in.x, 2 * int64(in.columns()))) {
     Pairs loaded[kHeld];
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) loaded[turn] = load(in.column_of(turn));
+    // The branches also keep the compiler from putting off each load until its first use.
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) {
-      if (in.warp_holds(turn)) multiply(loaded[turn], held[turn]);
+      if (in.has_turn(turn)) multiply(loaded[turn], held[turn]);
     }
   }
 

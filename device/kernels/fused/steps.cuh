@@ -7,7 +7,10 @@
 template <class F>
 BITPARITY_INLINE float rounded_to(float x) {
   if constexpr (same<F, FP32>) return x;
-  else return decode<F>(encode<F, Rounding::nearest_even, false>(x));
+  // In the high half of a pair, a bfloat16 is already a float32.
+  else if constexpr (same<F, BF16>) {
+    return __uint_as_float(encode_pair<F, Rounding::nearest_even, false>(0.0f, x));
+  } else return decode<F>(encode<F, Rounding::nearest_even, false>(x));
 }
 
 // The types that a factor and the result pass through, and which side of the result's rounding

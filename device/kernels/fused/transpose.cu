@@ -89,12 +89,12 @@ struct Patch {
   }
 };
 
-template <class Byte>
+template <class Byte, int kWidth>
 __global__ void __launch_bounds__(kThreads) transpose(
     const Byte* codes, Byte* __restrict__ transposed, int64 rows, int64 columns) {
-  const Patch<8> patch(rows, columns);
+  const Patch<kWidth> patch(rows, columns);
   await_earlier_kernels([&] { patch.prefetch(codes); });
-  Patch<8>::Bytes lines[kHeight];
+  typename Patch<kWidth>::Bytes lines[kHeight];
 #pragma unroll
   for (int i = 0; i < kHeight; ++i) lines[i] = patch.load(codes, i);
   patch.store_transposed(transposed, lines);
@@ -107,18 +107,18 @@ __global__ void __launch_bounds__(kThreads, 3) cast_transpose(
     const float* scale, uint8* __restrict__ codes, uint8* __restrict__ transposed,
     float* __restrict__ tile_sums, float* __restrict__ amax, float* __restrict__ scale_inv,
     int64 rows, int64 columns) {
-  constexpr bool kHasSlope = !same<Slope, Unchanged>;
+  constexpr bool kHasSlope = !same<Slope, Unchanged>, kIsSmall = kWidth < 8;
   const Patch<kWidth> patch(rows, columns);
   await_earlier_kernels([&] {
-    patch.prefetch(x);
-    if (kHasSlope) patch.prefetch(slope_at);
+    if (kIsSmall) patch.prefetch(x);
+    if (kIsSmall && kHasSlope) patch.prefetch(slope_at);
   });
   const float multiplier = *scale;
   float largest = 0.0f, sums[kWidth] = {};
   typename Patch<kWidth>::Bytes lines[kHeight] = {};
 #pragma unroll
   for (int first = 0; first < kHeight; first += kAhead) {
-    if (patch.row + first >= rows) break;
+    if (kIsSmall && patch.row >= rows) break;
     Piece<typename Input::Code, kWidth> loaded[kAhead], at[kAhead];
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
