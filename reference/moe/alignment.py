@@ -44,8 +44,10 @@ class Alignment:
     def sorted_ids(self) -> Array:
         """With the pairs of each run in rising order."""
         owners = self.place_experts
-        in_run = np.arange(len(owners)) - np.searchsorted(owners, owners)
-        order = np.argsort(self.experts, kind="stable")
+        in_run = np.arange(len(owners)) - np.searchsorted(owners, range(len(self.counts)))[owners]
+        # NumPy sorts integers of up to 16 bits in linear time.
+        narrow = self.experts.clip(-1).astype(np.min_scalar_type(-1 - len(self.counts)))
+        order = np.argsort(narrow, kind="stable")
         ids = np.full(len(owners), len(self.experts))
         ids[in_run < self.counts[owners]] = order[self.experts[order] >= 0]
         return ids
@@ -61,10 +63,12 @@ class Alignment:
         given = ids[places]
         owners = self.experts[given.clip(0, max(pairs - 1, 0))]
         belongs = (given >= 0) & (given < pairs) & (owners == self.place_experts[places])
-        found, firsts = np.unique(np.where(belongs, given, -1), return_index=True)
+        # Where each pair stands. Of several copies one counts, and the others are strays.
+        stands_at = np.full(pairs, -1)
+        stands_at[given[belongs]] = np.flatnonzero(belongs)
         is_stray = np.ones(len(given), bool)
-        is_stray[firsts[found >= 0]] = False
+        is_stray[stands_at[stands_at >= 0]] = False
         result = ids.copy()
         result[places] = wanted[places]
-        result[places[~np.isin(wanted[places], found)]] = given[is_stray]
+        result[places[stands_at[wanted[places]] < 0]] = given[is_stray]
         return result
