@@ -53,6 +53,29 @@ def test_a_lowest_scale_that_is_shifted_into_zero_is_named():
     assert result.pin == "lowest-scale-zeroes"
 
 
+NVFP4_WEIGHTS = {"recipe": "bf16", "b_recipe": "nvfp4"}
+
+
+def test_a_loader_that_keeps_only_15_binades_of_scales_is_named():
+    def kernel(a, b, b_scale, decode_scale):
+        scales = b_scale.float()
+        kept = scales * (scales * 448 >= 2**-6 * scales.max())
+        return FourBitWeights(E2M1).w4a16(a, b, kept, decode_scale)
+
+    (result,) = check(kernel, "gemm/block_scaled", only="tiny", **NVFP4_WEIGHTS).results
+    assert result.pin == "subnormal-scale-zeroes"
+
+
+def test_sums_that_are_held_too_small_are_named():
+    def kernel(a, b, b_scale, decode_scale):
+        sums = FourBitWeights(E2M1 * 2.0**-111).w4a16(a, b, b_scale)
+        return sums * (decode_scale * 2.0**111)
+
+    only = {"only": "exhaustive", "profile": "standard"}
+    (result,) = check(kernel, "gemm/block_scaled", **only, **NVFP4_WEIGHTS).results
+    assert result.pin == "sums-underflow"
+
+
 def test_zero_points_come_off_exactly():
     a, b = np.full((1, 4096), 127, np.int8), np.full((16, 4096), -127, np.int8)
     a[0, 0] = 126

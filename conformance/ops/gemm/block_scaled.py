@@ -234,7 +234,11 @@ class BlockScaledGemm(Gemm):
         steps = np.arange(inputs[name].size).reshape(inputs[name].shape) % 3
         if format.kind != "exponent":
             lowest = max(2.0 ** (format.emin - format.mantissa_bits), 2.0**-60)
-            return inputs | {name: nearest(steps * lowest, format)}
+            scales = steps * lowest
+            if self.b.outer == "tensor":
+                # As in any NVFP4 tensor, so that no loader can move the low scales out of harm.
+                scales[..., -1:, :] = format.max_value
+            return inputs | {name: nearest(scales, format)}
         # Code 0 is 2**-127, and not zero. The other side makes up for it, if it has the range.
         other, range_of = ("b_scale", self.b.scale) if self.a.scale else ("a", self.a.element)
         if get_format(range_of).emax < FLOAT32.emax and not self.a.scale:

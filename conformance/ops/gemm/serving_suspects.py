@@ -48,6 +48,13 @@ _OF_E8M0: _Faults = (
         lambda s: s * (s != 2.0**-127),
     ),
 )
+_OF_E4M3: _Faults = (
+    (
+        "subnormal-scale-zeroes",
+        "it reads subnormal values of {} as zero",
+        lambda s: s * (np.abs(s) >= 2.0**-6),
+    ),
+)
 _OF_INT4: _Faults = (
     ("int4-read-as-unsigned", "it does not extend the sign of {}'s codes", lambda b: b % 16),
     ("int4-read-with-offset", "it reads {}'s codes as unsigned, less 8", lambda b: b % 16 - 8),
@@ -70,6 +77,8 @@ def serving_suspects(contract: Gemm) -> Iterator[Suspect]:
     for port in signature.logical:
         if port.format and port.format.kind == "exponent":
             yield from faults(port.name, _OF_E8M0)
+        if port.format and port.format.name == "e4m3fn" and port.name.endswith("_scale"):
+            yield from faults(port.name, _OF_E4M3)
     # If both operands have four bits, their order cancels.
     if (
         isinstance(contract, BlockScaledGemm)

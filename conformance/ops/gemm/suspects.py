@@ -59,7 +59,7 @@ class _FaultyEpilogue(Epilogue):
     gains: tuple[float, ...] = ()
     through_float32: bool = False
     rounding: str = "nearest_even"
-    writes_zeros: bool = False
+    spoil: Callable[[Array], Array] = np.asarray
 
     @np.errstate(all="ignore")
     def values(self, sums: Interval, problem: Problem, order: str) -> dict[str, Interval]:
@@ -70,8 +70,7 @@ class _FaultyEpilogue(Epilogue):
         return super().values(sums, problem, order)
 
     def codes(self, values: Array, format: Format) -> Array:
-        values = np.zeros_like(values) if self.writes_zeros else values
-        return np.asarray(rounded(values, format, self.rounding))
+        return np.asarray(rounded(self.spoil(values), format, self.rounding))
 
 
 def with_faulty_epilogue(contract: Gemm, **faults: Any) -> Gemm:
@@ -153,7 +152,7 @@ def _epilogue_suspects(contract: Gemm) -> Iterator[Suspect]:
     def changed(**fields: Any) -> Gemm:
         return replace(contract, epilogue=replace(epilogue, **fields))
 
-    blank = with_faulty_epilogue(contract, writes_zeros=True)
+    blank = with_faulty_epilogue(contract, spoil=np.zeros_like)
     yield Suspect("all-zero-output", "gain", "its output is all zeros", blank)
     text = "the output is truncated, not rounded to nearest"
     truncating = with_faulty_epilogue(contract, rounding="toward_zero")

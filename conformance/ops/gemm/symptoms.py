@@ -1,7 +1,9 @@
 """What a GEMM's outputs show: the values on which it fails, a gain, or another accumulation."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -29,6 +31,7 @@ from bitparity.conformance.ops.gemm.sums.problem import Problem
 from bitparity.conformance.ops.gemm.sums.summation import Summation, generation_of
 from bitparity.conformance.ops.gemm.suspects import with_faulty_epilogue
 from bitparity.conformance.ops.suspects import convention
+from bitparity.reference.base.arrays import Array
 from bitparity.reference.bounds.sums import Held
 
 # A failing call: its inputs, and the verdict on its product.
@@ -36,6 +39,8 @@ Call = tuple[Inputs, Comparison]
 
 _SAMPLE_SIDE = 8
 _SPARE_BITS = 7
+# Ordinary outputs are about 1. If one above this becomes zero, no underflow did that.
+_SMALL = 2.0**-10
 # Some gain fits any one output.
 _LEAST_SLOPES = 3
 # How far the gain of one output may be from the measured one, as a share of its distance from 1.
@@ -73,6 +78,7 @@ def _in_sums(contract: Gemm, clues: Clues) -> Iterator[Suspect]:
     if not calls:
         return
     yield from _gain(contract, calls)
+    yield from _underflow(contract, calls[0][1])
     inputs = calls[0][0]
     if contract.summed_dtype(inputs) == np.int8:
         suspects = _in_floats(contract)
@@ -118,6 +124,26 @@ def _gain(contract: Gemm, calls: Sequence[Call]) -> Iterator[Suspect]:
         scaling = with_faulty_epilogue(contract, gains=(gain - spread, gain + spread))
         text = f"every sum is multiplied by about {gain:.6g}"
         yield Suspect("gain-error", "gain", text, scaling)
+
+
+def _underflow(contract: Gemm, each: Comparison) -> Iterator[Suspect]:
+    """The largest output that became zero shows the step of a sum that has no lower exponent."""
+    got, wanted = (as_values(x[each.wrong], each.format) for x in (each.actual, each.expected))
+    lost = np.abs(wanted[(got == 0) & np.isfinite(wanted)]).max(initial=0)
+    if not 0 < lost < _SMALL:
+        return
+
+    def in_steps(to_whole: Callable[[Array], Array], step: float, values: Array) -> Array:
+        return to_whole(np.asarray(values, np.float64) / step) * step
+
+    exponent = math.ceil(math.log2(lost))
+    for to_whole, power in ((np.trunc, exponent), (np.rint, exponent + 1)):
+        text = (
+            f"its outputs are multiples of 2**{power}, as when its sums are held so small that "
+            "they underflow"
+        )
+        coarse = with_faulty_epilogue(contract, spoil=partial(in_steps, to_whole, 2.0**power))
+        yield Suspect("sums-underflow", "sum", text, coarse)
 
 
 def _other_models(contract: Gemm, calls: Sequence[Call]) -> Iterator[Suspect]:
