@@ -1,8 +1,9 @@
-"""Faults of vLLM's cache writers and FP4 GEMMs, shown on a GPU without bitparity.
+"""Faults of vLLM's cache writers, top-k and FP4 GEMMs, shown on a GPU without bitparity.
 
 python benchmarks/serving_path_defects.py [NAME ...]
 """
 
+import multiprocessing
 import os
 import sys
 import time
@@ -41,11 +42,12 @@ def indexer_scale():
         print(f"  {dtype}: the scale is {scale:.4g}, and 1, -1, 0.05 decode to {decoded.tolist()}")
 
 
-def marlin_fp4(scales, decode_scale=None):
-    """Weights of 1 under one scale for each column, times a row that picks one of them."""
+def marlin_fp4(scales, decode_scale=None, x=1.0):
+    """Weights of 1 under one scale for each column, times a row that holds only `x`."""
     from vllm.model_executor.layers.quantization.utils import marlin_utils_fp4 as fp4
 
     n, k, block = 64, 128, 32 if decode_scale is None else 16
+    due = [each * x * (decode_scale or 1) for each in scales]
     # All codes are alike, so their order does not matter.
     weight = torch.full((k // 16, 2 * n), 0x22222222, dtype=torch.int32, device="cuda")
     by_column = torch.tensor(scales, dtype=torch.bfloat16, device="cuda").repeat(n // len(scales))
@@ -56,17 +58,27 @@ def marlin_fp4(scales, decode_scale=None):
         stored, factor = fp4.nvfp4_marlin_process_scales(stored, a_dtype=torch.bfloat16)
         decode_scale = decode_scale * ones(1, dtype=torch.float32)
         decode_scale = fp4.nvfp4_marlin_process_global_scale(decode_scale, torch.bfloat16) / factor
-    x = torch.eye(1, k, dtype=torch.bfloat16, device="cuda")
-    y = fp4.apply_fp4_marlin_linear(x, weight, stored, decode_scale, None, n, k)
-    print("  due", [f"{each:.3g}" for each in scales])
+    row = x * torch.eye(1, k, dtype=torch.bfloat16, device="cuda")
+    y = fp4.apply_fp4_marlin_linear(row, weight, stored, decode_scale, None, n, k)
+    print("  due", [f"{each:.3g}" for each in due])
     print("  got", [f"{each:.3g}" for each in y[0, : len(scales)].tolist()])
 
 
-def marlin_fp4_scales():
-    marlin_fp4([1, 2**-126, 2**-127, 2**20])
+def marlin_loses_values():
+    marlin_fp4([2**-126, 2**-127])
     marlin_fp4([448, 2**-6, 2**-7, 2**-9], decode_scale=1)
-    marlin_fp4([1, 2, 4, 8], decode_scale=2**-130)
-    marlin_fp4([1, 2, 4, 8], decode_scale=2**20)
+    marlin_fp4([448, 1], decode_scale=1, x=2**-31)
+    marlin_fp4([448, 1], decode_scale=512)
+
+
+def topk_offset_overflows():
+    for tokens in (2**25, 2**25 + 8):
+        logits = torch.zeros(tokens, 64, dtype=torch.float16, device="cuda")
+        logits[:, 5] = 1
+        weights = ones(tokens, 1, dtype=torch.float32)
+        ids, sources = (ones(tokens, 1, dtype=torch.int32) for _ in range(2))
+        ops.topk_softmax(weights, ids, sources, logits, False)
+        print(f"  {tokens} tokens of 64 logits: {int((ids != 5).sum())} get a wrong expert")
 
 
 def narrow_token_hangs():
@@ -83,8 +95,12 @@ def narrow_token_hangs():
 
 
 if __name__ == "__main__":
-    defects = [heads_unwritten, indexer_scale, marlin_fp4_scales, narrow_token_hangs]
+    defects = heads_unwritten, indexer_scale, narrow_token_hangs
+    defects += topk_offset_overflows, marlin_loses_values
     for defect in defects:
         if defect.__name__ in (sys.argv[1:] or [defect.__name__]):
             print(defect.__name__, flush=True)
-            defect()
+            # Each has a process of its own, since some leave the GPU's context unusable.
+            process = multiprocessing.get_context("fork").Process(target=defect)
+            process.start()
+            process.join()
