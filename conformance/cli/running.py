@@ -52,7 +52,7 @@ def _slowest_first(ids: Sequence[str], workers: int) -> list[int]:
     share inputs and builds.
     """
     slow: dict[str, list[int]] = {}
-    others = []
+    others: list[int] = []
     for place, id in enumerate(ids):
         kernel = id.rpartition("::")[2].rpartition(":")[0]
         is_slow = kernel.startswith(_SLOW_OPERATIONS)
