@@ -74,7 +74,19 @@ def write_cache(
         positions, cos_sin = _rope_arguments(cache, slots, positions, cos_sin, check_indices)
     elif positions is not None or cos_sin is not None:
         raise InputError("positions or cos_sin is given; pass rope='neox' or rope='gptj' too.")
+    _launch_writers(cache, tensors, slots, rope, positions, cos_sin)
+    cache.copy_back()
 
+
+def _launch_writers(
+    cache: PagedCache,
+    tensors: Sequence[Tensor],
+    slots: Tensor,
+    rope: str | None,
+    positions: Tensor | None,
+    cos_sin: Tensor | None,
+) -> None:
+    fields = cache.layout.values
     input_type = value_type(fields[0].name, tensors[0].dtype)
     is_large = tensors[0].numel() >= _MANY_ELEMENTS
     parts, blocks, writers, turning = [], [], [], [0] * 5
@@ -103,7 +115,6 @@ def write_cache(
         [parts[0], parts[-1], second_share, slots, len(slots), cache.pages, struct(turning)],
         starts_early=True,
     )
-    cache.copy_back()
 
 
 def read_cache(
@@ -188,12 +199,14 @@ def _large_share(
 ) -> Share | None:
     """Several pieces, unless the sizes would leave some ragged or apart in the cache."""
     (_, page_size, heads, head_dim), scales = cache.geometry, cache.layout.scales_of(field)
-    width, is_split = field.count(head_dim), cache.layout.name == "split"
-    if is_split and field.name == "v":
-        # As many items as make a word of codes.
+    width, place = field.count(head_dim), cache.place(field)
+    if place.group == field.item_bytes and place.head == width * place.vector:
+        # The page is transposed. A thread takes as many items as make a word of codes.
         items = min(4 // field.item_bytes, _BYTES_OF_A_THREAD // (_WINDOW * value_bytes))
         is_ragged = page_size % _WINDOW or width % _PIECE or heads * width % (_WARP * items)
-        return None if scales or is_ragged else Share(items, width // items, tokens=_WINDOW)
+        if is_ragged or scales or table is not None or math.gcd(place.base, place.page) % 16:
+            return None
+        return Share(items, width // items, tokens=_WINDOW)
 
     # A store of 16 bytes needs 16 codes, but a shorter piece needs fewer angles.
     prefers_long = cache.scheme.is_quantized(field) and table is None
@@ -210,10 +223,9 @@ def _large_share(
     share, pieces = _share(cache, field, piece, table), _BYTES_OF_A_THREAD // (piece * value_bytes)
     own_heads = math.gcd(heads, pieces)
     tokens = min(pieces // own_heads, _MOST_TOKENS if table is None else _MOST_TURNED_TOKENS)
-    # In a split page, a piece lies beside the next token's. A head that shuffles stays in its warp.
-    shuffles = scales or table is not None
-    side_by_side = 1 if not is_split else _WARP // share.lanes if shuffles else _WINDOW
-    token_bits = max(side_by_side.bit_length() - 1, 0)
+    # A split key's piece lies beside the next token's. A head that shuffles stays in its warp.
+    side_by_side = _WARP // share.lanes if scales or table is not None else _WINDOW
+    token_bits = max(side_by_side.bit_length() - 1, 0) if place.vector_bits else 0
     return share._replace(heads=own_heads, tokens=tokens, token_bits=token_bits)
 
 

@@ -8,7 +8,8 @@ constexpr int kPiece = 8;
 
 // `Stored` is the format of the field, for values that were stored as they are.
 template <class Output, class Recipe, class Stored>
-BITPARITY_INLINE float value_at(const Part& part, const Pages& pages, int64 slot, int head, int at) {
+BITPARITY_INLINE float value_at(const Part& part, const Pages& pages, int64 slot, int head,
+                                int at) {
   const uint8* codes = part.codes.of_slot(slot, pages);
   if constexpr (same<Recipe, Unquantized>) {
     const uint8* item = codes + part.codes.in_slot(head, at);
