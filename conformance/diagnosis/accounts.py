@@ -37,12 +37,17 @@ class Account(NamedTuple):
     mends_first_stage: bool | None
 
     @property
+    def pattern_ids(self) -> set[str]:
+        return {each.id for each in self.patterns}
+
+    @property
     def leaves_ordinary_values(self) -> bool:
         return self.left > 0 and any(each.is_ordinary and each.wrong for each in self.leftovers)
 
 
 class _Earlier(NamedTuple):
     found: Found
+    pattern_ids: set[str]
     was_complete: bool
     left_ordinary_values: bool
     dtypes: set[DType]
@@ -82,7 +87,11 @@ class Inquiry:
             account = self._patterns_alone._replace(found=found)
         account = self._or_an_edit(account)
         _EARLIER[kernel] = _Earlier(
-            account.found, not account.left, account.leaves_ordinary_values, dtypes
+            account.found,
+            account.pattern_ids,
+            not account.left,
+            account.leaves_ordinary_values,
+            dtypes,
         )
         return account
 
@@ -136,7 +145,9 @@ class Inquiry:
         if not holds or earlier.dtypes != dtypes:
             return None
         account = self._under(earlier.found)
-        return None if account.left and earlier.was_complete else account
+        # A further pattern may be the symptom of a second fault, which a search would name.
+        is_new = account.left or not account.pattern_ids <= earlier.pattern_ids
+        return None if is_new and earlier.was_complete else account
 
     def _needs_several(self) -> bool:
         """To combine suspects costs far more than to try the edits."""
@@ -155,7 +166,7 @@ class Inquiry:
             return False
         # A suspect that needs a pattern's help loses to a pattern that needs none.
         alone = self._patterns_alone
-        ids, ids_alone = ({each.id for each in a.patterns} for a in (account, alone))
+        ids, ids_alone = account.pattern_ids, alone.pattern_ids
         is_enough = ids_alone and (any(p.is_whole for p in alone.patterns) or ids_alone <= ids)
         return bool(is_enough and alone.left <= account.left) or account.mends_first_stage is False
 

@@ -188,12 +188,13 @@ def _in_excerpts(
         return among(contract, calls)
     best = nothing = Found.nothing(contract, calls)
     for _ in range(_ROUNDS):
-        theory, left, rivals, _ = among(contract, tried)
+        theory, _, rivals, _ = among(contract, tried)
         if not theory.suspects:
             break
         confirmed = _best([theory, *rivals[:_RIVALS]], calls, nothing)
         best = min(best, confirmed, key=lambda each: each.left)
-        more = []
+        # A second fault that only the further calls show has not been searched for.
+        more, left = [], any(theory.wrong(call) for call in tried if call.own)
         for call in (each for each in calls if best.left and is_large(contract, each)):
             unforeseen = theory.contradicts(call) or ({} if left else theory.wrong(call))
             excerpt = excerpt_around(contract, call, unforeseen) if unforeseen else None

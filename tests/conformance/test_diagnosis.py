@@ -90,3 +90,33 @@ def test_an_excerpt_leaves_out_what_sums_up_the_whole_call():
 def test_a_right_start_is_no_cause_if_later_stretches_are_right_too():
     verdict = check(odd_rows_negated, "cast/e4m3fn", dtypes="float32", only="strides")
     assert verdict.results[0].failure.cause.id in ("one-lane", "unexplained")
+
+
+def overflows_at_both_ends(x):
+    """As vLLM's INT8 quantiser with a zero point does."""
+
+    def to_int32(values):
+        return values.double().nan_to_num(0).round().clamp(-(2**31), 2**31 - 1).int()
+
+    x, largest = x.float(), torch.finfo(torch.float32).max
+    low = torch.where(x.isnan(), largest, x).amin(1, keepdim=True).clamp(max=largest)
+    high = torch.where(x.isnan(), -largest, x).amax(1, keepdim=True).clamp(min=-largest)
+    scale = (high - low) / torch.tensor([255.0])
+    zero_point = to_int32(-128 - low / scale)
+    codes = to_int32(x * (1 / scale)) + zero_point
+    return codes.clamp(-128, 127).to(torch.int8), scale, zero_point
+
+
+@pytest.mark.slow
+def test_a_second_fault_is_named_after_another_check_and_outside_the_first_excerpt():
+    verdict = check(
+        overflows_at_both_ends,
+        "quantize/int8_asymmetric_row.vllm",
+        only=["boundaries", "tiny", "exhaustive"],
+        profile="standard",
+    )
+    assert [set(result.pin.split("+")) for result in verdict.results] == [
+        {"range-overflows"},
+        {"factor-overflows"},
+        {"range-overflows", "factor-overflows"},
+    ]
