@@ -242,3 +242,34 @@ def test_a_layer_that_sums_in_another_order_each_time_is_told_so():
     torch.manual_seed(0)
     verdict = check(shuffled, "moe/layer", only="repeat", dtypes=["bfloat16"], sum_dtype="input")
     assert "declare deterministic=False" in str(verdict)
+
+
+def flushing_sum(rows):
+    def flushed(values):
+        return torch.where(values.abs() < 2.0**-126, 0, values)
+
+    total = torch.zeros_like(rows[:, 0], dtype=torch.float32)
+    for row in rows.float().unbind(1):
+        total = flushed(total + flushed(row))
+    return total.to(rows.dtype)
+
+
+def test_a_sum_that_flushes_subnormals_passes_once_it_says_so():
+    declared = {"weighted": False, "dtypes": ["bfloat16"], "only": "tiny"}
+    (result,) = check(flushing_sum, "moe/combine", **declared).results
+    assert result.failure.cause.declare == {"subnormals": "flushed"}
+    assert check(flushing_sum, "moe/combine", subnormals="flushed", **declared).passed
+    rows = torch.full((1, 2, 8), 2.0**-120, dtype=torch.bfloat16)
+    with pytest.raises(AssertionError, match="8 of 8"):
+        assert_matches("moe/combine", rows, rows[:, 0], weighted=False, subnormals="flushed")
+
+
+def test_a_sum_of_many_tokens_is_tried_with_half_a_run_of_16_columns():
+    def without_the_half_run(rows):
+        out, columns = rows.float().sum(1).to(rows.dtype), rows.shape[2]
+        if len(rows) > 256 and columns % 16 == 8:
+            out[:, -8:] = 0
+        return out
+
+    declared = {"weighted": False, "dtypes": ["bfloat16"], "only": "shapes", "profile": "standard"}
+    assert not check(without_the_half_run, "moe/combine", **declared).passed

@@ -67,6 +67,7 @@ class SumOptions(AssignmentOptions):
 class CombineOptions(SumOptions):
     weighted: Flag = True
     permuted: Flag = False
+    subnormals: Annotated[str, choice(("kept", "flushed"))] = "kept"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,6 +108,13 @@ def counts(inputs: Inputs) -> Array:
     return np.ones(inputs["rows"].shape[:2], bool)
 
 
+def _moved_by_flushes(inputs: Inputs) -> Array:
+    """For each term: its row, its weight, itself and its partial sum may each be flushed."""
+    rows = np.nan_to_num(np.abs(inputs["rows"].astype(np.float64)), posinf=0)
+    weights = np.abs(inputs["topk_weights"][..., None]) if "topk_weights" in inputs else 1
+    return np.where(counts(inputs)[..., None] & (rows > 0), (weights + rows + 2) * 2.0**-126, 0)
+
+
 @operation("moe", ["combine"])
 @dataclass(frozen=True, kw_only=True)
 class Combine(Moe):
@@ -118,7 +126,7 @@ class Combine(Moe):
             *((1, 1, 1), (3, 2, 7), (2, 3, 33), (17, 5, 72), (129, 2, 8), (5, 6, 257)),
             *((2, 8, 1025), (3, 9, 130), (0, 2, 64)),
         ),
-        more_awkward=((33, 7, 264), (257, 3, 48), (1, 10, 8200), (4, 16, 520)),
+        more_awkward=((33, 7, 264), (257, 3, 48), (1025, 2, 24), (1, 10, 8200), (4, 16, 520)),
         production=(
             *((1, 8, 7168), (1, 2, 4096), (4, 4, 2880), (3, 6, 2048), (7, 8, 4096), (2, 10, 2048)),
             *((2, 9, 7168), (5, 1, 5120), (520, 8, 1024), (65537, 2, 16)),
@@ -200,7 +208,12 @@ class Combine(Moe):
         return combined(self.terms(inputs), self.options.held_in(inputs["rows"].dtype))
 
     def allowed(self, inputs: Inputs, observed: Observed) -> Iterator[Allowed]:
-        yield self.options.allowed_sum(self.terms(inputs), inputs["rows"].dtype)
+        terms, dtype = self.terms(inputs), inputs["rows"].dtype
+        allowed = self.options.allowed_sum(terms, dtype)
+        if self.options.subnormals == "flushed":
+            wider = self.options.allowed_sum(terms.widened(_moved_by_flushes(inputs)), dtype)
+            allowed = replace(wider, unjudged=allowed.unjudged)
+        yield allowed
 
     def why_unjudged(self, inputs: Inputs) -> str:
         return "a partial sum may overflow, so any result would pass. Use smaller rows, or `check`."
@@ -218,6 +231,8 @@ class Combine(Moe):
         row = "rows[places[t, j]]" if own.permuted else "rows[t, j]"
         weight = "topk_weights[t, j] * " if own.weighted else ""
         edges = ["A sum of zero may have either sign."]
+        if own.subnormals == "flushed":
+            edges.append("Any subnormal operand or result may be flushed.")
         if own.remote or own.padding_ids:
             edges.append("The row of a pair without a local expert may hold NaN, and is left out.")
         return wording.explanation(

@@ -274,6 +274,7 @@ def _of_a_sum(contract: Combine) -> Iterator[Suspect]:
     if "topk_ids" in contract.signature.input_names:
         text = "it reads the rows of pairs that have no local expert, and their NaN gets through"
         yield Suspect("skipped-rows-read", "topk_ids", text, contract, _without_ids)
+    yield from _other_values(contract, "subnormals", ["flushed"], lambda _: "it flushes subnormals")
     yield from _sum_suspects(contract, _TruncatingSum)
 
 

@@ -43,15 +43,16 @@ def _quantizers(capability: tuple[int, int]) -> Iterator[Entry]:
 
 
 def _others(capability: tuple[int, int]) -> Iterator[Entry]:
-    fast: dict[str, Any] = {"math": "approx", "multiple_of": 8, "dtypes": ["bfloat16"]}
-    fast |= {"subnormals": "flushed"} if capability == (9, 0) else {}
+    flushes = {"subnormals": "flushed"} if capability == (9, 0) else {}
+    fast: dict[str, Any] = {"math": "approx", "multiple_of": 8, "dtypes": ["bfloat16"], **flushes}
     norm = fast | {"outputs": ["y"]}
     for name, gain in (("rmsnorm", {}), ("gemma_rmsnorm", {"zero_centered_gamma": True})):
         yield "fused/rmsnorm_plain", name, partial(_norm, name), norm | gain
     added = norm | {"residual": True, "outputs": ["y", "residual"]}
     yield "fused/rmsnorm_plain", "fused_add_rmsnorm", _add_norm, added
     yield "fused/silu_mul_plain", "silu_and_mul", lambda x: sgl_kernel.silu_and_mul(x), fast
-    yield "moe/combine", "moe_sum_reduce", _sum_of_experts, {"weighted": False, **_SIXTEEN_BITS}
+    plain_sum = {"weighted": False, **flushes, **_SIXTEEN_BITS}
+    yield "moe/combine", "moe_sum_reduce", _sum_of_experts, plain_sum
     for layout in _GGUF:
         decode = partial(_from_gguf, *_GGUF[layout])
         yield f"dequantize/gguf.{layout}", "ggml_dequantize", decode, {"out_dtype": "float16"}
