@@ -57,6 +57,7 @@ def test_a_recipe_gives_the_librarys_bits_wherever_it_has_no_defect(path):
         ("vllm-0.36", "fp8_1x128.vllm@0.36", "fp8_1x128.vllm"),
         ("vllm-0.36", "fp8_1x128_ue8m0.vllm_log2", "fp8_1x128_ue8m0.vllm"),
         ("vllm-0.36", "fp8_1x128.vllm_rmsnorm@0.36", "fp8_1x128.vllm_fused"),
+        ("vllm-0.36", "fp8_1x128.vllm_masked", "fp8_1x128.vllm_fused"),
         ("vllm-0.24", "fp8_1x128.vllm", "fp8_1x128.vllm@0.36"),
         ("sglang-1.0", "fp8_1x128.sglang@1.0", "fp8_1x128.sglang_fast"),
         ("sglang-1.0", "int8_1x128.sglang_fast", "int8_1x128.sglang"),

@@ -198,7 +198,6 @@ ENTRIES = [
         scaled="bf16(x * factor)",
         source=f"{_CSRC}/activation_kernels.cu",
         version="",
-        evidence=Evidence.SOURCE,
         notes=("This is the tail of persistent_masked_m_silu_mul_quant, all of it in bfloat16.",),
     ),
     _FP8_UE8M0,
