@@ -26,7 +26,9 @@ from bitparity.conformance.adapters.loading import load_kernels
 from bitparity.conformance.calling.caller import Caller
 from bitparity.conformance.calling.frameworks import as_integers
 from bitparity.conformance.core.kernel import Kernel
-from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.plan import Inputs, Plan
+from bitparity.conformance.core.settings import PROFILES
+from bitparity.conformance.ops.cache.write import Write
 from bitparity.conformance.ops.fused.gated_rows import with_counts
 from bitparity.conformance.ops.fused.quantizing import Quantizing
 from bitparity.conformance.ops.quantize.contract import Quantize
@@ -49,7 +51,7 @@ class Call:
     @property
     def recipe(self) -> str:
         family, _, name = self.contract.partition("/")
-        return str(self.options["recipe"]) if family == "fused" else name
+        return str(self.options["recipe"]) if family in ("fused", "cache") else name
 
     def judge(self, recipe: str | None = None) -> None:
         """Raises AssertionError unless it follows `recipe`, or else the one that it claimed."""
@@ -98,6 +100,12 @@ def single_rows() -> dict[str, Array]:
 
 def _inputs(kernel: Kernel, x: Array) -> Inputs:
     contract = kernel.contract
+    if isinstance(contract, Write):
+        inputs = next(contract.holding(x, Plan(PROFILES["quick"], x.dtype)))
+        # The noise that fills a cache would not compress.
+        return inputs | {n: np.zeros_like(inputs[n]) for n in contract.signature.output_names}
+    units = zip(contract.signature.multiples.values(), kernel.multiple_of, strict=True)
+    x = np.tile(x, [math.lcm(_SIDE, *each) // _SIDE for each in units][-2:])
     if isinstance(contract, DelayedUpdate):
         # A tensor's history is a column.
         return contract.from_values(np.ascontiguousarray(x.T))
@@ -123,10 +131,8 @@ def calls_of(kernel: Kernel) -> Iterator[Call]:
         options["recipe"] = contract.options.values()["recipe"]
     name = "bfloat16" if "bfloat16" in kernel.dtypes else kernel.dtypes[0]
     dtype = np.dtype(getattr(ml_dtypes, name, name))
-    units = zip(contract.signature.multiples.values(), kernel.multiple_of, strict=True)
-    copies = [math.lcm(_SIDE, *each) // _SIDE for each in units][-2:]
     for case, x in (single_rows() if isinstance(contract, TensorScale) else matrices()).items():
-        inputs = _inputs(kernel, np.tile(x, copies).astype(dtype))
+        inputs = _inputs(kernel, x.astype(dtype))
         if contract.refuses(inputs) or (case == "nan" and "nonfinite" in kernel.skip):
             continue
         outputs = caller.invoke(caller.arguments(inputs), inputs)
@@ -173,6 +179,8 @@ def load(path: Path) -> list[Call]:
 
 
 def _has_recipe(kernel: Kernel) -> bool:
+    if isinstance(kernel.contract, Write):
+        return "recipe" in kernel.contract.options.changed()
     return isinstance(kernel.contract, Quantize | Quantizing | TensorScale | DelayedUpdate)
 
 

@@ -108,9 +108,10 @@ _ENTRIES = (
         scale_format="e8m0",
         block=16,
         scale_rule="pow2(ceil(log2(clamp(amax / 6, 1e-10, inf))))",
-        scaled="x / scale",
+        # The sign comes from a comparison with zero, so -0 becomes +0.
+        scaled="x / scale + 0",
         rounding="ties_away",
-        open_cases=("nonfinite",),
+        open_cases=("nonfinite", "undefined_cast"),
         source="sglang 0.5.10 srt/layers/quantization/kvfp4_tensor.py",
         evidence=Evidence.SOURCE,
     ),

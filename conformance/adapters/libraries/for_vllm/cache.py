@@ -7,7 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bitparity.conformance.adapters.libraries.claiming import LateModule, claimer, refusing_empty
+from bitparity.conformance.adapters.libraries.claiming import (
+    LateModule,
+    claimer,
+    installed_version,
+    refusing_empty,
+)
 
 ops = LateModule("vllm._custom_ops")
 by_triton = LateModule("vllm.v1.attention.ops.triton_reshape_and_cache_flash")
@@ -93,6 +98,7 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         yield write("rotary_embedding", partial(_turn_and_write, pairing=pairing), **turning)
     fused = partial(_turn_and_write_mla, pairing="gptj")
     yield write("concat_and_cache_mla_rope_fused", fused, layout="mla", **gptj)
-    yield write("concat_and_cache_mla", _write_mla, layout="mla.656", recipe="mla_656.power_of_two")
+    recipe = "mla_656.power_of_two" if installed_version("vllm") >= (0, 31) else "mla_656.vllm"
+    yield write("concat_and_cache_mla", _write_mla, layout="mla.656", recipe=recipe)
     indexer = {"layout": "indexer", "recipe": "indexer.vllm", "dtypes": _HALVES}
     yield write("indexer_k_quant_and_cache", _write_indexer, **indexer)
