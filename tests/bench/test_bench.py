@@ -210,6 +210,14 @@ def test_an_adapters_copy_is_made_once_and_the_librarys_own_every_time():
     assert (len(set(map(id, given))), len(set(map(id, copied)))) == (1, 3)
 
 
+def test_weights_that_a_library_packs_are_packed_once():
+    library = torch.library.Library("bench_example", "DEF")
+    library.define("machete_prepack_B(Tensor b) -> Tensor")
+    library.impl("machete_prepack_B", torch.clone, "CPU")
+    call = MovesMadeOnce(partial(torch.ops.bench_example.machete_prepack_B, torch.ones(3)))
+    assert call() is call()
+
+
 def test_marlin_gets_the_same_weights_in_its_own_layout(tmp_path, libraries, monkeypatch):
     def marlin_gemm(a, b_q_weight, b_scales, size_n, size_k, **others):
         codes = ref.unpack(b_q_weight.numpy(), "marlin.int4", (size_k, size_n)).astype("int8") - 8

@@ -19,12 +19,14 @@ _MOVES_DATA = {
         for form in ("{}", "{}_like", "new_{}")
     ),
 }
+# An engine calls these when it loads a model, but an adapter must on every call.
+_PACKS_WEIGHTS = {"machete_prepack_B"}
 
 
 class MovesMadeOnce(TorchFunctionMode):
     """Each later call gets the tensors that the adapter's copies and fills gave the first one.
 
-    The library's own are left alone.
+    The library's own are left alone, but for its packing of weights.
     """
 
     def __init__(self, call: Call) -> None:
@@ -41,16 +43,16 @@ class MovesMadeOnce(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if (
-            torch.compiler.is_compiling()
-            or getattr(func, "__name__", "") not in _MOVES_DATA
-            or not _is_called_by_an_adapter()
-        ):
+        if torch.compiler.is_compiling() or not _is_made_once(getattr(func, "__name__", "")):
             return func(*args, **(kwargs or {}))
         if self._position == len(self.made):
             self.made.append(func(*args, **(kwargs or {})))
         self._position += 1
         return self.made[self._position - 1]
+
+
+def _is_made_once(name: str) -> bool:
+    return name in _PACKS_WEIGHTS or (name in _MOVES_DATA and _is_called_by_an_adapter())
 
 
 def _is_called_by_an_adapter() -> bool:
