@@ -99,10 +99,9 @@ def weight_only_gemm(
         return y
     run = max(ceil_div(depth, SPLIT_K_TILE * split_k), 1) * SPLIT_K_TILE
     limits = gpu.limits(x.device.index) if x.device.type == "cuda" else _HOST_LIMITS
-    # Only the device knows how many rows an expert has, so the block suits a likely number.
-    products = math.prod(experts)
-    likely = ceil_div(most, products) if rows is None else min(most, 32)
-    block = _block_for(bits, products, likely, columns, ceil_div(depth, run), *limits)
+    # Only the device knows how many rows an expert has. Most have few.
+    likely = min(most, 32) if experts else most
+    block = _block_for(bits, math.prod(experts), likely, columns, ceil_div(depth, run), *limits)
     blocks = ceil_div(columns, block.warps * _WARP_COLUMNS) * ceil_div(most, block.rows)
     numbers = most, columns, depth, group_shift, activation_number, run // MULTIPLE, block.warps
     entry = f"weight_only_mma<{VALUE_TYPES[x.dtype]}, {bits}, {block.rows}, {block.tiles}>"
