@@ -38,7 +38,7 @@ _VLLM_656 = Recipe(
     scaled="x / scale",
     nonfinite="skip",
     source=_VLLM,
-    evidence=Evidence.SOURCE,
+    evidence=Evidence.HARDWARE,
 )
 _POWER_OF_TWO_656 = replace(
     _VLLM_656,
@@ -62,7 +62,7 @@ _TRITON_TOKEN = replace(
 )
 _NVFP4 = replace(RECIPES["nvfp4_decode_scale"], ways=None, open_cases=(), evidence=Evidence.SOURCE)
 _ENTRIES = (
-    _VLLM_656,
+    replace(_VLLM_656, version="vLLM up to 0.30"),
     _POWER_OF_TWO_656,
     replace(
         _POWER_OF_TWO_656,
@@ -72,6 +72,7 @@ _ENTRIES = (
         open_cases=("nonfinite",),
         nonfinite="propagate",
         scale_rule="pow2(ceil(log2(clamp(amax / 448, 1e-4, inf)))) if amax < inf else nan",
+        evidence=Evidence.SOURCE,
         notes=(),
     ),
     _INDEXER,
@@ -82,6 +83,9 @@ _ENTRIES = (
         name="int8_token.vllm_triton",
         element="int8",
         scale_rule="amax * rcp(127)",
+        # Triton's clamp takes NaN to the upper bound only if the bounds are symmetric.
+        scaled="max(x * factor, -128)",
+        nan_becomes="nan",
         rounding="ties_away",
     ),
     replace(

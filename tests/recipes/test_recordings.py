@@ -13,6 +13,7 @@ from golden import assert_same_bits, golden, recording
 from bitparity import reference as ref
 from bitparity.conformance import assert_matches
 from bitparity.reference.base.evidence import Evidence
+from bitparity.reference.caches.schemes import CACHE_RECIPES
 from bitparity.reference.recipes.table import RECIPES
 
 ON_AN_H100 = {
@@ -59,6 +60,9 @@ def test_a_recipe_gives_the_librarys_bits_wherever_it_has_no_defect(path):
         ("vllm-0.36", "fp8_1x128.vllm_rmsnorm@0.36", "fp8_1x128.vllm_fused"),
         ("vllm-0.36", "fp8_1x128.vllm_masked", "fp8_1x128.vllm_fused"),
         ("vllm-0.24", "fp8_1x128.vllm", "fp8_1x128.vllm@0.36"),
+        ("vllm-0.24", "mla_656.vllm", "mla_656.power_of_two"),
+        ("vllm-0.36", "indexer.vllm_ue8m0", "indexer.vllm"),
+        ("vllm-0.36", "int8_token.vllm_triton", "int8_row.vllm"),
         ("sglang-1.0", "fp8_1x128.sglang@1.0", "fp8_1x128.sglang_fast"),
         ("sglang-1.0", "int8_1x128.sglang_fast", "int8_1x128.sglang"),
         ("sglang-kernel-0.4-precise", "fp8_row.sglang", "fp8_row.sglang_fast"),
@@ -106,10 +110,11 @@ def test_a_gpu_kernel_passes_the_generic_recipe(case):
 
 
 def test_evidence_says_hardware_only_where_there_is_a_recording():
-    claimed = {name for name, entry in RECIPES.items() if entry.evidence == Evidence.HARDWARE}
-    recorded = {call.recipe for path in RECORDINGS for call in calls_in(path)} & set(RECIPES)
-    stronger = {name for name in recorded if RECIPES[name].evidence == Evidence.REAL_CODE}
-    families = {name for name in recorded if RECIPES[name].evidence == Evidence.FAMILY}
+    recipes = RECIPES | CACHE_RECIPES
+    claimed = {name for name, entry in recipes.items() if entry.evidence == Evidence.HARDWARE}
+    recorded = {call.recipe for path in RECORDINGS for call in calls_in(path)} & set(recipes)
+    stronger = {name for name in recorded if recipes[name].evidence == Evidence.REAL_CODE}
+    families = {name for name in recorded if recipes[name].evidence == Evidence.FAMILY}
     assert claimed == {*ON_AN_H100.values(), *recorded} - stronger - families
 
 

@@ -33,7 +33,7 @@ def _write(k: Tensor, v: Tensor, *rest: Tensor) -> None:
     *buffers, slots = rest
     real = slots >= 0
     # One shape for every call: after eight builds torch would run it eagerly, with other roundings.
-    blocks = torch.stack([k, v]).reshape(-1, 1, _BLOCK).clone()
+    blocks = torch.cat([each.view(-1, 1, _BLOCK) for each in (k, v)])
     torch._dynamo.mark_dynamic(blocks, 0)
     codes, scales = kvfp4.FP4MXBlock16KVQuantizeUtil.batched_quantize(blocks)
     for buffer, stored in zip(buffers, (*codes.chunk(2), *scales.chunk(2)), strict=True):
