@@ -76,10 +76,9 @@ def _in_one_patch(call: Leftover, output: str) -> str | None:
     if not (np.isfinite(shares).all() and np.isfinite(errors).all()):
         return None
     extra = np.rint(np.linalg.lstsq(shares, errors, rcond=None)[0]).astype(int)
-    # The same count throughout is a gain, or no output at all.
-    if np.ptp(extra) == 0 or np.linalg.norm(errors - shares @ extra) > _NOISE * np.linalg.norm(
-        errors
-    ):
+    # The same count wherever K adds anything is a gain, or no output at all.
+    is_even = len(set(extra[shares.any(axis=0)])) < 2
+    if is_even or np.linalg.norm(errors - shares @ extra) > _NOISE * np.linalg.norm(errors):
         return None
     parts = []
     for count, run in groupby(starts, lambda at: int(extra[at // length])):

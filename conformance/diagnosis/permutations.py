@@ -174,11 +174,14 @@ def _is_shifted(each: Comparison, axis: int, by: int | None) -> bool:
     """In a stretch near the start. A sum need only be close."""
     places = np.arange(max(_SHIFTS), _STRETCH - max(_SHIFTS))
     got = numbers_of(each.format, each.actual.take(places, axis))
-    due = numbers_of(
-        each.format, each.expected.take(0 * places if by is None else places - by, axis)
-    )
-    slack = 2.0**-7 * (np.abs(due) + np.median(np.abs(due))) if each.open else 0
-    return len(np.unique(due)) > 2 and bool((np.abs(got - due) <= slack).all())
+
+    def fits(sources: Array) -> bool:
+        due = numbers_of(each.format, each.expected.take(sources, axis))
+        slack = 2.0**-7 * (np.abs(due) + np.median(np.abs(due))) if each.open else 0
+        return len(np.unique(due)) > 2 and bool((np.abs(got - due) <= slack).all())
+
+    # Where neighbours are that close, the outputs fit unshifted too, and show nothing.
+    return fits(0 * places if by is None else places - by) and not fits(places)
 
 
 def misread(examination: Examination, failing: Sequence[Leftover]) -> Finding | None:

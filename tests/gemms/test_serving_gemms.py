@@ -66,12 +66,16 @@ def test_a_loader_that_keeps_only_15_binades_of_scales_is_named():
     assert result.pin == "subnormal-scale-zeroes"
 
 
-def test_sums_that_are_held_too_small_are_named():
-    def kernel(a, b, b_scale, decode_scale):
-        sums = FourBitWeights(E2M1 * 2.0**-111).w4a16(a, b, b_scale)
-        return sums * (decode_scale * 2.0**111)
+@pytest.mark.parametrize("least_scale", [0, 2**-6])
+def test_sums_that_are_held_too_small_are_named(least_scale):
+    """With a second fault, outputs that became zero must not pass for shifted or for missing K."""
 
-    only = {"only": "exhaustive", "profile": "standard"}
+    def kernel(a, b, b_scale, decode_scale):
+        scales = b_scale.float() * (b_scale.float() >= least_scale)
+        sums = FourBitWeights(E2M1 * 2.0**-111).w4a16(a, b, scales)
+        return (sums * (decode_scale * 2.0**111)).bfloat16()
+
+    only = {"only": "exhaustive", "profile": "standard", "out_dtype": "bfloat16"}
     (result,) = check(kernel, "gemm/block_scaled", **only, **NVFP4_WEIGHTS).results
     assert result.pin == "sums-underflow"
 
