@@ -83,6 +83,7 @@ class Tiled:
     loads_whole_pages: bool = False
     scales: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] = lambda k, v: (k, v)
     softmax_scale: Callable[[Tensor, int], Tensor | float] = lambda scale, head_dim: scale
+    dot: Callable[[Tensor, Tensor], Tensor] = torch.matmul
     first_maximum: float = -torch.inf
     rescales_sum: bool = True
     sink_in_every_split: bool = False
@@ -112,7 +113,7 @@ class Tiled:
                 )
             )
             k, v = k.transpose(0, 1)[heads], v.transpose(0, 1)[heads]
-            scores = q[own].float().transpose(0, 1) @ k.mT * (scale * k_scale)
+            scores = self.dot(q[own].float().transpose(0, 1), k.mT) * (scale * k_scale)
             if self.softcap:
                 scores = self.softcap * torch.tanh(scores / self.softcap)
             positions = torch.arange(own.stop - own.start)[:, None]

@@ -51,6 +51,22 @@ def test_a_torch_version_passes(kernel):
     assert verdict.passed, str(verdict)
 
 
+@pytest.mark.slow
+def test_products_that_are_rounded_only_without_groups_are_found():
+    """SGLang's kernel for decoding has such a path."""
+
+    def rounded_products(q, k):
+        return (q[..., None] * k[:, None]).bfloat16().float().sum(2)
+
+    def kernel(q, k_cache, *rest):
+        dot = rounded_products if q.shape[1] == k_cache.shape[2] else torch.matmul
+        return Tiled(dot=dot, returns_lse=True)(q, k_cache, *rest)
+
+    options = {"lse": "ln", "only": "boundaries", "dtypes": ["bfloat16"]}
+    assert check(kernel, CONTRACT, **options).results[0].pin == "score_dtype=input"
+    assert check(kernel, CONTRACT, score_dtype="input", **options).passed
+
+
 def test_a_worked_example():
     # Two keys weigh 1 and 3, and a third, which the sequence does not have, would outweigh them.
     q, k, v = torch.zeros(1, 1, 16), torch.zeros(2, 2, 1, 16), torch.zeros(2, 2, 1, 16)

@@ -112,6 +112,11 @@ class Cases:
         far = partial(patterns.large_scores, times=16 if self.options.softcap else 1)
         yield from self._calls("scores far from zero", plain, short, [far])
         yield from self._calls("Gaussian inputs, few keys", plain, short, [patterns.gaussian])
+        # Heads without groups often have a kernel of their own. A lone key shows its score best.
+        ungrouped, fewest = self.fitted((1, 1, 1, 8, 1, 128, 16)), [Request(1, 1), Request(1, 2)]
+        yield from self._calls(
+            "Gaussian inputs, no groups", ungrouped, fewest * 4, [patterns.gaussian]
+        )
         if self.options.is_quantized:
             label, chosen = "selecting inputs, scales with all their bits", [patterns.selecting]
             yield from self._calls(label, plain, short, chosen, long_scales=True)

@@ -15,12 +15,18 @@ decoding = LateModule("sglang.kernels.ops.attention.decode_attention")
 
 _CONTRACT = "attention/paged"
 _SPLITS = 8
-_FORMS: tuple[dict[str, Any], ...] = (
-    {"format": "input", "lse": "ln"},
-    {"format": "input", "softcap": 30, "sinks": True},
-    {"format": "input", "layout": "mla"},
+_DECODING = {"max_shape": {"queries": 1}}
+_GROUPED = _DECODING | {"multiple_of": {"group": 2}}
+_UNGROUPED = {"max_shape": {"queries": 1, "group": 1}}
+# Each is the contract's options, and the sizes that they hold for.
+_FORMS: tuple[tuple[dict[str, Any], dict[str, Any]], ...] = (
+    ({"format": "input", "lse": "ln"}, _GROUPED),
+    ({"format": "input", "softcap": 30, "sinks": True}, _GROUPED),
+    # Heads without groups go to a kernel that rounds each product of q and k to 16 bits.
+    ({"format": "input", "lse": "ln", "score_dtype": "input"}, _UNGROUPED),
+    ({"format": "input", "layout": "mla"}, _DECODING),
     # Over an FP8 cache it rounds q to the cache's format.
-    {"q_format": "e4m3fn"},
+    ({"q_format": "e4m3fn"}, _DECODING),
 )
 
 
@@ -65,7 +71,5 @@ def _by_name(options: dict[str, Any]) -> Callable[..., Any]:
 def kernels(device: str) -> Iterator[Callable[..., Any]]:
     # It takes its scales as Python numbers, which no graph can read from the GPU.
     claim = claimer("sglang", device, contiguous=True, dtypes=["bfloat16"], skip=("streams",))
-    for options in _FORMS if find_spec("sglang") else ():
-        yield claim(
-            _CONTRACT, "decode_attention", _by_name(options), max_shape={"queries": 1}, **options
-        )
+    for options, sizes in _FORMS if find_spec("sglang") else ():
+        yield claim(_CONTRACT, "decode_attention", _by_name(options), **sizes, **options)

@@ -74,7 +74,9 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
         function = partial(_layer, _every("moe/layer", options), names)
         # Triton builds its kernel anew for each dtype, which is most of a run's time.
         dtypes = ["float16" if options.get("scales") == "row" else "bfloat16"]
-        yield claim("moe/layer", "fused_experts", function, dtypes=dtypes, **options)
+        # Its sort takes fewer than 1,024 experts, and half of them are remote.
+        sizes = {"max_shape": {"num_experts": 496}} if options.get("remote") else {}
+        yield claim("moe/layer", "fused_experts", function, dtypes=dtypes, **sizes, **options)
 
 
 def _every(contract: str, options: Keywords) -> Keywords:
