@@ -151,6 +151,8 @@ class Allowed:
         return replace(self, rules=(*self.rules, rule)) if rule.where.any() else self
 
     def arranged(self, codes: Array) -> Array:
+        if self._latest and self._latest[0] is codes:
+            return self._latest[2]
         return self.arrange(codes) if self.arrange else codes.reshape(self.expected.shape)
 
     def rejects(self, codes: Array) -> Array:
@@ -164,7 +166,8 @@ class Allowed:
                 wrong = np.where(rule.where, ~rule.kind(self.format, actual), wrong)
             elif wrong.any():
                 wrong = wrong & ~(rule.where & rule.kind(self.format, actual))
-        self._latest[:] = codes, np.asarray(wrong if self.judged is None else wrong & self.judged)
+        wrong = np.asarray(wrong if self.judged is None else wrong & self.judged)
+        self._latest[:] = codes, wrong, actual
         return self._latest[1]
 
     @property

@@ -40,13 +40,13 @@ class Comparison:
 
     @staticmethod
     def of(allowed: Allowed, codes: Array) -> "Comparison":
-        actual, judged = allowed.arranged(codes), allowed.judged
+        wrong, actual, judged = allowed.rejects(codes), allowed.arranged(codes), allowed.judged
         return Comparison(
             allowed.label or allowed.output,
             allowed.format,
             allowed.expected,
             actual,
-            allowed.rejects(codes),
+            wrong,
             allowed.open,
             allowed.ends,
             None
