@@ -2,7 +2,7 @@
 
 import ctypes
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
@@ -23,6 +23,15 @@ def lasting_objects() -> Iterator[None]:
         gc.freeze()
         if was_enabled:
             gc.enable()
+
+
+def with_huge_pages(environment: Mapping[str, str]) -> dict[str, str]:
+    """For a new process, whose heap glibc then asks to have in huge pages, unless told otherwise.
+
+    In a virtual machine, page faults and misses of the TLB are dear.
+    """
+    settings = ("glibc.malloc.hugetlb=1", environment.get("GLIBC_TUNABLES"))
+    return {**environment, "GLIBC_TUNABLES": ":".join(filter(None, settings))}
 
 
 def keep_freed_memory() -> None:

@@ -25,6 +25,7 @@ from bitparity.conformance.calling.interrupts import (
     handling,
     interruptible,
 )
+from bitparity.conformance.calling.startup import with_huge_pages
 from bitparity.conformance.calling.watchdog import WATCHDOG, Activity
 
 _SECONDS_TO_CLEAR_UP = 1
@@ -62,7 +63,7 @@ def supervise(arguments: Sequence[str]) -> int:
     os.set_inheritable(theirs.fileno(), True)
     # -P keeps the current folder from standing in for any library.
     command = [sys.executable, "-P", "-c", _CHILD, str(theirs.fileno()), *arguments]
-    child = subprocess.Popen(command, close_fds=False)
+    child = subprocess.Popen(command, close_fds=False, env=with_huge_pages(os.environ))
     signals: list[int] = []
 
     def forward(number: int) -> None:
