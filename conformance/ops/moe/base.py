@@ -21,7 +21,7 @@ Generator = np.random.Generator
 # Makes one kind of input, from a problem's sizes by name.
 Maker = Callable[[Mapping[str, int], DType, Generator], Inputs]
 
-EVIDENCE = "vLLM 0.36.0 passes on an H100, under the options that docs/moe.md lists"
+EVIDENCE = "compared with vLLM 0.36.0 on an H200, under the options that docs/moe.md lists"
 
 # The reference's work for a large call, in elements, and the fewest distinct tokens that it has.
 _POOL_ELEMENTS, _LEAST_POOL = 1 << 17, 5
