@@ -340,12 +340,6 @@ def _under_one_scale(rows: Rows, recipe: Recipe) -> tuple[Tensor, Tensor]:
     return codes, scales
 
 
-def _backward_threads(columns: int, piece: int) -> int:
-    """As many as share a row evenly, since fewer and larger blocks leave fewer sums behind."""
-    turns = min(ceil_div(columns, piece * _MOST_THREADS), _HELD)
-    return _threads_for(columns, piece, max(turns, 1))
-
-
 def norm_backward(
     dz: Tensor,
     x: Tensor,
@@ -366,9 +360,11 @@ def norm_backward(
         tensors.dense_like("rsigma", rsigma, (rows,), torch.float32),
         tensors.dense_like("gamma", gamma, (columns,), x.dtype),
     ]
-    threads = _backward_threads(columns, piece)
+    # Larger blocks leave fewer sums behind, but with one piece to a thread the barriers dominate.
+    turns = min(max(ceil_div(columns, piece * _MOST_THREADS), 2), _HELD)
+    threads = _threads_for(columns, piece, turns)
     # Shared memory holds the same pieces of gamma, and of dz and x for each stage.
-    held_bytes = 16 * threads * min(ceil_div(columns, piece * threads), _HELD)
+    held_bytes = 16 * threads * turns
     room = gpu.limits(x.device.index)[1] if x.is_cuda else _HOST_SHARED_BYTES
     stages = min((room // (16 * _MOST_THREADS * _HELD) - 1) // 2, _MOST_STAGES)
     choices = map(cpp_bool, (columns % piece == 0, mu is not None, zero_centered_gamma))
