@@ -17,18 +17,22 @@ from bitparity.reference.caches.record import Geometry
 _PAGE_SIZE, _DECODED_TOKENS, _LONGEST_REQUEST = 16, 128, 4096
 # Of the first tensor: enough that the in-tree kernel is built as it is for the whole prefill.
 _CHECKED_ELEMENTS = 1 << 20
-_WRITES: tuple[dict[str, Any], ...] = (
+# These are also timed on a decoding step.
+_DECODED: tuple[dict[str, Any], ...] = (
     {},
+    {"rope": "neox", "table_dtype": "input"},
+    {"layout": "split"},
+    {"layout": "mla.656"},
+)
+_WRITES = (
+    *_DECODED,
     {"format": "bf16"},
     {"layout": "hnd", "scales": "head"},
-    {"layout": "split"},
+    {"scales": "token"},
     {"layout": "split", "format": "bf16"},
-    {"rope": "neox", "table_dtype": "input"},
     {"layout": "mla"},
-    {"layout": "mla.656"},
     {"layout": "indexer"},
     {"layout": "nvfp4.hnd"},
-    {"scales": "token"},
 )
 
 
@@ -42,7 +46,7 @@ def cache_writes(bench: Workbench) -> Iterator[Job]:
         stored = sum(f.items(head_dim) * f.item_bytes * page.heads for f in layout.fields)
         prefill = max(bench.size**2 // width, 1)
         for label, tokens in {"": prefill, "decode": _DECODED_TOKENS}.items():
-            if not label or not options:
+            if not label or options in _DECODED:
                 yield Job(
                     contract=contract.name,
                     options=options,
