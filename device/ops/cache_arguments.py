@@ -69,9 +69,13 @@ def indices(argument: str, tensor: Tensor, tokens: int | None = None) -> Tensor:
     return tensor.long()
 
 
+def can_check(tensor: Tensor) -> bool:
+    """Checking indices waits for the GPU, so a graph leaves them to the kernel's own guard."""
+    return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())
+
+
 def refuse_any(argument: str, tensor: Tensor, is_wrong: Tensor, why: str) -> None:
-    """It waits for the GPU, so inside a graph it leaves such a token to the kernel's own guard."""
-    if not (tensor.is_cuda and torch.cuda.is_current_stream_capturing()) and is_wrong.any():
+    if is_wrong.any():
         at = int(is_wrong.nonzero()[0])
         raise InputError(f"{argument}[{at}] is {int(tensor[at])}, but {why}.")
 

@@ -12,6 +12,7 @@ from bitparity.device.codegen.declarations import format_type, recipe_struct
 from bitparity.device.ops.cache_arguments import (
     PagedCache,
     Share,
+    can_check,
     indices,
     named,
     refuse_any,
@@ -33,6 +34,7 @@ _WINDOW = 16  # as in across_tokens.cuh
 _MANY_ELEMENTS, _BYTES_OF_A_THREAD = 1 << 20, 128
 # Each token takes registers, for its slot and for any angles.
 _MOST_TOKENS, _MOST_TURNED_TOKENS = 4, 2
+_KEYS_SIDE_BY_SIDE = 16
 
 Tensors = Tensor | Sequence[Tensor]
 Scales = Tensor | float | Sequence[Tensor | float]
@@ -67,6 +69,7 @@ def write_cache(
     if len({each.dtype for each in tensors}) > 1:
         raise InputError(f"{' and '.join(given)} differ in dtype; convert one.")
     device_of([*tensors, *cache.tensors.values(), slots, positions, cos_sin])
+    check_indices = check_indices and can_check(slots)
     if check_indices:
         cache.require_slots(slots)
     if rope is not None:
@@ -133,7 +136,7 @@ def read_cache(
     cache = PagedCache(cache_scheme(**scheme), caches, given_scales)
     slots, output = indices("slots", slots), value_type("out_dtype", out_dtype)
     device_of([*cache.tensors.values(), slots])
-    if check_indices:
+    if check_indices and can_check(slots):
         cache.require_slots(slots)
     results = []
     for field in cache.layout.values:
@@ -161,7 +164,11 @@ def _in_a_quick_way(recipe: Recipe) -> Recipe:
         for factor, scaled in recipe.ways.scalings
         if factor.endswith("/ scale") and scaled.startswith("x * factor")
     )
-    return replace(recipe, factor=factor, scaled=scaled)
+    # NVFP4 has a scale for every 16 values, so even that division counts.
+    rule = recipe.scale_rule.replace("amax / 6 ", "amax * (1 / 6) ")
+    if "scale_rule" in recipe.ways.fixed or rule not in recipe.ways.scale_rules:
+        rule = recipe.scale_rule
+    return replace(recipe, scale_rule=rule, factor=factor, scaled=scaled)
 
 
 def _recipe_type(scheme: Scheme, field: Field) -> str:
@@ -201,8 +208,8 @@ def _large_share(
     (_, page_size, heads, head_dim), scales = cache.geometry, cache.layout.scales_of(field)
     width, place = field.count(head_dim), cache.place(field)
     if place.group == field.item_bytes and place.head == width * place.vector:
-        # The page is transposed. A thread takes as many items as make a word of codes.
-        items = min(4 // field.item_bytes, _BYTES_OF_A_THREAD // (_WINDOW * value_bytes))
+        # The page is transposed.
+        items = _BYTES_OF_A_THREAD // (_WINDOW * value_bytes)
         is_ragged = page_size % _WINDOW or width % _PIECE or heads * width % (_WARP * items)
         if is_ragged or scales or table is not None or math.gcd(place.base, place.page) % 16:
             return None
@@ -224,7 +231,7 @@ def _large_share(
     own_heads = math.gcd(heads, pieces)
     tokens = min(pieces // own_heads, _MOST_TOKENS if table is None else _MOST_TURNED_TOKENS)
     # A split key's piece lies beside the next token's. A head that shuffles stays in its warp.
-    side_by_side = _WARP // share.lanes if scales or table is not None else _WINDOW
+    side_by_side = _WARP // share.lanes if scales or table is not None else _KEYS_SIDE_BY_SIDE
     token_bits = max(side_by_side.bit_length() - 1, 0) if place.vector_bits else 0
     return share._replace(heads=own_heads, tokens=tokens, token_bits=token_bits)
 

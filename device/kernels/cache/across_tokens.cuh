@@ -10,6 +10,7 @@
 template <class Input, class Recipe, int kItems>
 class AcrossTokens {
  public:
+  using Code = typename Input::Code;
   using Scaling = Recipe;
 
   static BITPARITY_INLINE Share share(const Part& part, int64 thread) {
@@ -22,11 +23,16 @@ class AcrossTokens {
     if (!share.count) return;
     const int64 start = moved_back(share.token, batch);
     const int64 end = moved_back(share.token + kWindow, batch);
+    const int lane = threadIdx.x % kWindow, width = part.width;
+    const int first = share.head * width + share.first - lane * kItems;
+    // The values wait for the slots, so a half warp asks for those of a later window now.
+    if (const int64 later = share.token + kTokensAhead + lane; later < batch.tokens) {
+      prefetch_line(part.head_of<Code>(later, 0) + first);
+      if (threadIdx.x == 0) prefetch_line(batch.slots + later);
+    }
     if (end - start == kWindow && write_run(part, share, start, batch, divide)) return;
 
     // At a request's ends, each lane of a half warp takes a token, and all of that half's values.
-    const int lane = threadIdx.x % kWindow, width = part.width;
-    const int first = share.head * width + share.first - lane * kItems;
 #pragma unroll 1
     for (int64 token = start + lane; token < end; token += kWindow) {
 #pragma unroll 1
@@ -37,9 +43,9 @@ class AcrossTokens {
   }
 
  private:
-  static constexpr int kWindow = 16, kPiece = 8;
+  static constexpr int kWindow = 16, kPiece = 8, kTokensAhead = 512;
   using ByPieces = AlongHeads<Input, Recipe, Unturned, kPiece, 1, 1>;
-  using Loaded = Piece<typename Input::Code, kItems>;
+  using Loaded = Piece<Code, kItems>;
   using Vector = Piece<uint8, 16>;
 
   // A request may start anywhere in a batch. So each edge between windows moves back to where its
@@ -53,7 +59,7 @@ class AcrossTokens {
   template <class Division>
   static BITPARITY_INLINE bool write_run(const Part& part, const Share& share, int64 token,
                                          const Batch& batch, Division& divide) {
-    const auto* values = part.head_of<const typename Input::Code>(token, share.head) + share.first;
+    const auto* values = part.head_of<const Code>(token, share.head) + share.first;
     Loaded loaded[kWindow];
 #pragma unroll
     for (int t = 0; t < kWindow; ++t, values += part.token_stride) {
@@ -101,7 +107,7 @@ class AcrossTokens {
   static BITPARITY_INLINE auto codes_of(const Loaded (&loaded)[kWindow], int item,
                                         float given_scale, Division& divide) {
     if constexpr (same<Recipe, Unquantized>) {
-      Piece<typename Input::Code, kWindow> codes = {};
+      Piece<Code, kWindow> codes = {};
 #pragma unroll
       for (int t = 0; t < kWindow; ++t) codes.put(t, loaded[t][item]);
       return codes;

@@ -31,6 +31,7 @@ BITPARITY_INLINE auto quantize(const float (&x)[kCount], float given_scale, floa
 template <class Input, class Recipe, class Turning, int kPiece, int kHeads, int kTokens>
 class AlongHeads {
  public:
+  using Code = typename Input::Code;
   using Scaling = Recipe;
 
   static BITPARITY_INLINE Share share(const Part& part, int64 thread) {
@@ -96,7 +97,6 @@ class AlongHeads {
   }
 
  private:
-  using Code = typename Input::Code;
   using Loaded = Piece<Code, kPiece>;
   static constexpr bool kTurns = Turning::pairing != Pairing::none;
   // The launcher gives a thread several pieces only where all are whole, aligned and dense.

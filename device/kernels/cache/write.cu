@@ -13,6 +13,14 @@
 template <class Writer>
 BITPARITY_INLINE void write_block(const Part& part, int64 block, const Batch& batch) {
   const Share share = Writer::share(part, block * kThreads + threadIdx.x);
+  await_earlier_kernels([&] {
+    const int64 token = min(share.token, batch.tokens - 1);
+    const auto* const head = part.head_of<typename Writer::Code>(token, share.head);
+    if (share.count) prefetch_line(head + share.first);
+    prefetch_line(batch.slots + token);
+    if (batch.rope.positions) prefetch_line(batch.rope.positions + token);
+    if (part.given_scales) prefetch_line(part.given_scales);
+  });
   SharedDivision shared;
   Writer::write(part, share, batch, shared);
   if (Writer::Scaling::divides_by_shared && __any_sync(kWholeWarp, !shared.is_exact())) {
@@ -26,7 +34,6 @@ template <class First, class Second>
 __global__ void __launch_bounds__(kThreads, 3) write_cache(
     Part first, Part second, uint64 second_share, const int64* slots, int64 tokens, Pages pages,
     Rope rope) {
-  await_earlier_kernels();
   const Batch batch = {slots, tokens, pages, rope};
   const uint64 block = blockIdx.x, seconds_before = block * second_share >> 32;
   if ((block + 1) * second_share >> 32 == seconds_before) {
