@@ -90,7 +90,8 @@ def recipe_struct(recipe: Recipe) -> str:
         "bool has_zero_point": cpp_bool(recipe.zero_point_format),
         "bool uses_extremes": cpp_bool(recipe.quantizer_names & {"lowest", "highest"}),
         "bool uses_peak": cpp_bool("peak" in recipe.quantizer_names),
-        "bool divides_by_shared": cpp_bool(scaled != plain),
+        "bool divides_by_shared": cpp_bool(divides_by_shared(recipe)),
+        "bool tiny_quotient_is_zero": cpp_bool(_tiny_quotient_is_zero(plain, recipe)),
         "bool is_static": cpp_bool(recipe.static),
         "Nonfinite nonfinite": f"Nonfinite::{recipe.nonfinite}",
         "float amax_limit": _literal(recipe.amax_limit or 0),
@@ -210,6 +211,12 @@ def _literal(number: float) -> str:
     return f"__uint_as_float({int(narrowed.view(np.uint32)):#x}u)"
 
 
+def divides_by_shared(recipe: Recipe) -> bool:
+    """Whether its elements go through division.cuh."""
+    formula = parse(recipe.element_formula)
+    return _marked(formula) != formula
+
+
 def _without_needless_limit(formula: Term, recipe: Recipe) -> Term:
     """Of the two limits that also replace NaN, saturating to a float does the outer one's work."""
     saturates = recipe.overflow == "saturate" and recipe.element_type.kind == "float"
@@ -217,6 +224,21 @@ def _without_needless_limit(formula: Term, recipe: Recipe) -> Term:
         assert isinstance(formula, Operation)
         return formula.operands[0]
     return formula
+
+
+def _tiny_quotient_is_zero(formula: Term, recipe: Recipe) -> bool:
+    """Whether the formula is one quotient within limits, and any below 2**-50 gets a zero code."""
+    while isinstance(formula, Operation) and formula.name in ("min", "max"):
+        formula, limit = formula.operands
+        if _varies(limit):
+            return False
+    element = recipe.element_type
+    is_coarse = element.kind in ("float", "integer") and element.bias + element.mantissa_bits < 40
+    return (
+        formula == parse("x / scale")
+        and is_coarse
+        and recipe.rounding in (*_NEAREST, "toward_zero")
+    )
 
 
 def _marked(term: Term) -> Term:

@@ -37,6 +37,8 @@ _DECODED_BYTES, _DECODE_TURNS = 16, 2
 _SCALED_CAST_PIECE, _GELU_PIECE, _SCALED_CAST_TURNS = 8, 16, 4
 _SMALL_CAST_THREADS = 128
 _TILE_ROWS, _PATCHES, _PATCH_WIDTH, _SMALL_PATCH_WIDTH = 128, 16, 8, 4  # as in transpose.cu
+# Longer reads pay only where the matrix is several times larger than L2.
+_WIDE_PATCH, _LEAST_FOR_WIDE_PATCHES = 16, 1 << 27
 _LINES_AHEAD, _LINES_AHEAD_WITH_SLOPE = 8, 4
 
 
@@ -151,8 +153,10 @@ def _tiles(matrix: Tensor, width: int) -> int:
 def transpose(codes: Tensor) -> Tensor:
     codes = dense_items("codes", dense_matrix("codes", codes), 1)
     transposed = codes.new_empty(codes.shape[::-1])
-    entry = Entry("fused/transpose.cu", f"transpose<uint8, {_PATCH_WIDTH}>")
-    entry.launch(_tiles(codes, _PATCH_WIDTH), [codes, transposed, *codes.shape], starts_early=True)
+    is_wide = codes.numel() >= _LEAST_FOR_WIDE_PATCHES and codes.shape[1] % _WIDE_PATCH == 0
+    width = _WIDE_PATCH if is_wide else _PATCH_WIDTH
+    entry = Entry("fused/transpose.cu", f"transpose<uint8, {width}>")
+    entry.launch(_tiles(codes, width), [codes, transposed, *codes.shape], starts_early=True)
     return transposed
 
 

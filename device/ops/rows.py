@@ -15,6 +15,7 @@ from bitparity.device.codegen.declarations import (
     IN_FLOAT32,
     Arithmetic,
     cpp_bool,
+    divides_by_shared,
     fp8_type,
     layout_type,
     recipe_struct,
@@ -33,11 +34,7 @@ from bitparity.reference.recipes.record import Recipe
 from bitparity.reference.recipes.table import recipe as get_recipe
 
 _PIECE, _HELD, _MOST_THREADS = 8, 4, 512  # as in `WholeRow` of rows.cuh
-# The piece and the held pieces of a `SplitRow`. A block's scale costs each of its threads the same,
-# so there a piece is longer.
-_SPLIT, _SPLIT_FOR_BLOCKS = (8, 1), (16, 1)
-_THREADS_IN_A_PART, _FEW_THREADS = 256, 64
-_MOST_SPLIT_COLUMNS = 1 << 24  # so that the parts fit in the grid's second axis
+_THREADS_IN_A_PART = 256  # as in `SplitRow`
 # Half of what all resident blocks hold. Much further ahead, rows leave the cache again unread.
 _BYTES_AHEAD = 4 << 20
 _MOST_BYTES_IN_A_PREFETCH = 1 << 17
@@ -60,12 +57,30 @@ def _threads_for(columns: int, piece: int = _PIECE, turns: int = _HELD) -> int:
 
 
 class _Share(NamedTuple):
-    """A `WholeRow` or a `SplitRow` of rows.cuh, with the blocks for each row and their size."""
+    """A `WholeRow` or a `SplitRow` of rows.cuh, with 2**part_bits blocks for each row."""
 
     type: str
     piece: int
-    parts: int
+    part_bits: int
     threads: int
+
+
+def _split(count: int, columns: int, recipe: Recipe | None, device: torch.device) -> _Share:
+    """The choices that were fastest on an H200."""
+    if recipe is None or recipe.static:
+        piece, held, resident = _PIECE, 2, 5
+    # Each piece works out its block's scale, so there a piece is longer.
+    elif columns % (32 * 2 * 16) == 0:
+        piece, held, resident = 16, 2, 4
+    else:
+        # A second turn would leave lanes idle. Dividing takes more registers.
+        piece, held, resident = 16, 1, 5 if divides_by_shared(recipe) else 6
+    pieces = max(ceil_div(columns, piece), 1)
+    turns = turns_for(count * pieces, held, device)
+    most_threads = _THREADS_IN_A_PART // (2 if count < processors_of(device) else 1)
+    part_bits = (ceil_div(pieces, turns * most_threads) - 1).bit_length()
+    threads = 32 * ceil_div(pieces, 32 * turns << part_bits)
+    return _Share(f"SplitRow<{piece}, {held}, {resident}>", piece, part_bits, threads)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -92,35 +107,23 @@ class Rows:
     def shape(self) -> tuple[int, ...]:
         return *self.x.shape[:-1], self.columns
 
-    def _share(self, block: object) -> _Share:
-        """How a row is divided, where each `block` of values is compared, or None of them are."""
-        device, count, threads = (
-            self.x.device,
-            math.prod(self.shape[:-1]),
-            _threads_for(self.columns),
-        )
-        piece, held = _SPLIT_FOR_BLOCKS if isinstance(block, int) else _SPLIT
-        pieces = max(ceil_div(self.columns, piece), 1)
-        if self.gamma is None and block != "axis" and self.columns <= _MOST_SPLIT_COLUMNS:
-            turns = turns_for(count * pieces, held, device)
-            is_busy = turns_for(count * pieces, 2, device) == 2
-            parts = ceil_div(pieces, turns * (_THREADS_IN_A_PART if is_busy else _FEW_THREADS))
-            threads = 32 * ceil_div(pieces, 32 * turns * parts)
-            return _Share(f"SplitRow<{piece}, {held}>", piece, parts, threads)
+    def _share(self, recipe: Recipe | None) -> _Share:
+        threads = _threads_for(self.columns)
+        if self.gamma is None and not (recipe and recipe.block == "axis"):
+            return _split(math.prod(self.shape[:-1]), self.columns, recipe, self.x.device)
         # A norm's threads depend on its width alone, since they decide the order of its sums.
         full = threads if self.columns == threads * _HELD * _PIECE else 0
-        return _Share(f"WholeRow<{full}>", _PIECE, 1, threads)
+        return _Share(f"WholeRow<{full}>", _PIECE, 0, threads)
 
     def launch(
         self,
         kernel: str,
         choices: str,
         rest: list[Argument],
-        appendix: str = "",
-        block: object = None,
+        recipe: Recipe | None = None,
     ) -> None:
         """These kernels are large, so each type of input is built only when it is used."""
-        x, rounds, share = self.x, self.arithmetic.roundings_type, self._share(block)
+        x, rounds, share = self.x, self.arithmetic.roundings_type, self._share(recipe)
         inputs = f"RowInputs<{{0}}, {cpp_bool(self.columns % share.piece == 0)}, {share.type}>"
         row = f"{self.kind}<{inputs}, {rounds}, {self.choices}>"
         template = f"{kernel}<{row}, {rounds}, {cpp_bool(self.counts is not None)}, {choices}>"
@@ -130,9 +133,15 @@ class Rows:
         row_bytes = x.shape[-1] * x.element_size() * (1 if self.residual is None else 2)
         ahead = _BYTES_AHEAD // row_bytes if 0 < row_bytes <= _MOST_BYTES_IN_A_PREFETCH else 0
         given = x, self.residual, self.gamma, self.beta, self.new_residual, self.counts
-        numbers = x.shape[-2] if count else 0, self.columns, ahead, np.float32(self.eps)
-        entry = Entry(f"fused/{kernel}.cu", name, appendix=appendix)
-        grid = max(count, 1), share.parts
+        numbers = (
+            x.shape[-2] if count else 0,
+            self.columns,
+            share.part_bits,
+            ahead,
+            np.float32(self.eps),
+        )
+        entry = Entry(f"fused/{kernel}.cu", name, appendix=recipe_struct(recipe) if recipe else "")
+        grid = max(count, 1) << share.part_bits
         entry.launch(grid, [*given, *numbers, *rest], share.threads, starts_early=True)
 
 
@@ -304,7 +313,7 @@ def to_recipe(
         scale = tensors.per_expert("tensor_scale", tensor_scale, x, rows.shape[:-2])
     with quantizers.refusals(recipe, x) as refused:
         rest: list[Argument] = [scale, codes, scales, refused]
-        rows.launch("row_quantize", choices, rest, recipe_struct(recipe), recipe.block)
+        rows.launch("row_quantize", choices, rest, recipe)
     return (codes,) if scales is None else (codes, scales)
 
 

@@ -10,12 +10,13 @@ from bitparity.device.runtime.targets import get_target
 
 PROGRAM = Program(
     KERNEL_FOLDER / "quantize/quantize.cu",
-    ("divide_each",),
+    ("divide_each<false>", "divide_each<true>"),
     """
+    template <bool kTinyIsZero>
     __global__ void divide_each(const float* a, const float* b, float* q, bool* exact, int64 n) {
       const int64 i = piece_index();
       if (i >= n) return;
-      SharedDivision divide;
+      SharedDivision<kTinyIsZero> divide;
       q[i] = divide(a[i], b[i]);
       exact[i] = divide.is_exact();
     }
@@ -23,17 +24,21 @@ PROGRAM = Program(
 )
 
 
-def promised_and_right(a, b):
+def promised_and_right(a, b, tiny_is_zero=False):
     """Where the kernel promises its quotient, after checking each of those."""
     a, b = (np.float32(each).ravel() for each in np.broadcast_arrays(a, b))
     operands = [torch.tensor(each, device=get_target().device) for each in (a, b)]
     quotients = torch.empty_like(operands[0])
     exact = torch.empty_like(quotients, dtype=torch.bool)
-    launch(PROGRAM, "divide_each", blocks_for(a.size), [*operands, quotients, exact, a.size])
+    entry = PROGRAM.entries[tiny_is_zero]
+    launch(PROGRAM, entry, blocks_for(a.size), [*operands, quotients, exact, a.size])
     promised = exact.cpu().numpy()
     with np.errstate(under="ignore"):
         expected = a[promised] / b[promised]
-    assert np.array_equal(quotients.cpu().numpy()[promised].view(np.uint32), expected.view("u4"))
+    got = quotients.cpu().numpy()[promised]
+    if tiny_is_zero:
+        got, expected = (np.where(abs(q) < 2.0**-49, np.copysign(0, q), q) for q in (got, expected))
+    assert got.tobytes() == expected.tobytes()
     return promised
 
 
@@ -49,15 +54,22 @@ def test_the_quotients_nearest_to_a_tie(shift):
     assert promised_and_right([a, -a], b).all()
 
 
-def test_any_bits():
+@pytest.mark.parametrize("tiny_is_zero", [False, True])
+def test_any_bits(tiny_is_zero):
     a, b = np.random.default_rng(0).integers(0, 1 << 32, (2, 1 << 19), np.uint32).view(np.float32)
-    assert promised_and_right(a, b).mean() > 0.05
+    assert promised_and_right(a, b, tiny_is_zero).mean() > 0.05
 
 
 def test_quotients_that_just_underflow():
     steps = np.arange(1, 300)[:, None]
     b = np.float32(2 * steps).view(np.int32) + np.arange(-3, 4, dtype=np.int32)
     assert promised_and_right(steps * -(2.0**-149), b.view(np.float32)).any()
+
+
+def test_a_tiny_quotient_keeps_its_sign():
+    a = np.arange(-40, 41)[:, None] * 2.0**-149
+    b = 2.0 ** np.linspace(-50, 50, 4001)
+    assert promised_and_right(a, b, tiny_is_zero=True).all()
 
 
 def test_zeros_keep_their_sign_and_take_no_detour():

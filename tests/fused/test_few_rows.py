@@ -57,7 +57,7 @@ def test_behind_a_norm_a_scale_takes_no_pass_of_its_own(recipe, launches, target
     "call",
     [
         lambda x: rows.to_recipe(rows.gated(x), "fp8_1x128.vllm", scale_layout="scale_128x4"),
-        lambda x: rows.to_recipe(rows.gated(x), "fp8_row.vllm"),
+        lambda x: rows.to_recipe(rows.gated(x[:, :6144]), "fp8_1x128.vllm"),
         lambda x: rows.to_values(rows.gated(x[:, :-6]), amax=0.0),
         lambda x: rows.to_values(rows.normed(x, x[1])),
         lambda x: device.quantize(x, "fp8_1x128.deepgemm"),
@@ -74,6 +74,13 @@ def test_the_number_of_processors_changes_no_bit(call, target, monkeypatch):
         results.append(call(x))
     for result in results[1:]:
         assert_same_bits(result, results[0])
+
+
+@pytest.mark.parametrize("shape", [(300, 528), (129, 16), (5, 40)])
+def test_wide_patches_transpose_too(shape, target, monkeypatch):
+    monkeypatch.setattr(casts, "_LEAST_FOR_WIDE_PATCHES", 0)
+    codes = as_integers(values(target, *shape)).to(torch.uint8)
+    assert torch.equal(casts.transpose(codes), codes.T)
 
 
 @pytest.mark.parametrize(("in_place", "left"), [(False, 1.0), (True, 3.0)])

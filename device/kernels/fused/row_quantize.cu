@@ -1,6 +1,5 @@
 // A row's values, quantised in blocks along the row, as one block if Recipe::block is 0, or under
-// a static scale. The outputs are those of quantize.cu, but masked rows are not written. The grid
-// has a column for each row of each expert.
+// a static scale. The outputs are those of quantize.cu, but masked rows are not written.
 #include "../quantize/elements.cuh"
 #include "../common/layouts.cuh"
 #include "rows.cuh"
@@ -11,9 +10,9 @@ row_quantize(
     const typename Row::Input::Code* x, const typename Row::Input::Code* residual,
     const typename Row::Input::Code* gamma, const typename Row::Input::Code* beta,
     typename Row::Input::Code* __restrict__ new_residual, const int* counts,
-    int64 rows, int64 columns, int64 rows_ahead, float eps, const float* tensor_scale,
-    uint8* __restrict__ codes, typename Recipe::Scale::Code* __restrict__ scales,
-    int* __restrict__ refused) {
+    int64 rows, int64 columns, int64 part_bits, int64 rows_ahead, float eps,
+    const float* tensor_scale, uint8* __restrict__ codes,
+    typename Recipe::Scale::Code* __restrict__ scales, int* __restrict__ refused) {
   using Values = typename Row::Values;
   constexpr int kPiece = Row::kPiece;
   constexpr int kLanes = Recipe::block / kPiece, kPerByte = kNibbles ? 2 : 1;
@@ -23,13 +22,13 @@ row_quantize(
   const auto widen = [](float a, float b) { return widen_amax<Recipe>(a, b); };
   const auto clear_padding = [&] {
     if (Recipe::is_static) return;
-    const uint64 experts = kExperts ? gridDim.x / uint32(rows) : 1;
+    const uint64 experts = kExperts ? (gridDim.x >> part_bits) / uint32(rows) : 1;
     ScaleMatrix<ScaleLayout>{uint64(rows), blocks_per_row}.clear_padding(scales, experts);
   };
-  typename Row::Inputs in{{}, x, residual, gamma, beta, new_residual, nullptr, nullptr,
-                          int(columns), int(rows_ahead), eps};
+  typename Row::Inputs in{{int(part_bits)}, x, residual, gamma, beta, new_residual, nullptr,
+                          nullptr, int(columns), int(rows_ahead), eps};
   in.template await_row<Row>(!kExperts);
-  const RowPlace<kExperts> place(rows, counts);
+  const RowPlace<kExperts> place(in.number(), rows, counts);
   if (place.is_masked()) return clear_padding();
   const Variables start = starting_variables<Recipe, typename Rounds::Result>(
       Recipe::has_tensor_scale ? tensor_scale[place.expert] : 1);
@@ -54,7 +53,7 @@ row_quantize(
     auto encoded = quantize_piece<Recipe, kNibbles, kPiece>(
         [&](int i) { return with_x(v, Rounds::result(values[i])); });
     if (is_poisoned<Recipe>(amax)) encoded = {};
-    store_run(codes + (blockIdx.x * columns + column) / kPerByte,
+    store_run(codes + (in.number() * columns + column) / kPerByte,
               row.in.count_from(column) / kPerByte, row.in.aligned, encoded);
   };
 

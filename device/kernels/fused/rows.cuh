@@ -1,4 +1,4 @@
-// The float32 values of one row, for a kernel whose grid has a column of blocks for each row.
+// The float32 values of one row, which one block computes, or several.
 #pragma once
 
 #include "../common/runs.cuh"
@@ -13,21 +13,27 @@ struct WholeRow {
   static constexpr int piece = 8, held = 4, most_threads = 512, resident_blocks = 2;
   static constexpr int full_threads = kFullThreads;
   static constexpr bool is_split = false;
+  const int part_bits;  // always 0
 
-  static BITPARITY_INLINE int threads() { return kFullThreads ? kFullThreads : blockDim.x; }
-  static BITPARITY_INLINE int thread() { return threadIdx.x; }
+  BITPARITY_INLINE uint32 row_of(uint32 block) const { return block; }
+  BITPARITY_INLINE int threads() const { return kFullThreads ? kFullThreads : blockDim.x; }
+  BITPARITY_INLINE int thread() const { return threadIdx.x; }
 };
 
-// The blocks of a column share the row, and hold all of it between them. They need fewer registers,
-// and a single row keeps several processors busy, but nothing can be summed along it.
-template <int kPiece, int kHeld>
+// 2**part_bits consecutive blocks share the row, and hold all of it between them. They need fewer
+// registers, and a single row keeps several processors busy, but nothing can be summed along it.
+template <int kPiece, int kHeld, int kResident>
 struct SplitRow {
-  static constexpr int piece = kPiece, held = kHeld, most_threads = 256, resident_blocks = 6;
-  static constexpr int full_threads = 0;
+  static constexpr int piece = kPiece, held = kHeld, most_threads = 256;
+  static constexpr int resident_blocks = kResident, full_threads = 0;
   static constexpr bool is_split = true;
+  const int part_bits;
 
-  static BITPARITY_INLINE int threads() { return gridDim.y * blockDim.x; }
-  static BITPARITY_INLINE int thread() { return blockIdx.y * blockDim.x + threadIdx.x; }
+  BITPARITY_INLINE uint32 row_of(uint32 block) const { return block >> part_bits; }
+  BITPARITY_INLINE int threads() const { return blockDim.x << part_bits; }
+  BITPARITY_INLINE int thread() const {
+    return (blockIdx.x & (1 << part_bits) - 1) * blockDim.x + threadIdx.x;
+  }
 };
 
 // Where a block's row lies. With kExperts, each has `rows` rows, of which `counts` are in use.
@@ -37,9 +43,9 @@ struct RowPlace {
   // This row and those after it that are in use. The row is masked unless there are some.
   int remaining;
 
-  BITPARITY_INLINE RowPlace(int64 rows, const int* counts)
-      : expert(kExperts ? blockIdx.x / uint32(rows) : 0),
-        row(blockIdx.x - expert * uint32(rows)),
+  BITPARITY_INLINE RowPlace(uint32 number, int64 rows, const int* counts)
+      : expert(kExperts ? number / uint32(rows) : 0),
+        row(number - expert * uint32(rows)),
         remaining((kExperts ? min(counts[expert], int(rows)) : int(rows)) - int(row)) {}
 
   BITPARITY_INLINE bool is_masked() const { return kExperts && remaining <= 0; }
@@ -61,6 +67,8 @@ struct RowInputs : Share {
   float eps;
   int rows_remaining;
 
+  // Of the block's row, among those of all experts.
+  BITPARITY_INLINE uint32 number() const { return Share::row_of(blockIdx.x); }
   BITPARITY_INLINE int stride() const { return Share::threads() * kPiece; }
   BITPARITY_INLINE int columns() const { return is_full ? kHeld * stride() : width; }
   BITPARITY_INLINE int column_of(int turn) const {
@@ -77,7 +85,7 @@ struct RowInputs : Share {
   // This block's row of a matrix. Few whole rows fit on a processor, and each is loaded only as its
   // block starts, so it also asks for a later one. That keeps memory busy during the arithmetic.
   BITPARITY_INLINE const Code* own_row(const Code* matrix, int64 length) const {
-    const Code* const row = matrix + blockIdx.x * length;
+    const Code* const row = matrix + number() * length;
     const bool asks = kAligned && !Share::is_split && threadIdx.x == 0;
     if (asks && rows_ahead && rows_ahead < rows_remaining) {
       prefetch_into_l2(row + rows_ahead * length, length * sizeof(Code));
@@ -92,9 +100,8 @@ struct RowInputs : Share {
 #pragma unroll
       for (int turn = 0; turn < kHeld; ++turn) {
         const int column = column_of(turn);
-        if (is_in_use && count_from(column)) {
-          Row::prefetch(*this, blockIdx.x * int64(columns()) + column);
-        }
+        if (!is_in_use || !count_from(column)) continue;
+        Row::prefetch(*this, number() * int64(columns()) + column);
       }
     });
   }
@@ -137,7 +144,7 @@ struct NormedRow {
   static BITPARITY_INLINE void prefetch(const Inputs& in, int64 at) {
     prefetch_line(in.x + at);
     if (kAdds) prefetch_line(in.residual + at);
-    if (blockIdx.x == 0) prefetch_line(in.gamma + at);
+    if (in.number() == 0) prefetch_line(in.gamma + at);
   }
 
   BITPARITY_INLINE NormedRow(Inputs in)
@@ -179,8 +186,8 @@ struct NormedRow {
     });
     across_block(squares, shared[1], in.threads(), Add{});
     rsigma = inverse_root(__fmaf_rn(squares[0], share, in.eps));
-    if (threadIdx.x == 0 && in.mu) in.mu[blockIdx.x] = mu;
-    if (threadIdx.x == 0 && in.rsigma) in.rsigma[blockIdx.x] = rsigma;
+    if (threadIdx.x == 0 && in.mu) in.mu[in.number()] = mu;
+    if (threadIdx.x == 0 && in.rsigma) in.rsigma[in.number()] = rsigma;
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) {
       const int column = in.column_of(turn);
@@ -221,7 +228,7 @@ struct NormedRow {
       const auto sums = encode_piece<Input, Rounding::nearest_even, false, kPiece>(
           [&](int i) { return values[i]; });
       if (kStores) {
-        store_run(in.new_residual + blockIdx.x * int64(in.columns()) + column,
+        store_run(in.new_residual + in.number() * int64(in.columns()) + column,
                   in.count_from(column), in.aligned, sums);
       }
       if constexpr (kResidual == Residual::after_rounding) {

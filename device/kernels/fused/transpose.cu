@@ -14,7 +14,8 @@
 constexpr int kHeight = 8, kPatches = 16, kTileRows = kHeight * kPatches;
 static_assert(kPatches * kPatches == kThreads, "a thread for each patch");
 
-template <int kWidth>
+// Blocks that run together are side by side, or one below the other if kDownFirst.
+template <int kWidth, bool kDownFirst = false>
 struct Patch {
   static constexpr int kTileColumns = kWidth * kPatches;
   using Bytes = Piece<uint8, kWidth>;
@@ -24,8 +25,10 @@ struct Patch {
 
   BITPARITY_INLINE Patch(int64 rows, int64 columns) : rows(rows), columns(columns) {
     const uint32 tiles_across = max((columns + kTileColumns - 1) / kTileColumns, 1LL);
-    tile_row = int64(blockIdx.x / tiles_across) * kTileRows;
-    tile_column = int64(blockIdx.x % tiles_across) * kTileColumns;
+    const uint32 in_line = kDownFirst ? (rows + kTileRows - 1) / kTileRows : tiles_across;
+    const uint32 slow = blockIdx.x / in_line, fast = blockIdx.x % in_line;
+    tile_row = int64(kDownFirst ? fast : slow) * kTileRows;
+    tile_column = int64(kDownFirst ? slow : fast) * kTileColumns;
     across = threadIdx.x % kPatches, down = threadIdx.x / kPatches;
     row = tile_row + down * kHeight, column = tile_column + across * kWidth;
     width = count_before<kWidth>(column, columns);
@@ -92,7 +95,7 @@ struct Patch {
 template <class Byte, int kWidth>
 __global__ void __launch_bounds__(kThreads) transpose(
     const Byte* codes, Byte* __restrict__ transposed, int64 rows, int64 columns) {
-  const Patch<kWidth> patch(rows, columns);
+  const Patch<kWidth, true> patch(rows, columns);
   await_earlier_kernels([&] { patch.prefetch(codes); });
   typename Patch<kWidth>::Bytes lines[kHeight];
 #pragma unroll

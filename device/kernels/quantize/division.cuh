@@ -15,12 +15,16 @@ struct IeeeDivision {
 // rounding. That is close enough, as trying every quotient so near to a tie shows. It holds while
 // nothing overflows or underflows, and where the estimate is zero. If `is_exact` cannot promise
 // that, divide again the other way.
+//
+// A quotient below 2**-50 is still about right, and has the right sign. If kTinyIsZero, the caller
+// rounds it to a zero anyway, and so it is not looked for.
+template <bool kTinyIsZero = false>
 class SharedDivision {
  public:
   BITPARITY_INLINE float operator()(float a, float b) {
     const float reciprocal = __frcp_rn((b >= 0x1p-50f) & (b <= 0x1p50f) ? b : quiet_nan());
     const float estimate = __fmul_rn(a, reciprocal);
-    least_key = min(least_key, key_of(estimate));
+    if (!kTinyIsZero) least_key = min(least_key, key_of(estimate));
     squares = __fmaf_rn(estimate, estimate, squares);
     // With the signs this way round, -0 stays -0.
     return __fmaf_rn(-__fmaf_rn(estimate, b, -a), reciprocal, estimate);

@@ -72,7 +72,7 @@ struct NoDither {
 template <class Recipe, bool kNibbles, int kPiece, class Element, class Dither = NoDither>
 BITPARITY_INLINE auto quantize_piece(Element element, Dither dither = {}) {
   float scaled[kPiece];
-  SharedDivision shared;
+  SharedDivision<Recipe::tiny_quotient_is_zero> shared;
   scale_elements<Recipe>(scaled, element, shared);
   if (Recipe::divides_by_shared && !shared.is_exact()) {
     IeeeDivision ieee;
