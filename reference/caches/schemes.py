@@ -100,11 +100,11 @@ _ENTRIES = (
     replace(
         _NVFP4,
         name="nvfp4_cache.flashinfer",
-        scale_rule="amax / (6 * decode_scale)",
-        factor="1 / (scale * decode_scale) if scale != 0 else 0",
-        scaled="x * factor",
+        scale_rule="flush(amax) * rcp(6 * decode_scale)",
+        factor="rcp(scale * decode_scale) if scale != 0 else 0",
+        scaled="flush(x) * factor",
         nonfinite="skip",
-        source="flashinfer-ai/flashinfer include/flashinfer/page.cuh @fb28d72",
+        source="flashinfer 0.7.8 include/flashinfer/page.cuh, built with fast math",
     ),
     Recipe(
         name="fp4_cache.sglang",
