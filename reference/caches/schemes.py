@@ -105,6 +105,7 @@ _ENTRIES = (
         scaled="flush(x) * factor",
         nonfinite="skip",
         source="flashinfer 0.7.8 include/flashinfer/page.cuh, built with fast math",
+        evidence=Evidence.HARDWARE,
     ),
     Recipe(
         name="fp4_cache.sglang",

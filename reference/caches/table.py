@@ -131,8 +131,11 @@ _ENTRIES = (
     ),
 )
 
-# Against vLLM 0.36's writers, on an H100.
-_MATCHED = ("nhd", "hnd", "split", "mla", "mla.656", "indexer")
+# Against the writers of vLLM 0.36, and then of FlashInfer 0.7.8, on Hopper.
+_MATCHED = (
+    *("nhd", "hnd", "split", "mla", "mla.656", "indexer"),
+    *("nhd.kv_in_page", "hnd.kv_in_page", "mla.apart"),
+)
 
 CACHE_LAYOUTS: dict[str, CacheLayout] = {
     entry.name: replace(entry, evidence=Evidence.HARDWARE) if entry.name in _MATCHED else entry
