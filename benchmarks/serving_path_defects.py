@@ -71,14 +71,18 @@ def marlin_loses_values():
     marlin_fp4([448, 1], decode_scale=512)
 
 
-def topk_offset_overflows():
+def topk_offset_overflows(name="topk_softmax"):
     for tokens in (2**25, 2**25 + 8):
         logits = torch.zeros(tokens, 64, dtype=torch.float16, device="cuda")
         logits[:, 5] = 1
         weights = ones(tokens, 1, dtype=torch.float32)
         ids, sources = (ones(tokens, 1, dtype=torch.int32) for _ in range(2))
-        ops.topk_softmax(weights, ids, sources, logits, False)
+        getattr(ops, name)(weights, ids, sources, logits, False)
         print(f"  {tokens} tokens of 64 logits: {int((ids != 5).sum())} get a wrong expert")
+
+
+def sigmoid_offset_overflows():
+    topk_offset_overflows("topk_sigmoid")
 
 
 def narrow_token_hangs():
@@ -96,7 +100,7 @@ def narrow_token_hangs():
 
 if __name__ == "__main__":
     defects = heads_unwritten, indexer_scale, narrow_token_hangs
-    defects += topk_offset_overflows, marlin_loses_values
+    defects += topk_offset_overflows, sigmoid_offset_overflows, marlin_loses_values
     for defect in defects:
         if defect.__name__ in (sys.argv[1:] or [defect.__name__]):
             print(defect.__name__, flush=True)
