@@ -34,7 +34,6 @@ _WINDOW = 16  # as in across_tokens.cuh
 _MANY_ELEMENTS, _BYTES_OF_A_THREAD = 1 << 20, 128
 # Each token takes registers, for its slot and for any angles.
 _MOST_TOKENS, _MOST_TURNED_TOKENS = 4, 2
-_KEYS_SIDE_BY_SIDE = 16
 
 Tensors = Tensor | Sequence[Tensor]
 Scales = Tensor | float | Sequence[Tensor | float]
@@ -228,11 +227,14 @@ def _large_share(
     else:
         return None
     share, pieces = _share(cache, field, piece, table), _BYTES_OF_A_THREAD // (piece * value_bytes)
-    own_heads = math.gcd(heads, pieces)
+    own_heads, token_bits = math.gcd(heads, pieces), 0
+    if place.vector_bits:
+        # A split key's piece shares a sector with the next token's, so a warp takes as many tokens
+        # as it can: a sector that two blocks write is slow. A head that shuffles stays in its warp.
+        lanes_together = share.lanes if scales or table is not None else 1
+        token_bits = max((_WARP // lanes_together).bit_length() - 1, 0)
+        own_heads = min(own_heads, 2) if table is None else own_heads
     tokens = min(pieces // own_heads, _MOST_TOKENS if table is None else _MOST_TURNED_TOKENS)
-    # A split key's piece lies beside the next token's. A head that shuffles stays in its warp.
-    side_by_side = _WARP // share.lanes if scales or table is not None else _KEYS_SIDE_BY_SIDE
-    token_bits = max(side_by_side.bit_length() - 1, 0) if place.vector_bits else 0
     return share._replace(heads=own_heads, tokens=tokens, token_bits=token_bits)
 
 
