@@ -19,7 +19,7 @@ def explanation(options: AttentionOptions) -> list[Section]:
         ("Roundings", _roundings(options)),
         ("Sizes", _SIZES),
         ("Source", ["The definition of attention. The bounds are derived in docs/attention.md."]),
-        ("Evidence", ["It copies no library. FlashAttention-3 passes it on an H100."]),
+        ("Evidence", ["It copies no library. FlashAttention-3 passes it on an H200."]),
     ]
 
 
