@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import cast
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _SPELLINGS = {
     "select": "formula::select({}, {}, {})",
     # `divide` is one of the ways in division.cuh.
     "shared /": "divide({}, {})",
+    "NaN to min": "(Division::gives_nan ? formula::min({0}, {1}) : {0})",
+    "NaN to max": "(Division::gives_nan ? formula::max({0}, {1}) : {0})",
     "rarely if": "(divide.rarely({}) ? {} : {})",
     "usually if": "(!divide.rarely(!{}) ? {} : {})",
     # `Ways.GUARD`, without its division.
@@ -73,8 +76,8 @@ def chosen_struct(types: Iterable[str], constants: Mapping[str, object], *functi
 def recipe_struct(recipe: Recipe) -> str:
     """`struct Chosen`, as recipes.cuh reads it."""
     formulas = formulas_of(recipe)
-    plain = _without_needless_limit(parse(str(formulas.pop("scaled"))), recipe)
-    scaled = _marked(plain)
+    plain = parse(str(formulas.pop("scaled")))
+    scaled = _without_needless_limits(_marked(plain), recipe)
     rows, columns = recipe.block if isinstance(recipe.block, tuple) else (1, recipe.block)
     constants = {
         "int block": columns if isinstance(columns, int) else 0,
@@ -217,13 +220,14 @@ def divides_by_shared(recipe: Recipe) -> bool:
     return _marked(formula) != formula
 
 
-def _without_needless_limit(formula: Term, recipe: Recipe) -> Term:
-    """Of the two limits that also replace NaN, saturating to a float does the outer one's work."""
+def _without_needless_limits(formula: Term, recipe: Recipe) -> Term:
+    """Saturating to a float does the work of both limits, but only the inner one replaces NaN."""
     saturates = recipe.overflow == "saturate" and recipe.element_type.kind == "float"
-    if saturates and not recipe.limit and recipe.nan_becomes in ("highest", "lowest"):
-        assert isinstance(formula, Operation)
-        return formula.operands[0]
-    return formula
+    if not saturates or recipe.limit or recipe.nan_becomes not in ("highest", "lowest"):
+        return formula
+    inner = cast(Operation, cast(Operation, formula).operands[0])
+    is_quotient = inner.operands[0] == Operation("shared /", ("x", "scale"))
+    return Operation(f"NaN to {inner.name}", inner.operands) if is_quotient else inner
 
 
 def _tiny_quotient_is_zero(formula: Term, recipe: Recipe) -> bool:

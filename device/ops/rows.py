@@ -67,17 +67,15 @@ class _Share(NamedTuple):
 
 def _split(count: int, columns: int, recipe: Recipe | None, device: torch.device) -> _Share:
     """The choices that were fastest on an H200."""
+    divides = recipe is not None and divides_by_shared(recipe)
     if recipe is None or recipe.static:
         piece, held, resident = _PIECE, 2, 5
-    # Each piece works out its block's scale, so there a piece is longer.
-    elif columns % (32 * 2 * 16) == 0:
-        piece, held, resident = 16, 2, 4
     else:
-        # A second turn would leave lanes idle. Dividing takes more registers.
-        piece, held, resident = 16, 1, 5 if divides_by_shared(recipe) else 6
+        # Each piece works out its block's scale, so it is longer. Dividing takes more registers.
+        piece, held, resident = 2 * _PIECE, 1, 5 if divides else 6
     pieces = max(ceil_div(columns, piece), 1)
     turns = turns_for(count * pieces, held, device)
-    most_threads = _THREADS_IN_A_PART // (2 if count < processors_of(device) else 1)
+    most_threads = _THREADS_IN_A_PART // (2 if divides or count < processors_of(device) else 1)
     part_bits = (ceil_div(pieces, turns * most_threads) - 1).bit_length()
     threads = 32 * ceil_div(pieces, 32 * turns << part_bits)
     return _Share(f"SplitRow<{piece}, {held}, {resident}>", piece, part_bits, threads)

@@ -57,7 +57,7 @@ def test_behind_a_norm_a_scale_takes_no_pass_of_its_own(recipe, launches, target
     "call",
     [
         lambda x: rows.to_recipe(rows.gated(x), "fp8_1x128.vllm", scale_layout="scale_128x4"),
-        lambda x: rows.to_recipe(rows.gated(x[:, :6144]), "fp8_1x128.vllm"),
+        lambda x: rows.to_recipe(rows.gated(x), "fp8_1x128.deepgemm"),
         lambda x: rows.to_values(rows.gated(x[:, :-6]), amax=0.0),
         lambda x: rows.to_values(rows.normed(x, x[1])),
         lambda x: device.quantize(x, "fp8_1x128.deepgemm"),

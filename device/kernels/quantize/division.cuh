@@ -5,6 +5,7 @@
 
 // The compiler takes a reciprocal and a branch for each quotient, and a long detour for a zero.
 struct IeeeDivision {
+  static constexpr bool gives_nan = true;
   BITPARITY_INLINE float operator()(float a, float b) const { return __fdiv_rn(a, b); }
   BITPARITY_INLINE bool rarely(bool condition) const { return condition; }
 };
@@ -21,6 +22,9 @@ struct IeeeDivision {
 template <bool kTinyIsZero = false>
 class SharedDivision {
  public:
+  // Not if it `is_exact`.
+  static constexpr bool gives_nan = false;
+
   BITPARITY_INLINE float operator()(float a, float b) {
     const float reciprocal = __frcp_rn((b >= 0x1p-50f) & (b <= 0x1p50f) ? b : quiet_nan());
     const float estimate = __fmul_rn(a, reciprocal);

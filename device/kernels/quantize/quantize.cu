@@ -64,6 +64,13 @@ __global__ void __launch_bounds__(kThreads) quantize(
     if (turn >= int(turns)) break;
     loaded[turn] = reinterpret_cast<const Loaded*>(x)[place_of(piece_of(turn))];
   }
+  // Before any store, so that turns of one expert share what follows from its scale.
+  float tensor_wide[kTurns];
+#pragma unroll
+  for (int turn = 0; turn < kTurns; ++turn) {
+    const uint64 expert = kExperts ? matrix.expert_of(piece_of(turn) / kLanes) : 0;
+    tensor_wide[turn] = Recipe::has_tensor_scale ? tensor_scales[expert] : 1;
+  }
   matrix.clear_padding(scales, experts);
   if (Recipe::has_zero_point) matrix.clear_padding(zero_points, experts);
 
@@ -71,9 +78,7 @@ __global__ void __launch_bounds__(kThreads) quantize(
   for (int turn = 0; turn < kTurns; ++turn) {
     if (turn && turn >= int(turns)) break;
     const uint64 piece = piece_of(turn), block = piece / kLanes;
-    const uint64 expert = kExperts ? matrix.expert_of(block) : 0;
-    Variables v =
-        starting_variables<Recipe, Input>(Recipe::has_tensor_scale ? tensor_scales[expert] : 1);
+    Variables v = starting_variables<Recipe, Input>(tensor_wide[turn]);
 
     Piece<uint32, kPiece> random = {};
     if (Recipe::rounding == Rounding::stochastic) random = random_bits[place_of(piece)];
