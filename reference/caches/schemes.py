@@ -117,8 +117,8 @@ _ENTRIES = (
         scaled="x / scale + 0",
         rounding="ties_away",
         open_cases=("nonfinite", "undefined_cast"),
-        source="sglang 0.5.10 srt/layers/quantization/kvfp4_tensor.py",
-        evidence=Evidence.SOURCE,
+        source="sglang 1.0.1 srt/layers/quantization/kvfp4_tensor.py",
+        evidence=Evidence.HARDWARE,
     ),
 )
 # Those of cache writers alone. A cache may also follow most of `RECIPES`.
