@@ -35,7 +35,7 @@ class Entry:
 
     @property
     def failures(self) -> list[Result]:
-        return [] if self.standing == "withdrawn" else _failures(self.results)
+        return _failures(self.results)
 
     @property
     def untested(self) -> list[str]:

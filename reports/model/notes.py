@@ -12,7 +12,7 @@ from bitparity.reports.model.record import Record, Result
 
 MOST_BYTES = 1 << 20
 
-Standing = Literal["pass", "confirmed", "unconfirmed", "withdrawn", "partial"]
+Standing = Literal["pass", "confirmed", "unconfirmed", "partial"]
 _Words = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -21,7 +21,7 @@ class Finding(pydantic.BaseModel, extra="forbid"):
 
     kernels: list[_Words] = pydantic.Field(min_length=1)
     contract: str = ""
-    standing: Literal["confirmed", "unconfirmed", "withdrawn", "partial"]
+    standing: Literal["confirmed", "unconfirmed", "partial"]
     note: _Words
 
     def is_about(self, result: Result) -> bool:

@@ -42,13 +42,6 @@ STANDINGS: dict[Standing, Wording] = {
         meaning="A check fails, but that has not been reproduced without bitparity. The fault may "
         "lie in the check, or in how it calls the kernel.",
     ),
-    "withdrawn": Wording(
-        name="Withdrawn",
-        mark="○",
-        row="whose result is withdrawn",
-        meaning="A fault of bitparity or of its adapter spoilt the result. The kernel has no "
-        "verdict until it is run again.",
-    ),
     "partial": Wording(
         name="Partial",
         mark="…",
@@ -145,8 +138,7 @@ def _variant(entry: Entry, cell: Sequence[Entry]) -> str:
 
 def _share(entry: Entry) -> str:
     compared = any(result.elements for result in entry.results)
-    is_shown = compared and entry.standing != "withdrawn"
-    return text.share_text(decided_share(entry.results)) if is_shown else ""
+    return text.share_text(decided_share(entry.results)) if compared else ""
 
 
 def render_matrix_html(libraries: Sequence[Library]) -> str:

@@ -1,7 +1,6 @@
 """The page of libraries. Above all, it must not charge a library with more than was shown."""
 
 import shutil
-from collections import Counter
 
 import pytest
 from command import ROOT
@@ -38,27 +37,33 @@ def test_the_manuals_page_is_that_of_the_records():
 
 
 @pytest.mark.parametrize("width", [400, 1280])
-def test_defects_stand_apart_from_what_is_unconfirmed_withdrawn_or_partial(visit, address, width):
+def test_a_confirmed_defect_opens_on_its_bits(visit, address, width):
     page = visit(address, width=width)
     expect(page.locator("main thead th").last).to_have_text("vLLM 0.36.0")
-    cells = page.locator(".rows > tr > td:last-child a")
-    standings = Counter(cells.evaluate_all("links => links.map(a => a.dataset.standing)"))
-    assert standings == {"pass": 25, "confirmed": 2, "unconfirmed": 2, "withdrawn": 3, "partial": 1}
-    page.locator(".findings.withdrawn").get_by_role("link", name="vllm.rms_norm").click()
-    expect(page.locator(".opened")).to_contain_text("values: withdrawn.")
-    expect(page.locator(".opened")).not_to_contain_text("illegal memory access")
+    expect(page.locator(".rows > tr > td:last-child a")).to_have_count(99)
+    page.locator(".findings.confirmed").get_by_role("link", name="vllm.swigluoai_and_mul").click()
+    expect(page.locator(".opened")).to_contain_text("boundaries: fail.")
     page.get_by_label("Standing").select_option("confirmed")
-    page.locator(".rows a.confirmed").last.click()
+    page.locator(".rows a.confirmed", has_text="scaled_fp8_quant").last.click()
     page.reload()
     expect(page.locator(".opened .pair").first).to_contain_text("expected")
     expect(page.locator(".opened h3")).to_be_in_viewport()
     assert page.evaluate("document.body.scrollWidth") <= width
 
 
+def test_defects_stand_apart_from_what_is_unconfirmed_or_partial(visit, tmp_path):
+    with_notes(tmp_path, NOTES + FINDING.format("ties", "confirmed"), "ties", "tail", "right")
+    publish([tmp_path], tmp_path / "page.html")
+    page = visit((tmp_path / "page.html").as_uri())
+    for standing, kernel in (("confirmed", "ties"), ("unconfirmed", "tail"), ("partial", "right")):
+        expect(page.locator(f".findings.{standing} a")).to_have_text(kernel)
+        expect(page.locator(f".rows a[data-standing={standing}]")).to_contain_text(kernel)
+
+
 def test_without_notes_nothing_is_a_defect_not_even_a_known_failure(call, tmp_path):
     shutil.copy(LIBRARIES / "sglang.json.gz", tmp_path)
     status, printed = call("matrix", "sglang.json.gz")
-    assert (status, "6 failing kernels have no finding in sglang.notes" in printed) == (0, True)
+    assert (status, "7 failing kernels have no finding in sglang.notes" in printed) == (0, True)
     assert 'data-standing="confirmed"' not in (tmp_path / "libraries.html").read_text()
 
 
@@ -80,7 +85,7 @@ def test_a_kernel_that_lacks_a_verdict_is_partial_and_no_failure():
         (NOTES + FINDING.format("right", "confirmed"), "finding 1: .* no failure of right"),
         (NOTES + FINDING.format("ties", "partial"), "no partial result of ties"),
         (NOTES + FINDING.format("ties", "pass"), "finding 1 standing: Input should be"),
-        (NOTES + FINDING.format("ties", "withdrawn") * 2, "finding 2: an earlier one"),
+        (NOTES + FINDING.format("ties", "confirmed") * 2, "finding 2: an earlier one"),
         (NOTES + FINDING.format("ties", "confirmed").replace("note", "nte"), "finding 1 nte"),
         (NOTES + 'packages = ["acme"]', "no version of acme"),
         (NOTES + "title = vLLM", "cannot be read as TOML"),
