@@ -130,7 +130,7 @@ def _marlin(bits: int) -> tuple[Layout, ...]:
             "Under act-order, the rows are sorted by g_idx first.",
         ),
         source=_MARLIN if bits == 4 else _VLLM_MARLIN,
-        evidence=Evidence.REAL_CODE if bits == 4 else Evidence.SOURCE,
+        evidence=Evidence.REAL_CODE if bits == 4 else Evidence.HARDWARE,
     )
     zeros = _words(
         name=f"marlin.int{bits}.zeros",
@@ -140,7 +140,7 @@ def _marlin(bits: int) -> tuple[Layout, ...]:
         role="zero_points",
         summary="the column order of marlin.scales, then each word's even elements first",
         source=_MARLIN_ZEROS,
-        evidence=Evidence.SOURCE,
+        evidence=Evidence.HARDWARE if bits == 4 else Evidence.SOURCE,
     )
     return weights, zeros
 
