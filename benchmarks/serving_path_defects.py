@@ -24,11 +24,14 @@ def slot_zero():
 
 
 def heads_unwritten():
-    for heads in (32, 33):
-        k, one = ones(1, heads, 128), ones(dtype=torch.float32)
-        k_cache, v_cache = 0 * ones(1, heads, 16, PAGE, 8), 0 * ones(1, heads, 128, PAGE)
-        ops.reshape_and_cache(k, k, k_cache, v_cache, slot_zero(), "auto", one, one)
-        print(f"  of {heads} heads, {int(v_cache[0, :, 0, 0].sum())} are written")
+    for kind, dtype, most in (("auto", torch.bfloat16, 32), ("fp8", torch.uint8, 64)):
+        for heads in (most, most + 1):
+            k, one, piece = ones(1, heads, 128), ones(dtype=torch.float32), 16 // dtype.itemsize
+            k_cache = 0 * ones(1, heads, 128 // piece, PAGE, piece, dtype=dtype)
+            v_cache = 0 * ones(1, heads, 128, PAGE, dtype=dtype)
+            ops.reshape_and_cache(k, k, k_cache, v_cache, slot_zero(), kind, one, one)
+            written = int(v_cache[0, :, 0, 0].count_nonzero())
+            print(f"  a cache of {dtype}: of {heads} heads, {written} are written")
 
 
 def indexer_scale():
