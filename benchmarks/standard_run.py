@@ -8,6 +8,7 @@ With `--seconds`, it runs nothing, and stores the run whose report is in DIR.
 import argparse
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,8 @@ def seconds_of_a_cold_run(out: Path) -> float:
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as nvrtcs:
         environment = os.environ | {"BITPARITY_CACHE_DIR": ours, "CUDA_CACHE_PATH": nvrtcs}
         command = [sys.executable, "-m", "bitparity.conformance.cli", *ARGUMENTS, "--out", out]
+        # Ctrl-C reaches the run too, which would be killed before it had written its report.
+        signal.signal(signal.SIGINT, lambda *_: None)
         started = time.perf_counter()
         if subprocess.run(command, env=environment).returncode not in (0, 1):
             sys.exit("The run did not finish, so nothing is stored.")

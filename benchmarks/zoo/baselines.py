@@ -12,7 +12,7 @@ from bitparity.conformance.core.kernel import Kernel
 from bitparity.conformance.core.plan import Inputs, narrow
 from bitparity.conformance.core.settings import Settings
 from bitparity.conformance.engine.api import kernels_of
-from bitparity.conformance.judging.judge import expected_codes, judge
+from bitparity.conformance.judging.judge import correct_outputs, judge
 from bitparity.reference.base.arrays import FLOAT_DTYPES
 from zoo.specimen import Specimen
 
@@ -57,13 +57,12 @@ def kernel_of(specimen: Specimen) -> Kernel:
 
 def answers(kernel: Kernel, inputs: Inputs) -> dict[str, tuple[Output, Output]]:
     """For each output, the kernel's and that of a kernel that makes no error."""
-    expected = expected_codes(kernel.contract, inputs)
-    pairs = {}
-    for each in judge(kernel.contract, inputs, Caller(kernel).plainly(inputs)):
-        if each.output in expected:
-            got, due = (
-                Output(codes, torch.tensor(values_of(each.format, codes)))
-                for codes in (each.actual, expected[each.output])
-            )
-            pairs[each.output] = got, due
-    return pairs
+    contract = kernel.contract
+    got, due = (
+        {
+            each.output: Output(each.actual, torch.tensor(values_of(each.format, each.actual)))
+            for each in judge(contract, inputs, outputs)
+        }
+        for outputs in (Caller(kernel).plainly(inputs), correct_outputs(contract, inputs))
+    )
+    return {name: (got[name], due[name]) for name in contract.signature.output_names if name in got}
