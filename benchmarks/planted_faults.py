@@ -63,6 +63,7 @@ def main() -> None:
             print(f"Whether each usual test fails: {usual}", verdict, sep="\n", end="\n\n")
     unfinished = {record_of(fault) for fault in FAULTS if fault not in faults}
     for record, rows in tallies.items():
+        rows["bitparity"] = rows.pop("bitparity")  # as the last row
         table: recording.Rows = {test: dict(cells) for test, cells in rows.items()}
         print(f"\n{record}", *(f"{test}: {cells}" for test, cells in table.items()), sep="\n  ")
         if record not in unfinished:
