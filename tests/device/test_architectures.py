@@ -11,6 +11,7 @@ import pytest
 import torch
 from cuda.bindings import nvrtc
 
+from bitparity.conformance.adapters import raw_cuda
 from bitparity.conformance.adapters.in_tree import in_tree_kernels
 from bitparity.conformance.adapters.raw_cuda import kernels_in_file
 from bitparity.conformance.calling.examination import Examination
@@ -41,7 +42,7 @@ def launches_of(kernel):
         if starts_early:
             STARTING_EARLY.setdefault((program.path, entry.partition("<")[0]), launched[-1])
 
-    with mock.patch.object(launching, "launch", note):
+    with mock.patch.object(launching, "launch", note), mock.patch.object(raw_cuda, "launch", note):
         examination.caller.plainly(inputs)
     return launched
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import fields
 from pathlib import Path
 
+from bitparity.reference.caches.schemes import CACHE_RECIPES
 from bitparity.reference.recipes import formulas
 from bitparity.reference.recipes import record as recipe_record
 from bitparity.reference.recipes.table import RECIPES
@@ -28,4 +29,4 @@ def test_every_recipe_that_the_table_of_kernels_names_exists():
     page = (Path(__file__).parents[2] / "docs" / "libraries.md").read_text()
     named = set(re.findall(r"`((?:fp8|int8)_\w+\.[\w.@]+)`", page))
     assert named
-    assert named <= set(RECIPES)
+    assert named <= {*RECIPES, *CACHE_RECIPES}

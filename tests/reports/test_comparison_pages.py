@@ -75,7 +75,7 @@ def folder(tmp_path_factory):
     write_report(record_of(old + sample_record("ties", "refuses").results), folder / "main")
     write_report(record_of(new + sample_record("ties").results), folder / "my branch")
     with contextlib.chdir(folder):
-        assert report([Path("main"), Path("my branch")], Path("compared"), None, ()) == 1
+        assert report([Path("main"), Path("my branch")], Path("compared"), None, (), False) == 1
     return folder
 
 
