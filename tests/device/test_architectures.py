@@ -42,7 +42,10 @@ def launches_of(kernel):
         if starts_early:
             STARTING_EARLY.setdefault((program.path, entry.partition("<")[0]), launched[-1])
 
-    with mock.patch.object(launching, "launch", note), mock.patch.object(raw_cuda, "launch", note):
+    with (
+        mock.patch.object(launching, "launch", note),
+        mock.patch.object(raw_cuda, "launch_program", note),
+    ):
         examination.caller.plainly(inputs)
     return launched
 
