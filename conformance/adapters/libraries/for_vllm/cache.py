@@ -69,8 +69,14 @@ def _turn_and_write_mla(
     )
 
 
-def _write_indexer(k: Tensor, cache: Tensor, slots: Tensor) -> None:
-    ops.indexer_k_quant_and_cache(k, cache, slots, 128, "float32")
+def _write_indexer(k: Tensor, cache: Tensor, slots: Tensor, scale_format: str) -> None:
+    ops.indexer_k_quant_and_cache(k, cache, slots, 128, scale_format)
+
+
+def _write_by_token(k: Tensor, v: Tensor, k_cache: Tensor, *rest: Tensor) -> None:
+    modes = by_triton.KVQuantMode
+    mode = modes.INT8_PER_TOKEN_HEAD if k_cache.dtype == torch.int8 else modes.FP8_PER_TOKEN_HEAD
+    by_triton.triton_reshape_and_cache_flash_per_token_head_quant(k, v, k_cache, *rest, mode)
 
 
 def kernels(device: str) -> Iterator[Callable[..., Any]]:
@@ -100,5 +106,12 @@ def kernels(device: str) -> Iterator[Callable[..., Any]]:
     yield write("concat_and_cache_mla_rope_fused", fused, layout="mla", **gptj)
     recipe = "mla_656.power_of_two" if installed_version("vllm") >= (0, 31) else "mla_656.vllm"
     yield write("concat_and_cache_mla", _write_mla, layout="mla.656", recipe=recipe)
-    indexer = {"layout": "indexer", "recipe": "indexer.vllm", "dtypes": _HALVES}
-    yield write("indexer_k_quant_and_cache", _write_indexer, **indexer)
+    indexer = partial(write, "indexer_k_quant_and_cache", layout="indexer")
+    in_floats, in_powers = (partial(_write_indexer, scale_format=f) for f in ("float32", "ue8m0"))
+    yield indexer(in_floats, recipe="indexer.vllm", dtypes=_HALVES)
+    yield indexer(in_powers, recipe="indexer.vllm_ue8m0", dtypes=["bfloat16"])
+    # Earlier releases' function takes other arguments.
+    if installed_version("vllm") >= (0, 36):
+        name = "triton_reshape_and_cache_flash_per_token_head_quant"
+        for recipe in ("fp8_token.vllm_triton", "int8_token.vllm_triton"):
+            yield write(name, _write_by_token, recipe=recipe, dtypes=["bfloat16"])
