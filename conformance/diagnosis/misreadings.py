@@ -11,12 +11,20 @@ from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.suspect import Clues, Suspect, blocks_of
 from bitparity.conformance.diagnosis.excerpts import has_depth
 from bitparity.conformance.judging.effort import affordable
-from bitparity.conformance.judging.solving import Solved, Unknown, solved_suspects
+from bitparity.conformance.judging.solving import HUGE, TINY, Solved, Unknown, solved_suspects
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array
 
 Change = Callable[[Array], Array]
 
 _MOST_ELEMENTS, _LEAST_MISMATCHES, _PRODUCTS = 1 << 19, 8, 16
+# A bound on an input: its id and text, the value at which it does nothing, and what it does.
+_BOUNDS = (
+    ("floor", "{0} is never below {1}", TINY, np.maximum),
+    ("epsilon", "{1} is added to {0}", TINY, np.add),
+    ("limit", "{0} is never above {1}", HUGE, np.minimum),
+)
+# Nearer to one, a scale that is bounded looks like one with any other wrong factor.
+_FAR = 2.0**13
 
 
 def misreadings(contract: Contract, clues: Clues) -> Iterator[Suspect]:
@@ -51,6 +59,21 @@ def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
         unknowns = [] if has_products else [Unknown(1.0, partial(with_gain, name))]
         return solved_suspects(clues, unknowns)
 
+    def bounded(name: str, cause: str, text: str, apply: np.ufunc, bound: Solved) -> Suspect:
+        def change(scale: Array) -> Array:
+            return np.asarray(apply(scale.astype(np.float32), np.float32(bound.value)))
+
+        return changed(name, f"{cause}={bound.spelt}", text.format(name, bound.words), change)
+
+    def bounds(name: str) -> Iterator[Suspect]:
+        sizes = np.abs(inputs[name].astype(np.float32))
+        is_far = "scale" in name and ((sizes < 1 / _FAR) | (sizes > _FAR)).any()
+        unknowns = (
+            Unknown(start, partial(bounded, name, cause, text, apply))
+            for cause, text, start, apply in _BOUNDS
+        )
+        return solved_suspects(clues, unknowns if is_far else ())
+
     inputs = clues.probes[0].case.inputs
     floats = [name for name, array in inputs.items() if array.dtype in FLOAT_DTYPES.values()]
     for first, second in combinations(floats, 2):
@@ -77,6 +100,7 @@ def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
         yield changed(name, "ignored", f"it works as if {name} were 1", np.ones_like)
         yield changed(name, "ignored", f"it works as if {name} were 0", np.zeros_like)
         yield from gains(name)
+        yield from bounds(name)
     # Along these the outputs may as well have been stored elsewhere: rows, and a product's columns.
     as_outputs = {(next(iter(inputs)), 0)}
     if has_depth(contract) and len(columns := contract.signature.along(1)) == 1:

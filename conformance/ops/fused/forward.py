@@ -23,6 +23,7 @@ from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.inputs import elementwise
+from bitparity.conformance.inputs.far_scales import far_values
 from bitparity.conformance.judging.display import place_on_grid, range_line, value_line
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.fused import cases as rows
@@ -159,6 +160,10 @@ class Forward(WithStep):
             yield replace(case, inputs=self._calibrated(case.inputs, running=0.0))
         if check == "boundaries" and not isinstance(self.step, SiluMul):
             yield from self._aimed_at_reductions(plan)
+        # A norm's outputs are about one, whatever its inputs are.
+        if self.format and not isinstance(self.step, Normalise):
+            for label, x in far_values(check, plan):
+                yield Case(label, self._calibrated(self.step.passing_through(x)))
 
     def _aimed_at_format(
         self, check: str, plan: Plan, scale: float

@@ -13,11 +13,12 @@ import numpy as np
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import VALUE_CHECKS, Contract, Reach, Section
 from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator
+from bitparity.conformance.inputs.far_scales import far_powers
 from bitparity.conformance.judging.display import value_line, value_text
 from bitparity.conformance.judging.distinct import Distinct
 from bitparity.conformance.ops.gemm import operands
 from bitparity.conformance.ops.gemm.experts import Grouped
-from bitparity.conformance.ops.gemm.operands import Draft, Factors, Maker, Sizes
+from bitparity.conformance.ops.gemm.operands import Draft, Maker, Sizes
 from bitparity.conformance.ops.gemm.options import GemmOptions
 from bitparity.conformance.ops.gemm.ports import GemmSignature
 from bitparity.conformance.ops.gemm.sums.epilogue import Epilogue
@@ -154,11 +155,24 @@ class Gemm(Contract):
         for label, make, sizes in operands.fixed_cases(check, plan, self.formats(plan.dtype)):
             shape = (*leading, *map(round_up, sizes, self.multiples))
             yield Case(label, self.build(make, shape, plan.dtype))
+        shape = self._whole_shape(plan.plain_shape())
         if check == "tiny":
-            make = partial(operands.small_integers, Factors.POWERS_OF_TWO)
-            plain = self.build(make, self._whole_shape(plan.plain_shape()), plan.dtype)
+            plain = self.build(partial(operands.shifted, (0, 0)), shape, plan.dtype)
             if lowest := self.lowest_scales(plain):
                 yield Case("the lowest scales", lowest)
+        scales = [name for name in self.single.input_names if "scale" in name and name != "d_scale"]
+        for side in dict.fromkeys("a" if name.startswith("a_") else "b" for name in scales):
+            for power in far_powers(check, self._of_scaled_values(plan.dtype)):
+                make = partial(operands.shifted, (power, 0) if side == "a" else (0, power))
+                label = f"{side}'s scales times 2**{power}"
+                yield Case(label, self.build(make, shape, plan.dtype))
+
+    def _of_scaled_values(self, dtype: DType) -> list[Format]:
+        """The formats in which a kernel may hold what it has scaled, a 16-bit operand's too."""
+        outputs = (port.format or get_format(dtype) for port in self.single.outputs)
+        held = self.summation.split_k_dtype
+        formats = self.formats(dtype)[0], get_format(dtype if held == "input" else held), *outputs
+        return [each for each in formats if each.bits > 8 and each.kind == "float"]
 
     def _mirrored(self, inputs: Inputs, generator: np.random.Generator) -> Inputs:
         """The second half of K cancels the first, so that only the accumulator's errors remain."""

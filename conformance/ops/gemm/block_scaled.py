@@ -197,21 +197,22 @@ class BlockScaledGemm(Gemm):
     def summed_dtype(self, inputs: Inputs) -> DType:
         return np.dtype(self._summed[0].dtype)
 
-    def _exponents(self, whole: int) -> tuple[int, int]:
+    def _exponents(self, draft: Draft) -> tuple[int, int]:
         """Each operand's share. Weights that are expanded must stay within the type of a."""
+        whole, (a_shift, b_shift) = draft.exponent, draft.shifts
         if self.a.scale or (self.a.outer and self.b.outer):
-            return whole // 2, ceil_div(whole, 2)
+            return whole // 2 + a_shift, ceil_div(whole, 2) + b_shift
         if self.a.outer:
-            return whole, 0
-        return 0, int(np.clip(whole, *_EXPONENTS_IN_16_BITS))
+            return whole + a_shift + b_shift, 0
+        if self.a.element.name == "fp16" and not self.b.outer:
+            whole, b_shift = whole + b_shift, 0
+        return 0, int(np.clip(whole, *_EXPONENTS_IN_16_BITS)) + b_shift
 
     def assemble(self, draft: Draft) -> Inputs:
         rows, columns, depth = draft.sizes
         inputs, wide = {"a": draft.a, "b": draft.b}, {}
         expands_to_8_bits = self.options.scale_applied == "operands" and self._summed[1].bits == 8
-        sides = zip(
-            "ab", (self.a, self.b), (rows, columns), self._exponents(draft.exponent), strict=True
-        )
+        sides = zip("ab", (self.a, self.b), (rows, columns), self._exponents(draft), strict=True)
         for name, blocks, count, exponent in sides:
             if blocks.scale:
                 factors = draft.factors(ceil_div(count, blocks.rows), depth // blocks.columns)

@@ -45,6 +45,8 @@ class Draft:
     b: Array = field(default_factory=lambda: np.zeros((0, 0)))
     varying: Factors = Factors.ANY
     cancels: bool = False
+    # The powers of two by which a's scales and b's move the outputs away from 1.
+    shifts: tuple[int, int] = (0, 0)
 
     @property
     def shapes(self) -> tuple[Shape, Shape]:
@@ -75,7 +77,7 @@ class Draft:
 
     def addends(self, format: Format, *shape: int) -> Array:
         """A bias, or the like."""
-        return nearest(self.generator.standard_normal(shape), format)
+        return nearest(np.ldexp(self.generator.standard_normal(shape), sum(self.shifts)), format)
 
 
 Maker = Callable[[Draft], Draft]
@@ -172,6 +174,10 @@ def _integers(draft: Draft, which: int, least: int, most: int) -> Array:
 
 def small_integers(varying: Factors, draft: Draft) -> Draft:
     return draft.holding(_integers(draft, 0, -2, 2), _integers(draft, 1, -3, 3), varying)
+
+
+def shifted(shifts: tuple[int, int], draft: Draft) -> Draft:
+    return replace(small_integers(Factors.POWERS_OF_TWO, draft), shifts=shifts)
 
 
 def _one_hot(which: int, draft: Draft) -> Draft:

@@ -261,9 +261,12 @@ class ScaledGemm(Gemm):
         return np.dtype(self._summed[0].dtype)
 
     def assemble(self, draft: Draft) -> Inputs:
-        exponents = {"a_scale": draft.exponent // 2, "b_scale": ceil_div(draft.exponent, 2)}
+        exponents = {
+            "a_scale": draft.exponent // 2 + draft.shifts[0],
+            "b_scale": ceil_div(draft.exponent, 2) + draft.shifts[1],
+        }
         # Large enough that some outputs saturate.
-        exponents["d_scale"] = self.d_format.emax - 2 if self.d_format.bits == 8 else 0
+        exponents["d_scale"] = self.d_format.emax - 2 - sum(draft.shifts)
         inputs = {"a": draft.a, "b": draft.b}
         for port in self.single.inputs[2:]:
             shape = port.shape(self.single.sizes(draft.sizes))
@@ -272,7 +275,8 @@ class ScaledGemm(Gemm):
             elif port.name in _ZERO_POINTS:
                 values = _zero_points(draft, port.name, shape)
             else:
-                values = draft.addends(get_format(port.format), *shape)
+                added = replace(draft, shifts=(0, 0)) if port.name == "pre_activation" else draft
+                values = added.addends(get_format(port.format), *shape)
                 values *= draft.varying is not Factors.EQUAL
             inputs[port.name] = np.asarray(values, np.float32)
         return inputs

@@ -35,6 +35,8 @@ from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.packing import unpack
 
 _TILES = (32, 64, 128, 256, 512)
+# Above every ordinary scale.
+_LARGE_SCALE = 2.0**13
 # From each index along an axis, and that axis's length, to the index that is read instead.
 _NEIGHBOURS: dict[str, Callable[[Array, int], Array]] = {
     "the next {}": lambda at, count: (at + 1) % count,
@@ -136,6 +138,8 @@ def _side_input_suspects(contract: Gemm, port: Port) -> Iterator[Suspect]:
     )
     if is_scale:
         yield fault("scale-inverted", f"it divides by {name}", lambda scale: 1 / scale)
+        text = f"a large {name} becomes inf, as when a loader folds a power of two into it"
+        yield fault("scale-overflows", text, _overflowed)
     if contract.signature.experts:
         text = f"it uses the first expert's {name} for every expert"
         yield fault(f"first-expert-{kind}", text, partial(moved, 0, _NEIGHBOURS["the first {}"]))
@@ -144,6 +148,10 @@ def _side_input_suspects(contract: Gemm, port: Port) -> Iterator[Suspect]:
         for words, source in _NEIGHBOURS.items():
             text = f"it reads {name} from {words.format(_UNITS[axis.dim][axis.per > 1])}"
             yield fault(f"neighbour-{kind}", text, partial(moved, at, source))
+
+
+def _overflowed(scales: Array) -> Array:
+    return np.where(scales > _LARGE_SCALE, np.inf, scales).astype(scales.dtype)
 
 
 def _epilogue_suspects(contract: Gemm) -> Iterator[Suspect]:

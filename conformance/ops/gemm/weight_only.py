@@ -221,7 +221,7 @@ class WeightOnlyGemm(Gemm):
         dtype, group = np.dtype(format.dtype), self.options.group
         groups = depth // group if group else 1
         # No scale is subnormal, and no weight overflows.
-        exponent = min(max(draft.exponent, format.emin), format.emax - 11)
+        exponent = min(max(draft.exponent + draft.shifts[1], format.emin), format.emax - 11)
         scales = draft.factors(columns, groups).T * 2.0**exponent
         inputs = {
             "x": draft.a.astype(dtype),

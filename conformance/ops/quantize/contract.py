@@ -16,6 +16,7 @@ from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import WrongSignature
+from bitparity.conformance.inputs.far_scales import far_values
 from bitparity.conformance.judging.display import code_line, place_on_grid, value_line
 from bitparity.conformance.ops import wording
 from bitparity.conformance.ops.cast.contracts import RandomWidth, random_bits_ports
@@ -250,6 +251,8 @@ class Quantize(BlockScaled):
         if self.recipe.amax_max and check == "boundaries":
             x = around_amax_max(self.recipe.amax_max, plan)
             yield Case("values around the bound on amax", self.from_values(x))
+        for label, x in far_values(check, plan) if self.recipe.tensor_scale else ():
+            yield Case(label, self.from_values(x))
         yield from self._probes_of(check, plan)
 
     def probes(self, plan: Plan) -> Iterator[Case]:

@@ -16,6 +16,7 @@ from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.core.suspect import Clues, Suspect, measured_suspects, suspects_for
 from bitparity.conformance.inputs.codes import LABELS, codes_for
+from bitparity.conformance.inputs.far_scales import far_values
 from bitparity.conformance.judging.display import code_line, value_line
 from bitparity.conformance.judging.solving import Solved, Unknown, solved_suspects
 from bitparity.conformance.ops.cast.contracts import narrowed, narrowing_text
@@ -106,6 +107,8 @@ class Dequantize(BlockScaled):
             for value in (1.0, 0.0123):
                 wide = plan.per_expert(value, inputs["codes"].shape)
                 yield Case(f"{label}, {name} {value}", inputs | {name: wide})
+        for label, x in far_values(check, plan, get_format(self.options.out_dtype)) if name else ():
+            yield Case(label, self.from_values(x))
 
     def values(self, inputs: Inputs) -> Array:
         """In float32. A static recipe has no scales among its inputs."""
