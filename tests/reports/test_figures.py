@@ -90,6 +90,12 @@ def test_distances_keep_signs_nan_and_stray_bits_apart():
     assert bars(distances([stray])) == {"no code": 1}
 
 
+def test_each_call_is_counted_in_its_own_format():
+    one = {"fp32": np.uint32(0x3F800000), "fp16": np.uint16(0x3C00), "bf16": np.uint16(0x3F80)}
+    calls = [exact("y", get_format(name), code[None], code[None] + 1) for name, code in one.items()]
+    assert bars(distances(calls)) == bars(distances(calls[::-1])) == {"+1": 3}
+
+
 def test_a_lost_value_is_no_change_of_sign():
     lost = exact("codes", E4M3, codes(0x38, 0xB8, 0x01, 0x80), codes(0, 0, 0, 0))
     assert bars(distances([lost])) == {"became 0": 2, "-1": 1, "other sign": 1}

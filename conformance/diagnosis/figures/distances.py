@@ -92,20 +92,19 @@ def _place_among(ticks: Sequence[Tick], exact: float) -> float | None:
 
 
 def distances(comparisons: Sequence[Comparison]) -> Distances:
-    """Of one output over several calls. Floats are compared by magnitude."""
-    format = comparisons[0].format
+    """Of one output over several calls, each in its own format. Floats are compared by size."""
     # An odd stride does not stay in one lane.
     stride = sum(each.mismatches for each in comparisons) // _MOST_COUNTED | 1
     counts: Counter[str] = Counter()
     for each in comparisons:
         arrays = each.wrong, each.expected, each.actual
         wrong, expected, actual = (np.reshape(array, -1)[::stride] for array in arrays)
-        counts.update(_count(format, expected[wrong], actual[wrong]))
+        counts.update(_count(each.format, expected[wrong], actual[wrong]))
     labels = [label for label in _BARS.values() if label != "0" or counts[label]]
     labels += [label for label in counts if label not in _BARS.values() and counts[label]]
     return Distances(
         output=comparisons[0].output,
-        of_magnitude=bool(format.sign_bit),
+        of_magnitude=bool(comparisons[0].format.sign_bit),
         sampled=stride > 1,
         bars=[Bar(label=label, count=counts[label]) for label in labels],
     )
