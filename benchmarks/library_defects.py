@@ -5,11 +5,10 @@
 Each is shown after the nearest input that works. Most end in a crash, so each gets a process.
 """
 
-import multiprocessing
-import sys
 from functools import partial
 
 import torch
+from defects import show_each
 
 FP8 = torch.float8_e4m3fn
 ones = partial(torch.ones, device="cuda")
@@ -133,9 +132,4 @@ DEFECTS = {
 
 if __name__ == "__main__":
     torch.set_grad_enabled(False)
-    for name in sys.argv[1:] or DEFECTS:
-        print(name, flush=True)
-        process = multiprocessing.get_context("fork").Process(target=DEFECTS[name])
-        process.start()
-        process.join()
-        print(f"  exit status {process.exitcode}", flush=True)
+    show_each(DEFECTS)

@@ -5,10 +5,8 @@
 Each runs in a process of its own, since an illegal memory access ends a CUDA context.
 """
 
-import multiprocessing
-import sys
-
 import torch
+from defects import show_each
 
 FP8 = torch.float8_e4m3fn
 
@@ -127,9 +125,4 @@ def sglang_tokens_unwritten():
 
 
 if __name__ == "__main__":
-    defects = [name for name in globals().copy() if name.startswith(("vllm_", "sglang_"))]
-    for name in sys.argv[1:] or defects:
-        print(name, flush=True)
-        process = multiprocessing.get_context("fork").Process(target=globals()[name])
-        process.start()
-        process.join()
+    show_each({n: each for n, each in globals().items() if n.startswith(("vllm_", "sglang_"))})

@@ -3,12 +3,12 @@
 python benchmarks/serving_path_defects.py [NAME ...]
 """
 
-import multiprocessing
 import os
 import sys
 import time
 
 import torch
+from defects import show_each
 from vllm import _custom_ops as ops
 
 PAGE = 16
@@ -104,10 +104,4 @@ def narrow_token_hangs():
 if __name__ == "__main__":
     defects = heads_unwritten, indexer_scale, narrow_token_hangs
     defects += topk_offset_overflows, sigmoid_offset_overflows, marlin_loses_values
-    for defect in defects:
-        if defect.__name__ in (sys.argv[1:] or [defect.__name__]):
-            print(defect.__name__, flush=True)
-            # Each has a process of its own, since some leave the GPU's context unusable.
-            process = multiprocessing.get_context("fork").Process(target=defect)
-            process.start()
-            process.join()
+    show_each({each.__name__: each for each in defects})
