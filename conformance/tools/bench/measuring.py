@@ -19,6 +19,9 @@ from bitparity.conformance.tools.bench.twins import Libraries
 from bitparity.reports.model.record import Result
 from bitparity.reports.views.text import describe
 
+# One slow reading of the copy would flatter every kernel of the run.
+_COPY_TIMINGS = 5
+
 
 class Timing(pydantic.BaseModel):
     """`error` is the norm of the result's distance from the exact one, over that one's norm."""
@@ -50,7 +53,8 @@ def copy_bytes_per_second(bench: Workbench) -> float:
     pairs = ((torch.empty_like(x), x.clone()) for _ in range(clock.copies))
     calls = [partial(to.copy_, source) for to, source in pairs]
     # A graph slows a large copy down, as Python does a small one.
-    taken = min(clock.milliseconds([clock.plain_round(calls), clock.round_of(calls)]))
+    rounds = [clock.plain_round(calls), clock.round_of(calls)]
+    taken = min(min(clock.milliseconds(rounds)) for _ in range(_COPY_TIMINGS))
     return 2e3 * x.nbytes / taken
 
 
