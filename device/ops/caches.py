@@ -164,9 +164,9 @@ def _in_a_quick_way(recipe: Recipe) -> Recipe:
         if factor.endswith("/ scale") and scaled.startswith("x * factor")
     )
     # NVFP4 has a scale for every 16 values, so even that division counts.
-    rule = recipe.scale_rule.replace("amax / 6 ", "amax * (1 / 6) ")
-    if "scale_rule" in recipe.ways.fixed or rule not in recipe.ways.scale_rules:
-        rule = recipe.scale_rule
+    rule = recipe.scale_rule
+    if recipe.tensor_scale and "scale_rule" not in recipe.ways.fixed:
+        rule = next((r for r in recipe.ways.scale_rules if not r.startswith("amax /")), rule)
     return replace(recipe, scale_rule=rule, factor=factor, scaled=scaled)
 
 
