@@ -35,6 +35,7 @@ class Builder:
 
     The last of three or more sequences shares its first pages with the longest. Unless the scales
     are `long`, they have few bits. Unused slots hold NaN if `nan` says so, and else large values.
+    `v_gain` is a power of two, which goes into the values' scale if they have one.
     """
 
     options: AttentionOptions
@@ -49,6 +50,7 @@ class Builder:
     is_ordinary: bool = False
     long_scales: bool = False
     nan: bool = False
+    v_gain: float = 1.0
 
     def inputs(self) -> Inputs:
         options, starts = self.options, np.cumsum([0, *(each.queries for each in self.requests)])
@@ -63,6 +65,8 @@ class Builder:
                 self._fill(family, kv_head, starts, q, k, v, halvings)
             for member in family:
                 is_unused[self._slots(member)] = False
+        if self._format.bits > 8:
+            v[~is_unused] *= self.v_gain
         signs = self.generator.choice([-1, 1], (np.count_nonzero(is_unused), 1, 1))
         is_nan = self.nan and self._format.nan_code is not None
         v[is_unused] = np.nan if is_nan else signs * _POISON_V
@@ -109,7 +113,7 @@ class Builder:
             return q_scale, 1.0, 1.0
         stretch = self.generator.uniform(0.9, 1.1, 2) if self.long_scales else (1, 1)
         k_scale, v_scale = np.multiply((_K_SCALE, _V_SCALE), stretch).astype(np.float32).tolist()
-        return q_scale, k_scale, k_scale if self.options.is_mla else v_scale
+        return q_scale, k_scale, k_scale if self.options.is_mla else v_scale * self.v_gain
 
     @cached_property
     def _block(self) -> int:

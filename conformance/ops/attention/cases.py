@@ -9,6 +9,7 @@ import numpy as np
 
 from bitparity.conformance.core.declarations import UNLIMITED
 from bitparity.conformance.core.plan import Case, Inputs, fixed_generator
+from bitparity.conformance.inputs.far_scales import far_powers
 from bitparity.conformance.ops.attention import patterns
 from bitparity.conformance.ops.attention.batch import Request
 from bitparity.conformance.ops.attention.building import Builder
@@ -16,6 +17,7 @@ from bitparity.conformance.ops.attention.options import AttentionOptions
 from bitparity.conformance.ops.attention.patterns import Pattern
 from bitparity.conformance.ops.attention.ports import DIMS, OTHERS_QUERIES
 from bitparity.reference.base.arrays import Array, DType, Shape, round_up
+from bitparity.reference.formats.table import get_format
 
 PLAIN = (4, 24, 150, 2, 4, 128, 16)
 MIXED = (patterns.selecting, patterns.uniform, patterns.dyadic)
@@ -120,11 +122,22 @@ class Cases:
         if self.options.is_quantized:
             label, chosen = "selecting inputs, scales with all their bits", [patterns.selecting]
             yield from self._calls(label, plain, short, chosen, long_scales=True)
+        for power in self._far_powers():
+            label = f"selecting inputs, values times 2**{power}"
+            yield from self._calls(label, plain, short, [patterns.selecting], v_gain=2.0**power)
         if self.options.empty_rows:
             empty = [Request(1, 0), Request(5, 2), Request(2, 40), Request(1, 0)]
             # A kernel for decoding alone may take a sequence's number for its query's.
             empty += [Request(0, 0), Request(0, 7), Request(1, 9)] * (self._limit("queries") > 1)
             yield from self._calls("queries that see no key", plain, empty, MIXED)
+
+    def _far_powers(self) -> list[int]:
+        """MLA's values are its keys too. Small ones would round if dequantised to float16."""
+        checks = ["boundaries"] if self.dtype == np.float16 else ["boundaries", "tiny"]
+        powers = (
+            power for check in checks for power in far_powers(check, [get_format(self.dtype)])
+        )
+        return [] if self.options.is_mla else list(powers)
 
     def nonfinite(self) -> Iterator[Case]:
         plain, label = self.fitted(PLAIN), "NaN in unused slots"

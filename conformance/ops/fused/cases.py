@@ -41,13 +41,18 @@ def gamma(width: int, dtype: DType, zero_centered: bool) -> Array:
     return (_gaussian((1, width), 2) / 2 + (not zero_centered)).astype(dtype)
 
 
+# Eight runs fill the plain shape.
+_GAIN_EXPONENTS = {
+    "boundaries": {"gains of many sizes": range(-8, 0), "large gains": range(1, 9)},
+    "tiny": {"gains of many sizes": range(-134, -6, 16)},
+}
+
+
 def gains(check: str, width: int) -> Labelled:
     """Runs of 32 columns share a size, so that whole blocks of a quantiser do."""
-    exponents = {"boundaries": np.arange(-8, 8), "tiny": np.arange(-134, -6, 16)}
-    if check in exponents:
-        sizes = repeated(np.repeat(2.0 ** exponents[check], 32), (1, width))
-        gain = _gaussian((1, width), 2) * sizes
-        yield "gains of many sizes", gain
+    for label, exponents in _GAIN_EXPONENTS.get(check, {}).items():
+        sizes = repeated(np.repeat(2.0 ** np.array(exponents), 32), (1, width))
+        yield label, _gaussian((1, width), 2) * sizes
     if check == "tiny":
         yield "gains of zero", np.where(np.arange(width) % 256 < 160, 0.0, 1.0)
     if check == "nonfinite":

@@ -163,7 +163,9 @@ class Forward(WithStep):
         # A norm's outputs are about one, whatever its inputs are.
         if self.format and not isinstance(self.step, Normalise):
             for label, x in far_values(check, plan):
-                yield Case(label, self._calibrated(self.step.passing_through(x)))
+                # The step's other cases have a running amax that is lower than their own.
+                running = 2 * float(np.abs(x).max())
+                yield Case(label, self._calibrated(self.step.passing_through(x), running))
 
     def _aimed_at_format(
         self, check: str, plan: Plan, scale: float

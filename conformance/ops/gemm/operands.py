@@ -79,6 +79,14 @@ class Draft:
         """A bias, or the like."""
         return nearest(np.ldexp(self.generator.standard_normal(shape), sum(self.shifts)), format)
 
+    def pre_activations(self, format: Format, *shape: int) -> Array:
+        """Beside exact scales, some lie far out on the activation's flat ends."""
+        values = self.generator.standard_normal(shape)
+        if self.varying is Factors.POWERS_OF_TWO:
+            values[..., 3::8] *= 16
+            values[..., 7::16] *= 4096
+        return nearest(values, format)
+
 
 Maker = Callable[[Draft], Draft]
 

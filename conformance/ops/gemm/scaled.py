@@ -275,8 +275,8 @@ class ScaledGemm(Gemm):
             elif port.name in _ZERO_POINTS:
                 values = _zero_points(draft, port.name, shape)
             else:
-                added = replace(draft, shifts=(0, 0)) if port.name == "pre_activation" else draft
-                values = added.addends(get_format(port.format), *shape)
+                make = draft.pre_activations if port.name == "pre_activation" else draft.addends
+                values = make(get_format(port.format), *shape)
                 values *= draft.varying is not Factors.EQUAL
             inputs[port.name] = np.asarray(values, np.float32)
         return inputs

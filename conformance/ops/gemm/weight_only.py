@@ -1,7 +1,7 @@
 """`gemm/weight_only`: 16-bit activations times packed integer weights."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from bitparity.conformance.core.contract import Section
 from bitparity.conformance.core.options import LayoutName, Options, choice, read_by
-from bitparity.conformance.core.plan import Inputs, limits, narrow
+from bitparity.conformance.core.plan import Case, Inputs, Plan, fixed_generator, limits, narrow
 from bitparity.conformance.core.ports import Axis, Port, Sizes
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.storage import WrongSignature
@@ -243,6 +243,14 @@ class WeightOnlyGemm(Gemm):
         if self.epilogue.bias:
             inputs["bias"] = draft.addends(format, 1, columns).astype(dtype)
         return inputs
+
+    def cases(self, check: str, plan: Plan) -> Iterator[Case]:
+        yield from super().cases(check, plan)
+        if check == "boundaries":
+            # A quantiser that maps each group's peak to the lowest code gives such scales.
+            inputs = self.ordinary(plan.plain_shape(), plan.dtype)
+            signs = fixed_generator().choice([-1, 1], inputs["scales"].shape).astype(plan.dtype)
+            yield Case("scales of both signs", inputs | {"scales": inputs["scales"] * signs})
 
     def lowest_scales(self, inputs: Inputs) -> Inputs | None:
         dtype, scales = inputs["x"].dtype, inputs["scales"]

@@ -77,7 +77,7 @@ class GptqCheckpoint(Contract):
         return {
             "codes": scrambled(x, self.options.bits).astype(np.uint8),
             "zero_points": zero_points.astype(np.uint8),
-            "scales": narrow(np.abs(per_group) / 64, FLOAT_DTYPES["float16"]),
+            "scales": narrow(per_group / 64, FLOAT_DTYPES["float16"]),
             "g_idx": (order // self.options.group).astype(np.int32)[:, None],
         }
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from bitparity.conformance.core.options import Flag, Options
-from bitparity.conformance.core.plan import Inputs
+from bitparity.conformance.core.plan import Inputs, limits
 from bitparity.conformance.core.ports import INT32, Port
 from bitparity.conformance.ops.moe.base import Generator, Listing
-from bitparity.reference.base.arrays import Array, first_index, subscript
+from bitparity.reference.base.arrays import Array, DType, first_index, subscript
 from bitparity.reference.moe.alignment import local_experts
 
 PAIRS = ("tokens", "top_k")
@@ -122,3 +122,10 @@ def in_runs(*lengths: int) -> Assign:
 def routing_weights(tokens: int, top_k: int, generator: Generator) -> Array:
     """They fill a float32's mantissa, and do not add up to 1."""
     return generator.uniform(0.05, 1, (tokens, top_k)).astype(np.float32)
+
+
+def far_from_one(weights: Array, dtype: DType) -> Array:
+    """Some tokens' weights are as small as an unnormalised softmax gives, and some are above 1."""
+    lowest = max(np.log2(limits(dtype)[1]), -24)
+    powers = np.resize(np.array([2, lowest, 1, lowest / 2], np.intp), (len(weights), 1))
+    return np.asarray(np.ldexp(weights, powers))

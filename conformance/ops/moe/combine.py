@@ -175,7 +175,9 @@ class Combine(Moe):
         return {
             "values": made(ordinary | hard),
             "sizes": made(ordinary | {"rows that cancel": _cancelling}),
-            "boundaries": made(hard | {"rows near the largest value": _large}),
+            "boundaries": made(
+                hard | {"rows near the largest value": _large, "weights far from one": _far}
+            ),
             "tiny": made({"zero rows and weights": _zeros, "subnormal rows": _subnormal}),
             "nonfinite": made({"NaN and inf in some rows": _nonfinite}),
         }
@@ -262,6 +264,11 @@ def _large(rows: Array, weights: Array, dtype: DType) -> tuple[Array, Array]:
     """Float16's partial sums overflow where the whole does not, and some totals do too."""
     top = min(limits(dtype)[2], 2.0**100)
     return np.tanh(rows.astype(np.float64)) * top, np.sqrt(weights)
+
+
+def _far(rows: Array, weights: Array, dtype: DType) -> tuple[Array, Array]:
+    rows, weights = _exact(rows, weights, dtype)
+    return rows, assignments.far_from_one(weights, dtype)
 
 
 def _zeros(rows: Array, weights: Array, dtype: DType) -> tuple[Array, Array]:

@@ -191,6 +191,8 @@ class Layer(Moe):
                 **made(operands.SELECTING, operands.ONE_WEIGHT, operands.ONE_SCALE),
                 "every token at the first experts": partial(exact, assignments.crowded(0)),
                 "every token at the last experts": partial(exact, assignments.crowded(-1)),
+                # Anywhere earlier, they would make the activation or a quantiser round.
+                **made(*[operands.FAR_WEIGHTS] * (self.options.weight_on == "output")),
             },
             "repeat": made(operands.SOME_WEIGHTS),
             "tiny": made(operands.ZEROS),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitparity.conformance.core.plan import Inputs
-from bitparity.conformance.ops.moe.assignments import routing_weights
+from bitparity.conformance.ops.moe.assignments import far_from_one, routing_weights
 from bitparity.conformance.ops.moe.base import Generator
 from bitparity.reference.base.arrays import Array, DType, Shape
 from bitparity.reference.formats.casts import encode
@@ -141,6 +141,11 @@ def _some_weights(draw: Draw) -> Inputs:
     return inputs
 
 
+def _far_weights(draw: Draw) -> Inputs:
+    inputs = _exact(draw)
+    return inputs | {"topk_weights": far_from_one(inputs["topk_weights"], draw.dtype)}
+
+
 def _one_scale(draw: Draw) -> Inputs:
     """The same for the second GEMM's scales."""
     inputs = _exact(draw)
@@ -200,6 +205,7 @@ def _nonfinite(draw: Draw) -> Inputs:
 EXACT = Kind("weights under which no step rounds", _exact)
 ONE_WEIGHT = Kind("one routing weight that rounds", _one_weight)
 SOME_WEIGHTS = Kind("some tokens whose routing weights round", _some_weights)
+FAR_WEIGHTS = Kind("routing weights far from one", _far_weights)
 ONE_SCALE = Kind("one expert for each token, whose scales round", _one_scale)
 SELECTING = Kind(
     "ordinary values, through one weight in each row", lambda draw: _random(draw, False)
