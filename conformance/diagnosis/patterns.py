@@ -127,7 +127,8 @@ def _in_value_classes(calls: Sequence[Leftover], failing: Sequence[Leftover]) ->
     memberships = set()
     for call in failing:
         for output, wrong in call.wrong.items():
-            bits = sum(call.in_classes([i], output)[wrong].astype(np.uint32) << i for i in every)
+            at = np.flatnonzero(wrong)
+            bits = sum(call.in_classes([i], output).take(at).astype(np.uint32) << i for i in every)
             memberships |= {(each, call.call.own) for each in np.unique(bits).tolist()}
     sizes = [sum(np.count_nonzero(call.classes[i].members) for call in calls) for i in every]
     # Enough common classes would hold anything, so only rare ones may be many.

@@ -34,11 +34,16 @@ def _of_decode(contract: Decode, inputs: Inputs) -> Iterator[ValueClass]:
 def rounding_classes(x: Array, scaled: Array, format: Format) -> Iterator[ValueClass]:
     """`scaled` is what is rounded to `format`."""
     flat, flat_scaled = x.reshape(-1), scaled.reshape(-1)
-    # In pieces, since the steps are in float64. An empty array has its classes too.
-    pieces = (_of_piece(flat[part], flat_scaled[part], format) for part in chunks(max(x.size, 1)))
-    for parts in zip(*map(list, pieces), strict=True):
-        members = np.concatenate([part.members for part in parts])
-        yield parts[0]._replace(members=members.reshape(x.shape))
+    classes = [
+        each._replace(members=np.empty(x.shape, bool))
+        for each in _of_piece(flat[:0], flat_scaled[:0], format)
+    ]
+    # In pieces, since the steps are in float64.
+    for part in chunks(x.size):
+        pieces = _of_piece(flat[part], flat_scaled[part], format)
+        for whole, piece in zip(classes, pieces, strict=True):
+            whole.members.reshape(-1)[part] = piece.members
+    return iter(classes)
 
 
 def _of_piece(x: Array, scaled: Array, format: Format) -> Iterator[ValueClass]:
