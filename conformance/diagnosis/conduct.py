@@ -62,7 +62,11 @@ def explain_conduct(examination: Examination, calls: Sequence[Call]) -> list[Fin
 def _experiment(examination: Examination, seen: Observation) -> Finding | None:
     try:
         if seen.mode.cause:
-            return _by_mode(examination, seen)
+            finding = _by_mode(examination, seen)
+            if finding and finding.id in (seen.mode.cause, _UNSTEADY.id):
+                with suppress(Misbehaviour, Raised, WrongSignature):
+                    return _unwritten(examination, seen) or finding
+            return finding
         if finding := toolchain_fault(examination, seen):
             return finding
         if examination.caller.framework.sees_memory:
@@ -73,6 +77,18 @@ def _experiment(examination: Examination, seen: Observation) -> Finding | None:
         return Finding(error.cause, str(error))
     except (Raised, WrongSignature):
         return None
+
+
+def _unwritten(examination: Examination, seen: Observation) -> Finding | None:
+    """Stale memory may hold the right value, above all a zero, in every call but one mode's."""
+    if seen.mode is LARGE or not examination.caller.framework.sees_memory:
+        return None
+    finding = _by_poison(examination, seen)
+    if finding is None or not finding.id.startswith("unwritten"):
+        return None
+    only = finding.only
+    is_all = not only or not any((c.wrong & ~only[c.output]).any() for c in seen.comparisons)
+    return finding if is_all else None
 
 
 def _by_mode(examination: Examination, seen: Observation) -> Finding | None:

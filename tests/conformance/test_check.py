@@ -324,6 +324,26 @@ def test_a_race_is_not_blamed_on_the_view_that_it_struck(bad_calls):
     assert result.pin == "nondeterministic"
 
 
+@pytest.mark.parametrize("dirty_calls", [{2}, range(2, 99, 2)], ids=["once", "in turn"])
+def test_an_unwritten_zero_is_not_blamed_on_a_race_or_a_view(dirty_calls):
+    calls = []
+
+    def skips_zeros(x):
+        """Memory that nothing has poisoned holds the right zeros, but for some calls."""
+        calls.append(x)
+        y = torch.empty(len(x), 2 * x.shape[1])
+        if torch._C._len_torch_dispatch_stack() == 0:
+            y.fill_(len(calls) in dirty_calls)
+        y[:, : x.shape[1]] = x
+        return y
+
+    def padded(x):
+        return torch.cat([x, torch.zeros_like(x)], 1)
+
+    verdict = check(skips_zeros, padded, example=lambda: (torch.randn(8, 16),), only="strides")
+    assert verdict.results[0].pin == "unwritten-output"
+
+
 def test_a_decoder_without_block_scales_is_diagnosed():
     def loses_nan(codes, scale):
         return np.nan_to_num(codes.view(ml_dtypes.float8_e4m3fn).astype(np.float32)) * scale

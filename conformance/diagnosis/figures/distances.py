@@ -92,7 +92,7 @@ def _place_among(ticks: Sequence[Tick], exact: float) -> float | None:
 
 
 def distances(comparisons: Sequence[Comparison]) -> Distances:
-    """Of one output over several calls, each in its own format. Floats are compared by size."""
+    """Of one output over several calls, each in its own format. Floats go by magnitude."""
     # An odd stride does not stay in one lane.
     stride = sum(each.mismatches for each in comparisons) // _MOST_COUNTED | 1
     counts: Counter[str] = Counter()
