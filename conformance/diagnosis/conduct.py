@@ -13,7 +13,7 @@ from bitparity.conformance.calling.caller import Misbehaviour
 from bitparity.conformance.calling.examination import Examination, Observation, Raised
 from bitparity.conformance.calling.modes import LARGE, POISONED
 from bitparity.conformance.core.storage import WrongSignature
-from bitparity.conformance.diagnosis.evidence import Call, Finding, Masks
+from bitparity.conformance.diagnosis.evidence import Call, Finding, Masks, without
 from bitparity.conformance.diagnosis.toolchain import toolchain_fault
 from bitparity.conformance.judging.judge import judge
 from bitparity.reference.base.arrays import bits_of
@@ -86,9 +86,8 @@ def _unwritten(examination: Examination, seen: Observation) -> Finding | None:
     finding = _by_poison(examination, seen)
     if finding is None or not finding.id.startswith("unwritten"):
         return None
-    only = finding.only
-    is_all = not only or not any((c.wrong & ~only[c.output]).any() for c in seen.comparisons)
-    return finding if is_all else None
+    wrong = {each.output: each.wrong for each in seen.comparisons}
+    return None if finding.only and without(wrong, finding.only) else finding
 
 
 def _by_mode(examination: Examination, seen: Observation) -> Finding | None:

@@ -10,6 +10,7 @@ from bitparity.conformance.core.contract import Contract
 from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.suspect import Clues, Suspect, blocks_of
 from bitparity.conformance.diagnosis.excerpts import has_depth
+from bitparity.conformance.inputs.far_scales import LARGE_SCALE
 from bitparity.conformance.judging.effort import affordable
 from bitparity.conformance.judging.solving import HUGE, TINY, Solved, Unknown, solved_suspects
 from bitparity.reference.base.arrays import FLOAT_DTYPES, Array
@@ -23,8 +24,6 @@ _BOUNDS = (
     ("epsilon", "{1} is added to {0}", TINY, np.add),
     ("limit", "{0} is never above {1}", HUGE, np.minimum),
 )
-# Nearer to one, a scale that is bounded looks like one with any other wrong factor.
-_FAR = 2.0**13
 
 
 def misreadings(contract: Contract, clues: Clues) -> Iterator[Suspect]:
@@ -66,13 +65,11 @@ def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
         return changed(name, f"{cause}={bound.spelt}", text.format(name, bound.words), change)
 
     def bounds(name: str) -> Iterator[Suspect]:
-        sizes = np.abs(inputs[name].astype(np.float32))
-        is_far = "scale" in name and ((sizes < 1 / _FAR) | (sizes > _FAR)).any()
         unknowns = (
             Unknown(start, partial(bounded, name, cause, text, apply))
             for cause, text, start, apply in _BOUNDS
         )
-        return solved_suspects(clues, unknowns if is_far else ())
+        return solved_suspects(clues, unknowns)
 
     inputs = clues.probes[0].case.inputs
     floats = [name for name, array in inputs.items() if array.dtype in FLOAT_DTYPES.values()]
@@ -100,7 +97,8 @@ def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
         yield changed(name, "ignored", f"it works as if {name} were 1", np.ones_like)
         yield changed(name, "ignored", f"it works as if {name} were 0", np.zeros_like)
         yield from gains(name)
-        yield from bounds(name)
+        if "scale" in name and _is_far_from_one(inputs[name]):
+            yield from bounds(name)
     # Along these the outputs may as well have been stored elsewhere: rows, and a product's columns.
     as_outputs = {(next(iter(inputs)), 0)}
     if has_depth(contract) and len(columns := contract.signature.along(1)) == 1:
@@ -116,6 +114,12 @@ def _candidates(contract: Contract, clues: Clues) -> Iterator[Suspect]:
             for which, by in {"next": 1, "previous": -1, "first": None}.items():
                 text = f"it reads {name} at the {which} index along axis {axis}"
                 yield changed(name, f"{which}-along-{axis}", text, partial(_read_from, by, axis))
+
+
+def _is_far_from_one(scales: Array) -> bool:
+    """Nearer to one, a scale that is bounded looks like one with any other wrong factor."""
+    sizes = np.abs(scales.astype(np.float32))
+    return bool(((sizes < 1 / LARGE_SCALE) | (sizes > LARGE_SCALE)).any())
 
 
 def _read_from(by: int | None, axis: int, array: Array) -> Array:

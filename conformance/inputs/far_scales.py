@@ -12,6 +12,8 @@ from bitparity.reference.formats.table import Format, get_format
 _POWERS = {"tiny": (-24, -40), "boundaries": (32,)}
 # Ordinary values lie within so many binades below and above one.
 _BELOW, _ABOVE = 4, 10
+# An ordinary scale lies between this and its reciprocal.
+LARGE_SCALE = 2.0**13
 
 
 def far_powers(check: str, formats: list[Format]) -> Iterator[int]:

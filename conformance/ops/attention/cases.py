@@ -133,11 +133,11 @@ class Cases:
 
     def _far_powers(self) -> list[int]:
         """MLA's values are its keys too. Small ones would round if dequantised to float16."""
-        checks = ["boundaries"] if self.dtype == np.float16 else ["boundaries", "tiny"]
-        powers = (
-            power for check in checks for power in far_powers(check, [get_format(self.dtype)])
-        )
-        return [] if self.options.is_mla else list(powers)
+        if self.options.is_mla:
+            return []
+        formats = [get_format(self.dtype)]
+        small = () if self.dtype == np.float16 else far_powers("tiny", formats)
+        return [*far_powers("boundaries", formats), *small]
 
     def nonfinite(self) -> Iterator[Case]:
         plain, label = self.fitted(PLAIN), "NaN in unused slots"

@@ -7,7 +7,7 @@ import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import EDGE_CHECKS, Reach, Section
-from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow
+from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.ports import FLOAT32, Port
 from bitparity.conformance.core.registry import operation
 from bitparity.conformance.core.signature import Signature
@@ -91,8 +91,8 @@ class Backward(Fused):
                 yield Case(f"x: {label}", inputs, is_narrow=is_narrow)
         for label, gain in rows.gains(check, plan.plain_shape()[1]):
             inputs = self.from_values(rows.noise(plan.plain_shape(), plan.dtype))
-            stored = np.broadcast_to(gain, inputs["gamma"].shape) - self.options.zero_centered_gamma
-            yield Case(label, inputs | {"gamma": narrow(stored, inputs["gamma"].dtype)})
+            gamma = rows.gamma_of(gain, inputs["gamma"], self.options.zero_centered_gamma)
+            yield Case(label, inputs | {"gamma": gamma})
         for label, dz in rows.exact_sums(plan) if check == "boundaries" else ():
             inputs = self._inputs(dz, dz[::-1, ::-1].copy())
             plain = {"mu": 0.0, "rsigma": 0.5}

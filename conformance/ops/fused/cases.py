@@ -41,6 +41,11 @@ def gamma(width: int, dtype: DType, zero_centered: bool) -> Array:
     return (_gaussian((1, width), 2) / 2 + (not zero_centered)).astype(dtype)
 
 
+def gamma_of(gain: Array | float, like: Array, zero_centered: bool) -> Array:
+    """The gamma that gives this gain, in the shape and dtype of `like`."""
+    return narrow(np.broadcast_to(gain, like.shape) - zero_centered, like.dtype)
+
+
 # Eight runs fill the plain shape.
 _GAIN_EXPONENTS = {
     "boundaries": {"gains of many sizes": range(-8, 0), "large gains": range(1, 9)},

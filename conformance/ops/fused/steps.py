@@ -11,7 +11,7 @@ import numpy as np
 
 from bitparity.conformance.core.allowed import Allowed, Observed
 from bitparity.conformance.core.contract import EDGE_CHECKS, VALUE_CHECKS, Section
-from bitparity.conformance.core.plan import Case, Inputs, Plan, narrow
+from bitparity.conformance.core.plan import Case, Inputs, Plan
 from bitparity.conformance.core.ports import ANY_SHAPE, FLOAT32, Port
 from bitparity.conformance.core.signature import Signature
 from bitparity.conformance.inputs import elementwise
@@ -274,8 +274,8 @@ class Normalise(Step):
     def with_gain(self, plan: Plan, gain: Array | float) -> Inputs:
         """Plain random inputs, but for the gain."""
         inputs = self.from_values(rows.noise(plan.plain_shape(), plan.dtype))
-        stored = np.broadcast_to(gain, inputs["gamma"].shape) - self.options.zero_centered_gamma
-        return inputs | {"gamma": narrow(stored, inputs["gamma"].dtype)}
+        gamma = rows.gamma_of(gain, inputs["gamma"], self.options.zero_centered_gamma)
+        return inputs | {"gamma": gamma}
 
     def cases(self, check: str, plan: Plan) -> Iterator[Case]:
         for label, x in rows.CASES[check](plan):

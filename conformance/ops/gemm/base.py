@@ -18,7 +18,7 @@ from bitparity.conformance.judging.display import value_line, value_text
 from bitparity.conformance.judging.distinct import Distinct
 from bitparity.conformance.ops.gemm import operands
 from bitparity.conformance.ops.gemm.experts import Grouped
-from bitparity.conformance.ops.gemm.operands import Draft, Maker, Sizes
+from bitparity.conformance.ops.gemm.operands import Draft, Factors, Maker, Sizes
 from bitparity.conformance.ops.gemm.options import GemmOptions
 from bitparity.conformance.ops.gemm.ports import GemmSignature
 from bitparity.conformance.ops.gemm.sums.epilogue import Epilogue
@@ -157,8 +157,8 @@ class Gemm(Contract):
             yield Case(label, self.build(make, shape, plan.dtype))
         shape = self._whole_shape(plan.plain_shape())
         if check == "tiny":
-            plain = self.build(partial(operands.shifted, (0, 0)), shape, plan.dtype)
-            if lowest := self.lowest_scales(plain):
+            make = partial(operands.small_integers, Factors.POWERS_OF_TWO)
+            if lowest := self.lowest_scales(self.build(make, shape, plan.dtype)):
                 yield Case("the lowest scales", lowest)
         scales = [name for name in self.single.input_names if "scale" in name and name != "d_scale"]
         for side in dict.fromkeys("a" if name.startswith("a_") else "b" for name in scales):
@@ -170,8 +170,7 @@ class Gemm(Contract):
     def _of_scaled_values(self, dtype: DType) -> list[Format]:
         """The formats in which a kernel may hold what it has scaled, a 16-bit operand's too."""
         outputs = (port.format or get_format(dtype) for port in self.single.outputs)
-        held = self.summation.split_k_dtype
-        formats = self.formats(dtype)[0], get_format(dtype if held == "input" else held), *outputs
+        formats = self.formats(dtype)[0], get_format(self.summation.held_in(dtype)), *outputs
         return [each for each in formats if each.bits > 8 and each.kind == "float"]
 
     def _mirrored(self, inputs: Inputs, generator: np.random.Generator) -> Inputs:

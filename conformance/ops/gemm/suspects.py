@@ -11,6 +11,7 @@ from bitparity.conformance.core.plan import Inputs
 from bitparity.conformance.core.ports import FLOAT32, INT32, Port
 from bitparity.conformance.core.storage import Storage
 from bitparity.conformance.core.suspect import Suspect, suspects_for
+from bitparity.conformance.inputs.far_scales import LARGE_SCALE
 from bitparity.conformance.ops.gemm import block_scaled, weight_only
 from bitparity.conformance.ops.gemm.base import Gemm
 from bitparity.conformance.ops.gemm.block_scaled import BlockScaledGemm
@@ -35,8 +36,6 @@ from bitparity.reference.formats.table import Format, get_format
 from bitparity.reference.layouts.packing import unpack
 
 _TILES = (32, 64, 128, 256, 512)
-# Above every ordinary scale.
-_LARGE_SCALE = 2.0**13
 # From each index along an axis, and that axis's length, to the index that is read instead.
 _NEIGHBOURS: dict[str, Callable[[Array, int], Array]] = {
     "the next {}": lambda at, count: (at + 1) % count,
@@ -151,7 +150,7 @@ def _side_input_suspects(contract: Gemm, port: Port) -> Iterator[Suspect]:
 
 
 def _overflowed(scales: Array) -> Array:
-    return np.where(scales > _LARGE_SCALE, np.inf, scales).astype(scales.dtype)
+    return np.where(scales > LARGE_SCALE, np.inf, scales).astype(scales.dtype)
 
 
 def _epilogue_suspects(contract: Gemm) -> Iterator[Suspect]:

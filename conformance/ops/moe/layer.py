@@ -184,6 +184,8 @@ class Layer(Moe):
             return {kind.label: partial(self._inputs, kind, assignments.skewed) for kind in kinds}
 
         exact = partial(self._inputs, operands.EXACT)
+        # Anywhere earlier, such weights would make the activation or a quantiser round.
+        far = made(operands.FAR_WEIGHTS) if self.options.weight_on == "output" else {}
         return {
             "values": made(operands.SELECTING, operands.DENSE, operands.EXACT),
             "sizes": made(operands.EXACT, operands.SELECTING),
@@ -191,8 +193,7 @@ class Layer(Moe):
                 **made(operands.SELECTING, operands.ONE_WEIGHT, operands.ONE_SCALE),
                 "every token at the first experts": partial(exact, assignments.crowded(0)),
                 "every token at the last experts": partial(exact, assignments.crowded(-1)),
-                # Anywhere earlier, they would make the activation or a quantiser round.
-                **made(*[operands.FAR_WEIGHTS] * (self.options.weight_on == "output")),
+                **far,
             },
             "repeat": made(operands.SOME_WEIGHTS),
             "tiny": made(operands.ZEROS),

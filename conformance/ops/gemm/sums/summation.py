@@ -101,7 +101,7 @@ class Summation:
         if dtype == np.int8:
             left, right = (x.values + (0.0 if x.offsets is None else x.offsets) for x in (a, b))
             return Interval.of(left.astype(np.float64) @ right.astype(np.float64).T)
-        held = None if self._held_in(dtype) == "float32" else self.partial_sums(problem)
+        held = None if self.held_in(dtype) == "float32" else self.partial_sums(problem)
         # Unless a model says otherwise, a kernel may scale its operands, which a power of two
         # does without rounding.
         scales = problem.a_scale, problem.b_scale
@@ -112,7 +112,7 @@ class Summation:
 
     def partial_sums(self, problem: Problem) -> Held:
         """How they are held, if that is in 16 bits."""
-        format = get_format(self._held_in(problem.a.values.dtype))
+        format = get_format(self.held_in(problem.a.values.dtype))
         return Held(
             format,
             format.mantissa_bits + 1,
@@ -130,7 +130,7 @@ class Summation:
             promote_every=self.promote_every,
             split_k=self.split_k or 1,
             split_k_tile=self.split_k_tile,
-            split_k_dtype=self._held_in(a.values.dtype),
+            split_k_dtype=self.held_in(a.values.dtype),
         )
         if model.block_scaled:
             require_block_scales(model, self.formats, b.block)
@@ -152,7 +152,7 @@ class Summation:
             runs.append([end.astype(np.float32) for end in (total.low, total.high)])
         return hull(*(order.join(list(ends)) for ends in zip(*runs, strict=True)))
 
-    def _held_in(self, dtype: DType) -> str:
+    def held_in(self, dtype: DType) -> str:
         return dtype.name if self.split_k_dtype == "input" else self.split_k_dtype
 
     def describe(self, operands: object) -> str:
